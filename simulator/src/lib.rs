@@ -1,0 +1,12 @@
+//! Runs ebbtide's own planner and lifecycle on a virtual clock.
+//!
+//! The only stable Rust item is [`main`]. The hidden modules serve this package's tests.
+
+mod cli;
+mod replay;
+mod swarm;
+
+/// Runs the `ebbtide-sim` command with the arguments of this process.
+pub fn main() -> std::process::ExitCode {
+    ebbtide::cli::exit_code(cli::run())
+}

@@ -1,0 +1,5 @@
+//! Tests of the real loop in the simulated world.
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod runs;

@@ -1,0 +1,1 @@
+//! `ebbtide run`: the loop, with a Lease, a server and signals around it.

@@ -1,0 +1,49 @@
+//! Changes to a node.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Name, Node, Taint};
+
+/// A change to a node that leaves everything it does not name alone, and can be applied twice.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeEdit {
+    /// Each is added unless the node has a taint of that key.
+    pub add_taints: Vec<Taint>,
+    /// By key.
+    pub remove_taints: Vec<Name>,
+    /// `None` removes the key.
+    pub labels: BTreeMap<Name, Option<Name>>,
+    /// `None` removes the key.
+    pub annotations: BTreeMap<Name, Option<Name>>,
+    pub cordoned: Option<bool>,
+}
+
+impl NodeEdit {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn apply(&self, node: &mut Node) {
+        node.taints.retain(|taint| !self.remove_taints.contains(&taint.key));
+        for taint in &self.add_taints {
+            if node.taint(&taint.key).is_none() {
+                node.taints.push(taint.clone());
+            }
+        }
+        patch(&mut node.labels, &self.labels);
+        patch(&mut node.annotations, &self.annotations);
+        node.cordoned = self.cordoned.unwrap_or(node.cordoned);
+    }
+}
+
+fn patch(map: &mut Labels, changes: &BTreeMap<Name, Option<Name>>) {
+    for (key, value) in changes {
+        match value {
+            Some(value) => map.insert(key.clone(), value.clone()),
+            None => map.remove(key),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The labels, annotations and taints that ebbtide reads or writes.
+
+/// The prefix of every key of ours.
+pub const OWN_PREFIX: &str = "ebbtide.dev/";
+
+// Node labels.
+pub const POOL: &str = "clusterman.com/pool";
+pub const GROUP: &str = "ebbtide.dev/group";
+pub const WORKER_TYPE: &str = "worker-type";
+pub const BURST: &str = "burst";
+pub const PERMANENT: &str = "permanent";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const OS: &str = "kubernetes.io/os";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
+pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
+pub const CONTROL_PLANE_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+];
+pub const LEGACY_ROLE: &str = "kubernetes.io/role";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+// Node annotations.
+pub const WORKER_TTL: &str = "worker-ttl";
+pub const RESERVED: &str = "ebbtide.dev/reserved";
+pub const DRAIN_REASON: &str = "ebbtide.dev/drain-reason";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
+/// On pods too.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+// Pod annotations.
+pub const SAFE_TO_EVICT: [&str; 2] = ["clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict"];
+pub const SAFE_LOCAL_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
+pub const DAEMONSET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+/// Holds the node that we wrote to `status.nominatedNodeName`, which tells our nominations from preemptions.
+pub const NOMINATED: &str = "ebbtide.dev/nominated";
+
+// Taints.
+pub const TERMINATING: &str = "ebbtide.dev/terminating";
+pub const CANDIDATE: &str = "ebbtide.dev/candidate";
+pub const STARTING: &str = "ebbtide.dev/starting";
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+/// What other autoscalers put on a node that they are draining.
+pub const FOREIGN_DRAIN_TAINTS: [&str; 4] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "clusterman.yelp.com/terminating",
+    "atlassian.com/escalator",
+];
+/// Taints that something lifts once a new node is set up.
+pub const STARTUP_TAINT_PREFIXES: [&str; 11] = [
+    NOT_READY,
+    UNREACHABLE,
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "ebs.csi.aws.com/agent-not-ready",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/unregistered",
+    "readiness.k8s.io/",
+];
+/// Taints that tell of one node's condition, and so nothing of the next node of its group.
+pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
+    OWN_PREFIX,
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "DeletionCandidateOfClusterAutoscaler",
+];
+
+/// Whether the API server takes this as the key of a label, an annotation or a taint.
+pub fn is_label_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    !name.is_empty() && is_label_value(name) && prefix.is_none_or(is_dns_subdomain)
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    value.is_empty() || value.len() <= 63 && is_word(value, u8::is_ascii_alphanumeric, b"-_.")
+}
+
+pub fn is_dns_subdomain(text: &str) -> bool {
+    let lower_alphanumeric = |c: &u8| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253 && text.split('.').all(|part| is_word(part, lower_alphanumeric, b"-"))
+}
+
+fn is_word(text: &str, anywhere: impl Fn(&u8) -> bool, inside: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    bytes.first().is_some_and(&anywhere)
+        && bytes.last().is_some_and(&anywhere)
+        && bytes.iter().all(|c| anywhere(c) || inside.contains(c))
+}

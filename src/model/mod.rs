@@ -1,0 +1,35 @@
+//! Small domain types. API objects are reduced to these as they arrive, and nothing here does I/O.
+
+mod brake;
+mod budget;
+mod edit;
+pub mod keys;
+mod labels;
+mod machine;
+mod name;
+mod node;
+mod pod;
+mod quantity;
+mod resources;
+mod selector;
+mod storage;
+mod taint;
+mod time;
+
+pub use brake::{Brake, BrakeKind};
+pub use budget::Budget;
+pub use edit::NodeEdit;
+pub use labels::Labels;
+pub use machine::{FailureClass, GroupKey, Listing, Machine, MachineState, NodeTemplate, Unsettled};
+pub use name::{Name, ObjectKey};
+pub use node::{Namespace, Node, NodeInfo, NodeRef};
+pub use pod::{
+    AffinityTerm, DaemonSet, HostPort, LocalVolume, LocalVolumeKind, Nomination, Owner, Phase, Pod, PodRef, PodSpec,
+    Protocol, Role, SharedSpec, SpecId, SpreadConstraint, Unmodelled, Unrequested, Waiting,
+};
+pub use quantity::{Quantity, QuantityError};
+pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, display_amount, natural_amount};
+pub use selector::{NodeSelector, NodeTerm, Operator, Requirement, Selector, SelectorError};
+pub use storage::{Attachment, Claim, StorageClass, Volume, VolumeLimits};
+pub use taint::{Effect, Taint, Toleration};
+pub use time::{Time, TimeError};

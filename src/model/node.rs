@@ -1,0 +1,92 @@
+//! Nodes and namespaces.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Name, Resources, Taint, Time, TimeError, keys};
+
+/// What ebbtide keeps of a Node. A heartbeat changes none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: Name,
+    pub uid: Name,
+    pub created: Option<Time>,
+    pub deleting: bool,
+    pub labels: Labels,
+    /// Only ours and the other node annotations in [`keys`].
+    pub annotations: Labels,
+    pub taints: Vec<Taint>,
+    /// `spec.unschedulable`.
+    pub cordoned: bool,
+    pub provider_id: Option<Name>,
+    pub allocatable: Resources,
+    pub capacity: Resources,
+    pub ready: bool,
+    /// When the Ready condition last changed.
+    pub ready_changed: Option<Time>,
+    /// The names in `status.volumesAttached`.
+    pub attached_volumes: Vec<Name>,
+    pub info: NodeInfo,
+}
+
+/// From `status.nodeInfo`. What a node does not report is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeInfo {
+    pub system_uuid: Name,
+    pub kernel_version: Name,
+    pub os_image: Name,
+    pub kubelet_version: Name,
+}
+
+/// Names one Node, and never a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeRef {
+    pub name: Name,
+    pub uid: Name,
+}
+
+impl Node {
+    pub fn reference(&self) -> NodeRef {
+        NodeRef { name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    pub fn taint(&self, key: &str) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.key == key)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        keys::CONTROL_PLANE_ROLES.iter().any(|role| self.labels.contains(role))
+            || self.labels.has(keys::LEGACY_ROLE, "master")
+    }
+
+    /// Whether it is permanent whichever group it may belong to.
+    pub fn is_always_permanent(&self) -> bool {
+        self.is_control_plane() || self.labels.has(keys::WORKER_TYPE, keys::PERMANENT)
+    }
+
+    /// Whether it is a burst node, given whether it is a node of a group.
+    pub fn is_burst(&self, in_group: bool) -> bool {
+        let marked = || self.labels.has(keys::WORKER_TYPE, keys::BURST) || self.annotations.contains(keys::WORKER_TTL);
+        (in_group || marked()) && !self.is_always_permanent()
+    }
+
+    /// The end of its `worker-ttl`, if it has one.
+    pub fn ttl(&self) -> Option<Result<Time, TimeError>> {
+        self.annotations.get(keys::WORKER_TTL).map(|text| text.parse())
+    }
+
+    pub fn zone(&self) -> Option<&Name> {
+        self.labels.get(keys::ZONE).or_else(|| self.labels.get(keys::BETA_ZONE))
+    }
+
+    pub fn instance_type(&self) -> Option<&Name> {
+        self.labels.get(keys::INSTANCE_TYPE).or_else(|| self.labels.get(keys::BETA_INSTANCE_TYPE))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub name: Name,
+    pub labels: Labels,
+}

@@ -1,0 +1,292 @@
+//! Pods, and the spec that the pods of one workload share.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Attachment, Labels, Name, NodeSelector, ObjectKey, Resources, Selector, Time, Toleration};
+
+/// What sets one pod apart from the others of its workload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub name: Name,
+    pub uid: Name,
+    pub spec: SharedSpec,
+    /// The node that it is bound to.
+    pub node: Option<Name>,
+    pub created: Option<Time>,
+    /// `status.startTime`.
+    pub started: Option<Time>,
+    pub phase: Phase,
+    pub ready: bool,
+    /// It has a deletion timestamp.
+    pub terminating: bool,
+    /// Why an unbound pod waits. It is boxed because few pods do.
+    pub waiting: Option<Box<Waiting>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    /// Succeeded or failed.
+    Finished,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    /// `PodScheduled` is false with the reason `Unschedulable`.
+    pub unschedulable: bool,
+    /// When `PodScheduled` last changed.
+    pub since: Option<Time>,
+    pub gated: bool,
+    pub nomination: Option<Nomination>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nomination {
+    pub node: Name,
+    /// We wrote it, to steer the pod. Otherwise the scheduler is preempting for the pod.
+    pub ours: bool,
+}
+
+/// Names one pod, and never a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PodRef {
+    pub key: ObjectKey,
+    pub uid: Name,
+}
+
+impl Pod {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.spec.namespace.clone(), name: self.name.clone() }
+    }
+
+    pub fn reference(&self) -> PodRef {
+        PodRef { key: self.key(), uid: self.uid.clone() }
+    }
+
+    /// Whether it takes room on the node that it is bound to.
+    pub fn occupies(&self) -> bool {
+        self.phase != Phase::Finished
+    }
+
+    /// Whether a drain has to see it leave. Daemons, mirror pods and finished pods go with their node.
+    pub fn must_leave(&self) -> bool {
+        self.occupies() && self.spec.role == Role::Workload
+    }
+
+    pub fn is_unschedulable(&self) -> bool {
+        self.node.is_none() && self.waiting.as_ref().is_some_and(|waiting| waiting.unschedulable)
+    }
+
+    pub fn nomination(&self) -> Option<&Nomination> {
+        self.waiting.as_ref()?.nomination.as_ref()
+    }
+}
+
+/// Everything that decides where a pod fits and whether it may be evicted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodSpec {
+    pub namespace: Name,
+    pub labels: Labels,
+    /// Only the pod annotations in [`keys`](super::keys) that a workload sets, and the configured safe-to-evict keys.
+    pub annotations: Labels,
+    /// The controlling owner.
+    pub owner: Option<Owner>,
+    pub role: Role,
+    /// The scheduler's effective request, with one of `pods`.
+    pub requests: Resources,
+    pub unrequested: Unrequested,
+    pub priority: i32,
+    /// `preemptionPolicy: Never`.
+    pub never_preempts: bool,
+    pub node_selector: Selector,
+    /// The required one.
+    pub node_affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    /// Required terms.
+    pub affinity: Vec<AffinityTerm>,
+    /// Required terms.
+    pub anti_affinity: Vec<AffinityTerm>,
+    /// Constraints with `whenUnsatisfiable: DoNotSchedule`.
+    pub spread: Vec<SpreadConstraint>,
+    /// Claims in its namespace, those made for its generic ephemeral volumes included.
+    pub claims: Vec<Name>,
+    /// In-tree disks named in the pod itself, under the CSI driver that now serves them.
+    pub inline_disks: Vec<Attachment>,
+    pub local_volumes: Vec<LocalVolume>,
+    /// `terminationGracePeriodSeconds`.
+    pub grace_seconds: u32,
+    pub unmodelled: Option<Unmodelled>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: Name,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Workload,
+    /// Owned by a DaemonSet, or annotated to count as if it were.
+    Daemon,
+    Mirror,
+}
+
+/// How many app containers and sidecars state no request, where no pod-level request stands in for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Unrequested {
+    pub cpu: u16,
+    pub memory: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HostPort {
+    pub port: u16,
+    pub protocol: Protocol,
+    /// `None` is every address, written empty or `0.0.0.0`.
+    pub address: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct AffinityTerm {
+    pub topology_key: Name,
+    /// With `matchLabelKeys` and `mismatchLabelKeys` merged in. `None` matches no pod.
+    pub selector: Option<Selector>,
+    /// The pod's own namespace if the term names none and has no namespace selector.
+    pub namespaces: Vec<Name>,
+    pub namespace_selector: Option<Selector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SpreadConstraint {
+    pub topology_key: Name,
+    pub max_skew: u32,
+    /// 1 if the constraint states none.
+    pub min_domains: u32,
+    /// With `matchLabelKeys` merged in. `None` matches no pod.
+    pub selector: Option<Selector>,
+    /// `nodeAffinityPolicy: Honor`, the default.
+    pub honours_node_affinity: bool,
+    /// `nodeTaintsPolicy: Honor`.
+    pub honours_taints: bool,
+}
+
+/// Data that would be lost with the node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LocalVolume {
+    pub name: Name,
+    pub kind: LocalVolumeKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "camelCase")]
+pub enum LocalVolumeKind {
+    /// One on disk. An `emptyDir` in memory is not a local volume.
+    EmptyDir,
+    HostPath,
+}
+
+/// Why the planner cannot tell where a pod fits. Such a pod causes no purchase, and keeps its node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+pub enum Unmodelled {
+    #[error("uses resource claims")]
+    ResourceClaims,
+    #[error("uses the scheduler {0}")]
+    Scheduler(Name),
+    #[error("could not be read: {0}")]
+    Unreadable(Name),
+}
+
+/// A digest of a spec: equal specs have equal ids. It may change between releases, so it is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SpecId(u64);
+
+/// A spec that clones by reference count.
+#[derive(Clone, Debug)]
+pub struct SharedSpec(Arc<(SpecId, PodSpec)>);
+
+impl SharedSpec {
+    pub fn id(&self) -> SpecId {
+        self.0.0
+    }
+
+    /// Whether this is the last reference, so that a cache may drop it.
+    pub fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+impl From<PodSpec> for SharedSpec {
+    fn from(spec: PodSpec) -> Self {
+        let mut hasher = DefaultHasher::new();
+        spec.hash(&mut hasher);
+        Self(Arc::new((SpecId(hasher.finish()), spec)))
+    }
+}
+
+impl Default for SharedSpec {
+    fn default() -> Self {
+        PodSpec::default().into()
+    }
+}
+
+impl Deref for SharedSpec {
+    type Target = PodSpec;
+
+    fn deref(&self) -> &PodSpec {
+        &self.0.1
+    }
+}
+
+impl PartialEq for SharedSpec {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl Eq for SharedSpec {}
+
+impl Hash for SharedSpec {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+impl Serialize for SharedSpec {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        PodSpec::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for SharedSpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        PodSpec::deserialize(deserializer).map(Self::from)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DaemonSet {
+    pub key: ObjectKey,
+    /// Its pods as the controller makes them: owned by it, and with the tolerations that the controller adds.
+    pub template: SharedSpec,
+}

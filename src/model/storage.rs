@@ -1,0 +1,59 @@
+//! What volumes mean for where a pod can run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, NodeSelector, ObjectKey};
+
+/// A disk that counts towards its CSI driver's limit on a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Attachment {
+    pub driver: Name,
+    pub handle: Name,
+}
+
+/// A PersistentVolumeClaim.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub key: ObjectKey,
+    /// The volume that it is bound to.
+    pub volume: Option<Name>,
+    pub class: Option<Name>,
+    /// `ReadWriteOncePod`.
+    pub single_pod: bool,
+    /// The node that the scheduler chose, while the volume is being made.
+    pub selected_node: Option<Name>,
+    pub deleting: bool,
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    pub name: Name,
+    pub node_affinity: Option<NodeSelector>,
+    /// Its zone and region labels, each with the values that it lists.
+    pub zones: BTreeMap<Name, Vec<Name>>,
+    /// An in-tree disk stands under the CSI driver that now serves it.
+    pub attachment: Option<Attachment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StorageClass {
+    pub name: Name,
+    /// The provisioner, under its CSI name if it is an in-tree one. `None` if the class makes no volumes.
+    pub driver: Option<Name>,
+    /// `volumeBindingMode: WaitForFirstConsumer`.
+    pub waits_for_consumer: bool,
+    pub allowed_topologies: Option<NodeSelector>,
+}
+
+/// A CSINode: how many disks each driver can attach to a node. A driver with no limit is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeLimits {
+    pub node: Name,
+    pub by_driver: BTreeMap<Name, u32>,
+}

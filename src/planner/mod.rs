@@ -1,0 +1,51 @@
+//! The planner: a pure function of config, snapshot, remembered timers, the time and a seed.
+
+mod memory;
+mod plan;
+mod reasons;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::model::{Brake, Time};
+use crate::snapshot::Snapshot;
+
+pub use memory::{Hints, Learned, Memory, Timers};
+pub use plan::{
+    Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, Move, NodeCounts, Placement, Plan,
+    PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
+};
+pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
+
+/// Everything that a plan depends on.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub config: &'a Config,
+    pub snapshot: &'a Snapshot,
+    /// What the last plan asked to have remembered.
+    pub memory: &'a Memory,
+    /// The brakes that follow from history. The planner adds those that the snapshot shows.
+    pub brakes: &'a [Brake],
+    pub purpose: Purpose,
+    pub now: Time,
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    /// A pass of the loop. A wait with no timer yet starts now, and pools that only observe choose their pods last.
+    Loop,
+    /// `plan` and `explain`. A wait with no timer is taken as served, and a pool that only observes as active.
+    Preview,
+}
+
+pub struct Outcome {
+    pub plan: Plan,
+    /// For the next pass. It is right whether or not the plan is carried out.
+    pub memory: Memory,
+}
+
+pub fn plan(input: Input<'_>) -> Outcome {
+    Outcome { plan: Plan::default(), memory: input.memory.clone() }
+}

@@ -1,0 +1,227 @@
+//! The plan. What serialises is the documented JSON; the rest is for the lifecycle and `explain`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
+use crate::config::Mode;
+use crate::model::{Brake, GroupKey, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub version: u32,
+    pub read: Read,
+    /// In the order of the config.
+    pub pools: Vec<PoolPlan>,
+    pub unplaced: Vec<Unplaced>,
+    pub ignored: Vec<Ignored>,
+    /// Every brake that is on.
+    pub brakes: Vec<Brake>,
+    /// When a timer next calls for a pass. Until then, the same snapshot and brakes give the same decisions.
+    pub next_pass: Option<Time>,
+    /// Where each pod that is demand, and is not unplaced, is expected to run.
+    #[serde(skip)]
+    pub placed: Vec<Placement>,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            version: 1,
+            read: Read::default(),
+            pools: Vec::new(),
+            unplaced: Vec::new(),
+            ignored: Vec::new(),
+            brakes: Vec::new(),
+            next_pass: None,
+            placed: Vec::new(),
+        }
+    }
+}
+
+/// Distinct objects, finished pods included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Read {
+    pub nodes: usize,
+    pub pods: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PoolPlan {
+    pub name: Name,
+    pub mode: Mode,
+    pub resources: BTreeMap<Name, Usage>,
+    /// How many nodes and machines it has once the plan is carried out.
+    pub target: u32,
+    /// Of its machines now, for an hour, if its groups have prices.
+    pub price: Option<f64>,
+    /// The part of `price` that pays for room that no pod asks for.
+    pub idle_price: Option<f64>,
+    pub groups: Vec<GroupSummary>,
+    pub add: Vec<Addition>,
+    pub reclaim: Vec<Reclaim>,
+    /// In the order of removal.
+    pub remove: Vec<Removal>,
+    pub destroy: Vec<Destruction>,
+    pub keep: Vec<Keep>,
+    #[serde(skip)]
+    pub steps: Steps,
+}
+
+/// In cores for CPU, and in whole units for the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The allocatable of the pool's nodes.
+    pub total: f64,
+    /// What the pods on them request, daemons included.
+    pub allocated: f64,
+    /// What the demand that falls to this pool requests.
+    pub pending: f64,
+    /// The part of `allocated` that DaemonSet pods request.
+    pub daemonsets: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupSummary {
+    pub name: Name,
+    pub nodes: NodeCounts,
+    /// How many machines it has once the plan is carried out.
+    pub target: u32,
+    /// Of one machine, for an hour.
+    pub price: Option<f64>,
+    /// What a new node is expected to be, if enough is known to buy one.
+    #[serde(skip)]
+    pub template: Option<NodeTemplate>,
+}
+
+/// Each node or machine counts under one of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeCounts {
+    /// Ordered, booting, or joined and not yet usable.
+    pub starting: u32,
+    pub ready: u32,
+    /// Unready nodes, and machines that failed or are overdue.
+    pub unready: u32,
+    /// Draining, or being deleted.
+    pub leaving: u32,
+}
+
+impl NodeCounts {
+    pub fn total(self) -> u32 {
+        self.starting + self.ready + self.unready + self.leaving
+    }
+}
+
+/// Machines to order, on top of all that the snapshot shows as ordered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Addition {
+    pub group: Name,
+    pub count: u32,
+    pub reason: AddReason,
+}
+
+/// A node with our taint whose drain is called off.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reclaim {
+    pub node: Name,
+    pub reason: ReclaimReason,
+    pub detail: String,
+}
+
+/// A node whose drain begins or goes on. A node with our taint stands here or in `reclaim`, unless a brake on its
+/// pool or group holds it as it is, or someone else is removing its machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    pub node: Name,
+    pub reason: RemoveReason,
+    pub score: f64,
+    /// Some of its pods need a node that is not Ready yet, so its drain must not begin or go on.
+    pub waits_for_replacement: bool,
+    pub group: Name,
+    /// Its machine's id. `None` if no provider was asked.
+    pub machine: Option<Name>,
+    /// Its pods that need a new home.
+    #[serde(skip)]
+    pub moves: Vec<Move>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Move {
+    pub pod: ObjectKey,
+    pub to: Home,
+}
+
+/// Where a pod is expected to run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Home {
+    /// A node that exists. It may be starting, or be reclaimed by this plan.
+    Node(Name),
+    /// A machine that was ordered before this plan and has no Node yet. `index` tells a group's such machines apart.
+    Ordered { group: GroupKey, index: u32 },
+    /// A machine in this plan's `add`. `index` is below the group's count over all reasons.
+    New { group: GroupKey, index: u32 },
+}
+
+/// A machine with no Node, to be removed by its identity.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Destruction {
+    pub machine: Name,
+    pub reason: DestroyReason,
+    pub group: Name,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Keep {
+    pub node: Name,
+    pub reason: KeepReason,
+    pub detail: String,
+    pub score: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unplaced {
+    pub pod: ObjectKey,
+    pub reason: UnplacedReason,
+    pub detail: String,
+    /// The pool that came closest to helping it.
+    pub pool: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ignored {
+    pub pod: ObjectKey,
+    pub reason: IgnoreReason,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    pub pod: ObjectKey,
+    pub home: Home,
+}
+
+/// The small writes that make the scheduler follow the plan. Their order matters.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Steps {
+    /// These come before any eviction.
+    pub adjustments: Vec<Adjustment>,
+    /// The next pods to evict from the nodes in `remove`. No other pod may be evicted on this plan's word: a later
+    /// plan names the rest, once it has seen where these landed.
+    pub evictions: Vec<Eviction>,
+}
+
+/// Sets missing labels, or sets or lifts the taints `ebbtide.dev/candidate` and `ebbtide.dev/starting`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Adjustment {
+    pub node: NodeRef,
+    /// Pods to nominate for the node just before the edit. The edit is made even if that fails.
+    pub nominate: Vec<PodRef>,
+    pub edit: NodeEdit,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Eviction {
+    pub pod: PodRef,
+    pub node: Name,
+}

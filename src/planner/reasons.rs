@@ -1,0 +1,193 @@
+//! Why a plan does what it does. Each set is documented, and may grow.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! reasons {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray, strum::EnumMessage)]
+        #[serde(rename_all = "kebab-case")]
+        #[strum(serialize_all = "kebab-case")]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+    };
+}
+
+reasons! {
+    /// Why machines are bought.
+    AddReason {
+        /// Pods wait that fit nowhere else.
+        PendingPods,
+        /// The pool is below its `min_nodes`, or a group below its provider's minimum.
+        MinNodes,
+        /// Usage is above the setpoint by more than the margin.
+        Setpoint,
+        /// The pool's `headroom` does not fit.
+        Headroom,
+        /// They take the pods of nodes in `remove`.
+        Replacement,
+    }
+}
+
+reasons! {
+    /// Why a drain is called off.
+    ReclaimReason {
+        /// Pods wait that fit on it.
+        PendingPods,
+        /// The pool needs it for its `min_nodes`, setpoint or headroom.
+        Needed,
+        /// One of its pods no longer has a home.
+        NoHome,
+        /// It, or one of its pods, may no longer be disrupted.
+        Pinned,
+        /// It is permanent or not ours, or its pool no longer removes nodes.
+        NotRemovable,
+    }
+}
+
+reasons! {
+    /// Why a node goes. A draining node has this in its annotation `ebbtide.dev/drain-reason`.
+    RemoveReason {
+        /// It is empty, or its pods fit on the nodes that stay.
+        Underused,
+        /// Cheaper or preferred machines take its pods.
+        Replaced,
+        /// It is past its TTL.
+        TtlExpired,
+        /// It has been unready for `scale_down.dead_after`. Its machine goes without a drain.
+        Dead,
+        /// Its provider is about to take it away.
+        Interrupted,
+        /// Someone asked for it, or its annotation names a reason that this release does not know.
+        Requested,
+    }
+}
+
+impl RemoveReason {
+    /// Whether the node goes only to save money, so that returning demand takes it back.
+    pub fn is_for_lack_of_use(self) -> bool {
+        matches!(self, Self::Underused | Self::Replaced)
+    }
+}
+
+reasons! {
+    /// Why a machine with no Node is destroyed.
+    DestroyReason {
+        /// It did not join within `startup_timeout`.
+        NeverJoined,
+        /// Its provider reports that it failed.
+        Failed,
+        /// Its Node has been gone for `startup_timeout`.
+        Stray,
+    }
+}
+
+reasons! {
+    /// Why a node stays.
+    KeepReason {
+        /// It is a permanent node.
+        Permanent,
+        /// No provider lists its machine as ours.
+        NotOurs,
+        /// Its machine is of this pool, but it does not match the pool's selector.
+        OutsideSelector,
+        /// Someone else cordoned it.
+        Cordoned,
+        /// Another autoscaler, or its provider, is removing it.
+        LeavingElsewhere,
+        /// It is not yet a usable node.
+        Starting,
+        /// It is unready, but not yet for `scale_down.dead_after`.
+        Unready,
+        /// An annotation on the node forbids its removal.
+        NodePinned,
+        /// It was ordered by hand, and its TTL has not run out.
+        Reserved,
+        /// An annotation on one of its pods forbids eviction.
+        PodPinned,
+        /// One of its pods is to be left to finish.
+        PodFinishing,
+        /// One of its pods has no controller.
+        BarePod,
+        /// One of its pods has a `hostPath` or an `emptyDir` on disk.
+        LocalStorage,
+        /// One of its pods tolerates the drain's taint, and would come back.
+        ToleratesDrain,
+        /// One of its pods uses something that the planner does not model.
+        NotModelled,
+        /// A disruption budget has no disruption left or a stale status, or two cover one pod.
+        Budget,
+        /// One of its pods fits on no node that stays.
+        NoHome,
+        /// It is promised to pending pods, or to pods of nodes that go.
+        Needed,
+        /// The pool is at its `min_nodes`, or the group at its provider's minimum.
+        MinNodes,
+        /// The pool is at its setpoint, or within the margin.
+        Setpoint,
+        /// The pool's `headroom` would not fit without it.
+        Headroom,
+        /// Without it, too much of the pool would be spot nodes.
+        OnDemandFloor,
+        /// It is used above `scale_down.usage_threshold`, or has pods while `scale_down.empty_only` is set.
+        InUse,
+        /// It is younger than `scale_down.min_age`.
+        TooYoung,
+        /// Its billing period is already paid for.
+        PaidFor,
+        /// No window in `scale_down.windows` is open.
+        OutsideWindow,
+        /// It is removable, but not yet for `scale_down.after`.
+        Waiting,
+        /// It is removable, but `max_remove` nodes are leaving already.
+        MaxRemove,
+        /// The pool's mode is `grow-only`.
+        GrowOnly,
+        /// A brake is on.
+        Brake,
+    }
+}
+
+reasons! {
+    /// Why nothing is bought for a pod that is demand.
+    UnplacedReason {
+        /// No group has the resources for it.
+        TooBig,
+        /// Some other rule of the scheduler refuses it on every group.
+        NoGroupFits,
+        /// No pool that has groups buys for it.
+        NoPool,
+        /// A `max_nodes`, or a limit over all pools, is reached.
+        Limit,
+        /// `max_add` machines are starting already.
+        MaxAdd,
+        /// A brake holds every group that would do.
+        Brake,
+        /// It has not waited for `scale_up.after`, or pods are still arriving.
+        Waiting,
+        /// It uses something that the planner does not model.
+        NotModelled,
+        /// Machines bought for it did not help it.
+        PurchasesDidNotHelp,
+    }
+}
+
+reasons! {
+    /// Why a waiting pod is not demand.
+    IgnoreReason {
+        /// It has a scheduling gate.
+        Gated,
+        /// The scheduler is preempting other pods for it.
+        Nominated,
+        /// Its priority is below `pods.filler_priority_below`.
+        Filler,
+        /// It is a DaemonSet's pod, and so is meant for one node.
+        Daemon,
+        /// It is being deleted.
+        Terminating,
+        /// The scheduler has not refused it.
+        NotRefused,
+        /// It waits for another scheduler, which has not refused it.
+        NotModelled,
+    }
+}

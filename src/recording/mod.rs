@@ -1,0 +1,1 @@
+//! Recordings of a cluster and of the plans made for it.

@@ -1,0 +1,8 @@
+//! Tests of the real programs against a real control plane on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod daemon;
+mod harness;
+mod providers;
+mod scheduler;
+mod swarm;

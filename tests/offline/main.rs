@@ -1,0 +1,6 @@
+//! Tests that need no cluster.
+#![allow(clippy::unwrap_used)]
+
+mod decisions;
+mod planning;
+mod reading;
