@@ -1,5 +1,6 @@
 //! The planner: a pure function of config, snapshot, remembered timers, the time and a seed.
 
+pub mod fit;
 mod memory;
 mod plan;
 mod reasons;

@@ -1,0 +1,140 @@
+//! The hosts that pods are tried on.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::census::Census;
+use super::probe::Prepared;
+use super::rules::Storage;
+use super::{Host, HostId};
+use crate::model::{Name, Node, PodSpec, SharedSpec, SpecId};
+use crate::snapshot::ClusterState;
+
+/// Hosts and the pods on them. Every change can be undone by its opposite.
+pub struct Board {
+    pub(super) hosts: Vec<Host>,
+    pub(super) census: Census,
+    pub(super) storage: Storage,
+    pub(super) prepared: FxHashMap<SpecId, Arc<Prepared>>,
+    filler_priority_below: i32,
+}
+
+impl Board {
+    /// A board with no hosts. From `cluster` it takes only the namespaces and the storage objects.
+    pub fn new(cluster: &ClusterState, filler_priority_below: i32) -> Self {
+        Self {
+            hosts: Vec::new(),
+            census: Census::new(cluster.namespaces.clone()),
+            storage: Storage::of(cluster),
+            prepared: FxHashMap::default(),
+            filler_priority_below,
+        }
+    }
+
+    /// A board with every node of the cluster as it is, in the order of their names.
+    pub fn of(cluster: &ClusterState, filler_priority_below: i32) -> Self {
+        let mut board = Self::new(cluster, filler_priority_below);
+        for (name, node) in cluster.nodes.iter() {
+            let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone()).unwrap_or_default();
+            let residents = cluster.bound_pods.get(name).cloned();
+            board.add(Host::new(node.clone()).with_volume_limits(limits).with_residents(residents));
+        }
+        board
+    }
+
+    /// Absent hosts included.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = HostId> + ExactSizeIterator + use<> {
+        (0..self.hosts.len() as u32).map(HostId)
+    }
+
+    pub fn add(&mut self, mut host: Host) -> HostId {
+        let (mut free, mut preemptible) = (host.free.clone(), host.preemptible.clone());
+        for (spec, _) in host.pods() {
+            free -= &spec.requests;
+            if self.is_filler(spec) {
+                preemptible += &spec.requests;
+            }
+            self.census.expect(spec);
+        }
+        (host.free, host.preemptible) = (free, preemptible);
+        let id = HostId(self.hosts.len() as u32);
+        self.census.locate(id, &host);
+        self.census.count_host(id, &host, 1);
+        self.hosts.push(host);
+        id
+    }
+
+    /// Gives a host another node, and leaves its pods on it.
+    pub fn set_node(&mut self, id: HostId, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>) {
+        let was_present = self[id].present;
+        self.set_present(id, false);
+        let host = &mut self.hosts[id.index()];
+        host.free -= &host.node.allocatable;
+        host.free += &node.allocatable;
+        (host.node, host.volume_limits) = (node, volume_limits);
+        self.census.locate(id, host);
+        self.set_present(id, was_present);
+    }
+
+    /// Takes a host off the board with its pods, as if its Node were gone, or brings it back.
+    pub fn set_present(&mut self, id: HostId, present: bool) {
+        let host = &mut self.hosts[id.index()];
+        if host.present != present {
+            host.present = present;
+            self.census.count_host(id, host, if present { 1 } else { -1 });
+        }
+    }
+
+    /// Takes a host's pods out of every count while its node stays, as a drain does, or puts them back.
+    pub fn set_drained(&mut self, id: HostId, drained: bool) {
+        self.census.set_drained(id, &self.hosts[id.index()], drained);
+    }
+
+    /// Puts a pod on a host that is present, whether or not it fits.
+    pub fn place(&mut self, spec: &SharedSpec, id: HostId) {
+        let is_filler = self.is_filler(spec);
+        let host = &mut self.hosts[id.index()];
+        host.free -= &spec.requests;
+        if is_filler {
+            host.preemptible += &spec.requests;
+        }
+        host.placed.push(spec.clone());
+        self.census.expect(spec);
+        self.census.count_pod(id, spec, false, 1);
+    }
+
+    /// Takes away a pod that [`Self::place`] put there.
+    pub fn unplace(&mut self, spec: &SharedSpec, id: HostId) {
+        let is_filler = self.is_filler(spec);
+        let host = &mut self.hosts[id.index()];
+        let Some(at) = host.placed.iter().rposition(|placed| placed.id() == spec.id()) else {
+            return;
+        };
+        host.placed.remove(at);
+        host.free += &spec.requests;
+        if is_filler {
+            host.preemptible -= &spec.requests;
+        }
+        self.census.count_pod(id, spec, false, -1);
+    }
+
+    fn is_filler(&self, spec: &PodSpec) -> bool {
+        spec.priority < self.filler_priority_below
+    }
+
+    /// Whether the room that fillers hold is free to this pod.
+    pub fn may_preempt_fillers(&self, spec: &PodSpec) -> bool {
+        !spec.never_preempts && !self.is_filler(spec)
+    }
+}
+
+impl Index<HostId> for Board {
+    type Output = Host;
+
+    fn index(&self, id: HostId) -> &Host {
+        &self.hosts[id.index()]
+    }
+}

@@ -1,0 +1,67 @@
+//! Which pods a tally counts.
+
+use std::collections::BTreeMap;
+
+use crate::model::{AffinityTerm, Labels, Name, Namespace, ObjectKey, PodSpec, Selector};
+
+/// The API server gives every namespace this label, with its name.
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Matcher {
+    /// Pods that every one of these terms selects.
+    SelectedByAll(Vec<AffinityTerm>),
+    /// Pods that have this anti-affinity term, and whose [`own_label`] for it is `label`.
+    Holding { term: AffinityTerm, label: Option<(Name, Name)> },
+    /// Pods that a spread constraint counts.
+    Spreading { namespace: Name, selector: Option<Selector> },
+    /// Pods that use this claim.
+    Claiming(ObjectKey),
+}
+
+impl Matcher {
+    pub fn matches(&self, pod: &PodSpec, namespaces: &BTreeMap<Name, Namespace>) -> bool {
+        match self {
+            Self::SelectedByAll(terms) => terms.iter().all(|term| selects(term, pod, namespaces)),
+            Self::Holding { term, label } => pod.anti_affinity.contains(term) && own_label(term, pod) == *label,
+            // Unlike everywhere else, the scheduler counts no pod for an empty selector here.
+            Self::Spreading { namespace, selector } => {
+                pod.namespace == *namespace
+                    && selector.as_ref().is_some_and(|selector| !selector.is_empty() && selector.matches(&pod.labels))
+            }
+            Self::Claiming(claim) => pod.claims.contains(&claim.name) && pod.namespace == claim.namespace,
+        }
+    }
+
+    pub fn counts_terminating(&self) -> bool {
+        !matches!(self, Self::Spreading { .. })
+    }
+
+    /// A label that every matching pod has, which spares a look at all the others.
+    pub fn required_label(&self) -> Option<(Name, Name)> {
+        match self {
+            Self::SelectedByAll(terms) => terms.iter().find_map(|term| required_label(term.selector.as_ref())),
+            Self::Holding { label, .. } => label.clone(),
+            Self::Spreading { selector, .. } => required_label(selector.as_ref()),
+            Self::Claiming(_) => None,
+        }
+    }
+}
+
+pub fn required_label(selector: Option<&Selector>) -> Option<(Name, Name)> {
+    selector?.requirements.iter().find_map(|each| Some((each.key.clone(), each.only_value()?.clone())))
+}
+
+/// The label that a term asks for, if its holder has it too. Most do, since most pods repel their own kind.
+pub fn own_label(term: &AffinityTerm, holder: &PodSpec) -> Option<(Name, Name)> {
+    required_label(term.selector.as_ref()).filter(|(key, value)| holder.labels.has(key, value))
+}
+
+pub fn selects(term: &AffinityTerm, pod: &PodSpec, namespaces: &BTreeMap<Name, Namespace>) -> bool {
+    let selects_namespace = |selector: &Selector| match namespaces.get(&pod.namespace) {
+        Some(namespace) => selector.matches(&namespace.labels),
+        None => selector.matches(&Labels::from_iter([(NAMESPACE_NAME, pod.namespace.clone())])),
+    };
+    term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        && (term.namespaces.contains(&pod.namespace) || term.namespace_selector.as_ref().is_some_and(selects_namespace))
+}

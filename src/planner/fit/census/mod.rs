@@ -1,0 +1,275 @@
+//! Counts of pods by topology domain, for the rules that look beyond one node.
+//!
+//! Nothing is counted until a pod needs it. From then on each count is kept up as pods and hosts come and go, so a
+//! check costs a look-up rather than a walk over the cluster.
+
+mod matcher;
+mod topology;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Host, HostId};
+use crate::model::{AffinityTerm, Name, Namespace, PodSpec, SharedSpec, SpecId};
+
+pub use matcher::{Matcher, selects};
+pub use topology::Scope;
+use topology::{Domain, Topology};
+
+/// Things filed under a label that a pod must have to concern them, or under `None`.
+type ByLabel<T> = FxHashMap<Option<(Name, Name)>, Vec<T>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TallyId(usize);
+
+/// How many matching pods each domain holds.
+struct Tally {
+    matcher: Matcher,
+    topology: usize,
+    /// With no zeros.
+    counts: FxHashMap<Domain, i32>,
+}
+
+/// Where the pods of one spec are.
+struct Workload {
+    spec: SharedSpec,
+    /// A host, whether the pod is terminating, and 1 or -1. The sums are the numbers of pods.
+    changes: Vec<(HostId, bool, i32)>,
+    tallies: Vec<TallyId>,
+}
+
+pub struct Census {
+    namespaces: Arc<BTreeMap<Name, Namespace>>,
+    /// Whether any pod has anti-affinity, which every other pod must then respect.
+    any_repels: bool,
+    started: bool,
+    drained: FxHashSet<HostId>,
+    workloads: Vec<Workload>,
+    workload_of: FxHashMap<SpecId, usize>,
+    workloads_labelled: FxHashMap<(Name, Name), Vec<usize>>,
+    topologies: Vec<Topology>,
+    topology_of: FxHashMap<Scope, usize>,
+    tallies: Vec<Tally>,
+    tally_of: FxHashMap<(Matcher, usize), TallyId>,
+    tallies_wanting: ByLabel<TallyId>,
+    /// Each anti-affinity term in use, with the tally of the pods that have it.
+    repelling: ByLabel<(AffinityTerm, TallyId)>,
+    repelling_count: usize,
+    /// Workloads from this one on have not had their anti-affinity terms put in `repelling`.
+    unregistered: usize,
+}
+
+impl Census {
+    pub fn new(namespaces: Arc<BTreeMap<Name, Namespace>>) -> Self {
+        Self {
+            namespaces,
+            any_repels: false,
+            started: false,
+            drained: FxHashSet::default(),
+            workloads: Vec::new(),
+            workload_of: FxHashMap::default(),
+            workloads_labelled: FxHashMap::default(),
+            topologies: Vec::new(),
+            topology_of: FxHashMap::default(),
+            tallies: Vec::new(),
+            tally_of: FxHashMap::default(),
+            tallies_wanting: FxHashMap::default(),
+            repelling: FxHashMap::default(),
+            repelling_count: 0,
+            unregistered: 0,
+        }
+    }
+
+    pub fn namespaces(&self) -> &BTreeMap<Name, Namespace> {
+        &self.namespaces
+    }
+
+    #[inline]
+    pub fn expect(&mut self, spec: &PodSpec) {
+        self.any_repels |= !spec.anti_affinity.is_empty();
+    }
+
+    /// Finds the domains of a host that is not counted at the moment.
+    pub fn locate(&mut self, id: HostId, host: &Host) {
+        for topology in &mut self.topologies {
+            topology.locate(id, &host.node);
+        }
+    }
+
+    pub fn count_host(&mut self, id: HostId, host: &Host, change: i32) {
+        for topology in &mut self.topologies {
+            topology.count(id, change);
+        }
+        if !self.drained.contains(&id) {
+            self.count_pods(id, host, change);
+        }
+    }
+
+    pub fn set_drained(&mut self, id: HostId, host: &Host, drained: bool) {
+        let changed = if drained { self.drained.insert(id) } else { self.drained.remove(&id) };
+        if changed && host.present {
+            self.count_pods(id, host, if drained { -1 } else { 1 });
+        }
+    }
+
+    fn count_pods(&mut self, id: HostId, host: &Host, change: i32) {
+        if self.started {
+            for (spec, terminating) in host.pods() {
+                self.count_pod(id, spec, terminating, change);
+            }
+        }
+    }
+
+    pub fn count_pod(&mut self, host: HostId, spec: &SharedSpec, terminating: bool, change: i32) {
+        if !self.started {
+            return;
+        }
+        let at = self.workload(spec);
+        let workload = &mut self.workloads[at];
+        // Most removals undo a recent trial, so they cancel out here and the list stays short.
+        match workload.changes.iter().rev().take(64).position(|entry| *entry == (host, terminating, -change)) {
+            Some(back) => drop(workload.changes.swap_remove(workload.changes.len() - 1 - back)),
+            None => workload.changes.push((host, terminating, change)),
+        }
+        for id in &workload.tallies {
+            let tally = &mut self.tallies[id.0];
+            tally.count(&self.topologies[tally.topology], host, terminating, change);
+        }
+    }
+
+    fn start(&mut self, hosts: &[Host]) {
+        if !std::mem::replace(&mut self.started, true) {
+            for (at, host) in hosts.iter().enumerate() {
+                let id = HostId(at as u32);
+                if host.present && !self.drained.contains(&id) {
+                    self.count_pods(id, host, 1);
+                }
+            }
+        }
+    }
+
+    fn workload(&mut self, spec: &SharedSpec) -> usize {
+        if let Some(at) = self.workload_of.get(&spec.id()) {
+            return *at;
+        }
+        let at = self.workloads.len();
+        for (key, value) in spec.labels.iter() {
+            self.workloads_labelled.entry((key.clone(), value.clone())).or_default().push(at);
+        }
+        let tallies = by_label(&self.tallies_wanting, spec)
+            .filter(|id| self.tallies[id.0].matcher.matches(spec, &self.namespaces))
+            .copied()
+            .collect();
+        self.workload_of.insert(spec.id(), at);
+        self.workloads.push(Workload { spec: spec.clone(), changes: Vec::new(), tallies });
+        at
+    }
+
+    /// The count of matching pods in each domain of a scope.
+    pub fn tally(&mut self, hosts: &[Host], matcher: Matcher, scope: Scope) -> TallyId {
+        self.start(hosts);
+        let topology = *self.topology_of.entry(scope).or_insert_with_key(|scope| {
+            self.topologies.push(Topology::new(scope.clone(), hosts));
+            self.topologies.len() - 1
+        });
+        let key = (matcher, topology);
+        if let Some(id) = self.tally_of.get(&key) {
+            return *id;
+        }
+        let id = TallyId(self.tallies.len());
+        let mut tally = Tally { matcher: key.0.clone(), topology, counts: FxHashMap::default() };
+        let label = tally.matcher.required_label();
+        let likely: Vec<usize> = match &label {
+            Some(label) => self.workloads_labelled.get(label).cloned().unwrap_or_default(),
+            None => (0..self.workloads.len()).collect(),
+        };
+        for at in likely {
+            let workload = &mut self.workloads[at];
+            if tally.matcher.matches(&workload.spec, &self.namespaces) {
+                workload.tallies.push(id);
+                for &(host, terminating, change) in &workload.changes {
+                    tally.count(&self.topologies[topology], host, terminating, change);
+                }
+            }
+        }
+        self.tallies.push(tally);
+        self.tallies_wanting.entry(label).or_default().push(id);
+        self.tally_of.insert(key, id);
+        id
+    }
+
+    /// Brings the list of anti-affinity terms in use up to date, and returns its length, which only grows.
+    pub fn register_repelling(&mut self, hosts: &[Host]) -> usize {
+        if !self.any_repels {
+            return 0;
+        }
+        self.start(hosts);
+        while let Some(spec) = self.workloads.get(self.unregistered).map(|workload| workload.spec.clone()) {
+            self.unregistered += 1;
+            for term in &spec.anti_affinity {
+                let known = self.tallies.len();
+                let holders = Matcher::Holding { term: term.clone(), label: matcher::own_label(term, &spec) };
+                let id = self.tally(hosts, holders, Scope::whole(&term.topology_key));
+                if id.0 >= known {
+                    let label = matcher::required_label(term.selector.as_ref());
+                    self.repelling.entry(label).or_default().push((term.clone(), id));
+                    self.repelling_count += 1;
+                }
+            }
+        }
+        self.repelling_count
+    }
+
+    /// The tallies of the pods whose anti-affinity selects this one.
+    pub fn repelling(&self, spec: &PodSpec) -> Vec<TallyId> {
+        let selecting = by_label(&self.repelling, spec).filter(|(term, _)| selects(term, spec, &self.namespaces));
+        selecting.map(|(_, id)| *id).collect()
+    }
+
+    /// How many matching pods are in the host's domain. `None` if the host is in no domain.
+    pub fn count_near(&self, id: TallyId, host: HostId) -> Option<u32> {
+        let tally = &self.tallies[id.0];
+        let domain = self.topologies[tally.topology].domain_of(host)?;
+        Some(tally.counts.get(&domain).map_or(0, |count| count.unsigned_abs()))
+    }
+
+    pub fn is_empty(&self, id: TallyId) -> bool {
+        self.tallies[id.0].counts.is_empty()
+    }
+
+    /// The count in the emptiest domain, or zero if there are fewer domains than `min_domains`.
+    pub fn least(&self, id: TallyId, min_domains: u32) -> u32 {
+        let tally = &self.tallies[id.0];
+        let domains = self.topologies[tally.topology].domains();
+        if domains < min_domains as usize || tally.counts.len() < domains {
+            return 0;
+        }
+        tally.counts.values().min().map_or(0, |count| count.unsigned_abs())
+    }
+
+    pub fn topology_key(&self, id: TallyId) -> &Name {
+        self.topologies[self.tallies[id.0].topology].key()
+    }
+}
+
+/// The entries filed under one of the pod's labels, or under none.
+fn by_label<'a, T>(index: &'a ByLabel<T>, spec: &'a PodSpec) -> impl Iterator<Item = &'a T> {
+    let labels = spec.labels.iter().map(|(key, value)| Some((key.clone(), value.clone())));
+    labels.chain([None]).filter_map(|label| index.get(&label)).flatten()
+}
+
+impl Tally {
+    fn count(&mut self, topology: &Topology, host: HostId, terminating: bool, change: i32) {
+        let Some(domain) = topology.domain_of(host).filter(|_| !terminating || self.matcher.counts_terminating())
+        else {
+            return;
+        };
+        let count = self.counts.entry(domain).or_default();
+        *count += change;
+        if *count == 0 {
+            self.counts.remove(&domain);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A node, real or planned, with its pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::{Name, Node, Pod, Resources, SharedSpec};
+
+/// A host's place on its [`Board`](super::Board).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostId(pub(super) u32);
+
+impl HostId {
+    /// Hosts are numbered from zero, in the order in which they were added.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub node: Arc<Node>,
+    /// By CSI driver.
+    pub volume_limits: BTreeMap<Name, u32>,
+    /// The pods that were bound to it. Finished ones count for nothing.
+    pub(super) residents: Option<Arc<Vec<Pod>>>,
+    /// The pods that were placed on it since.
+    pub(super) placed: Vec<SharedSpec>,
+    /// Negative if it is overcommitted.
+    pub(super) free: Resources,
+    /// What its fillers request.
+    pub(super) preemptible: Resources,
+    pub(super) present: bool,
+}
+
+impl Host {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self {
+            free: node.allocatable.clone(),
+            node,
+            volume_limits: BTreeMap::new(),
+            residents: None,
+            placed: Vec::new(),
+            preemptible: Resources::default(),
+            present: true,
+        }
+    }
+
+    pub fn with_volume_limits(self, volume_limits: BTreeMap<Name, u32>) -> Self {
+        Self { volume_limits, ..self }
+    }
+
+    pub fn with_residents(self, residents: Option<Arc<Vec<Pod>>>) -> Self {
+        Self { residents, ..self }
+    }
+
+    pub fn free(&self) -> &Resources {
+        &self.free
+    }
+
+    /// What is free once its fillers are preempted.
+    pub fn free_of_fillers(&self) -> Resources {
+        let mut room = self.free.clone();
+        room += &self.preemptible;
+        room
+    }
+
+    pub fn is_present(&self) -> bool {
+        self.present
+    }
+
+    pub fn placed(&self) -> &[SharedSpec] {
+        &self.placed
+    }
+
+    /// Each pod that takes room, and whether it is terminating.
+    pub(super) fn pods(&self) -> impl Iterator<Item = (&SharedSpec, bool)> {
+        let residents = self.residents.iter().flat_map(|pods| pods.iter()).filter(|pod| pod.occupies());
+        residents.map(|pod| (&pod.spec, pod.terminating)).chain(self.placed.iter().map(|spec| (spec, false)))
+    }
+}

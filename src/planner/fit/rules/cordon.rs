@@ -1,0 +1,9 @@
+//! `NodeUnschedulable`: a cordoned node takes only pods that tolerate the cordon.
+
+use crate::model::{Effect, Node, PodSpec, Taint, keys};
+use crate::planner::fit::Refusal;
+
+pub fn check(pod: &PodSpec, node: &Node) -> Result<(), Refusal> {
+    let tolerated = || Taint::new(keys::UNSCHEDULABLE, "", Effect::NoSchedule).is_tolerated_by(&pod.tolerations);
+    if node.cordoned && !tolerated() { Err(Refusal::Cordoned) } else { Ok(()) }
+}

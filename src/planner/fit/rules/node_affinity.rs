@@ -1,0 +1,14 @@
+//! `NodeAffinity`: the node selector, and one term of the required node affinity, must match.
+
+use crate::model::{Node, SharedSpec};
+use crate::planner::fit::Refusal;
+
+pub fn check(pod: &SharedSpec, node: &Node) -> Result<(), Refusal> {
+    if let Some(unmet) = pod.node_selector.first_unmet(&node.labels) {
+        return Err(Refusal::NodeAffinity(pod.clone(), Some(unmet.key.clone())));
+    }
+    match &pod.node_affinity {
+        Some(affinity) if !affinity.matches(&node.name, &node.labels) => Err(Refusal::NodeAffinity(pod.clone(), None)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,21 @@
+//! `NodeResourcesFit`: every resource that a pod asks for, its slot included, must be free.
+
+use crate::model::PodSpec;
+use crate::planner::fit::{Host, Refusal};
+
+#[inline]
+pub fn fits(pod: &PodSpec, preempts_fillers: bool, host: &Host) -> bool {
+    pod.requests.fits_in(&host.free)
+        || preempts_fillers && host.preemptible.pods() > 0 && pod.requests.fits_in(&host.free_of_fillers())
+}
+
+pub fn check(pod: &PodSpec, preempts_fillers: bool, host: &Host) -> Result<(), Refusal> {
+    if fits(pod, preempts_fillers, host) {
+        return Ok(());
+    }
+    let room = if preempts_fillers { host.free_of_fillers() } else { host.free.clone() };
+    pod.requests.iter().try_for_each(|(name, needs)| match room.get(name) {
+        free if free < needs => Err(Refusal::Resource { name: name.into(), needs, free: free.max(0) }),
+        _ => Ok(()),
+    })
+}

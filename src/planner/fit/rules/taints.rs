@@ -1,0 +1,9 @@
+//! `TaintToleration`: a pod must tolerate each `NoSchedule` and `NoExecute` taint.
+
+use crate::model::{Node, PodSpec};
+use crate::planner::fit::Refusal;
+
+pub fn check(pod: &PodSpec, node: &Node) -> Result<(), Refusal> {
+    let untolerated = node.taints.iter().find(|taint| taint.is_hard() && !taint.is_tolerated_by(&pod.tolerations));
+    untolerated.map_or(Ok(()), |taint| Err(Refusal::Taint(taint.clone())))
+}

@@ -1,0 +1,62 @@
+//! `PodTopologySpread`: a pod may not put its domain more than `maxSkew` ahead of the emptiest.
+
+use crate::model::{PodSpec, SpreadConstraint};
+use crate::planner::fit::census::{Census, Matcher, Scope, TallyId};
+use crate::planner::fit::{Board, Host, HostId, Refusal};
+
+pub struct Prepared {
+    tally: TallyId,
+    max_skew: u32,
+    min_domains: u32,
+    counts_itself: bool,
+}
+
+impl Prepared {
+    pub fn least(&self, census: &Census) -> u32 {
+        census.least(self.tally, self.min_domains)
+    }
+}
+
+pub fn prepare(pod: &PodSpec, census: &mut Census, hosts: &[Host]) -> Vec<Prepared> {
+    let prepare = |constraint: &SpreadConstraint| {
+        let matcher = Matcher::Spreading { namespace: pod.namespace.clone(), selector: constraint.selector.clone() };
+        Prepared {
+            tally: census.tally(hosts, matcher, scope(pod, constraint)),
+            max_skew: constraint.max_skew,
+            min_domains: constraint.min_domains,
+            counts_itself: constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)),
+        }
+    };
+    pod.spread.iter().map(prepare).collect()
+}
+
+/// A node counts only if it has the keys of all the pod's constraints, and passes this one's inclusion policies.
+fn scope(pod: &PodSpec, constraint: &SpreadConstraint) -> Scope {
+    let mut scope = Scope::whole(&constraint.topology_key);
+    scope.other_keys =
+        pod.spread.iter().map(|each| each.topology_key.clone()).filter(|key| *key != scope.key).collect();
+    if constraint.honours_node_affinity {
+        scope.node_selector = pod.node_selector.clone();
+        scope.node_affinity = pod.node_affinity.clone();
+    }
+    scope.tolerations = constraint.honours_taints.then(|| pod.tolerations.clone());
+    scope
+}
+
+pub fn check(constraints: &[Prepared], least: &[u32], board: &Board, host: HostId) -> Result<(), Refusal> {
+    for (constraint, least) in constraints.iter().zip(least) {
+        let topology_key = board.census.topology_key(constraint.tally);
+        let Some(count) = board.census.count_near(constraint.tally, host) else {
+            // A node that has the key and yet does not count is refused by another constraint or another rule.
+            if board[host].node.labels.contains(topology_key) {
+                continue;
+            }
+            return Err(Refusal::MissingTopologyKey { topology_key: topology_key.clone() });
+        };
+        let skew = (count + u32::from(constraint.counts_itself)).saturating_sub(*least);
+        if skew > constraint.max_skew {
+            return Err(Refusal::Skew { topology_key: topology_key.clone(), skew, max_skew: constraint.max_skew });
+        }
+    }
+    Ok(())
+}

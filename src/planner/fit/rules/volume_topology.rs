@@ -1,0 +1,71 @@
+//! `VolumeBinding` and `VolumeZone`: the node must be able to reach each volume, or to have it made.
+
+use std::collections::BTreeMap;
+
+use super::Storage;
+use crate::model::{Name, Node, NodeSelector, PodSpec, keys};
+use crate::planner::fit::Refusal;
+
+pub struct Prepared(Vec<Reach>);
+
+/// Where one claim can be used.
+#[derive(Default)]
+struct Reach {
+    claim: Name,
+    nodes: Option<NodeSelector>,
+    zones: BTreeMap<Name, Vec<Name>>,
+    only_node: Option<Name>,
+}
+
+impl Prepared {
+    /// Fails if no node at all would do.
+    pub fn new(pod: &PodSpec, storage: &Storage) -> Result<Self, Refusal> {
+        let reach = |name: &Name| {
+            Reach::of(pod, name, storage).map_err(|problem| Refusal::Claim { claim: name.clone(), problem })
+        };
+        pod.claims.iter().map(reach).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn check(&self, node: &Node) -> Result<(), Refusal> {
+        let unreachable = self.0.iter().find(|reach| !reach.includes(node));
+        unreachable.map_or(Ok(()), |reach| Err(Refusal::VolumeTopology { claim: reach.claim.clone() }))
+    }
+}
+
+impl Reach {
+    fn of(pod: &PodSpec, name: &Name, storage: &Storage) -> Result<Self, &'static str> {
+        let claim = storage.claim(pod, name).ok_or("was not found")?;
+        let anywhere = Self { claim: name.clone(), ..Self::default() };
+        if claim.deleting {
+            return Err("is being deleted");
+        }
+        if claim.volume.is_some() {
+            let volume = storage.volume(claim).ok_or("is bound to a volume that was not found")?;
+            return Ok(Self { nodes: volume.node_affinity.clone(), zones: volume.zones.clone(), ..anywhere });
+        }
+        let class = storage.class(claim).filter(|class| class.waits_for_consumer).ok_or("is not bound yet")?;
+        if class.driver.is_none() {
+            return Err("waits for a volume that someone must make");
+        }
+        Ok(Self { nodes: class.allowed_topologies.clone(), only_node: claim.selected_node.clone(), ..anywhere })
+    }
+
+    fn includes(&self, node: &Node) -> bool {
+        self.only_node.as_ref().is_none_or(|only| *only == node.name)
+            && self.nodes.as_ref().is_none_or(|nodes| nodes.matches(&node.name, &node.labels))
+            && self.is_in_zone(node)
+    }
+
+    /// A node with no zone or region label at all is taken to be in a cluster of one zone.
+    fn is_in_zone(&self, node: &Node) -> bool {
+        let value = |key: &str| {
+            node.labels.get(key).or_else(|| match key {
+                keys::BETA_ZONE => node.labels.get(keys::ZONE),
+                keys::BETA_REGION => node.labels.get(keys::REGION),
+                _ => None,
+            })
+        };
+        self.zones.iter().all(|(key, allowed)| value(key).is_some_and(|value| allowed.contains(value)))
+            || [keys::BETA_ZONE, keys::BETA_REGION].into_iter().all(|key| value(key).is_none())
+    }
+}
