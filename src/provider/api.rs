@@ -111,3 +111,13 @@ pub struct Finding {
     pub problem: String,
     pub fix: String,
 }
+
+impl Finding {
+    pub fn failure(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { is_warning: false, problem: problem.into(), fix: fix.into() }
+    }
+
+    pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::failure(problem, fix) }
+    }
+}

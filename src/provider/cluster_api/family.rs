@@ -1,0 +1,106 @@
+//! A group as Cluster API holds it: what is scaled, its MachineSets and their Machines.
+
+use std::collections::BTreeMap;
+
+use super::objects::{DELETE_MARK, Kind, Mark, Member, Scalable};
+use crate::model::{Name, Unsettled};
+use crate::provider::ProviderError;
+
+const SIZE_PREFIX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-";
+
+/// The objects of a namespace, or those of one group, by name.
+#[derive(Default)]
+pub struct Objects {
+    pub deployments: BTreeMap<Name, Scalable>,
+    pub sets: BTreeMap<Name, Scalable>,
+    pub machines: BTreeMap<Name, Member>,
+}
+
+pub struct Family<'a> {
+    pub scalable: &'a Scalable,
+    pub sets: Vec<&'a Scalable>,
+    pub members: Vec<&'a Member>,
+}
+
+impl Objects {
+    pub fn scalable(&self, id: &str) -> Result<&Scalable, ProviderError> {
+        match (self.deployments.get(id), self.sets.get(id)) {
+            (Some(deployment), _) => Ok(deployment),
+            (None, Some(Scalable { deployment: Some(owner), .. })) => Err(ProviderError::Refused(format!(
+                "the MachineSet {id} belongs to a MachineDeployment; set the group's `id` to {owner}"
+            ))),
+            (None, Some(set)) => Ok(set),
+            (None, None) => Err(ProviderError::Refused(format!(
+                "there is no MachineDeployment or MachineSet {id}; check the group's `id` and the provider's `namespace`"
+            ))),
+        }
+    }
+
+    pub fn family(&self, id: &str) -> Result<Family<'_>, ProviderError> {
+        let scalable = self.scalable(id)?;
+        let is_deployment = scalable.kind == Kind::MachineDeployment;
+        let is_ours = |set: &Scalable| match &set.deployment {
+            Some(owner) => is_deployment && owner == id,
+            None => !is_deployment && set.name == id,
+        };
+        // The owner decides. A label stands in only while that MachineSet is unknown.
+        let belongs = |member: &&Member| match member.set.as_ref().and_then(|set| self.sets.get(set)) {
+            Some(set) => is_ours(set),
+            None => is_deployment && member.deployment.as_deref() == Some(id),
+        };
+        Ok(Family {
+            scalable,
+            sets: self.sets.values().filter(|set| is_ours(set)).collect(),
+            members: self.machines.values().filter(belongs).collect(),
+        })
+    }
+}
+
+impl Scalable {
+    /// The least and the most replicas, by the annotations that Cluster Autoscaler reads too.
+    pub fn bounds(&self) -> Result<(u32, Option<u32>), ProviderError> {
+        let bound = |suffix: &str| {
+            let key = format!("{SIZE_PREFIX}{suffix}");
+            self.annotations.get(&key).map(|text| text.trim().parse()).transpose().map_err(|_| {
+                ProviderError::Refused(format!("{key} on {} {} must be a whole number", self.kind, self.name))
+            })
+        };
+        Ok((bound("min-size")?.unwrap_or(0), bound("max-size")?))
+    }
+}
+
+impl<'a> Family<'a> {
+    pub fn live(&self) -> impl Iterator<Item = &'a Member> {
+        self.members.iter().copied().filter(|member| member.is_live())
+    }
+
+    /// The live Machines that no decrement of ours is meant for.
+    pub fn staying(&self) -> impl Iterator<Item = &'a Member> {
+        self.live().filter(|member| !self.scalable.lowered_for(member))
+    }
+
+    pub fn is_rolling_out(&self) -> bool {
+        let active = || self.sets.iter().filter(|set| set.has_replicas);
+        let is_due = !self.scalable.is_observed && active().any(|set| set.machine_spec != self.scalable.machine_spec);
+        active().count() > 1 || is_due
+    }
+
+    /// Why lowering the replicas now might cost a machine other than those in `leaving`.
+    pub fn unsettled(&self, leaving: &[Name]) -> Option<Unsettled> {
+        let Scalable { kind, name, .. } = self.scalable;
+        if self.scalable.is_paused {
+            return Some(Unsettled { detail: format!("{kind} {name} is paused"), stops_growth: true });
+        }
+        let detail = if self.is_rolling_out() {
+            format!("{kind} {name} is in a rollout")
+        } else {
+            let marked = |member: &&Member| member.mark == Some(Mark::Foreign) && !leaving.contains(&member.machine.id);
+            let machine = &self.staying().find(marked)?.machine.id;
+            format!(
+                "someone else marked Machine {machine} for deletion, so it could go undrained in place of another; \
+                 delete it, or run `kubectl annotate machine {machine} {DELETE_MARK}-`"
+            )
+        };
+        Some(Unsettled { detail, stops_growth: false })
+    }
+}

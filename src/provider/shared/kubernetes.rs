@@ -1,0 +1,164 @@
+//! A Kubernetes API that a provider talks to: the cluster that is being scaled, or another.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Mutex;
+
+use http::Method;
+use kube::Client;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{CALL_DEADLINE, lock, root_cause};
+use crate::config::provider::ApiServer;
+use crate::provider::{Finding, ProviderError};
+
+const JSON: &str = "application/json";
+
+pub struct Kubernetes {
+    server: ApiServer,
+    home: Client,
+    /// With the files that it was built from, so that it follows a rotation.
+    connected: Mutex<Option<(Vec<Vec<u8>>, Client)>>,
+}
+
+impl Kubernetes {
+    pub fn new(server: ApiServer, home: &Client) -> Self {
+        Self { server, home: home.clone(), connected: Mutex::default() }
+    }
+
+    pub async fn client(&self) -> Result<Client, ProviderError> {
+        let files = [&self.server.kubeconfig, &self.server.token_file, &self.server.ca_file];
+        let contents = files.into_iter().flatten().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+        if contents.is_empty() {
+            return Ok(self.home.clone());
+        }
+        if let Some((_, client)) = lock(&self.connected).as_ref().filter(|(known, _)| *known == contents) {
+            return Ok(client.clone());
+        }
+        let client = self.connect().await?;
+        *lock(&self.connected) = Some((contents, client.clone()));
+        Ok(client)
+    }
+
+    async fn connect(&self) -> Result<Client, ProviderError> {
+        let ApiServer { kubeconfig, context, server, token_file, ca_file } = &self.server;
+        // A parser's complaint would quote the file, and with it a token.
+        let unreadable =
+            || ProviderError::Refused("the provider's kubeconfig is not valid; try it with kubectl".into());
+        let kubeconfig = match kubeconfig {
+            Some(path) => Kubeconfig::read_from(path).map_err(|_| unreadable())?,
+            None => serde_json::from_value(json!({
+                "clusters": [{"name": "it", "cluster": {"server": server, "certificate-authority": ca_file}}],
+                "users": [{"name": "it", "user": {"tokenFile": token_file}}],
+                "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+                "current-context": "it",
+            }))
+            .map_err(|_| unreadable())?,
+        };
+        let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+            .await
+            .map_err(|error| ProviderError::Refused(format!("the provider's credentials cannot be used: {error}")))?;
+        config.default_retry = false;
+        Client::try_from(config).map_err(|error| classify(&error))
+    }
+
+    /// `None` if there is no such object.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ProviderError> {
+        parse(path, self.send(Method::GET, path, JSON, None).await?)
+    }
+
+    /// Lists objects with nothing but their metadata.
+    pub async fn list_metadata<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ProviderError> {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        parse(path, self.send(Method::GET, path, accept, None).await?)
+    }
+
+    /// A merge patch. One that holds a stale `resourceVersion` fails with `Conflict`.
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: Value) -> Result<T, ProviderError> {
+        let patched = parse(path, self.send(Method::PATCH, path, JSON, Some(patch)).await?)?;
+        patched.ok_or_else(|| ProviderError::Conflict(format!("{path} is gone")))
+    }
+
+    /// Deletes the object with this UID, and never a later one of the same name.
+    pub async fn delete(&self, path: &str, uid: &str) -> Result<(), ProviderError> {
+        let options = json!({"preconditions": {"uid": uid}});
+        parse::<IgnoredAny>(path, self.send(Method::DELETE, path, JSON, Some(options)).await?).map(drop)
+    }
+
+    /// A finding if any of `verbs` is not allowed on a resource, which may be written `plural/subresource`.
+    pub async fn missing_rights(&self, namespace: &str, group: &str, plural: &str, verbs: &[&str]) -> Option<Finding> {
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let (resource, subresource) = plural.split_once('/').unwrap_or((plural, ""));
+        let mut missing = Vec::new();
+        for &verb in verbs {
+            let review = json!({"spec": {"resourceAttributes": {
+                "namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb,
+            }}});
+            match self.send(Method::POST, path, JSON, Some(review)).await.and_then(|text| parse::<Value>(path, text)) {
+                Ok(Some(review)) if review["status"]["allowed"] == true => {}
+                Ok(_) => missing.push(verb),
+                Err(error) => return Some(Finding::failure(error.to_string(), "check the address and credentials")),
+            }
+        }
+        let verbs = missing.join(", ");
+        let (scope, role) = match namespace {
+            "" => (String::new(), "ClusterRole"),
+            _ => (format!(" in the namespace {namespace}"), "Role"),
+        };
+        (!missing.is_empty()).then(|| {
+            Finding::failure(
+                format!("may not {verbs} {plural}{scope}"),
+                format!("add to its {role}: {{apiGroups: [{group:?}], resources: [{plural}], verbs: [{verbs}]}}"),
+            )
+        })
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Option<Value>,
+    ) -> Result<Option<String>, ProviderError> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let request = (http::Request::builder().method(method).uri(path))
+            .header(http::header::ACCEPT, accept)
+            .header(http::header::CONTENT_TYPE, content_type)
+            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+            .map_err(|error| ProviderError::Refused(format!("cannot ask for {path:?}: {error}")))?;
+        match tokio::time::timeout(CALL_DEADLINE, self.client().await?.request_text(request)).await {
+            Ok(Ok(text)) => Ok(Some(text)),
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
+            Ok(Err(error)) => Err(classify(&error)),
+            Err(_) => Err(ProviderError::Unavailable(format!("no answer for {path} within {CALL_DEADLINE:?}"))),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, ProviderError> {
+    std::fs::read(path).map_err(|error| ProviderError::Refused(format!("cannot read {}: {error}", path.display())))
+}
+
+fn parse<T: DeserializeOwned>(path: &str, text: Option<String>) -> Result<Option<T>, ProviderError> {
+    let parsed = text.map(|text| serde_json::from_str(&text)).transpose();
+    parsed.map_err(|error| ProviderError::Unavailable(format!("cannot read the answer for {path}: {error}")))
+}
+
+pub fn classify(error: &kube::Error) -> ProviderError {
+    let mut causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+    match error {
+        kube::Error::Api(status) => match status.code {
+            409 => ProviderError::Conflict(status.message.clone()),
+            408 | 410 | 429 | 500.. => ProviderError::Unavailable(status.message.clone()),
+            _ => ProviderError::Refused(status.message.clone()),
+        },
+        // Its text may hold what a credential plugin printed.
+        _ if causes.any(|cause| cause.is::<kube::client::AuthError>()) => {
+            ProviderError::Refused("cannot get credentials for the Kubernetes API; try them with kubectl".into())
+        }
+        _ => ProviderError::Unavailable(format!("cannot reach the Kubernetes API: {}", root_cause(error))),
+    }
+}
