@@ -1,1 +1,31 @@
-//! PLACEHOLDER
+//! A real control plane on loopback, the real programs, and helpers to drive both.
+//!
+//! ```ignore
+//! #[tokio::test]
+//! async fn a_waiting_pod_gets_a_node() {
+//!     let Some(plane) = ControlPlane::start(Options::default()).await else { return };
+//!     let config = plane.config("pools: ...");
+//!     let _swarm = plane.swarm(Some(&config), &[]).await;
+//!     let _daemon = plane.daemon(&config, &[]);
+//!     plane.apply(objects::deployment("web", 3, "1", "1Gi")).await;
+//!     wait_until("the pods run", async || plane.ready_pods("app=web").await == 3).await;
+//! }
+//! ```
+
+// Each suite uses its own part.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod control_plane;
+pub mod objects;
+mod ports;
+mod process;
+mod programs;
+mod wait;
+
+pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, has_taint, is_ready, name, names};
+pub use control_plane::{ControlPlane, Options};
+pub use ports::{free_port, scrape};
+pub use process::{Finished, Process};
+pub use programs::{command, ebbtide, find_program, left_out, shared_data, simulator};
+pub use wait::{DEADLINE, wait_for, wait_until};

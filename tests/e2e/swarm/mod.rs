@@ -1,1 +1,3 @@
-//! PLACEHOLDER
+//! The swarm, recordings, and the simulator against a real control plane.
+
+mod playing;

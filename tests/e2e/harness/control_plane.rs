@@ -1,0 +1,265 @@
+//! etcd, kube-apiserver, kube-scheduler and kube-controller-manager, and our programs pointed at them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use kube::Client;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::wait::POLL;
+use super::{Finished, Process, command, find_program, free_port, programs, wait_until};
+
+const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
+const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,\
+    podgc,namespace,serviceaccount,persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation";
+/// A swarm's waits, cut short. A test's own flags take their place.
+const SWARM_TIMING: [(&str, &str); 4] =
+    [("--boot", "500ms"), ("--not-ready", "500ms"), ("--shutdown", "200ms"), ("--pod-stop", "200ms")];
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub scheduler: bool,
+    /// The controllers of workloads, budgets, volumes and garbage.
+    pub controllers: bool,
+    /// Marks a node that has been silent for 20 s. Give the swarm `--heartbeat 2s`.
+    pub node_lifecycle: bool,
+    /// Admission gives each pod a service account. RBAC and tokens work without it.
+    pub service_accounts: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { scheduler: true, controllers: true, node_lifecycle: false, service_accounts: false }
+    }
+}
+
+impl Options {
+    pub const API_ONLY: Self =
+        Self { scheduler: false, controllers: false, node_lifecycle: false, service_accounts: false };
+}
+
+pub struct ControlPlane {
+    // Fields are dropped in this order: the processes, then their files, then the turn.
+    api_server: Option<Process>,
+    others: Vec<Process>,
+    dir: TempDir,
+    _turn: Option<File>,
+    options: Options,
+    api_port: u16,
+    etcd_url: String,
+    /// An administrator's client, which does not retry.
+    pub client: Client,
+    /// An administrator's kubeconfig.
+    pub kubeconfig: PathBuf,
+}
+
+impl ControlPlane {
+    /// `None` if a program is missing: the test is then left out, and should return.
+    pub async fn start(options: Options) -> Option<Self> {
+        for program in PROGRAMS {
+            find_program(program)?;
+        }
+        Some(Self::launch(options, Some(take_turn().await)).await)
+    }
+
+    /// A second cluster for the same test. It waits for no turn, which could never come.
+    pub async fn start_another(&self, options: Options) -> Self {
+        Self::launch(options, None).await
+    }
+
+    async fn launch(options: Options, turn: Option<File>) -> Self {
+        let dir = TempDir::new().unwrap();
+        let (api_port, etcd_url) = (free_port(), format!("http://127.0.0.1:{}", free_port()));
+        let token = write_credentials(dir.path());
+        let kubeconfig = write_kubeconfig(dir.path(), "kubeconfig", api_port, &token);
+        let file = Kubeconfig::read_from(&kubeconfig).unwrap();
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+        (config.default_retry, config.proxy_url) = (false, None);
+        let client = Client::try_from(config).unwrap();
+        let mut plane = Self {
+            api_server: None,
+            others: Vec::new(),
+            dir,
+            _turn: turn,
+            options,
+            api_port,
+            etcd_url,
+            client,
+            kubeconfig,
+        };
+
+        let (etcd, peer_port) = (&plane.etcd_url, free_port());
+        let flags = format!(
+            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} \
+             --listen-peer-urls=http://127.0.0.1:{peer_port}"
+        );
+        plane.others.push(plane.spawn("etcd", &flags));
+        plane.start_api_server().await;
+
+        let common =
+            "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=999";
+        if options.scheduler {
+            plane.others.push(plane.spawn("kube-scheduler", common));
+        }
+        let controllers = [(options.controllers, WORKLOAD_CONTROLLERS), (options.node_lifecycle, "nodelifecycle")];
+        let controllers: Vec<_> = controllers.into_iter().filter_map(|(on, names)| on.then_some(names)).collect();
+        if !controllers.is_empty() {
+            let nodes = "--node-monitor-period=1s --node-monitor-grace-period=20s";
+            let flags = format!("{common} {nodes} --controllers={}", controllers.join(","));
+            plane.others.push(plane.spawn("kube-controller-manager", &flags));
+        }
+        plane
+    }
+
+    fn spawn(&self, program: &str, flags: &str) -> Process {
+        let mut command = command(find_program(program).unwrap());
+        Process::spawn(program, command.current_dir(self.dir()).args(flags.split_whitespace())).terse()
+    }
+
+    /// Kills the API server. The data stays.
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    /// Starts the API server on its port, in place of any that runs, and waits until it is ready.
+    pub async fn start_api_server(&mut self) {
+        self.stop_api_server();
+        let plugins =
+            [(self.options.service_accounts, "ServiceAccount"), (self.options.node_lifecycle, "TaintNodesByCondition")];
+        let disabled: Vec<_> = plugins.into_iter().filter_map(|(on, plugin)| (!on).then_some(plugin)).collect();
+        // The `kubernetes` Service cannot have an endpoint on loopback, so nothing reconciles it.
+        let flags = format!(
+            "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
+             --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
+             --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc \
+             --service-account-key-file=signing.pub --service-account-signing-key-file=signing.key \
+             --disable-admission-plugins={}",
+            self.etcd_url,
+            self.api_port,
+            disabled.join(",")
+        );
+        let mut server = self.spawn("kube-apiserver", &flags);
+        wait_until("the API server is ready", async || {
+            assert!(server.is_running(), "the API server exited");
+            self.try_call("GET", "/readyz", None).await.is_ok()
+                && self.try_call("GET", "/api/v1/namespaces/default", None).await.is_ok()
+        })
+        .await;
+        self.api_server = Some(server);
+    }
+
+    /// A scratch folder that goes with the control plane.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.dir().join(name);
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// Writes an ebbtide config, over the last. It listens on loopback unless it says otherwise.
+    pub fn config(&self, yaml: &str) -> PathBuf {
+        let mut config: Value = serde_yaml::from_str(yaml).unwrap();
+        if config["listen"].is_null() {
+            config["listen"] = "127.0.0.1:0".into();
+        }
+        self.write("config.yaml", &serde_yaml::to_string(&config).unwrap())
+    }
+
+    /// The kubeconfig of a service account, which is created if need be. It has the rights that RBAC gives it.
+    pub async fn kubeconfig_of(&self, namespace: &str, account: &str) -> PathBuf {
+        let metadata = json!({"namespace": namespace, "name": account});
+        self.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let issued = self.create(&path, json!({"spec": {"expirationSeconds": 7200}})).await;
+        let token = issued["status"]["token"].as_str().unwrap();
+        write_kubeconfig(self.dir(), &format!("kubeconfig-{namespace}-{account}"), self.api_port, token)
+    }
+
+    /// `ebbtide ARGS`, with this cluster as its `KUBECONFIG` and [`Self::dir`] as its working folder.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = programs::ebbtide();
+        command.args(args).env("KUBECONFIG", &self.kubeconfig).current_dir(self.dir());
+        command
+    }
+
+    /// Runs `ebbtide ARGS` to its end.
+    pub async fn ebbtide(&self, args: &[&str]) -> Finished {
+        Process::run(&mut self.command(args)).await
+    }
+
+    /// Starts `ebbtide run --config CONFIG ARGS`, listening on the returned process's `port`.
+    pub fn daemon(&self, config: &Path, args: &[&str]) -> Process {
+        let (mut command, port) = (self.command(&["run", "--config"]), free_port());
+        command.arg(config).args(args).env("EBBTIDE_LISTEN", format!("127.0.0.1:{port}"));
+        let mut daemon = Process::spawn("ebbtide run", &mut command);
+        daemon.port = port;
+        daemon
+    }
+
+    /// Starts `ebbtide-sim swarm ARGS` and waits until it plays. With no config it plays only kubelets.
+    pub async fn swarm(&self, config: Option<&Path>, args: &[&str]) -> Process {
+        let mut command = programs::simulator();
+        command.args(["swarm", "--kubeconfig"]).arg(&self.kubeconfig).args(args);
+        if let Some(config) = config {
+            command.arg("--config").arg(config);
+        }
+        for (flag, value) in SWARM_TIMING.into_iter().filter(|(flag, _)| !args.contains(flag)) {
+            command.args([flag, value]);
+        }
+        let mut swarm = Process::spawn("ebbtide-sim swarm", &mut command);
+        swarm.wait_for_output("ready:").await;
+        swarm
+    }
+}
+
+/// Waits until fewer control planes run than there are cores. The locks are files, since tests may be processes.
+async fn take_turn() -> File {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    loop {
+        for turn in 0..cores.min(4) {
+            let lock = File::create(format!("{}/control-plane-{turn}", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+            if lock.try_lock().is_ok() {
+                return lock;
+            }
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Returns the administrator's token.
+fn write_credentials(dir: &Path) -> String {
+    let server = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let signing = rcgen::KeyPair::generate().unwrap();
+    let token = format!("{:x}", Sha256::digest(signing.serialize_der()));
+    for (name, text) in [
+        ("server.crt", server.cert.pem()),
+        ("server.key", server.signing_key.serialize_pem()),
+        ("signing.key", signing.serialize_pem()),
+        ("signing.pub", signing.public_key_pem()),
+        ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+    ] {
+        fs::write(dir.join(name), text).unwrap();
+    }
+    token
+}
+
+fn write_kubeconfig(dir: &Path, name: &str, port: u16, token: &str) -> PathBuf {
+    let cluster =
+        json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": dir.join("server.crt")});
+    let kubeconfig = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "test",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+    });
+    fs::write(dir.join(name), serde_yaml::to_string(&kubeconfig).unwrap()).unwrap();
+    dir.join(name)
+}
