@@ -5,6 +5,8 @@
 mod cli;
 mod replay;
 mod swarm;
+#[doc(hidden)]
+pub mod world;
 
 /// Runs the `ebbtide-sim` command with the arguments of this process.
 pub fn main() -> std::process::ExitCode {

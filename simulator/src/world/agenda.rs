@@ -1,0 +1,58 @@
+//! What is due to happen, and when.
+
+use std::collections::BTreeMap;
+
+use ebbtide::model::{GroupKey, Name, SharedSpec, Time};
+
+use super::controllers::Job;
+use super::pods::PodId;
+
+/// Something done to the world from outside. Each stands for the method of [`State`](super::State) of that name.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Scale { service: Name, spec: SharedSpec, replicas: u32 },
+    Submit(Job),
+    SetStock { group: GroupKey, stock: Option<u32> },
+    KillNodes { group: GroupKey, count: u32 },
+    InterruptMachines { group: GroupKey, count: u32 },
+}
+
+pub enum Event {
+    Act(Action),
+    Schedule,
+    PodStarts(PodId),
+    PodFinishes(PodId),
+    PodStops(PodId),
+    /// These hold the machine's place in `Truth::machines`.
+    MachineJoins(usize),
+    MachineWarned(usize),
+    MachineTaken(usize),
+    MachineGone(usize),
+    NodeReady(Name),
+    /// These hold the time of death, since the node may have come back meanwhile.
+    NodeMissed(Name, Time),
+    NodeGivenUp(Name, Time),
+}
+
+/// Events of one instant happen in the order in which they were added.
+#[derive(Default)]
+pub struct Agenda {
+    events: BTreeMap<(Time, u64), Event>,
+    added: u64,
+}
+
+impl Agenda {
+    pub fn add(&mut self, at: Time, event: Event) {
+        self.added += 1;
+        self.events.insert((at, self.added), event);
+    }
+
+    pub fn next_time(&self) -> Option<Time> {
+        self.events.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<(Time, Event)> {
+        let ((at, _), event) = self.events.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
+        Some((at, event))
+    }
+}

@@ -1,0 +1,120 @@
+//! The world as the loop sees it. Every call takes no time and fails only where the real one must.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ebbtide::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide::model::{Listing, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
+use ebbtide::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
+
+use super::{DisruptionKind, State, World};
+
+impl State {
+    fn find_node(&self, node: &NodeRef) -> Option<Arc<Node>> {
+        self.cluster.nodes.get(&node.name).filter(|known| known.uid == node.uid).cloned()
+    }
+}
+
+#[async_trait]
+impl Cluster for World {
+    fn view(&self) -> Option<View> {
+        Some(View { state: self.state().cluster.clone(), stale_for: Duration::ZERO })
+    }
+
+    async fn changed(&self) {
+        self.cluster_changed.notified().await;
+    }
+
+    async fn read_node(&self, name: &Name) -> Result<Option<Node>, ClusterError> {
+        Ok(self.state().cluster.nodes.get(name).map(|node| Node::clone(node)))
+    }
+
+    async fn read_pods_on(&self, node: &Name) -> Result<Vec<Pod>, ClusterError> {
+        Ok(self.state().cluster.pods_on(node).to_vec())
+    }
+
+    async fn edit_node(&self, node: &NodeRef, edit: &NodeEdit) -> Result<(), ClusterError> {
+        let mut state = self.state();
+        state.find_node(node).ok_or_else(|| ClusterError::NotFound(format!("node {}", node.name)))?;
+        state.update_node(&node.name, |node| edit.apply(node));
+        Ok(())
+    }
+
+    async fn delete_node(&self, node: &NodeRef) -> Result<(), ClusterError> {
+        let mut state = self.state();
+        if let Some(known) = state.find_node(node) {
+            let deleted = (state.now, known, state.undrained_pods(&node.name));
+            state.truth.deleted_nodes.push(deleted);
+            state.delete_node(&node.name);
+        }
+        Ok(())
+    }
+
+    async fn evict(&self, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError> {
+        let mut state = self.state();
+        let Some(id) = state.find_pod(pod) else { return Ok(Evicted::AlreadyGone) };
+        let verdict = state.budgets.judge(&state.pods[&id].pod)?;
+        if verdict == Evicted::Accepted {
+            state.disrupt(id, DisruptionKind::Evicted, grace);
+        } else {
+            state.truth.evictions_refused += 1;
+        }
+        Ok(verdict)
+    }
+
+    async fn delete_pod(&self, pod: &PodRef) -> Result<(), ClusterError> {
+        let mut state = self.state();
+        if let Some(id) = state.find_pod(pod) {
+            state.disrupt(id, DisruptionKind::Deleted, None);
+        }
+        Ok(())
+    }
+
+    async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
+        let mut state = self.state();
+        let id = state.find_pod(pod).ok_or_else(|| ClusterError::NotFound(format!("pod {}", pod.key)))?;
+        state.set_nomination(id, Some(Nomination { node: node.clone(), ours: true }));
+        Ok(())
+    }
+
+    async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError> {
+        Ok(self.state().stored.get(pool).cloned())
+    }
+
+    async fn store_state(&self, pool: &Name, new: &StoredState) -> Result<Name, ClusterError> {
+        let mut state = self.state();
+        if state.stored.get(pool).and_then(|stored| stored.revision.as_ref()) != new.revision.as_ref() {
+            return Err(ClusterError::Conflict(format!("the state of pool {pool}")));
+        }
+        let previous = new.revision.as_ref().and_then(|revision| revision.parse::<u64>().ok()).unwrap_or(0);
+        let revision = Name::from((previous + 1).to_string());
+        state
+            .stored
+            .insert(pool.clone(), StoredState { document: new.document.clone(), revision: Some(revision.clone()) });
+        Ok(revision)
+    }
+
+    async fn foreign_groups(&self) -> Result<Vec<Name>, ClusterError> {
+        Ok(self.state().foreign_groups.clone())
+    }
+}
+
+#[async_trait]
+impl Provider for World {
+    async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
+        self.state().listing(&group.key).cloned()
+    }
+
+    async fn changed(&self) {
+        self.listing_changed.notified().await;
+    }
+
+    async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {
+        self.state().order(&group.key, order)
+    }
+
+    async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError> {
+        self.state().remove_machine(&group.key, machine).map(|()| Removed::Yes)
+    }
+}

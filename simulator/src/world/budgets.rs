@@ -1,0 +1,101 @@
+//! The disruption controller, and what the Eviction API makes of its status.
+
+use ebbtide::cluster::{ClusterError, Evicted};
+use ebbtide::config::CountOrPercent;
+use ebbtide::model::{Budget, Phase, Pod};
+use ebbtide::snapshot::Object;
+
+use super::State;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BudgetRule {
+    MinAvailable(CountOrPercent),
+    MaxUnavailable(CountOrPercent),
+}
+
+struct Tracked {
+    published: Budget,
+    rule: BudgetRule,
+    expected: u32,
+    healthy: u32,
+}
+
+impl Tracked {
+    fn required(&self) -> u32 {
+        match self.rule {
+            BudgetRule::MinAvailable(least) => least.of(self.expected),
+            BudgetRule::MaxUnavailable(most) => self.expected.saturating_sub(most.of(self.expected)),
+        }
+    }
+
+    fn allowed(&self) -> u32 {
+        self.healthy.saturating_sub(self.required())
+    }
+
+    fn count(&mut self, pod: &Pod, sign: i32) {
+        if !pod.terminating && self.published.covers(&pod.spec) {
+            self.expected = self.expected.saturating_add_signed(sign);
+            self.healthy = self.healthy.saturating_add_signed(if pod.ready { sign } else { 0 });
+        }
+    }
+
+    fn forbids(&self, pod: &Pod) -> bool {
+        let spare_unready = self.published.always_allows_unready || self.healthy >= self.required().max(1);
+        (pod.ready || !spare_unready) && (self.published.stale || self.allowed() == 0)
+    }
+}
+
+#[derive(Default)]
+pub struct Budgets {
+    all: Vec<Tracked>,
+}
+
+impl Budgets {
+    pub fn count(&mut self, pod: &Pod, sign: i32) {
+        for budget in &mut self.all {
+            budget.count(pod, sign);
+        }
+    }
+
+    fn guarding<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Tracked> {
+        let is_guarded = pod.phase == Phase::Running && !pod.terminating;
+        self.all.iter().filter(move |budget| is_guarded && budget.published.covers(&pod.spec))
+    }
+
+    pub fn forbids<'a>(&'a self, pod: &'a Pod) -> Option<&'a Budget> {
+        self.guarding(pod).find(|budget| budget.forbids(pod)).map(|budget| &budget.published)
+    }
+
+    pub fn judge(&self, pod: &Pod) -> Result<Evicted, ClusterError> {
+        if self.guarding(pod).count() > 1 {
+            return Err(ClusterError::Unavailable(format!("{} has more than one disruption budget", pod.key())));
+        }
+        let refusal = |budget: &Budget| Evicted::Refused(format!("the disruption budget {} forbids it", budget.key));
+        Ok(self.forbids(pod).map_or(Evicted::Accepted, refusal))
+    }
+}
+
+impl State {
+    /// Adds or replaces a budget. Its `disruptions_allowed` is worked out from the rule.
+    pub fn add_budget(&mut self, budget: Budget, rule: BudgetRule) {
+        let mut tracked = Tracked { published: budget, rule, expected: 0, healthy: 0 };
+        for entry in self.pods.values() {
+            tracked.count(&entry.pod, 1);
+        }
+        tracked.published.disruptions_allowed = tracked.allowed();
+        self.publish(Object::Budget(tracked.published.clone()));
+        self.budgets.all.retain(|other| other.published.key != tracked.published.key);
+        self.budgets.all.push(tracked);
+    }
+
+    pub(super) fn publish_budgets(&mut self) {
+        for at in 0..self.budgets.all.len() {
+            let budget = &mut self.budgets.all[at];
+            if budget.published.disruptions_allowed != budget.allowed() {
+                budget.published.disruptions_allowed = budget.allowed();
+                let published = budget.published.clone();
+                self.publish(Object::Budget(published));
+            }
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! Groups and their machines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide::model::{
+    Effect, FailureClass, GroupKey, Listing, Machine, MachineState, Name, Node, Taint, VolumeLimits, keys,
+};
+use ebbtide::provider::{NewMachine, Order, ProviderError};
+use ebbtide::snapshot::Object;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
+use rustc_hash::FxHashMap;
+
+use super::agenda::Event;
+use super::{End, EndCause, GroupModel, MachineRecord, Ordering, State};
+
+const NO_CAPACITY: &str = "the provider has no capacity left";
+
+#[derive(Default)]
+pub struct Cloud {
+    groups: Vec<Group>,
+    by_key: FxHashMap<GroupKey, usize>,
+    /// The machines that exist, by their place in `Truth::machines`.
+    machines: BTreeMap<usize, Instance>,
+    by_id: FxHashMap<Name, usize>,
+}
+
+struct Group {
+    key: GroupKey,
+    model: GroupModel,
+    listing: Arc<Listing>,
+    /// Its own, so that what one group does changes no other group's luck.
+    random: ChaCha8Rng,
+}
+
+struct Instance {
+    group: usize,
+    order: NewMachine,
+}
+
+impl State {
+    pub fn add_group(&mut self, key: GroupKey, model: GroupModel) {
+        let listing = Listing { target: (model.ordering == Ordering::Target).then_some(0), ..Listing::default() };
+        let mut random = ChaCha8Rng::seed_from_u64(self.settings.seed);
+        random.set_stream(self.cloud.groups.len() as u64 + 1);
+        self.cloud.by_key.insert(key.clone(), self.cloud.groups.len());
+        self.cloud.groups.push(Group { key, model, listing: Arc::new(listing), random });
+        self.gauges.machines.push(0);
+    }
+
+    /// Changes what a group does from now on, such as its `stock` or `never_joins`.
+    pub fn change_group(&mut self, key: &GroupKey, change: impl FnOnce(&mut GroupModel)) {
+        if let Ok(group) = self.group(key) {
+            change(&mut self.cloud.groups[group].model);
+            self.fill(group);
+        }
+    }
+
+    pub fn listing(&self, key: &GroupKey) -> Result<&Arc<Listing>, ProviderError> {
+        Ok(&self.cloud.groups[self.group(key)?].listing)
+    }
+
+    fn group(&self, key: &GroupKey) -> Result<usize, ProviderError> {
+        self.cloud.by_key.get(key).copied().ok_or_else(|| ProviderError::Refused(format!("there is no group {key}")))
+    }
+
+    fn change_listing(&mut self, group: usize) -> &mut Listing {
+        self.listing_changed = true;
+        Arc::make_mut(&mut self.cloud.groups[group].listing)
+    }
+
+    fn change_machine(&mut self, machine: usize, change: impl FnOnce(&mut Machine)) {
+        let Some(instance) = self.cloud.machines.get(&machine) else { return };
+        let (group, id) = (instance.group, instance.order.name.clone());
+        self.change_listing(group).machines.iter_mut().find(|listed| listed.id == id).map(change);
+    }
+
+    /// Adds a machine whose node is Ready already, and returns the name of both.
+    pub fn add_machine(&mut self, key: &GroupKey) -> Result<Name, ProviderError> {
+        let group = self.group(key)?;
+        let order = self.unnamed_order(group);
+        let name = order.name.clone();
+        let machine = self.create(group, order);
+        self.shift_target(group, 1);
+        self.join(machine);
+        self.report_ready(&name);
+        Ok(name)
+    }
+
+    /// Adds a node as it is, with a machine of the group behind it. One that is not Ready is dead.
+    pub fn adopt_node(&mut self, key: &GroupKey, mut node: Node) -> Result<(), ProviderError> {
+        let group = self.group(key)?;
+        let (name, ready) = (node.name.clone(), node.ready);
+        let machine = self.create(group, plain_order(name.clone()));
+        self.shift_target(group, 1);
+        self.truth.machines[machine].joined = Some(self.now);
+        self.change_machine(machine, |listed| {
+            listed.state = MachineState::Running;
+            listed.created = node.created.or(listed.created);
+        });
+        node.provider_id = Some(provider_id(&name));
+        self.register(node, true);
+        if !ready {
+            self.kill_node(&name);
+        }
+        Ok(())
+    }
+
+    /// What `Provider::order` does.
+    pub fn order(&mut self, key: &GroupKey, order: &Order) -> Result<(), ProviderError> {
+        let group = self.group(key)?;
+        let listing = &self.cloud.groups[group].listing;
+        match (order, listing.target) {
+            (Order::Target { to, .. }, Some(target)) if target == *to => Ok(()),
+            (Order::Target { from, to }, Some(target)) if target == *from && *to >= listing.live() => {
+                self.change_listing(group).target = Some(*to);
+                self.fill(group);
+                Ok(())
+            }
+            (Order::Target { .. }, Some(target)) => {
+                Err(ProviderError::Conflict(format!("{key} has {} machines and a target of {target}", listing.live())))
+            }
+            (Order::Names(machines), None) => machines.iter().try_for_each(|machine| {
+                if !self.cloud.by_id.contains_key(&machine.name) {
+                    if self.is_sold_out(group) {
+                        return Err(ProviderError::SoldOut(NO_CAPACITY.into()));
+                    }
+                    self.launch(group, machine.clone());
+                }
+                Ok(())
+            }),
+            _ => Err(ProviderError::Refused(format!("{key} does not take that kind of order"))),
+        }
+    }
+
+    fn is_sold_out(&self, group: usize) -> bool {
+        self.cloud.groups[group].model.stock.is_some_and(|stock| self.gauges.machines[group] >= stock)
+    }
+
+    /// Works towards the group's target, if it has one.
+    fn fill(&mut self, group: usize) {
+        let mut missing = self.cloud.groups[group].listing.unfilled();
+        while missing > 0 && !self.is_sold_out(group) {
+            let order = self.unnamed_order(group);
+            self.launch(group, order);
+            missing -= 1;
+        }
+        let failure = (missing > 0).then(|| (FailureClass::SoldOut, NO_CAPACITY.to_owned()));
+        if self.cloud.groups[group].listing.launch_failure != failure {
+            self.change_listing(group).launch_failure = failure;
+        }
+    }
+
+    fn shift_target(&mut self, group: usize, by: i32) {
+        if let Some(target) = &mut self.change_listing(group).target {
+            *target = target.saturating_add_signed(by);
+        }
+    }
+
+    fn unnamed_order(&mut self, group: usize) -> NewMachine {
+        let mut name = format!("{}-{:04}", self.cloud.groups[group].key.group, self.truth.machines.len() + 1);
+        while self.cloud.by_id.contains_key(name.as_str()) || self.cluster.nodes.contains_key(name.as_str()) {
+            name.push('x');
+        }
+        plain_order(name.into())
+    }
+
+    fn launch(&mut self, group: usize, order: NewMachine) {
+        let machine = self.create(group, order);
+        let Group { model, random, .. } = &mut self.cloud.groups[group];
+        let boot = model.boot + model.boot_jitter.mul_f64(random.random());
+        if random.random::<f64>() >= model.never_joins {
+            self.plan_event(boot, Event::MachineJoins(machine));
+        }
+    }
+
+    fn create(&mut self, group: usize, order: NewMachine) -> usize {
+        let (machine, id, now) = (self.truth.machines.len(), order.name.clone(), self.now);
+        let Group { key, model, random, .. } = &mut self.cloud.groups[group];
+        let record =
+            MachineRecord { group: key.clone(), id: id.clone(), created: now, joined: None, end: None, gone: None };
+        self.truth.machines.push(record);
+        if let Some(mean) = model.interrupted_after {
+            self.agenda.add(now + mean.mul_f64(random.sample(Exp1)), Event::MachineWarned(machine));
+        }
+        self.cloud.machines.insert(machine, Instance { group, order });
+        self.cloud.by_id.insert(id.clone(), machine);
+        self.gauges.machines[group] += 1;
+        let machines = &mut self.change_listing(group).machines;
+        let at = machines.partition_point(|other| other.id < id);
+        let (provider_id, hostname) = (Some(provider_id(&id)), Some(id.clone()));
+        machines.insert(at, Machine { id, created: Some(now), provider_id, hostname, ..Machine::default() });
+        machine
+    }
+
+    pub(super) fn join(&mut self, machine: usize) {
+        let record = &mut self.truth.machines[machine];
+        let Some(Instance { group, order }) = self.cloud.machines.get(&machine).filter(|_| record.end.is_none()) else {
+            return;
+        };
+        record.joined = Some(self.now);
+        let (model, name) = (&self.cloud.groups[*group].model, order.name.clone());
+        let mut node = Node {
+            name: name.clone(),
+            labels: model.node.labels.clone(),
+            taints: model.node.taints.clone(),
+            provider_id: Some(provider_id(&name)),
+            allocatable: model.node.allocatable.clone(),
+            capacity: model.node.allocatable.clone(),
+            ready_changed: Some(self.now),
+            ..Node::default()
+        };
+        node.labels.overlay(&order.labels);
+        node.labels.insert(keys::HOSTNAME, name.clone());
+        for taint in order.taints.iter().chain([&Taint::new(keys::NOT_READY, "", Effect::NoSchedule)]) {
+            if !node.taints.contains(taint) {
+                node.taints.push(taint.clone());
+            }
+        }
+        let limits = VolumeLimits { node: name.clone(), by_driver: model.node.volume_limits.clone() };
+        self.plan_event(model.not_ready, Event::NodeReady(name));
+        if !limits.by_driver.is_empty() {
+            self.publish(Object::VolumeLimits(limits));
+        }
+        self.change_machine(machine, |listed| listed.state = MachineState::Running);
+        self.register(node, true);
+    }
+
+    /// What `Provider::remove` does.
+    pub fn remove_machine(&mut self, key: &GroupKey, id: &Name) -> Result<(), ProviderError> {
+        let group = self.group(key)?;
+        let Some(&machine) = self.cloud.by_id.get(id) else { return Ok(()) };
+        if self.truth.machines[machine].group != *key {
+            return Err(ProviderError::Refused(format!("{id} is not a machine of {key}")));
+        }
+        if self.end(machine, EndCause::Removed) {
+            self.shift_target(group, -1);
+            self.plan_event(self.cloud.groups[group].model.shutdown, Event::MachineGone(machine));
+        }
+        Ok(())
+    }
+
+    /// Shuts a machine down, and says whether it was not shutting down already.
+    fn end(&mut self, machine: usize, cause: EndCause) -> bool {
+        if self.truth.machines[machine].end.is_some() {
+            return false;
+        }
+        let id = self.truth.machines[machine].id.clone();
+        let (node, alive, pods) = (self.cluster.nodes.get(&id).cloned(), self.is_alive(&id), self.undrained_pods(&id));
+        self.truth.machines[machine].end = Some(End { at: self.now, cause, node, alive, pods });
+        self.change_machine(machine, |listed| listed.state = MachineState::Deleting);
+        self.kill_node(&id);
+        true
+    }
+
+    /// Whether the node's machine is shutting down or gone.
+    pub(super) fn is_going(&self, node: &Name) -> bool {
+        self.truth.machines.iter().rfind(|record| record.id == *node).is_some_and(|record| record.end.is_some())
+    }
+
+    pub(super) fn forget_machine(&mut self, machine: usize) {
+        let Some(Instance { group, order }) = self.cloud.machines.remove(&machine) else { return };
+        self.cloud.by_id.remove(&order.name);
+        self.truth.machines[machine].gone = Some(self.now);
+        self.gauges.machines[group] -= 1;
+        self.change_listing(group).machines.retain(|listed| listed.id != order.name);
+        if self.cloud.groups[group].model.deletes_nodes {
+            self.delete_node(&order.name);
+        }
+        self.fill(group);
+    }
+
+    /// Gives notice that the provider will take a machine back.
+    pub fn interrupt(&mut self, id: &Name) {
+        if let Some(&machine) = self.cloud.by_id.get(id) {
+            self.warn(machine);
+        }
+    }
+
+    pub(super) fn warn(&mut self, machine: usize) {
+        if let Some(instance) = self.cloud.machines.get(&machine) {
+            self.plan_event(self.cloud.groups[instance.group].model.notice, Event::MachineTaken(machine));
+            self.change_machine(machine, |listed| listed.interrupted = true);
+        }
+    }
+
+    pub(super) fn take_back(&mut self, machine: usize) {
+        if self.end(machine, EndCause::Interrupted) {
+            self.forget_machine(machine);
+        }
+    }
+
+    pub fn interrupt_machines(&mut self, key: &GroupKey, count: u32) {
+        for id in self.some_running(key, count) {
+            self.interrupt(&id);
+        }
+    }
+
+    pub fn kill_nodes(&mut self, key: &GroupKey, count: u32) {
+        for id in self.some_running(key, count) {
+            self.kill_node(&id);
+        }
+    }
+
+    fn some_running(&mut self, key: &GroupKey, count: u32) -> Vec<Name> {
+        let Ok(group) = self.group(key) else { return Vec::new() };
+        let ids = self.cloud.groups[group].listing.machines.iter().map(|machine| machine.id.clone());
+        let running: Vec<_> = ids.filter(|id| self.is_alive(id)).collect();
+        running.sample(&mut self.cloud.groups[group].random, count as usize).cloned().collect()
+    }
+}
+
+fn plain_order(name: Name) -> NewMachine {
+    NewMachine { name, labels: Default::default(), taints: Vec::new() }
+}
+
+fn provider_id(machine: &str) -> Name {
+    format!("simulated://{machine}").into()
+}

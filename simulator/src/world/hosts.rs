@@ -1,0 +1,107 @@
+//! The nodes as the scheduler sees them. The rules are the planner's own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide::model::{Name, Node, SharedSpec, Time};
+use ebbtide::planner::fit::{self, Board, HostId};
+use ebbtide::snapshot::ClusterState;
+use rustc_hash::FxHashMap;
+
+use super::pods::PodId;
+
+pub struct Host {
+    pub id: HostId,
+    pub node: Arc<Node>,
+    /// It has a machine in some group.
+    pub is_paid: bool,
+    /// When its kubelet stopped.
+    pub died: Option<Time>,
+    pub pods: Vec<PodId>,
+}
+
+pub struct Hosts {
+    pub board: Board,
+    /// In the order in which they joined.
+    pub present: Vec<HostId>,
+    vacant: Vec<HostId>,
+    by_name: FxHashMap<Name, Host>,
+    /// How many bound pods have each priority.
+    priorities: BTreeMap<i32, u32>,
+}
+
+impl Hosts {
+    /// From `cluster` it takes the namespaces and the storage objects.
+    pub fn new(cluster: &ClusterState) -> Self {
+        // No pod is a filler to the board: here, room is free only once its pod has been preempted and is gone.
+        let board = Board::new(cluster, i32::MIN);
+        Self {
+            board,
+            present: Vec::new(),
+            vacant: Vec::new(),
+            by_name: FxHashMap::default(),
+            priorities: BTreeMap::new(),
+        }
+    }
+
+    pub fn get(&self, name: &Name) -> Option<&Host> {
+        self.by_name.get(name)
+    }
+
+    pub fn get_mut(&mut self, name: &Name) -> Option<&mut Host> {
+        self.by_name.get_mut(name)
+    }
+
+    pub fn name(&self, id: HostId) -> &Name {
+        &self.board[id].node.name
+    }
+
+    pub fn add(&mut self, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>, is_paid: bool) {
+        let id = self.vacant.pop().unwrap_or_else(|| self.board.add(fit::Host::new(node.clone())));
+        self.board.set_node(id, node.clone(), volume_limits);
+        self.board.set_present(id, true);
+        self.present.push(id);
+        self.by_name.insert(node.name.clone(), Host { id, node, is_paid, died: None, pods: Vec::new() });
+    }
+
+    pub fn update(&mut self, node: Arc<Node>) {
+        if let Some(host) = self.by_name.get_mut(&node.name) {
+            self.board.set_node(host.id, node.clone(), self.board[host.id].volume_limits.clone());
+            host.node = node;
+        }
+    }
+
+    /// Its pods must be gone.
+    pub fn remove(&mut self, name: &Name) {
+        if let Some(host) = self.by_name.remove(name) {
+            self.board.set_present(host.id, false);
+            self.present.retain(|id| *id != host.id);
+            self.vacant.push(host.id);
+        }
+    }
+
+    pub fn place(&mut self, node: &Name, pod: PodId, spec: &SharedSpec) {
+        if let Some(host) = self.by_name.get_mut(node) {
+            host.pods.push(pod);
+            self.board.place(spec, host.id);
+            *self.priorities.entry(spec.priority).or_default() += 1;
+        }
+    }
+
+    pub fn unplace(&mut self, node: &Name, pod: PodId, spec: &SharedSpec) {
+        if let Some(host) = self.by_name.get_mut(node) {
+            host.pods.retain(|other| *other != pod);
+            self.board.unplace(spec, host.id);
+            *self.priorities.entry(spec.priority).or_insert(1) -= 1;
+        }
+    }
+
+    pub fn admits(&mut self, node: &Name, spec: &SharedSpec) -> bool {
+        let probe = self.board.probe(spec);
+        self.by_name.get(node).is_some_and(|host| self.board.fits(&probe, host.id))
+    }
+
+    pub fn any_priority_below(&self, priority: i32) -> bool {
+        self.priorities.range(..priority).any(|(_, pods)| *pods > 0)
+    }
+}

@@ -1,0 +1,99 @@
+//! How the world behaves.
+
+use std::time::Duration;
+
+use ebbtide::config::{Group, Pool};
+use ebbtide::model::{NodeTemplate, PODS, Time};
+use serde::{Deserialize, Serialize};
+
+/// The kubelet's default.
+const MAX_PODS: i64 = 110;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub start: Time,
+    pub seed: u64,
+    /// From a pod's binding until it is Ready.
+    pub pod_start: Duration,
+    /// How long a pod takes to stop, if that is less than its grace period. `None` takes the whole period.
+    pub pod_stop: Option<Duration>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        // A Monday at midnight, UTC.
+        let start = Time::from_seconds(1_767_571_200);
+        Self { start, seed: 0, pod_start: Duration::from_secs(2), pod_stop: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ordering {
+    /// The provider works towards a size, and replaces a machine that it loses.
+    #[default]
+    Target,
+    /// The provider makes the machines that it is told to, by name.
+    Names,
+}
+
+/// What a group's machines are really like, whatever the config promises.
+#[derive(Clone, Debug)]
+pub struct GroupModel {
+    pub node: NodeTemplate,
+    /// For an hour.
+    pub price: f64,
+    /// A period that has begun is paid in full.
+    pub billing_period: Duration,
+    pub ordering: Ordering,
+    /// From its creation until its Node appears.
+    pub boot: Duration,
+    /// Each boot takes up to this much longer.
+    pub boot_jitter: Duration,
+    /// How long a new Node is NotReady.
+    pub not_ready: Duration,
+    /// From its removal until it is gone, and no longer paid for.
+    pub shutdown: Duration,
+    /// Whether a cloud controller deletes the Node of a machine that is gone.
+    pub deletes_nodes: bool,
+    /// It is sold out while it has this many machines.
+    pub stock: Option<u32>,
+    /// The share of its machines that never join.
+    pub never_joins: f64,
+    /// The mean life of a machine until the provider takes it back.
+    pub interrupted_after: Option<Duration>,
+    /// The warning that the provider gives of that.
+    pub notice: Duration,
+}
+
+impl Default for GroupModel {
+    fn default() -> Self {
+        Self {
+            node: NodeTemplate::default(),
+            price: 0.0,
+            billing_period: Duration::from_secs(1),
+            ordering: Ordering::default(),
+            boot: Duration::from_secs(60),
+            boot_jitter: Duration::ZERO,
+            not_ready: Duration::from_secs(10),
+            shutdown: Duration::from_secs(10),
+            deletes_nodes: true,
+            stock: None,
+            never_joins: 0.0,
+            interrupted_after: None,
+            notice: Duration::from_secs(120),
+        }
+    }
+}
+
+impl GroupModel {
+    /// Machines that are just what the config promises.
+    pub fn promised(pool: &Pool, group: &Group) -> Self {
+        let mut node = group.promised();
+        node.labels.overlay(&pool.identity_labels(group));
+        if node.allocatable.pods() == 0 {
+            node.allocatable.set(PODS, MAX_PODS);
+        }
+        Self { node, price: group.price.unwrap_or(0.0), ..Self::default() }
+    }
+}

@@ -1,0 +1,172 @@
+//! Everything in the world, and the passing of time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide::cluster::StoredState;
+use ebbtide::model::{Name, Time};
+use ebbtide::snapshot::{ClusterState, Object, ObjectId};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rustc_hash::FxHashMap;
+
+use super::agenda::{Action, Agenda, Event};
+use super::budgets::Budgets;
+use super::cloud::Cloud;
+use super::controllers::Services;
+use super::hosts::Hosts;
+use super::meter::{Gauges, Meter};
+use super::pods::{PodEntry, PodId};
+use super::scheduler::Queue;
+use super::{Settings, Truth};
+
+pub struct State {
+    pub(super) settings: Settings,
+    pub(super) now: Time,
+    pub(super) agenda: Agenda,
+    /// For ties among nodes, and among pods to delete.
+    pub(super) random: ChaCha8Rng,
+    pub(super) cluster: Arc<ClusterState>,
+    pub(super) hosts: Hosts,
+    pub(super) pods: FxHashMap<PodId, PodEntry>,
+    pub(super) last_uid: u64,
+    pub(super) queue: Queue,
+    pub(super) services: Services,
+    pub(super) budgets: Budgets,
+    pub(super) cloud: Cloud,
+    pub(super) truth: Truth,
+    pub(super) gauges: Gauges,
+    meter: Option<Box<dyn Meter>>,
+    /// Something happened that `Cluster::changed` reports.
+    pub(super) cluster_changed: bool,
+    pub(super) listing_changed: bool,
+    /// Each pool's ConfigMap.
+    pub stored: BTreeMap<Name, StoredState>,
+    /// The groups that a Cluster Autoscaler claims.
+    pub foreign_groups: Vec<Name>,
+}
+
+impl State {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self {
+            now: settings.start,
+            random: ChaCha8Rng::seed_from_u64(settings.seed),
+            settings,
+            agenda: Agenda::default(),
+            cluster: Arc::default(),
+            hosts: Hosts::new(&ClusterState::default()),
+            pods: FxHashMap::default(),
+            last_uid: 0,
+            queue: Queue::default(),
+            services: Services::default(),
+            budgets: Budgets::default(),
+            cloud: Cloud::default(),
+            truth: Truth::default(),
+            gauges: Gauges::default(),
+            meter: None,
+            cluster_changed: false,
+            listing_changed: false,
+            stored: BTreeMap::new(),
+            foreign_groups: Vec::new(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// What the API server holds.
+    pub fn cluster(&self) -> &Arc<ClusterState> {
+        &self.cluster
+    }
+
+    pub fn truth(&self) -> &Truth {
+        &self.truth
+    }
+
+    pub fn gauges(&self) -> &Gauges {
+        &self.gauges
+    }
+
+    /// Takes the namespaces and the storage objects of `other`. It must be called before any node is added.
+    pub fn adopt_storage(&mut self, other: &ClusterState) {
+        let own = Arc::make_mut(&mut self.cluster);
+        own.namespaces = other.namespaces.clone();
+        own.claims = other.claims.clone();
+        own.volumes = other.volumes.clone();
+        own.storage_classes = other.storage_classes.clone();
+        own.volume_limits = other.volume_limits.clone();
+        self.hosts = Hosts::new(other);
+    }
+
+    pub fn set_meter(&mut self, meter: Box<dyn Meter>) {
+        self.meter = Some(meter);
+    }
+
+    /// Does something after a while.
+    pub fn after(&mut self, delay: Duration, action: Action) {
+        self.agenda.add(self.now + delay, Event::Act(action));
+    }
+
+    pub(super) fn plan_event(&mut self, delay: Duration, event: Event) {
+        self.agenda.add(self.now + delay, event);
+    }
+
+    pub(super) fn new_uid(&mut self) -> u64 {
+        self.last_uid += 1;
+        self.last_uid
+    }
+
+    pub(super) fn publish(&mut self, object: Object) {
+        Arc::make_mut(&mut self.cluster).upsert(object);
+    }
+
+    pub(super) fn withdraw(&mut self, id: &ObjectId) {
+        Arc::make_mut(&mut self.cluster).remove(id);
+    }
+
+    pub(super) fn advance_to(&mut self, now: Time) {
+        while let Some((at, event)) = self.agenda.pop_due(now) {
+            self.set_time(at);
+            self.handle(event);
+        }
+        self.set_time(now);
+    }
+
+    fn set_time(&mut self, now: Time) {
+        if now > self.now {
+            if let Some(meter) = &mut self.meter {
+                meter.held(self.now, now, &self.gauges);
+            }
+            self.now = now;
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Act(action) => self.act(action),
+            Event::Schedule => self.schedule(),
+            Event::PodStarts(pod) => self.start_pod(pod),
+            Event::PodFinishes(pod) => self.finish_pod(pod),
+            Event::PodStops(pod) => self.stop_pod(pod),
+            Event::MachineJoins(machine) => self.join(machine),
+            Event::MachineWarned(machine) => self.warn(machine),
+            Event::MachineTaken(machine) => self.take_back(machine),
+            Event::MachineGone(machine) => self.forget_machine(machine),
+            Event::NodeReady(node) => self.report_ready(&node),
+            Event::NodeMissed(node, died) => self.mark_unreachable(&node, died),
+            Event::NodeGivenUp(node, died) => self.give_up_on(&node, died),
+        }
+    }
+
+    pub fn act(&mut self, action: Action) {
+        match action {
+            Action::Scale { service, spec, replicas } => self.scale(&service, &spec, replicas),
+            Action::Submit(job) => self.submit(job),
+            Action::SetStock { group, stock } => self.change_group(&group, |model| model.stock = stock),
+            Action::KillNodes { group, count } => self.kill_nodes(&group, count),
+            Action::InterruptMachines { group, count } => self.interrupt_machines(&group, count),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What really happened, whatever the loop believes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide::model::{GroupKey, Name, Node, Pod, Time};
+
+#[derive(Debug, Default)]
+pub struct Truth {
+    /// Every machine there ever was, in the order of creation.
+    pub machines: Vec<MachineRecord>,
+    /// Every pod that was stopped by something other than its owner or its own end.
+    pub disruptions: Vec<Disruption>,
+    /// Every Node that was deleted through the API, with the pods that a drain should have seen leave.
+    pub deleted_nodes: Vec<(Time, Arc<Node>, Vec<Pod>)>,
+    /// For each pod that was bound, or deleted before it was: how long it waited. Daemons are left out.
+    pub waits: Vec<Duration>,
+    /// Pods that their owner deleted before they were bound.
+    pub never_bound: u64,
+    pub jobs_finished: u64,
+    pub evictions_refused: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct MachineRecord {
+    pub group: GroupKey,
+    /// Its Node has the same name.
+    pub id: Name,
+    pub created: Time,
+    pub joined: Option<Time>,
+    /// When it began to go.
+    pub end: Option<End>,
+    pub gone: Option<Time>,
+}
+
+#[derive(Clone, Debug)]
+pub struct End {
+    pub at: Time,
+    pub cause: EndCause,
+    /// Its Node at that moment, if it had one.
+    pub node: Option<Arc<Node>>,
+    /// Whether that node's kubelet was running.
+    pub alive: bool,
+    /// The pods on it that a drain should have seen leave, terminating ones included.
+    pub pods: Vec<Pod>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndCause {
+    /// By `Provider::remove`.
+    Removed,
+    /// The provider took it back.
+    Interrupted,
+}
+
+#[derive(Clone, Debug)]
+pub struct Disruption {
+    pub at: Time,
+    pub kind: DisruptionKind,
+    /// As it was just before.
+    pub pod: Pod,
+    /// A budget forbade it. The Eviction API never lets that happen.
+    pub broke_budget: bool,
+    /// How long a job had run, which it must now do again.
+    pub lost_work: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DisruptionKind {
+    /// By `Cluster::evict`.
+    Evicted,
+    /// By `Cluster::delete_pod`.
+    Deleted,
+    /// By the scheduler.
+    Preempted,
+    /// Its node died or was deleted.
+    NodeLost,
+}
