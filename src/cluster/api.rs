@@ -40,6 +40,11 @@ pub trait Cluster: Send + Sync {
     /// Sets `status.nominatedNodeName`, marked as ours.
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError>;
 
+    /// The pools that have stored state, whether or not the config still names them.
+    async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {
+        Ok(Vec::new())
+    }
+
     /// The pool's stored state, if it has any. It may lag a little behind other writers.
     async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError>;
 

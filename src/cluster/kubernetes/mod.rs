@@ -1,7 +1,23 @@
 //! A real cluster, through its API server.
 
 mod call;
+mod client;
 mod connect;
+mod kinds;
+mod live_view;
+mod nodes;
+mod object;
+mod other_autoscaler;
+mod pods;
+mod state;
+mod watch;
 
 pub use call::{CALL_DEADLINE, call, classify, status_of, within};
+pub use client::Kubernetes;
 pub use connect::{ConnectError, Connection};
+pub use kinds::load;
+pub use state::{FindError, Installation, find_state, state_name};
+pub use watch::{Mirror, Source};
+
+/// Who the API server records as the writer.
+pub const MANAGER: &str = "ebbtide";

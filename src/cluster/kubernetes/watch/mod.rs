@@ -1,0 +1,14 @@
+//! Listing and watching any kind of object, one object's JSON at a time.
+//!
+//! kube's watcher holds a page three times over, wants a whole `ObjectMeta` of each object, fails a list for one odd
+//! object, and cannot say how long it has been deaf. So this is our own.
+
+mod follow;
+mod health;
+mod mirror;
+mod source;
+
+pub(super) use follow::{Sink, follow, name_of};
+pub(super) use health::Health;
+pub use mirror::Mirror;
+pub use source::Source;
