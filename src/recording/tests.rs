@@ -1,0 +1,1 @@
+//! Recordings are read as they were written.
