@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::provider::Size;
 use super::values;
 use crate::model::{Labels, Name, NodeTemplate, Requirement, Resources, Selector, Taint, keys};
 
@@ -43,6 +44,9 @@ pub struct Group {
     #[serde(default, with = "values::optional_duration")]
     #[schemars(with = "Option<String>")]
     pub ttl: Option<Duration>,
+    /// The VM to make, for providers that make VMs: `small`, `medium`, `large`, or `{cpus, memory, disk}`.
+    #[serde(default)]
+    pub size: Option<Size>,
     /// A new node. What is left out comes from live nodes or the provider.
     #[serde(default)]
     pub node: GroupNode,
@@ -60,8 +64,12 @@ impl Group {
 
     /// What the config promises of a new node.
     pub fn promised(&self) -> NodeTemplate {
+        let mut allocatable = self.size.map(Size::allocatable).unwrap_or_default();
+        for (resource, amount) in self.node.allocatable.iter() {
+            allocatable.set(resource, amount);
+        }
         NodeTemplate {
-            allocatable: self.node.allocatable.clone(),
+            allocatable,
             labels: self.node.labels.clone(),
             taints: self.node.taints.clone().unwrap_or_default(),
             volume_limits: self.node.volume_limits.clone(),

@@ -1,8 +1,15 @@
 //! What creates and destroys machines: one trait, a folder for each kind of provider, and the parts that they share.
 
 mod api;
+#[cfg(feature = "aws")]
+mod aws_asg;
 mod cluster_api;
+mod desired_state;
+#[cfg(not(feature = "aws"))]
+mod left_out;
+mod proxmox;
 mod shared;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -16,6 +23,13 @@ use crate::config::provider::ProviderConfig;
 pub fn build(config: &ProviderConfig, home: &kube::Client) -> Arc<dyn Provider> {
     match config {
         ProviderConfig::ClusterApi(config) => Arc::new(cluster_api::ClusterApi::new(config, home)),
+        ProviderConfig::Proxmox(config) => Arc::new(proxmox::Proxmox::new(config, home)),
+        #[cfg(feature = "aws")]
+        ProviderConfig::AwsAsg(config) => Arc::new(aws_asg::AwsAsg::new(config, home)),
+        #[cfg(not(feature = "aws"))]
+        ProviderConfig::AwsAsg(_) => Arc::new(left_out::LeftOut),
+        ProviderConfig::DesiredState(config) => Arc::new(desired_state::DesiredState::new(config, home)),
+        ProviderConfig::Webhook(config) => Arc::new(webhook::Webhook::new(config, home)),
     }
 }
 

@@ -1,19 +1,35 @@
 //! The settings of each kind of provider.
 
+mod aws;
 mod kubernetes;
+mod proxmox;
+mod secret;
+mod size;
+mod webhook;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Group;
-pub use kubernetes::{ApiServer, ClusterApiConfig};
+use crate::model::keys;
+pub use aws::{AwsConfig, AwsCredentials, GroupId};
+pub use kubernetes::{ApiServer, ClusterApiConfig, DesiredStateConfig, Fields};
+pub use proxmox::{Addresses, CloneMode, Join, Network, ProxmoxConfig};
+pub use secret::{SecretKey, SecretRef};
+pub use size::{Bytes, Size};
+pub use webhook::WebhookConfig;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum ProviderConfig {
     ClusterApi(ClusterApiConfig),
+    Proxmox(Box<ProxmoxConfig>),
+    AwsAsg(Box<AwsConfig>),
+    DesiredState(Box<DesiredStateConfig>),
+    Webhook(Box<WebhookConfig>),
 }
 
 /// A setting that cannot work.
@@ -30,6 +46,10 @@ impl ProviderConfig {
     pub fn resolve_paths(&mut self, folder: &Path) {
         let paths: Vec<&mut PathBuf> = match self {
             Self::ClusterApi(config) => config.paths().collect(),
+            Self::Proxmox(config) => config.paths().collect(),
+            Self::AwsAsg(config) => config.paths().collect(),
+            Self::DesiredState(config) => config.paths().collect(),
+            Self::Webhook(config) => config.paths().collect(),
         };
         for path in paths {
             *path = folder.join(&path);
@@ -40,13 +60,24 @@ impl ProviderConfig {
     pub fn validate(&self) -> Result<(), Invalid> {
         match self {
             Self::ClusterApi(config) => config.validate(),
+            Self::Proxmox(config) => config.validate(),
+            Self::AwsAsg(config) => config.validate(),
+            Self::DesiredState(config) => config.validate(),
+            Self::Webhook(config) => config.validate(),
         }
     }
 
     /// Whether this provider can make the machines of `group`.
     pub fn validate_group(&self, group: &Group) -> Result<(), Invalid> {
+        let id_key = if group.id.is_some() { "id" } else { "name" };
         match self {
-            Self::ClusterApi(_) => ClusterApiConfig::validate_group(group),
+            Self::ClusterApi(_) => kubernetes::require_name(group.id(), id_key),
+            Self::Proxmox(_) => {
+                let message = "a Proxmox group needs a size; write `size: small`, `medium` or `large`";
+                require(group.size.is_some(), "size", message).and(require_word(group.id(), id_key))
+            }
+            Self::AwsAsg(_) => GroupId::parse(group.id()).map(drop).map_err(|message| Invalid { key: id_key, message }),
+            Self::DesiredState(_) | Self::Webhook(_) => require_word(group.id(), id_key),
         }
     }
 }
@@ -66,4 +97,19 @@ fn require_url(text: &str, key: &'static str) -> Result<(), Invalid> {
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
     let is_private = url.scheme() == "https" || url.scheme() == "http" && is_loopback;
     require(is_private, key, "write an https:// URL; http:// is allowed only for a loopback address")
+}
+
+/// Such a word needs no quoting in a URL, a tag or a description.
+fn require_word(text: &str, key: &'static str) -> Result<(), Invalid> {
+    let message =
+        format!("{text:?} is not a plain name; use up to 63 letters and digits, with `-`, `_` or `.` between");
+    require(!text.is_empty() && keys::is_label_value(text), key, message)
+}
+
+fn default_owner() -> String {
+    "ebbtide".into()
+}
+
+fn default_refresh() -> Duration {
+    Duration::from_secs(10)
 }

@@ -240,7 +240,7 @@ impl Provider for ClusterApi {
         for kind in Kind::ALL {
             let verbs = ["get", "list", "watch", "patch", "delete"];
             let needed = if kind == Kind::Machine { 5 } else { 3 + usize::from(kind == scaled) };
-            findings.extend(api.missing_rights(namespace, GROUP, kind.plural(), &verbs[..needed]).await);
+            findings.extend(api.missing_rights(namespace, GROUP, kind.plural(), None, &verbs[..needed]).await);
         }
         let reference = self.infrastructure_ref(id).ok().filter(|it| is_listed && !it.name.is_empty());
         if let Some(reference) = reference

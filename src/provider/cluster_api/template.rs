@@ -7,6 +7,7 @@ use super::Management;
 use super::objects::{Reference, Scalable};
 use crate::model::{CPU, EPHEMERAL_STORAGE, Labels, MEMORY, NodeTemplate, PODS, Taint, keys};
 use crate::provider::ProviderError;
+use crate::provider::shared::user_data::is_under;
 
 const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 const DEFAULT_PODS: i64 = 110;
@@ -68,11 +69,9 @@ fn add_entry(template: &mut NodeTemplate, annotation: &str, entry: &str) -> Opti
 fn propagated(labels: &Labels) -> Labels {
     let mut labels = labels.clone();
     labels.retain(|key, _| {
-        let domain = key.split('/').next().unwrap_or_default();
-        let is_under = |parent| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-        domain == "node-role.kubernetes.io"
-            || is_under("node-restriction.kubernetes.io")
-            || is_under("node.cluster.x-k8s.io")
+        key.starts_with("node-role.kubernetes.io/")
+            || is_under(key, "node-restriction.kubernetes.io")
+            || is_under(key, "node.cluster.x-k8s.io")
     });
     labels
 }

@@ -1,7 +1,6 @@
 //! A Kubernetes API that a provider talks to: the cluster that is being scaled, or another.
 
 use std::error::Error;
-use std::path::Path;
 use std::sync::Mutex;
 
 use http::Method;
@@ -10,7 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{CALL_DEADLINE, lock, root_cause};
+use super::{CALL_DEADLINE, lock, read_file, root_cause};
 use crate::config::provider::ApiServer;
 use crate::provider::{Finding, ProviderError};
 
@@ -30,7 +29,7 @@ impl Kubernetes {
 
     pub async fn client(&self) -> Result<Client, ProviderError> {
         let files = [&self.server.kubeconfig, &self.server.token_file, &self.server.ca_file];
-        let contents = files.into_iter().flatten().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+        let contents = files.into_iter().flatten().map(|path| read_file(path)).collect::<Result<Vec<_>, _>>()?;
         if contents.is_empty() {
             return Ok(self.home.clone());
         }
@@ -89,13 +88,21 @@ impl Kubernetes {
     }
 
     /// A finding if any of `verbs` is not allowed on a resource, which may be written `plural/subresource`.
-    pub async fn missing_rights(&self, namespace: &str, group: &str, plural: &str, verbs: &[&str]) -> Option<Finding> {
+    pub async fn missing_rights(
+        &self,
+        namespace: &str,
+        group: &str,
+        plural: &str,
+        name: Option<&str>,
+        verbs: &[&str],
+    ) -> Option<Finding> {
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let (resource, subresource) = plural.split_once('/').unwrap_or((plural, ""));
         let mut missing = Vec::new();
         for &verb in verbs {
             let review = json!({"spec": {"resourceAttributes": {
                 "namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb,
+                "name": name,
             }}});
             match self.send(Method::POST, path, JSON, Some(review)).await.and_then(|text| parse::<Value>(path, text)) {
                 Ok(Some(review)) if review["status"]["allowed"] == true => {}
@@ -136,10 +143,6 @@ impl Kubernetes {
             Err(_) => Err(ProviderError::Unavailable(format!("no answer for {path} within {CALL_DEADLINE:?}"))),
         }
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, ProviderError> {
-    std::fs::read(path).map_err(|error| ProviderError::Refused(format!("cannot read {}: {error}", path.display())))
 }
 
 fn parse<T: DeserializeOwned>(path: &str, text: Option<String>) -> Result<Option<T>, ProviderError> {

@@ -1,13 +1,17 @@
 //! What several providers need.
 
+pub mod https;
 pub mod kubernetes;
+pub mod listings;
+pub mod secrets;
+pub mod user_data;
 
 use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Order, ProviderError};
-use crate::model::{FailureClass, Listing, Time};
+use super::{NewMachine, Order, ProviderError};
+use crate::model::{FailureClass, Listing, Time, keys};
 
 /// For one request to a provider's API.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(20);
@@ -34,6 +38,34 @@ pub fn target_of(order: &Order) -> Result<(u32, u32), ProviderError> {
     }
 }
 
+pub fn names_of(order: &Order) -> Result<&[NewMachine], ProviderError> {
+    let Order::Names(machines) = order else {
+        return Err(ProviderError::Refused("this provider takes names, not a target size".into()));
+    };
+    machines.iter().try_for_each(|machine| require_dns_label(&machine.name))?;
+    Ok(machines)
+}
+
+/// A machine's name goes into URLs, file names and its hostname as it is.
+pub fn require_dns_label(name: &str) -> Result<(), ProviderError> {
+    let is_label = name.len() <= 63 && !name.contains('.') && keys::is_dns_subdomain(name);
+    is_label.then_some(()).ok_or_else(|| ProviderError::Refused(format!("{name:?} cannot be the name of a machine")))
+}
+
+pub fn not_ours(machine: &str) -> ProviderError {
+    ProviderError::Refused(format!("{machine} is not a machine that ebbtide made for this group"))
+}
+
+/// The outcome of an order from those of its machines. "Sold out" goes first, since it sends the planner elsewhere.
+pub fn combine(outcomes: Vec<Result<(), ProviderError>>) -> Result<(), ProviderError> {
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    errors.min_by_key(|error| !matches!(error, ProviderError::SoldOut(_))).map_or(Ok(()), Err)
+}
+
+pub fn read_file(path: &std::path::Path) -> Result<Vec<u8>, ProviderError> {
+    std::fs::read(path).map_err(|error| ProviderError::Refused(format!("cannot read {}: {error}", path.display())))
+}
+
 /// The innermost cause, which is the one that says "connection refused" or "unknown issuer".
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
@@ -41,7 +73,7 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 /// Providers tell of a lack of capacity or quota only in free text.
 pub fn failure_class(message: &str) -> FailureClass {
-    const SIGNS: [&str; 11] = [
+    const SIGNS: [&str; 14] = [
         "insufficient",
         "quota",
         "outofcapacity",
@@ -53,6 +85,9 @@ pub fn failure_class(message: &str) -> FailureClass {
         "nospaceleft",
         "poolexhausted",
         "vcpulimit",
+        "nospotcapacity",
+        "cannotallocatememory",
+        "outofspace",
     ];
     let letters: String = message.chars().filter(char::is_ascii_alphabetic).collect::<String>().to_ascii_lowercase();
     let is_about_rights = letters.contains("permission") || letters.contains("privilege");

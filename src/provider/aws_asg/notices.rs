@@ -1,0 +1,101 @@
+//! Spot interruption warnings and rebalance recommendations, from an SQS queue.
+//!
+//! The queue is their only store. A notice stays in it, and so reaches a restarted daemon, until its instance is gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use aws_sdk_sqs::types::MessageSystemAttributeName::SentTimestamp;
+use serde_json::Value;
+
+use super::client::Aws;
+use crate::model::{Name, Time};
+use crate::provider::ProviderError;
+use crate::provider::shared::listings::Listings;
+use crate::provider::shared::{lock, now};
+
+const KINDS: [&str; 2] = ["EC2 Spot Instance Interruption Warning", "EC2 Instance Rebalance Recommendation"];
+const LONG_POLL_SECONDS: i32 = 10;
+/// Short, since whoever else reads the queue waits this long for a notice that we got first.
+const HIDDEN_SECONDS: i32 = 10;
+/// By then every reader of a shared queue has seen a message.
+const STALE: Duration = Duration::from_secs(900);
+const PAUSE: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Notices {
+    /// When we last saw a notice for each instance, ours or not.
+    noticed: Mutex<BTreeMap<Name, Time>>,
+    /// The instances of each of our groups, as last listed.
+    listed: Mutex<BTreeMap<Name, BTreeSet<Name>>>,
+    /// Set by the first write to a group, so that a dry run deletes no message.
+    may_delete: AtomicBool,
+}
+
+impl Notices {
+    pub fn has_notice(&self, instance: &str) -> bool {
+        lock(&self.noticed).contains_key(instance)
+    }
+
+    pub fn note_listing(&self, group: &Name, instances: BTreeSet<Name>) {
+        lock(&self.listed).insert(group.clone(), instances);
+    }
+
+    pub fn allow_deleting(&self) {
+        self.may_delete.store(true, Ordering::Relaxed);
+    }
+
+    fn is_listed(&self, instance: &str) -> bool {
+        lock(&self.listed).values().any(|instances| instances.contains(instance))
+    }
+
+    pub async fn follow(self: Arc<Self>, aws: Arc<Aws>, queue: String, listings: Arc<Listings>) {
+        let mut is_failing = false;
+        loop {
+            let outcome = self.receive(&aws, &queue, &listings).await;
+            if let (Err(error), false) = (&outcome, is_failing) {
+                tracing::warn!(%error, "cannot read interruption notices");
+            }
+            is_failing = outcome.is_err();
+            tokio::time::sleep(if is_failing { PAUSE_AFTER_FAILURE } else { PAUSE }).await;
+        }
+    }
+
+    async fn receive(&self, aws: &Aws, queue: &str, listings: &Listings) -> Result<(), ProviderError> {
+        let clients = aws.clients().await?;
+        let request = clients.sqs.receive_message().queue_url(queue).message_system_attribute_names(SentTimestamp);
+        let request =
+            request.max_number_of_messages(10).wait_time_seconds(LONG_POLL_SECONDS).visibility_timeout(HIDDEN_SECONDS);
+        let received = request.send().await.map_err(|error| clients.classify("ReceiveMessage", &error))?;
+        let (now, mut spent) = (now(), Vec::new());
+        for message in received.messages() {
+            let instance = message.body().and_then(instance_of);
+            if let Some(instance) = &instance
+                && lock(&self.noticed).insert(instance.clone(), now).is_none()
+                && self.is_listed(instance)
+            {
+                listings.announce_change();
+            }
+            let sent =
+                message.attributes().and_then(|all| all.get(&SentTimestamp)?.parse().ok()).map(Time::from_millis);
+            if sent.is_some_and(|sent| now.since(sent) > STALE) && !instance.is_some_and(|it| self.is_listed(&it)) {
+                spent.extend(message.receipt_handle());
+            }
+        }
+        lock(&self.noticed).retain(|instance, seen| now.since(*seen) < STALE || self.is_listed(instance));
+        for receipt in spent.into_iter().filter(|_| self.may_delete.load(Ordering::Relaxed)) {
+            let deleted = clients.sqs.delete_message().queue_url(queue).receipt_handle(receipt).send().await;
+            deleted.map_err(|error| clients.classify("DeleteMessage", &error))?;
+        }
+        Ok(())
+    }
+}
+
+fn instance_of(body: &str) -> Option<Name> {
+    let event: Value = serde_json::from_str(body).ok()?;
+    let is_notice = event["source"] == "aws.ec2" && KINDS.iter().any(|kind| event["detail-type"] == *kind);
+    event["detail"]["instance-id"].as_str().filter(|_| is_notice).map(Name::from)
+}
