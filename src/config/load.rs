@@ -1,23 +1,82 @@
-//! Reading a config file.
+//! Reading a config file, and the variables that override it.
 
 use std::path::Path;
 
-use super::Config;
+use serde::de::DeserializeOwned;
 
-/// A config that cannot be used. The program exits with 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
+use super::yaml::{self, KeyPath, Problem};
+use super::{Config, ConfigError, parse_yaml, prices, validate};
+
+const VERSION: u32 = 1;
+/// The daemon settings that an `EBBTIDE_` variable overrides.
+const OVERRIDABLE: [&str; 4] = ["state_namespace", "interval", "listen", "drain_taint"];
 
 impl Config {
+    /// Reads a file, and applies the `EBBTIDE_*` variables of this process.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let text =
-            std::fs::read_to_string(path).map_err(|error| ConfigError(format!("{}: {error}", path.display())))?;
-        Self::parse(&text, path)
+        let config = Self::parse(&yaml::read_text(path)?, path)?;
+        if config.pools.is_empty() {
+            let fix = "add one under `pools`, or start from what `ebbtide init` prints";
+            return Err(ConfigError(format!("{}:1: pools: there is no pool; {fix}", path.display())));
+        }
+        let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        config.overridden(std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))))
     }
 
     /// `origin` names the text in errors, and is where relative paths start.
     pub fn parse(text: &str, origin: &Path) -> Result<Self, ConfigError> {
-        serde_yaml::from_str(text).map_err(|error| ConfigError(format!("{}: {error}", origin.display())))
+        let placed = |problems: &[Problem]| join(problems.iter().map(|problem| problem.placed(text, origin)));
+        // A later version will have keys that this one does not know, and they are not the cause.
+        if let Some(version) = yaml::parse_value(text, origin)?["version"].as_u64()
+            && version != u64::from(VERSION)
+        {
+            let message = format!("this ebbtide reads version {VERSION}, not {version}; write {VERSION}, or upgrade");
+            return Err(placed(&[Problem { path: KeyPath::default().key("version"), message }]));
+        }
+        let mut config: Self = parse_yaml(text, origin)?;
+        let folder = origin.parent().unwrap_or(Path::new(""));
+        for provider in config.providers.values_mut() {
+            provider.resolve_paths(folder);
+        }
+        prices::fill_from_csv(&mut config, folder).map_err(|problem| placed(&[problem]))?;
+        let problems = validate::problems(&config);
+        if problems.is_empty() { Ok(config) } else { Err(placed(&problems)) }
     }
+
+    /// For a config that did not come through [`Self::parse`]. Its errors name keys, but no lines.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        let problems = validate::problems(self);
+        if problems.is_empty() { Ok(()) } else { Err(join(problems.iter().map(Problem::to_string))) }
+    }
+
+    /// Other variables with the prefix are ignored, since a Service named ebbtide injects some.
+    pub fn overridden(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self, ConfigError> {
+        let name_of = |key: &str| format!("EBBTIDE_{}", key.to_uppercase());
+        let known = variables.into_iter().filter(|(name, _)| OVERRIDABLE.iter().any(|key| name_of(key) == *name));
+        let environment = ::config::Environment::with_prefix("EBBTIDE").ignore_empty(true).source(Some(known.collect()));
+        let settings = ::config::Config::builder().add_source(environment).build();
+        let settings = settings.map_err(|error| ConfigError(format!("EBBTIDE_* variables: {error}")))?;
+        for key in OVERRIDABLE {
+            let Ok(value) = settings.get_string(key) else { continue };
+            let named = |cause: &dyn std::fmt::Display| ConfigError(format!("{}: {cause}", name_of(key)));
+            let given: Self = only(key, value.trim()).map_err(|error| named(&error))?;
+            given.validate().map_err(|error| named(&error))?;
+            match key {
+                "state_namespace" => self.state_namespace = given.state_namespace,
+                "interval" => self.interval = given.interval,
+                "listen" => self.listen = given.listen,
+                _ => self.drain_taint = given.drain_taint,
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn only<T: DeserializeOwned>(key: &str, value: &str) -> serde_json::Result<T> {
+    serde_json::from_value(serde_json::json!({ key: value }))
+}
+
+fn join(lines: impl Iterator<Item = String>) -> ConfigError {
+    const SHOWN: usize = 10;
+    ConfigError(lines.take(SHOWN).collect::<Vec<_>>().join("\n"))
 }

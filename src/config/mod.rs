@@ -3,18 +3,25 @@
 mod brakes;
 mod drain;
 mod group;
+mod infer;
 mod load;
 mod pool;
+mod prices;
 pub mod provider;
+#[cfg(test)]
+mod reference;
 mod root;
-mod values;
+pub mod spreadsheet;
+mod validate;
+pub mod values;
 mod window;
+mod yaml;
 
 pub use brakes::Brakes;
 pub use drain::Drain;
 pub use group::{Group, GroupNode};
-pub use load::ConfigError;
 pub use pool::{Evict, Headroom, Mode, PodFilter, Pool, ScaleDown, ScaleUp, Spot, TimetableEntry};
 pub use root::{Config, Limits, PodRules, Prices};
 pub use values::CountOrPercent;
 pub use window::Window;
+pub use yaml::{ConfigError, parse_yaml, read_yaml};

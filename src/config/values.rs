@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Error, Visitor};
@@ -9,8 +10,45 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::{CPU, Name, Quantity, Resources, Selector};
 
-pub use humantime_serde as duration;
-pub use humantime_serde as optional_duration;
+/// A duration that is parsed inside the visitor, so that an error gets its position.
+struct Span(Duration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Scalar(|text: &str| match humantime::parse_duration(text.trim()) {
+            // humantime reads 5M as five months, which few who write it mean.
+            Ok(_) if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") => {
+                Err(format!("{text:?} could be minutes or months; write m for minutes, or d for days"))
+            }
+            Ok(duration) if duration > MAX_DURATION => Err(format!("{text:?} is over a century; write less")),
+            Ok(duration) => Ok(Self(duration)),
+            Err(_) => Err(format!("{text:?} is not a duration; write a number with a unit, such as 30s, 10m or 1h30m")),
+        }))
+    }
+}
+
+/// Keeps sums of durations and clock readings far from overflow.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+pub mod duration {
+    pub use humantime_serde::serialize;
+
+    use super::*;
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        Span::deserialize(deserializer).map(|span| span.0)
+    }
+}
+
+pub mod optional_duration {
+    pub use humantime_serde::serialize;
+
+    use super::*;
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+        Ok(Option::<Span>::deserialize(deserializer)?.map(|span| span.0))
+    }
+}
 
 /// A number of nodes, or a share of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +89,7 @@ impl<'de> Deserialize<'de> for CountOrPercent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Scalar(|text: &str| {
             let parsed = match text.strip_suffix('%') {
-                Some(percent) => percent.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+                Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
                 None => text.parse().ok().map(Self::Count),
             };
             parsed.ok_or_else(|| format!("{text:?} is not a count or a percentage; write 10 or 10%"))
@@ -99,7 +137,6 @@ impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for Scalar<F> {
 /// A Kubernetes quantity, such as `3920m`, `4` or `16Gi`.
 #[derive(JsonSchema)]
 #[serde(untagged, rename = "Quantity")]
-#[expect(dead_code, reason = "only its schema is used")]
 pub enum QuantitySchema {
     Number(f64),
     Text(String),

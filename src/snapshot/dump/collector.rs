@@ -116,7 +116,9 @@ fn describe((kind, namespace, name): &(Kind, Name, Name)) -> String {
 fn missing_part(state: &ClusterState) -> Option<String> {
     let mut absent = state.bound_pods.keys().filter(|node| !state.nodes.contains_key(*node));
     match (absent.next(), state.nodes.len(), state.pod_count()) {
-        (Some(node), ..) => Some(format!("pods name nodes that were not read: {} in all, such as {node}", absent.count() + 1)),
+        (Some(node), ..) => {
+            Some(format!("pods name nodes that were not read: {} in all, such as {node}", absent.count() + 1))
+        }
         (_, 0, 0) => Some("read no nodes and no pods, so the cluster is taken to be empty".into()),
         (_, _, 0) => Some("read no pods, so every node looks empty".into()),
         _ => None,

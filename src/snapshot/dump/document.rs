@@ -76,7 +76,9 @@ impl Document {
             Ok(own) if own.kind().ends_with("List") && self.is_inner => {
                 collector.warn(line, "left out a list that lies inside two others");
             }
-            Ok(own) if own.kind().ends_with("List") => Self { is_inner: true, ..Self::new(line) }.finish(json, collector)?,
+            Ok(own) if own.kind().ends_with("List") => {
+                Self { is_inner: true, ..Self::new(line) }.finish(json, collector)?
+            }
             Ok(own) if !own.kind().is_empty() => collector.object(own.api_version(), own.kind(), json, line),
             Ok(_) if self.header.kind.is_some() && self.header.api_version.is_some() => {
                 self.item_of_list(json, line, collector);

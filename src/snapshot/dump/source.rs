@@ -124,7 +124,8 @@ fn read_text(origin: &str, stream: &mut dyn Read, found: Found, collector: &mut 
         return Err(invalid("it is not JSON or YAML"));
     }
     collector.origin = origin.to_owned();
-    let mut input = Input { stream: &mut Cursor::new(head).chain(stream), buffer: Vec::new(), at: 0, total: 0, line: 1 };
+    let mut input =
+        Input { stream: &mut Cursor::new(head).chain(stream), buffer: Vec::new(), at: 0, total: 0, line: 1 };
     while input.skip_to_document()? {
         if json::begins(input.peek(HEAD_BYTES)?) {
             json::read_document(&mut input, collector)?;

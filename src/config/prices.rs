@@ -1,0 +1,118 @@
+//! Prices by instance type, from a CSV file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::spreadsheet::{Row, Sheet};
+use super::yaml::{KeyPath, Problem, nearest};
+use super::{Config, Group};
+use crate::model::{Name, keys};
+use crate::snapshot::dump::text;
+
+const MAX_BYTES: usize = 64 << 20;
+/// Headings, in lower case and with only their letters. An earlier one is preferred.
+const TYPE_HEADINGS: [&str; 8] = ["instancetype", "apiname", "machinetype", "vmsize", "instance", "type", "sku", "name"];
+
+/// Gives each group that states no price the one in its row.
+pub(super) fn fill_from_csv(config: &mut Config, folder: &Path) -> Result<(), Problem> {
+    let Some(path) = config.prices.csv.as_ref().map(|path| folder.join(path)) else {
+        return Ok(());
+    };
+    let file = path.display();
+    let of_file = |message| Problem { path: KeyPath::default().dotted("prices.csv"), message };
+    let text = text::read_file(&path, MAX_BYTES).map_err(|error| of_file(format!("{file}: {error}")))?;
+    let sheet = Sheet::parse(&text);
+    let list = PriceList::of(&sheet).map_err(|cause| of_file(format!("{file}:{cause}")))?;
+    let has_rates = config.prices.has_rates();
+    for (pool_index, pool) in config.pools.iter_mut().enumerate() {
+        for (index, group) in pool.groups.iter_mut().enumerate().filter(|(_, group)| group.price.is_none()) {
+            let wanted = instance_type(group);
+            group.price = list.price(&wanted).map_err(|cause| of_file(format!("{file}:{cause}")))?;
+            if group.price.is_none() && !has_rates {
+                let known: Vec<_> = list.rows.keys().map(String::as_str).collect();
+                let guess = nearest(&wanted, &known).map(|near| format!(" (the nearest is {near})")).unwrap_or_default();
+                return Err(Problem {
+                    path: KeyPath::default().key("pools").index(pool_index).key("groups").index(index),
+                    message: format!("{file} has no row for {wanted}{guess}; add one, or set `instance_type` or `price`"),
+                });
+            }
+        }
+    }
+    Ok(())
+}
+
+fn instance_type(group: &Group) -> Name {
+    let mut labels = group.selector().equalities();
+    labels.overlay(&group.node.labels);
+    let label = labels.get(keys::INSTANCE_TYPE).or_else(|| labels.get(keys::BETA_INSTANCE_TYPE));
+    group.instance_type.as_ref().or(label).unwrap_or(&group.name).clone()
+}
+
+/// Only the rows that a group needs are judged, since a provider's whole list has gaps. Errors begin with a line.
+struct PriceList<'a> {
+    sheet: &'a Sheet,
+    price_column: usize,
+    /// How many cells the header has.
+    width: usize,
+    /// By instance type, in lower case.
+    rows: BTreeMap<String, Vec<&'a Row>>,
+}
+
+impl<'a> PriceList<'a> {
+    fn of(sheet: &'a Sheet) -> Result<Self, String> {
+        let header = sheet.rows.iter().enumerate().find_map(|(at, row)| Some((at, row, columns(row)?)));
+        let is_bare = |row: &&Row| row.cells.len() == 2 && sheet.number(row.cell(1)).is_ok();
+        let (skipped, width, (type_column, price_column)) = match (header, sheet.rows.first().filter(is_bare)) {
+            (Some((at, row, columns)), _) => {
+                (at + 1, row.cells.len(), columns.map_err(|cause| format!("{}: {cause}", row.line))?)
+            }
+            (None, Some(_)) => (0, 2, (0, 1)),
+            (None, None) => return Err("1: found no header; name one column instance_type and one price".into()),
+        };
+        let mut rows = BTreeMap::<_, Vec<_>>::new();
+        for row in &sheet.rows[skipped..] {
+            rows.entry(row.cell(type_column).to_lowercase()).or_default().push(row);
+        }
+        Ok(Self { sheet, price_column, width, rows })
+    }
+
+    fn price(&self, instance_type: &str) -> Result<Option<f64>, String> {
+        let mut found: Option<(u64, f64)> = None;
+        for row in self.rows.get(&instance_type.to_lowercase()).into_iter().flatten() {
+            let line = row.line;
+            if row.cells.iter().skip(self.width).any(|cell| !cell.is_empty()) {
+                return Err(format!("{line}: this row has more cells than the header; quote any cell with a comma"));
+            }
+            let price = self.sheet.number(row.cell(self.price_column)).map_err(|cause| format!("{line}: {cause}"))?;
+            if price < 0.0 {
+                return Err(format!("{line}: the price of {instance_type} is negative; write zero or more"));
+            }
+            if let Some((first, _)) = found.filter(|(_, known)| *known != price) {
+                return Err(format!("{line}: {instance_type} has another price at line {first}; keep one row"));
+            }
+            found = Some((line, price));
+        }
+        Ok(found.map(|(_, price)| price))
+    }
+}
+
+/// The columns of the instance type and of the price, if this row is the header.
+fn columns(row: &Row) -> Option<Result<(usize, usize), String>> {
+    let letters = |cell: &String| cell.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+    let headings: Vec<_> = row.cells.iter().map(letters).collect();
+    let position = |wanted: &str| headings.iter().position(|heading| heading == wanted);
+    let type_column = TYPE_HEADINGS.into_iter().find_map(position)?;
+    let holding = |words: &[&str], at: usize| words.iter().any(|word| headings[at].contains(word));
+    let mut prices: Vec<_> = (0..headings.len()).filter(|at| holding(&["price", "cost", "hourly"], *at)).collect();
+    if prices.iter().any(|at| headings[*at] == "price") {
+        prices.retain(|at| headings[*at] == "price");
+    }
+    match prices[..] {
+        [] => None,
+        [at] if holding(&["month", "year", "annual", "daily", "perday"], at) => {
+            Some(Err(format!("the column {:?} is not for an hour; give prices for an hour", row.cell(at))))
+        }
+        [at] => Some(Ok((type_column, at))),
+        _ => Some(Err("several columns hold prices; name only the one to use `price`".into())),
+    }
+}
