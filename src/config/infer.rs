@@ -51,7 +51,11 @@ impl Config {
         }
         // The empty selector takes the nodes that no earlier pool did.
         if !others.is_empty() || pools.is_empty() {
-            pools.push(pool(names.take(if pools.is_empty() { "default" } else { "other" }), Selector::default(), &others));
+            pools.push(pool(
+                names.take(if pools.is_empty() { "default" } else { "other" }),
+                Selector::default(),
+                &others,
+            ));
         }
         Self { pools, ..Self::default() }
     }
@@ -84,11 +88,13 @@ fn groups(nodes: &[&Node]) -> Vec<Group> {
         workers.iter().map(|node| telling.iter().map(|key| value_of(node, key)).collect()).collect();
     let absent = |key: &str| Requirement { key: key.into(), operator: Operator::DoesNotExist, values: Vec::new() };
     // A control-plane node of the same type and zone is no pattern for a new worker.
-    let roles = keys::CONTROL_PLANE_ROLES.into_iter().filter(|role| permanent.iter().any(|node| node.labels.contains(role)));
+    let roles =
+        keys::CONTROL_PLANE_ROLES.into_iter().filter(|role| permanent.iter().any(|node| node.labels.contains(role)));
     let mut names = UniqueNames::default();
     let group = |values: &Vec<Option<&Name>>| {
         let rules = telling.iter().zip(values);
-        let rules = rules.map(|(key, value)| value.map_or_else(|| absent(key), |value| Requirement::equals(*key, value.clone())));
+        let rules = rules
+            .map(|(key, value)| value.map_or_else(|| absent(key), |value| Requirement::equals(*key, value.clone())));
         let parts: Vec<&str> = values.iter().flatten().map(|value| value.as_str()).collect();
         Group {
             name: names.take(&if parts.is_empty() { "workers".into() } else { parts.join("-") }),

@@ -53,7 +53,8 @@ impl Config {
     pub fn overridden(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self, ConfigError> {
         let name_of = |key: &str| format!("EBBTIDE_{}", key.to_uppercase());
         let known = variables.into_iter().filter(|(name, _)| OVERRIDABLE.iter().any(|key| name_of(key) == *name));
-        let environment = ::config::Environment::with_prefix("EBBTIDE").ignore_empty(true).source(Some(known.collect()));
+        let environment =
+            ::config::Environment::with_prefix("EBBTIDE").ignore_empty(true).source(Some(known.collect()));
         let settings = ::config::Config::builder().add_source(environment).build();
         let settings = settings.map_err(|error| ConfigError(format!("EBBTIDE_* variables: {error}")))?;
         for key in OVERRIDABLE {

@@ -11,7 +11,8 @@ use crate::snapshot::dump::text;
 
 const MAX_BYTES: usize = 64 << 20;
 /// Headings, in lower case and with only their letters. An earlier one is preferred.
-const TYPE_HEADINGS: [&str; 8] = ["instancetype", "apiname", "machinetype", "vmsize", "instance", "type", "sku", "name"];
+const TYPE_HEADINGS: [&str; 8] =
+    ["instancetype", "apiname", "machinetype", "vmsize", "instance", "type", "sku", "name"];
 
 /// Gives each group that states no price the one in its row.
 pub(super) fn fill_from_csv(config: &mut Config, folder: &Path) -> Result<(), Problem> {
@@ -30,10 +31,13 @@ pub(super) fn fill_from_csv(config: &mut Config, folder: &Path) -> Result<(), Pr
             group.price = list.price(&wanted).map_err(|cause| of_file(format!("{file}:{cause}")))?;
             if group.price.is_none() && !has_rates {
                 let known: Vec<_> = list.rows.keys().map(String::as_str).collect();
-                let guess = nearest(&wanted, &known).map(|near| format!(" (the nearest is {near})")).unwrap_or_default();
+                let guess =
+                    nearest(&wanted, &known).map(|near| format!(" (the nearest is {near})")).unwrap_or_default();
                 return Err(Problem {
                     path: KeyPath::default().key("pools").index(pool_index).key("groups").index(index),
-                    message: format!("{file} has no row for {wanted}{guess}; add one, or set `instance_type` or `price`"),
+                    message: format!(
+                        "{file} has no row for {wanted}{guess}; add one, or set `instance_type` or `price`"
+                    ),
                 });
             }
         }

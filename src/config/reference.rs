@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::Config;
 
-const BEGIN: &str = "<!-- The rest of this page is generated: UPDATE_DOCS=1 cargo test --workspace --lib config::reference -->\n";
+const BEGIN: &str =
+    "<!-- The rest of this page is generated: UPDATE_DOCS=1 cargo test --workspace --lib config::reference -->\n";
 
 struct Reference {
     schema: Value,
@@ -32,7 +33,8 @@ impl Reference {
         let constants = listed("oneOf").map(|each| &each["const"]).chain(listed("enum"));
         let mut words: Vec<_> = constants.filter_map(Value::as_str).map(|word| format!("`{word}`")).collect();
         if words.is_empty() {
-            let types = listed("type").chain([&schema["type"]]).filter_map(Value::as_str).filter(|each| *each != "null");
+            let types =
+                listed("type").chain([&schema["type"]]).filter_map(Value::as_str).filter(|each| *each != "null");
             words = types.map(|each| each.replace("object", "map")).collect();
         }
         format!("{}{}", if is_list { "list of " } else { "" }, words.join(" or "))
@@ -44,14 +46,17 @@ impl Reference {
         if let Some(base) = schema["$ref"].as_str().and_then(|pointer| self.schema.pointer(&pointer[1..])) {
             rows += &self.rows(prefix, base, sections);
         }
-        for (key, property) in schema["properties"].as_object().into_iter().flatten().filter(|(key, _)| *key != "kind") {
+        for (key, property) in schema["properties"].as_object().into_iter().flatten().filter(|(key, _)| *key != "kind")
+        {
             let (inner, is_list) = self.resolve(property);
             let has_keys = inner.get("properties").is_some();
             let is_required = schema["required"].as_array().is_some_and(|all| all.iter().any(|each| each == key));
             let default = match &property["default"] {
                 _ if is_required => "required".into(),
                 Value::String(text) if !text.is_empty() => format!("`{text}`"),
-                value if has_keys || ["null", "[]", "{}", "\"\""].contains(&value.to_string().as_str()) => String::new(),
+                value if has_keys || ["null", "[]", "{}", "\"\""].contains(&value.to_string().as_str()) => {
+                    String::new()
+                }
                 value => format!("`{value}`"),
             };
             let meaning = property["description"].as_str().or(inner["description"].as_str()).unwrap_or_default();
@@ -89,7 +94,10 @@ fn check(file: &str, generate: impl FnOnce(&str) -> String) {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(path, current).unwrap();
     }
-    assert!(saved == current, "{file} is out of date; run UPDATE_DOCS=1 cargo test --workspace --lib config::reference");
+    assert!(
+        saved == current,
+        "{file} is out of date; run UPDATE_DOCS=1 cargo test --workspace --lib config::reference"
+    );
 }
 
 fn schema() -> Value {
@@ -105,5 +113,7 @@ fn the_saved_schema_is_current() {
 
 #[test]
 fn the_key_reference_is_current() {
-    check("docs/config.md", |saved| format!("{}{BEGIN}{}", saved.split(BEGIN).next().unwrap(), key_reference(&schema())));
+    check("docs/config.md", |saved| {
+        format!("{}{BEGIN}{}", saved.split(BEGIN).next().unwrap(), key_reference(&schema()))
+    });
 }

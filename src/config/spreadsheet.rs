@@ -75,9 +75,11 @@ impl Sheet {
     /// Whether some cell uses this mark in a way that cannot be a grouping of thousands.
     fn has_clear_decimal(&self, mark: char) -> bool {
         let cells = self.rows.iter().flat_map(|row| &row.cells);
-        cells.filter_map(|cell| cell.trim_matches(|c: char| !c.is_ascii_digit()).split_once(mark)).any(|(whole, rest)| {
-            whole.bytes().chain(rest.bytes()).all(|byte| byte.is_ascii_digit()) && (whole == "0" || rest.len() != 3)
-        })
+        cells.filter_map(|cell| cell.trim_matches(|c: char| !c.is_ascii_digit()).split_once(mark)).any(
+            |(whole, rest)| {
+                whole.bytes().chain(rest.bytes()).all(|byte| byte.is_ascii_digit()) && (whole == "0" || rest.len() != 3)
+            },
+        )
     }
 }
 

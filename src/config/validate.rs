@@ -132,7 +132,8 @@ impl<'a> Check<'a> {
         let Some(name) = &group.provider else { return };
         let Some(provider) = self.config.providers.get(name) else {
             let known: Vec<_> = self.config.providers.keys().map(Name::as_str).collect();
-            let fix = nearest(name, &known).map_or("add it under `providers`".into(), |near| format!("did you mean `{near}`?"));
+            let fix = nearest(name, &known)
+                .map_or("add it under `providers`".into(), |near| format!("did you mean `{near}`?"));
             return self.refuse(at.key("provider"), format!("there is no provider named {name}; {fix}"));
         };
         if let Err(invalid) = provider.validate_group(group) {
@@ -155,7 +156,10 @@ impl<'a> Check<'a> {
             for rule in of_pool.requirements.iter().chain(&of_group.requirements) {
                 if let Some(value) = labels.get(&rule.key).filter(|value| !rule.accepts(Some(value))) {
                     let cause = format!("a node with {}={value} would not match `{rule}`", rule.key);
-                    self.refuse(path.key(&rule.key), format!("{cause}, which selects its pool or group; make them agree"));
+                    self.refuse(
+                        path.key(&rule.key),
+                        format!("{cause}, which selects its pool or group; make them agree"),
+                    );
                 }
             }
         }
@@ -217,7 +221,8 @@ impl<'a> Check<'a> {
     }
 
     fn minimum(&mut self, at: KeyPath, min_nodes: u32, pool: &Pool) {
-        let message = format!("{min_nodes} is above the pool's max_nodes of {}; lower it, or raise that", pool.max_nodes);
+        let message =
+            format!("{min_nodes} is above the pool's max_nodes of {}; lower it, or raise that", pool.max_nodes);
         self.require(min_nodes <= pool.max_nodes, at, message);
     }
 
@@ -232,7 +237,11 @@ impl<'a> Check<'a> {
 
     fn price(&mut self, at: KeyPath, price: Option<f64>) {
         let price = price.unwrap_or(0.0);
-        self.require((0.0..1e12).contains(&price), at, format!("{price} is not a price; write zero or more, for an hour"));
+        self.require(
+            (0.0..1e12).contains(&price),
+            at,
+            format!("{price} is not a price; write zero or more, for an hour"),
+        );
     }
 
     fn not_zero(&mut self, at: KeyPath, duration: Duration) {

@@ -60,13 +60,14 @@ pub(super) fn read_document(input: &mut Input<'_>, collector: &mut Collector) ->
     let mut keys = BTreeSet::new();
     let mut rest = String::new();
     loop {
+        let has_begun = input.line > first_line;
         let line = input.peek_line()?;
         let top = Content::of(line).filter(|content| content.indent <= margin);
         let entry = top.as_ref().and_then(Content::entry);
         let is_repeated = entry.is_some_and(|(key, _)| !keys.insert(key.to_vec()));
         let begins_json = top.as_ref().is_some_and(|top| top.text.starts_with(b"{")) && !keys.is_empty();
         let is_over = is_repeated || begins_json || top.as_ref().is_some_and(Content::ends_document);
-        if line.is_empty() || is_over && input.line > first_line {
+        if line.is_empty() || is_over && has_begun {
             break;
         }
         let opens_items = matches!(entry, Some((b"items", [] | [b'#', ..])));

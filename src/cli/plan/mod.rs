@@ -1,0 +1,24 @@
+//! `ebbtide plan`, and the flags and the loading that other commands share with it.
+
+mod output;
+mod situation;
+mod table;
+
+pub(super) use output::{OutputArgs, print};
+pub(super) use situation::{SituationArgs, SourceArgs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    situation: SituationArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// List every node and pod in the table, not only the first few for each reason
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let plan = args.situation.load().await?.plan();
+    args.output.print(&plan, || table::render(&plan, args.all))
+}
