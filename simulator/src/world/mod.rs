@@ -105,9 +105,7 @@ impl Clock for World {
     fn now(&self) -> Time {
         self.start + self.started.elapsed()
     }
-}
 
-impl World {
     fn still_for(&self) -> Duration {
         let state = self.state();
         state.agenda.next_time().map_or(Duration::MAX, |next| next.since(state.now))

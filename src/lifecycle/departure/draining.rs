@@ -1,0 +1,225 @@
+//! From the taint to the moment at which a node is empty and has settled.
+
+use std::time::Duration;
+
+use super::checks::{Inspection, Rules};
+use super::{Progress, marks};
+use crate::cluster::ClusterError;
+use crate::config;
+use crate::lifecycle::Happening;
+use crate::lifecycle::context::{Context, MAX_LAG};
+use crate::lifecycle::overlay::find_node;
+use crate::lifecycle::pool::PoolRun;
+use crate::lifecycle::state::{Departure, Drain, Stage};
+use crate::model::{GroupKey, Name, Node, NodeEdit, Pod, keys};
+use crate::planner::RemoveReason;
+
+/// How long ago a node may have been read afresh for a pod to be evicted from it.
+const FRESH: Duration = Duration::from_secs(2);
+/// What a kubelet may need beyond a pod's grace period.
+const GRACE_MARGIN: Duration = Duration::from_secs(60);
+/// How long `delay-deletion` annotations are waited for.
+const MAX_DELAY: Duration = Duration::from_mins(2);
+/// A node given back for something that the view did not show is spared until the view must have caught up.
+pub(super) const SPARE_BRIEFLY: Duration = MAX_LAG;
+
+/// Whether pods may be evicted from a node.
+pub(in crate::lifecycle) enum Clearance {
+    Given { group: Name, is_forced: bool },
+    Checking,
+    Refused,
+}
+
+enum Next {
+    Wait,
+    Taint,
+    Force,
+    Terminate,
+    GiveBack(String, Duration),
+}
+
+impl PoolRun {
+    pub(super) fn advance_draining(&mut self, key: &Name, departure: &Departure, drain: &Drain, cx: &mut Context) {
+        let called_off = self.why_called_off(departure, cx);
+        let is_recorded = self.is_recorded(key, departure);
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        let next = match called_off {
+            Some(why) => Next::GiveBack(why.into(), Duration::ZERO),
+            None => progress.next(drain, &self.config.drain, cx),
+        };
+        match next {
+            Next::Taint if is_recorded && progress.retry.begin(cx) => {
+                let edit = marks::apply(drain, departure.since, find_node(&cx.view.state, &drain.node));
+                cx.overlay.edit(&drain.node, &edit, cx.instant);
+                self.inspect(key, drain, Some(edit), cx);
+            }
+            Next::Wait | Next::Taint => {}
+            Next::Force => {
+                progress.is_forced = true;
+                cx.replan_now();
+            }
+            Next::Terminate => self.move_to(key, Stage::Terminating, cx),
+            Next::GiveBack(why, spare_for) => self.give_back(key, &why, spare_for, cx),
+        }
+    }
+
+    pub(super) fn why_called_off(&self, departure: &Departure, cx: &Context) -> Option<&'static str> {
+        if !self.acts() {
+            Some("the pool no longer changes anything")
+        } else if self.is_paused(cx) {
+            Some("the pool is paused")
+        } else if !self.groups.contains_key(&departure.group) {
+            Some("its group is no longer in the config")
+        } else {
+            departure.drain().filter(|drain| drain.taint != cx.config.drain_taint).map(|_| "drain_taint has changed")
+        }
+    }
+
+    /// Makes the edit, if there is one, and then reads the node and its pods afresh.
+    fn inspect(&mut self, key: &Name, drain: &Drain, edit: Option<NodeEdit>, cx: &mut Context) {
+        let (cluster, node, key, asked) = (cx.cluster.clone(), drain.node.clone(), key.clone(), cx.instant);
+        let call = async move {
+            if let Some(edit) = &edit {
+                cluster.edit_node(&node, edit).await.map_err(|error| ("taint", error))?;
+            }
+            Inspection::read(&*cluster, &node.name).await.map_err(|error| ("inspect", error))
+        };
+        let name = drain.node.name.clone();
+        cx.call(&self.name, call, move |pool, cx, answer| match answer {
+            Ok(inspection) => {
+                pool.inspected(&key, &inspection, cx);
+                // A slow answer is as fresh as any can be.
+                let at = if cx.instant - asked < FRESH / 2 { asked } else { cx.instant };
+                pool.progress.entry(key).and_modify(|progress| progress.inspected = Some(at));
+            }
+            Err((_, ClusterError::NotFound(_))) => {
+                pool.progress.entry(key.clone()).and_modify(|progress| progress.retry.succeed());
+                pool.give_back(&key, "its Node is gone", SPARE_BRIEFLY, cx);
+            }
+            Err((step, error)) => pool.step_failed(&key, step, &name, &error, cx),
+        });
+    }
+
+    fn inspected(&mut self, key: &Name, inspection: &Inspection, cx: &mut Context) {
+        let (Some(departure), Some(progress)) = (self.departure(key), self.progress.get_mut(key)) else { return };
+        progress.retry.succeed();
+        let (Some(drain), Stage::Draining) = (departure.drain(), departure.stage) else { return };
+        if std::mem::take(&mut progress.needs_taint) {
+            let group = GroupKey { pool: self.name.clone(), group: departure.group.clone() };
+            cx.tell(&Happening::DrainBegan { group, node: drain.node.name.clone(), reason: drain.reason });
+        }
+        let rules = Rules { config: &cx.config, pool: &self.config, drain, now: cx.now };
+        if let Some(why) = inspection.against_draining(&rules, &progress.known_pods) {
+            self.give_back(key, &why, SPARE_BRIEFLY, cx);
+        }
+    }
+
+    fn draining(&self) -> impl Iterator<Item = (&Name, &Departure, &Drain, &Progress)> {
+        let draining = self.store.state().departures.iter().filter(|(_, own)| own.stage == Stage::Draining);
+        draining.filter_map(|(key, own)| Some((key, own, own.drain()?, self.progress.get(key)?)))
+    }
+
+    /// A node whose taint is failing holds up no other.
+    pub fn are_all_tainted(&self) -> bool {
+        self.draining().all(|(.., progress)| !progress.needs_taint || progress.retry.failures > 0)
+    }
+
+    pub fn forced_nodes(&self) -> impl Iterator<Item = Name> {
+        let forced = self.draining().filter(|(.., progress)| progress.is_forced && progress.held.is_none());
+        forced.map(|(_, _, drain, _)| drain.node.name.clone())
+    }
+
+    pub fn clear_eviction(&mut self, node: &Name, cx: &mut Context) -> Clearance {
+        let found = self.draining().find(|(_, _, drain, _)| drain.node.name == *node);
+        let Some((key, departure, drain, _)) = found else { return Clearance::Refused };
+        let (key, group, drain) = (key.clone(), departure.group.clone(), drain.clone());
+        let may_go_on = |progress: &&mut Progress| progress.held.is_none() && !progress.needs_taint;
+        let Some(progress) = self.progress.get_mut(&key).filter(may_go_on) else { return Clearance::Refused };
+        if progress.inspected.is_some_and(|at| cx.instant - at < FRESH) {
+            progress.last_eviction = cx.instant;
+            return Clearance::Given { group, is_forced: progress.is_forced };
+        }
+        if progress.retry.begin(cx) {
+            self.inspect(&key, &drain, None, cx);
+        } else if !progress.retry.in_flight {
+            return Clearance::Refused;
+        }
+        Clearance::Checking
+    }
+}
+
+impl Progress {
+    fn next(&mut self, drain: &Drain, settings: &config::Drain, cx: &mut Context) -> Next {
+        let state = cx.view.state.clone();
+        let Some(node) = find_node(&state, &drain.node) else {
+            return Next::GiveBack("its Node is gone".into(), Duration::ZERO);
+        };
+        if self.needs_taint {
+            return match self.held {
+                Some(_) => Next::GiveBack("the plan changed before it began".into(), Duration::ZERO),
+                None if cx.waited(self.seen, MAX_LAG) => {
+                    Next::GiveBack("it could not be tainted".into(), SPARE_BRIEFLY)
+                }
+                None => Next::Taint,
+            };
+        }
+        if node.taint(&drain.taint).is_none() && !cx.overlay.is_editing(&drain.node) {
+            return Next::GiveBack("its taint is gone".into(), SPARE_BRIEFLY);
+        }
+        let waits_for_ever = settings.passive && !settings.force;
+        let timeout = humantime::format_duration(settings.timeout);
+        let is_overdue = self.is_older_than(settings.timeout, cx);
+        if let Some(held) = self.held {
+            self.empty_since = None;
+            // A brake that comes on for a moment, as one may after a restart, does not undo hours of waiting.
+            let patience = if settings.passive { settings.timeout } else { MAX_LAG.min(settings.timeout) };
+            let is_over = is_overdue && cx.waited(held, patience);
+            return if is_over {
+                Next::GiveBack(format!("it was held for {timeout}"), settings.retry_after)
+            } else {
+                Next::Wait
+            };
+        }
+        if drain.reason == RemoveReason::Dead {
+            return Next::Terminate;
+        }
+
+        let pods = state.pods_on(&node.name);
+        let left = pods.iter().filter(|pod| pod.must_leave());
+        if let Some(first) = left.clone().next() {
+            if !is_overdue || waits_for_ever {
+                self.empty_since = None;
+                return Next::Wait;
+            }
+            let staying = left.clone().find(|pod| !cx.overlay.is_evicted(pod));
+            let grace = Duration::from_secs(left.map(|pod| pod.spec.grace_seconds).max().unwrap_or(0).into());
+            let give_back = |pod: &Pod| {
+                Next::GiveBack(format!("{} did not leave within {timeout}", pod.key()), settings.retry_after)
+            };
+            match (staying, settings.force) {
+                (_, true) if !self.is_forced => return Next::Force,
+                (Some(pod), true)
+                    if self.is_older_than(settings.timeout.max(self.age).saturating_add(5 * MAX_LAG), cx) =>
+                {
+                    return give_back(pod);
+                }
+                (Some(_), true) => return Next::Wait,
+                (Some(pod), false) => return give_back(pod),
+                (None, _) if !cx.waited(self.last_eviction, grace + GRACE_MARGIN) => return Next::Wait,
+                (None, false) => return give_back(first),
+                (None, true) => {}
+            }
+        }
+        if self.has_settled(node, pods, settings, cx) { Next::Terminate } else { Next::Wait }
+    }
+
+    fn has_settled(&mut self, node: &Node, pods: &[Pod], settings: &config::Drain, cx: &mut Context) -> bool {
+        let since = *self.empty_since.get_or_insert(cx.instant);
+        let staying = pods.iter().filter(|pod| pod.occupies() && !pod.must_leave());
+        let staying_volumes: usize = staying.map(|pod| pod.spec.claims.len() + pod.spec.inline_disks.len()).sum();
+        let is_delayed = node.annotations.iter().any(|(key, _)| key.starts_with(keys::DELAY_DELETION_PREFIX));
+        cx.waited(since, settings.settle)
+            && (node.attached_volumes.len() <= staying_volumes || cx.waited(since, settings.volume_timeout))
+            && (!is_delayed || cx.waited(since, MAX_DELAY))
+    }
+}

@@ -1,0 +1,217 @@
+//! Removes a machine by its identity, after one more look, and then its Node.
+
+use std::time::Duration;
+
+use super::checks::{Inspection, Rules, has_joined};
+use super::draining::SPARE_BRIEFLY;
+use crate::cluster::ClusterError;
+use crate::lifecycle::Happening;
+use crate::lifecycle::context::{Context, MAX_LAG};
+use crate::lifecycle::group::find_machine;
+use crate::lifecycle::overlay::find_node;
+use crate::lifecycle::pool::PoolRun;
+use crate::lifecycle::state::{Cause, Departure, Stage};
+use crate::model::{GroupKey, Machine, MachineState, Name};
+use crate::planner::RemoveReason;
+use crate::provider::{ProviderError, Removed};
+use crate::snapshot::NodeIndex;
+
+/// How long a provider is asked to remove a machine, and how long its listing may then go on showing it.
+const DEADLINE: Duration = Duration::from_mins(15);
+
+impl PoolRun {
+    pub(super) fn advance_terminating(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
+        let group = self.groups.get(&departure.group).filter(|_| self.acts());
+        let listed = group.and_then(|group| group.current(cx)).map(|listing| find_machine(listing, &departure.machine));
+        // With its machine on the way out there is nothing left to protect, and nothing to give back.
+        let alive = listed.map(|machine| machine.filter(|machine| machine.state != MachineState::Deleting).cloned());
+        let is_turn = self.is_recorded(key, departure) && !self.must_order_first(&departure.group, &departure.machine);
+        let (called_off, can_call) = (self.why_called_off(departure, cx), group.is_some());
+        let Some(progress) = self.progress.get_mut(key) else { return };
+
+        let is_overdue = cx.waited(progress.staged, DEADLINE);
+        if matches!(alive, Some(None)) && is_overdue {
+            return self.move_to(key, Stage::Gone, cx);
+        }
+        if !matches!(alive, Some(None)) {
+            // A removal that the provider has heard of is finished, even in a pause.
+            let called_off = called_off.filter(|_| progress.last_remove.is_none() || !can_call);
+            let end = (called_off.map(|why| (why.to_owned(), Duration::ZERO)))
+                .or_else(|| Some((progress.objection.clone()?, SPARE_BRIEFLY)))
+                .or_else(|| {
+                    is_overdue.then(|| ("its provider did not remove it".into(), self.config.drain.retry_after))
+                });
+            if let Some((why, spare_for)) = end {
+                // No pod may be let back until a listing could have shown that an earlier call took effect.
+                if progress.last_remove.is_none_or(|at| cx.waited(at, MAX_LAG)) {
+                    self.call_off(key, departure, &why, spare_for, cx);
+                }
+                return;
+            }
+        }
+        // Only the view vouches that a machine has no Node.
+        let is_vouched_for = departure.drain().is_some() || cx.view.stale_for.is_zero();
+        match alive {
+            Some(None) if is_turn && progress.retry.begin(cx) => self.remove(key, departure, cx),
+            Some(Some(machine)) if is_turn && is_vouched_for && progress.retry.begin(cx) => {
+                self.check_then_remove(key, departure, machine, cx);
+            }
+            _ => {}
+        }
+    }
+
+    fn call_off(&mut self, key: &Name, departure: &Departure, why: &str, spare_for: Duration, cx: &mut Context) {
+        let is_interrupted = departure.drain().is_some_and(|drain| drain.reason == RemoveReason::Interrupted);
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        if is_interrupted && progress.objection.is_some() {
+            progress.last_remove = None;
+            self.move_to(key, Stage::Draining, cx);
+        } else if departure.drain().is_some() || progress.objection.is_none() || cx.waited(progress.staged, MAX_LAG) {
+            self.give_back(key, why, spare_for, cx);
+        }
+    }
+
+    fn check_then_remove(&mut self, key: &Name, departure: &Departure, machine: Machine, cx: &mut Context) {
+        let state = cx.view.state.clone();
+        // Building the index costs a walk over all nodes, which the usual case does without.
+        let is_plainly_its = |node| {
+            find_node(&state, node)
+                .is_some_and(|node| node.provider_id.is_some() && node.provider_id == machine.provider_id)
+        };
+        let node = departure.drain().map(|drain| &drain.node);
+        if !node.is_some_and(is_plainly_its) {
+            let matched = NodeIndex::new(&state).node_of(&machine);
+            if let Some(other) = matched.filter(|matched| Some(&matched.reference()) != node) {
+                let objection = format!("its machine is the node {}", other.name);
+                return self.checked(key, Ok(Some(objection)), cx);
+            }
+        }
+        let (cluster, key) = (cx.cluster.clone(), key.clone());
+        match departure.drain().cloned() {
+            None => {
+                cx.call(&self.name, async move { has_joined(&*cluster, &machine).await }, move |pool, cx, answer| {
+                    pool.checked(&key, answer.map(|joined| joined.then(|| "it has joined".into())), cx);
+                })
+            }
+            Some(drain) => {
+                let name = drain.node.name.clone();
+                cx.call(
+                    &self.name,
+                    async move { Inspection::read(&*cluster, &name).await },
+                    move |pool, cx, answer| {
+                        let rules = Rules { config: &cx.config, pool: &pool.config, drain: &drain, now: cx.now };
+                        let is_forced = pool.progress.get(&key).is_some_and(|progress| progress.is_forced);
+                        let objection = answer.map(|inspection| inspection.against_destroying(&rules, is_forced));
+                        pool.checked(&key, objection, cx);
+                    },
+                );
+            }
+        }
+    }
+
+    fn checked(&mut self, key: &Name, objection: Result<Option<String>, ClusterError>, cx: &mut Context) {
+        let Some(departure) = self.departure(key) else { return };
+        let objection = match objection {
+            Ok(objection) => objection,
+            Err(error) => return self.step_failed(key, "inspect", &departure.machine, &error, cx),
+        };
+        let may_call = departure.stage == Stage::Terminating
+            && self.acts()
+            && self.groups.contains_key(&departure.group)
+            && !self.must_order_first(&departure.group, &departure.machine);
+        let is_paused = self.is_paused(cx);
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        if objection.is_none() && may_call && (!is_paused || progress.last_remove.is_some()) {
+            return self.remove(key, &departure, cx);
+        }
+        (progress.objection, progress.retry.in_flight, cx.wants_pass) = (objection, false, true);
+    }
+
+    fn remove(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
+        let (Some(group), Some(progress)) = (self.groups.get(&departure.group), self.progress.get_mut(key)) else {
+            return;
+        };
+        progress.is_calling_remove = true;
+        let listed = group.latest().and_then(|listing| find_machine(listing, &departure.machine));
+        let was_running = listed.is_some_and(|machine| machine.state == MachineState::Running && !machine.interrupted);
+        let (provider, spec, machine) = (group.provider.clone(), group.spec.clone(), departure.machine.clone());
+        let (key, departure) = (key.clone(), departure.clone());
+        cx.call(&self.name, async move { provider.remove(&spec, &machine).await }, move |pool, cx, answer| {
+            if let Some(group) = pool.groups.get_mut(&departure.group) {
+                group.wants_listing = true;
+                if answer == Ok(Removed::Yes) {
+                    group.note_removal(was_running);
+                }
+            }
+            pool.removed(&key, &departure, answer, cx);
+        });
+    }
+
+    fn removed(&mut self, key: &Name, departure: &Departure, answer: Result<Removed, ProviderError>, cx: &mut Context) {
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        (progress.is_calling_remove, progress.last_remove) = (false, Some(cx.instant));
+        if answer != Ok(Removed::Yes) {
+            progress.retry.fail(cx);
+            if let Err(error) = answer {
+                cx.failed(&self.name, "remove", &departure.machine, error);
+            }
+            return;
+        }
+        progress.retry.succeed();
+        let group = GroupKey { pool: self.name.clone(), group: departure.group.clone() };
+        cx.tell(&match &departure.cause {
+            Cause::Drain(drain) => Happening::Removed {
+                group,
+                node: drain.node.name.clone(),
+                reason: drain.reason,
+                drain: cx.now.since(departure.since),
+            },
+            Cause::NoNode(reason) => {
+                Happening::Destroyed { group, machine: departure.machine.clone(), reason: *reason }
+            }
+        });
+        self.move_to(key, Stage::Gone, cx);
+    }
+
+    pub(super) fn advance_gone(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
+        let (Some(drain), Some(progress)) = (departure.drain(), self.progress.get_mut(key)) else { return };
+        if progress.is_node_deleted || !progress.retry.begin(cx) {
+            return;
+        }
+        let (cluster, node, key) = (cx.cluster.clone(), drain.node.clone(), key.clone());
+        cx.call(
+            &self.name,
+            async move { (cluster.delete_node(&node).await, node) },
+            move |pool, cx, (answer, node)| {
+                if let Err(error) = answer {
+                    return pool.step_failed(&key, "delete-node", &node.name, &error, cx);
+                }
+                if let Some(progress) = pool.progress.get_mut(&key) {
+                    progress.is_node_deleted = true;
+                    progress.retry.succeed();
+                }
+                cx.overlay.delete(&node, cx.instant);
+                cx.wants_pass = true;
+            },
+        );
+    }
+
+    /// A record stays until the view and the listing show what it would otherwise have to tell the planner.
+    pub fn forget_departed(&mut self, cx: &mut Context) {
+        self.progress.retain(|key, _| self.store.state().departures.contains_key(key));
+        for (key, departure) in self.store.state().departures.clone() {
+            let progress = self.progress.entry(key.clone()).or_insert_with(|| super::Progress::new(&departure, cx));
+            if departure.stage != Stage::Gone || departure.drain().is_some() && !progress.is_node_deleted {
+                continue;
+            }
+            let is_listed = self.groups.get(&departure.group).is_some_and(|group| {
+                let machine = group.latest().map(|listing| find_machine(listing, &departure.machine));
+                machine.is_none_or(|machine| machine.is_some_and(|machine| machine.state != MachineState::Deleting))
+            });
+            let is_in_view = departure.drain().is_some_and(|drain| find_node(&cx.view.state, &drain.node).is_some());
+            if !is_listed && !is_in_view || cx.instant - progress.staged > DEADLINE {
+                self.forget(&key, cx);
+            }
+        }
+    }
+}

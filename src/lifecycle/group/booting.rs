@@ -1,0 +1,143 @@
+//! Follows each machine from its first listing until it is a Ready node, or has failed to become one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{GroupRun, find_machine};
+use crate::lifecycle::Happening;
+use crate::lifecycle::context::Context;
+use crate::lifecycle::pool::PoolRun;
+use crate::lifecycle::retry::Retry;
+use crate::lifecycle::state::GroupHistory;
+use crate::model::{FailureClass, Listing, Machine, MachineState, Name, Node, Time};
+use crate::snapshot::{NodeIndex, could_be};
+
+const MAX_ANNOUNCING: usize = 8;
+
+impl PoolRun {
+    pub(super) fn track_machines(
+        &mut self,
+        name: &Name,
+        listing: &Arc<Listing>,
+        before: Option<&Listing>,
+        index: &NodeIndex<'_>,
+        cx: &mut Context,
+    ) {
+        let known = self.history(name).cloned().unwrap_or_default();
+        let mut next = GroupHistory { booting: BTreeMap::new(), overdue: BTreeMap::new(), ..known.clone() };
+        let ordered: BTreeSet<Name> = self.ordered_names(name).cloned().collect();
+        let nodes: Vec<_> = listing.machines.iter().map(|machine| index.node_of(machine)).collect();
+        let is_listed = |id| find_machine(listing, id).is_some_and(|machine| machine.state != MachineState::Deleting);
+        let mut failure = (known.booting.keys().find(|id| !is_listed(id) && !self.is_departing(name, id)))
+            .map(|id| format!("the machine {id} vanished before it joined"));
+        let mut joined = Vec::new();
+
+        for (machine, node) in listing.machines.iter().zip(&nodes) {
+            let id = &machine.id;
+            let is_new = before.map_or(ordered.contains(id), |before| find_machine(before, id).is_none());
+            let (since, is_expected) = match (known.booting.get(id), known.overdue.get(id)) {
+                _ if machine.state == MachineState::Deleting => continue,
+                (Some(since), _) => (*since, true),
+                (_, Some(since)) => (*since, false),
+                _ if is_new => (machine.created.unwrap_or(cx.now), true),
+                // We may have stopped between its joining and telling its provider.
+                _ if before.is_none() && listing.target.is_none() && node.is_some_and(|node| node.ready) => {
+                    (cx.now, false)
+                }
+                _ if node.is_some() => continue,
+                // It was there before we looked, or it has lost its Node.
+                _ => {
+                    let since = machine.created.unwrap_or_else(|| earliest_birth(machine, &nodes, cx));
+                    (since, before.is_none() && cx.now.since(since) < self.config.startup_timeout)
+                }
+            };
+            if let Some(node) = node.filter(|node| node.ready) {
+                joined.push((id, node, is_expected.then_some(since)));
+                continue;
+            }
+            let fault = fault(machine);
+            let into = if is_expected && fault.is_none() { &mut next.booting } else { &mut next.overdue };
+            into.insert(id.clone(), since);
+            failure = fault.filter(|_| is_expected).or(failure);
+        }
+
+        let acts = self.acts();
+        let Some(group) = self.groups.get_mut(name) else { return };
+        group.joined.retain(|id, _| find_machine(listing, id).is_some());
+        for (id, node, since) in joined.into_iter().filter(|_| acts) {
+            group.joined.insert(id.clone(), Retry::default());
+            if let Some(since) = since {
+                next.back_off.take_if(|back_off| back_off.until <= cx.now && back_off.since < since);
+                let (group, node) = (group.spec.key.clone(), node.name.clone());
+                cx.tell(&Happening::Joined { group, node, boot: cx.now.since(since) });
+            }
+        }
+        group.dated = Some(dated(listing, &nodes, &next));
+        if next != known {
+            *self.history_mut(name) = next;
+        }
+        if let Some(failure) = failure {
+            self.back_off(name, failure, cx);
+        }
+    }
+
+    pub(super) fn blame_overdue(&mut self, name: &Name, cx: &mut Context) {
+        let timeout = self.config.startup_timeout;
+        let is_overdue = |since: &Time| cx.now.since(*since) >= timeout;
+        let first = self.history(name).and_then(|history| history.booting.iter().find(|(_, since)| is_overdue(since)));
+        let Some((id, _)) = first else { return };
+        let detail = format!("the machine {id} was not a Ready node within {}", humantime::format_duration(timeout));
+        let history = self.history_mut(name);
+        history.overdue.extend(history.booting.extract_if(.., |_, since| is_overdue(since)));
+        self.back_off(name, detail, cx);
+    }
+}
+
+fn fault(machine: &Machine) -> Option<String> {
+    match &machine.state {
+        MachineState::Failed { class: FailureClass::SoldOut, message } => Some(format!("sold out: {message}")),
+        MachineState::Failed { message, .. } => Some(format!("the machine {} failed: {message}", machine.id)),
+        _ => None,
+    }
+}
+
+/// A machine whose making we did not see may be as old as any Node that it could be. To call it younger would rule
+/// that Node out, and so allow the machine to be destroyed undrained.
+fn earliest_birth(machine: &Machine, taken: &[Option<&Node>], cx: &Context) -> Time {
+    let taken: BTreeSet<&Name> = taken.iter().flatten().map(|node| &node.name).collect();
+    let possible = cx.view.state.nodes.values().filter(|node| could_be(machine, node) && !taken.contains(&node.name));
+    possible.filter_map(|node| node.created).fold(cx.now, Time::min)
+}
+
+fn dated(listing: &Arc<Listing>, nodes: &[Option<&Node>], history: &GroupHistory) -> Arc<Listing> {
+    let mut dated = listing.clone();
+    if listing.machines.iter().any(|machine| machine.created.is_none()) {
+        for (machine, node) in Arc::make_mut(&mut dated).machines.iter_mut().zip(nodes) {
+            let seen = history.booting.get(&machine.id).or_else(|| history.overdue.get(&machine.id));
+            machine.created = machine.created.or(seen.copied()).or_else(|| node.as_ref()?.created);
+        }
+    }
+    dated
+}
+
+impl GroupRun {
+    pub(super) fn announce_joined(&mut self, cx: &mut Context) {
+        let mut room = MAX_ANNOUNCING.saturating_sub(self.joined.values().filter(|retry| retry.in_flight).count());
+        for (machine, retry) in &mut self.joined {
+            if room == 0 || !retry.begin(cx) {
+                continue;
+            }
+            room -= 1;
+            let (provider, spec, machine) = (self.provider.clone(), self.spec.clone(), machine.clone());
+            let call = async move { (provider.joined(&spec, &machine).await, spec, machine) };
+            cx.call(&self.spec.key.pool, call, |pool, cx, (answer, spec, machine)| {
+                let Some(group) = pool.groups.get_mut(&spec.key.group) else { return };
+                if let (Some(mut retry), Err(error)) = (group.joined.remove(&machine), answer) {
+                    cx.failed(&pool.name, "joined", &machine, error);
+                    retry.fail(cx);
+                    group.joined.insert(machine, retry);
+                }
+            });
+        }
+    }
+}

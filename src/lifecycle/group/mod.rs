@@ -1,0 +1,207 @@
+//! One group while the loop runs: its listing, and what the planner is shown of it.
+
+mod booting;
+mod names;
+mod orders;
+mod target;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::pass::LazyIndex;
+use super::pool::PoolRun;
+use super::retry::Retry;
+use crate::config::Group;
+use crate::model::{Listing, Machine, MachineState, Name};
+use crate::provider::{GroupSpec, Provider, ProviderError};
+use crate::snapshot::{Answer, GroupView};
+use target::Target;
+
+pub(super) use orders::Sending;
+
+/// A listing that takes longer than this counts as failed until it comes.
+const SLOW_LISTING: Duration = Duration::from_secs(30);
+
+pub(super) struct GroupRun {
+    pub spec: Arc<GroupSpec>,
+    pub provider: Arc<dyn Provider>,
+    /// The last good listing, and when it was asked for.
+    listed: Option<(Arc<Listing>, Instant)>,
+    error: Option<String>,
+    listing: Retry,
+    asked: Option<Instant>,
+    pub wants_listing: bool,
+    /// The listing that the records have taken in.
+    observed: Option<Arc<Listing>>,
+    /// The same, with a time of creation for every machine.
+    dated: Option<Arc<Listing>>,
+    target: Target,
+    /// Machines that joined, of which the provider has yet to hear.
+    joined: BTreeMap<Name, Retry>,
+}
+
+impl GroupRun {
+    pub fn new(spec: GroupSpec, provider: Arc<dyn Provider>) -> Self {
+        Self {
+            spec: Arc::new(spec),
+            provider,
+            listed: None,
+            error: None,
+            listing: Retry::default(),
+            asked: None,
+            wants_listing: false,
+            observed: None,
+            dated: None,
+            target: Target::default(),
+            joined: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_same_group(&self, config: &Group) -> bool {
+        self.spec.config.provider == config.provider && self.spec.config.id() == config.id()
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.listed.is_some() || self.error.is_some()
+    }
+
+    /// The newest listing, however old.
+    pub fn latest(&self) -> Option<&Listing> {
+        self.listed.as_ref().map(|(listing, _)| &**listing)
+    }
+
+    /// The listing, if it can be acted on.
+    pub fn current(&self, cx: &Context) -> Option<&Listing> {
+        self.latest().filter(|_| self.failure(cx).is_none())
+    }
+
+    fn failure(&self, cx: &Context) -> Option<&str> {
+        let is_slow = self.listing.in_flight && self.asked.is_some_and(|at| cx.instant - at >= SLOW_LISTING);
+        self.error.as_deref().or((is_slow || self.listed.is_none()).then_some("its provider has not answered yet"))
+    }
+
+    fn list(&mut self, cx: &mut Context) {
+        if !self.wants_listing || !self.listing.begin(cx) {
+            return;
+        }
+        (self.wants_listing, self.asked) = (false, Some(cx.instant));
+        let (provider, spec, asked) = (self.provider.clone(), self.spec.clone(), cx.instant);
+        let call = async move { (provider.list(&spec).await, spec) };
+        cx.call(&self.spec.key.pool, call, move |pool, cx, (answer, spec)| {
+            if let Some(group) = pool.groups.get_mut(&spec.key.group).filter(|group| group.is_same_group(&spec.config))
+            {
+                group.take_listing(answer, asked, cx);
+            }
+        });
+    }
+
+    fn take_listing(&mut self, answer: Result<Arc<Listing>, ProviderError>, asked: Instant, cx: &mut Context) {
+        match answer {
+            Ok(mut listing) => {
+                match self.listed.take() {
+                    Some((known, _)) if known == listing => listing = known,
+                    // A machine that a search misses would be taken for gone.
+                    _ if !listing.machines.is_sorted_by_key(|machine| &machine.id) => {
+                        sort(&mut Arc::make_mut(&mut listing).machines);
+                    }
+                    _ => {}
+                }
+                (self.listed, self.error) = (Some((listing, asked)), None);
+                self.listing.succeed();
+            }
+            Err(error) => {
+                cx.failed(&self.spec.key.pool, "list", &self.spec.key.group, &error);
+                (self.error, self.wants_listing) = (Some(error.to_string()), true);
+                self.listing.fail(cx);
+            }
+        }
+        cx.wants_pass = true;
+    }
+
+    /// A machine is gone. `lowered` says whether that surely took one off the target.
+    pub fn note_removal(&mut self, lowered: bool) {
+        self.target.expected = self.target.expected.filter(|_| lowered).map(|expected| expected.saturating_sub(1));
+    }
+}
+
+pub(super) fn find_machine<'a>(listing: &'a Listing, id: &Name) -> Option<&'a Machine> {
+    listing.machines.binary_search_by(|machine| machine.id.cmp(id)).ok().map(|at| &listing.machines[at])
+}
+
+fn sort(machines: &mut [Machine]) {
+    machines.sort_by(|a, b| a.id.cmp(&b.id));
+}
+
+impl PoolRun {
+    pub fn list_groups(&mut self, cx: &mut Context) {
+        for group in self.groups.values_mut() {
+            group.wants_listing |= !group.listing.in_flight || group.listed.is_some();
+            group.list(cx);
+        }
+    }
+
+    pub fn observe_groups(&mut self, index: &LazyIndex<'_>, nodes_changed: bool, cx: &mut Context) {
+        for name in self.config.clone().groups.iter().map(|group| &group.name) {
+            let Some(group) = self.groups.get_mut(name) else { continue };
+            let Some((listing, _)) = group.listed.clone() else { continue };
+            let before = group.observed.replace(listing.clone());
+            if nodes_changed || before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &listing)) {
+                self.track_machines(name, &listing, before.as_deref(), index.get(), cx);
+            }
+            self.blame_overdue(name, cx);
+            self.track_target(name, &listing, before.as_deref(), cx);
+        }
+    }
+
+    pub fn advance_groups(&mut self, cx: &mut Context) {
+        self.groups.values_mut().for_each(|group| group.list(cx));
+        if self.acts() {
+            self.cancel_unfilled(cx);
+            self.groups.values_mut().for_each(|group| group.announce_joined(cx));
+        }
+    }
+
+    /// The listing as it will be once it shows all that we did.
+    pub fn view_of(&self, group: &GroupRun, cx: &Context) -> GroupView {
+        let name = &group.spec.key.group;
+        let history = self.history(name);
+        let (mut ordered, mut in_doubt) = self.unlisted(group);
+        let mut listing = group.dated.clone().or_else(|| Some(group.listed.as_ref()?.0.clone()));
+        if let Some(listing) = &mut listing {
+            let mut unfilled = group.target.unfilled(listing);
+            if group.target.is_given_up {
+                in_doubt += std::mem::take(&mut unfilled);
+            }
+            let departures = self.store.state().departures.values();
+            let removed: Vec<_> = departures.filter(|own| own.group == *name && own.is_committed()).collect();
+            if in_doubt > 0 || !removed.is_empty() || unfilled != listing.unfilled() {
+                let listing = Arc::make_mut(listing);
+                for departure in removed {
+                    if let Ok(at) = listing.machines.binary_search_by(|machine| machine.id.cmp(&departure.machine)) {
+                        listing.machines[at].state = MachineState::Deleting;
+                    }
+                }
+                // A machine that is being deleted counts towards every limit, and offers no room.
+                let stand_in = |n| Machine {
+                    id: format!("(cancelled {n})").into(),
+                    state: MachineState::Deleting,
+                    ..Machine::default()
+                };
+                listing.machines.extend((0..in_doubt).map(stand_in));
+                sort(&mut listing.machines);
+                listing.target = listing.target.map(|_| listing.live() + unfilled);
+            }
+        } else {
+            ordered += in_doubt + history.map_or(0, |history| history.booting.len() as u32);
+        }
+        let answer = match (group.failure(cx), listing) {
+            (None, Some(listing)) => Answer::Listed(listing),
+            (error, last) => Answer::Failed { error: error.unwrap_or_default().into(), last },
+        };
+        GroupView { answer, ordered, failed_lately: history.is_some_and(|history| history.back_off.is_some()) }
+    }
+}

@@ -1,0 +1,99 @@
+//! The pool's nodes, and the brake that comes on when many vanish that we did not remove.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use tokio::time::Instant;
+
+use super::PoolRun;
+use crate::lifecycle::context::Context;
+use crate::lifecycle::state::Hold;
+use crate::model::{Name, Node, NodeRef, keys};
+
+/// Losses within this time count as one.
+const LOSS_WINDOW: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub(in crate::lifecycle) struct Members {
+    /// By name.
+    nodes: Vec<Arc<Node>>,
+    /// Those with a taint of ours.
+    marked: Vec<Arc<Node>>,
+    losses: VecDeque<Instant>,
+    compared_with_stored: bool,
+}
+
+impl Members {
+    pub fn count(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    pub fn contains(&self, node: &NodeRef) -> bool {
+        self.nodes.binary_search_by(|own| own.name.cmp(&node.name)).is_ok_and(|at| self.nodes[at].uid == node.uid)
+    }
+
+    pub fn marked(&self) -> &[Arc<Node>] {
+        &self.marked
+    }
+}
+
+/// The keys of the taints that we set.
+pub(super) fn own_taints(drain_taint: &Name) -> Vec<&str> {
+    [keys::CANDIDATE, keys::STARTING].into_iter().chain([drain_taint.as_str()]).collect()
+}
+
+impl PoolRun {
+    pub fn count_members(&mut self, nodes: Vec<Arc<Node>>, cx: &mut Context) {
+        let own = own_taints(&cx.config.drain_taint);
+        let is_marked = |node: &&Arc<Node>| node.taints.iter().any(|taint| own.contains(&taint.key.as_str()));
+        self.members.marked = nodes.iter().filter(is_marked).cloned().collect();
+        let before = std::mem::replace(&mut self.members.nodes, nodes);
+
+        let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
+        let ours: FxHashSet<&Name> = drains.map(|drain| &drain.node.uid).collect();
+        let mut after = self.members.nodes.iter().peekable();
+        let mut lost = 0;
+        for node in &before {
+            while after.next_if(|other| other.name < node.name).is_some() {}
+            lost += usize::from(after.peek().is_none_or(|other| other.uid != node.uid) && !ours.contains(&node.uid));
+        }
+        if lost > 0 {
+            let losses = &mut self.members.losses;
+            losses.retain(|at| cx.instant - *at < LOSS_WINDOW);
+            let size = before.len() + losses.len();
+            losses.extend(std::iter::repeat_n(cx.instant, lost));
+            self.hold_after_loss(self.members.losses.len() as u32, size as u32, cx);
+        }
+    }
+
+    /// The daemon's own node may be among those lost, so the count is also compared across a restart.
+    pub(super) fn notice_loss_while_away(&mut self, cx: &Context) {
+        if !self.is_configured {
+            return;
+        }
+        let (state, count) = (self.store.state(), self.members.count());
+        if !self.members.compared_with_stored && state.report.selector == self.config.selector().to_string() {
+            self.hold_after_loss(state.staying.saturating_sub(count), state.staying, cx);
+        }
+        self.members.compared_with_stored = true;
+        self.count_staying();
+    }
+
+    pub fn count_staying(&mut self) {
+        let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
+        let leaving = drains.filter(|drain| self.members.contains(&drain.node)).count();
+        let staying = self.members.count().saturating_sub(leaving as u32);
+        if staying != self.store.state().staying {
+            self.store.note().staying = staying;
+        }
+    }
+
+    fn hold_after_loss(&mut self, lost: u32, size: u32, cx: &Context) {
+        if lost > self.config.brakes.max_lost.of(size).max(1) {
+            let detail = format!("{lost} of {size} nodes vanished that ebbtide did not remove");
+            self.store.record().node_loss = Some(Hold { until: cx.now + self.config.brakes.hold, detail });
+        }
+    }
+}

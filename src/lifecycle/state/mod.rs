@@ -1,0 +1,212 @@
+//! A pool's stored state: the intent that must outlive the process, and the history behind its brakes.
+
+mod merge;
+mod pause;
+mod store;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Mode;
+use crate::model::{Brake, Name, NodeRef, Time};
+use crate::planner::{AddReason, DestroyReason, NodeCounts, RemoveReason, Timers};
+
+pub use pause::{Pause, set_pause};
+pub(super) use store::Store;
+
+const VERSION: u32 = 1;
+
+/// Records stand in maps, so that the changes of two writers can be merged key by key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolState {
+    /// Every writer raises it, which tells a lagging read from a newer one.
+    pub serial: u64,
+    /// When the loop last wrote it. Other writers leave it alone, so it also tells whether a write took effect.
+    pub written: Option<Time>,
+    pub pause: Option<Pause>,
+    /// By an id of no meaning.
+    pub orders: BTreeMap<Name, Purchase>,
+    /// By `group/machine`.
+    pub departures: BTreeMap<Name, Departure>,
+    pub groups: BTreeMap<Name, GroupHistory>,
+    /// By node: those that were given back, and are not to be picked again yet.
+    pub spared: BTreeMap<Name, Hold>,
+    pub node_loss: Option<Hold>,
+    /// How many nodes it has that we are not removing, to notice a loss while we were not running.
+    pub staying: u32,
+    pub timers: Timers,
+    pub report: Report,
+}
+
+/// Machines that we asked for, or are about to, and that no listing has shown yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Purchase {
+    pub group: Name,
+    pub wanted: Wanted,
+    pub reason: AddReason,
+    pub since: Time,
+    /// It is never sent again.
+    pub closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Wanted {
+    Target { from: u32, to: u32 },
+    Names(Vec<Name>),
+}
+
+impl Wanted {
+    pub fn count(&self) -> u32 {
+        match self {
+            Self::Target { from, to } => to.saturating_sub(*from),
+            Self::Names(names) => names.len() as u32,
+        }
+    }
+}
+
+/// A machine on its way out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Departure {
+    pub group: Name,
+    pub machine: Name,
+    pub cause: Cause,
+    pub stage: Stage,
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Drain(Drain),
+    NoNode(DestroyReason),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub node: NodeRef,
+    pub reason: RemoveReason,
+    /// The key of its taint, which the config may have changed since.
+    pub taint: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Stage {
+    /// Its node is tainted, and its pods are leaving.
+    Draining,
+    /// Its drain is called off, and our marks are coming off its node.
+    Returning,
+    /// Its provider is being asked to remove it.
+    Terminating,
+    /// Its provider has removed it. Its Node goes next.
+    Gone,
+}
+
+impl Departure {
+    pub fn key(group: &Name, machine: &Name) -> Name {
+        format!("{group}/{machine}").into()
+    }
+
+    pub fn drain(&self) -> Option<&Drain> {
+        match &self.cause {
+            Cause::Drain(drain) => Some(drain),
+            Cause::NoNode(_) => None,
+        }
+    }
+
+    /// Whether its provider may have been told to remove it.
+    pub fn is_committed(&self) -> bool {
+        matches!(self.stage, Stage::Terminating | Stage::Gone)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupHistory {
+    /// By machine: since when it has been listed with no Ready node.
+    pub booting: BTreeMap<Name, Time>,
+    /// The same, for machines that are no longer expected to join.
+    pub overdue: BTreeMap<Name, Time>,
+    pub back_off: Option<BackOff>,
+    /// Since when the provider has come no closer to its target.
+    pub unfilled_since: Option<Time>,
+    /// When someone else lately changed its target.
+    pub resized_by_others: Vec<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackOff {
+    /// In a row.
+    pub failures: u32,
+    pub since: Time,
+    pub until: Time,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub until: Time,
+    pub detail: String,
+}
+
+/// What the last plan found, for `ebbtide status`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// It becomes `observe` only once none of our taints is left in the pool.
+    pub mode: Mode,
+    /// It finds the pool's nodes once the config no longer does.
+    pub selector: String,
+    pub nodes: u32,
+    pub target: u32,
+    pub max_nodes: u32,
+    pub groups: BTreeMap<Name, NodeCounts>,
+    pub brakes: Vec<Brake>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StateError {
+    #[error("the stored state has version {0}, and this release knows only {VERSION}; run a newer release")]
+    Newer(u32),
+    #[error("the stored state cannot be read ({0}); mend the pool's ConfigMap, or delete it to start afresh")]
+    Unreadable(String),
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    #[serde(flatten)]
+    state: &'a PoolState,
+}
+
+impl PoolState {
+    pub fn parse(document: &str) -> Result<Self, StateError> {
+        let unreadable = |error: serde_json::Error| StateError::Unreadable(error.to_string());
+        let document = document.trim_start_matches('\u{feff}').trim();
+        if document.is_empty() {
+            return Ok(Self::default());
+        }
+        match serde_json::from_str::<Header>(document).map_err(unreadable)?.version {
+            ..=VERSION => serde_json::from_str(document).map_err(unreadable),
+            newer => Err(StateError::Newer(newer)),
+        }
+    }
+
+    pub fn document(&self) -> Result<String, StateError> {
+        serde_json::to_string(&Document { version: VERSION, state: self })
+            .map_err(|error| StateError::Unreadable(error.to_string()))
+    }
+
+    pub fn pause_at(&self, now: Time) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| now < pause.until)
+    }
+}
