@@ -132,9 +132,10 @@ impl<'a> Facts<'a> {
         self.groups.insert(key, facts);
     }
 
-    /// Where no provider was asked, the nodes that match a group's selector are taken to be its machines.
+    /// Where there is no listing, the nodes that match a group's selector are taken to be its machines.
     fn assume_owners(&mut self) {
-        let unasked = self.config.groups().filter(|(key, ..)| !self.input.snapshot.groups.contains_key(key));
+        let unasked =
+            self.config.groups().filter(|(key, ..)| self.groups[key].view.and_then(GroupView::latest).is_none());
         let unasked: Vec<_> = unasked.map(|(key, _, group)| (key, group.selector())).collect();
         for node in self.cluster.nodes.values().filter(|node| !node.is_always_permanent()) {
             let Some((pool, _)) = self.fates.get(node.name.as_str()) else {

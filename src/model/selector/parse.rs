@@ -92,6 +92,11 @@ fn set(tokens: &mut Tokens<'_>) -> Result<Vec<Name>, String> {
     while tokens.next_if_eq(&",").is_some() {
         values.push(value(tokens)?);
     }
+    // The API server takes commas in pairs, and then wants something other than the end.
+    let last_commas = values[1..].iter().rev().take_while(|value| value.is_empty()).count();
+    if last_commas > 0 && last_commas % 2 == 0 {
+        return Err("a list ends in two commas".to_owned());
+    }
     expect(tokens, ")")?;
     Ok(values)
 }
@@ -130,7 +135,7 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["a=1,", ",a", "a b", "a in 1", "a in (1", "!a=1", "a>x", "a=b=c", "a:b", "a=é"] {
+        for text in ["a=1,", ",a", "a b", "a in 1", "a in (1", "!a=1", "a>x", "a=b=c", "a:b", "a=é", "a in (1,,)"] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
     }

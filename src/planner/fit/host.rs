@@ -10,6 +10,10 @@ use crate::model::{Name, Node, Pod, Resources, SharedSpec};
 pub struct HostId(pub(super) u32);
 
 impl HostId {
+    pub fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// Hosts are numbered from zero, in the order in which they were added.
     pub fn index(self) -> usize {
         self.0 as usize

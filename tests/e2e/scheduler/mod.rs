@@ -1,1 +1,7 @@
-//! PLACEHOLDER
+//! Our fit rules and parsers, against the real scheduler and API server.
+
+mod dice;
+mod differential;
+mod generate;
+mod oracle;
+mod parsers;

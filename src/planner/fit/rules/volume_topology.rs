@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Storage;
-use crate::model::{Name, Node, NodeSelector, PodSpec, keys};
+use crate::model::{Name, Node, NodeSelector, NodeTerm, PodSpec, keys};
 use crate::planner::fit::Refusal;
 
 pub struct Prepared(Vec<Reach>);
@@ -51,8 +51,11 @@ impl Reach {
     }
 
     fn includes(&self, node: &Node) -> bool {
+        // For a volume the scheduler looks only at the node's labels, and takes any `matchFields` as met.
+        let is_met =
+            |term: &NodeTerm| !(term.labels.is_empty() && term.fields.is_empty()) && term.labels.matches(&node.labels);
         self.only_node.as_ref().is_none_or(|only| *only == node.name)
-            && self.nodes.as_ref().is_none_or(|nodes| nodes.matches(&node.name, &node.labels))
+            && self.nodes.as_ref().is_none_or(|nodes| nodes.terms.iter().any(is_met))
             && self.is_in_zone(node)
     }
 

@@ -1,0 +1,158 @@
+//! Seeded clusters, on which our rules and the real scheduler must give the same verdict for every pod and node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide::config::PodRules;
+use ebbtide::planner::fit::{Board, Host, HostId, Refusal};
+use ebbtide::snapshot::ClusterState;
+use ebbtide::snapshot::wire::object_from_value;
+use serde_json::Value;
+
+use super::dice::setting;
+use super::generate;
+use super::oracle::Oracle;
+use crate::harness::name;
+
+const RULES: usize = 10;
+/// Each try starts a scheduler.
+const SHRINK_TRIES: usize = 16;
+
+#[derive(Debug)]
+struct Verdict {
+    pod: String,
+    node: String,
+    scheduler_accepts: bool,
+    refusals: Vec<Refusal>,
+}
+
+impl Verdict {
+    fn is_disputed(&self) -> bool {
+        self.scheduler_accepts != self.refusals.is_empty()
+    }
+}
+
+#[tokio::test]
+async fn our_rules_and_the_real_scheduler_agree_on_every_pod_and_node() {
+    let Some(oracle) = Oracle::start().await else { return };
+    let (first, clusters) = (setting("SCHEDULER_SEED", 0), setting("SCHEDULER_CLUSTERS", 4));
+    let (mut fits, mut total, mut asked_again) = (0, 0, 0);
+    let mut sole_refusals: BTreeMap<&str, usize> = BTreeMap::new();
+    for seed in first..first + clusters {
+        let objects = generate::cluster(seed);
+        let mut verdicts = compare(&oracle, &objects).await;
+        // The scheduler does not wait for its volume caches, so its very first verdicts can be early.
+        if verdicts.iter().any(Verdict::is_disputed) {
+            asked_again += 1;
+            verdicts = compare(&oracle, &objects).await;
+        }
+        let disputed: Vec<_> = verdicts.iter().filter(|verdict| verdict.is_disputed()).collect();
+        if let Some(verdict) = disputed.first() {
+            let state = serde_yaml::to_string(&shrink(&oracle, objects, verdict).await).unwrap();
+            panic!("SCHEDULER_SEED={seed}: {} verdicts differ. The first is {verdict:?} in\n{state}", disputed.len());
+        }
+        for verdict in verdicts {
+            total += 1;
+            fits += usize::from(verdict.scheduler_accepts);
+            if let [only] = verdict.refusals.as_slice() {
+                *sole_refusals.entry(only.rule()).or_default() += 1;
+            }
+        }
+    }
+    eprintln!("{total} verdicts, {fits} fit, {asked_again} clusters asked again; by one rule alone: {sole_refusals:?}");
+    assert!(4 * fits >= total && 4 * (total - fits) >= total, "{fits} of {total} fit, which proves too little");
+    assert_eq!(sole_refusals.len(), RULES, "some rule never decided a verdict");
+}
+
+async fn compare(oracle: &Oracle, objects: &[Value]) -> Vec<Verdict> {
+    let (accepted, stored) = oracle.ask(objects).await;
+    let cluster: ClusterState = stored.iter().filter_map(|object| object_from_value(object).ok()).collect();
+    let fillers_below = PodRules::default().filler_priority_below;
+    let (mut board, mut built) = (Board::of(&cluster, fillers_below), build_up(&cluster, fillers_below));
+    let mut verdicts = Vec::new();
+    for pod in cluster.unbound_pods.values() {
+        assert_eq!(pod.spec.unmodelled, None);
+        let (probe, built_probe) = (board.probe(&pod.spec), built.probe(&pod.spec));
+        for host in board.ids() {
+            let (pod, node) = (pod.name.to_string(), board[host].node.name.to_string());
+            let refusals = board.refusals(&probe, host);
+            assert_eq!(board.fits(&probe, host), refusals.is_empty(), "{pod} on {node}");
+            assert_eq!(built.fits(&built_probe, host), refusals.is_empty(), "{pod} on {node}, built up");
+            let scheduler_accepts = accepted.get(&pod).is_some_and(|nodes| nodes.contains(&node));
+            verdicts.push(Verdict { pod, node, scheduler_accepts, refusals });
+        }
+    }
+    verdicts
+}
+
+/// The same board as the planner comes by it: counting first, then adding hosts and pods, with trials undone.
+fn build_up(cluster: &ClusterState, fillers_below: i32) -> Board {
+    let mut board = Board::new(cluster, fillers_below);
+    for pod in cluster.unbound_pods.values() {
+        board.probe(&pod.spec);
+    }
+    let mut hosts: Vec<HostId> = Vec::new();
+    for (name, node) in cluster.nodes.iter() {
+        let (terminating, staying): (Vec<_>, Vec<_>) =
+            cluster.pods_on(name).iter().cloned().partition(|pod| pod.terminating);
+        let host = board.add(Host::new(Arc::default()).with_residents(Some(Arc::new(terminating))));
+        staying.iter().filter(|pod| pod.occupies()).for_each(|pod| board.place(&pod.spec, host));
+        let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
+        board.set_node(host, node.clone(), limits.unwrap_or_default());
+        hosts.push(host);
+    }
+    for (pod, &host) in cluster.unbound_pods.values().zip(hosts.iter().cycle()) {
+        board.place(&pod.spec, host);
+        board.probe(&pod.spec);
+        board.set_drained(host, true);
+        board.set_present(host, false);
+        board.set_present(host, true);
+        board.set_drained(host, false);
+        board.unplace(&pod.spec, host);
+    }
+    board
+}
+
+/// Drops nodes and pods for as long as the real scheduler still disagrees, and then whatever nothing names.
+async fn shrink(oracle: &Oracle, mut objects: Vec<Value>, verdict: &Verdict) -> Vec<Value> {
+    let is_bound = |object: &Value| !object["spec"]["nodeName"].is_null();
+    objects.retain(|object| object["kind"] != "Pod" || is_bound(object) || name(object) == verdict.pod);
+    let is_optional = |object: &&Value| is_bound(object) || (object["kind"] == "Node" && name(object) != verdict.node);
+    let optional = objects.iter().filter(is_optional).map(|object| name(object).to_owned());
+    let elsewhere = |each: &String| each.split('-').next() != Some(&verdict.node);
+    let (far, near): (Vec<_>, Vec<_>) = optional.partition(elsewhere);
+    let mut batches = std::collections::VecDeque::from([far, near]);
+    for _ in 0..SHRINK_TRIES {
+        let Some(mut batch) = batches.pop_front() else { break };
+        let dropped: BTreeSet<_> = batch.iter().map(String::as_str).collect();
+        let mut fewer = objects.clone();
+        fewer.retain(|object| {
+            !dropped.contains(name(object)) && !object["spec"]["nodeName"].as_str().is_some_and(|n| dropped.contains(n))
+        });
+        let fewer = without_unnamed(fewer);
+        if compare(oracle, &fewer).await.iter().any(|again| again.node == verdict.node && again.is_disputed()) {
+            objects = fewer;
+        } else if batch.len() > 1 {
+            let half = batch.split_off(batch.len() / 2);
+            batches.extend([batch, half]);
+        }
+    }
+    without_unnamed(objects)
+}
+
+fn without_unnamed(objects: Vec<Value>) -> Vec<Value> {
+    let (mut kept, mut rest): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| object["kind"] == "Pod" || object["kind"] == "Node");
+    loop {
+        let text = serde_json::to_string(&kept).unwrap();
+        let is_named = |object: &mut Value| {
+            let owner = object["metadata"]["ownerReferences"][0]["name"].as_str();
+            text.contains(&format!("{:?}", owner.unwrap_or(name(object))))
+        };
+        let before = kept.len();
+        kept.extend(rest.extract_if(.., is_named));
+        if kept.len() == before {
+            return kept;
+        }
+    }
+}
