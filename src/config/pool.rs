@@ -251,6 +251,8 @@ pub struct ScaleDown {
     pub replace: bool,
     /// A replacement must save at least this share of the price of the nodes that it replaces.
     pub min_saving: f64,
+    /// Where room is tight, evict pods in waves, and ward them off other nodes with a soft taint.
+    pub steer: bool,
     /// How long a node must have been unready to count as dead.
     #[serde(with = "values::duration")]
     #[schemars(with = "String")]
@@ -269,6 +271,7 @@ impl Default for ScaleDown {
             windows: Vec::new(),
             replace: true,
             min_saving: 0.1,
+            steer: true,
             dead_after: 15 * MINUTE,
         }
     }

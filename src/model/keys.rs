@@ -48,6 +48,10 @@ pub const NOMINATED: &str = "ebbtide.dev/nominated";
 pub const TERMINATING: &str = "ebbtide.dev/terminating";
 pub const CANDIDATE: &str = "ebbtide.dev/candidate";
 pub const STARTING: &str = "ebbtide.dev/starting";
+/// On a node whose room is promised to pods that are still to be evicted.
+pub const PROMISED: &str = "ebbtide.dev/promised";
+/// The taints that a plan's adjustments set and lift.
+pub const STEERING_TAINTS: [&str; 3] = [CANDIDATE, STARTING, PROMISED];
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";

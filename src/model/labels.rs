@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use super::{Name, keys};
 
 /// A small text map, sorted by key. It takes a fraction of a `BTreeMap`'s memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,6 +23,10 @@ impl Labels {
 
     pub fn has(&self, key: &str, value: &str) -> bool {
         self.get(key).is_some_and(|own| own == value)
+    }
+
+    pub fn zone(&self) -> Option<&Name> {
+        self.get(keys::ZONE).or_else(|| self.get(keys::BETA_ZONE))
     }
 
     pub fn insert(&mut self, key: impl Into<Name>, value: impl Into<Name>) {

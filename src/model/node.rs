@@ -77,7 +77,7 @@ impl Node {
     }
 
     pub fn zone(&self) -> Option<&Name> {
-        self.labels.get(keys::ZONE).or_else(|| self.labels.get(keys::BETA_ZONE))
+        self.labels.zone()
     }
 
     pub fn instance_type(&self) -> Option<&Name> {

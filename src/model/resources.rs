@@ -94,6 +94,23 @@ impl Resources {
         self.cpu() as f64 / 500.0 + self.memory() as f64 / 1e9
     }
 
+    /// Of any vendor.
+    pub fn gpus(&self) -> i64 {
+        let gpus = self.other.iter().filter(|(name, _)| name.ends_with("/gpu"));
+        gpus.fold(0, |sum, (_, amount)| sum.saturating_add(*amount))
+    }
+
+    /// The resource of which this is the largest share of `total`, and that share.
+    pub fn largest_share_of<'a>(&self, total: &'a Self) -> Option<(&'a str, f64)> {
+        total.iter().map(|(name, all)| (name, self.get(name) as f64 / all as f64)).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    pub fn less(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest -= other;
+        rest
+    }
+
     /// Raises each resource to at least its amount in `other`.
     pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, i64::max);

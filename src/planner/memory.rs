@@ -1,10 +1,11 @@
 //! What the planner asks to have remembered from one pass to the next.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, NodeTemplate, Time};
+use crate::model::{GroupKey, Name, NodeTemplate, ObjectKey, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,17 +20,115 @@ pub struct Memory {
 pub struct Timers {
     /// By node: since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
-    /// By group: what its live nodes looked like.
+    /// By group.
     pub learned: BTreeMap<Name, Learned>,
+    /// By `group/machine`: since when a machine past its boot deadline has had no Node.
+    pub nodeless: BTreeMap<Name, Time>,
+    /// By workload.
+    pub attempts: BTreeMap<Name, Attempt>,
 }
 
+impl Timers {
+    pub(super) const NONE: Self = Self {
+        removable: BTreeMap::new(),
+        learned: BTreeMap::new(),
+        nodeless: BTreeMap::new(),
+        attempts: BTreeMap::new(),
+    };
+}
+
+/// What a group's nodes looked like, and under which definition of the group.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Learned {
-    pub template: NodeTemplate,
+    pub id: Name,
+    pub configured: NodeTemplate,
+    pub provided: NodeTemplate,
+    /// When the definition last changed. Older nodes teach nothing lasting.
+    pub changed: Option<Time>,
+    pub seen: Option<NodeTemplate>,
 }
 
-/// Packings already found. They are never stored: losing them costs a search, not a wrong plan.
+impl Learned {
+    pub(super) fn has_definition_of(&self, other: &Self) -> bool {
+        (&self.id, &self.configured, &self.provided) == (&other.id, &other.configured, &other.provided)
+    }
+}
+
+/// Purchases for a workload that have not helped it so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Hints {}
+pub struct Attempt {
+    /// How many of its pods waited. Once fewer do, something helped.
+    pub waiting: u32,
+    /// Purchases whose machines joined and left the pods waiting.
+    pub failures: u32,
+    /// The last purchase.
+    pub bought: Time,
+    pub held_until: Option<Time>,
+}
+
+/// Packings already found, and the pace of recent events. They are never stored: losing them costs a search, not a
+/// wrong plan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hints {
+    /// When the last plan was made.
+    pub(super) planned: Option<Time>,
+    pub(super) bookings: Vec<Booking>,
+    /// The pods that were demand, sorted.
+    pub(super) demand: Vec<ObjectKey>,
+    pub(super) burst: Option<Burst>,
+    /// As `group/machine` by pool: machines that have had no Node since before their boot deadline.
+    pub(super) booting: BTreeMap<Name, Vec<Name>>,
+    pub(super) pools: BTreeMap<Name, PoolHints>,
+}
+
+/// The pods that a plan meant for one node or machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Booking {
+    pub place: Place,
+    pub pods: Vec<ObjectKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Place {
+    Node(Name),
+    Ordered(GroupKey),
+    /// A replacement that is not due to be ordered yet.
+    Intended(GroupKey),
+}
+
+/// Pods that keep arriving.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Burst {
+    pub began: Time,
+    pub last_arrival: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct PoolHints {
+    pub search: Option<Search>,
+    /// When a node of the pool was last seen draining.
+    pub drained: Option<Time>,
+    pub funnel: Option<Funnel>,
+}
+
+/// The last search for a cheaper fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Search {
+    pub at: Time,
+    /// The least time to the next one. It grows while searches find nothing.
+    pub gap: Duration,
+    /// A digest of what was searched.
+    pub digest: u64,
+}
+
+/// The node that evicted pods are being steered to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Funnel {
+    pub node: Name,
+    /// When no pod was left to evict for it.
+    pub emptied: Option<Time>,
+}

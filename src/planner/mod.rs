@@ -1,9 +1,19 @@
 //! The planner: a pure function of config, snapshot, remembered timers, the time and a seed.
 
+mod adjustments;
+mod draft;
 pub mod fit;
+mod floors;
+mod grow;
 mod memory;
+mod packing;
+mod pass;
 mod plan;
 mod reasons;
+mod report;
+mod shrink;
+mod survey;
+mod verdict;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +21,15 @@ use crate::config::Config;
 use crate::model::{Brake, Time};
 use crate::snapshot::Snapshot;
 
+pub use grow::PodVerdicts;
 pub use memory::{Hints, Learned, Memory, Timers};
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, Move, NodeCounts, Placement, Plan,
     PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
 };
 pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
+pub use shrink::pins;
+pub use survey::Survey;
 
 /// Everything that a plan depends on.
 #[derive(Clone, Copy)]
@@ -47,6 +60,12 @@ pub struct Outcome {
     pub memory: Memory,
 }
 
+/// Debug builds, and so all tests, have every plan audited.
 pub fn plan(input: Input<'_>) -> Outcome {
-    Outcome { plan: Plan::default(), memory: input.memory.clone() }
+    let outcome = pass::decide(&Survey::new(input));
+    if cfg!(debug_assertions) {
+        let violations = crate::audit::violations(input, &outcome.plan);
+        assert!(violations.is_empty(), "the plan at {} fails its audit: {violations:#?}", input.now);
+    }
+    outcome
 }

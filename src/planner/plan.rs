@@ -1,6 +1,7 @@
 //! The plan. What serialises is the documented JSON; the rest is for the lifecycle and `explain`.
 
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +114,15 @@ impl NodeCounts {
     }
 }
 
+impl AddAssign for NodeCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.starting += other.starting;
+        self.ready += other.ready;
+        self.unready += other.unready;
+        self.leaving += other.leaving;
+    }
+}
+
 /// Machines to order, on top of all that the snapshot shows as ordered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Addition {
@@ -211,7 +221,7 @@ pub struct Steps {
     pub evictions: Vec<Eviction>,
 }
 
-/// Sets missing labels, or sets or lifts the taints `ebbtide.dev/candidate` and `ebbtide.dev/starting`.
+/// Sets missing labels, or sets or lifts the taints in `keys::STEERING_TAINTS`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Adjustment {
     pub node: NodeRef,

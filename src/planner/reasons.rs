@@ -68,6 +68,21 @@ impl RemoveReason {
     pub fn is_for_lack_of_use(self) -> bool {
         matches!(self, Self::Underused | Self::Replaced)
     }
+
+    /// Whether the node goes even if its pods have nowhere to go.
+    pub fn is_forced(self) -> bool {
+        matches!(self, Self::Interrupted | Self::Requested)
+    }
+
+    /// The lowest goes first.
+    pub(super) fn urgency(self) -> u8 {
+        match self {
+            Self::Interrupted | Self::Requested => 0,
+            Self::TtlExpired => 1,
+            Self::Dead => 2,
+            Self::Underused | Self::Replaced => 3,
+        }
+    }
 }
 
 reasons! {

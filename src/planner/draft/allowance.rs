@@ -1,0 +1,105 @@
+//! Whether one more machine may be bought.
+
+use super::Draft;
+use crate::model::{BrakeKind, Name, display_amount};
+use crate::planner::UnplacedReason;
+use crate::planner::survey::GroupFacts;
+
+/// Why a machine of a group may not be bought.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Denial {
+    #[error("the size of a node of {0} is not known; give the group node.allocatable")]
+    NoTemplate(Name),
+    #[error("the {kind} brake is on for {group}: {detail}")]
+    Brake { group: Name, kind: BrakeKind, detail: String },
+    #[error("the pool {0} is at its max_nodes of {1}")]
+    PoolFull(Name, u32),
+    #[error("the group {0} is at its maximum of {1}")]
+    GroupFull(Name, u32),
+    #[error("the pool {0} is at its max_add of {1}")]
+    MaxAdd(Name, u32),
+    #[error("the pool {0} has as many spot nodes as it may")]
+    SpotShare(Name),
+    #[error("all pools together are at their limit of {0}")]
+    OverAllPools(String),
+}
+
+impl Denial {
+    pub fn reason(&self) -> UnplacedReason {
+        match self {
+            Self::NoTemplate(_) => UnplacedReason::NoGroupFits,
+            Self::Brake { .. } => UnplacedReason::Brake,
+            Self::MaxAdd(..) => UnplacedReason::MaxAdd,
+            Self::PoolFull(..) | Self::GroupFull(..) | Self::SpotShare(_) | Self::OverAllPools(_) => {
+                UnplacedReason::Limit
+            }
+        }
+    }
+}
+
+impl Draft<'_> {
+    pub fn may_buy(&self, group: usize) -> Result<(), Denial> {
+        let facts = &self.survey.groups[group];
+        let (pool, fleet) = (&self.survey.pools[facts.pool], &self.fleets[facts.pool]);
+        let (pool_name, group_name) = (|| facts.key.pool.clone(), || facts.key.group.clone());
+        if facts.template.is_none() {
+            return Err(Denial::NoTemplate(group_name()));
+        }
+        if let Some(brake) = self.survey.growth_brake(facts) {
+            return Err(Denial::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
+        }
+        if self.pool_vacancies(facts.pool) == 0 {
+            return Err(Denial::PoolFull(pool_name(), pool.config.max_nodes));
+        }
+        let most =
+            [facts.config.max_nodes, facts.listing().and_then(|listing| listing.max)].into_iter().flatten().min();
+        if let Some(most) = most.filter(|most| facts.counts.total() + self.group_fleets[group].bought >= *most) {
+            return Err(Denial::GroupFull(group_name(), most));
+        }
+        self.within_limits(facts).map_err(Denial::OverAllPools)?;
+        if let Some(most) = pool.config.max_add.filter(|most| pool.counts.starting + fleet.bought >= *most) {
+            return Err(Denial::MaxAdd(pool_name(), most));
+        }
+        if facts.config.spot && fleet.staying_spot >= pool.config.spot.allowed(fleet.staying + 1) {
+            return Err(Denial::SpotShare(pool_name()));
+        }
+        Ok(())
+    }
+
+    /// The limit over all pools that stops one of this pool's groups, if any does.
+    pub fn limit_over_all_pools(&self, pool: usize) -> Option<Denial> {
+        let mut groups = self.survey.groups[self.survey.pools[pool].groups.clone()].iter();
+        groups.find_map(|group| self.within_limits(group).err()).map(Denial::OverAllPools)
+    }
+
+    /// How many more machines `max_nodes` allows.
+    pub fn pool_vacancies(&self, pool: usize) -> u32 {
+        let facts = &self.survey.pools[pool];
+        facts.config.max_nodes.saturating_sub(facts.counts.total() + self.fleets[pool].bought)
+    }
+
+    /// Fails with the limit that one more machine of the group would pass.
+    fn within_limits(&self, wanted: &GroupFacts<'_>) -> Result<(), String> {
+        let survey = self.survey;
+        let limits = &survey.input.config.limits;
+        let groups = || survey.groups.iter().zip(&self.group_fleets);
+        let nodes = survey.pools.iter().zip(&self.fleets).map(|(pool, fleet)| pool.counts.total() + fleet.bought);
+        if let Some(most) = limits.max_nodes.filter(|most| nodes.sum::<u32>() >= *most) {
+            return Err(format!("{most} nodes"));
+        }
+        let prices = groups().map(|(it, fleet)| it.price.unwrap_or(0.0) * f64::from(it.counts.total() + fleet.bought));
+        let price = || prices.sum::<f64>() + wanted.price.unwrap_or(0.0);
+        if let Some(most) = limits.max_price.filter(|most| price() > most + 1e-9) {
+            return Err(format!("{most} an hour"));
+        }
+        for (name, &most) in &limits.max_resources {
+            let each = |group: &GroupFacts<'_>| group.template.as_ref().map_or(0, |it| it.allocatable.get(name));
+            let bought = groups().map(|(group, fleet)| each(group).saturating_mul(fleet.bought.into()));
+            let total = bought.fold(survey.committed.get(name), i64::saturating_add);
+            if each(wanted) > 0 && total.saturating_add(each(wanted)) > most {
+                return Err(format!("{} {name}", display_amount(name, most)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,389 @@
+//! A plan in the making: which pod is promised which room, and which hosts come and go.
+//!
+//! Every change goes through a journal, so that a decision can be tried and taken back.
+
+mod allowance;
+mod bookings;
+mod problem;
+mod room;
+mod setup;
+
+use std::ops::{AddAssign, SubAssign};
+
+use rustc_hash::FxHashMap;
+
+use super::fit::{Board, HostId, Probe};
+use super::survey::{Member, Standing, Survey};
+use super::{AddReason, RemoveReason};
+use crate::model::{Name, Pod, PodSpec, Resources, SharedSpec, SpecId, Unrequested};
+
+pub use allowance::Denial;
+pub use bookings::{Bookings, Target};
+pub use problem::is_exclusive;
+use room::RoomIndex;
+
+pub struct Draft<'a> {
+    pub survey: &'a Survey<'a>,
+    /// Its first hosts are the survey's members, in the same order.
+    pub board: Board,
+    /// By host.
+    sites: Vec<Site>,
+    promises: Vec<Promise<'a>>,
+    /// By pool.
+    pub fleets: Vec<Fleet>,
+    /// By group.
+    pub group_fleets: Vec<Fleet>,
+    /// By group: an absent host on which a new node of that group is tried.
+    trials: Vec<Option<HostId>>,
+    room: RoomIndex,
+    journal: Vec<Change>,
+    assumed: FxHashMap<SpecId, SharedSpec>,
+}
+
+pub struct Site {
+    pub origin: Origin,
+    pub pool: Option<usize>,
+    pub group: Option<usize>,
+    pub state: State,
+    pub promises: Vec<PromiseId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Member,
+    Ordered,
+    New(AddReason),
+    Trial,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It stays, and offers room.
+    Open,
+    /// It stays, and offers none.
+    Closed,
+    /// We are removing it, or mean to.
+    Leaving(RemoveReason),
+    /// It is of no use, and not ours to remove now.
+    Lost,
+    /// A planned host that is not on the board.
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PromiseId(usize);
+
+/// Room that a pod needs.
+pub struct Promise<'a> {
+    pub spec: SharedSpec,
+    pub need: Need<'a>,
+    pub host: Option<HostId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Need<'a> {
+    /// Demand.
+    Pending(&'a Pod),
+    /// A pod of a node that goes.
+    Moving {
+        pod: &'a Pod,
+        from: HostId,
+    },
+    /// A pod that the scheduler is making room for.
+    Nominated,
+    Headroom,
+}
+
+impl<'a> Need<'a> {
+    pub fn pod(self) -> Option<&'a Pod> {
+        match self {
+            Self::Pending(pod) | Self::Moving { pod, .. } => Some(pod),
+            Self::Nominated | Self::Headroom => None,
+        }
+    }
+}
+
+/// A pool or a group as the draft leaves it.
+#[derive(Clone, Default)]
+pub struct Fleet {
+    pub staying: u32,
+    pub staying_spot: u32,
+    /// The allocatable of the hosts that offer room.
+    pub capacity: Resources,
+    /// What their daemons and mirror pods request.
+    pub overhead: Resources,
+    pub bought: u32,
+}
+
+/// The hosts that a pod may be promised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Ready,
+    /// Ready nodes, and the starting and planned ones of this pool.
+    ReadyOrComing(usize),
+    Any,
+}
+
+enum Change {
+    Promised,
+    Moved(PromiseId, Option<HostId>),
+    Restated(HostId, State),
+}
+
+/// A point that the draft can be rolled back to.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
+
+/// The promises to the pods of each node that goes.
+pub struct Moves(FxHashMap<HostId, Vec<PromiseId>>);
+
+impl Moves {
+    pub fn from(&self, host: HostId) -> &[PromiseId] {
+        self.0.get(&host).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn site(&self, host: HostId) -> &Site {
+        &self.sites[host.index()]
+    }
+
+    pub fn member(&self, host: HostId) -> Option<&'a Member<'a>> {
+        self.survey.members.get(host.index())
+    }
+
+    /// The nodes of a pool.
+    pub fn members_of(&self, pool: usize) -> impl Iterator<Item = (HostId, &'a Member<'a>)> + use<'a> {
+        let survey = self.survey;
+        survey.pools[pool].members.iter().map(move |at| (HostId::at(*at), &survey.members[*at]))
+    }
+
+    /// The hosts that have no Node yet.
+    pub fn planned(&self) -> impl Iterator<Item = (HostId, &Site)> {
+        let all = self.board.ids().zip(&self.sites).skip(self.survey.members.len());
+        all.filter(|(_, site)| site.state == State::Open)
+    }
+
+    /// Whether a pod could run there now, or once its drain is called off.
+    pub fn is_ready(&self, host: HostId) -> bool {
+        self.member(host).is_some_and(|member| member.standing != Standing::Starting)
+    }
+
+    pub fn zone(&self, host: HostId) -> Option<&Name> {
+        self.board[host].node.zone()
+    }
+
+    pub fn promise(&self, id: PromiseId) -> &Promise<'a> {
+        &self.promises[id.0]
+    }
+
+    pub fn promises(&self) -> impl Iterator<Item = (PromiseId, &Promise<'a>)> {
+        self.promises.iter().enumerate().map(|(at, promise)| (PromiseId(at), promise))
+    }
+
+    pub fn promises_on(&self, host: HostId) -> impl Iterator<Item = &Promise<'a>> {
+        self.site(host).promises.iter().map(|id| self.promise(*id))
+    }
+
+    /// Notes that a pod needs room. It has none yet.
+    pub fn need(&mut self, spec: SharedSpec, need: Need<'a>) -> PromiseId {
+        self.promises.push(Promise { spec, need, host: None });
+        self.journal.push(Change::Promised);
+        PromiseId(self.promises.len() - 1)
+    }
+
+    /// Gives a promise that host, whether or not it fits, or none.
+    pub fn assign(&mut self, id: PromiseId, host: Option<HostId>) {
+        self.journal.push(Change::Moved(id, self.promise(id).host));
+        self.relocate(id, host);
+    }
+
+    /// Gives a promise that host if it offers room and the pod fits.
+    pub fn try_assign(&mut self, id: PromiseId, host: HostId) -> bool {
+        let probe = self.probe(id);
+        let fits = self.site(host).state == State::Open && self.board.fits(&probe, host);
+        if fits {
+            self.assign(id, Some(host));
+        }
+        fits
+    }
+
+    /// Gives a promise the first host that it fits on. Ready nodes come first, those least likely to go ahead.
+    pub fn first_fit(&mut self, id: PromiseId, reach: Reach) -> bool {
+        let probe = self.probe(id);
+        let found =
+            self.find(&probe.spec().requests, |host| self.reaches(reach, host) && self.board.fits(&probe, host));
+        if found.is_some() {
+            self.assign(id, found);
+        }
+        found.is_some()
+    }
+
+    /// The first open host that `accept`s, among those that may have the CPU and the memory.
+    pub fn find(&self, requests: &Resources, accept: impl FnMut(HostId) -> bool) -> Option<HostId> {
+        self.room.find(requests, accept)
+    }
+
+    pub fn reaches(&self, reach: Reach, host: HostId) -> bool {
+        match reach {
+            Reach::Ready => self.is_ready(host),
+            Reach::ReadyOrComing(pool) => self.is_ready(host) || self.site(host).pool == Some(pool),
+            Reach::Any => true,
+        }
+    }
+
+    pub fn probe(&mut self, id: PromiseId) -> Probe {
+        self.board.probe(&self.promises[id.0].spec)
+    }
+
+    pub fn set_state(&mut self, host: HostId, state: State) {
+        self.journal.push(Change::Restated(host, self.site(host).state));
+        self.restate(host, state);
+    }
+
+    /// The nodes that we are draining for lack of use and could take back: the cheapest first, then the fullest.
+    pub fn reclaimable(&self, pool: usize) -> Vec<HostId> {
+        let may_return = |(host, member): &(HostId, &Member<'_>)| {
+            member.standing.is_draining_for_lack_of_use()
+                && matches!(self.site(*host).state, State::Leaving(_))
+                && member.node.ready
+                && !member.node.cordoned
+        };
+        let cost = |member: &Member<'_>| member.group.map_or(0.0, |group| self.survey.groups[group].cost);
+        let mut nodes: Vec<_> = self.members_of(pool).filter(may_return).collect();
+        nodes.sort_by(|(_, a), (_, b)| cost(a).total_cmp(&cost(b)).then(b.workloads.pods().cmp(&a.workloads.pods())));
+        nodes.into_iter().map(|(host, _)| host).collect()
+    }
+
+    /// A leaving host stays, and its pods give up the room that they were promised elsewhere.
+    pub fn keep_after_all(&mut self, host: HostId, state: State) {
+        let own = self.promises().filter(|(_, it)| matches!(it.need, Need::Moving { from, .. } if from == host));
+        own.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.assign(id, None));
+        self.set_state(host, state);
+    }
+
+    pub fn moves(&self) -> Moves {
+        let mut moves: FxHashMap<HostId, Vec<PromiseId>> = FxHashMap::default();
+        for (id, promise) in self.promises() {
+            if let Need::Moving { from, .. } = promise.need {
+                moves.entry(from).or_default().push(id);
+            }
+        }
+        Moves(moves)
+    }
+
+    /// What a host's daemons and mirror pods request.
+    pub fn overhead(&self, host: HostId) -> Resources {
+        match (self.member(host), self.site(host).group) {
+            (Some(member), _) => member.allocated.less(&member.workloads),
+            (None, Some(group)) => self.board[host].node.allocatable.less(&self.survey.groups[group].room),
+            (None, None) => Resources::default(),
+        }
+    }
+
+    pub fn cost_of_purchases(&self) -> f64 {
+        self.group_fleets
+            .iter()
+            .zip(&self.survey.groups)
+            .map(|(fleet, group)| f64::from(fleet.bought) * group.cost)
+            .sum()
+    }
+
+    /// Plans a new machine. The caller has asked [`Self::may_buy`].
+    pub fn buy(&mut self, group: usize, reason: AddReason) -> Option<HostId> {
+        let host = self.add_planned(group, Origin::New(reason))?;
+        self.set_state(host, State::Open);
+        Some(host)
+    }
+
+    /// Asks a question about a new node of the group, which is on the board only meanwhile.
+    pub fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Board, HostId) -> T) -> Option<T> {
+        let host = self.trials[group].or_else(|| self.add_planned(group, Origin::Trial))?;
+        self.trials[group] = Some(host);
+        self.board.set_present(host, true);
+        let answer = ask(&mut self.board, host);
+        self.board.set_present(host, false);
+        Some(answer)
+    }
+
+    pub fn fits_new_node(&mut self, spec: &SharedSpec, group: usize) -> bool {
+        let fits = |board: &mut Board, host| {
+            let probe = board.probe(spec);
+            board.fits(&probe, host)
+        };
+        spec.requests.fits_in(&self.survey.groups[group].room) && self.on_new_node(group, fits) == Some(true)
+    }
+
+    /// A pod as it counts when it needs a new home.
+    pub fn assumed(&mut self, spec: &SharedSpec) -> SharedSpec {
+        if spec.unrequested == Unrequested::default() {
+            return spec.clone();
+        }
+        let requests = || self.survey.input.config.pods.assumed_requests(spec);
+        let sized = || PodSpec { requests: requests(), unrequested: Unrequested::default(), ..PodSpec::clone(spec) };
+        self.assumed.entry(spec.id()).or_insert_with(|| sized().into()).clone()
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.journal.len())
+    }
+
+    pub fn roll_back(&mut self, mark: Mark) {
+        for change in self.journal.split_off(mark.0).into_iter().rev() {
+            match change {
+                Change::Promised => drop(self.promises.pop()),
+                Change::Moved(id, host) => self.relocate(id, host),
+                Change::Restated(host, state) => self.restate(host, state),
+            }
+        }
+    }
+
+    fn relocate(&mut self, id: PromiseId, to: Option<HostId>) {
+        let from = std::mem::replace(&mut self.promises[id.0].host, to);
+        if let Some(host) = from {
+            self.board.unplace(&self.promises[id.0].spec, host);
+            self.sites[host.index()].promises.retain(|other| *other != id);
+            self.reindex(host);
+        }
+        if let Some(host) = to {
+            self.board.place(&self.promises[id.0].spec, host);
+            self.sites[host.index()].promises.push(id);
+            self.reindex(host);
+        }
+    }
+
+    /// A host must hold no promise when it stops being open.
+    fn restate(&mut self, host: HostId, state: State) {
+        self.count(host, -1);
+        self.sites[host.index()].state = state;
+        self.count(host, 1);
+        self.board.set_present(host, state != State::Absent);
+        // A node stays a topology domain until its drain is over, so its pods must fit with it there and empty.
+        self.board.set_drained(host, matches!(state, State::Leaving(_)));
+        self.reindex(host);
+    }
+
+    fn count(&mut self, host: HostId, sign: i32) {
+        let overhead = self.overhead(host);
+        let site = &self.sites[host.index()];
+        let stays = i32::from(matches!(site.state, State::Open | State::Closed)) * sign;
+        let is_spot = site.group.is_some_and(|group| self.survey.groups[group].config.spot);
+        let pool = site.pool.map(|pool| &mut self.fleets[pool]);
+        for fleet in pool.into_iter().chain(site.group.map(|group| &mut self.group_fleets[group])) {
+            fleet.staying = fleet.staying.saturating_add_signed(stays);
+            fleet.staying_spot = fleet.staying_spot.saturating_add_signed(stays * i32::from(is_spot));
+            if site.state == State::Open {
+                let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
+                change(&mut fleet.capacity, &self.board[host].node.allocatable);
+                change(&mut fleet.overhead, &overhead);
+                fleet.bought =
+                    fleet.bought.saturating_add_signed(sign * i32::from(matches!(site.origin, Origin::New(_))));
+            }
+        }
+    }
+
+    fn reindex(&mut self, host: HostId) {
+        let is_open = self.site(host).state == State::Open;
+        self.room.set(host, is_open.then(|| self.board[host].free_of_fillers()));
+    }
+}

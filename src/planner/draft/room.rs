@@ -1,0 +1,129 @@
+//! Finds the first host with room without looking at the full ones.
+
+use crate::model::Resources;
+use crate::planner::fit::HostId;
+
+/// CPU, memory, and the lesser of the two once they are on one scale. The third keeps a host with only CPU left and
+/// one with only memory left from passing, together, for a host that has both.
+type Key = [i64; 3];
+
+const CLOSED: Key = [-1; 3];
+
+/// A tree over the hosts in their order of preference. Each entry is the most that any host below it has free.
+#[derive(Default)]
+pub struct RoomIndex {
+    hosts: Vec<HostId>,
+    /// By host: its place in `hosts`.
+    places: Vec<usize>,
+    /// The root is at 1, and the second half holds the leaves.
+    tree: Vec<Key>,
+    bytes_a_millicore: i64,
+}
+
+impl RoomIndex {
+    /// `usual` has CPU and memory in the proportion in which the hosts have them.
+    pub fn new(hosts: Vec<HostId>, usual: &Resources, room: impl Fn(HostId) -> Option<Resources>) -> Self {
+        let mut places = vec![0; hosts.len()];
+        hosts.iter().enumerate().for_each(|(place, host)| places[host.index()] = place);
+        let bytes_a_millicore = (usual.memory() / usual.cpu().max(1)).max(1);
+        let mut index = Self { hosts, places, tree: Vec::new(), bytes_a_millicore };
+        let leaves: Vec<Key> =
+            index.hosts.iter().map(|host| room(*host).map_or(CLOSED, |room| index.key(&room))).collect();
+        index.rebuild(&leaves);
+        index
+    }
+
+    fn rebuild(&mut self, leaves: &[Key]) {
+        let width = (self.hosts.len() + 1).next_power_of_two();
+        self.tree = vec![CLOSED; 2 * width];
+        self.tree[width..width + leaves.len()].copy_from_slice(leaves);
+        for at in (1..width).rev() {
+            self.tree[at] = self.most_below(at);
+        }
+    }
+
+    fn most_below(&self, at: usize) -> Key {
+        std::array::from_fn(|part| self.tree[2 * at][part].max(self.tree[2 * at + 1][part]))
+    }
+
+    fn width(&self) -> usize {
+        self.tree.len() / 2
+    }
+
+    /// An overdrawn resource counts as none left, since a pod that does not ask for it still fits.
+    fn key(&self, resources: &Resources) -> Key {
+        let (cpu, memory) = (resources.cpu().max(0), resources.memory().max(0));
+        [cpu, memory, cpu.min(memory / self.bytes_a_millicore)]
+    }
+
+    /// Adds the board's newest host, closed and last in the order.
+    pub fn push(&mut self, host: HostId) {
+        self.places.push(self.hosts.len());
+        self.hosts.push(host);
+        if self.hosts.len() > self.width() {
+            let leaves = self.tree.split_off(self.width());
+            self.rebuild(&leaves);
+        }
+    }
+
+    /// `None` closes the host.
+    pub fn set(&mut self, host: HostId, room: Option<Resources>) {
+        let mut at = self.width() + self.places[host.index()];
+        let mut key = room.map_or(CLOSED, |room| self.key(&room));
+        while std::mem::replace(&mut self.tree[at], key) != key && at > 1 {
+            at /= 2;
+            key = self.most_below(at);
+        }
+    }
+
+    pub fn find(&self, requests: &Resources, mut accept: impl FnMut(HostId) -> bool) -> Option<HostId> {
+        let (need, width) = (self.key(requests), self.width());
+        let mut at = 1;
+        loop {
+            if need.iter().zip(&self.tree[at]).all(|(need, free)| need <= free) {
+                if at < width {
+                    at *= 2;
+                    continue;
+                }
+                if accept(self.hosts[at - width]) {
+                    return Some(self.hosts[at - width]);
+                }
+            }
+            // On to the next subtree to the right.
+            at = (at + 1) >> (at + 1).trailing_zeros();
+            if at == 1 {
+                return None;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn it_finds_what_a_plain_scan_finds() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut index = RoomIndex::new(Vec::new(), &Resources::new(1, 3, 0), |_| None);
+        let mut rooms: Vec<Option<Resources>> = Vec::new();
+        for step in 0..3000 {
+            if step % 40 == 0 {
+                index.push(HostId::at(rooms.len()));
+                rooms.push(None);
+            }
+            let changed = rng.random_range(0..rooms.len());
+            let room = Resources::new(rng.random_range(-2..12), rng.random_range(-2..36), 0);
+            rooms[changed] = rng.random_bool(0.8).then_some(room);
+            index.set(HostId::at(changed), rooms[changed].clone());
+
+            let need = Resources::new(rng.random_range(0..12), rng.random_range(0..36), 0);
+            let plain =
+                (0..rooms.len()).find(|at| at % 3 > 0 && rooms[*at].as_ref().is_some_and(|room| need.fits_in(room)));
+            assert_eq!(index.find(&need, |host| host.index() % 3 > 0).map(HostId::index), plain);
+        }
+    }
+}

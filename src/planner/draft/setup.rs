@@ -1,0 +1,132 @@
+//! Puts the survey's nodes and ordered machines on a board.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Draft, Fleet, Origin, RoomIndex, Site, State};
+use crate::model::{Node, Resources, Taint, keys};
+use crate::planner::fit::{Board, Host, HostId};
+use crate::planner::survey::{Member, Standing, Survey, is_startup_taint, planned_node};
+
+impl<'a> Draft<'a> {
+    pub fn new(survey: &'a Survey<'a>) -> Self {
+        let mut draft = Self {
+            survey,
+            board: Board::new(survey.cluster, survey.input.config.pods.filler_priority_below),
+            sites: Vec::new(),
+            promises: Vec::new(),
+            fleets: vec![Fleet::default(); survey.pools.len()],
+            group_fleets: vec![Fleet::default(); survey.groups.len()],
+            trials: vec![None; survey.groups.len()],
+            room: RoomIndex::default(),
+            journal: Vec::new(),
+            assumed: FxHashMap::default(),
+        };
+        for member in &survey.members {
+            draft.add_member(member);
+        }
+        draft.index_members();
+        for (at, group) in survey.groups.iter().enumerate() {
+            for _ in 0..group.upcoming.min(survey.pools[group.pool].config.max_nodes) {
+                match draft.add_planned(at, Origin::Ordered) {
+                    Some(host) => draft.restate(host, State::Open),
+                    // Nothing is known of its room, but it counts towards `min_nodes`.
+                    None => {
+                        draft.fleets[group.pool].staying += 1;
+                        draft.group_fleets[at].staying += 1;
+                    }
+                }
+            }
+        }
+        draft
+    }
+
+    fn add_member(&mut self, member: &Member<'a>) {
+        let survey = self.survey;
+        let name = &member.node.name;
+        let template = member.group.and_then(|group| survey.groups[group].template.as_ref());
+        let mut limits = survey.cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
+        if member.standing == Standing::Starting {
+            limits = limits.filter(|own| !own.is_empty()).or(template.map(|template| template.volume_limits.clone()));
+        }
+        let node = as_it_will_be(member, survey);
+        let residents = survey.cluster.bound_pods.get(name).cloned();
+        let host = Host::new(node.clone()).with_volume_limits(limits.unwrap_or_default()).with_residents(residents);
+        let host = self.board.add(host);
+        if member.standing == Standing::Starting {
+            survey.daemons.missing_from(&node, member.pods).for_each(|daemon| self.board.place(daemon, host));
+        }
+        let state = match member.standing {
+            Standing::Ready | Standing::Starting if member.is_interrupted() => State::Lost,
+            Standing::Ready | Standing::Starting => State::Open,
+            Standing::Cordoned | Standing::Unready => State::Closed,
+            Standing::Draining(reason) | Standing::Terminating(reason) => State::Leaving(reason),
+            Standing::Dead | Standing::LeavingElsewhere => State::Lost,
+        };
+        self.sites.push(Site {
+            origin: Origin::Member,
+            pool: member.pool,
+            group: member.group,
+            state,
+            promises: vec![],
+        });
+        self.count(host, 1);
+        if matches!(state, State::Leaving(_)) {
+            self.board.set_drained(host, true);
+        }
+    }
+
+    /// Pods go first to the nodes that are least likely to be removed, and last to those that are starting.
+    fn index_members(&mut self) {
+        let members = &self.survey.members;
+        let rank = |host: &HostId| {
+            let member = &members[host.index()];
+            (member.standing == Standing::Starting, member.is_burst && member.group.is_some(), member.is_empty())
+        };
+        let mut order: Vec<HostId> = self.board.ids().rev().collect();
+        order.sort_by(|a, b| rank(a).cmp(&rank(b)).then(members[b.index()].score.total_cmp(&members[a.index()].score)));
+        let mut usual = Resources::default();
+        members.iter().for_each(|member| usual += &member.node.allocatable);
+        let room = |host: HostId| (self.site(host).state == State::Open).then(|| self.board[host].free_of_fillers());
+        self.room = RoomIndex::new(order, &usual, room);
+    }
+
+    /// Adds an absent host for a new node of the group, with its daemons.
+    pub(super) fn add_planned(&mut self, group: usize, origin: Origin) -> Option<HostId> {
+        let facts = &self.survey.groups[group];
+        let template = facts.template.as_ref()?;
+        let node = Arc::new(planned_node(&facts.key, self.sites.len(), template));
+        let host = self.board.add(Host::new(node).with_volume_limits(template.volume_limits.clone()));
+        facts.daemons.iter().for_each(|daemon| self.board.place(daemon, host));
+        self.board.set_present(host, false);
+        let site = Site { origin, pool: Some(facts.pool), group: Some(group), state: State::Absent, promises: vec![] };
+        self.sites.push(site);
+        self.room.push(host);
+        Some(host)
+    }
+}
+
+/// A node without the taints that we or its start-up will lift, and with what its group promises while it starts.
+fn as_it_will_be(member: &Member<'_>, survey: &Survey<'_>) -> Arc<Node> {
+    let is_starting = member.standing == Standing::Starting;
+    let group = member.group.map(|group| &survey.groups[group]);
+    let is_passing = |taint: &Taint| {
+        keys::STEERING_TAINTS.contains(&taint.key.as_str())
+            || taint.key == survey.input.config.drain_taint
+            || is_starting && is_startup_taint(taint, group.map(|group| group.config))
+    };
+    if !is_starting && !member.node.taints.iter().any(is_passing) {
+        return member.node.clone();
+    }
+    let mut node = Node::clone(member.node);
+    node.taints.retain(|taint| !is_passing(taint));
+    if let Some(template) = group.and_then(|group| group.template.as_ref()).filter(|_| is_starting) {
+        node.labels = template.labels.clone();
+        node.labels.overlay(&member.node.labels);
+        for (name, amount) in template.allocatable.iter().filter(|(name, _)| member.node.allocatable.get(name) == 0) {
+            node.allocatable.set(name, amount);
+        }
+    }
+    Arc::new(node)
+}

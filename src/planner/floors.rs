@@ -1,0 +1,113 @@
+//! How small a pool may get: `min_nodes`, the setpoint and the on-demand floor.
+
+use super::KeepReason;
+use super::draft::{Draft, Need, Origin};
+use super::fit::HostId;
+use super::survey::Standing;
+use super::verdict::Hold;
+use crate::model::{Name, Resources};
+
+/// Shares are compared with this slack, since 0.7 has no exact binary form.
+const ROUNDING: f64 = 1e-9;
+
+pub struct Floors {
+    pub pool: usize,
+    /// With the timetable applied.
+    pub min_nodes: u32,
+    pub setpoint: Option<f64>,
+    /// Whether the setpoint calls for growth, or allows shrinking, by more than the margin.
+    pub may_grow: bool,
+    pub may_shrink: bool,
+    /// What the pool's pods and its placed demand request, daemons and fillers aside.
+    workloads: Resources,
+}
+
+impl Floors {
+    /// Demand has been placed by now.
+    pub fn of(draft: &Draft<'_>, pool: usize) -> Self {
+        let survey = draft.survey;
+        let (config, now) = (survey.pools[pool].config, survey.input.now);
+        let mut min_nodes = config.min_nodes;
+        for entry in &config.timetable {
+            entry.window.next_change(now).into_iter().for_each(|change| survey.wake_at(change));
+            if entry.window.is_open(now) {
+                min_nodes = min_nodes.max(entry.min_nodes);
+            }
+        }
+        let setpoint = config.setpoint;
+        let mut floors =
+            Self { pool, min_nodes, setpoint, may_grow: false, may_shrink: true, workloads: Resources::default() };
+        if setpoint.is_some() {
+            floors.workloads = workloads(draft, pool);
+            // The margin is a share of the pool as it was, before this plan's purchases.
+            let mut capacity = draft.fleets[pool].capacity.clone();
+            let mut overhead = draft.fleets[pool].overhead.clone();
+            for (host, site) in draft.planned().filter(|(_, site)| site.pool == Some(pool)) {
+                if matches!(site.origin, Origin::New(_)) {
+                    capacity -= &draft.board[host].node.allocatable;
+                    overhead -= &draft.overhead(host);
+                }
+            }
+            let load = floors.load_of(&capacity, &overhead).map_or(0.0, |(_, load)| load);
+            floors.may_grow = load - 1.0 >= config.margin - 2.0 * ROUNDING;
+            floors.may_shrink = 1.0 - load >= config.margin - ROUNDING;
+        }
+        floors
+    }
+
+    /// The most used resource, and its usage over the setpoint.
+    pub fn load(&self, draft: &Draft<'_>) -> Option<(Name, f64)> {
+        let fleet = &draft.fleets[self.pool];
+        self.load_of(&fleet.capacity, &fleet.overhead)
+    }
+
+    fn load_of(&self, capacity: &Resources, overhead: &Resources) -> Option<(Name, f64)> {
+        let setpoint = self.setpoint?;
+        let mut used = self.workloads.clone();
+        used += overhead;
+        let loads =
+            used.iter().map(|(name, used)| (name, used as f64 / capacity.get(name) as f64 / setpoint - ROUNDING));
+        loads.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, load)| (name.into(), load))
+    }
+
+    /// The floor that the pool is below, now that this host is leaving.
+    pub fn broken_without(&self, draft: &Draft<'_>, host: HostId) -> Option<Hold> {
+        let fleet = &draft.fleets[self.pool];
+        let at = draft.site(host).group?;
+        let group = &draft.survey.groups[at];
+        if fleet.staying < self.min_nodes {
+            return Some(Hold::new(KeepReason::MinNodes, format!("the pool's min_nodes is {}", self.min_nodes)));
+        }
+        if let Some(least) = group.listing().map(|it| it.min).filter(|least| draft.group_fleets[at].staying < *least) {
+            return Some(Hold::new(KeepReason::MinNodes, format!("its provider's minimum for the group is {least}")));
+        }
+        if let Some((resource, _)) = self.load(draft).filter(|(_, load)| *load > 1.0) {
+            return Some(Hold::new(
+                KeepReason::Setpoint,
+                format!("without it, {resource} would be above the setpoint"),
+            ));
+        }
+        let spot = &draft.survey.pools[self.pool].config.spot;
+        (!group.config.spot && fleet.staying_spot > spot.allowed(fleet.staying))
+            .then(|| Hold::new(KeepReason::OnDemandFloor, "without it, the pool would have too many spot nodes"))
+    }
+}
+
+fn workloads(draft: &Draft<'_>, pool: usize) -> Resources {
+    let rules = &draft.survey.input.config.pods;
+    let mut workloads = Resources::default();
+    for (_, member) in draft.members_of(pool) {
+        let is_moving = matches!(member.standing, Standing::Draining(_)) && member.node.ready;
+        if is_moving || matches!(member.standing, Standing::Ready | Standing::Starting) {
+            let counted = member.pods.iter().filter(|pod| pod.must_leave() && !rules.is_filler(&pod.spec));
+            // The successor of an evicted pod is counted wherever it is.
+            counted.filter(|pod| !(is_moving && pod.terminating)).for_each(|pod| workloads += &pod.spec.requests);
+        }
+    }
+    for (_, promise) in draft.promises().filter(|(_, promise)| matches!(promise.need, Need::Pending(_))) {
+        if promise.host.is_some_and(|host| draft.site(host).pool == Some(pool)) {
+            workloads += &promise.spec.requests;
+        }
+    }
+    workloads
+}

@@ -1,0 +1,99 @@
+//! Growth: homes for the pods that wait, and the spare room that a pool wants.
+
+mod demand;
+mod diagnosis;
+mod entangled;
+mod futility;
+mod purchase;
+mod spare;
+
+use rustc_hash::FxHashSet;
+
+use super::draft::{Bookings, Draft, PromiseId, Reach, State, Target};
+use super::fit::HostId;
+use super::verdict::Verdicts;
+use super::{AddReason, ReclaimReason, UnplacedReason};
+use crate::model::SpecId;
+
+pub use demand::Demand;
+pub use diagnosis::PodVerdicts;
+pub use futility::remember_attempts;
+pub use purchase::{Purchase, purchase};
+pub use spare::keep_spare;
+
+/// Places demand, highest score first: on free room, on machines that are starting, on nodes that we were draining
+/// for lack of use, and only then on new machines.
+pub fn place_demand<'a>(
+    draft: &mut Draft<'a>,
+    demand: &mut Demand<'a>,
+    booked: &Bookings<'a>,
+    verdicts: &mut Verdicts,
+) {
+    honour_earlier_homes(draft, demand, booked);
+    let mut homeless = demand.homeless(draft);
+    first_fit_all(draft, &mut homeless, Reach::Any);
+
+    let pools = draft.survey.pool_order();
+    for &pool in &pools {
+        let due = demand.due_in(draft, pool);
+        reclaim_for(draft, pool, due, verdicts);
+    }
+    for &pool in &pools {
+        let due = demand.due_in(draft, pool);
+        let order = Purchase { pool, reason: AddReason::PendingPods, only_full: demand.is_arriving(draft, pool) };
+        for id in purchase(draft, order, &due) {
+            demand.hold(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
+        }
+    }
+    // Pods that no pool buys for may still run on what was bought for others.
+    let mut homeless = demand.homeless(draft);
+    first_fit_all(draft, &mut homeless, Reach::Any);
+}
+
+fn honour_earlier_homes<'a>(draft: &mut Draft<'a>, demand: &Demand<'a>, booked: &Bookings<'a>) {
+    for &(id, pod) in &demand.pods {
+        if let Some(member) = pod.nomination().and_then(|nomination| draft.survey.member_named(&nomination.node)) {
+            draft.try_assign(id, HostId::at(member));
+        }
+    }
+    for &(id, pod) in &demand.pods {
+        if let (None, Some(Target::Host(host))) = (draft.promise(id).host, booked.of(pod)) {
+            draft.try_assign(id, host);
+        }
+    }
+}
+
+/// Gives each promise the first host that it fits on, and leaves in the list those that fit on none.
+fn first_fit_all(draft: &mut Draft<'_>, homeless: &mut Vec<PromiseId>, reach: Reach) {
+    // Until something is placed, a pod fits no better than its twin did.
+    let mut refused: FxHashSet<SpecId> = FxHashSet::default();
+    homeless.retain(|&id| {
+        let spec = draft.promise(id).spec.id();
+        if refused.contains(&spec) || !draft.first_fit(id, reach) {
+            refused.insert(spec);
+            return true;
+        }
+        refused.clear();
+        false
+    });
+}
+
+fn reclaim_for(draft: &mut Draft<'_>, pool: usize, mut homeless: Vec<PromiseId>, verdicts: &mut Verdicts) {
+    if homeless.is_empty() {
+        return;
+    }
+    for host in draft.reclaimable(pool) {
+        let mark = draft.mark();
+        draft.set_state(host, State::Open);
+        let before = homeless.len();
+        homeless.retain(|id| !draft.try_assign(*id, host));
+        match before - homeless.len() {
+            0 => draft.roll_back(mark),
+            count => verdicts.reclaim(host, ReclaimReason::PendingPods, format!("{} fit on it", pods(count))),
+        }
+    }
+}
+
+pub fn pods(count: usize) -> String {
+    if count == 1 { "1 pod".into() } else { format!("{count} pods") }
+}

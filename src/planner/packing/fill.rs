@@ -1,0 +1,152 @@
+//! Fills one bin greedily from the items that wait.
+
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+
+use super::{DIMENSIONS, Problem, Size, Values, fits, take};
+
+/// How many classes are weighed for each pick. Beyond that, an even sample from large to small stands in for all.
+const WIDTH: usize = 48;
+
+/// The items that have no bin.
+pub struct Waiting<'p> {
+    problem: &'p Problem,
+    by_class: Vec<Vec<usize>>,
+    /// The classes that have any, the most valuable first once sorted.
+    classes: Vec<usize>,
+    /// By class.
+    pub worth: Vec<f64>,
+    /// By class: its size with each resource weighted, and a factor on its appeal.
+    shapes: Vec<([f32; DIMENSIONS], f32)>,
+    weights: [f64; DIMENSIONS],
+    /// Steps of work done so far.
+    pub steps: u64,
+}
+
+/// The classes chosen for a bin, each once for every item.
+#[derive(Default)]
+pub struct Pattern {
+    pub classes: Vec<usize>,
+    pub worth: f64,
+}
+
+impl<'p> Waiting<'p> {
+    pub fn new(problem: &'p Problem, values: &Values) -> Self {
+        let rates = values.blend(0.1);
+        let worth = |size: &Size| size.iter().zip(rates).map(|(amount, rate)| *amount as f64 * rate).sum();
+        Self {
+            problem,
+            by_class: vec![Vec::new(); problem.classes.len()],
+            classes: Vec::new(),
+            worth: problem.classes.iter().map(|class| worth(&class.size)).collect(),
+            shapes: vec![Default::default(); problem.classes.len()],
+            weights: rates,
+            steps: 0,
+        }
+    }
+
+    pub fn push(&mut self, item: usize) {
+        let class = self.problem.items[item].class;
+        if self.by_class[class].is_empty() {
+            self.classes.push(class);
+        }
+        self.by_class[class].push(item);
+    }
+
+    pub fn pop(&mut self, class: usize) -> Option<usize> {
+        let item = self.by_class[class].pop();
+        if self.by_class[class].is_empty() {
+            self.classes.retain(|other| *other != class);
+        }
+        item
+    }
+
+    pub fn remove(&mut self, item: usize) {
+        let class = self.problem.items[item].class;
+        if let Some(at) = self.by_class[class].iter().position(|other| *other == item) {
+            let last = self.by_class[class].len() - 1;
+            self.by_class[class].swap(at, last);
+            self.pop(class);
+        }
+    }
+
+    pub fn classes(&self) -> &[usize] {
+        &self.classes
+    }
+
+    /// Whether enough items wait to fill another bin like this.
+    pub fn has(&self, pattern: &Pattern) -> bool {
+        let wanted = |class: &usize| pattern.classes.iter().filter(|other| *other == class).count();
+        pattern.classes.iter().all(|class| self.by_class[*class].len() >= wanted(class))
+    }
+
+    /// Sorts the classes and sets the taste of the next fills. With `noise`, each call gives another taste.
+    pub fn prepare(&mut self, values: &Values, mut noise: Option<&mut ChaCha8Rng>) {
+        let mut draw = |plain: f64, from: f64, to: f64| noise.as_mut().map_or(plain, |rng| rng.random_range(from..to));
+        self.classes.sort_unstable_by(|a, b| self.worth[*b].total_cmp(&self.worth[*a]).then(a.cmp(b)));
+        // Scaled to the largest item, so that no currency is too small or too large for `f32`.
+        let scale = self.classes.first().map_or(1.0, |class| self.worth[*class].max(f64::MIN_POSITIVE));
+        self.weights = values.blend(draw(0.7, 0.3, 1.0)).map(|rate| rate / scale);
+        let spread = draw(0.0, 0.02, 0.6);
+        for &class in &self.classes {
+            let shape = weigh(&self.problem.classes[class].size, &self.weights);
+            let length = shape.iter().map(|part| part * part).sum::<f32>().sqrt().max(1e-12);
+            self.shapes[class] = (shape, (1.0 + spread * draw(0.0, -1.0, 1.0)) as f32 / length);
+        }
+        self.steps += 4 * self.classes.len() as u64;
+    }
+
+    /// Picks, again and again, the item that is largest and most like the room that is left.
+    ///
+    /// `column` says which items are allowed, and `first` goes in before any other.
+    pub fn fill(&mut self, mut room: Size, column: usize, first: Option<usize>, pattern: &mut Pattern) {
+        let classes = &self.problem.classes;
+        pattern.classes.clear();
+        pattern.worth = 0.0;
+        let mut options = [(0, 0); WIDTH];
+        let mut count = 0;
+        for &class in self.classes.iter().step_by(self.classes.len().div_ceil(WIDTH).max(1)) {
+            if classes[class].allowed[column] {
+                options[count] = (class, if classes[class].exclusive { 1 } else { self.by_class[class].len() });
+                count += 1;
+            }
+        }
+        let mut next = first;
+        loop {
+            if let Some(class) = next {
+                take(&mut room, &classes[class].size);
+                pattern.classes.push(class);
+                pattern.worth += self.worth[class];
+            }
+            let free = weigh(&room, &self.weights);
+            let (mut best, mut best_appeal, mut kept) = (None, -1.0, 0);
+            self.steps += count as u64 + 4;
+            for at in 0..count {
+                let (class, left) = options[at];
+                let left = left - usize::from(next == Some(class));
+                if left > 0 && fits(&classes[class].size, &room) {
+                    options[kept] = (class, left);
+                    kept += 1;
+                    let (shape, factor) = &self.shapes[class];
+                    let along: f32 = shape.iter().zip(&free).map(|(part, free)| part * free).sum();
+                    if along * along * factor > best_appeal {
+                        (best, best_appeal) = (Some(class), along * along * factor);
+                    }
+                }
+            }
+            (next, count) = (best, kept);
+            if next.is_none() {
+                return;
+            }
+        }
+    }
+
+    /// Whether [`Self::fill`] looks at every class.
+    pub fn is_weighed_whole(&self) -> bool {
+        self.classes.len() <= WIDTH
+    }
+}
+
+fn weigh(size: &Size, weights: &[f64; DIMENSIONS]) -> [f32; DIMENSIONS] {
+    std::array::from_fn(|part| (size[part] as f64 * weights[part]) as f32)
+}

@@ -1,0 +1,97 @@
+//! Vector bin packing with priced bins: which machines to buy or give up, and which pod goes where.
+//!
+//! It knows sizes and prices, and nothing of Kubernetes. What it returns is a proposal: each home is checked against
+//! the scheduler's rules before it enters a plan. Its work is counted in steps, never in time.
+
+mod fill;
+mod search;
+mod value;
+
+pub use search::solve;
+pub use value::Values;
+
+/// CPU, memory, pod slots and the scarcest other resources.
+pub const DIMENSIONS: usize = 6;
+pub type Size = [i64; DIMENSIONS];
+
+#[derive(Default)]
+pub struct Problem {
+    pub classes: Vec<Class>,
+    pub items: Vec<Item>,
+    pub bins: Vec<Bin>,
+    /// What can be bought, in any number.
+    pub kinds: Vec<Kind>,
+    /// What moving a resident costs.
+    pub move_cost: f64,
+}
+
+/// Items that are alike.
+pub struct Class {
+    pub size: Size,
+    /// For each bin, and then for each kind.
+    pub allowed: Vec<bool>,
+    /// No bin takes two.
+    pub exclusive: bool,
+}
+
+pub struct Item {
+    pub class: usize,
+    pub start: Start,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Unplaced,
+    /// In this bin for now, and free to move.
+    Placed(usize),
+    /// In this bin, which it leaves only if the bin is given up.
+    Resident(usize),
+}
+
+/// A machine that exists or is ordered.
+pub struct Bin {
+    /// What is free with its residents in it, and no other item.
+    pub room: Size,
+    /// What giving it up would save, if it may be given up.
+    pub price: Option<f64>,
+}
+
+pub struct Kind {
+    pub room: Size,
+    pub price: f64,
+}
+
+#[derive(Default)]
+pub struct Packing {
+    pub given_up: Vec<usize>,
+    /// For each bin, the items put into it.
+    pub added: Vec<Vec<usize>>,
+    pub bought: Vec<Purchase>,
+}
+
+pub struct Purchase {
+    pub kind: usize,
+    pub items: Vec<usize>,
+    /// The worth of its items over its price. At 1, no fleet could hold them for less.
+    pub efficiency: f64,
+}
+
+/// The work to spend on a problem of this many items.
+pub fn steps_for(items: usize) -> u64 {
+    (500 * (items as u64).pow(2)).clamp(20_000, 10_000_000)
+}
+
+#[inline]
+fn fits(size: &Size, room: &Size) -> bool {
+    size.iter().zip(room).fold(true, |fits, (size, room)| fits & (size <= room))
+}
+
+#[inline]
+fn take(room: &mut Size, size: &Size) {
+    room.iter_mut().zip(size).for_each(|(room, size)| *room -= size);
+}
+
+#[inline]
+fn give_back(room: &mut Size, size: &Size) {
+    room.iter_mut().zip(size).for_each(|(room, size)| *room += size);
+}

@@ -1,0 +1,117 @@
+//! The order in which a plan is made.
+
+use super::adjustments::adjustments;
+use super::draft::{Bookings, Draft};
+use super::floors::Floors;
+use super::grow::{self, Demand};
+use super::memory::{Memory, PoolHints, Timers};
+use super::report::Report;
+use super::shrink::{self, Budgets, Wave};
+use super::survey::{Standing, Survey};
+use super::verdict::Verdicts;
+use super::{Outcome, Plan, Read, Steps, UnplacedReason};
+use crate::model::{Brake, BrakeKind};
+
+pub fn decide(survey: &Survey<'_>) -> Outcome {
+    let mut draft = Draft::new(survey);
+    let mut verdicts = Verdicts::new(survey.members.len());
+    let mut budgets = Budgets::of(survey.cluster);
+    let mut hints: Vec<PoolHints> = (0..survey.pools.len()).map(|pool| recall_hints(survey, pool)).collect();
+    let booked = Bookings::recall(&draft);
+    let order = survey.pool_order();
+
+    // Waiting pods have the first claim on room and on limits, and savings the last.
+    let mut demand = Demand::gather(&mut draft);
+    grow::place_demand(&mut draft, &mut demand, &booked, &mut verdicts);
+    let unplaced = demand.unplaced(&mut draft);
+    let mut timers: Vec<Timers> = (0..survey.pools.len())
+        .map(|pool| Timers { attempts: grow::remember_attempts(&draft, &demand, pool), ..Timers::default() })
+        .collect();
+    let mut floors = Vec::new();
+    for &pool in &order {
+        shrink::settle_due(&mut draft, pool, &booked, &mut budgets, &mut verdicts);
+        floors.push(Floors::of(&draft, pool));
+    }
+    for floors in &floors {
+        grow::keep_spare(&mut draft, floors, &mut verdicts);
+    }
+    for floors in &floors {
+        shrink::choose_underused(&mut draft, floors, &booked, &mut budgets, &mut verdicts, &mut hints[floors.pool]);
+    }
+
+    let moves = draft.moves();
+    let mut waves: Vec<Wave> = survey.pools.iter().map(|_| Wave::default()).collect();
+    for floors in &floors {
+        let pool = floors.pool;
+        timers[pool].removable = shrink::admit(&draft, floors, &moves, &mut budgets, &mut verdicts);
+        waves[pool] = shrink::next_wave(&mut draft, pool, &moves, &verdicts, &mut budgets, hints[pool].funnel.as_ref());
+        hints[pool].funnel = waves[pool].funnel.take();
+    }
+
+    let report = Report::new(&draft, &verdicts);
+    let read = Read { nodes: survey.members.len(), pods: survey.cluster.pod_count() };
+    let mut plan = Plan { read, placed: report.placements(), brakes: survey.brakes.clone(), ..Plan::default() };
+    let mut memory = Memory::default();
+    plan.brakes.extend(cap_evictions(survey, &order, &mut waves));
+    let is_mixed = demand.pods.windows(2).any(|pair| pair[0].1.spec.requests != pair[1].1.spec.requests);
+    for (pool, ((wave, mut timers), hints)) in waves.into_iter().zip(timers).zip(hints).enumerate() {
+        let facts = &survey.pools[pool];
+        let name = &facts.config.name;
+        let adjustments = adjustments(&draft, pool, &verdicts, &wave.warded, is_mixed);
+        let strays = shrink::strays(survey, pool);
+        let mut pool_plan = report.pool(pool, &moves, &mut verdicts, &unplaced);
+        pool_plan.steps = Steps { adjustments, evictions: wave.evictions };
+        pool_plan.destroy = strays.destroy;
+        plan.pools.push(pool_plan);
+        plan.brakes.extend(strays.brake);
+        let is_limited =
+            unplaced.iter().any(|(_, it)| it.reason == UnplacedReason::Limit && it.pool.as_ref() == Some(name));
+        let limit = draft.limit_over_all_pools(pool).filter(|_| is_limited);
+        plan.brakes.extend(limit.map(|denial| Brake::on_pool(BrakeKind::Limit, name, denial.to_string())));
+
+        let groups = survey.groups[facts.groups.clone()].iter();
+        timers.learned = groups.filter_map(|group| Some((group.key.group.clone(), group.learned.clone()?))).collect();
+        timers.nodeless = strays.nodeless;
+        memory.timers.insert(name.clone(), timers);
+        memory.hints.booting.insert(name.clone(), strays.booting);
+        memory.hints.pools.insert(name.clone(), hints);
+    }
+    memory.hints.planned = Some(survey.input.now);
+    memory.hints.bookings = Bookings::remember(&draft, |host| report.home(host).is_some());
+    demand.remember(&mut memory.hints);
+    plan.unplaced = unplaced.into_iter().map(|(_, unplaced)| unplaced).collect();
+    plan.ignored = demand.ignored;
+    plan.brakes.extend(demand.brakes);
+    plan.brakes.sort();
+    plan.brakes.iter().filter_map(|brake| brake.until).for_each(|until| survey.wake_at(until));
+    plan.next_pass = survey.next_pass();
+    Outcome { plan, memory }
+}
+
+fn recall_hints(survey: &Survey<'_>, pool: usize) -> PoolHints {
+    let facts = &survey.pools[pool];
+    let mut hints = survey.input.memory.hints.pools.get(&facts.config.name).cloned().unwrap_or_default();
+    if facts.members.iter().any(|at| matches!(survey.members[*at].standing, Standing::Draining(_))) {
+        hints.drained = Some(survey.input.now);
+    }
+    hints
+}
+
+/// Cuts the waves down to what `limits.max_evictions` leaves, and returns a brake for each pool that was cut.
+fn cap_evictions(survey: &Survey<'_>, order: &[usize], waves: &mut [Wave]) -> Vec<Brake> {
+    let Some(most) = survey.input.config.limits.max_evictions else { return Vec::new() };
+    let draining = survey.members.iter().filter(|it| matches!(it.standing, Standing::Draining(_)) && it.node.ready);
+    let under_way = draining.flat_map(|member| member.pods).filter(|pod| pod.must_leave() && pod.terminating).count();
+    let mut left = (most as usize).saturating_sub(under_way);
+    let mut brakes = Vec::new();
+    for &pool in order {
+        let evictions = &mut waves[pool].evictions;
+        if evictions.len() > left {
+            let detail = format!("limits.max_evictions allows {most} at once");
+            brakes.push(Brake::on_pool(BrakeKind::EvictionCap, &survey.pools[pool].config.name, detail));
+        }
+        evictions.truncate(left);
+        left -= evictions.len();
+    }
+    brakes
+}

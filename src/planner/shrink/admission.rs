@@ -1,0 +1,122 @@
+//! Which of the nodes that can go do so now: timers, windows, budgets and `max_remove`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Budgets;
+use super::underused::in_order_of_removal;
+use crate::model::{Name, Time};
+use crate::planner::draft::{Draft, Moves, Origin, State};
+use crate::planner::fit::HostId;
+use crate::planner::floors::Floors;
+use crate::planner::survey::{Member, Survey};
+use crate::planner::verdict::{Hold, Verdicts};
+use crate::planner::{AddReason, KeepReason, RemoveReason};
+
+/// A node may go in the last fifth of its billing period, but no earlier than this before its end.
+const LONGEST_LAST_STRETCH: Duration = Duration::from_secs(600);
+
+/// Gives each of the pool's leaving nodes its verdict, and returns since when each that is not draining was removable.
+pub fn admit<'a>(
+    draft: &Draft<'a>,
+    floors: &Floors,
+    moves: &Moves,
+    budgets: &mut Budgets<'a>,
+    verdicts: &mut Verdicts,
+) -> BTreeMap<Name, Time> {
+    let survey = draft.survey;
+    let pool = &survey.pools[floors.pool];
+    let queue = queue(draft, floors.pool, verdicts);
+    let has_taint = |member: &Member<'_>| member.standing.has_our_taint();
+    let held = draft.members_of(floors.pool).filter(|(host, member)| has_taint(member) && verdicts.is_kept(*host));
+    let most = pool.config.max_remove.of(pool.counts.total());
+    let mut leaving = held.count() as u32;
+
+    // The draft counts every chosen node as gone and every replacement as bought. This counts only what is admitted.
+    let is_replacement = |host: &HostId| draft.site(*host).origin == Origin::New(AddReason::Replacement);
+    let intended = draft.planned().filter(|(host, site)| site.pool == Some(floors.pool) && is_replacement(host));
+    let mut size = draft.fleets[floors.pool].staying as usize + queue.len() - intended.count();
+    let mut ordered = BTreeSet::new();
+
+    let mut removable = BTreeMap::new();
+    for (host, member, reason) in queue {
+        let homes = || moves.from(host).iter().filter_map(|id| draft.promise(*id).host);
+        let replacements: BTreeSet<HostId> =
+            homes().filter(|home| is_replacement(home) && !ordered.contains(home)).collect();
+        let draws_on_budgets = reason != RemoveReason::Dead && !pool.config.drain.passive;
+        if !has_taint(member) && !reason.is_forced() {
+            let since = pool.timers.removable.get(&member.node.name).map(|since| survey.input.now.min(*since));
+            if reason.is_for_lack_of_use() {
+                removable.insert(member.node.name.clone(), since.unwrap_or(survey.input.now));
+            }
+            let is_at_floor = reason.is_for_lack_of_use() && size + replacements.len() <= floors.min_nodes as usize;
+            let hold = (too_soon(survey, floors.pool, member, reason, since))
+                .or_else(|| budgets.can_afford(member.pods).err().filter(|_| draws_on_budgets))
+                .or_else(|| {
+                    is_at_floor.then(|| Hold::new(KeepReason::MinNodes, "it waits for another node's replacement"))
+                })
+                .or_else(|| {
+                    (leaving >= most).then(|| Hold::new(KeepReason::MaxRemove, format!("max_remove is {most}")))
+                });
+            if let Some(hold) = hold {
+                verdicts.keep(host, hold);
+                continue;
+            }
+        }
+        if draws_on_budgets {
+            budgets.promise(member.pods);
+        }
+        leaving += 1;
+        size = size + replacements.len() - 1;
+        ordered.extend(replacements);
+        let waits = !reason.is_forced() && homes().any(|home| !draft.is_ready(home));
+        let is_fresh = |home: HostId| draft.member(home).is_none_or(|it| it.is_empty() && it.is_young(survey));
+        let is_replaced = reason == RemoveReason::Underused && !has_taint(member) && homes().any(is_fresh);
+        verdicts.remove(host, if is_replaced { RemoveReason::Replaced } else { reason }, waits);
+    }
+    removable
+}
+
+/// Already draining, interrupted, past their TTL, dead, empty, then the lowest score.
+fn queue<'a>(draft: &Draft<'a>, pool: usize, verdicts: &Verdicts) -> Vec<(HostId, &'a Member<'a>, RemoveReason)> {
+    let reason = |host: HostId| if let State::Leaving(reason) = draft.site(host).state { Some(reason) } else { None };
+    let hosts = draft.members_of(pool).map(|(host, _)| host);
+    let hosts = hosts.filter(|host| reason(*host).is_some() && verdicts.of(*host).is_none()).collect();
+    let entry = |host| Some((host, draft.member(host)?, reason(host)?));
+    let mut queue: Vec<_> = in_order_of_removal(draft, pool, hosts).into_iter().filter_map(entry).collect();
+    queue.sort_by_key(|(_, member, reason)| (!member.standing.has_our_taint()).then(|| reason.urgency()));
+    queue
+}
+
+fn too_soon(
+    survey: &Survey<'_>,
+    pool: usize,
+    member: &Member<'_>,
+    reason: RemoveReason,
+    since: Option<Time>,
+) -> Option<Hold> {
+    let (options, now) = (&survey.pools[pool].config.scale_down, survey.input.now);
+    if reason.is_for_lack_of_use() {
+        if !survey.has_waited(since, options.after) {
+            return Some(Hold::new(
+                KeepReason::Waiting,
+                format!("it can go at {}", since.unwrap_or(now) + options.after),
+            ));
+        }
+        let began = member.machine.and_then(|machine| machine.created).or(member.node.created);
+        if let Some((began, period)) = began.zip(options.billing_period).filter(|(_, period)| period.as_secs() > 0) {
+            let used = Duration::from_millis((now.since(began).as_millis() % period.as_millis()) as u64);
+            let end = now + (period - used);
+            if !survey.has_passed(end - (period / 5).min(LONGEST_LAST_STRETCH)) {
+                return Some(Hold::new(KeepReason::PaidFor, format!("it is paid for until {end}")));
+            }
+        }
+    }
+    if options.windows.is_empty() || member.is_empty() || reason == RemoveReason::Dead {
+        return None;
+    }
+    let next = options.windows.iter().filter_map(|window| window.next_change(now)).min();
+    next.into_iter().for_each(|change| survey.wake_at(change));
+    let detail = || next.map_or("no window will open".into(), |next| format!("the next window opens at {next}"));
+    (!options.windows.iter().any(|window| window.is_open(now))).then(|| Hold::new(KeepReason::OutsideWindow, detail()))
+}

@@ -1,0 +1,114 @@
+//! What keeps a node whatever the rest of the plan is.
+
+use super::Budgets;
+use super::blockers::Blockers;
+use crate::config::Mode;
+use crate::model::{Brake, BrakeKind, Time};
+use crate::planner::survey::{Member, Standing, Survey};
+use crate::planner::verdict::Hold;
+use crate::planner::{KeepReason, RemoveReason};
+
+pub struct Barriers<'a> {
+    survey: &'a Survey<'a>,
+    pool: usize,
+    blockers: Blockers<'a>,
+}
+
+impl<'a> Barriers<'a> {
+    pub fn new(survey: &'a Survey<'a>, pool: usize) -> Self {
+        Self { survey, pool, blockers: Blockers::new(survey.input.config, survey.pools[pool].config, survey.input.now) }
+    }
+
+    /// Why the node is not ours to remove.
+    pub fn ownership(&self, member: &Member<'_>) -> Option<Hold> {
+        let (reason, detail) = if member.node.is_control_plane() {
+            (KeepReason::Permanent, "it is a control-plane node")
+        } else if member.node.is_always_permanent() {
+            (KeepReason::Permanent, "it is labelled worker-type=permanent")
+        } else if !member.is_burst {
+            (KeepReason::Permanent, "it belongs to no group")
+        } else if member.group.is_none() {
+            (KeepReason::NotOurs, "no group of the pool has its machine")
+        } else if !member.in_selector && member.standing != Standing::Starting {
+            (KeepReason::OutsideSelector, "its labels do not put it in this pool")
+        } else if self.survey.pools[self.pool].config.mode == Mode::GrowOnly {
+            (KeepReason::GrowOnly, "the pool only grows")
+        } else {
+            return None;
+        };
+        Some(Hold::new(reason, detail))
+    }
+
+    /// An interrupted machine goes whatever we do, so only a brake on acting at all keeps its pods from moving.
+    pub fn brake(&self, member: &Member<'_>, reason: RemoveReason) -> Option<Hold> {
+        let applies = |brake: &&Brake| {
+            reason != RemoveReason::Interrupted
+                || matches!(brake.kind, BrakeKind::Paused | BrakeKind::StaleView | BrakeKind::StateUnavailable)
+        };
+        let brake =
+            self.survey.removal_brakes(&self.survey.groups[member.group?], Some(&member.node.name)).find(applies)?;
+        Some(Hold::new(KeepReason::Brake, format!("{}: {}", brake.kind, brake.detail)))
+    }
+
+    /// What on the node forbids removing it for this reason.
+    pub fn contents(&self, member: &'a Member<'a>, reason: RemoveReason, budgets: &mut Budgets<'a>) -> Option<Hold> {
+        let mut wake = |time: Time| self.survey.wake_at(time);
+        let mut explicit = || self.blockers.explicit(member.node, member.pods, &mut wake);
+        match reason {
+            // The machine goes whatever we do, or someone has already weighed what is on it.
+            RemoveReason::Interrupted | RemoveReason::Requested => None,
+            RemoveReason::Dead => explicit(),
+            _ => explicit().or_else(|| self.blockers.implicit(member.pods)).or_else(|| budgets.overlap(member.pods)),
+        }
+    }
+
+    /// Why a node that has to go regardless of its use does.
+    pub fn due(&self, member: &Member<'_>) -> Option<RemoveReason> {
+        let group = self.survey.groups[member.group?].config;
+        let by_group = || Some(member.node.created? + group.ttl?);
+        let end = member.node.ttl().map_or_else(by_group, Result::ok);
+        match member.standing {
+            Standing::LeavingElsewhere => None,
+            Standing::Dead => Some(RemoveReason::Dead),
+            _ if member.is_interrupted() => Some(RemoveReason::Interrupted),
+            Standing::Ready | Standing::Cordoned if end.is_some_and(|end| self.survey.has_passed(end)) => {
+                Some(RemoveReason::TtlExpired)
+            }
+            _ => None,
+        }
+    }
+
+    /// Why a node's condition keeps it from going for lack of use.
+    pub fn standing(&self, member: &Member<'_>) -> Option<Hold> {
+        let (reason, detail) = match member.standing {
+            Standing::Starting => (KeepReason::Starting, "it is not yet a usable node"),
+            Standing::Cordoned => (KeepReason::Cordoned, "someone else cordoned it"),
+            Standing::Unready => (KeepReason::Unready, "it is unready, and may yet recover"),
+            Standing::LeavingElsewhere => (KeepReason::LeavingElsewhere, "someone else is removing it"),
+            _ => return None,
+        };
+        Some(Hold::new(reason, detail))
+    }
+
+    /// The pool's options that keep a node which could go for lack of use.
+    pub fn calm(&self, member: &Member<'_>) -> Option<Hold> {
+        let options = &self.survey.pools[self.pool].config.scale_down;
+        let grown_up =
+            member.node.created.map(|created| created + options.min_age).filter(|_| !options.min_age.is_zero());
+        if let Some(time) = grown_up.filter(|time| !self.survey.has_passed(*time)) {
+            return Some(Hold::new(KeepReason::TooYoung, format!("it reaches scale_down.min_age at {time}")));
+        }
+        if member.is_empty() {
+            return None;
+        }
+        if options.empty_only {
+            return Some(Hold::new(KeepReason::InUse, "it has pods, and only empty nodes go"));
+        }
+        let threshold = options.usage_threshold?;
+        let (resource, share) = member.workloads.largest_share_of(&member.node.allocatable)?;
+        (share > threshold).then(|| {
+            let (share, threshold) = (share * 100.0, threshold * 100.0);
+            Hold::new(KeepReason::InUse, format!("{share:.0}% of its {resource} is used, above {threshold:.0}%"))
+        })
+    }
+}

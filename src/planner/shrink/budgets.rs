@@ -1,0 +1,102 @@
+//! Disruption budgets. Each disruption that one has left is promised once.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Budget, Name, ObjectKey, Pod, SpecId};
+use crate::planner::KeepReason;
+use crate::planner::verdict::Hold;
+use crate::snapshot::ClusterState;
+
+/// A budget, with a label that the pods it covers must have.
+type Filed<'a> = FxHashMap<(&'a Name, Option<(&'a Name, &'a Name)>), Vec<&'a Budget>>;
+
+pub struct Budgets<'a> {
+    /// By namespace, and by a label that their pods must have.
+    filed: Filed<'a>,
+    covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
+    promised: BTreeMap<&'a ObjectKey, u32>,
+}
+
+impl<'a> Budgets<'a> {
+    pub fn of(cluster: &'a ClusterState) -> Self {
+        let mut filed = Filed::default();
+        for budget in cluster.budgets.values() {
+            let mut requirements = budget.selector.iter().flat_map(|selector| &selector.requirements);
+            let label = requirements.find_map(|each| Some((&each.key, each.only_value()?)));
+            filed.entry((&budget.key.namespace, label)).or_default().push(budget);
+        }
+        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new() }
+    }
+
+    fn covering(&mut self, pod: &'a Pod) -> &[&'a Budget] {
+        if self.filed.is_empty() || !pod.must_leave() || pod.terminating {
+            return &[];
+        }
+        self.covering.entry(pod.spec.id()).or_insert_with(|| {
+            let labels = pod.spec.labels.iter().map(Some).chain([None]);
+            let likely = labels.filter_map(|label| self.filed.get(&(&pod.spec.namespace, label))).flatten();
+            likely.filter(|budget| budget.covers(&pod.spec)).copied().collect()
+        })
+    }
+
+    /// The budget that evicting this pod draws on.
+    fn drawn_on(&mut self, pod: &'a Pod) -> Option<&'a Budget> {
+        self.covering(pod).first().copied().filter(|budget| pod.ready || !budget.always_allows_unready)
+    }
+
+    /// The API server refuses for ever to evict a pod that two budgets cover.
+    pub fn overlap(&mut self, pods: &'a [Pod]) -> Option<Hold> {
+        pods.iter().find_map(|pod| match self.covering(pod) {
+            [one, other, ..] => Some(hold(pod, format!("has two budgets, {} and {}", one.key.name, other.key.name))),
+            _ => None,
+        })
+    }
+
+    /// A budget that allows no eviction at the moment.
+    pub fn exhausted(&mut self, pods: &'a [Pod]) -> Option<Hold> {
+        pods.iter().find_map(|pod| match self.drawn_on(pod)? {
+            budget if budget.stale => {
+                Some(hold(pod, format!("has the budget {}, whose status is stale", budget.key.name)))
+            }
+            budget if budget.disruptions_allowed == 0 => {
+                Some(hold(pod, format!("has the budget {}, which has no disruption left", budget.key.name)))
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether these pods can be evicted on top of what is promised.
+    ///
+    /// A node with more pods than a budget has disruptions left may have that budget to itself: its drain is then paced
+    /// by the budget. Otherwise it could never go.
+    pub fn can_afford(&mut self, pods: &'a [Pod]) -> Result<(), Hold> {
+        self.exhausted(pods).map_or(Ok(()), Err)?;
+        let mut wanted: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
+        for pod in pods {
+            let Some(budget) = self.drawn_on(pod) else { continue };
+            let promised = self.promised.get(&budget.key).copied().unwrap_or(0);
+            let wanted = wanted.entry(&budget.key).or_default();
+            *wanted += 1;
+            if promised > 0 && promised + *wanted > budget.disruptions_allowed {
+                let name = &budget.key.name;
+                return Err(hold(pod, format!("has the budget {name}, whose disruptions are promised to other nodes")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn promise(&mut self, pods: &'a [Pod]) {
+        for pod in pods {
+            if let Some(budget) = self.drawn_on(pod) {
+                *self.promised.entry(&budget.key).or_default() += 1;
+            }
+        }
+    }
+}
+
+fn hold(pod: &Pod, what: String) -> Hold {
+    Hold::new(KeepReason::Budget, format!("{} {what}", pod.key()))
+}

@@ -1,0 +1,197 @@
+//! Searches for a set of nodes, and of replacements, that saves more than taking them one by one does.
+
+use std::cmp::Reverse;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
+
+use super::rehome::needs_home;
+use crate::model::{Pod, SharedSpec};
+use crate::planner::AddReason;
+use crate::planner::draft::{Bookings, Draft, Mark, Need, Origin, State, Target};
+use crate::planner::fit::HostId;
+use crate::planner::memory::{PoolHints, Search};
+use crate::planner::packing::{self, Start};
+
+/// What an eviction costs, as a share of what an average pod costs to run.
+const EVICTION_SHARE: f64 = 0.05;
+/// A node of the next lower priority counts as this many times its price, so that its pods return when they can.
+const FALLBACK_FACTOR: f64 = 8.0;
+/// The most nodes that one search may give up, and the most others that it may put pods on.
+const NEIGHBOURHOOD: usize = 64;
+const BYSTANDERS: usize = 32;
+/// Searches are this many to a `scale_down.after` while they find something.
+const SEARCHES_A_WAIT: u32 = 4;
+
+/// One scale for savings, purchases and evictions.
+pub struct Costs {
+    /// By group, for the groups of all pools.
+    by_group: Vec<f64>,
+    /// A replacement counts as this many times its price, which is what makes it save `min_saving`.
+    markup: f64,
+    eviction: f64,
+}
+
+impl Costs {
+    pub fn new(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> Self {
+        let survey = draft.survey;
+        let own = &survey.groups[survey.pools[pool].groups.clone()];
+        let mut priorities: Vec<i32> = own.iter().map(|group| group.config.priority).collect();
+        priorities.sort_unstable();
+        priorities.dedup();
+        let rank = |priority: i32| priorities.iter().filter(|other| **other > priority).count().min(3) as i32;
+        let by_group =
+            survey.groups.iter().map(|it| it.cost * FALLBACK_FACTOR.powi(rank(it.config.priority))).collect();
+        let markup = 1.0 / (1.0 - survey.pools[pool].config.scale_down.min_saving).max(0.01);
+        let mut costs = Self { by_group, markup, eviction: 0.0 };
+        let total: f64 = candidates.iter().map(|host| costs.of_host(draft, *host)).sum();
+        let pods: i64 = candidates.iter().filter_map(|host| draft.member(*host)).map(|it| it.workloads.pods()).sum();
+        costs.eviction = EVICTION_SHARE * total / (pods.max(0) as usize).max(candidates.len()).max(1) as f64;
+        costs
+    }
+
+    fn of_host(&self, draft: &Draft<'_>, host: HostId) -> f64 {
+        draft.site(host).group.map_or(0.0, |group| self.by_group[group])
+    }
+
+    pub fn of_removing(&self, draft: &Draft<'_>, host: HostId) -> f64 {
+        let pods = draft.member(host).map_or(0, |member| member.workloads.pods());
+        self.eviction * pods as f64 - self.of_host(draft, host)
+    }
+
+    pub fn of_purchases(&self, draft: &Draft<'_>) -> f64 {
+        let each = draft.group_fleets.iter().zip(&self.by_group).map(|(fleet, cost)| f64::from(fleet.bought) * cost);
+        each.sum::<f64>() * self.markup
+    }
+
+    /// How much better a set must be to displace the order of scores, or an earlier choice that saves `stake`.
+    pub fn least_gain(&self, stake: f64) -> f64 {
+        (2.5 * self.eviction).max(0.01 * stake.abs())
+    }
+}
+
+type Found<'a> = (Vec<HostId>, Bookings<'a>);
+
+/// `None` if no search is due, and the draft is as it was. Otherwise the draft may be rolled back to `start`.
+pub fn search<'a>(
+    draft: &mut Draft<'a>,
+    pool: usize,
+    candidates: &[HostId],
+    costs: &Costs,
+    start: Mark,
+    hints: &mut PoolHints,
+) -> Option<Option<Found<'a>>> {
+    let survey = draft.survey;
+    let facts = &survey.pools[pool];
+    let is_small = candidates.len() <= NEIGHBOURHOOD;
+    let is_bought =
+        |origin: Origin| matches!(origin, Origin::New(reason) if !is_small || reason != AddReason::Replacement);
+    let is_in_flux = facts.counts.starting > 0
+        || draft.members_of(pool).any(|(_, member)| member.standing.is_draining_for_lack_of_use())
+        || draft.planned().any(|(_, site)| site.pool == Some(pool) && is_bought(site.origin));
+    let has_pods = candidates.iter().any(|host| draft.member(*host).is_some_and(|member| !member.is_empty()));
+    if is_in_flux || !has_pods || facts.config.drain.passive {
+        return None;
+    }
+    let digest = digest(draft, pool, candidates);
+    let (now, after) = (survey.input.now, facts.config.scale_down.after);
+    if hints
+        .search
+        .is_some_and(|last| last.digest == digest || last.at <= now && !survey.has_passed(last.at + last.gap))
+    {
+        return None;
+    }
+    let gap = hints.search.map_or(after / SEARCHES_A_WAIT, |last| last.gap.saturating_mul(2).min(after));
+    hints.search = Some(Search { at: now, gap, digest });
+
+    // A small pool is searched whole. In a large one, the search takes up where the sweep left off.
+    if is_small {
+        draft.roll_back(start);
+    }
+    Some(search_among(draft, pool, candidates, costs))
+}
+
+/// The last search was worth it, so the next may come soon.
+pub fn note_gain(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) {
+    if let Some(search) = &mut hints.search {
+        search.gap = draft.survey.pools[pool].config.scale_down.after / SEARCHES_A_WAIT;
+    }
+}
+
+fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
+    let mut hasher = FxHasher::default();
+    for member in &draft.survey.members {
+        (&member.allocated, member.node.allocatable.cpu(), member.node.ready, member.node.cordoned).hash(&mut hasher);
+    }
+    candidates.hash(&mut hasher);
+    for group in &draft.survey.groups[draft.survey.pools[pool].groups.clone()] {
+        let is_on_offer = draft.survey.growth_brake(group).is_none() && !group.failed_lately();
+        (&group.room, group.cost.to_bits(), group.config.priority, is_on_offer).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+fn search_among<'a>(draft: &mut Draft<'a>, pool: usize, candidates: &[HostId], costs: &Costs) -> Option<Found<'a>> {
+    let survey = draft.survey;
+    let bins = neighbourhood(draft, candidates, costs);
+    let mut pods: Vec<Option<&'a Pod>> = Vec::new();
+    let mut items: Vec<(SharedSpec, Start)> = Vec::new();
+    for (bin, &(host, _)) in bins.iter().enumerate().filter(|(_, (_, price))| price.is_some()) {
+        for pod in draft.member(host).iter().flat_map(|member| member.pods) {
+            if needs_home(draft, pod) {
+                pods.push(Some(pod));
+                items.push((draft.assumed(&pod.spec), Start::Resident(bin)));
+            }
+        }
+        for promise in draft.promises_on(host) {
+            pods.push(promise.need.pod());
+            items.push((promise.spec.clone(), Start::Resident(bin)));
+        }
+    }
+    let may_replace = survey.pools[pool].config.scale_down.replace;
+    let on_offer =
+        |group: &usize| may_replace && draft.may_buy(*group).is_ok() && !survey.groups[*group].failed_lately();
+    let groups = survey.pools[pool].groups.clone().filter(on_offer);
+    let kinds: Vec<(usize, f64)> = groups.map(|group| (group, costs.by_group[group] * costs.markup)).collect();
+    let mut problem = draft.pose(&items, &bins, &kinds);
+    problem.move_cost = costs.eviction;
+    let packing = packing::solve(&problem, packing::steps_for(items.len()), survey.input.seed);
+    if packing.given_up.is_empty() {
+        return None;
+    }
+
+    let mut first: Vec<HostId> = packing.given_up.iter().map(|bin| bins[*bin].0).collect();
+    first.extend(candidates.iter().filter(|host| matches!(draft.site(**host).state, State::Leaving(_))));
+    let mut booked = Bookings::default();
+    for (_, promise) in draft.promises() {
+        if let (Need::Moving { pod, .. }, Some(host)) = (promise.need, promise.host) {
+            booked.book(pod, Target::Host(host));
+        }
+    }
+    let on_bins = packing.added.iter().zip(&bins).map(|(items, (host, _))| (items, Target::Host(*host)));
+    let on_purchases = packing.bought.iter().enumerate().map(|(at, machine)| (&machine.items, Target::Purchase(at)));
+    for (items, target) in on_bins.chain(on_purchases) {
+        items.iter().filter_map(|item| pods[*item]).for_each(|pod| booked.book(pod, target));
+    }
+    booked.purchases = packing.bought.iter().map(|machine| kinds[machine.kind].0).collect();
+    Some((first, booked))
+}
+
+/// The candidates that waste the most, each with what it costs, and then the other nodes with the most room.
+fn neighbourhood(draft: &Draft<'_>, candidates: &[HostId], costs: &Costs) -> Vec<(HostId, Option<f64>)> {
+    let is_open = |host: &HostId| draft.site(*host).state == State::Open && draft.is_ready(*host);
+    let waste = |host: HostId| {
+        let (free, all) = (draft.board[host].free().score(), draft.board[host].node.allocatable.score());
+        let own_price = draft.site(host).group.map_or(0.0, |group| draft.survey.groups[group].cost);
+        (costs.of_host(draft, host) - own_price * (1.0 - free / all.max(1e-9))).max(0.0)
+    };
+    let mut closable: Vec<HostId> = candidates.iter().copied().filter(is_open).collect();
+    closable.sort_by_cached_key(|host| Reverse(waste(*host).to_bits()));
+    closable.truncate(NEIGHBOURHOOD);
+    closable.sort_unstable();
+    let is_bystander = |host: &HostId| is_open(host) && closable.binary_search(host).is_err();
+    let mut others: Vec<HostId> = draft.board.ids().filter(is_bystander).collect();
+    others.sort_by_cached_key(|host| Reverse(draft.board[*host].free().score().max(0.0).to_bits()));
+    let others = others.into_iter().take(BYSTANDERS).map(|host| (host, None));
+    closable.iter().map(|host| (*host, Some(costs.of_host(draft, *host)))).chain(others).collect()
+}

@@ -1,0 +1,132 @@
+//! The nodes that go whatever their use: those already draining, interrupted, past their TTL or dead.
+
+use super::Budgets;
+use super::barriers::Barriers;
+use super::rehome::{self, Homes};
+use crate::planner::draft::{Bookings, Draft, PromiseId, Reach, State};
+use crate::planner::fit::HostId;
+use crate::planner::grow::{Purchase, purchase};
+use crate::planner::survey::{Member, Standing};
+use crate::planner::verdict::{Hold, Verdicts};
+use crate::planner::{AddReason, KeepReason, ReclaimReason, RemoveReason};
+
+/// Leaves each such node in the state `Leaving` with homes for its pods, or with a verdict that says why not.
+pub fn settle_due<'a>(
+    draft: &mut Draft<'a>,
+    pool: usize,
+    booked: &Bookings<'a>,
+    budgets: &mut Budgets<'a>,
+    verdicts: &mut Verdicts,
+) {
+    let barriers = Barriers::new(draft.survey, pool);
+    let mut homes = Homes::new(booked, false);
+    let mut draining = Vec::new();
+    let mut due = Vec::new();
+    for (host, member) in draft.members_of(pool).filter(|(host, _)| verdicts.of(*host).is_none()).collect::<Vec<_>>() {
+        match member.standing {
+            Standing::Terminating(_) => {}
+            Standing::Draining(reason) => match objection_to_drain(&barriers, member, reason, budgets) {
+                Some(Objection::Held(hold)) => verdicts.keep(host, hold),
+                Some(Objection::CalledOff(why, hold)) => give_back(draft, host, why, hold, verdicts),
+                None => draining.push((host, reason)),
+            },
+            _ => due.extend(barriers.due(member).map(|reason| (host, member, reason))),
+        }
+    }
+    continue_drains(draft, pool, &draining, &mut homes, verdicts);
+
+    due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
+    for (host, member, reason) in due {
+        let brake = || barriers.brake(member, reason);
+        let mut hold = barriers.ownership(member).or_else(brake).or_else(|| barriers.contents(member, reason, budgets));
+        hold = hold.or_else(|| rehome::awaited(draft, host).filter(|_| draft.site(host).state == State::Open));
+        if hold.is_none() {
+            let mark = draft.mark();
+            let movers = rehome::vacate(draft, host, reason);
+            let movers = rehome::take_booked(draft, movers, &mut homes);
+            hold = house(draft, pool, host, reason, &movers).err().inspect(|_| draft.roll_back(mark));
+        }
+        if let Some(hold) = hold {
+            let detail = format!("it is due to go ({reason}), but {}", hold.detail);
+            verdicts.keep(host, Hold { detail, ..hold });
+        }
+    }
+}
+
+enum Objection {
+    /// It keeps its taint, and nothing more is done for now.
+    Held(Hold),
+    CalledOff(ReclaimReason, Hold),
+}
+
+fn objection_to_drain<'a>(
+    barriers: &Barriers<'a>,
+    member: &'a Member<'a>,
+    reason: RemoveReason,
+    budgets: &mut Budgets<'a>,
+) -> Option<Objection> {
+    match barriers.ownership(member) {
+        // Its machine is gone, and its Node is about to follow.
+        Some(hold) if hold.reason == KeepReason::NotOurs && !member.node.ready => return Some(Objection::Held(hold)),
+        Some(hold) => return Some(Objection::CalledOff(ReclaimReason::NotRemovable, hold)),
+        None => {}
+    }
+    if member.node.cordoned && reason.is_for_lack_of_use() {
+        let hold = Hold::new(KeepReason::Cordoned, "someone else cordoned it");
+        return Some(Objection::CalledOff(ReclaimReason::NotRemovable, hold));
+    }
+    let pinned =
+        barriers.contents(member, reason, budgets).map(|hold| Objection::CalledOff(ReclaimReason::Pinned, hold));
+    let held = || barriers.brake(member, reason);
+    pinned.or_else(|| held().map(Objection::Held))
+}
+
+fn give_back(draft: &mut Draft<'_>, host: HostId, why: ReclaimReason, hold: Hold, verdicts: &mut Verdicts) {
+    let is_usable = draft.member(host).is_some_and(|member| member.node.ready && !member.node.cordoned);
+    draft.keep_after_all(host, if is_usable { State::Open } else { State::Closed });
+    verdicts.reclaim(host, why, hold.detail);
+}
+
+fn continue_drains<'a>(
+    draft: &mut Draft<'a>,
+    pool: usize,
+    draining: &[(HostId, RemoveReason)],
+    homes: &mut Homes<'_, 'a>,
+    verdicts: &mut Verdicts,
+) {
+    // All bookings first, so that a pod that has lost its home does not take another's.
+    let mut unbooked = Vec::new();
+    for &(host, reason) in draining {
+        let movers = rehome::vacate(draft, host, reason);
+        unbooked.push(rehome::take_booked(draft, movers, homes));
+    }
+    let is_passive = draft.survey.pools[pool].config.drain.passive;
+    for (&(host, reason), movers) in draining.iter().zip(unbooked) {
+        let mark = draft.mark();
+        if let Err(hold) = house(draft, pool, host, reason, &movers)
+            && !is_passive
+        {
+            draft.roll_back(mark);
+            give_back(draft, host, ReclaimReason::NoHome, hold, verdicts);
+        }
+    }
+}
+
+/// Finds the movers homes, on new machines if the node has to go.
+fn house(
+    draft: &mut Draft<'_>,
+    pool: usize,
+    host: HostId,
+    reason: RemoveReason,
+    movers: &[PromiseId],
+) -> Result<(), Hold> {
+    let mut homeless = movers.to_vec();
+    homeless.retain(|id| !draft.first_fit(*id, Reach::ReadyOrComing(pool)));
+    if !reason.is_for_lack_of_use() {
+        purchase(draft, Purchase { pool, reason: AddReason::Replacement, only_full: false }, &homeless);
+    }
+    match homeless.into_iter().find(|id| draft.promise(*id).host.is_none()) {
+        Some(id) if !reason.is_forced() => Err(rehome::homeless(draft, host, id)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,20 @@
+//! Removal: which nodes may go, where their pods would land, and which go now.
+
+mod admission;
+mod barriers;
+mod blockers;
+mod budgets;
+mod consolidation;
+mod due;
+mod evictions;
+mod rehome;
+mod strays;
+mod underused;
+
+pub use admission::admit;
+pub use blockers::pins;
+pub use budgets::Budgets;
+pub use due::settle_due;
+pub use evictions::{Wave, next_wave};
+pub use strays::strays;
+pub use underused::choose_underused;

@@ -1,0 +1,88 @@
+//! Machines that have no Node and are not about to get one.
+
+use std::collections::BTreeMap;
+
+use crate::config::Mode;
+use crate::model::{Brake, BrakeKind, Machine, MachineState, Name, Time};
+use crate::planner::survey::{GroupFacts, Member, Survey};
+use crate::planner::{DestroyReason, Destruction};
+use crate::snapshot::could_be;
+
+#[derive(Default)]
+pub struct Strays {
+    pub destroy: Vec<Destruction>,
+    pub brake: Option<Brake>,
+    /// For the timers.
+    pub nodeless: BTreeMap<Name, Time>,
+    /// For the hints, sorted.
+    pub booting: Vec<Name>,
+}
+
+pub fn strays(survey: &Survey<'_>, pool: usize) -> Strays {
+    let facts = &survey.pools[pool];
+    let groups = &survey.groups[facts.groups.clone()];
+    let machines = || groups.iter().flat_map(|group| group.nodeless.iter().map(move |machine| (group, *machine)));
+    let deleting = machines().filter(|(_, machine)| machine.state == MachineState::Deleting).count();
+    let most = (facts.config.brakes.max_strays as usize).saturating_sub(deleting);
+    let mut strays = Strays::default();
+    let mut spared = Vec::new();
+    for (group, machine) in machines() {
+        let Some((reason, detail)) = strays.judge(survey, group, machine) else { continue };
+        if facts.config.mode == Mode::GrowOnly || survey.removal_brakes(group, None).next().is_some() {
+            continue;
+        }
+        let is_unmatched = |member: &&Member<'_>| member.machine.is_none();
+        if let Some(member) = survey.members.iter().filter(is_unmatched).find(|member| could_be(machine, member.node)) {
+            spared.push(format!("{} may be the node {}, which matches no machine", machine.id, member.node.name));
+        } else if strays.destroy.len() >= most {
+            spared.push(format!("{} waits for its turn", machine.id));
+        } else {
+            strays.destroy.push(Destruction {
+                machine: machine.id.clone(),
+                reason,
+                group: group.key.group.clone(),
+                detail,
+            });
+        }
+    }
+    strays.booting.sort_unstable();
+    strays.brake = spared.first().map(|first| {
+        Brake::on_pool(BrakeKind::Strays, &facts.config.name, format!("{} with no Node kept: {first}", spared.len()))
+    });
+    strays
+}
+
+impl Strays {
+    /// Why the machine should go, if its time is up.
+    fn judge(
+        &mut self,
+        survey: &Survey<'_>,
+        group: &GroupFacts<'_>,
+        machine: &Machine,
+    ) -> Option<(DestroyReason, String)> {
+        let pool = &survey.pools[group.pool];
+        let timeout = humantime::format_duration(pool.config.startup_timeout);
+        let key = Name::from(format!("{}/{}", group.key.group, machine.id));
+        match &machine.state {
+            MachineState::Deleting => return None,
+            MachineState::Failed { message, .. } => return Some((DestroyReason::Failed, message.clone())),
+            _ if machine.interrupted => return Some((DestroyReason::Failed, "its provider is taking it away".into())),
+            _ if survey.is_booting(group, machine) => {
+                self.booting.push(key);
+                return None;
+            }
+            _ => {}
+        }
+        let watched = survey.input.memory.hints.booting.get(&pool.config.name);
+        let never_seen_to_join = watched.is_some_and(|keys| keys.binary_search(&key).is_ok());
+        if machine.node_ref.is_none() && (never_seen_to_join || machine.state == MachineState::Starting) {
+            self.booting.push(key);
+            return Some((DestroyReason::NeverJoined, format!("it has not joined within {timeout}")));
+        }
+        // It may have been working a moment ago, and its kubelet may register again.
+        let since = pool.timers.nodeless.get(&key).copied();
+        self.nodeless.insert(key, since.unwrap_or(survey.input.now));
+        (survey.has_waited(since, pool.config.startup_timeout))
+            .then(|| (DestroyReason::Stray, format!("it has had no Node for {timeout}")))
+    }
+}

@@ -1,0 +1,182 @@
+//! Chooses the nodes that can go for lack of use.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Budgets;
+use super::barriers::Barriers;
+use super::consolidation::{self, Costs};
+use super::rehome::{self, Homes};
+use crate::planner::draft::{Bookings, Draft, Reach, State};
+use crate::planner::fit::HostId;
+use crate::planner::floors::Floors;
+use crate::planner::memory::PoolHints;
+use crate::planner::survey::Member;
+use crate::planner::verdict::{Hold, Verdicts};
+use crate::planner::{KeepReason, RemoveReason};
+
+/// How long after a drain an exhausted budget is put down to that drain.
+const BUDGET_RECOVERY: Duration = Duration::from_secs(120);
+
+/// Nodes to try before all others, and where their pods should go.
+pub struct Proposal<'b, 'a> {
+    pub first: Vec<HostId>,
+    pub booked: &'b Bookings<'a>,
+    pub may_buy: bool,
+}
+
+struct Choice {
+    holds: Vec<(HostId, Hold)>,
+    /// The change in the pool's cost, with each eviction priced in. It is negative if it saves.
+    cost: f64,
+}
+
+/// Leaves each node that can go in the state `Leaving` with homes for its pods, and gives the others a verdict.
+pub fn choose_underused<'a>(
+    draft: &mut Draft<'a>,
+    floors: &Floors,
+    booked: &Bookings<'a>,
+    budgets: &mut Budgets<'a>,
+    verdicts: &mut Verdicts,
+    hints: &mut PoolHints,
+) {
+    let pool = floors.pool;
+    let candidates = candidates(draft, floors, budgets, verdicts, hints);
+    let costs = Costs::new(draft, pool, &candidates);
+    let timers = &draft.survey.pools[pool].timers.removable;
+    let has_timer = |host: &HostId| timers.contains_key(&draft.board[*host].node.name);
+    let chosen_before: Vec<HostId> = candidates.iter().copied().filter(has_timer).collect();
+
+    // The earlier choice stands unless another is clearly better, or no timer would ever run out.
+    let start = draft.mark();
+    let try_out = |draft: &mut Draft<'a>, proposal: &Proposal<'_, 'a>| {
+        draft.roll_back(start);
+        sweep(draft, floors, &candidates, proposal, &costs)
+    };
+    let mut best = Proposal { first: chosen_before, booked, may_buy: false };
+    let mut choice = try_out(draft, &best);
+    if !booked.purchases.is_empty() && !best.first.is_empty() && draft.survey.pools[pool].config.scale_down.replace {
+        best.may_buy = true;
+        let with_purchases = try_out(draft, &best);
+        best.may_buy = with_purchases.cost < choice.cost;
+        choice = if best.may_buy { with_purchases } else { try_out(draft, &best) };
+    }
+    if let Some(found) = consolidation::search(draft, pool, &candidates, &costs, start, hints) {
+        let stake = if best.first.is_empty() { 0.0 } else { choice.cost };
+        let better = found
+            .as_ref()
+            .map(|(first, booked)| try_out(draft, &Proposal { first: first.clone(), booked, may_buy: true }));
+        match better.filter(|better| better.cost < choice.cost - costs.least_gain(stake)) {
+            Some(better) => {
+                choice = better;
+                consolidation::note_gain(draft, pool, hints);
+            }
+            None => choice = try_out(draft, &best),
+        }
+    }
+    choice.holds.into_iter().for_each(|(host, hold)| verdicts.keep(host, hold));
+}
+
+/// The nodes that nothing but room keeps, in the order in which they are tried.
+fn candidates<'a>(
+    draft: &Draft<'a>,
+    floors: &Floors,
+    budgets: &mut Budgets<'a>,
+    verdicts: &mut Verdicts,
+    hints: &PoolHints,
+) -> Vec<HostId> {
+    let (survey, pool) = (draft.survey, &draft.survey.pools[floors.pool]);
+    let barriers = Barriers::new(survey, floors.pool);
+    let is_recovering = hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
+    let mut candidates = Vec::new();
+    for (host, member) in draft.members_of(floors.pool) {
+        if verdicts.of(host).is_some() || matches!(draft.site(host).state, State::Leaving(_)) {
+            continue;
+        }
+        // A node that waits its turn behind our own drain keeps its timer.
+        let is_queued = || is_recovering && pool.timers.removable.contains_key(&member.node.name);
+        let hold = (barriers.ownership(member))
+            .or_else(|| barriers.standing(member))
+            .or_else(|| barriers.contents(member, RemoveReason::Underused, budgets))
+            .or_else(|| budgets.exhausted(member.pods).filter(|_| !pool.config.drain.passive && !is_queued()))
+            .or_else(|| barriers.brake(member, RemoveReason::Underused))
+            .or_else(|| barriers.calm(member))
+            .or_else(|| rehome::awaited(draft, host))
+            .or_else(|| {
+                (!floors.may_shrink)
+                    .then(|| Hold::new(KeepReason::Setpoint, "the pool is not below its setpoint by the margin"))
+            });
+        match hold {
+            Some(hold) => verdicts.keep(host, hold),
+            None => candidates.push(host),
+        }
+    }
+    in_order_of_removal(draft, floors.pool, candidates)
+}
+
+/// Empty nodes, then the lowest score. Among equals, the zone with the most nodes left gives up the next.
+pub fn in_order_of_removal(draft: &Draft<'_>, pool: usize, hosts: Vec<HostId>) -> Vec<HostId> {
+    let by_score = |a: &Member<'_>, b: &Member<'_>| b.is_empty().cmp(&a.is_empty()).then(a.score.total_cmp(&b.score));
+    let mut ranked: Vec<_> = hosts.into_iter().filter_map(|host| Some((host, draft.member(host)?, 0))).collect();
+    ranked.sort_by(|a, b| by_score(a.1, b.1));
+    let mut left: BTreeMap<_, u32> = BTreeMap::new();
+    draft.members_of(pool).for_each(|(_, member)| *left.entry(member.node.zone()).or_default() += 1);
+    for (_, member, crowd) in &mut ranked {
+        let left = left.entry(member.node.zone()).or_default();
+        (*crowd, *left) = (*left, left.saturating_sub(1));
+    }
+    ranked.sort_by(|a, b| by_score(a.1, b.1).then(b.2.cmp(&a.2)));
+    ranked.into_iter().map(|(host, ..)| host).collect()
+}
+
+/// Tries every candidate once: the empty ones that no pod is booked on, then the proposal's, then the rest.
+fn sweep<'a>(
+    draft: &mut Draft<'a>,
+    floors: &Floors,
+    candidates: &[HostId],
+    proposal: &Proposal<'_, 'a>,
+    costs: &Costs,
+) -> Choice {
+    let mut is_first = vec![false; draft.survey.members.len()];
+    proposal.first.iter().for_each(|host| is_first[host.index()] = true);
+    let mut order = candidates.to_vec();
+    order.sort_by_key(|host| {
+        let is_idle = draft.member(*host).is_some_and(Member::is_empty) && !proposal.booked.is_target(*host);
+        (!is_idle, !is_first[host.index()])
+    });
+    let mut homes = Homes::new(proposal.booked, proposal.may_buy);
+    let mut choice = Choice { holds: Vec::new(), cost: -costs.of_purchases(draft) };
+    for host in order {
+        let mark = draft.mark();
+        match remove(draft, floors, host, is_first[host.index()].then_some(&mut homes)) {
+            Ok(()) => choice.cost += costs.of_removing(draft, host),
+            Err(hold) => {
+                draft.roll_back(mark);
+                choice.holds.push((host, hold));
+            }
+        }
+    }
+    choice.cost += costs.of_purchases(draft);
+    choice
+}
+
+fn remove<'a>(
+    draft: &mut Draft<'a>,
+    floors: &Floors,
+    host: HostId,
+    homes: Option<&mut Homes<'_, 'a>>,
+) -> Result<(), Hold> {
+    // In a full cluster most nodes fail on their largest pod, and that is quick to see.
+    if let Some(pod) = draft.member(host).and_then(|member| member.largest).filter(|pod| rehome::needs_home(draft, pod))
+        && homes.as_ref().is_none_or(|homes| !homes.has_booking(pod))
+        && draft.find(&pod.spec.requests, |other| other != host).is_none()
+    {
+        return Err(rehome::no_home(pod));
+    }
+    let mut movers = rehome::vacate(draft, host, RemoveReason::Underused);
+    if let Some(homes) = homes {
+        movers = rehome::take_booked(draft, movers, homes);
+    }
+    floors.broken_without(draft, host).map_or(Ok(()), Err)?;
+    rehome::find_homes(draft, host, &movers, Reach::Ready)
+}

@@ -1,0 +1,175 @@
+//! One node, and how it stands.
+
+use std::sync::Arc;
+
+use super::Survey;
+use super::template::is_startup_taint;
+use crate::config::PodRules;
+use crate::model::{Machine, MachineState, Node, Phase, Pod, Resources, Role, keys};
+use crate::planner::{NodeCounts, RemoveReason};
+
+pub struct Member<'a> {
+    pub node: &'a Arc<Node>,
+    pub pods: &'a [Pod],
+    pub pool: Option<usize>,
+    /// A node with no group is not ours to remove.
+    pub group: Option<usize>,
+    pub machine: Option<&'a Machine>,
+    /// False where only its machine ties it to its pool.
+    pub in_selector: bool,
+    pub is_burst: bool,
+    pub standing: Standing,
+    pub score: f64,
+    /// The pod that gives it its score.
+    pub largest: Option<&'a Pod>,
+    /// What all its pods request.
+    pub allocated: Resources,
+    /// The parts of `allocated` that DaemonSet pods, and that pods which a drain must move, request.
+    pub daemons: Resources,
+    pub workloads: Resources,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Ready,
+    Starting,
+    Cordoned,
+    Unready,
+    Dead,
+    /// It has our taint.
+    Draining(RemoveReason),
+    /// It has our taint, and its machine is being deleted.
+    Terminating(RemoveReason),
+    LeavingElsewhere,
+}
+
+impl<'a> Member<'a> {
+    pub fn new(node: &'a Arc<Node>, pods: &'a [Pod], rules: &PodRules) -> Self {
+        let mut member = Self {
+            node,
+            pods,
+            pool: None,
+            group: None,
+            machine: None,
+            in_selector: true,
+            is_burst: false,
+            standing: Standing::Ready,
+            score: 0.0,
+            largest: None,
+            allocated: Resources::default(),
+            daemons: Resources::default(),
+            workloads: Resources::default(),
+        };
+        for pod in pods.iter().filter(|pod| pod.occupies()) {
+            match pod.spec.role {
+                Role::Daemon => member.daemons += &pod.spec.requests,
+                Role::Mirror => member.allocated += &pod.spec.requests,
+                Role::Workload => {
+                    member.workloads += &pod.spec.requests;
+                    let score = rules.score(&pod.spec);
+                    if member.largest.is_none() || score > member.score {
+                        (member.score, member.largest) = (score, Some(pod));
+                    }
+                }
+            }
+        }
+        member.allocated += &member.daemons;
+        member.allocated += &member.workloads;
+        member
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.largest.is_none()
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.machine.is_some_and(|machine| machine.interrupted)
+    }
+
+    /// Whether it is younger than its pool's `startup_timeout`.
+    pub fn is_young(&self, survey: &Survey<'_>) -> bool {
+        let timeout = self.pool.map(|pool| survey.pools[pool].config.startup_timeout);
+        self.node.created.zip(timeout).is_some_and(|(created, timeout)| !survey.has_passed(created + timeout))
+    }
+
+    /// Whether it is Ready, and has no startup taint but perhaps ours.
+    pub fn has_booted(&self, survey: &Survey<'_>) -> bool {
+        let group = self.group.map(|group| survey.groups[group].config);
+        self.node.ready && !self.node.taints.iter().any(|taint| is_startup_taint(taint, group))
+    }
+
+    fn is_unfinished(&self, survey: &Survey<'_>) -> bool {
+        let lacks_a_promise = self.group.map(|group| &survey.groups[group]).is_some_and(|group| {
+            let mut promised = group.template.iter().flat_map(|template| template.allocatable.iter());
+            promised.any(|(name, _)| self.node.allocatable.get(name) == 0)
+                || !self.in_selector && self.lacks_only_labels(survey)
+        });
+        !self.has_booted(survey) || lacks_a_promise || self.node.taint(keys::STARTING).is_some()
+    }
+
+    /// Whether the labels that the daemon sets would bring it into its pool's selector.
+    fn lacks_only_labels(&self, survey: &Survey<'_>) -> bool {
+        self.pool.is_some_and(|pool| {
+            let selector = survey.pools[pool].config.selector();
+            let mut labels = selector.equalities();
+            labels.overlay(&self.node.labels);
+            labels != self.node.labels && selector.matches(&labels)
+        })
+    }
+
+    fn is_dead(&self, survey: &Survey<'_>) -> bool {
+        let wait = self.pool.map(|pool| survey.pools[pool].config.scale_down.dead_after);
+        let since = self.node.ready_changed.or(self.node.created);
+        !self.node.ready && since.zip(wait).is_some_and(|(since, wait)| survey.has_passed(since + wait))
+    }
+}
+
+impl Standing {
+    pub fn is_draining_for_lack_of_use(self) -> bool {
+        matches!(self, Self::Draining(reason) if reason.is_for_lack_of_use())
+    }
+
+    pub fn has_our_taint(self) -> bool {
+        matches!(self, Self::Draining(_) | Self::Terminating(_))
+    }
+
+    pub(super) fn of(member: &Member<'_>, survey: &Survey<'_>) -> Self {
+        let node = member.node;
+        let deleting = node.deleting || member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
+        if node.taint(&survey.input.config.drain_taint).is_some() {
+            let stated = node.annotations.get(keys::DRAIN_REASON);
+            let reason = stated.map_or(RemoveReason::Underused, |text| text.parse().unwrap_or(RemoveReason::Requested));
+            return match reason {
+                _ if deleting => Self::Terminating(reason),
+                _ if member.is_dead(survey) => Self::Draining(RemoveReason::Dead),
+                _ if member.is_interrupted() => Self::Draining(RemoveReason::Interrupted),
+                // It came back to life, so it may stay if it is needed.
+                RemoveReason::Dead => Self::Draining(RemoveReason::Underused),
+                _ => Self::Draining(reason),
+            };
+        }
+        let has_worked = || member.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running);
+        if deleting || node.taints.iter().any(|taint| keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())) {
+            Self::LeavingElsewhere
+        } else if node.cordoned {
+            Self::Cordoned
+        } else if member.is_unfinished(survey) && member.is_young(survey) && (node.ready || !has_worked()) {
+            Self::Starting
+        } else if member.is_dead(survey) {
+            Self::Dead
+        } else if node.ready {
+            Self::Ready
+        } else {
+            Self::Unready
+        }
+    }
+
+    pub(super) fn counter(self, counts: &mut NodeCounts) -> &mut u32 {
+        match self {
+            Self::Ready | Self::Cordoned => &mut counts.ready,
+            Self::Starting => &mut counts.starting,
+            Self::Unready | Self::Dead => &mut counts.unready,
+            Self::Draining(_) | Self::Terminating(_) | Self::LeavingElsewhere => &mut counts.leaving,
+        }
+    }
+}

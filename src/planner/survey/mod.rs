@@ -1,0 +1,349 @@
+//! The facts that every decision starts from: which node is whose, how it stands, and what a new node would be.
+
+mod daemons;
+mod member;
+mod template;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::{Input, Learned, NodeCounts, Purpose, Timers};
+use crate::config::{Group, Mode, Pool};
+use crate::model::{
+    Brake, BrakeKind, GroupKey, Labels, Listing, Machine, MachineState, Name, NodeTemplate, Resources, SharedSpec,
+    Time, keys,
+};
+use crate::snapshot::{Answer, ClusterState, GroupView, NodeIndex};
+
+pub(super) use daemons::Daemons;
+pub(super) use member::{Member, Standing};
+pub(super) use template::{is_startup_taint, planned_node};
+
+/// What a GPU weighs against cores and memory where a pool has no prices.
+const GPU_SCORE: f64 = 100.0;
+
+pub struct Survey<'a> {
+    pub(super) input: Input<'a>,
+    pub(super) cluster: &'a ClusterState,
+    /// Every node, in the order of their names.
+    pub(super) members: Vec<Member<'a>>,
+    pub(super) pools: Vec<PoolFacts<'a>>,
+    /// The groups of all pools.
+    pub(super) groups: Vec<GroupFacts<'a>>,
+    pub(super) daemons: Daemons<'a>,
+    pub(super) brakes: Vec<Brake>,
+    /// The allocatable of all pools' nodes and machines, where a limit needs it.
+    pub(super) committed: Resources,
+    next_pass: Cell<Option<Time>>,
+}
+
+pub(super) struct PoolFacts<'a> {
+    pub config: &'a Pool,
+    pub timers: &'a Timers,
+    pub groups: Range<usize>,
+    pub members: Vec<usize>,
+    /// Its nodes and its machines with no Node.
+    pub counts: NodeCounts,
+}
+
+pub(super) struct GroupFacts<'a> {
+    pub key: GroupKey,
+    pub config: &'a Group,
+    pub pool: usize,
+    /// The labels that the daemon gives a node that joins without them.
+    pub identity: Labels,
+    /// `None` if no provider was asked.
+    pub view: Option<&'a GroupView>,
+    /// `None` while too little is known to buy a machine.
+    pub template: Option<NodeTemplate>,
+    pub learned: Option<Learned>,
+    /// The daemons and mirror pods of a new node.
+    pub daemons: Vec<SharedSpec>,
+    /// What a new node has left once they run.
+    pub room: Resources,
+    pub price: Option<f64>,
+    /// The price, or the node's size where there are no prices, so that the least cost is the least waste.
+    pub cost: f64,
+    pub counts: NodeCounts,
+    pub nodeless: Vec<&'a Machine>,
+    /// Machines with no Node that are expected to join.
+    pub upcoming: u32,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(input: Input<'a>) -> Self {
+        let cluster = &*input.snapshot.cluster;
+        let mut survey = Self {
+            input,
+            cluster,
+            members: Vec::new(),
+            pools: Vec::new(),
+            groups: Vec::new(),
+            daemons: Daemons::default(),
+            brakes: input.brakes.to_vec(),
+            committed: Resources::default(),
+            next_pass: Cell::new(None),
+        };
+        survey.list_pools();
+        survey.list_members();
+        survey.daemons = Daemons::new(cluster, &survey.members);
+        survey.describe_groups();
+        survey.count();
+        survey.apply_brakes();
+        survey
+    }
+
+    fn list_pools(&mut self) {
+        static NO_TIMERS: Timers = Timers::NONE;
+        for (at, pool) in self.input.config.pools.iter().enumerate() {
+            let first = self.groups.len();
+            self.groups.extend(pool.groups.iter().map(|group| GroupFacts {
+                key: pool.key_of(group),
+                config: group,
+                pool: at,
+                identity: identity(pool, group),
+                view: self.input.snapshot.groups.get(&pool.key_of(group)),
+                template: None,
+                learned: None,
+                daemons: Vec::new(),
+                room: Resources::default(),
+                price: None,
+                cost: 0.0,
+                counts: NodeCounts::default(),
+                nodeless: Vec::new(),
+                upcoming: 0,
+            }));
+            self.pools.push(PoolFacts {
+                config: pool,
+                timers: self.input.memory.timers.get(&pool.name).unwrap_or(&NO_TIMERS),
+                groups: first..self.groups.len(),
+                members: Vec::new(),
+                counts: NodeCounts::default(),
+            });
+        }
+    }
+
+    fn list_members(&mut self) {
+        let machines = self.match_machines();
+        let pool_selectors: Vec<_> = self.pools.iter().map(|pool| pool.config.selector()).collect();
+        let group_selectors: Vec<_> = self.groups.iter().map(|group| group.config.selector()).collect();
+        for (at, node) in self.cluster.nodes.values().enumerate() {
+            let mut member = Member::new(node, self.cluster.pods_on(&node.name), &self.input.config.pods);
+            let selected = pool_selectors.iter().position(|selector| selector.matches(&node.labels));
+            if let Some(&(group, machine)) = machines.get(node.name.as_str()) {
+                let pool = self.groups[group].pool;
+                (member.pool, member.group, member.machine) = (Some(pool), Some(group), Some(machine));
+                member.in_selector = selected == Some(pool);
+            } else if let Some(pool) = selected {
+                // A group that was listed knows its own; only the others go by their selectors.
+                let claims = |&group: &usize| {
+                    self.groups[group].listing().is_none() && group_selectors[group].matches(&node.labels)
+                };
+                (member.pool, member.group) = (selected, self.pools[pool].groups.clone().find(claims));
+            }
+            member.is_burst = node.is_burst(member.group.is_some());
+            if let Some(pool) = member.pool {
+                self.pools[pool].members.push(at);
+            }
+            self.members.push(member);
+        }
+    }
+
+    /// The group and the machine of each Node that some provider lists.
+    fn match_machines(&mut self) -> FxHashMap<&'a str, (usize, &'a Machine)> {
+        let mut matched = FxHashMap::default();
+        if self.input.snapshot.groups.is_empty() {
+            return matched;
+        }
+        let index = NodeIndex::new(self.cluster);
+        for (at, group) in self.groups.iter_mut().enumerate() {
+            for machine in group.listing().iter().flat_map(|listing| &listing.machines) {
+                match index.node_of(machine) {
+                    Some(node) if !matched.contains_key(node.name.as_str()) => {
+                        matched.insert(node.name.as_str(), (at, machine));
+                    }
+                    _ => group.nodeless.push(machine),
+                }
+            }
+        }
+        matched
+    }
+
+    fn describe_groups(&mut self) {
+        let mut members_of = vec![Vec::new(); self.groups.len()];
+        for member in &self.members {
+            if let Some(group) = member.group.filter(|_| !member.node.is_control_plane()) {
+                members_of[group].push(member);
+            }
+        }
+        for (at, members) in members_of.iter_mut().enumerate() {
+            let samples = template::samples(members, self.groups[at].config);
+            let (template, learned) = template::resolve(self, &self.groups[at], &samples);
+            let group = &mut self.groups[at];
+            if let Some(template) = &template {
+                group.daemons =
+                    self.daemons.of_new_node(&planned_node(&group.key, 0, template), samples.first().copied());
+                group.room = template.allocatable.clone();
+                group.daemons.iter().for_each(|daemon| group.room -= &daemon.requests);
+            }
+            let allocatable = template.as_ref().map(|template| &template.allocatable);
+            group.price = group.config.price.or_else(|| self.input.config.prices.by_rates(allocatable?));
+            // No cost is zero, so that of two free fleets the smaller wins.
+            let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus() as f64 + 0.01);
+            group.cost = group.price.unwrap_or(size).max(size * 1e-9);
+            (group.template, group.learned) = (template, learned);
+        }
+    }
+
+    fn count(&mut self) {
+        for at in 0..self.members.len() {
+            let standing = Standing::of(&self.members[at], self);
+            let member = &mut self.members[at];
+            member.standing = standing;
+            if let Some(pool) = member.pool {
+                *standing.counter(&mut self.pools[pool].counts) += 1;
+                if !self.input.config.limits.max_resources.is_empty() {
+                    let mut allocatable = member.node.allocatable.clone();
+                    let template = member.group.and_then(|group| self.groups[group].template.as_ref());
+                    template
+                        .iter()
+                        .filter(|_| standing != Standing::Ready)
+                        .for_each(|it| allocatable.raise_to(&it.allocatable));
+                    self.committed += &allocatable;
+                }
+            }
+            if let Some(group) = member.group {
+                *standing.counter(&mut self.groups[group].counts) += 1;
+            }
+        }
+        for at in 0..self.groups.len() {
+            let counts = self.count_nodeless(&self.groups[at]);
+            let group = &mut self.groups[at];
+            group.upcoming = counts.starting;
+            group.counts += counts;
+            group.template.iter().for_each(|it| self.committed += &it.allocatable.times(counts.total().into()));
+            self.pools[group.pool].counts += counts;
+        }
+    }
+
+    fn count_nodeless(&self, group: &GroupFacts<'_>) -> NodeCounts {
+        let mut counts = NodeCounts { starting: group.view.map_or(0, |view| view.ordered), ..NodeCounts::default() };
+        match group.listing() {
+            Some(listing) if listing.launch_failure.is_some() => counts.unready += listing.unfilled(),
+            Some(listing) => counts.starting += listing.unfilled(),
+            None => {}
+        }
+        for machine in &group.nodeless {
+            match machine.state {
+                MachineState::Deleting => counts.leaving += 1,
+                _ if self.is_booting(group, machine) => counts.starting += 1,
+                _ => counts.unready += 1,
+            }
+        }
+        counts
+    }
+
+    pub(super) fn is_booting(&self, group: &GroupFacts<'_>, machine: &Machine) -> bool {
+        let timeout = self.pools[group.pool].config.startup_timeout;
+        matches!(machine.state, MachineState::Starting | MachineState::Running)
+            && !machine.interrupted
+            && machine.created.is_none_or(|created| !self.has_passed(created + timeout))
+    }
+
+    fn apply_brakes(&mut self) {
+        for group in &self.groups {
+            let brake = |kind, detail: &str| Brake::on_group(kind, &group.key.pool, &group.key.group, detail);
+            if let Some(GroupView { answer: Answer::Failed { error, .. }, .. }) = group.view {
+                self.brakes.push(brake(BrakeKind::ProviderUnavailable, error));
+            } else if let Some(unsettled) = group.listing().and_then(|listing| listing.unsettled.as_ref()) {
+                self.brakes.push(brake(BrakeKind::Unsettled, &unsettled.detail));
+            }
+        }
+        let is_down = |member: &&Member<'_>| matches!(member.standing, Standing::Unready | Standing::Dead);
+        let in_cluster = (self.members.iter().filter(is_down).count(), self.members.len(), "cluster");
+        for pool in &self.pools {
+            let members = pool.members.iter().map(|at| &self.members[*at]);
+            let in_pool = (members.filter(is_down).count(), pool.members.len(), "pool");
+            let too_many = |&(down, all, _): &_| down > pool.config.brakes.max_unready.of(all as u32).max(1) as usize;
+            if let Some((down, all, place)) = [in_pool, in_cluster].into_iter().find(too_many) {
+                let detail = format!("{down} of the {place}'s {all} nodes are unready");
+                self.brakes.push(Brake::on_pool(BrakeKind::ManyUnready, &pool.config.name, detail));
+            }
+        }
+    }
+
+    pub(super) fn growth_brake(&self, group: &GroupFacts<'_>) -> Option<&Brake> {
+        let unsettled =
+            group.listing().and_then(|listing| listing.unsettled.as_ref()).is_some_and(|it| it.stops_growth);
+        self.brakes.iter().find(|brake| {
+            (brake.kind.stops_growth() || unsettled && brake.kind == BrakeKind::Unsettled)
+                && brake.covers(&group.key.pool, Some(&group.key.group), None)
+        })
+    }
+
+    pub(super) fn removal_brakes<'s>(
+        &'s self,
+        group: &'s GroupFacts<'_>,
+        node: Option<&'s Name>,
+    ) -> impl Iterator<Item = &'s Brake> {
+        let covers = move |brake: &&Brake| brake.covers(&group.key.pool, Some(&group.key.group), node);
+        self.brakes.iter().filter(|brake| brake.kind.stops_removal()).filter(covers)
+    }
+
+    /// The pools, in the order in which they take pods and room. One that only observes must not starve one that acts.
+    pub(super) fn pool_order(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.pools.len()).collect();
+        order.sort_by_key(|at| self.input.purpose == Purpose::Loop && self.pools[*at].config.mode == Mode::Observe);
+        order
+    }
+
+    /// Whether a deadline has passed. If not, the plan asks for a pass when it does.
+    pub(super) fn has_passed(&self, deadline: Time) -> bool {
+        self.wake_at(deadline);
+        deadline <= self.input.now
+    }
+
+    /// Whether a wait is over that began at `since`, or that has no timer yet.
+    pub(super) fn has_waited(&self, since: Option<Time>, wait: Duration) -> bool {
+        since.is_none() && self.input.purpose == Purpose::Preview
+            || self.has_passed(since.unwrap_or(self.input.now) + wait)
+    }
+
+    pub(super) fn wake_at(&self, time: Time) {
+        if time > self.input.now && self.next_pass.get().is_none_or(|next| time < next) {
+            self.next_pass.set(Some(time));
+        }
+    }
+
+    pub(super) fn next_pass(&self) -> Option<Time> {
+        self.next_pass.get()
+    }
+
+    pub(super) fn member_named(&self, name: &str) -> Option<usize> {
+        self.members.binary_search_by(|member| member.node.name.as_str().cmp(name)).ok()
+    }
+}
+
+fn identity(pool: &Pool, group: &Group) -> Labels {
+    let mut labels = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
+    labels.overlay(&pool.identity_labels(group));
+    labels
+}
+
+impl<'a> GroupFacts<'a> {
+    pub fn listing(&self) -> Option<&'a Listing> {
+        self.view?.latest()
+    }
+
+    pub fn failed_lately(&self) -> bool {
+        self.view.is_some_and(|view| view.failed_lately)
+    }
+
+    /// Groups are tried in this order, whatever their prices. The lowest comes first.
+    pub fn tier(&self) -> (bool, i64) {
+        (self.failed_lately(), -i64::from(self.config.priority))
+    }
+}

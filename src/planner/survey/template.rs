@@ -1,0 +1,150 @@
+//! What a new node of a group will be, from the config, the provider and the group's live nodes.
+
+use std::cmp::Reverse;
+
+use super::{GroupFacts, Member, Survey};
+use crate::config::Group;
+use crate::model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, keys};
+use crate::planner::Learned;
+
+/// Enough nodes to tell a group's own labels from those of one node.
+const SAMPLES: usize = 16;
+/// The kubelet's default.
+const DEFAULT_POD_SLOTS: i64 = 110;
+/// Stands for a zone that the provider will choose. No selector can name it, and yet pods can spread over it.
+const SOME_ZONE: &str = "(any)";
+
+pub fn is_startup_taint(taint: &Taint, group: Option<&Group>) -> bool {
+    keys::STARTUP_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+        || group.is_some_and(|group| group.node.startup_taints.contains(&taint.key))
+}
+
+/// The group's newest nodes that have finished booting.
+pub fn samples<'s, 'a>(members: &mut Vec<&'s Member<'a>>, group: &Group) -> Vec<&'s Member<'a>> {
+    members.retain(|member| {
+        member.node.ready && !member.node.taints.iter().any(|taint| is_startup_taint(taint, Some(group)))
+    });
+    members.sort_by_key(|member| Reverse(member.node.created));
+    members.iter().take(SAMPLES).copied().collect()
+}
+
+/// The template, if enough is known, and what to remember for when the group has no node.
+pub fn resolve(
+    survey: &Survey<'_>,
+    group: &GroupFacts<'_>,
+    samples: &[&Member<'_>],
+) -> (Option<NodeTemplate>, Option<Learned>) {
+    let pool = &survey.pools[group.pool];
+    let remembered = pool.timers.learned.get(&group.key.group);
+    let mut configured = group.config.promised();
+    configured.labels.overlay(&pool.config.identity_labels(group.config));
+    // A provider that was not heard from has not changed its mind.
+    let provided = match group.listing() {
+        Some(listing) => listing.template.clone(),
+        None => remembered.map(|learned| learned.provided.clone()).unwrap_or_default(),
+    };
+    let mut learned = Learned { id: group.config.id().clone(), configured, provided, changed: None, seen: None };
+    match remembered {
+        Some(old) if old.has_definition_of(&learned) => learned = old.clone(),
+        Some(_) => learned.changed = Some(survey.input.now),
+        None => {}
+    }
+
+    let (current, outdated): (Vec<_>, Vec<_>) =
+        samples.iter().partition(|member| learned.changed.is_none_or(|changed| member.node.created >= Some(changed)));
+    learned.seen = common(survey, group, &current).or(learned.seen);
+    let seen = learned.seen.clone().or_else(|| {
+        // Nodes from before the change still tell what the definition leaves out, but for taints.
+        let mut seen = common(survey, group, &outdated)?;
+        seen.taints.clear();
+        for (name, _) in learned.configured.allocatable.iter().chain(learned.provided.allocatable.iter()) {
+            seen.allocatable.set(name, 0);
+        }
+        Some(seen)
+    });
+    let template = merge(survey, group, &learned, seen.unwrap_or_default());
+    let is_known = template.allocatable.cpu() > 0 || template.allocatable.memory() > 0;
+    (is_known.then_some(template), Some(learned).filter(|it| it.seen.is_some() || it.changed.is_some()))
+}
+
+/// What all these nodes have in common.
+fn common(survey: &Survey<'_>, group: &GroupFacts<'_>, members: &[&Member<'_>]) -> Option<NodeTemplate> {
+    let first = members.first()?.node;
+    let mut seen = NodeTemplate { labels: first.labels.clone(), taints: first.taints.clone(), ..Default::default() };
+    seen.labels.retain(|key, value| {
+        *value != first.name
+            && ![keys::HOSTNAME, keys::EXCLUDE_FROM_LOAD_BALANCERS].contains(&key.as_str())
+            && members.iter().all(|member| member.node.labels.get(key) == Some(value))
+    });
+    seen.taints.retain(|taint| {
+        let is_passing = keys::STATUS_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+            || keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())
+            || taint.key == survey.input.config.drain_taint
+            || is_startup_taint(taint, Some(group.config));
+        !is_passing && members.iter().all(|member| member.node.taints.contains(taint))
+    });
+    for node in members.iter().map(|member| member.node) {
+        // A node that shows none of a resource may only be waiting for its device plugin.
+        for (name, amount) in node.allocatable.iter() {
+            seen.allocatable.set(name, least_known(seen.allocatable.get(name), amount));
+        }
+        for (driver, limit) in survey.cluster.volume_limits.get(&node.name).iter().flat_map(|it| &it.by_driver) {
+            seen.volume_limits.entry(driver.clone()).and_modify(|least| *least = *limit.min(least)).or_insert(*limit);
+        }
+    }
+    Some(seen)
+}
+
+/// Zero stands for unknown.
+fn least_known(one: i64, other: i64) -> i64 {
+    if one == 0 || other == 0 { one.max(other) } else { one.min(other) }
+}
+
+fn merge(survey: &Survey<'_>, group: &GroupFacts<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTemplate {
+    let (configured, provided) = (&learned.configured, &learned.provided);
+    let mut allocatable = provided.allocatable.clone();
+    let varying = group.listing().map_or(&[][..], |listing| &listing.varying_labels);
+    let mixes_types = varying.iter().any(|key| key == keys::INSTANCE_TYPE);
+    for (name, amount) in seen.allocatable.iter() {
+        // The provider's figure is an estimate, but of mixed types the smallest may not have joined yet.
+        allocatable.set(name, if mixes_types { least_known(amount, allocatable.get(name)) } else { amount });
+    }
+    for (name, amount) in configured.allocatable.iter() {
+        allocatable.set(name, least_known(amount, seen.allocatable.get(name)));
+    }
+    if allocatable.pods() == 0 {
+        allocatable.set(PODS, DEFAULT_POD_SLOTS);
+    }
+
+    let arch = survey.cluster.nodes.values().find_map(|node| node.labels.get(keys::ARCH));
+    let arch = arch.map_or("amd64", Name::as_str);
+    let mut labels = Labels::from_iter([(keys::OS, "linux"), (keys::ARCH, arch), (keys::WORKER_TYPE, keys::BURST)]);
+    labels.overlay(&seen.labels);
+    labels.overlay(&provided.labels);
+    labels.overlay(&configured.labels);
+    for key in varying {
+        if key == keys::ZONE { labels.insert(keys::ZONE, SOME_ZONE) } else { labels.remove(key) }
+    }
+
+    let mut taints = configured.taints.clone();
+    if group.config.node.taints.is_none() {
+        taints.extend(provided.taints.iter().cloned().chain(seen.taints));
+    }
+    taints.retain(|taint| !is_startup_taint(taint, Some(group.config)));
+    taints.sort();
+    taints.dedup();
+
+    let mut volume_limits = provided.volume_limits.clone();
+    volume_limits.extend(configured.volume_limits.clone());
+    volume_limits.extend(seen.volume_limits);
+    NodeTemplate { allocatable, labels, taints, volume_limits }
+}
+
+/// A node that does not exist yet, under a name that no real one can have.
+pub fn planned_node(group: &GroupKey, serial: usize, template: &NodeTemplate) -> Node {
+    let name = Name::from(format!("{group}#{serial}"));
+    let mut labels = template.labels.clone();
+    labels.insert(keys::HOSTNAME, name.clone());
+    let (taints, allocatable) = (template.taints.clone(), template.allocatable.clone());
+    Node { name, labels, taints, allocatable, ready: true, ..Node::default() }
+}
