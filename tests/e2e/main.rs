@@ -2,7 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod daemon;
+mod deploy;
 mod harness;
+mod migration;
+mod operate;
 mod providers;
 mod scheduler;
 mod swarm;
