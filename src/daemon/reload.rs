@@ -1,0 +1,149 @@
+//! The config file: reading it for the daemon, noticing that it changed, and building what it names.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::{error, info};
+
+use super::gate::Gate;
+use super::guarded::GuardedProvider;
+use crate::cli::WrongCall;
+use crate::config::{Config, Mode};
+use crate::lifecycle::Setup;
+use crate::provider;
+use crate::telemetry::Metrics;
+
+/// Reading by the path follows a ConfigMap's swapped symlink, which a watch on the file would miss.
+const POLL: Duration = Duration::from_secs(1);
+
+/// Of the config and of its price list. `None` for what is not a readable file, such as a pipe.
+type Contents = [Option<Vec<u8>>; 2];
+
+pub(crate) struct ConfigFile {
+    path: PathBuf,
+    is_dry_run: bool,
+    /// The one in force.
+    config: Arc<Config>,
+    /// What was last applied or refused.
+    judged: Contents,
+}
+
+impl ConfigFile {
+    pub fn open(path: &Path, is_dry_run: bool) -> anyhow::Result<Self> {
+        // Read first, so that a change in between is noticed.
+        let text = read(path);
+        let config = Arc::new(load(path, is_dry_run)?);
+        let judged = [text, config.prices.csv.as_deref().and_then(read)];
+        Ok(Self { path: path.to_owned(), is_dry_run, config, judged })
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.clone()
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.is_dry_run
+    }
+
+    fn contents(&self) -> Contents {
+        [read(&self.path), self.config.prices.csv.as_deref().and_then(read)]
+    }
+
+    fn reload(&mut self) -> anyhow::Result<()> {
+        self.judged = self.contents();
+        ensure!(self.judged[0].is_some(), "{} is not a readable file", self.path.display());
+        let (old, new) = (&self.config, load(&self.path, self.is_dry_run)?);
+        for (key, is_same) in [
+            ("listen", old.listen == new.listen),
+            ("state_namespace", old.state_namespace == new.state_namespace),
+            ("pods.safe_to_evict_keys", old.pods.safe_to_evict_keys == new.pods.safe_to_evict_keys),
+        ] {
+            ensure!(is_same, "a change of `{key}` needs a restart");
+        }
+        self.config = Arc::new(new);
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Option<Vec<u8>> {
+    path.is_file().then(|| std::fs::read(path).ok())?
+}
+
+fn load(path: &Path, is_dry_run: bool) -> anyhow::Result<Config> {
+    let config = Config::load(path)?;
+    let wrong = |problem: &str| WrongCall(format!("{}: {problem}", path.display()));
+    ensure!(!config.pools.is_empty(), wrong("there are no `pools`; `ebbtide init` prints a config to start from"));
+    if is_dry_run {
+        return Ok(observing(config));
+    }
+    if let Some((key, ..)) = config.groups().find(|(.., group)| group.provider.is_none()) {
+        return Err(wrong(&format!("the group {key} has no `provider`; name one, or run with --dry-run")).into());
+    }
+    Ok(config)
+}
+
+pub(super) fn observing(mut config: Config) -> Config {
+    config.pools.iter_mut().for_each(|pool| pool.mode = Mode::Observe);
+    config
+}
+
+pub(super) struct Assembler {
+    pub client: Client,
+    pub gate: Arc<Gate>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Assembler {
+    /// A provider whose settings are the same is kept, with its watches and caches.
+    pub fn assemble(&self, config: Arc<Config>, previous: Option<&Setup>) -> Arc<Setup> {
+        let providers = config.providers.iter().map(|(name, settings)| {
+            let same = previous.filter(|previous| previous.config.providers.get(name) == Some(settings));
+            let provider = same.and_then(|previous| previous.providers.get(name).cloned()).unwrap_or_else(|| {
+                let inner = self.metrics.timed(name, provider::build(settings, &self.client));
+                Arc::new(GuardedProvider { inner, gate: self.gate.clone() })
+            });
+            (name.clone(), provider)
+        });
+        let providers = providers.collect();
+        self.metrics.configure(&config);
+        Arc::new(Setup { config, providers })
+    }
+}
+
+/// Reloads when the file has changed, and on SIGHUP.
+pub(super) fn follow(
+    mut file: ConfigFile,
+    assembler: Assembler,
+    setup: watch::Sender<Arc<Setup>>,
+) -> io::Result<impl Future<Output = ()>> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        let mut last = file.judged.clone();
+        loop {
+            let is_asked = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
+            // An editor may be half way through saving, so a change counts once it has stood for a whole poll.
+            let is_settled = std::mem::replace(&mut last, file.contents()) == last;
+            if !is_asked && (!is_settled || last == file.judged) {
+                continue;
+            }
+            let outcome = file.reload();
+            if outcome.is_ok() {
+                let previous = setup.borrow().clone();
+                setup.send_replace(assembler.assemble(file.config(), Some(&previous)));
+            }
+            assembler.metrics.reloaded(outcome.is_ok());
+            match outcome {
+                Ok(()) => info!(pools = file.config.pools.len(), "reloaded the config"),
+                Err(error) => {
+                    error!(error = format!("{error:#}"), "refused the new config; the old one stays in force")
+                }
+            }
+        }
+    })
+}
