@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    print(&commented_config(&args.source.read(Reducer::default()).await?))
+    print(&commented_config(&args.source.read(Reducer::default(), None).await?.snapshot.cluster))
 }
 
 const PREAMBLE: &str = "\

@@ -1,16 +1,21 @@
 //! Gathers what a plan depends on, from a live cluster or a saved one.
 
-use std::path::PathBuf;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::Context;
+
 use super::output::tell;
-use crate::cli::ClusterArgs;
+use crate::cli::{ClusterArgs, WrongCall};
 use crate::cluster::kubernetes;
 use crate::config::Config;
 use crate::model::{Brake, Time};
 use crate::planner::{self, Input, Memory, Plan, Purpose};
+use crate::recording::{self, Frame};
+use crate::snapshot::dump::{self, text};
 use crate::snapshot::wire::Reducer;
-use crate::snapshot::{ClusterState, Snapshot, dump};
+use crate::snapshot::{ClusterState, Snapshot};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -28,7 +33,7 @@ pub struct SituationArgs {
     config: Option<PathBuf>,
     #[command(flatten)]
     source: SourceArgs,
-    /// Plan as of this time, such as 2026-06-01T12:00:00Z [default: the present]
+    /// Plan as of this time, such as 2026-06-01T12:00:00Z [default: the present, or the end of a recording]
     #[arg(long, value_name = "TIME")]
     now: Option<Time>,
 }
@@ -39,12 +44,15 @@ pub struct Situation {
     pub memory: Memory,
     pub brakes: Vec<Brake>,
     pub now: Time,
+    /// A recording has those of the pass that it recorded, so that the same plan comes out.
+    purpose: Purpose,
+    seed: u64,
 }
 
 impl Situation {
     pub fn input(&self) -> Input<'_> {
-        let Self { config, snapshot, memory, brakes, now } = self;
-        Input { config, snapshot, memory, brakes, purpose: Purpose::Preview, now: *now, seed: 0 }
+        let Self { config, snapshot, memory, brakes, now, purpose, seed } = self;
+        Input { config, snapshot, memory, brakes, purpose: *purpose, now: *now, seed: *seed }
     }
 
     pub fn plan(&self) -> Plan {
@@ -54,33 +62,67 @@ impl Situation {
 
 impl SituationArgs {
     pub async fn load(&self) -> anyhow::Result<Situation> {
-        let config = self.config.as_deref().map(Config::load).transpose()?;
-        let reducer = config.as_ref().map(|config| Reducer::new(&config.pods.safe_to_evict_keys)).unwrap_or_default();
-        let cluster = self.source.read(reducer).await?;
-        let config = config.unwrap_or_else(|| {
+        let given = self.config.as_deref().map(Config::load).transpose()?;
+        let reducer = given.as_ref().map(|config| Reducer::new(&config.pods.safe_to_evict_keys)).unwrap_or_default();
+        let frame = self.source.read(reducer, self.now).await?;
+        let config = given.or(frame.config.map(Arc::unwrap_or_clone)).unwrap_or_else(|| {
             tell("note", "pools and groups were inferred from node labels; `ebbtide init` prints them as a config");
-            Config::infer(&cluster)
+            Config::infer(&frame.snapshot.cluster)
         });
         Ok(Situation {
             config,
-            snapshot: Snapshot { cluster: Arc::new(cluster), ..Snapshot::default() },
-            memory: Memory::default(),
-            brakes: Vec::new(),
-            now: self.now.unwrap_or_else(|| jiff::Timestamp::now().into()),
+            snapshot: frame.snapshot,
+            memory: Arc::unwrap_or_clone(frame.memory),
+            brakes: frame.brakes,
+            now: self.now.unwrap_or(frame.at),
+            purpose: frame.purpose,
+            seed: frame.seed,
         })
     }
 }
 
 impl SourceArgs {
-    /// The cluster's objects alone. No provider is asked.
-    pub async fn read(&self, reducer: Reducer) -> anyhow::Result<ClusterState> {
-        if self.from.is_empty() {
-            return Ok(kubernetes::load(&self.cluster.connect().await?, reducer).await?);
-        }
-        let dump = dump::read_paths(&self.from, reducer)?;
+    /// No provider is asked. `moment` picks the frame of a recording.
+    pub async fn read(&self, reducer: Reducer, moment: Option<Time>) -> anyhow::Result<Frame> {
+        let dump = match self.from.as_slice() {
+            [] => return Ok(present(kubernetes::load(&self.cluster.connect().await?, reducer).await?)),
+            [path] if path == Path::new("-") => {
+                let mut start = Vec::new();
+                io::stdin().take(SNIFFED_BYTES).read_to_end(&mut start).context("standard input")?;
+                let whole = start.as_slice().chain(io::stdin());
+                if begins_recording(&start) {
+                    return recording::moment_of(whole, moment);
+                }
+                dump::read_stream("standard input", whole, reducer)?
+            }
+            [path] if recording::is_recording(path) => return recording::moment(path, moment),
+            paths => {
+                if let Some(path) = paths.iter().find(|path| recording::is_recording(path)) {
+                    let cause = format!("{} is a recording, which holds a whole cluster", path.display());
+                    return Err(WrongCall(format!("{cause}; give --from no other path")).into());
+                }
+                dump::read_paths(paths, reducer)?
+            }
+        };
         for warning in &dump.warnings {
             tell("warning", warning);
         }
-        Ok(dump.state)
+        Ok(present(dump.state))
     }
+}
+
+/// Enough for the first block of a zstd stream.
+const SNIFFED_BYTES: u64 = 256 << 10;
+
+fn begins_recording(start: &[u8]) -> bool {
+    let is_marked = |text: &mut dyn Read| {
+        let mut first = [0; 32];
+        text.read_exact(&mut first).is_ok() && recording::is_recording_text(&first)
+    };
+    zstd::Decoder::new(start).is_ok_and(|mut text| is_marked(&mut text))
+        || text::decoded(start).is_ok_and(|mut text| is_marked(&mut text))
+}
+
+fn present(cluster: ClusterState) -> Frame {
+    Frame::unplanned(jiff::Timestamp::now().into(), Snapshot { cluster: Arc::new(cluster), ..Snapshot::default() })
 }

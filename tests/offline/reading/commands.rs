@@ -1,0 +1,86 @@
+//! `plan` and `init`, run as a user runs them.
+
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::process::{Command, Output};
+
+use ebbtide::config::{Config, Mode};
+use ebbtide::snapshot::dump::read_paths;
+use ebbtide::snapshot::wire::Reducer;
+use serde_json::{Value, json};
+
+use super::CLUSTER;
+
+fn ebbtide(args: &[&str], input: &str) -> Output {
+    let mut stdin = tempfile::tempfile().unwrap();
+    stdin.write_all(input.as_bytes()).unwrap();
+    stdin.rewind().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ebbtide"));
+    command.args(args).env("KUBECONFIG", "/nonexistent").stdin(stdin).output().unwrap()
+}
+
+fn result(args: &[&str], input: &str) -> String {
+    let output = ebbtide(args, input);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn real_clusters_are_read_in_full_with_no_config() {
+    let dumps = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/dumps");
+    if !dumps.is_dir() {
+        assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{} is missing", dumps.display());
+        return eprintln!("left out: {} is missing", dumps.display());
+    }
+    for (set, nodes, pods) in [
+        ("openshift-aws-must-gather", 6, 239),
+        ("kurl-support-bundle", 3, 58),
+        ("gke-concatenated-lists", 5, 35),
+        ("minikube-1.35", 1, 25),
+        ("kops-aws-api-lists", 3, 17),
+        ("gke-pending-pod", 2, 9),
+    ] {
+        let path = dumps.join(set);
+        let plan = result(&["plan", "-o", "json", "--from", path.to_str().unwrap()], "");
+        assert_eq!(
+            serde_json::from_str::<Value>(&plan).unwrap()["read"],
+            json!({"nodes": nodes, "pods": pods}),
+            "{set}"
+        );
+
+        let dump = read_paths(std::slice::from_ref(&path), Reducer::default()).unwrap();
+        assert_eq!(dump.warnings, [""; 0], "{set}");
+        let printed = Config::parse(&result(&["init", "--from", path.to_str().unwrap()], ""), Path::new(set)).unwrap();
+        assert_eq!(printed, Config::infer(&dump.state), "{set}");
+    }
+}
+
+#[test]
+fn init_prints_a_cautious_config() {
+    let config = Config::parse(&result(&["init", "--from", "-"], CLUSTER), Path::new("init")).unwrap();
+    let pool = config.pool("web").unwrap();
+    assert_eq!((pool.mode, pool.max_remove.to_string().as_str()), (Mode::Observe, "10%"));
+    assert_eq!(pool.groups[0].name, "e2-standard-4");
+}
+
+#[test]
+fn the_three_formats_show_one_plan() {
+    let plan = |format: &str| result(&["plan", "--from", "-", "--now", "2026-06-01T12:00:00Z", "-o", format], CLUSTER);
+    let json: Value = serde_json::from_str(&plan("json")).unwrap();
+    assert_eq!(json["pools"][0]["add"], json!([{"group": "e2-standard-4", "count": 1, "reason": "pending-pods"}]));
+    assert_eq!(serde_yaml::from_str::<Value>(&plan("yaml")).unwrap(), json);
+    let table = plan("table");
+    assert!(table.contains("1 x e2-standard-4") && table.contains("Plan: add 1 machine"), "{table}");
+}
+
+#[test]
+fn a_wrong_config_or_call_exits_with_2_and_a_broken_dump_with_1() {
+    for (args, code) in [
+        (&["plan", "--from", "-", "--config", "/nonexistent.yaml"][..], 2),
+        (&["plan", "--from", "-", "--now", "noon"], 2),
+        (&["plan", "--from", "-"], 1),
+    ] {
+        let output = ebbtide(args, "{\"items\": [");
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0), "{args:?}");
+    }
+}
