@@ -2,7 +2,7 @@
 
 mod output;
 mod situation;
-mod table;
+pub(super) mod table;
 
 pub(super) use output::{OutputArgs, print};
 pub(super) use situation::{SituationArgs, SourceArgs};

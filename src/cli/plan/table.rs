@@ -13,7 +13,7 @@ use crate::snapshot::dump::text::printable;
 const SHOWN_CHANGES: usize = 10;
 const SHOWN_OTHERS: usize = 3;
 
-type Row = Vec<String>;
+pub type Row = Vec<String>;
 
 pub(super) fn render(plan: &Plan, all: bool) -> String {
     let mut text = format!("Read {} and {}.\n", count(plan.read.nodes, "node"), count(plan.read.pods, "pod"));
@@ -89,12 +89,12 @@ fn decisions(pool: &PoolPlan, all: bool) -> Vec<Row> {
     rows
 }
 
-fn row(action: impl Display, what: impl Display, reason: impl Display, detail: impl Display) -> Row {
+pub fn row(action: impl Display, what: impl Display, reason: impl Display, detail: impl Display) -> Row {
     vec![action.to_string(), what.to_string(), reason.to_string(), detail.to_string()]
 }
 
 /// The first rows of each action and reason, in their order, and one row in the place of the others.
-fn abridged(rows: impl Iterator<Item = Row>, shown: usize, all: bool) -> Vec<Row> {
+pub fn abridged(rows: impl Iterator<Item = Row>, shown: usize, all: bool) -> Vec<Row> {
     let rows: Vec<_> = rows.collect();
     let mut tallies = BTreeMap::<(&str, &str), (usize, usize)>::new();
     for each in &rows {
@@ -126,7 +126,7 @@ fn summary(plan: &Plan) -> String {
     format!("Plan: {}.", if changes.is_empty() { "no change".into() } else { changes.join(", ") })
 }
 
-fn table(header: &[&str], rows: Vec<Row>) -> String {
+pub fn table(header: &[&str], rows: Vec<Row>) -> String {
     if rows.is_empty() {
         return String::new();
     }
@@ -136,11 +136,11 @@ fn table(header: &[&str], rows: Vec<Row>) -> String {
     table.lines().fold("\n".into(), |text: String, line| text + " " + line.trim_end() + "\n")
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn rounded(number: f64) -> f64 {
+pub fn rounded(number: f64) -> f64 {
     (number * 1000.0).round() / 1000.0
 }
 

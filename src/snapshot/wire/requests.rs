@@ -81,28 +81,10 @@ impl<'a> Amounts<'a> {
     }
 }
 
-/// The three accounts of a container's requests, which differ while it is resized in place.
-#[derive(Clone, Copy)]
-enum Account {
-    Desired,
-    Allocated,
-    Actual,
-}
-
 pub(super) fn effective(spec: &Spec, status: &Status, reducer: &mut Reducer) -> Resources {
     let is_infeasible = status.resize == "Infeasible"
         || Condition::find(&status.conditions, "PodResizePending").is_some_and(|resize| resize.reason == "Infeasible");
-    let has_accounts = (status.container_statuses.iter().chain(&status.init_container_statuses))
-        .any(|each| !each.allocated_resources.is_empty() || !each.resources.requests.is_empty());
-    let accounts: &[Account] = match (has_accounts, is_infeasible) {
-        (false, _) => &[Account::Desired],
-        (true, false) => &[Account::Desired, Account::Allocated, Account::Actual],
-        (true, true) => &[Account::Allocated, Account::Actual],
-    };
-    let mut total = Amounts::default();
-    for account in accounts {
-        total.raise_to(&of_containers(spec, status, *account, reducer));
-    }
+    let mut total = of_containers(spec, status, is_infeasible, reducer);
     let pod_level = of_pod(spec, status, is_infeasible, &total, reducer);
     total.combine(&pod_level, |_, pod_level| pod_level);
     total.add(&Amounts::parse(&spec.overhead, reducer));
@@ -111,11 +93,11 @@ pub(super) fn effective(spec: &Spec, status: &Status, reducer: &mut Reducer) -> 
     resources
 }
 
-fn of_containers<'a>(spec: &'a Spec, status: &'a Status, account: Account, reducer: &mut Reducer) -> Amounts<'a> {
+fn of_containers<'a>(spec: &'a Spec, status: &'a Status, is_infeasible: bool, reducer: &mut Reducer) -> Amounts<'a> {
     let mut steady = Amounts::default();
     let mut peak = Amounts::default();
     for container in &spec.init_containers {
-        let mut own = of_container(container, &status.init_container_statuses, account, reducer);
+        let mut own = of_container(container, &status.init_container_statuses, is_infeasible, reducer);
         if container.is_sidecar() {
             steady.add(&own);
         } else {
@@ -124,27 +106,29 @@ fn of_containers<'a>(spec: &'a Spec, status: &'a Status, account: Account, reduc
         }
     }
     for container in &spec.containers {
-        steady.add(&of_container(container, &status.container_statuses, account, reducer));
+        steady.add(&of_container(container, &status.container_statuses, is_infeasible, reducer));
     }
     steady.raise_to(&peak);
     steady
 }
 
+/// While it is resized in place, the largest of what it wants, was granted and has. The scheduler of 1.34 compares
+/// these for each container. Later ones compare the pod's sums, which never gives more.
 fn of_container<'a>(
     container: &'a Container,
     statuses: &'a [ContainerStatus],
-    account: Account,
+    is_infeasible: bool,
     reducer: &mut Reducer,
 ) -> Amounts<'a> {
-    let reported = statuses.iter().find(|status| status.name == container.name).and_then(|status| match account {
-        Account::Desired => None,
-        Account::Actual if !status.resources.requests.is_empty() => Some(&status.resources.requests),
-        Account::Actual | Account::Allocated => Some(&status.allocated_resources).filter(|map| !map.is_empty()),
-    });
-    match reported {
-        Some(map) => Amounts::parse(map, reducer),
-        None => container.resources.defaulted(reducer),
+    let mut amounts = Amounts::default();
+    if let Some(status) = statuses.iter().find(|status| status.name == container.name) {
+        amounts = Amounts::parse(&status.resources.requests, reducer);
+        amounts.raise_to(&Amounts::parse(&status.allocated_resources, reducer));
     }
+    if !is_infeasible || amounts.0.is_empty() {
+        amounts.raise_to(&container.resources.defaulted(reducer));
+    }
+    amounts
 }
 
 /// The pod-level requests, which replace those of the containers.

@@ -22,7 +22,10 @@ fn a_pods_size_is_the_schedulers() {
     let sidecar = format!("{{{one}, restartPolicy: Always}}");
     let resized = "containerStatuses: [{name: b, allocatedResources: {cpu: 1}, resources: {requests: {cpu: 1500m}}}]";
     let infeasible = "conditions: [{type: PodResizePending, reason: Infeasible}]";
+    let swapped =
+        "containerStatuses: [{name: a, resources: {requests: {cpu: 2}}}, {name: b, resources: {requests: {cpu: 1}}}]";
     for (body, millicores) in [
+        (format!("spec: {{containers: [{{{one}}}, {{{two}}}]}}, status: {{{swapped}}}"), 4000),
         (format!("spec: {{containers: [{{{tiny}}}, {{{tiny}}}]}}"), 1),
         (format!("spec: {{containers: [{{{one}}}], initContainers: [{{{two}}}, {sidecar}]}}"), 2000),
         (format!("spec: {{containers: [{{{one}}}], initContainers: [{sidecar}, {{{two}}}]}}"), 3000),
