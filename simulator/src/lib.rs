@@ -3,7 +3,11 @@
 //! The only stable Rust item is [`main`]. The hidden modules serve this package's tests.
 
 mod cli;
+mod input;
 mod replay;
+mod report;
+mod scenario;
+mod simulation;
 mod swarm;
 #[doc(hidden)]
 pub mod world;

@@ -1,8 +1,9 @@
 //! What is due to happen, and when.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use ebbtide::model::{GroupKey, Name, SharedSpec, Time};
+use ebbtide::model::{GroupKey, Name, ObjectKey, SharedSpec, Time};
 
 use super::controllers::Job;
 use super::pods::PodId;
@@ -12,6 +13,7 @@ use super::pods::PodId;
 pub enum Action {
     Scale { service: Name, spec: SharedSpec, replicas: u32 },
     Submit(Job),
+    EndPod { pod: ObjectKey, work: Duration },
     SetStock { group: GroupKey, stock: Option<u32> },
     KillNodes { group: GroupKey, count: u32 },
     InterruptMachines { group: GroupKey, count: u32 },

@@ -63,6 +63,10 @@ impl State {
         Ok(&self.cloud.groups[self.group(key)?].listing)
     }
 
+    pub fn has_machine(&self, node: &Name) -> bool {
+        self.cloud.by_id.contains_key(node)
+    }
+
     fn group(&self, key: &GroupKey) -> Result<usize, ProviderError> {
         self.cloud.by_key.get(key).copied().ok_or_else(|| ProviderError::Refused(format!("there is no group {key}")))
     }

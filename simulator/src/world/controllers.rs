@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ebbtide::model::{DaemonSet, Name, Phase, Pod, Role, SharedSpec};
+use ebbtide::model::{DaemonSet, Name, ObjectKey, Phase, Pod, Role, SharedSpec};
 use ebbtide::snapshot::Object;
 use rand::RngExt;
 use rustc_hash::FxHashMap;
@@ -75,6 +75,19 @@ impl State {
             }
             None if is_workload => self.enqueue(id),
             None => self.remove_pod(id),
+        }
+    }
+
+    /// Makes a job of a pod that was adopted, with this much work left.
+    pub fn end_pod(&mut self, pod: &ObjectKey, work: Duration) {
+        let Some(id) = self.cluster.find_pod(pod).and_then(|pod| self.find_pod(&pod.reference())) else { return };
+        let Some(entry) = self.pods.get_mut(&id) else { return };
+        let job = Controller::Job { name: pod.name.clone(), work };
+        if let Controller::Service(service) = std::mem::replace(&mut entry.controller, job) {
+            self.services.0.entry(service).or_default().remove(&id);
+        }
+        if entry.pod.phase == Phase::Running {
+            self.start_pod(id);
         }
     }
 

@@ -35,7 +35,7 @@ pub use agenda::Action;
 pub use budgets::BudgetRule;
 pub use controllers::Job;
 pub use meter::{Gauges, Meter};
-pub use settings::{GroupModel, Ordering, Settings};
+pub use settings::{GroupModel, MAX_PODS, Ordering, Settings};
 pub use state::State;
 pub use truth::{Disruption, DisruptionKind, End, EndCause, MachineRecord, Truth};
 

@@ -7,7 +7,7 @@ use ebbtide::model::{NodeTemplate, PODS, Time};
 use serde::{Deserialize, Serialize};
 
 /// The kubelet's default.
-const MAX_PODS: i64 = 110;
+pub const MAX_PODS: i64 = 110;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -72,6 +72,10 @@ impl State {
         }
     }
 
+    pub fn start(&self) -> Time {
+        self.settings.start
+    }
+
     pub fn now(&self) -> Time {
         self.now
     }
@@ -164,6 +168,7 @@ impl State {
         match action {
             Action::Scale { service, spec, replicas } => self.scale(&service, &spec, replicas),
             Action::Submit(job) => self.submit(job),
+            Action::EndPod { pod, work } => self.end_pod(&pod, work),
             Action::SetStock { group, stock } => self.change_group(&group, |model| model.stock = stock),
             Action::KillNodes { group, count } => self.kill_nodes(&group, count),
             Action::InterruptMachines { group, count } => self.interrupt_machines(&group, count),

@@ -1,0 +1,93 @@
+//! The options that say what to simulate.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ebbtide::cli::WrongCall;
+
+use crate::input::{DecimalMark, Sheet};
+use crate::scenario::Scenario;
+use crate::simulation::{Load, Policy};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to simulate")]
+pub struct InputArgs {
+    /// A scenario file, or one of: shop, ci, gpu-batch, spot, sold-out, homelab
+    scenario: Option<PathBuf>,
+    /// A saved cluster to start from, or a recording whose workload is run again
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    from: Vec<PathBuf>,
+    /// A CSV file with one pod a row
+    #[arg(long, value_name = "CSV")]
+    trace: Option<PathBuf>,
+    /// Where a field of the trace stands, such as memory=RAM:GiB
+    #[arg(long, value_name = "FIELD=HEADER[:UNIT]", value_parser = key_and_value)]
+    column: Vec<(String, String)>,
+    /// A CSV file of machine types or of nodes, which become groups of the first pool
+    #[arg(long, value_name = "CSV")]
+    machines: Vec<PathBuf>,
+    /// Where a field of the machines stands, such as price=EUR
+    #[arg(long, value_name = "FIELD=HEADER[:UNIT]", value_parser = key_and_value, requires = "machines")]
+    machine_column: Vec<(String, String)>,
+    /// The decimal mark of the CSV files, where they do not show it
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<DecimalMark>,
+    /// How long to simulate [default: as long as the load lasts, or else 24h]
+    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// How long a machine takes to join [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    boot: Option<Duration>,
+    /// Decides every random choice [default: the scenario's, or else 0]
+    #[arg(long)]
+    seed: Option<u64>,
+}
+
+pub fn key_and_value(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+pub struct Inputs {
+    scenario: Scenario,
+    pub load: Load,
+}
+
+impl InputArgs {
+    pub fn read(self) -> anyhow::Result<Inputs> {
+        let mut scenario = self.scenario.as_deref().map(Scenario::open).transpose()?.unwrap_or_default();
+        scenario.from.extend(self.from);
+        scenario.duration = self.duration.or(scenario.duration);
+        scenario.seed = self.seed.unwrap_or(scenario.seed);
+        scenario.world.machines.boot = self.boot.or(scenario.world.machines.boot);
+        if let Some(csv) = self.trace {
+            scenario.trace.get_or_insert_default().csv = csv;
+        }
+        match &mut scenario.trace {
+            Some(trace) => trace.columns.extend(self.column),
+            None if self.column.is_empty() => {}
+            None => return Err(WrongCall("--column needs a trace; pass one with --trace".into()).into()),
+        }
+        let columns = self.machine_column.into_iter().collect();
+        let sheet = Sheet { columns, ..Sheet::default() };
+        scenario.machine_types.extend(self.machines.into_iter().map(|csv| Sheet { csv, ..sheet.clone() }));
+        for sheet in scenario.trace.iter_mut().chain(&mut scenario.machine_types) {
+            sheet.decimal = self.decimal.or(sheet.decimal);
+        }
+        Inputs::of(scenario)
+    }
+}
+
+impl Inputs {
+    pub fn of(scenario: Scenario) -> anyhow::Result<Self> {
+        Ok(Self { load: Load::of(&scenario)?, scenario })
+    }
+
+    /// That file, or else the config that comes with the input.
+    pub fn policy(&self, config: Option<&Path>) -> anyhow::Result<Policy> {
+        match config {
+            Some(path) => Policy::from_file(path, &self.load),
+            None => Policy::of(&self.scenario, &self.load),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Where results go.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use ebbtide::cli::WrongCall;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::report::{Comparison, Report, html, terminal};
+use crate::simulation::STEPS;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// Also write a report with charts, as one file
+    #[arg(long, value_name = "FILE", value_parser = file_to_write)]
+    html: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+/// Refuses a path that cannot be written before the long work, not after it.
+pub fn file_to_write(text: &str) -> Result<PathBuf, WrongCall> {
+    let path = PathBuf::from(text);
+    match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        _ if path.is_dir() => Err(WrongCall("it is a folder; name a file".into())),
+        Some(folder) if !folder.is_dir() => Err(WrongCall(format!("there is no folder {}", folder.display()))),
+        _ => Ok(path),
+    }
+}
+
+impl OutputArgs {
+    pub fn report(&self, report: &Report, story: bool) -> anyhow::Result<()> {
+        self.emit(report, terminal::report(report, story), || html::report(report))
+    }
+
+    pub fn comparison(&self, comparison: &Comparison) -> anyhow::Result<()> {
+        self.emit(comparison, terminal::comparison(comparison), || html::comparison(comparison))
+    }
+
+    fn emit(
+        &self,
+        result: &impl Serialize,
+        table: String,
+        page: impl FnOnce() -> anyhow::Result<String>,
+    ) -> anyhow::Result<()> {
+        // The page comes first so that a closed pipe does not lose it, and its error last so that it loses nothing else.
+        let written = self.html.as_ref().map_or(Ok(()), |path| write_file(path, &page()?));
+        let printed = match self.output {
+            Format::Table => print(&table),
+            Format::Json => print(&(serde_json::to_string_pretty(result)? + "\n")),
+        };
+        written.and(printed)
+    }
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    Ok(io::stdout().lock().write_all(text.as_bytes())?)
+}
+
+pub fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A bar for so many runs. It shows only on a terminal, and goes when it is dropped.
+pub fn progress(runs: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("Simulating {wide_bar} {percent:>3}%, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new((runs * STEPS) as u64).with_style(style).with_finish(ProgressFinish::AndClear)
+}

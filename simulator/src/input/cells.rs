@@ -1,0 +1,186 @@
+//! Numbers, units and times, as people and spreadsheets write them.
+
+use ebbtide::model::Time;
+
+use super::DecimalMark;
+
+/// What a column holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Text,
+    Number,
+    Millicores,
+    Bytes,
+    /// A length of time.
+    Seconds,
+    /// Seconds since some origin, or a date.
+    Instant,
+}
+
+impl Measure {
+    /// Each unit's names, and its size.
+    pub fn units(self) -> &'static [(&'static [&'static str], f64)] {
+        const KI: f64 = 1024.0;
+        match self {
+            Self::Text | Self::Number => &[],
+            Self::Millicores => &[
+                (&["cores", "core", "cpu", "cpus", "vcpu", "vcpus"], 1000.0),
+                (&["m", "milli", "millis", "millicores", "mcpu"], 1.0),
+            ],
+            Self::Bytes => &[
+                (&["bytes", "b"], 1.0),
+                (&["KiB", "ki"], KI),
+                (&["MiB", "mi"], KI * KI),
+                (&["GiB", "gi"], KI * KI * KI),
+                (&["TiB", "ti"], KI * KI * KI * KI),
+                (&["kB", "k"], 1e3),
+                (&["MB", "m"], 1e6),
+                (&["GB", "g"], 1e9),
+                (&["TB", "t"], 1e12),
+            ],
+            Self::Seconds | Self::Instant => &[
+                (&["s", "sec", "secs", "seconds"], 1.0),
+                (&["ms", "millis", "milliseconds"], 1e-3),
+                (&["us", "microseconds"], 1e-6),
+                (&["min", "m", "mins", "minutes"], 60.0),
+                (&["h", "hours", "hrs"], 3600.0),
+                (&["d", "days"], 86_400.0),
+            ],
+        }
+    }
+
+    pub fn unit(self, name: &str) -> Option<f64> {
+        let named = |(names, _): &&(&[&str], f64)| names.iter().any(|own| own.eq_ignore_ascii_case(name));
+        self.units().iter().find(named).map(|(_, size)| *size)
+    }
+
+    pub fn unit_names(self) -> String {
+        self.units().iter().map(|(names, _)| names[0]).collect::<Vec<_>>().join(", ")
+    }
+}
+
+pub fn is_blank(cell: &str) -> bool {
+    ["", "-", "na", "n/a", "null", "none"].iter().any(|blank| cell.eq_ignore_ascii_case(blank))
+}
+
+/// The decimal mark that this cell proves, if it proves one.
+pub fn decimal_mark_shown(cell: &str) -> Option<DecimalMark> {
+    let (digits, _) = split_unit(cell);
+    let at = digits.rfind(['.', ','])?;
+    let (before, mark, after) = (&digits[..at], char::from(digits.as_bytes()[at]), &digits[at + 1..]);
+    let (own, other) =
+        if mark == '.' { (DecimalMark::Point, DecimalMark::Comma) } else { (DecimalMark::Comma, DecimalMark::Point) };
+    if before.contains(mark) {
+        return Some(other).filter(|_| after.len() == 3);
+    }
+    let could_group = after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0');
+    (!could_group).then_some(own)
+}
+
+/// The number without its currency sign and spaces, and what follows it.
+fn split_unit(cell: &str) -> (String, &str) {
+    let cell = cell.trim_matches(|c: char| "$€£¥".contains(c) || c.is_whitespace());
+    let is_exponent = |at: usize| {
+        let rest = cell[at..].strip_prefix(['e', 'E']).unwrap_or_default();
+        rest.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit())
+    };
+    let unit = cell.char_indices().find(|(at, c)| c.is_alphabetic() && !is_exponent(*at));
+    let (digits, unit) = cell.split_at(unit.map_or(cell.len(), |(at, _)| at));
+    (digits.chars().filter(|c| !c.is_whitespace() && !"'’".contains(*c)).collect(), unit)
+}
+
+fn number(digits: &str, mark: Option<DecimalMark>) -> Result<f64, String> {
+    let (decimal, grouping) = match mark {
+        Some(DecimalMark::Comma) => (',', '.'),
+        None if digits.contains(['.', ',']) && decimal_mark_shown(digits).is_none() => {
+            return Err("it could have a decimal mark or a thousands mark; say which with --decimal".into());
+        }
+        _ => ('.', ','),
+    };
+    let (whole, fraction) = digits.split_once(decimal).unwrap_or((digits, ""));
+    let is_grouped_well = whole.split(grouping).skip(1).all(|group| group.len() == 3) && !fraction.contains(grouping);
+    match digits.replace(grouping, "").replace(decimal, ".").parse::<f64>() {
+        Ok(value) if is_grouped_well && (0.0..1e19).contains(&value) => Ok(value),
+        Ok(value) if value < 0.0 => Err("it is negative; write zero or more".into()),
+        _ => Err(format!("it is not a number; write one such as 1{decimal}5")),
+    }
+}
+
+/// A cell in its measure's own unit. `unit` is the column's, which one in the cell overrides.
+pub fn amount(cell: &str, measure: Measure, unit: Option<f64>, mark: Option<DecimalMark>) -> Result<f64, String> {
+    let is_date = cell.contains([':', '/']) || cell.matches('-').count() > 1;
+    match measure {
+        Measure::Instant if is_date => return date(cell),
+        Measure::Seconds if is_date => return clock_time(cell),
+        _ => {}
+    }
+    let (digits, suffix) = split_unit(cell);
+    if let (Measure::Seconds, None, Ok(duration)) = (measure, measure.unit(suffix), humantime::parse_duration(cell)) {
+        return Ok(duration.as_secs_f64());
+    }
+    let value = number(&digits, mark)?;
+    let unit = match (suffix, measure) {
+        ("", Measure::Bytes) => unit.ok_or_else(|| {
+            format!("it has no unit; name the column as HEADER:UNIT, with one of {}", measure.unit_names())
+        })?,
+        ("", Measure::Millicores) => unit.unwrap_or(1000.0),
+        // No trace is from after the year 5000, so this counts milliseconds.
+        ("", Measure::Instant) if value > 1e11 => unit.unwrap_or(1e-3),
+        ("", _) => unit.unwrap_or(1.0),
+        _ => measure.unit(suffix).ok_or_else(|| format!("{suffix:?} is not a unit of this column; remove it"))?,
+    };
+    Ok(value * unit)
+}
+
+fn date(cell: &str) -> Result<f64, String> {
+    let time = cell.trim_end_matches(" UTC").replace('/', "-").parse::<Time>();
+    let unclear = |_| "it is not a time that can be read in one way only; write it as 2026-06-01 14:30:00".to_owned();
+    Ok(time.map_err(unclear)?.millis() as f64 / 1000.0)
+}
+
+fn clock_time(cell: &str) -> Result<f64, String> {
+    match cell.split(':').map(str::parse::<u32>).collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok(&[hours, minutes, seconds]) => {
+            Ok(f64::from(hours) * 3600.0 + f64::from(minutes) * 60.0 + f64::from(seconds))
+        }
+        _ => Err("it is not a length of time; write seconds, 1h30m or 1:30:00".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_are_read_in_their_own_unit_or_their_columns() {
+        let (point, comma) = (Some(DecimalMark::Point), Some(DecimalMark::Comma));
+        for (cell, measure, unit, mark, expected) in [
+            ("250m", Measure::Millicores, None, point, 250.0),
+            ("1,5", Measure::Millicores, None, comma, 1500.0),
+            ("12.000", Measure::Millicores, Some(1.0), comma, 12_000.0),
+            ("1 024 MiB", Measure::Bytes, Some(1.0), None, f64::from(1 << 30)),
+            ("1.25E+07", Measure::Instant, None, point, 12_500_000.0),
+            ("1767571200000", Measure::Instant, None, None, 1_767_571_200.0),
+            ("2026/01/05 00:00:00", Measure::Instant, None, None, 1_767_571_200.0),
+            ("1h30m", Measure::Seconds, None, None, 5400.0),
+            ("1:30:00", Measure::Seconds, None, None, 5400.0),
+            ("$1,234.50", Measure::Number, None, point, 1234.5),
+        ] {
+            assert_eq!(amount(cell, measure, unit, mark), Ok(expected), "{cell}");
+        }
+    }
+
+    #[test]
+    fn what_could_be_read_in_two_ways_is_refused() {
+        for (cell, measure) in [
+            ("1,234", Measure::Number),
+            ("01/02/2026 10:00", Measure::Instant),
+            ("1:30", Measure::Seconds),
+            ("512", Measure::Bytes),
+            ("NaN", Measure::Number),
+            ("-1", Measure::Number),
+        ] {
+            assert!(amount(cell, measure, None, None).is_err(), "{cell}");
+        }
+    }
+}

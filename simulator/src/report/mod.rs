@@ -1,0 +1,239 @@
+//! The result of a run. What serialises is the documented JSON.
+
+mod charts;
+mod comparison;
+mod format;
+pub mod html;
+pub mod terminal;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ebbtide::model::{Name, Time};
+use serde::Serialize;
+
+use crate::simulation::{Load, Offer};
+use crate::world::{DisruptionKind, EndCause, MachineRecord, State};
+
+pub use comparison::{Comparison, Goal, Percentile};
+
+const VERSION: u32 = 1;
+const HOUR: f64 = 3600.0;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub scenario: String,
+    pub description: String,
+    pub seed: u64,
+    pub start: Time,
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// In the order of the config.
+    pub groups: Vec<GroupTotals>,
+    pub notes: Vec<String>,
+    pub decisions: Vec<Decision>,
+    pub timeline: Timeline,
+}
+
+/// The figures by which runs are compared.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub policy: String,
+    pub cost: Cost,
+    pub wait: Wait,
+    pub pods: PodTotals,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cost {
+    pub total: f64,
+    pub lower_bound: f64,
+    pub machine_hours: f64,
+    pub machines_bought: usize,
+}
+
+/// From a pod's creation until it is bound, in seconds. A pod that never was counts with the time that it waited.
+#[derive(Clone, Debug, Serialize)]
+pub struct Wait {
+    pub pods: usize,
+    pub median: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+    pub still_waiting: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PodTotals {
+    pub evicted: usize,
+    pub evictions_refused: u64,
+    pub preempted: usize,
+    pub lost_with_node: usize,
+    pub jobs_finished: u64,
+    pub lost_work_hours: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GroupTotals {
+    pub pool: Name,
+    pub name: Name,
+    /// Of one machine, for an hour.
+    pub price: f64,
+    pub initial: usize,
+    pub bought: usize,
+    pub removed: usize,
+    pub interrupted: usize,
+    pub machine_hours: f64,
+    pub cost: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Decision {
+    /// Since the start.
+    pub seconds: f64,
+    pub step: Step,
+    pub pool: Name,
+    /// The group that was bought, the node or machine, or the step that failed.
+    pub subject: Name,
+    pub count: u32,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    Buy,
+    Drain,
+    Reclaim,
+    Remove,
+    Destroy,
+    Fail,
+}
+
+/// Each series holds the mean over each of the run's equal steps.
+#[derive(Debug, Default, Serialize)]
+pub struct Timeline {
+    pub step_seconds: f64,
+    pub resources: BTreeMap<String, ResourceSeries>,
+    /// In the order of `groups`.
+    pub machines: Vec<Vec<f64>>,
+    /// For an hour.
+    pub price: Vec<f64>,
+    pub lower_bound: Vec<f64>,
+    pub waiting_pods: Vec<f64>,
+    /// Each group's machines at the moment when the fleet cost most.
+    pub dearest_fleet: Vec<u32>,
+}
+
+/// In cores for CPU, and in whole units for the rest.
+#[derive(Debug, Serialize)]
+pub struct ResourceSeries {
+    pub requested: Vec<f64>,
+    pub waiting: Vec<f64>,
+    pub capacity: Vec<f64>,
+}
+
+/// To six places, and never negative zero.
+pub fn rounded(value: f64) -> f64 {
+    (value * 1e6).round() / 1e6 + 0.0
+}
+
+impl Report {
+    /// `state` is the world at the end of the run.
+    pub fn new(
+        load: &Load,
+        policy: String,
+        offers: &[Offer],
+        state: &State,
+        timeline: Timeline,
+        decisions: Vec<Decision>,
+        notes: Vec<String>,
+    ) -> Self {
+        let groups: Vec<_> = offers.iter().map(|offer| GroupTotals::new(offer, state)).collect();
+        let cost = Cost {
+            total: rounded(groups.iter().map(|group| group.cost).sum()),
+            lower_bound: rounded(timeline.lower_bound.iter().sum::<f64>() * timeline.step_seconds / HOUR),
+            machine_hours: rounded(groups.iter().map(|group| group.machine_hours).sum()),
+            machines_bought: groups.iter().map(|group| group.bought).sum(),
+        };
+        Self {
+            version: VERSION,
+            scenario: load.name.clone(),
+            description: load.description.clone(),
+            seed: load.settings.seed,
+            start: load.settings.start,
+            seconds: load.duration.as_secs_f64(),
+            summary: Summary { policy, cost, wait: Wait::new(state), pods: PodTotals::new(state) },
+            groups,
+            notes,
+            decisions,
+            timeline,
+        }
+    }
+
+    /// How often each step was taken for each reason.
+    pub fn reasons(&self) -> BTreeMap<(Step, &str), u32> {
+        let mut counts = BTreeMap::new();
+        for decision in &self.decisions {
+            // What follows a colon is about one node or pod.
+            let reason = decision.reason.split(':').next().unwrap_or_default();
+            *counts.entry((decision.step, reason)).or_default() += decision.count;
+        }
+        counts
+    }
+}
+
+impl GroupTotals {
+    fn new(offer: &Offer, state: &State) -> Self {
+        let machines: Vec<_> = state.truth().machines.iter().filter(|machine| machine.group == offer.key).collect();
+        let life = |machine: &&MachineRecord| machine.gone.unwrap_or(state.now()).since(machine.created).as_secs_f64();
+        let period = offer.model.billing_period.as_secs_f64().max(0.001);
+        let billed: f64 = machines.iter().map(|machine| (life(machine) / period).ceil() * period).sum();
+        let ended = |cause| {
+            machines.iter().filter(|machine| machine.end.as_ref().is_some_and(|end| end.cause == cause)).count()
+        };
+        let initial = machines.iter().filter(|machine| machine.joined == Some(state.start())).count();
+        Self {
+            pool: offer.key.pool.clone(),
+            name: offer.key.group.clone(),
+            price: rounded(offer.model.price),
+            initial,
+            bought: machines.len() - initial,
+            removed: ended(EndCause::Removed),
+            interrupted: ended(EndCause::Interrupted),
+            machine_hours: rounded(machines.iter().map(life).sum::<f64>() / HOUR),
+            cost: rounded(billed / HOUR * offer.model.price),
+        }
+    }
+}
+
+impl Wait {
+    fn new(state: &State) -> Self {
+        let unbound = state.cluster().unbound_pods.values();
+        let waiting = unbound.map(|pod| state.now().since(pod.created.unwrap_or(state.now())));
+        let mut waits: Vec<Duration> = state.truth().waits.iter().copied().chain(waiting).collect();
+        waits.sort_unstable();
+        let rank = |percent: usize| (waits.len() * percent).div_ceil(100).checked_sub(1);
+        let [median, p95, p99, max] =
+            [50, 95, 99, 100].map(|percent| rank(percent).map_or(0.0, |at| waits[at].as_secs_f64()));
+        Self { pods: waits.len(), median, p95, p99, max, still_waiting: state.cluster().unbound_pods.len() }
+    }
+}
+
+impl PodTotals {
+    fn new(state: &State) -> Self {
+        let truth = state.truth();
+        let count = |kind| truth.disruptions.iter().filter(|disruption| disruption.kind == kind).count();
+        let lost_work: Duration = truth.disruptions.iter().map(|disruption| disruption.lost_work).sum();
+        Self {
+            evicted: count(DisruptionKind::Evicted) + count(DisruptionKind::Deleted),
+            evictions_refused: truth.evictions_refused,
+            preempted: count(DisruptionKind::Preempted),
+            lost_with_node: count(DisruptionKind::NodeLost),
+            jobs_finished: truth.jobs_finished,
+            lost_work_hours: rounded(lost_work.as_secs_f64() / HOUR),
+        }
+    }
+}

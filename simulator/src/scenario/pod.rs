@@ -1,0 +1,101 @@
+//! A pod, as a scenario describes it.
+
+use std::time::Duration;
+
+use ebbtide::config::values;
+use ebbtide::model::{
+    AffinityTerm, Labels, Name, Owner, PODS, PodSpec, Resources, Role, Selector, SpreadConstraint, Toleration,
+    Unrequested, keys,
+};
+use serde::Deserialize;
+
+/// The label that holds the name of a pod's workload.
+const APP: &str = "app";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PodTemplate {
+    #[serde(with = "values::quantities")]
+    pub requests: Resources,
+    namespace: Name,
+    labels: Labels,
+    annotations: Labels,
+    node_selector: Labels,
+    /// Keys of taints.
+    tolerates: Vec<Name>,
+    priority: i32,
+    #[serde(with = "humantime_serde")]
+    grace: Duration,
+    /// Node labels. No two of the workload's pods run where one of them has the same value.
+    one_per: Vec<Name>,
+    /// Node labels. The workload's pods are spread over the values of each, with a skew of at most one.
+    spread_over: Vec<Name>,
+}
+
+impl Default for PodTemplate {
+    fn default() -> Self {
+        Self {
+            requests: Resources::default(),
+            namespace: "default".into(),
+            labels: Labels::default(),
+            annotations: Labels::default(),
+            node_selector: Labels::default(),
+            tolerates: Vec::new(),
+            priority: 0,
+            grace: Duration::from_secs(30),
+            one_per: Vec::new(),
+            spread_over: Vec::new(),
+        }
+    }
+}
+
+impl PodTemplate {
+    /// The selector of a workload's pods.
+    pub fn selector(workload: &Name) -> Selector {
+        Selector::from_labels(&Labels::from_iter([(APP, workload.clone())]))
+    }
+
+    pub fn spec(&self, kind: &str, workload: &Name) -> PodSpec {
+        let (mut requests, mut labels) = (self.requests.clone(), self.labels.clone());
+        requests.set(PODS, 1);
+        labels.insert(APP, workload.clone());
+        let apart = |key: &Name| AffinityTerm {
+            topology_key: key.clone(),
+            selector: Some(Self::selector(workload)),
+            namespaces: vec![self.namespace.clone()],
+            namespace_selector: None,
+        };
+        let spread = |key: &Name| SpreadConstraint {
+            topology_key: key.clone(),
+            max_skew: 1,
+            min_domains: 1,
+            selector: Some(Self::selector(workload)),
+            honours_node_affinity: true,
+            honours_taints: false,
+        };
+        let tolerate = |key: &Name| Toleration { key: Some(key.clone()), ..Toleration::default() };
+        PodSpec {
+            namespace: self.namespace.clone(),
+            labels,
+            annotations: self.annotations.clone(),
+            owner: Some(Owner { kind: kind.into(), name: workload.clone() }),
+            unrequested: Unrequested { cpu: (requests.cpu() == 0).into(), memory: (requests.memory() == 0).into() },
+            requests,
+            priority: self.priority,
+            node_selector: Selector::from_labels(&self.node_selector),
+            tolerations: self.tolerates.iter().map(tolerate).collect(),
+            anti_affinity: self.one_per.iter().map(apart).collect(),
+            spread: self.spread_over.iter().map(spread).collect(),
+            grace_seconds: u32::try_from(self.grace.as_secs()).unwrap_or(u32::MAX),
+            ..PodSpec::default()
+        }
+    }
+
+    /// It tolerates every taint, as most daemons do, unless the template lists some.
+    pub fn daemon_spec(&self, set: &Name) -> PodSpec {
+        let mut spec = PodSpec { role: Role::Daemon, ..self.spec("DaemonSet", set) };
+        let key = (!self.tolerates.is_empty()).then(|| keys::UNSCHEDULABLE.into());
+        spec.tolerations.push(Toleration { key, ..Toleration::default() });
+        spec
+    }
+}

@@ -1,0 +1,151 @@
+//! Everything that a run takes from its scenario, worked out once so that every policy meets the same load.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide::cli::WrongCall;
+use ebbtide::config::Config;
+use ebbtide::model::{Budget, DaemonSet, Name, Node, ObjectKey, PODS, keys};
+use ebbtide::recording::is_recording;
+use ebbtide::snapshot::wire::Reducer;
+use ebbtide::snapshot::{ClusterState, dump};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
+use crate::input::{machine_types, recording, trace};
+use crate::scenario::{Incident, PermanentNodes, Scenario, WorldSpec};
+use crate::world::{Action, BudgetRule, MAX_PODS, Settings};
+
+const DEFAULT_DURATION: Duration = Duration::from_hours(24);
+const MAX_DURATION: Duration = Duration::from_hours(24 * 730);
+pub const MAX_NODES: u32 = 100_000;
+
+#[derive(Default)]
+pub struct Load {
+    pub name: String,
+    pub description: String,
+    pub duration: Duration,
+    pub settings: Settings,
+    pub world: WorldSpec,
+    /// The saved or recorded cluster that the run starts from.
+    pub cluster: Arc<ClusterState>,
+    pub recorded_config: Option<Arc<Config>>,
+    pub permanent_nodes: Vec<Node>,
+    pub daemon_sets: Vec<DaemonSet>,
+    pub budgets: Vec<(Budget, BudgetRule)>,
+    /// By the time since the start.
+    pub actions: Vec<(Duration, Action)>,
+    pub incidents: Vec<Incident>,
+    /// Groups to add to the first pool of each config, as a config writes them.
+    pub machine_types: Vec<serde_json::Value>,
+    /// What was odd in the input, and what was done about it.
+    pub notes: Vec<String>,
+}
+
+impl Load {
+    pub fn of(scenario: &Scenario) -> anyhow::Result<Self> {
+        let mut load = Self {
+            name: scenario.title(),
+            description: scenario.description.trim().to_owned(),
+            world: scenario.world.clone(),
+            incidents: scenario.events.clone(),
+            ..Self::default()
+        };
+        let natural_duration = load.read_files(scenario)?;
+        load.duration = scenario.duration.or(natural_duration).unwrap_or(DEFAULT_DURATION);
+        if !(Duration::from_secs(1)..=MAX_DURATION).contains(&load.duration) {
+            let length = humantime::format_duration(load.duration);
+            let fix = "set `duration` or --for, and check the unit of a trace's times";
+            return Err(WrongCall(format!("a run lasts from 1s to 730days, and not {length}; {fix}")).into());
+        }
+        load.settings = Settings {
+            start: scenario.start.unwrap_or(load.settings.start),
+            seed: scenario.seed,
+            pod_start: scenario.world.pod_start.unwrap_or(load.settings.pod_start),
+            pod_stop: scenario.world.pod_stop,
+        };
+        load.add_workloads(scenario)
+            .map_err(|problem| WrongCall(format!("{}: {problem}", scenario.origin.display())))?;
+        if load.actions.is_empty() && load.cluster.nodes.is_empty() && load.cluster.pod_count() == 0 {
+            let fix = "name a scenario with `services` or `jobs`, or use --trace or --from";
+            return Err(WrongCall(format!("there is nothing to simulate; {fix}")).into());
+        }
+        Ok(load)
+    }
+
+    /// Returns how long the files' load lasts, if it has an end.
+    fn read_files(&mut self, scenario: &Scenario) -> anyhow::Result<Option<Duration>> {
+        let mut duration = None;
+        for sheet in &scenario.machine_types {
+            self.machine_types.extend(machine_types::read(sheet, &mut self.notes)?);
+        }
+        if let Some(sheet) = &scenario.trace {
+            let trace = trace::read(sheet)?;
+            self.settings.start = trace.start.unwrap_or(self.settings.start);
+            self.actions.extend(trace.jobs.into_iter().map(|(at, job)| (at, Action::Submit(job))));
+            self.notes.extend(trace.notes);
+            // The last pods may have to wait, and the last nodes have to go.
+            duration = Some(trace.span.saturating_add(Duration::from_hours(1)));
+        }
+        match scenario.from.as_slice() {
+            [] => {}
+            [path] if is_recording(path) => duration = duration.max(recording::read_into(self, path)?),
+            paths => self.read_cluster(dump::read_paths(paths, Reducer::default())?),
+        }
+        Ok(duration)
+    }
+
+    fn read_cluster(&mut self, dump: dump::Dump) {
+        let node_times = dump.state.nodes.values().flat_map(|node| [node.created, node.ready_changed]);
+        let latest = node_times.chain(dump.state.pods().map(|pod| pod.created)).flatten().max();
+        self.settings.start = latest.unwrap_or(self.settings.start);
+        self.notes.extend(dump.warnings);
+        self.notes.push("A saved cluster does not say when its pods end, so they run for the whole simulation.".into());
+        self.cluster = Arc::new(dump.state);
+    }
+
+    fn add_workloads(&mut self, scenario: &Scenario) -> Result<(), String> {
+        let mut names = BTreeSet::new();
+        // Each workload has a random stream of its own, so a change to one leaves the others as they were.
+        let mut stream_of = |name: &Name| {
+            if !names.insert(name.clone()) {
+                return Err(format!("two workloads are named {name:?}; rename one"));
+            }
+            let mut random = ChaCha8Rng::seed_from_u64(scenario.seed);
+            random.set_stream(u64::MAX - names.len() as u64);
+            Ok(random)
+        };
+        for service in &scenario.services {
+            let mut random = stream_of(&service.name)?;
+            service.add_to(self, &mut random).map_err(|problem| format!("service {:?}: {problem}", service.name))?;
+        }
+        for jobs in &scenario.jobs {
+            let mut random = stream_of(&jobs.name)?;
+            jobs.add_to(self, &mut random).map_err(|problem| format!("jobs {:?}: {problem}", jobs.name))?;
+        }
+        for set in &scenario.daemon_sets {
+            let template = set.pod.daemon_spec(&set.name);
+            let key = ObjectKey::new(template.namespace.clone(), set.name.clone());
+            self.daemon_sets.push(DaemonSet { key, template: template.into() });
+        }
+        for nodes in &scenario.permanent_nodes {
+            if nodes.count > MAX_NODES {
+                return Err(format!("permanent_nodes {:?}: the count is above the limit of {MAX_NODES}", nodes.name));
+            }
+            self.permanent_nodes.extend((1..=nodes.count).map(|number| permanent_node(nodes, number)));
+        }
+        Ok(())
+    }
+}
+
+fn permanent_node(like: &PermanentNodes, number: u32) -> Node {
+    let name = Name::from(format!("{}-{number}", like.name));
+    let (mut labels, mut allocatable) = (like.labels.clone(), like.allocatable.clone());
+    labels.insert(keys::HOSTNAME, name.clone());
+    if allocatable.pods() == 0 {
+        allocatable.set(PODS, MAX_PODS);
+    }
+    let taints = like.taints.clone();
+    Node { name, labels, taints, capacity: allocatable.clone(), allocatable, ready: true, ..Node::default() }
+}

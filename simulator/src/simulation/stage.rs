@@ -1,0 +1,170 @@
+//! Fills an empty world with a load and with the groups of a config.
+
+use ebbtide::cli::WrongCall;
+use ebbtide::config::{Config, CountOrPercent, Group, Mode, Pool};
+use ebbtide::model::{GroupKey, Name, Node, Pod, Role, keys};
+use ebbtide::snapshot::ClusterState;
+
+use super::load::MAX_NODES;
+use super::policy::ASSUMED_RATES;
+use super::{Load, Policy, Scaler};
+use crate::world::{Action, BudgetRule, GroupModel, State};
+
+/// A group, as the world will play it.
+pub struct Offer {
+    pub key: GroupKey,
+    pub model: GroupModel,
+    initial: u32,
+}
+
+/// In the order of the config.
+pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, WrongCall> {
+    let config = &policy.config;
+    let mut named = load.world.groups.keys().chain(load.incidents.iter().map(|incident| &incident.group));
+    if let Some(name) = named.find(|name| !config.groups().any(|(key, ..)| key.group == **name)) {
+        return Err(WrongCall(format!("the scenario names the group {name:?}, which is not in {}", policy.name)));
+    }
+    let (mut offers, mut assumes_rates) = (Vec::new(), policy.assumes_rates);
+    for (key, pool, group) in config.groups() {
+        let live = load.cluster.nodes.values().find(|node| group_of(config, node).as_ref() == Some(&key));
+        let mut model = GroupModel::promised(pool, &completed(group, live.map(|node| &**node)));
+        if model.node.allocatable.cpu() == 0 || model.node.allocatable.memory() == 0 {
+            let fix = "give it `node.allocatable` with cpu and memory, since no provider is asked";
+            return Err(WrongCall(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
+        }
+        let price = group.price.or_else(|| config.prices.by_rates(&model.node.allocatable));
+        assumes_rates |= price.is_none();
+        model.price = price.or_else(|| ASSUMED_RATES.by_rates(&model.node.allocatable)).unwrap_or_default();
+        model.billing_period = pool.scale_down.billing_period.unwrap_or(model.billing_period);
+        let mut initial = 0;
+        for changes in [&load.world.machines].into_iter().chain(load.world.groups.get(&group.name)) {
+            changes.apply(&mut model);
+            initial = changes.initial.unwrap_or(initial);
+        }
+        if initial > MAX_NODES {
+            return Err(WrongCall(format!("the `initial` of group {key} is above the limit of {MAX_NODES}")));
+        }
+        offers.push(Offer { key, model, initial });
+    }
+    if assumes_rates {
+        let [core, gib, gpu] =
+            [ASSUMED_RATES.per_core, ASSUMED_RATES.per_gib, ASSUMED_RATES.per_gpu].map(Option::unwrap_or_default);
+        notes.push(format!(
+            "Groups with no price are taken to cost {core} a core, {gib} a GiB and {gpu} a GPU, for an hour."
+        ));
+    }
+    if config.pools.iter().any(|pool| pool.mode == Mode::Observe) {
+        notes.push("Pools that only observe are simulated as if they were active.".into());
+    }
+    Ok(offers)
+}
+
+/// The config as it is run: a pool that only observes is active, as it is for `plan`.
+pub fn activated(mut config: Config) -> Config {
+    for pool in config.pools.iter_mut().filter(|pool| pool.mode == Mode::Observe) {
+        pool.mode = Mode::Active;
+    }
+    config
+}
+
+/// The group, with what it leaves out taken from one of its nodes.
+fn completed(group: &Group, live: Option<&Node>) -> Group {
+    let mut group = group.clone();
+    let Some(live) = live else { return group };
+    let node = &mut group.node;
+    node.allocatable = live.allocatable.iter().chain(node.allocatable.iter()).collect();
+    let labels = live.labels.iter().chain(node.labels.iter()).filter(|(key, _)| *key != keys::HOSTNAME);
+    node.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let passing =
+        keys::STATUS_TAINT_PREFIXES.iter().chain(&keys::STARTUP_TAINT_PREFIXES).chain(&keys::FOREIGN_DRAIN_TAINTS);
+    let lasting = live.taints.iter().filter(|taint| !passing.clone().any(|prefix| taint.key.starts_with(prefix)));
+    node.taints.get_or_insert_with(|| lasting.cloned().collect());
+    group
+}
+
+pub fn pool_of<'a>(config: &'a Config, node: &Node) -> Option<&'a Pool> {
+    config.pools.iter().find(|pool| pool.selector().matches(&node.labels))
+}
+
+fn group_of(config: &Config, node: &Node) -> Option<GroupKey> {
+    let pool = pool_of(config, node).filter(|_| !node.is_always_permanent())?;
+    pool.groups.iter().find(|group| group.selector().matches(&node.labels)).map(|group| pool.key_of(group))
+}
+
+pub fn populate(
+    state: &mut State,
+    load: &Load,
+    config: &Config,
+    offers: &[Offer],
+    scaler: &Scaler,
+) -> anyhow::Result<()> {
+    state.adopt_storage(&load.cluster);
+    for offer in offers {
+        state.add_group(offer.key.clone(), offer.model.clone());
+    }
+    for node in load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes) {
+        match group_of(config, node) {
+            Some(group) => state.adopt_node(&group, node.clone())?,
+            None => state.add_node(node.clone()),
+        }
+    }
+    for (at, offer) in offers.iter().enumerate() {
+        let count = match scaler {
+            Scaler::FixedFleet(sizes) => sizes[at].saturating_sub(state.gauges().machines[at]),
+            _ => offer.initial,
+        };
+        for _ in 0..count {
+            state.add_machine(&offer.key)?;
+        }
+    }
+    adopt_workloads(state, &load.cluster);
+    for set in load.cluster.daemon_sets.values().chain(&load.daemon_sets) {
+        state.add_daemon_set(set.clone());
+    }
+    for (budget, rule) in &load.budgets {
+        state.add_budget(budget.clone(), *rule);
+    }
+    for (at, action) in &load.actions {
+        state.after(*at, action.clone());
+    }
+    add_incidents(state, load, offers);
+    Ok(())
+}
+
+fn adopt_workloads(state: &mut State, cluster: &ClusterState) {
+    for pod in cluster.pods().filter(|pod| is_load(pod) || pod.occupies() && pod.spec.role != Role::Workload) {
+        state.adopt_pod(&service_of(pod), pod);
+    }
+    // A saved budget has a status and no rule, so it goes on allowing as many disruptions as it did.
+    for budget in cluster.budgets.values() {
+        state.add_budget(budget.clone(), BudgetRule::MaxUnavailable(CountOrPercent::Count(budget.disruptions_allowed)));
+    }
+}
+
+/// Whether a saved or recorded pod is one that wants to run, and that the simulated scheduler can place.
+pub fn is_load(pod: &Pod) -> bool {
+    let is_held = pod.waiting.as_ref().is_some_and(|waiting| waiting.gated) || pod.spec.unmodelled.is_some();
+    pod.must_leave() && !pod.terminating && (pod.node.is_some() || !is_held)
+}
+
+/// What a saved or recorded pod is counted under. The pods of one service are interchangeable.
+pub fn service_of(pod: &Pod) -> Name {
+    match pod.spec.owner.as_ref().filter(|owner| owner.kind != "StatefulSet") {
+        Some(owner) => format!("{}/{}/{}", pod.spec.namespace, owner.kind, owner.name).into(),
+        None => pod.key().to_string().into(),
+    }
+}
+
+fn add_incidents(state: &mut State, load: &Load, offers: &[Offer]) {
+    for incident in &load.incidents {
+        for offer in offers.iter().filter(|offer| offer.key.group == incident.group) {
+            let group = || offer.key.clone();
+            if let Some(sold_out) = incident.sold_out {
+                let stock = if sold_out { Some(0) } else { offer.model.stock };
+                state.after(incident.at, Action::SetStock { group: group(), stock });
+            }
+            state.after(incident.at, Action::KillNodes { group: group(), count: incident.kill_nodes });
+            state.after(incident.at, Action::InterruptMachines { group: group(), count: incident.interrupt });
+        }
+    }
+}
