@@ -1,0 +1,83 @@
+//! The loop's part: it carries reservations to their nodes, and does not take a command for a rival.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::lifecycle::context::Context;
+use crate::lifecycle::pass::LazyIndex;
+use crate::lifecycle::pool::PoolRun;
+use crate::lifecycle::state::PoolState;
+use crate::model::{Node, NodeEdit};
+use crate::planner::Adjustment;
+use crate::snapshot::{ClusterState, NodeIndex, Object};
+
+/// How soon to look whether a claim has been stored.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+impl PoolRun {
+    pub fn follow_by_hand(&mut self, index: &LazyIndex<'_>, cx: &Context) {
+        self.excuse_resizing();
+        if !self.is_configured || self.store.state().by_hand.reservations.is_empty() {
+            return;
+        }
+        let mut next = self.store.state().clone();
+        next.by_hand.reservations.retain(|_, own| self.groups.contains_key(&own.group));
+        for (name, group) in &self.groups {
+            if let Some(listing) = group.current(cx) {
+                next.follow_reservations(name, listing, index.get(), cx.now);
+            }
+        }
+        if next.by_hand != self.store.state().by_hand {
+            self.store.record().by_hand = next.by_hand;
+        }
+    }
+
+    /// A listing may show a command's change before the stored state tells of it, so this works backwards.
+    fn excuse_resizing(&mut self) {
+        let by_hand = self.store.state().by_hand.clone();
+        for group in by_hand.resized.keys() {
+            let noticed = self.history(group).map_or(&[][..], |history| &history.resized_by_others);
+            if noticed.iter().any(|at| by_hand.explains(group, *at)) {
+                self.history_mut(group).resized_by_others.retain(|at| !by_hand.explains(group, *at));
+            }
+        }
+    }
+
+    /// The other writer may have claimed other machines, and marked their nodes.
+    pub fn drop_unrecorded_claims(&mut self) {
+        if self.store.state().by_hand != self.store.saved().by_hand {
+            self.store.note().by_hand = self.store.saved().by_hand.clone();
+        }
+    }
+
+    pub fn mark_reserved(&self, cx: &mut Context) -> Vec<Adjustment> {
+        if self.store.state().by_hand != self.store.saved().by_hand {
+            cx.replan_at(cx.after(LOOK_AGAIN));
+        }
+        let marks = self.marks(self.store.saved(), &cx.view.state).into_iter();
+        let due = marks.filter(|(node, _)| !cx.overlay.is_editing(&node.reference()));
+        due.map(|(node, edit)| Adjustment { node: node.reference(), nominate: Vec::new(), edit }).collect()
+    }
+
+    fn marks<'a>(&self, state: &PoolState, cluster: &'a ClusterState) -> Vec<(&'a Node, NodeEdit)> {
+        if state.by_hand.reservations.is_empty() {
+            return Vec::new();
+        }
+        let index = NodeIndex::new(cluster);
+        let listed = state.by_hand.reservations.iter().filter_map(|(id, reservation)| {
+            Some(reservation.marks(id, &self.config, self.groups.get(&reservation.group)?.latest()?, &index))
+        });
+        listed.flatten().collect()
+    }
+}
+
+/// The cluster as it will be once every claimed node is marked, so that no plan takes one for unused meanwhile.
+pub(in crate::lifecycle) fn show_reserved(pools: &[PoolRun], cluster: Arc<ClusterState>) -> Arc<ClusterState> {
+    let mut shown = cluster.clone();
+    for (node, edit) in pools.iter().flat_map(|pool| pool.marks(pool.store.state(), &cluster)) {
+        let mut node = node.clone();
+        edit.apply(&mut node);
+        Arc::make_mut(&mut shown).upsert(Object::Node(Arc::new(node)));
+    }
+    shown
+}

@@ -1,0 +1,153 @@
+//! The command's part: its records in a pool's stored state, and the loop's own steps that it borrows.
+
+use anyhow::bail;
+
+use super::{Reservation, SHOWN_AFTER};
+use crate::cluster::{Cluster, ClusterError, StoredState};
+use crate::config::{Config, Group, Pool};
+use crate::lifecycle::departure::checks::{Inspection, Rules, has_joined};
+use crate::lifecycle::group::{Namer, new_machines};
+use crate::lifecycle::state::{Cause, Departure, PoolState, Purchase, Stage, Wanted};
+use crate::model::{Listing, Machine, Name, Time};
+use crate::planner::{AddReason, DestroyReason, RemoveReason};
+use crate::provider::NewMachine;
+
+/// Conflicts that a write sits out before it gives up.
+const ATTEMPTS: u32 = 20;
+
+/// A pool's stored state as a command read it.
+pub(crate) struct Ledger {
+    pub state: PoolState,
+    read: PoolState,
+    pool: Name,
+    revision: Option<Name>,
+}
+
+impl Ledger {
+    pub async fn read(cluster: &dyn Cluster, pool: &Name) -> anyhow::Result<Self> {
+        let StoredState { document, revision } = cluster.load_state(pool).await?.unwrap_or_default();
+        let state = PoolState::parse(&document)?;
+        Ok(Self { read: state.clone(), state, pool: pool.clone(), revision })
+    }
+
+    /// False, with nothing written, if someone else has written since it was read.
+    pub async fn write(mut self, cluster: &dyn Cluster) -> anyhow::Result<bool> {
+        if self.state == self.read {
+            return Ok(true);
+        }
+        self.state.serial = self.state.serial.saturating_add(1);
+        let stored = StoredState { document: self.state.document()?, revision: self.revision };
+        match cluster.store_state(&self.pool, &stored).await {
+            Ok(_) => Ok(true),
+            Err(ClusterError::Conflict(_)) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// For a change that is right whatever else has changed. It returns what the stored attempt did.
+    pub async fn update<T>(
+        cluster: &dyn Cluster,
+        pool: &Name,
+        change: impl Fn(&mut PoolState) -> T,
+    ) -> anyhow::Result<T> {
+        for _ in 0..ATTEMPTS {
+            let mut ledger = Self::read(cluster, pool).await?;
+            let outcome = change(&mut ledger.state);
+            if ledger.write(cluster).await? {
+                return Ok(outcome);
+            }
+        }
+        bail!("the stored state of pool {pool} changed {ATTEMPTS} times while we tried to write it; try again")
+    }
+}
+
+impl PoolState {
+    /// Forgets what earlier commands finished, as a daemon would have if one were running.
+    pub(crate) fn forget_finished_by_hand(&mut self, now: Time) {
+        let is_old = |since: Time| now.since(since) > SHOWN_AFTER;
+        let is_requested = |cause: &Cause| match cause {
+            Cause::Drain(drain) => drain.reason == RemoveReason::Requested,
+            Cause::NoNode(reason) => *reason == DestroyReason::Requested,
+        };
+        self.orders.retain(|_, order| order.reason != AddReason::Requested || !is_old(order.since));
+        self.departures.retain(|_, own| own.stage != Stage::Gone || !is_requested(&own.cause) || !is_old(own.since));
+    }
+
+    /// Whether a raise of the group's target is under way, which any other change of it has to wait for.
+    pub(crate) fn is_raising(&self, group: &Name, listing: &Listing, now: Time) -> bool {
+        self.orders.values().any(|order| {
+            let is_pending = matches!(order.wanted, Wanted::Target { to, .. } if !order.closed || listing.target < Some(to));
+            order.group == *group && is_pending && now.since(order.since) <= SHOWN_AFTER
+        })
+    }
+
+    pub(crate) fn record_order(&mut self, id: &Name, reservation: Reservation, wanted: Wanted) {
+        let now = reservation.ordered;
+        self.by_hand.reservations.insert(id.clone(), reservation);
+        self.renew_order(id, wanted, now);
+    }
+
+    /// The loop stops counting a closed order a minute after it first sees its key, so each renewal has a new one.
+    pub(crate) fn renew_order(&mut self, id: &Name, wanted: Wanted, now: Time) {
+        let Some(reservation) = self.by_hand.reservations.get_mut(id) else { return };
+        reservation.renewed = now;
+        let group = reservation.group.clone();
+        self.by_hand.resized.insert(group.clone(), now);
+        self.orders.retain(|key, _| !key.starts_with(id.as_str()));
+        let order = Purchase { group, wanted, reason: AddReason::Requested, since: now, closed: true };
+        self.orders.insert(format!("{id}-{}", now.millis()).into(), order);
+    }
+
+    /// The provider refused. `made` are the machines that it made before it did.
+    pub(crate) fn withdraw_order(&mut self, id: &Name, made: &[Name]) {
+        self.orders.retain(|key, _| !key.starts_with(id.as_str()));
+        if let Some(reservation) = self.by_hand.reservations.remove(id).filter(|_| !made.is_empty()) {
+            let rest = Reservation { count: made.len() as u32, machines: made.to_vec(), ..reservation };
+            self.record_order(id, rest, Wanted::Names(made.to_vec()));
+        }
+    }
+
+    pub(crate) fn record_departure(&mut self, departure: Departure, listing: &Listing) {
+        let Departure { group, machine, .. } = &departure;
+        // An order that the listing shows would look unfilled again once the machine is gone.
+        self.orders.retain(|_, order| match &mut order.wanted {
+            _ if order.group != *group => true,
+            Wanted::Target { to, .. } => listing.target < Some(*to),
+            Wanted::Names(names) => {
+                names.retain(|name| name != machine);
+                !names.is_empty()
+            }
+        });
+        // Or the loop would back the group off for a machine that vanished before it joined.
+        if let Some(history) = self.groups.get_mut(group) {
+            history.booting.remove(machine);
+        }
+        self.by_hand.resized.insert(group.clone(), departure.since);
+        let has_node = departure.drain().is_some();
+        if self.departures.insert(Departure::key(group, machine), departure).is_none() && has_node {
+            self.staying = self.staying.saturating_sub(1);
+        }
+    }
+}
+
+/// Machines with new names, and what each joins with.
+pub(crate) fn machines_named(pool: &Pool, group: &Group, count: u32, seed: u64) -> Vec<NewMachine> {
+    let mut namer = Namer::seeded(&pool.key_of(group), seed);
+    new_machines(pool, group, &(0..count).map(|_| namer.next()).collect::<Vec<_>>())
+}
+
+/// The loop's last look before a machine goes. `spares_pods` is false where its pods are to go with it.
+pub(crate) async fn last_objection(
+    cluster: &dyn Cluster,
+    (config, pool): (&Config, &Pool),
+    departure: &Departure,
+    machine: &Machine,
+    spares_pods: bool,
+) -> Result<Option<String>, ClusterError> {
+    let Some(drain) = departure.drain() else {
+        return Ok(has_joined(cluster, machine).await?.then(|| "it has joined".into()));
+    };
+    let mut inspection = Inspection::read(cluster, &drain.node.name).await?;
+    inspection.pods.retain(|_| spares_pods);
+    Ok(inspection.against_destroying(&Rules { config, pool, drain, now: departure.since }, false))
+}
