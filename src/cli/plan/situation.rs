@@ -3,15 +3,18 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 
 use super::output::tell;
 use crate::cli::{ClusterArgs, WrongCall};
-use crate::cluster::kubernetes;
+use crate::cluster::kubernetes::{self, Kubernetes};
 use crate::config::Config;
+use crate::lifecycle::{self, Clock, Inputs, Setup};
 use crate::model::{Brake, Time};
 use crate::planner::{self, Input, Memory, Plan, Purpose};
+use crate::provider;
 use crate::recording::{self, Frame};
 use crate::snapshot::dump::{self, text};
 use crate::snapshot::wire::Reducer;
@@ -63,6 +66,10 @@ impl Situation {
 impl SituationArgs {
     pub async fn load(&self) -> anyhow::Result<Situation> {
         let given = self.config.as_deref().map(Config::load).transpose()?;
+        let given = match given {
+            Some(config) if self.source.from.is_empty() => return self.live(config).await,
+            other => other,
+        };
         let reducer = given.as_ref().map(|config| Reducer::new(&config.pods.safe_to_evict_keys)).unwrap_or_default();
         let frame = self.source.read(reducer, self.now).await?;
         let config = given.or(frame.config.map(Arc::unwrap_or_clone)).unwrap_or_else(|| {
@@ -78,6 +85,33 @@ impl SituationArgs {
             purpose: frame.purpose,
             seed: frame.seed,
         })
+    }
+
+    /// What the daemon would see: the cluster, its own stored state and the providers' machines. Nothing is written.
+    async fn live(&self, config: Config) -> anyhow::Result<Situation> {
+        let client = self.source.cluster.connect().await?;
+        // The chart sets the daemon's namespace by a variable, which this process lacks.
+        let found = kubernetes::find_state(&client, None).await;
+        let namespace = found.map_or_else(|_| config.state_namespace.clone(), |installation| installation.namespace);
+        let cluster = Kubernetes::watching(client.clone(), namespace, &config.pods.safe_to_evict_keys);
+        cluster.first_load().await?;
+        let now = self.now.unwrap_or_else(|| jiff::Timestamp::now().into());
+        let setup = Setup { providers: provider::build_all(&config, &client), config: Arc::new(config.clone()) };
+        let preview = lifecycle::preview(Arc::new(setup), Arc::new(cluster), Arc::new(StoppedClock(now)));
+        let inputs = tokio::time::timeout(PREVIEW_DEADLINE, preview).await;
+        let Inputs { snapshot, memory, brakes } =
+            inputs.context("the cluster or a provider did not answer; `ebbtide check` tells which")?;
+        Ok(Situation { config, snapshot, memory, brakes, now, purpose: Purpose::Preview, seed: 0 })
+    }
+}
+
+const PREVIEW_DEADLINE: Duration = Duration::from_secs(180);
+
+struct StoppedClock(Time);
+
+impl Clock for StoppedClock {
+    fn now(&self) -> Time {
+        self.0
     }
 }
 

@@ -16,8 +16,10 @@ pub(super) const LOGS_BEGIN: &[u8] = b"==== START logs";
 /// How much of the earlier items is kept for the sake of their anchors.
 const MAX_ANCHORED_BYTES: usize = 256 << 10;
 
+/// The fence of a Markdown block counts as one, since dumps are copied out of bug reports.
 pub(super) fn is_separator(line: &[u8]) -> bool {
-    (line.starts_with(b"---") || line.starts_with(b"...")) && line.get(3).is_none_or(u8::is_ascii_whitespace)
+    line.starts_with(b"```")
+        || (line.starts_with(b"---") || line.starts_with(b"...")) && line.get(3).is_none_or(u8::is_ascii_whitespace)
 }
 
 /// A line with something other than a comment on it.

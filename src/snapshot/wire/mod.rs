@@ -59,6 +59,7 @@ impl<'de, F: Fields> Deserialize<'de> for Wire<F> {
 
 /// The kinds of object that ebbtide reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
 pub enum Kind {
     Node,
     Pod,

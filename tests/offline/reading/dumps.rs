@@ -44,7 +44,7 @@ fn every_form_gives_the_same_state() {
     let each = |write: fn(&Value) -> String, between: &str| items().iter().map(write).collect::<Vec<_>>().join(between);
     let logs = "==== START logs for container app of pod apps/web-1 ====\n{\"kind\": \"Pod\"\nunfinished==== END logs for container app of pod apps/web-1 ====\n";
     let others = r#"{"kind": "PodList", "items": null} {"apiVersion": "longhorn.io/v1", "kind": "Node", "metadata": {"name": "x"}}"#;
-    let forms: [(&str, Vec<u8>); 17] = [
+    let forms: [(&str, Vec<u8>); 18] = [
         ("a JSON list", format!("{list:#}").into()),
         ("a list in a list", json!({"kind": "List", "items": [list]}).to_string().into()),
         ("typed lists", format!("{nodes}{pods}").into()),
@@ -60,6 +60,7 @@ fn every_form_gives_the_same_state() {
         ("joined files from Notepad", format!("\u{feff}{}\u{feff}{}", yaml(&nodes), yaml(&pods)).into()),
         ("PowerShell's redirection", utf16(&CLUSTER.replace('\n', "\r\n"))),
         ("UTF-16 with no mark", utf16(&format!("{list:#}"))[2..].to_vec()),
+        ("a Markdown block", format!("```yaml\n{}```\n", CLUSTER.replace("kind: Pod\n", "kind: pod\n")).into()),
         ("gzip", gzip(CLUSTER.as_bytes())),
         ("zstd", zstd::encode_all(CLUSTER.as_bytes(), 1).unwrap()),
     ];
