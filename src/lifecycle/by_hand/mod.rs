@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::context::MAX_LAG;
 use crate::model::{Name, Time};
 
+pub(crate) use super::departure::marks;
 pub(super) use follow::show_reserved;
 pub(crate) use records::{Ledger, last_objection, machines_named};
 pub(crate) use reservation::RESERVATION;

@@ -76,7 +76,8 @@ impl PoolState {
     /// Whether a raise of the group's target is under way, which any other change of it has to wait for.
     pub(crate) fn is_raising(&self, group: &Name, listing: &Listing, now: Time) -> bool {
         self.orders.values().any(|order| {
-            let is_pending = matches!(order.wanted, Wanted::Target { to, .. } if !order.closed || listing.target < Some(to));
+            let is_pending =
+                matches!(order.wanted, Wanted::Target { to, .. } if !order.closed || listing.target < Some(to));
             order.group == *group && is_pending && now.since(order.since) <= SHOWN_AFTER
         })
     }
