@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, ClusterError};
 use crate::config::{Config, Pool};
 use crate::lifecycle::state::Drain;
 use crate::model::{Machine, Name, Node, Pod, Time};
-use crate::planner::RemoveReason;
+use crate::planner::{RemoveReason, pins};
 use crate::snapshot::{ClusterState, NodeIndex, Object};
 
 /// A node and its pods, read afresh.
@@ -83,9 +83,4 @@ pub(super) async fn has_joined(cluster: &dyn Cluster, machine: &Machine) -> Resu
         }
     }
     Ok(NodeIndex::new(&found).node_of(machine).is_some())
-}
-
-// PLACEHOLDER for `planner::pins`.
-fn pins(_: &Config, _: &Pool, _: &Node, _: &[Pod], _: Time) -> Option<String> {
-    None
 }

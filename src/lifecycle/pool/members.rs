@@ -41,7 +41,7 @@ impl Members {
 
 /// The keys of the taints that we set.
 pub(super) fn own_taints(drain_taint: &Name) -> Vec<&str> {
-    [keys::CANDIDATE, keys::STARTING].into_iter().chain([drain_taint.as_str()]).collect()
+    keys::STEERING_TAINTS.into_iter().chain([drain_taint.as_str()]).collect()
 }
 
 impl PoolRun {

@@ -210,3 +210,36 @@ impl PoolState {
         self.pause.as_ref().filter(|pause| now < pause.until)
     }
 }
+
+/// Every later release must be able to read this.
+#[cfg(test)]
+pub const SAMPLE: &str = include_str!("version_1.json");
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_written_without_loss() {
+        let written = PoolState::parse(SAMPLE).unwrap().document().unwrap();
+        let [mut sample, mut written] = [SAMPLE, &written].map(|text| serde_json::from_str::<Value>(text).unwrap());
+        // The planner's timers may gain keys.
+        assert_eq!(sample["timers"].take()["removable"], written["timers"].take()["removable"]);
+        assert_eq!(sample, written);
+    }
+
+    #[test]
+    fn state_as_an_editor_saves_it_reads_the_same() {
+        assert_eq!(PoolState::parse(&format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"))), PoolState::parse(SAMPLE));
+    }
+
+    #[test]
+    fn a_newer_version_is_told_from_damage() {
+        assert_eq!(PoolState::parse(r#"{"version": 2, "orders": 7}"#), Err(StateError::Newer(2)));
+        for damaged in [r#"{"version": 1, "orders": 7}"#, "{}", &SAMPLE[..200]] {
+            assert!(matches!(PoolState::parse(damaged), Err(StateError::Unreadable(_))), "{damaged}");
+        }
+    }
+}

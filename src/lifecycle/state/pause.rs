@@ -19,10 +19,13 @@ pub struct Pause {
 }
 
 impl Pause {
-    pub fn brake(&self, pool: &Name) -> Brake {
+    pub fn description(&self) -> String {
         let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let detail = format!("paused by {}{reason}", self.owner);
-        Brake { until: Some(self.until), ..Brake::on_pool(BrakeKind::Paused, pool, detail) }
+        format!("paused by {}{reason}", self.owner)
+    }
+
+    pub fn brake(&self, pool: &Name) -> Brake {
+        Brake { until: Some(self.until), ..Brake::on_pool(BrakeKind::Paused, pool, self.description()) }
     }
 }
 
