@@ -93,7 +93,7 @@ impl Board {
         self.census.set_drained(id, &self.hosts[id.index()], drained);
     }
 
-    /// Puts a pod on a host that is present, whether or not it fits.
+    /// Puts a pod on a host, whether or not it fits.
     pub fn place(&mut self, spec: &SharedSpec, id: HostId) {
         let is_filler = self.is_filler(spec);
         let host = &mut self.hosts[id.index()];
@@ -103,7 +103,7 @@ impl Board {
         }
         host.placed.push(spec.clone());
         self.census.expect(spec);
-        self.census.count_pod(id, spec, false, 1);
+        self.census.count_placed(id, host, spec, 1);
     }
 
     /// Takes away a pod that [`Self::place`] put there.
@@ -118,7 +118,7 @@ impl Board {
         if is_filler {
             host.preemptible -= &spec.requests;
         }
-        self.census.count_pod(id, spec, false, -1);
+        self.census.count_placed(id, host, spec, -1);
     }
 
     fn is_filler(&self, spec: &PodSpec) -> bool {

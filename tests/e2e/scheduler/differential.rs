@@ -106,7 +106,9 @@ fn build_up(cluster: &ClusterState, fillers_below: i32) -> Board {
         board.probe(&pod.spec);
         board.set_drained(host, true);
         board.set_present(host, false);
+        board.unplace(&pod.spec, host);
         board.set_present(host, true);
+        board.place(&pod.spec, host);
         board.set_drained(host, false);
         board.unplace(&pod.spec, host);
     }

@@ -122,10 +122,15 @@ impl Census {
         }
     }
 
-    pub fn count_pod(&mut self, host: HostId, spec: &SharedSpec, terminating: bool, change: i32) {
-        if !self.started {
-            return;
+    /// The pods of a host that is absent or drained are counted when it comes back, and not before.
+    #[inline]
+    pub fn count_placed(&mut self, id: HostId, host: &Host, spec: &SharedSpec, change: i32) {
+        if self.started && host.present && !self.drained.contains(&id) {
+            self.count_pod(id, spec, false, change);
         }
+    }
+
+    fn count_pod(&mut self, host: HostId, spec: &SharedSpec, terminating: bool, change: i32) {
         let at = self.workload(spec);
         let workload = &mut self.workloads[at];
         // Most removals undo a recent trial, so they cancel out here and the list stays short.
