@@ -2,6 +2,7 @@
 
 mod dice;
 mod differential;
+mod explaining;
 mod generate;
 mod oracle;
 mod parsers;

@@ -1,1 +1,8 @@
-//! PLACEHOLDER
+//! Small clusters, each with the plan that is right for it.
+
+mod bug_reports;
+mod case;
+mod explaining;
+mod peer_keys;
+mod properties;
+mod rules;
