@@ -69,6 +69,7 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Op
         AddReason::MinNodes => pool.min_nodes > 0 || !pool.timetable.is_empty() || provider_min > 0,
         AddReason::Setpoint => pool.setpoint.is_some(),
         AddReason::Headroom => !pool.headroom.is_empty(),
+        AddReason::Requested => false,
     };
     (!holds).then(|| format!("for {reason}, which is not set"))
 }

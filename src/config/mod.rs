@@ -8,6 +8,7 @@ mod load;
 mod pool;
 mod prices;
 pub mod provider;
+mod provision;
 #[cfg(test)]
 mod reference;
 mod root;
@@ -21,6 +22,7 @@ pub use brakes::Brakes;
 pub use drain::Drain;
 pub use group::{Group, GroupNode};
 pub use pool::{Evict, Headroom, Mode, PodFilter, Pool, ScaleDown, ScaleUp, Spot, TimetableEntry};
+pub use provision::Provision;
 pub use root::{Config, Limits, PodRules, Prices};
 pub use values::CountOrPercent;
 pub use window::Window;

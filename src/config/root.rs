@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::provider::ProviderConfig;
-use super::{Group, Pool, values};
+use super::{Group, Pool, Provision, values};
 use crate::model::{GroupKey, Name, PodSpec, Resources, keys};
 
 /// ebbtide's config.
@@ -36,6 +36,8 @@ pub struct Config {
     pub prices: Prices,
     /// Limits over all pools.
     pub limits: Limits,
+    /// Limits on `ebbtide nodes provision` and `extend`, and on the MCP tool `provision_workers`.
+    pub provision: Provision,
     /// A node that matches two pools belongs to the first.
     pub pools: Vec<Pool>,
 }
@@ -52,6 +54,7 @@ impl Default for Config {
             pods: PodRules::default(),
             prices: Prices::default(),
             limits: Limits::default(),
+            provision: Provision::default(),
             pools: Vec::new(),
         }
     }

@@ -68,6 +68,12 @@ impl<'a> Check<'a> {
         self.price(top.dotted("prices.per_gib"), prices.per_gib);
         self.price(top.dotted("prices.per_gpu"), prices.per_gpu);
         self.price(top.dotted("limits.max_price"), limits.max_price);
+        let is_ordered = self.config.provision.min_ttl <= self.config.provision.max_ttl;
+        self.require(
+            is_ordered,
+            top.dotted("provision.max_ttl"),
+            "it is below provision.min_ttl; raise it, or lower that",
+        );
     }
 
     fn pool(&mut self, at: &KeyPath, pool: &Pool) {

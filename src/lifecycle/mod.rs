@@ -9,6 +9,7 @@
 //! Nothing here waits for a call. Each turn of the loop compares the stored intent with what the cluster and the
 //! providers show, and starts the calls that are missing. An answer changes the records, and the next turn goes on.
 
+pub mod by_hand;
 mod context;
 mod departure;
 mod engine;

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::by_hand::show_reserved;
 use super::context::Context;
 use super::pool::PoolRun;
 use super::{Inputs, PassReport};
@@ -125,7 +126,7 @@ impl Passes {
         let groups = group_views(pools, cx).map(|(key, view)| (key.clone(), view)).collect();
         let timers = configured(pools).map(|pool| (pool.name.clone(), pool.store.state().timers.clone())).collect();
         Inputs {
-            snapshot: Snapshot { cluster: cx.overlay.apply(&cx.view.state), groups },
+            snapshot: Snapshot { cluster: show_reserved(pools, cx.overlay.apply(&cx.view.state)), groups },
             memory: Memory { timers, hints: std::mem::take(&mut self.hints) },
             brakes: brakes(pools, cx),
         }

@@ -45,7 +45,11 @@ impl Survey<'_> {
 
     pub fn nodeless(&self) -> impl Iterator<Item = MachineFacts<'_>> {
         self.groups.iter().flat_map(move |group| {
-            let facts = move |&machine| MachineFacts { machine, group: &group.key, is_booting: self.is_booting(group, machine) };
+            let facts = move |&machine| MachineFacts {
+                machine,
+                group: &group.key,
+                is_booting: self.is_booting(group, machine),
+            };
             group.nodeless.iter().map(facts)
         })
     }

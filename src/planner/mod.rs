@@ -5,6 +5,7 @@ mod draft;
 pub mod fit;
 mod floors;
 mod grow;
+mod inquiry;
 mod memory;
 mod packing;
 mod pass;
@@ -22,6 +23,7 @@ use crate::model::{Brake, Time};
 use crate::snapshot::Snapshot;
 
 pub use grow::PodVerdicts;
+pub use inquiry::{MachineFacts, NodeFacts};
 pub use memory::{Hints, Learned, Memory, Timers};
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, Move, NodeCounts, Placement, Plan,

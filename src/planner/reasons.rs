@@ -26,6 +26,8 @@ reasons! {
         Headroom,
         /// They take the pods of nodes in `remove`.
         Replacement,
+        /// Someone ordered them with `ebbtide nodes provision`.
+        Requested,
     }
 }
 
@@ -94,6 +96,8 @@ reasons! {
         Failed,
         /// Its Node has been gone for `startup_timeout`.
         Stray,
+        /// Someone asked for it with `ebbtide nodes destroy`.
+        Requested,
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) use reservation::RESERVATION;
 pub use reservation::Reservation;
 
 /// After this long, every view and listing shows what a command did, whatever its clock said.
-const SHOWN_AFTER: Duration = MAX_LAG.saturating_mul(2);
+pub(crate) const SHOWN_AFTER: Duration = MAX_LAG.saturating_mul(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -108,7 +108,8 @@ impl PoolState {
         }
     }
 
-    pub(crate) fn record_departure(&mut self, departure: Departure, listing: &Listing) {
+    /// Says whether the provider may already have been told to remove the machine.
+    pub(crate) fn record_departure(&mut self, departure: Departure, listing: &Listing) -> bool {
         let Departure { group, machine, .. } = &departure;
         // An order that the listing shows would look unfilled again once the machine is gone.
         self.orders.retain(|_, order| match &mut order.wanted {
@@ -125,9 +126,11 @@ impl PoolState {
         }
         self.by_hand.resized.insert(group.clone(), departure.since);
         let has_node = departure.drain().is_some();
-        if self.departures.insert(Departure::key(group, machine), departure).is_none() && has_node {
+        let earlier = self.departures.insert(Departure::key(group, machine), departure);
+        if earlier.is_none() && has_node {
             self.staying = self.staying.saturating_sub(1);
         }
+        earlier.is_some_and(|earlier| earlier.is_committed())
     }
 }
 

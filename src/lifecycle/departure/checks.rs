@@ -11,12 +11,12 @@ use crate::planner::{RemoveReason, pins};
 use crate::snapshot::{ClusterState, NodeIndex, Object};
 
 /// A node and its pods, read afresh.
-pub(super) struct Inspection {
+pub(in crate::lifecycle) struct Inspection {
     node: Option<Node>,
-    pods: Vec<Pod>,
+    pub pods: Vec<Pod>,
 }
 
-pub(super) struct Rules<'a> {
+pub(in crate::lifecycle) struct Rules<'a> {
     pub config: &'a Config,
     pub pool: &'a Pool,
     pub drain: &'a Drain,
@@ -59,8 +59,8 @@ impl Inspection {
             "someone took its taint off"
         } else if drain.reason == RemoveReason::Dead && node.ready {
             "it is Ready again"
-        } else if drain.reason == RemoveReason::Interrupted {
-            // Its provider takes it whatever is pinned there, and the plan names the pods that may be moved first.
+        } else if drain.reason.is_forced() {
+            // Its provider takes it whatever is pinned there, or someone has already weighed what is on it.
             return None;
         } else if drain.reason == RemoveReason::Dead {
             // Its pods are as good as ended, so only an explicit pin counts.
@@ -74,7 +74,7 @@ impl Inspection {
 }
 
 /// Whether a machine that the view shows with no Node has one after all, under a name that we can guess.
-pub(super) async fn has_joined(cluster: &dyn Cluster, machine: &Machine) -> Result<bool, ClusterError> {
+pub(in crate::lifecycle) async fn has_joined(cluster: &dyn Cluster, machine: &Machine) -> Result<bool, ClusterError> {
     let names: BTreeSet<&Name> = machine.node_ref.iter().chain(&machine.hostname).collect();
     let mut found = ClusterState::default();
     for name in names {

@@ -1,8 +1,8 @@
 //! A machine's way out: how it begins, how it is called off, and which step is next.
 
-mod checks;
+pub(super) mod checks;
 mod draining;
-pub(super) mod marks;
+pub(crate) mod marks;
 mod terminating;
 
 use std::collections::{BTreeMap, BTreeSet};

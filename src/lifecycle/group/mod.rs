@@ -21,6 +21,7 @@ use crate::provider::{GroupSpec, Provider, ProviderError};
 use crate::snapshot::{Answer, GroupView};
 use target::Target;
 
+pub(super) use names::{Namer, new_machines};
 pub(super) use orders::Sending;
 
 /// A listing that takes longer than this counts as failed until it comes.

@@ -13,7 +13,7 @@ const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX: usize = 8;
 const MAX_LABEL: usize = 63;
 
-pub(super) struct Namer {
+pub(in crate::lifecycle) struct Namer {
     prefix: String,
     rng: ChaCha8Rng,
 }
@@ -21,7 +21,10 @@ pub(super) struct Namer {
 impl Namer {
     /// The time and the stored state's serial keep a restart with the same seed from repeating names.
     pub fn new(group: &GroupKey, serial: u64, cx: &mut Context) -> Self {
-        let seed = cx.rng.random::<u64>() ^ cx.now.millis().unsigned_abs() ^ serial.rotate_left(44);
+        Self::seeded(group, cx.rng.random::<u64>() ^ cx.now.millis().unsigned_abs() ^ serial.rotate_left(44))
+    }
+
+    pub fn seeded(group: &GroupKey, seed: u64) -> Self {
         Self { prefix: prefix(group), rng: ChaCha8Rng::seed_from_u64(seed) }
     }
 
@@ -43,7 +46,7 @@ fn prefix(group: &GroupKey) -> String {
     format!("{}-", prefix.trim_end_matches('-'))
 }
 
-pub(super) fn new_machines(pool: &Pool, group: &Group, names: &[Name]) -> Vec<NewMachine> {
+pub(in crate::lifecycle) fn new_machines(pool: &Pool, group: &Group, names: &[Name]) -> Vec<NewMachine> {
     let mut labels = group.node.labels.clone();
     labels.overlay(&pool.identity_labels(group));
     if !labels.contains(keys::WORKER_TYPE) {

@@ -131,6 +131,7 @@ impl PoolRun {
     pub fn reconsider(&mut self, cx: &mut Context) {
         self.drop_unrecorded_orders();
         self.drop_unrecorded_departures(cx);
+        self.drop_unrecorded_claims();
         cx.replan_now();
     }
 
@@ -140,6 +141,7 @@ impl PoolRun {
             self.observe_groups(index, nodes_changed, cx);
             self.settle_orders(cx);
             self.forget_departed(cx);
+            self.follow_by_hand(index, cx);
             self.notice_loss_while_away(cx);
             self.expire_history(cx);
         }
@@ -159,6 +161,7 @@ impl PoolRun {
         if self.store.is_known() {
             self.follow_removals(plan, cluster, cx);
             adjustments.extend(self.unrecorded_returns(plan, cluster, cx));
+            adjustments.extend(self.mark_reserved(cx));
             plan.destroy.iter().for_each(|destruction| self.begin_destruction(destruction, cx));
             self.place_orders(&plan.add, cx);
             self.offer_evictions(plan, cluster, cx);

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::by_hand::ByHand;
 use crate::config::Mode;
 use crate::model::{Brake, Name, NodeRef, Time};
 use crate::planner::{AddReason, DestroyReason, NodeCounts, RemoveReason, Timers};
@@ -36,6 +37,7 @@ pub struct PoolState {
     pub node_loss: Option<Hold>,
     /// How many nodes it has that we are not removing, to notice a loss while we were not running.
     pub staying: u32,
+    pub by_hand: ByHand,
     pub timers: Timers,
     pub report: Report,
 }

@@ -1,6 +1,7 @@
 //! Turns wire objects into domain types, so that equal names and specs are held once.
 
 use std::fmt::Display;
+use std::sync::mpsc::Sender;
 
 use rustc_hash::FxHashSet;
 
@@ -19,6 +20,7 @@ pub struct Reducer {
     specs: FxHashSet<SharedSpec>,
     /// The first thing found odd in the object at hand.
     oddity: Option<String>,
+    node_copies: Option<Sender<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,7 +45,13 @@ impl Reducer {
             names: FxHashSet::default(),
             specs: FxHashSet::default(),
             oddity: None,
+            node_copies: None,
         }
+    }
+
+    /// Also sends each Node's JSON, for a command that shows more of it than the model keeps.
+    pub fn copying_nodes(self, to: Sender<String>) -> Self {
+        Self { node_copies: Some(to), ..self }
     }
 
     pub fn reduce<F: Fields>(&mut self, wire: &Wire<F>) -> Reduced {
@@ -56,7 +64,10 @@ impl Reducer {
     /// its list, and may be empty.
     pub fn reduce_json(&mut self, kind: Kind, api_version: &str, json: &str) -> serde_json::Result<Reduced> {
         match kind {
-            Kind::Node => self.parse::<Node>(json),
+            Kind::Node => {
+                self.node_copies.take_if(|to| to.send(json.to_owned()).is_err());
+                self.parse::<Node>(json)
+            }
             Kind::Pod => self.parse::<Pod>(json),
             Kind::DaemonSet => self.parse::<DaemonSet>(json),
             Kind::Namespace => self.parse::<Namespace>(json),
