@@ -40,7 +40,7 @@ pub enum PodState {
     Placed,
     Unplaced,
     Ignored,
-    /// It is on a node that stays.
+    /// It is bound to a node that the plan does not remove.
     Bound,
     /// It is on a node that goes.
     Leaving,

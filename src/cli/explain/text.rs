@@ -43,7 +43,7 @@ fn fate(pod: &PodExplanation) -> String {
         (PodState::Placed, Some(home)) => format!("waits, and is expected on {home}. Nothing is bought for it."),
         (PodState::Placed | PodState::Unplaced, _) => format!("waits, and nothing is bought for it ({reason})."),
         (PodState::Ignored, _) => format!("is not demand ({reason})."),
-        (PodState::Bound, _) => format!("is on node {node}, which stays."),
+        (PodState::Bound, _) => format!("is bound to node {node}, which this plan does not remove."),
         (PodState::Leaving, Some(home)) => {
             format!("is on node {node}, which goes ({reason}). It is expected on {home}.")
         }
