@@ -16,8 +16,10 @@ mod daemon;
 pub mod explain;
 #[doc(hidden)]
 pub mod lifecycle;
+mod mcp;
 #[doc(hidden)]
 pub mod model;
+mod operate;
 #[doc(hidden)]
 pub mod planner;
 #[doc(hidden)]

@@ -2,14 +2,21 @@
 
 mod check;
 mod cluster_args;
+mod completions;
 mod exit;
 mod explain;
 mod init;
+mod mcp;
+mod nodes;
+mod operating;
 mod pause;
 mod plan;
 mod record;
+#[cfg(test)]
+mod reference;
 mod run;
 mod status;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -46,6 +53,14 @@ enum Command {
     Pause(pause::PauseArgs),
     /// End a pause.
     Resume(pause::ResumeArgs),
+    /// List, drain, order and destroy nodes by hand.
+    Nodes(nodes::Args),
+    /// Show how full each PersistentVolumeClaim is.
+    Volumes(volumes::Args),
+    /// Serve the Model Context Protocol on standard input and output.
+    Mcp(mcp::Args),
+    /// Print a shell's completions.
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -71,6 +86,10 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Pause(args) => pause::pause(args).await,
             Self::Resume(args) => pause::resume(args).await,
+            Self::Nodes(args) => nodes::run(args).await.map_err(operating::for_terminal),
+            Self::Volumes(args) => volumes::run(args).await.map_err(operating::for_terminal),
+            Self::Mcp(args) => mcp::run(args).await,
+            Self::Completions(args) => completions::run(&args),
         }
     }
 }

@@ -10,7 +10,7 @@ mod prices;
 pub mod provider;
 mod provision;
 #[cfg(test)]
-mod reference;
+pub(crate) mod reference;
 mod root;
 pub mod spreadsheet;
 mod validate;

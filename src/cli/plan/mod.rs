@@ -4,7 +4,7 @@ mod output;
 mod situation;
 pub(super) mod table;
 
-pub(super) use output::{OutputArgs, print};
+pub(super) use output::{OutputArgs, WideOutputArgs, print, tell};
 pub(super) use situation::{SituationArgs, SourceArgs};
 
 #[derive(clap::Args)]

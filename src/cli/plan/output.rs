@@ -32,6 +32,34 @@ impl OutputArgs {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum ListFormat {
+    Table,
+    Wide,
+    Json,
+    Yaml,
+}
+
+/// The `-o` flag of commands that take kubectl's `wide`.
+#[derive(clap::Args)]
+pub struct WideOutputArgs {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: ListFormat,
+}
+
+impl WideOutputArgs {
+    /// `table` is told whether to be wide.
+    pub fn print(&self, result: &impl Serialize, table: impl FnOnce(bool) -> String) -> anyhow::Result<()> {
+        let output = match self.output {
+            ListFormat::Table | ListFormat::Wide => Format::Table,
+            ListFormat::Json => Format::Json,
+            ListFormat::Yaml => Format::Yaml,
+        };
+        OutputArgs { output }.print(result, || table(self.output == ListFormat::Wide))
+    }
+}
+
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.as_bytes())?;
@@ -39,6 +67,6 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 }
 
 /// A closed standard error is no reason to withhold the result.
-pub(super) fn tell(level: &str, message: &str) {
+pub fn tell(level: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{level}: {}", printable(message));
 }

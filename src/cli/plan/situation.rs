@@ -3,18 +3,17 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::mpsc::{self, Sender};
 
 use anyhow::Context;
 
 use super::output::tell;
 use crate::cli::{ClusterArgs, WrongCall};
-use crate::cluster::kubernetes::{self, Kubernetes};
+use crate::cluster::kubernetes;
 use crate::config::Config;
-use crate::lifecycle::{self, Clock, Inputs, Setup};
-use crate::model::{Brake, Time};
-use crate::planner::{self, Input, Memory, Plan, Purpose};
-use crate::provider;
+use crate::model::Time;
+use crate::operate::details::Descriptions;
+use crate::operate::{self, Session, Situation};
 use crate::recording::{self, Frame};
 use crate::snapshot::dump::{self, text};
 use crate::snapshot::wire::Reducer;
@@ -36,82 +35,47 @@ pub struct SituationArgs {
     config: Option<PathBuf>,
     #[command(flatten)]
     source: SourceArgs,
-    /// Plan as of this time, such as 2026-06-01T12:00:00Z [default: the present, or the end of a recording]
+    /// As of this time, such as 2026-06-01T12:00:00Z [default: the present, or the end of a recording]
     #[arg(long, value_name = "TIME")]
     now: Option<Time>,
 }
 
-pub struct Situation {
-    pub config: Config,
-    pub snapshot: Snapshot,
-    pub memory: Memory,
-    pub brakes: Vec<Brake>,
-    pub now: Time,
-    /// A recording has those of the pass that it recorded, so that the same plan comes out.
-    purpose: Purpose,
-    seed: u64,
-}
-
-impl Situation {
-    pub fn input(&self) -> Input<'_> {
-        let Self { config, snapshot, memory, brakes, now, purpose, seed } = self;
-        Input { config, snapshot, memory, brakes, purpose: *purpose, now: *now, seed: *seed }
-    }
-
-    pub fn plan(&self) -> Plan {
-        planner::plan(self.input()).plan
-    }
-}
-
 impl SituationArgs {
     pub async fn load(&self) -> anyhow::Result<Situation> {
-        let given = self.config.as_deref().map(Config::load).transpose()?;
-        let given = match given {
-            Some(config) if self.source.from.is_empty() => return self.live(config).await,
-            other => other,
-        };
-        let reducer = given.as_ref().map(|config| Reducer::new(&config.pods.safe_to_evict_keys)).unwrap_or_default();
-        let frame = self.source.read(reducer, self.now).await?;
-        let config = given.or(frame.config.map(Arc::unwrap_or_clone)).unwrap_or_else(|| {
+        let situation = self.read(None).await?;
+        if situation.is_inferred {
             tell("note", "pools and groups were inferred from node labels; `ebbtide init` prints them as a config");
-            Config::infer(&frame.snapshot.cluster)
-        });
-        Ok(Situation {
-            config,
-            snapshot: frame.snapshot,
-            memory: Arc::unwrap_or_clone(frame.memory),
-            brakes: frame.brakes,
-            now: self.now.unwrap_or(frame.at),
-            purpose: frame.purpose,
-            seed: frame.seed,
-        })
+        }
+        Ok(situation)
     }
 
-    /// What the daemon would see: the cluster, its own stored state and the providers' machines. Nothing is written.
-    async fn live(&self, config: Config) -> anyhow::Result<Situation> {
-        let client = self.source.cluster.connect().await?;
-        // The chart sets the daemon's namespace by a variable, which this process lacks.
-        let found = kubernetes::find_state(&client, None).await;
-        let namespace = found.map_or_else(|_| config.state_namespace.clone(), |installation| installation.namespace);
-        let cluster = Kubernetes::watching(client.clone(), namespace, &config.pods.safe_to_evict_keys);
-        cluster.first_load().await?;
-        let now = self.now.unwrap_or_else(|| jiff::Timestamp::now().into());
-        let setup = Setup { providers: provider::build_all(&config, &client), config: Arc::new(config.clone()) };
-        let preview = lifecycle::preview(Arc::new(setup), Arc::new(cluster), Arc::new(StoppedClock(now)));
-        let inputs = tokio::time::timeout(PREVIEW_DEADLINE, preview).await;
-        let Inputs { snapshot, memory, brakes } =
-            inputs.context("the cluster or a provider did not answer; `ebbtide check` tells which")?;
-        Ok(Situation { config, snapshot, memory, brakes, now, purpose: Purpose::Preview, seed: 0 })
+    /// With the parts of each node that plans do not depend on.
+    pub async fn load_described(&self) -> anyhow::Result<(Situation, Descriptions)> {
+        let (copies, copied) = mpsc::channel();
+        let situation = self.read(Some(copies)).await?;
+        let descriptions = match self.source.from.is_empty() {
+            true => Descriptions::read(&self.session(None).await?).await?,
+            false => Descriptions::parse(copied.try_iter()),
+        };
+        Ok((situation, descriptions))
     }
-}
 
-const PREVIEW_DEADLINE: Duration = Duration::from_secs(180);
+    async fn read(&self, node_copies: Option<Sender<String>>) -> anyhow::Result<Situation> {
+        let given = self.config.as_deref().map(Config::load).transpose()?;
+        if self.source.from.is_empty() {
+            return self.session(given).await?.situation(self.now.unwrap_or_else(operate::now)).await;
+        }
+        let mut reducer =
+            given.as_ref().map(|config| Reducer::new(&config.pods.safe_to_evict_keys)).unwrap_or_default();
+        if let Some(copies) = node_copies {
+            reducer = reducer.copying_nodes(copies);
+        }
+        let frame = self.source.read(reducer, self.now).await?;
+        Ok(Situation::new(given, Frame { at: self.now.unwrap_or(frame.at), ..frame }))
+    }
 
-struct StoppedClock(Time);
-
-impl Clock for StoppedClock {
-    fn now(&self) -> Time {
-        self.0
+    async fn session(&self, config: Option<Config>) -> anyhow::Result<Session> {
+        Ok(Session { client: self.source.cluster.connect().await?, config, state_namespace: None })
     }
 }
 
@@ -158,5 +122,5 @@ fn begins_recording(start: &[u8]) -> bool {
 }
 
 fn present(cluster: ClusterState) -> Frame {
-    Frame::unplanned(jiff::Timestamp::now().into(), Snapshot { cluster: Arc::new(cluster), ..Snapshot::default() })
+    Frame::unplanned(operate::now(), Snapshot { cluster: Arc::new(cluster), ..Snapshot::default() })
 }

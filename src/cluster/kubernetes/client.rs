@@ -26,6 +26,11 @@ impl Kubernetes {
         Self { client, states, safe_to_evict_keys: keys::SAFE_TO_EVICT.map(Name::from).into(), live: None }
     }
 
+    /// Pods are then read with these safe-to-evict keys.
+    pub fn reading(self, safe_to_evict_keys: &[Name]) -> Self {
+        Self { safe_to_evict_keys: safe_to_evict_keys.to_vec(), ..self }
+    }
+
     /// Starts the watches, which retry until this is dropped.
     pub fn watching(client: Client, state_namespace: Name, safe_to_evict_keys: &[Name]) -> Self {
         let live = Some(LiveView::start(&client, Reducer::new(safe_to_evict_keys)));

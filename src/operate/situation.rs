@@ -1,0 +1,48 @@
+//! All that a plan depends on, owned.
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::model::{Brake, Time};
+use crate::planner::{self, Input, Memory, Plan, Purpose};
+use crate::recording::Frame;
+use crate::snapshot::Snapshot;
+
+pub struct Situation {
+    pub config: Config,
+    /// No config was given, so its groups say nothing of which nodes are ours.
+    pub is_inferred: bool,
+    pub snapshot: Snapshot,
+    pub memory: Memory,
+    pub brakes: Vec<Brake>,
+    pub now: Time,
+    /// A recording has those of the pass that it recorded, so that the same plan comes out.
+    purpose: Purpose,
+    seed: u64,
+}
+
+impl Situation {
+    /// The config is the given one, else the frame's, else inferred from the nodes' labels.
+    pub fn new(given: Option<Config>, frame: Frame) -> Self {
+        let config = given.or(frame.config.map(Arc::unwrap_or_clone));
+        Self {
+            is_inferred: config.is_none(),
+            config: config.unwrap_or_else(|| Config::infer(&frame.snapshot.cluster)),
+            snapshot: frame.snapshot,
+            memory: Arc::unwrap_or_clone(frame.memory),
+            brakes: frame.brakes,
+            now: frame.at,
+            purpose: frame.purpose,
+            seed: frame.seed,
+        }
+    }
+
+    pub fn input(&self) -> Input<'_> {
+        let Self { config, snapshot, memory, brakes, now, purpose, seed, .. } = self;
+        Input { config, snapshot, memory, brakes, purpose: *purpose, now: *now, seed: *seed }
+    }
+
+    pub fn plan(&self) -> Plan {
+        planner::plan(self.input()).plan
+    }
+}
