@@ -1,1 +1,0 @@
-//! Recordings are read as they were written.
