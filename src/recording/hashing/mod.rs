@@ -80,8 +80,15 @@ impl Hasher {
         if self.config_words.contains(name) || PLAIN_WORDS.iter().any(|word| word.eq_ignore_ascii_case(name)) {
             return name.into();
         }
-        let digest = Sha256::new().chain_update(self.salt.0).chain_update(name).finalize();
-        format!("h{digest:.16x}").into()
+        // A machine may be matched to its node by the part before the first dot.
+        match name.split_once('.') {
+            Some((host, domain)) => format!("{}.{}", self.name(host), self.hash(domain)).into(),
+            None => self.hash(name).into(),
+        }
+    }
+
+    fn hash(&self, text: &str) -> String {
+        format!("h{:.16x}", Sha256::new().chain_update(self.salt.0).chain_update(text).finalize())
     }
 
     fn optional(&self, name: Option<Name>) -> Option<Name> {
