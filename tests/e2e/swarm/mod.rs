@@ -1,3 +1,4 @@
 //! The swarm, recordings, and the simulator against a real control plane.
 
 mod playing;
+mod recording;
