@@ -9,6 +9,7 @@ use crate::model::{Node, Pod, PodSpec, Resources};
 use crate::recording::{Recorder, is_recording, moment, moment_of, save_snapshot, segments};
 use crate::snapshot::{ClusterState, Object};
 
+/// `two_passes` as the first release wrote them. It must never be written again.
 const VERSION_1: &str = include_str!("version-1.jsonl");
 
 /// Pods that come, go and come back on other nodes, a frame a minute.
@@ -160,10 +161,4 @@ fn a_saved_snapshot_is_recognised_and_serves_any_time() {
     }
     fs::write(dir.path().join("pods.json"), r#"{"kind": "List", "apiVersion": "v1", "items": []}"#).unwrap();
     assert!(!is_recording(&dir.path().join("pods.json")) && !is_recording(dir.path()));
-}
-
-#[test]
-#[ignore]
-fn make_sample() {
-    fs::write("src/recording/tests/version-1.jsonl", text_of(&write(&two_passes(), &PLAIN))).unwrap();
 }
