@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::facts::{Facts, Leaving};
 use super::pins;
 use crate::config::{Mode, Pool};
-use crate::model::{GroupKey, Pod, keys};
+use crate::model::{GroupKey, MachineState, Pod, keys};
 use crate::planner::{PoolPlan, RemoveReason};
 use crate::snapshot::Answer;
 
@@ -43,7 +43,8 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
     let machine = facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine);
     let was_asked_for = !is_new || node.annotations.contains(keys::DRAIN_REASON);
     let holds = match removal.reason {
-        RemoveReason::Dead => !node.ready,
+        // Once its machine is being deleted, a node keeps its reason even if it turns Ready.
+        RemoveReason::Dead => !node.ready || machine.is_some_and(|machine| machine.state == MachineState::Deleting),
         RemoveReason::Interrupted => was_asked_for || machine.is_some_and(|machine| machine.interrupted),
         RemoveReason::Requested => was_asked_for,
         RemoveReason::Underused | RemoveReason::Replaced | RemoveReason::TtlExpired => true,
