@@ -35,7 +35,7 @@ impl Verdict {
 #[tokio::test]
 async fn our_rules_and_the_real_scheduler_agree_on_every_pod_and_node() {
     let Some(oracle) = Oracle::start().await else { return };
-    let (first, clusters) = (setting("SCHEDULER_SEED", 0), setting("SCHEDULER_CLUSTERS", 4));
+    let (first, clusters) = (setting("SCHEDULER_SEED", 0), setting("SCHEDULER_CLUSTERS", 12));
     let (mut fits, mut total, mut asked_again) = (0, 0, 0);
     let mut sole_refusals: BTreeMap<&str, usize> = BTreeMap::new();
     for seed in first..first + clusters {
