@@ -1,6 +1,8 @@
 //! Kubernetes Events with the plan's reasons, each told once and at a bounded rate.
 
 mod notice;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -15,7 +17,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use self::notice::{Notice, Scene, Topic};
 use super::lock;
@@ -62,6 +64,19 @@ impl Backlog {
     }
 }
 
+/// When the Events posted so far would have ended, had each waited its gap.
+struct Pace(Instant);
+
+impl Pace {
+    async fn wait(&self) {
+        sleep(self.0.saturating_duration_since(Instant::now() + GAP * (BURST - 1))).await;
+    }
+
+    fn spend(&mut self) {
+        self.0 = self.0.max(Instant::now()) + GAP;
+    }
+}
+
 impl Events {
     pub fn new(client: Client, instance: String, setup: watch::Receiver<Arc<Setup>>) -> Self {
         Self { client, instance, setup, backlog: Mutex::default(), added: Notify::new() }
@@ -69,15 +84,15 @@ impl Events {
 
     /// Posts Events for as long as it is polled.
     pub async fn publish(&self) -> Infallible {
-        let (mut paid_until, mut is_failing) = (Instant::now(), false);
+        let (mut pace, mut is_failing) = (Pace(Instant::now()), false);
         loop {
-            sleep_until(paid_until.checked_sub(GAP * BURST).unwrap_or(paid_until)).await;
+            pace.wait().await;
             let next = lock(&self.backlog).next();
             let Some(notice) = next else {
                 self.added.notified().await;
                 continue;
             };
-            paid_until = paid_until.max(Instant::now()) + GAP;
+            pace.spend();
             let outcome = self.post(notice).await;
             if let Some(error) = outcome.as_ref().err().filter(|_| !is_failing) {
                 tracing::warn!(error = error.to_string(), "Events are being lost");

@@ -1,1 +1,8 @@
-//! PLACEHOLDER
+//! `ebbtide run` on a real control plane, with the swarm playing Cluster API and the kubelets.
+
+mod failures;
+mod fixture;
+mod history;
+mod operating;
+mod scaling;
+mod writes;

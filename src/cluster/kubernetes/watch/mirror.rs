@@ -58,12 +58,6 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
             None => Ok(copy.objects.clone()),
         }
     }
-
-    /// The collection, if the watch is up at this moment.
-    pub fn current(&self) -> Option<Objects<T>> {
-        let is_up = self.health.is_loaded() && self.health.fault().is_none() && self.health.stale_for().is_zero();
-        is_up.then(|| self.copy.borrow().objects.clone())
-    }
 }
 
 struct Writer<T> {

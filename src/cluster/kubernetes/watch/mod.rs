@@ -7,6 +7,8 @@ mod follow;
 mod health;
 mod mirror;
 mod source;
+#[cfg(test)]
+mod tests;
 
 pub(super) use follow::{Sink, follow, name_of};
 pub(super) use health::Health;
