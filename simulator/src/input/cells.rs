@@ -4,6 +4,11 @@ use ebbtide::model::Time;
 
 use super::DecimalMark;
 
+const DAY: f64 = 86_400.0;
+/// A spreadsheet keeps a date as a count of days. These are the years 2000 to 2099.
+const SERIAL_DATES: std::ops::Range<f64> = 36_526.0..73_051.0;
+const SERIAL_OF_1970: f64 = 25_569.0;
+
 /// What a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
@@ -44,7 +49,7 @@ impl Measure {
                 (&["us", "microseconds"], 1e-6),
                 (&["min", "m", "mins", "minutes"], 60.0),
                 (&["h", "hours", "hrs"], 3600.0),
-                (&["d", "days"], 86_400.0),
+                (&["d", "days"], DAY),
             ],
         }
     }
@@ -119,6 +124,14 @@ pub fn amount(cell: &str, measure: Measure, unit: Option<f64>, mark: Option<Deci
         return Ok(duration.as_secs_f64());
     }
     let value = number(&digits, mark)?;
+    if measure == Measure::Instant && SERIAL_DATES.contains(&value) {
+        let is_finer_than_millis = digits.rsplit_once(['.', ',']).is_some_and(|(_, fraction)| fraction.len() > 3);
+        if unit == Some(DAY) {
+            return Ok(((value - SERIAL_OF_1970) * DAY).round());
+        } else if unit.is_none() && suffix.is_empty() && is_finer_than_millis {
+            return Err("it may be a spreadsheet's date or seconds; name the column as HEADER:d or HEADER:s".into());
+        }
+    }
     let unit = match (suffix, measure) {
         ("", Measure::Bytes) => unit.ok_or_else(|| {
             format!("it has no unit; name the column as HEADER:UNIT, with one of {}", measure.unit_names())
@@ -162,6 +175,7 @@ mod tests {
             ("1.25E+07", Measure::Instant, None, point, 12_500_000.0),
             ("1767571200000", Measure::Instant, None, None, 1_767_571_200.0),
             ("2026/01/05 00:00:00", Measure::Instant, None, None, 1_767_571_200.0),
+            ("46027.375", Measure::Instant, Some(DAY), point, 1_767_603_600.0),
             ("1h30m", Measure::Seconds, None, None, 5400.0),
             ("1:30:00", Measure::Seconds, None, None, 5400.0),
             ("$1,234.50", Measure::Number, None, point, 1234.5),
@@ -175,6 +189,7 @@ mod tests {
         for (cell, measure) in [
             ("1,234", Measure::Number),
             ("01/02/2026 10:00", Measure::Instant),
+            ("46095.37534722", Measure::Instant),
             ("1:30", Measure::Seconds),
             ("512", Measure::Bytes),
             ("NaN", Measure::Number),

@@ -54,9 +54,9 @@ pub fn read(sheet: &Sheet, notes: &mut Vec<String>) -> Result<Vec<Value>, WrongC
 
 fn priced_group(row: &Row<'_>) -> Result<Value, WrongCall> {
     let (allocatable, mut labels) = shape(row)?;
-    let written = row.text("name").ok_or_else(|| row.error("name", "is missing; each type needs one"))?;
-    let name = label_value(written);
-    labels.insert(keys::INSTANCE_TYPE, if keys::is_label_value(written) { written } else { &name });
+    let written = row.text("name").filter(|name| name.is_ascii() && !label_value(name).is_empty());
+    let name = written.map_or_else(|| format!("line-{}", row.line()), label_value);
+    labels.insert(keys::INSTANCE_TYPE, written.filter(|name| keys::is_label_value(name)).unwrap_or(&name));
     Ok(json!({"name": name, "price": row.required("price")?, "node": node(&allocatable, &labels)}))
 }
 

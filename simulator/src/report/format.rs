@@ -67,7 +67,7 @@ pub fn headlines(report: &Report) -> [Headline; 4] {
     let drains = report.decisions.iter().filter(|decision| decision.step == Step::Drain).count();
     let removed: usize = report.groups.iter().map(|group| group.removed).sum();
     let against_bound = over_bound(cost).map(|ratio| format!("{ratio} the lower bound of {}", money(cost.lower_bound)));
-    let mut waits = format!("95th {}, 99th {}, longest {}", span(wait.p95), span(wait.p99), span(wait.max));
+    let mut waits = format!("95th {}, 99th {}", span(wait.p95), span(wait.p99));
     if wait.still_waiting > 0 {
         waits += &format!("; {} still waiting", wait.still_waiting);
     }

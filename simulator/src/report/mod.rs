@@ -211,14 +211,14 @@ impl GroupTotals {
 
 impl Wait {
     fn new(state: &State) -> Self {
-        let unbound = state.cluster().unbound_pods.values();
-        let waiting = unbound.map(|pod| state.now().since(pod.created.unwrap_or(state.now())));
-        let mut waits: Vec<Duration> = state.truth().waits.iter().copied().chain(waiting).collect();
+        let mut waits = state.waits_under_way();
+        let still_waiting = waits.len();
+        waits.extend(&state.truth().waits);
         waits.sort_unstable();
         let rank = |percent: usize| (waits.len() * percent).div_ceil(100).checked_sub(1);
         let [median, p95, p99, max] =
             [50, 95, 99, 100].map(|percent| rank(percent).map_or(0.0, |at| waits[at].as_secs_f64()));
-        Self { pods: waits.len(), median, p95, p99, max, still_waiting: state.cluster().unbound_pods.len() }
+        Self { pods: waits.len(), median, p95, p99, max, still_waiting }
     }
 }
 

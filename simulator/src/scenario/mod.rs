@@ -185,12 +185,13 @@ impl Scenario {
     }
 
     pub fn parse(text: &str, origin: &Path) -> anyhow::Result<Self> {
-        let document: serde_yaml::Value = parse_yaml(text, origin)?;
+        let mut document: serde_yaml::Value = parse_yaml(text, origin)?;
         if let Some(version) = document["version"].as_u64().filter(|version| *version != u64::from(VERSION)) {
             let problem = format!("it is of version {version}, and this release reads version {VERSION}");
             return Err(WrongCall(format!("{}: {problem}", origin.display())).into());
         }
         let mut scenario: Self = parse_yaml(text, origin)?;
+        document.apply_merge()?;
         scenario.config_document = scenario.config.take().map(|_| document["config"].clone());
         scenario.origin = origin.to_owned();
         let sheets = scenario.trace.iter_mut().chain(&mut scenario.machine_types).map(|sheet| &mut sheet.csv);

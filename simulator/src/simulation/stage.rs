@@ -98,6 +98,7 @@ pub fn populate(
     offers: &[Offer],
     scaler: &Scaler,
 ) -> anyhow::Result<()> {
+    state.waits_count_from_priority = config.pods.filler_priority_below;
     state.adopt_storage(&load.cluster);
     for offer in offers {
         state.add_group(offer.key.clone(), offer.model.clone());

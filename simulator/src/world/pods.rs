@@ -61,12 +61,21 @@ impl State {
         self.budgets.count(pod, sign);
     }
 
+    /// How long a pod has waited, if it is unbound and its wait counts.
+    fn wait_of(&self, id: PodId) -> Option<Duration> {
+        let PodEntry { pod, since, .. } = self.pods.get(&id)?;
+        let counts = pod.spec.role == Role::Workload && pod.spec.priority >= self.waits_count_from_priority;
+        (counts && pod.node.is_none()).then(|| self.now.since(*since))
+    }
+
+    /// What `Truth::waits` would gain if every pod were bound now, in no order.
+    pub fn waits_under_way(&self) -> Vec<Duration> {
+        self.pods.keys().filter_map(|id| self.wait_of(*id)).collect()
+    }
+
     pub(super) fn bind(&mut self, id: PodId, node: &Name) {
         self.dequeue(id);
-        let Some(entry) = self.pods.get(&id) else { return };
-        if entry.pod.spec.role == Role::Workload {
-            self.truth.waits.push(self.now.since(entry.since));
-        }
+        self.truth.waits.extend(self.wait_of(id));
         self.seat(id, node);
         self.plan_event(self.settings.pod_start, Event::PodStarts(id));
     }
@@ -136,8 +145,7 @@ impl State {
     pub(super) fn terminate(&mut self, id: PodId, grace: Option<Duration>) {
         let Some(entry) = self.pods.get(&id) else { return };
         if entry.pod.node.is_none() {
-            self.truth.never_bound += 1;
-            self.truth.waits.push(self.now.since(entry.since));
+            self.truth.waits.extend(self.wait_of(id));
             return self.remove_pod(id);
         }
         let grace = grace.unwrap_or(Duration::from_secs(entry.pod.spec.grace_seconds.into()));

@@ -41,6 +41,8 @@ pub struct State {
     /// Something happened that `Cluster::changed` reports.
     pub(super) cluster_changed: bool,
     pub(super) listing_changed: bool,
+    /// Fillers are meant to wait, so their waits are left out.
+    pub waits_count_from_priority: i32,
     /// Each pool's ConfigMap.
     pub stored: BTreeMap<Name, StoredState>,
     /// The groups that a Cluster Autoscaler claims.
@@ -67,6 +69,7 @@ impl State {
             meter: None,
             cluster_changed: false,
             listing_changed: false,
+            waits_count_from_priority: i32::MIN,
             stored: BTreeMap::new(),
             foreign_groups: Vec::new(),
         }

@@ -15,8 +15,6 @@ pub struct Truth {
     pub deleted_nodes: Vec<(Time, Arc<Node>, Vec<Pod>)>,
     /// For each pod that was bound, or deleted before it was: how long it waited. Daemons are left out.
     pub waits: Vec<Duration>,
-    /// Pods that their owner deleted before they were bound.
-    pub never_bound: u64,
     pub jobs_finished: u64,
     pub evictions_refused: u64,
 }

@@ -1,0 +1,128 @@
+//! `run`, `compare`, `sweep` and `generate`.
+
+use serde_json::{Value, json};
+
+use super::{Desk, SCENARIO, number};
+
+#[test]
+fn machines_are_bought_for_waiting_pods_and_removed_after_them() {
+    let result = Desk::new().json("run scenario.yaml");
+    let group = &result["groups"][0];
+    assert_eq!((&group["bought"], &group["removed"]), (&json!(2), &json!(1)));
+    assert_eq!((&result["wait"]["still_waiting"], &result["pods"]["jobs_finished"]), (&json!(0), &json!(1)));
+    assert!((25.0..30.0).contains(&number(&result["wait"]["median"])), "a pod waits for one boot");
+    let steps: Vec<_> = result["decisions"].as_array().unwrap().iter().map(|decision| &decision["step"]).collect();
+    assert_eq!((steps[0], steps[steps.len() - 1]), (&json!("buy"), &json!("remove")));
+
+    // The bill comes from each machine's life, and the timeline from the gauges.
+    let timeline = &result["timeline"];
+    let area: f64 = timeline["price"].as_array().unwrap().iter().map(number).sum();
+    let (paid, bound) = (number(&result["cost"]["total"]), number(&result["cost"]["lower_bound"]));
+    assert!((area * number(&timeline["step_seconds"]) / 3600.0 - paid).abs() < 0.001);
+    assert!(0.0 < bound && bound < paid);
+}
+
+#[test]
+fn a_period_that_has_begun_is_paid_in_full() {
+    let desk = Desk::new();
+    desk.write("hourly.yaml", SCENARIO.replace("boot: 20s", "boot: 20s, billing_period: 1h"));
+    assert_eq!(desk.json("run hourly.yaml")["cost"]["total"], 1.2);
+}
+
+#[test]
+fn one_seed_gives_the_same_bytes_and_another_does_not() {
+    let desk = Desk::new();
+    let run = |seed: u32| desk.text(&format!("run spot --for 40m --seed {seed} -o json"));
+    let first = run(1);
+    assert_eq!(first, run(1));
+    let timeline = |text: &str| serde_json::from_str::<Value>(text).unwrap()["timeline"].take();
+    assert_ne!(timeline(&first), timeline(&run(2)));
+}
+
+#[test]
+fn the_result_keeps_every_field_of_version_1() {
+    fn assert_covers(result: &Value, sample: &Value, path: &str) {
+        assert_eq!(std::mem::discriminant(result), std::mem::discriminant(sample), "{path}");
+        match sample {
+            Value::Object(fields) => fields.iter().for_each(|(key, value)| assert_covers(&result[key], value, key)),
+            Value::Array(items) => items.iter().take(1).for_each(|item| assert_covers(&result[0], item, path)),
+            _ => {}
+        }
+    }
+    let sample: Value = serde_json::from_str(include_str!("samples/result-v1.json")).unwrap();
+    let result = Desk::new().json("run scenario.yaml");
+    assert_eq!(result["version"], sample["version"]);
+    assert_covers(&result, &sample, "the result");
+}
+
+#[test]
+fn every_scenario_runs_and_pays_for_something() {
+    let desk = Desk::new();
+    for (name, length) in [("shop", 20), ("ci", 60), ("gpu-batch", 120), ("spot", 20), ("sold-out", 20)] {
+        let result = desk.json(&format!("run {name} --for {length}m"));
+        assert!(number(&result["cost"]["total"]) > 0.0, "{name}");
+    }
+    let homelab = desk.json("run homelab --for 20h");
+    assert!(number(&homelab["cost"]["machines_bought"]) > 0.0 && number(&homelab["pods"]["preempted"]) > 0.0);
+    assert_eq!(homelab["wait"]["still_waiting"], 0, "fillers are meant to wait");
+}
+
+#[test]
+fn generated_loads_are_seeded_and_run() {
+    let desk = Desk::new();
+    for kind in ["daily", "bursty --arrivals 40", "batch"] {
+        let generate = |seed: u32| desk.text(&format!("generate {kind} --pods 9 --for 20m --seed {seed}"));
+        assert_eq!(generate(3), generate(3));
+        desk.write("made.yaml", generate(3));
+        assert!(number(&desk.json("run made.yaml")["wait"]["pods"]) > 0.0, "{kind}");
+    }
+}
+
+#[test]
+fn compare_adds_two_labelled_baselines() {
+    let result = Desk::new().json("compare scenario.yaml --for 30m");
+    let [own, fixed, rule] = result["runs"].as_array().unwrap().as_slice() else { panic!("{result}") };
+    assert_eq!(
+        (&fixed["policy"], &rule["policy"]),
+        (&json!("baseline: fixed fleet"), &json!("baseline: Clusterman-style rule"))
+    );
+    assert_eq!(fixed["cost"]["total"], 0.6, "two machines for half an hour");
+    assert!(number(&fixed["wait"]["max"]) < 1.0);
+    assert!(number(&own["cost"]["total"]) < 0.6);
+    assert_eq!(rule["wait"]["still_waiting"], 0);
+}
+
+#[test]
+fn sweep_writes_the_cheapest_config_that_meets_the_wait() {
+    let desk = Desk::new();
+    let sweep =
+        "sweep scenario.yaml --set scale_up.after=0s,1m --set scale_down.after=1m,1h --write best.yaml --max-wait";
+    assert_eq!(desk.run(&format!("{sweep} 1s")).status.code(), Some(1));
+    assert!(!desk.path("best.yaml").exists());
+
+    let result = desk.json(&format!("{sweep} 40s"));
+    let best = &result["runs"][result["best"].as_u64().unwrap() as usize];
+    assert_eq!(best["policy"], "scale_up.after=0s scale_down.after=1m");
+    assert_eq!(desk.json("run scenario.yaml --config best.yaml")["cost"], best["cost"]);
+    assert!(desk.refusal(&format!("{sweep} 40s")).contains("exists already"));
+}
+
+#[test]
+fn a_wrong_scenario_or_call_names_its_cause() {
+    let desk = Desk::new();
+    for (right, wrong, cause) in [
+        ("runs_for", "run_for", "wrong.yaml:23"),
+        ("version: 1", "version: 2", "version 2"),
+        ("name: task", "name: web", "two workloads"),
+        ("at: [1m]", "per_hour: 1e12", "more than"),
+        ("duration: 6m", "duration: 0s", "from 1s"),
+        ("world:", "events: [{at: 1m, group: tiny}]\nworld:", "\"tiny\""),
+    ] {
+        desk.write("wrong.yaml", SCENARIO.replace(right, wrong));
+        let message = desk.refusal("run wrong.yaml");
+        assert!(message.contains(cause), "{wrong}: {message}");
+    }
+    assert!(desk.refusal("run nothing").contains("shop"));
+    assert!(desk.refusal("run --trace pods.csv").contains("--machines"));
+    assert!(desk.refusal("sweep scenario.yaml --set setpont=0.5").contains("setpoint"));
+}

@@ -1,0 +1,110 @@
+//! Traces, saved clusters and recordings.
+
+use std::sync::Arc;
+
+use ebbtide::model::{Owner, Pod, PodSpec, Resources, Time};
+use ebbtide::recording::{Recorder, Settings};
+use ebbtide::snapshot::{ClusterState, Object, Snapshot};
+use serde_json::{Value, json};
+
+use super::{Desk, number};
+
+const TRACE: &str = "run --for 5m --machines machines.csv --trace";
+
+fn figures(mut result: Value) -> [Value; 3] {
+    ["cost", "wait", "timeline"].map(|key| result[key].take())
+}
+
+#[test]
+fn a_trace_gives_the_same_result_however_it_was_saved() {
+    let desk = Desk::new();
+    let clean = desk.json(&format!("{TRACE} pods.csv"));
+    assert_eq!((&clean["pods"]["jobs_finished"], &clean["start"]), (&json!(3), &json!("2026-03-14T09:00:00Z")));
+    let clean = figures(clean);
+
+    let european = "sep=;\r\nJobs in March\r\n\r\nName;Submitted;Duration (min);CPU;Memory (MiB);\r\n\
+        alpha;2026-03-14 09:00:00;2;1,5;2.048;\r\n;;;;;\r\nbeta;2026-03-14 09:00:30;1;0,25;512;\r\n\
+        gamma;2026-03-14 09:01:00;1,5;3;12.288;\r\nTotal;;4,5;4,75;14.848;\r\n";
+    desk.write(
+        "saved.csv",
+        format!("\u{feff}{european}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    assert_eq!(figures(desk.json(&format!("{TRACE} saved.csv"))), clean);
+
+    desk.write(
+        "own.csv",
+        "name\tt0\tt1\tsize\tRAM use\nalpha\t0\t120\t1500\t2\nbeta\t30\t90\t250\t0.5\ngamma\t60\t150\t3000\t12\n",
+    );
+    let mapping = "--column start=t0 --column end=t1 --column cpu=size:m --column memory=RAM-use:GiB";
+    assert_eq!(figures(desk.json(&format!("{TRACE} own.csv {mapping}"))), clean);
+}
+
+#[test]
+fn a_trace_that_is_unclear_is_refused_with_its_line() {
+    let desk = Desk::new();
+    for (text, cause) in [
+        ("start,end,cpu,memory\n0,5,1,512\n", "odd.csv:2: memory is \"512\": it has no unit"),
+        ("start,end,cpu,memory_mib\n\n01/02/2026,5,1,512\n", "odd.csv:3: start"),
+        ("start;end;cpu;memory_mib\n0;5;1.250;512\n", "--decimal"),
+        ("start,end,cpu,memory_mib\n9,5,1,512\n", "before the pod's start"),
+        ("start,end,size,memory_mib\n0,5,1,512\n", "--column cpu=HEADER"),
+    ] {
+        desk.write("odd.csv", text);
+        let message = desk.refusal(&format!("{TRACE} odd.csv"));
+        assert!(message.contains(cause), "{text}: {message}");
+    }
+}
+
+#[test]
+fn the_oddities_of_the_public_trace_are_reported() {
+    let desk = Desk::new();
+    if !desk.link_shared_data() {
+        return;
+    }
+    let machines = "--machines data/traces/instance-types.csv --machines data/traces/openb_node_list_all_node.csv";
+    let result = desk.json(&format!("run --for 10m --trace data/traces/openb_pod_list_default.csv {machines}"));
+    let notes = result["notes"].to_string();
+    for expected in ["8152 rows", "existed: 897,", "whole one: 3078,", "request none: 1,", "27 shapes"] {
+        assert!(notes.contains(expected), "{expected}: {notes}");
+    }
+    assert_eq!((result["groups"].as_array().unwrap().len(), &result["wait"]["still_waiting"]), (54, &json!(0)));
+}
+
+#[test]
+fn a_saved_cluster_runs_with_no_config() {
+    let desk = Desk::new();
+    if desk.link_shared_data() {
+        let result = desk.json("run --for 2m --from data/dumps/kops-aws-api-lists");
+        assert!(number(&result["timeline"]["resources"]["cpu"]["requested"][0]) > 0.0);
+        let (paid, bound) = (number(&result["cost"]["total"]), number(&result["cost"]["lower_bound"]));
+        assert!(0.0 < bound && bound <= paid + 1e-5, "the bound holds even though a node is overcommitted");
+    }
+}
+
+#[test]
+fn a_recordings_pods_come_and_go_as_they_did() {
+    let pod = |kind: &str, name: &str, cores: i64| {
+        let owner = Some(Owner { kind: kind.into(), name: kind.to_lowercase().into() });
+        let requests = Resources::new(cores * 1000, 1 << 30, 1);
+        let spec = PodSpec { namespace: "default".into(), owner, requests, ..PodSpec::default() }.into();
+        Object::Pod(Pod { name: name.into(), uid: name.into(), spec, ..Pod::default() })
+    };
+    let web = |name| pod("ReplicaSet", name, 1);
+    let moments = [
+        (0, vec![web("a"), pod("Job", "first", 2)]),
+        (60, vec![web("a"), web("b"), pod("Job", "second", 4)]),
+        (120, vec![web("a"), web("made-again")]),
+        (600, vec![web("a"), web("made-again")]),
+    ];
+    let desk = Desk::new();
+    let recorder =
+        Recorder::start(&desk.path("recording"), &Settings { max_size: 1 << 20, hash_names: false }).unwrap();
+    for (second, pods) in moments {
+        let snapshot = Snapshot { cluster: Arc::new(ClusterState::from_iter(pods)), ..Snapshot::default() };
+        recorder.saw(Time::from_seconds(1_800_000_000 + second), snapshot);
+    }
+    recorder.finish();
+    let result = desk.json("run --from recording --machines machines.csv");
+    assert_eq!((&result["seconds"], &result["pods"]["jobs_finished"]), (&json!(600.0), &json!(2)));
+    assert_eq!(result["timeline"]["resources"]["cpu"]["requested"][479], 2.0);
+}
