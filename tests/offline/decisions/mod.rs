@@ -1,7 +1,7 @@
 //! Small clusters, each with the plan that is right for it.
 
 mod bug_reports;
-mod case;
+pub mod case;
 mod explaining;
 mod peer_keys;
 mod properties;

@@ -37,6 +37,8 @@ struct Workload {
     spec: SharedSpec,
     /// A host, whether the pod is terminating, and 1 or -1. The sums are the numbers of pods.
     changes: Vec<(HostId, bool, i32)>,
+    /// How many of the changes are -1. With none, an addition has nothing to cancel.
+    removals: usize,
     tallies: Vec<TallyId>,
 }
 
@@ -134,9 +136,16 @@ impl Census {
         let at = self.workload(spec);
         let workload = &mut self.workloads[at];
         // Most removals undo a recent trial, so they cancel out here and the list stays short.
-        match workload.changes.iter().rev().take(64).position(|entry| *entry == (host, terminating, -change)) {
-            Some(back) => drop(workload.changes.swap_remove(workload.changes.len() - 1 - back)),
-            None => workload.changes.push((host, terminating, change)),
+        let reach = if change > 0 && workload.removals == 0 { 0 } else { 64 };
+        match workload.changes.iter().rev().take(reach).position(|entry| *entry == (host, terminating, -change)) {
+            Some(back) => {
+                workload.changes.swap_remove(workload.changes.len() - 1 - back);
+                workload.removals -= usize::from(change > 0);
+            }
+            None => {
+                workload.changes.push((host, terminating, change));
+                workload.removals += usize::from(change < 0);
+            }
         }
         for id in &workload.tallies {
             let tally = &mut self.tallies[id.0];
@@ -168,7 +177,7 @@ impl Census {
             .copied()
             .collect();
         self.workload_of.insert(spec.id(), at);
-        self.workloads.push(Workload { spec: spec.clone(), changes: Vec::new(), tallies });
+        self.workloads.push(Workload { spec: spec.clone(), changes: Vec::new(), removals: 0, tallies });
         at
     }
 
