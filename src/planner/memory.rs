@@ -112,6 +112,8 @@ pub(super) struct PoolHints {
     pub search: Option<Search>,
     /// When a node of the pool was last seen draining.
     pub drained: Option<Time>,
+    /// When a plan last named a pod that could be evicted.
+    pub evicted: Option<Time>,
     pub funnel: Option<Funnel>,
 }
 

@@ -44,8 +44,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     for floors in &floors {
         let pool = floors.pool;
         timers[pool].removable = shrink::admit(&draft, floors, &moves, &mut budgets, &mut verdicts);
-        waves[pool] = shrink::next_wave(&mut draft, pool, &moves, &verdicts, &mut budgets, hints[pool].funnel.as_ref());
-        hints[pool].funnel = waves[pool].funnel.take();
+        waves[pool] = shrink::next_wave(&mut draft, pool, &moves, &verdicts, &mut budgets, &mut hints[pool]);
     }
 
     let report = Report::new(&draft, &verdicts);

@@ -10,7 +10,7 @@ use super::blockers::Blockers;
 use crate::model::{Pod, Resources};
 use crate::planner::draft::{Draft, Moves, Need, PromiseId, State};
 use crate::planner::fit::HostId;
-use crate::planner::memory::Funnel;
+use crate::planner::memory::{Funnel, PoolHints};
 use crate::planner::verdict::{Verdict, Verdicts};
 use crate::planner::{Eviction, RemoveReason};
 
@@ -28,7 +28,6 @@ pub struct Wave {
     pub evictions: Vec<Eviction>,
     /// The nodes whose room is promised to later waves.
     pub warded: Vec<HostId>,
-    pub funnel: Option<Funnel>,
 }
 
 struct Leaver<'a> {
@@ -44,7 +43,7 @@ pub fn next_wave<'a>(
     moves: &Moves,
     verdicts: &Verdicts,
     budgets: &mut Budgets<'a>,
-    earlier: Option<&Funnel>,
+    hints: &mut PoolHints,
 ) -> Wave {
     let survey = draft.survey;
     let mut leavers = leavers(draft, pool, moves, verdicts);
@@ -52,7 +51,11 @@ pub fn next_wave<'a>(
     let destinations: Vec<HostId> = leavers.iter().filter(|it| is_free(it)).filter_map(|it| Some(it.home?.1)).collect();
     let name = |host: HostId| survey.members[host.index()].node.name.clone();
 
-    let mut funnel = earlier.and_then(|earlier| {
+    if !destinations.is_empty() {
+        hints.evicted = Some(survey.input.now);
+    }
+
+    let mut funnel = hints.funnel.take().and_then(|earlier| {
         let host = HostId::at(survey.member_named(&earlier.node)?);
         let emptied = (!destinations.contains(&host)).then(|| earlier.emptied.unwrap_or(survey.input.now));
         let is_unseen = |pod: &Pod| pod.waiting.is_none() && pod.occupies();
@@ -73,7 +76,7 @@ pub fn next_wave<'a>(
         let is_promised = |host: HostId| draft.promises_on(host).any(|it| matches!(it.need, Need::Moving { .. }));
         let others = draft.members_of(pool).filter(|(host, member)| *host != target && member.is_burst);
         wave.warded = others.map(|(host, _)| host).filter(|host| is_promised(*host)).collect();
-        wave.funnel = Some(Funnel { node: name(target), emptied });
+        hints.funnel = Some(Funnel { node: name(target), emptied });
     }
     wave.evictions = leavers.iter().map(|it| Eviction { pod: it.pod.reference(), node: name(it.from) }).collect();
     wave

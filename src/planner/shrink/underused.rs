@@ -18,6 +18,9 @@ use crate::planner::{KeepReason, RemoveReason};
 /// How long after a drain an exhausted budget is put down to that drain.
 const BUDGET_RECOVERY: Duration = Duration::from_secs(120);
 
+/// For this long after an eviction, room may look free that the pod's successor is about to take.
+const LANDING: Duration = Duration::from_secs(2);
+
 /// Nodes to try before all others, and where their pods should go.
 pub struct Proposal<'b, 'a> {
     pub first: Vec<HostId>,
@@ -88,13 +91,16 @@ fn candidates<'a>(
     let (survey, pool) = (draft.survey, &draft.survey.pools[floors.pool]);
     let barriers = Barriers::new(survey, floors.pool);
     let is_recovering = hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
+    let is_landing = hints.evicted.is_some_and(|evicted| evicted <= survey.input.now && !survey.has_passed(evicted + LANDING));
     let mut candidates = Vec::new();
     for (host, member) in draft.members_of(floors.pool) {
         if verdicts.of(host).is_some() || matches!(draft.site(host).state, State::Leaving(_)) {
             continue;
         }
         // A node that waits its turn behind our own drain keeps its timer.
-        let is_queued = || is_recovering && pool.timers.removable.contains_key(&member.node.name);
+        let has_timer = || pool.timers.removable.contains_key(&member.node.name);
+        let is_queued = || is_recovering && has_timer();
+        let must_wait = || is_landing && !member.is_empty() && !has_timer();
         let hold = (barriers.ownership(member))
             .or_else(|| barriers.standing(member))
             .or_else(|| barriers.contents(member, RemoveReason::Underused, budgets))
@@ -102,6 +108,7 @@ fn candidates<'a>(
             .or_else(|| barriers.brake(member, RemoveReason::Underused))
             .or_else(|| barriers.calm(member))
             .or_else(|| rehome::awaited(draft, host))
+            .or_else(|| must_wait().then(|| Hold::new(KeepReason::Waiting, "the pods of other nodes are still moving")))
             .or_else(|| {
                 (!floors.may_shrink)
                     .then(|| Hold::new(KeepReason::Setpoint, "the pool is not below its setpoint by the margin"))

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ebbtide::config::Config;
 use ebbtide::lifecycle::{self, Clock};
-use ebbtide::model::{Labels, Name, Owner, PodSpec, Resources, SharedSpec};
-use ebbtide_sim::world::{GroupModel, Settings, World};
+use ebbtide::model::{Labels, Name, Node, Owner, PodSpec, Resources, SharedSpec};
+use ebbtide_sim::world::{Action, GroupModel, Settings, World};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -80,10 +80,12 @@ fn lower_bound(services: &[Service]) -> f64 {
 
 async fn phase(world: &Arc<World>, services: &[Service], length: Duration) -> Phase {
     let (began, evicted_before) = (world.now(), world.state().truth().disruptions.len());
-    for service in services {
-        world.state().scale(&service.name, &service.spec, service.replicas);
-        tokio::time::sleep(Duration::from_millis(40)).await;
+    for (at, Service { name, spec, replicas }) in services.iter().enumerate() {
+        let scale = Action::Scale { service: name.clone(), spec: spec.clone(), replicas: *replicas };
+        world.state().after(Duration::from_millis(40) * at as u32, scale);
     }
+    // The loop sleeps through a world with nothing on its agenda, unless a node changes.
+    world.state().add_node(Node { name: format!("marker-{}", began.millis()).into(), ready: true, ..Node::default() });
     tokio::time::sleep(length).await;
     let state = world.state();
     let machines = &state.truth().machines;
