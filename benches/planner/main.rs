@@ -1,4 +1,4 @@
-//! The planner alone, on one core, with nothing remembered from an earlier pass.
+//! The planner alone, on one core.
 #![allow(clippy::unwrap_used)]
 
 mod clusters;
@@ -22,8 +22,11 @@ fn planner(criterion: &mut Criterion) {
             let snapshot = LazyCell::new(|| clusters::snapshot(&config, nodes, situation));
             group.bench_function(BenchmarkId::from_parameter(nodes), |bencher| {
                 let (config, snapshot, now) = (&config, &*snapshot, clusters::now());
-                let input = Input { config, snapshot, memory: &memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
-                bencher.iter(|| plan(input));
+                let input =
+                    Input { config, snapshot, memory: &memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
+                // A pass with nothing to do follows another. The others start with nothing remembered.
+                let earlier = matches!(situation, Situation::Settled).then(|| plan(input).memory);
+                bencher.iter(|| plan(Input { memory: earlier.as_ref().unwrap_or(&memory), ..input }));
             });
         }
     }

@@ -131,6 +131,8 @@ pub(super) struct Search {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Funnel {
     pub node: Name,
+    /// How many workload pods it has once the wave has landed.
+    pub expected: i64,
     /// When no pod was left to evict for it.
     pub emptied: Option<Time>,
 }

@@ -8,13 +8,13 @@ use rustc_hash::FxHasher;
 use super::rehome::needs_home;
 use crate::model::{Pod, SharedSpec};
 use crate::planner::AddReason;
-use crate::planner::draft::{Bookings, Draft, Mark, Need, Origin, State, Target};
+use crate::planner::draft::{Bookings, Draft, Need, Origin, State, Target};
 use crate::planner::fit::HostId;
 use crate::planner::memory::{PoolHints, Search};
 use crate::planner::packing::{self, Start};
 
 /// What an eviction costs, as a share of what an average pod costs to run.
-const EVICTION_SHARE: f64 = 0.05;
+const EVICTION_SHARE: f64 = 0.2;
 /// A node of the next lower priority counts as this many times its price, so that its pods return when they can.
 const FALLBACK_FACTOR: f64 = 8.0;
 /// The most nodes that one search may give up, and the most others that it may put pods on.
@@ -70,28 +70,22 @@ impl Costs {
     }
 }
 
-type Found<'a> = (Vec<HostId>, Bookings<'a>);
+/// A small pool is searched whole. In a large one, the search takes up where the sweep left off.
+pub fn is_small(candidates: &[HostId]) -> bool {
+    candidates.len() <= NEIGHBOURHOOD
+}
 
-/// `None` if no search is due, and the draft is as it was. Otherwise the draft may be rolled back to `start`.
-pub fn search<'a>(
-    draft: &mut Draft<'a>,
-    pool: usize,
-    candidates: &[HostId],
-    costs: &Costs,
-    start: Mark,
-    hints: &mut PoolHints,
-) -> Option<Option<Found<'a>>> {
+/// Whether it is time for a search, which is then noted as made.
+pub fn is_due(draft: &Draft<'_>, pool: usize, candidates: &[HostId], hints: &mut PoolHints) -> bool {
     let survey = draft.survey;
     let facts = &survey.pools[pool];
-    let is_small = candidates.len() <= NEIGHBOURHOOD;
-    let is_bought =
-        |origin: Origin| matches!(origin, Origin::New(reason) if !is_small || reason != AddReason::Replacement);
+    let is_bought = |origin: Origin| matches!(origin, Origin::New(reason) if !is_small(candidates) || reason != AddReason::Replacement);
     let is_in_flux = facts.counts.starting > 0
         || draft.members_of(pool).any(|(_, member)| member.standing.is_draining_for_lack_of_use())
         || draft.planned().any(|(_, site)| site.pool == Some(pool) && is_bought(site.origin));
     let has_pods = candidates.iter().any(|host| draft.member(*host).is_some_and(|member| !member.is_empty()));
     if is_in_flux || !has_pods || facts.config.drain.passive {
-        return None;
+        return false;
     }
     let digest = digest(draft, pool, candidates);
     let (now, after) = (survey.input.now, facts.config.scale_down.after);
@@ -99,16 +93,11 @@ pub fn search<'a>(
         .search
         .is_some_and(|last| last.digest == digest || last.at <= now && !survey.has_passed(last.at + last.gap))
     {
-        return None;
+        return false;
     }
     let gap = hints.search.map_or(after / SEARCHES_A_WAIT, |last| last.gap.saturating_mul(2).min(after));
     hints.search = Some(Search { at: now, gap, digest });
-
-    // A small pool is searched whole. In a large one, the search takes up where the sweep left off.
-    if is_small {
-        draft.roll_back(start);
-    }
-    Some(search_among(draft, pool, candidates, costs))
+    true
 }
 
 /// The last search was worth it, so the next may come soon.
@@ -131,7 +120,13 @@ fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
     hasher.finish()
 }
 
-fn search_among<'a>(draft: &mut Draft<'a>, pool: usize, candidates: &[HostId], costs: &Costs) -> Option<Found<'a>> {
+/// The nodes to try first, and where their pods should go.
+pub fn search<'a>(
+    draft: &mut Draft<'a>,
+    pool: usize,
+    candidates: &[HostId],
+    costs: &Costs,
+) -> Option<(Vec<HostId>, Bookings<'a>)> {
     let survey = draft.survey;
     let bins = neighbourhood(draft, candidates, costs);
     let mut pods: Vec<Option<&'a Pod>> = Vec::new();

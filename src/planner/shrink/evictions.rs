@@ -11,13 +11,14 @@ use crate::model::{Pod, Resources};
 use crate::planner::draft::{Draft, Moves, Need, PromiseId, State};
 use crate::planner::fit::HostId;
 use crate::planner::memory::{Funnel, PoolHints};
+use crate::planner::survey::Survey;
 use crate::planner::verdict::{Verdict, Verdicts};
 use crate::planner::{Eviction, RemoveReason};
 
-/// How long the successors of a wave get to be made and bound before the next wave turns to another node.
-const LANDING: Duration = Duration::from_millis(250);
-/// The same, while some pod has not been looked at by the scheduler.
-const SLOW_LANDING: Duration = Duration::from_secs(2);
+/// The longest that the next wave waits for the successors of the last to be bound where they should.
+const LANDING: Duration = Duration::from_secs(3);
+/// A pod being bound does not wake the loop, so meanwhile it looks this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(150);
 /// With more pods times nodes than this, there is room enough without steering.
 const LONGEST_FORECAST: usize = 20_000;
 /// Scores this close may come out either way.
@@ -55,31 +56,38 @@ pub fn next_wave<'a>(
         hints.evicted = Some(survey.input.now);
     }
 
-    let mut funnel = hints.funnel.take().and_then(|earlier| {
-        let host = HostId::at(survey.member_named(&earlier.node)?);
-        let emptied = (!destinations.contains(&host)).then(|| earlier.emptied.unwrap_or(survey.input.now));
-        let is_unseen = |pod: &Pod| pod.waiting.is_none() && pod.occupies();
-        let wait = if survey.cluster.unbound_pods.values().any(is_unseen) { SLOW_LANDING } else { LANDING };
-        let has_landed = emptied.is_some_and(|emptied| emptied > survey.input.now || survey.has_passed(emptied + wait));
-        if emptied.is_some() && !has_landed {
-            survey.wake_at(survey.input.now + LANDING);
-        }
-        (!has_landed).then_some((host, emptied))
-    });
+    let mut funnel = hints.funnel.take().and_then(|earlier| follow(survey, earlier, &destinations));
     if funnel.is_none() && survey.pools[pool].config.scale_down.steer && !would_land_well(draft, &leavers) {
-        funnel = destinations.first().map(|host| (*host, None));
+        let fresh = |host: &HostId| Funnel { node: name(*host), expected: 0, emptied: None };
+        funnel = destinations.first().and_then(|host| follow(survey, fresh(host), &destinations));
     }
 
     let mut wave = Wave::default();
-    if let Some((target, emptied)) = funnel {
+    if let Some((target, funnel)) = funnel {
         leavers.retain(|leaver| leaver.home.is_none_or(|(_, home)| home == target));
         let is_promised = |host: HostId| draft.promises_on(host).any(|it| matches!(it.need, Need::Moving { .. }));
         let others = draft.members_of(pool).filter(|(host, member)| *host != target && member.is_burst);
         wave.warded = others.map(|(host, _)| host).filter(|host| is_promised(*host)).collect();
-        hints.funnel = Some(Funnel { node: name(target), emptied });
+        hints.funnel = Some(funnel);
     }
     wave.evictions = leavers.iter().map(|it| Eviction { pod: it.pod.reference(), node: name(it.from) }).collect();
     wave
+}
+
+/// Brings a funnel up to date. `None` once its wave has landed, or has had its time.
+fn follow(survey: &Survey<'_>, mut funnel: Funnel, destinations: &[HostId]) -> Option<(HostId, Funnel)> {
+    let (at, now) = (survey.member_named(&funnel.node)?, survey.input.now);
+    let landed = survey.members[at].workloads.pods();
+    let to_come = destinations.iter().filter(|host| host.index() == at).count() as i64;
+    funnel.expected = funnel.expected.max(landed + to_come);
+    funnel.emptied = (to_come == 0).then(|| funnel.emptied.map_or(now, |emptied| emptied.min(now)));
+    if let Some(emptied) = funnel.emptied {
+        if landed >= funnel.expected || survey.has_passed(emptied + LANDING) {
+            return None;
+        }
+        survey.wake_at(now + LOOK_AGAIN);
+    }
+    Some((HostId::at(at), funnel))
 }
 
 /// The pods that may be evicted now, largest first.

@@ -19,7 +19,7 @@ use crate::planner::{KeepReason, RemoveReason};
 const BUDGET_RECOVERY: Duration = Duration::from_secs(120);
 
 /// For this long after an eviction, room may look free that the pod's successor is about to take.
-const LANDING: Duration = Duration::from_secs(2);
+const LANDING: Duration = Duration::from_secs(3);
 
 /// Nodes to try before all others, and where their pods should go.
 pub struct Proposal<'b, 'a> {
@@ -64,17 +64,21 @@ pub fn choose_underused<'a>(
         best.may_buy = with_purchases.cost < choice.cost;
         choice = if best.may_buy { with_purchases } else { try_out(draft, &best) };
     }
-    if let Some(found) = consolidation::search(draft, pool, &candidates, &costs, start, hints) {
+    if consolidation::is_due(draft, pool, &candidates, hints) {
+        let is_small = consolidation::is_small(&candidates);
+        if is_small {
+            draft.roll_back(start);
+        }
+        let found = consolidation::search(draft, pool, &candidates, &costs);
+        let other = found.map(|(first, booked)| try_out(draft, &Proposal { first, booked: &booked, may_buy: true }));
         let stake = if best.first.is_empty() { 0.0 } else { choice.cost };
-        let better = found
-            .as_ref()
-            .map(|(first, booked)| try_out(draft, &Proposal { first: first.clone(), booked, may_buy: true }));
-        match better.filter(|better| better.cost < choice.cost - costs.least_gain(stake)) {
-            Some(better) => {
-                choice = better;
+        match other {
+            Some(other) if other.cost < choice.cost - costs.least_gain(stake) => {
+                choice = other;
                 consolidation::note_gain(draft, pool, hints);
             }
-            None => choice = try_out(draft, &best),
+            None if !is_small => {}
+            _ => choice = try_out(draft, &best),
         }
     }
     choice.holds.into_iter().for_each(|(host, hold)| verdicts.keep(host, hold));
@@ -91,7 +95,8 @@ fn candidates<'a>(
     let (survey, pool) = (draft.survey, &draft.survey.pools[floors.pool]);
     let barriers = Barriers::new(survey, floors.pool);
     let is_recovering = hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
-    let is_landing = hints.evicted.is_some_and(|evicted| evicted <= survey.input.now && !survey.has_passed(evicted + LANDING));
+    let is_landing =
+        hints.evicted.is_some_and(|evicted| evicted <= survey.input.now && !survey.has_passed(evicted + LANDING));
     let mut candidates = Vec::new();
     for (host, member) in draft.members_of(floors.pool) {
         if verdicts.of(host).is_some() || matches!(draft.site(host).state, State::Leaving(_)) {

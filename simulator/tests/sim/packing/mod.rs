@@ -155,7 +155,8 @@ fn the_fleet_stays_near_the_bound_with_few_evictions() {
 fn steady_demand_reaches_a_fixed_point() {
     for seed in 0..seeds(12) {
         let options = ["", "steer: false", "min_saving: 0", "replace: false"][seed as usize % 4];
-        let [_, _, steady] = tide(seed, 4 + seed as usize % 12, config(&format!("scale_down: {{after: 10s, {options}}}")));
+        let [_, _, steady] =
+            tide(seed, 4 + seed as usize % 12, config(&format!("scale_down: {{after: 10s, {options}}}")));
         assert_eq!((steady.settled, steady.evicted_share, steady.pending), (Duration::ZERO, 0.0, 0), "seed {seed}");
     }
 }

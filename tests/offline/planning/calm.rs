@@ -1,0 +1,39 @@
+use crate::decisions::case::Case;
+
+/// `n` is six hours old, half used, and could go.
+fn removable(scale_down: &str) -> Case {
+    let case = Case::new().pool(&format!("scale_down: {{{scale_down}}}")).permanent("home", 8);
+    case.node("n").running("web-0", "2", "n").node("empty")
+}
+
+#[test]
+fn each_option_keeps_a_node_only_on_its_own_side_of_the_line() {
+    for (option, reason) in [
+        ("usage_threshold: 0.4", "in-use"),
+        ("usage_threshold: 0.5", "underused"),
+        ("empty_only: true", "in-use"),
+        ("min_age: 7h", "too-young"),
+        ("min_age: 5h", "underused"),
+        ("billing_period: 4h", "paid-for"),
+        ("billing_period: 365m", "underused"),
+        ("windows: [{cron: '0 22 * * *', duration: 4h}]", "outside-window"),
+        ("windows: [{cron: '0 7 * * *', duration: 2h, time_zone: America/New_York}]", "underused"),
+    ] {
+        assert_eq!(removable(option).reason("n"), reason, "{option}");
+    }
+}
+
+#[test]
+fn an_empty_node_goes_at_any_threshold_and_outside_any_window() {
+    let options = "usage_threshold: 0, empty_only: true, windows: [{cron: '0 22 * * *', duration: 4h}]";
+    assert_eq!(removable(options).outcome(), "remove empty");
+}
+
+#[test]
+fn nothing_is_removed_while_many_nodes_are_unready() {
+    let unready = |case: Case, name: &str| case.node(name).and("status: {conditions: [{status: Unknown}]}");
+    let one = unready(Case::new().node("empty"), "d1");
+    assert_eq!(one.outcome(), "remove d1; remove empty");
+    let several = unready(unready(one, "d2"), "d3");
+    assert_eq!((several.outcome(), several.reason("empty")), ("nothing".into(), "brake".into()));
+}
