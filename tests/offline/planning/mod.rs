@@ -4,6 +4,7 @@ mod buying;
 mod calm;
 mod consolidating;
 mod optimality;
+mod reasons;
 mod remembering;
 
 use crate::decisions::case::Case;
