@@ -78,7 +78,7 @@ pub struct Purchase {
 
 /// The work to spend on a problem of this many items.
 pub fn steps_for(items: usize) -> u64 {
-    (500 * (items as u64).pow(2)).clamp(20_000, 10_000_000)
+    (1000 * (items as u64).pow(2)).min(10_000_000)
 }
 
 #[inline]

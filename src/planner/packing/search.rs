@@ -13,6 +13,12 @@ const SLACK_REWARD: f64 = 0.5;
 /// How much worse a step may be at first, as a share of the price of an average machine.
 const FIRST_TOLERANCE: f64 = 0.04;
 
+/// How many bins a step gives up and takes back. The last stands for any number up to it, and merges many into one.
+const SWAPS: [(usize, usize); 12] =
+    [(0, 0), (0, 0), (0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (2, 1), (1, 2), (2, 0), (9, 0)];
+/// A search that has found nothing in this many steps, or in an eighth of its own, seldom finds much later.
+const PATIENCE: u64 = 100_000;
+
 #[derive(Clone)]
 struct Slot {
     /// A bin, or the number of bins plus a kind.
@@ -59,8 +65,7 @@ pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
     let (start, mut last_gain) = (search.waiting.steps, None);
     loop {
         let done = search.waiting.steps - start;
-        // A search that has found nothing at all early on seldom finds much later.
-        let is_fruitless = last_gain.is_none() && done > steps / 8;
+        let is_fruitless = last_gain.is_none() && done > PATIENCE.max(steps / 8);
         if done >= steps || is_fruitless || best.0 <= bound * CLOSE_ENOUGH {
             return search.packing(&best.1);
         }
@@ -209,9 +214,8 @@ impl<'p> Search<'p> {
         let bins = &self.problem.bins;
         let may_go = |at: usize| bins.get(at).is_some_and(|bin| bin.price.is_some());
         std::mem::take(&mut self.homeless).into_iter().for_each(|item| self.waiting.push(item));
-        let (give_up, take_back) =
-            [(0, 0), (0, 0), (0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (2, 1), (1, 2), (2, 0)]
-                [self.rng.random_range(0..11)];
+        let (give_up, take_back) = SWAPS[self.rng.random_range(0..SWAPS.len())];
+        let give_up = if give_up > 2 { self.rng.random_range(3..=give_up) } else { give_up };
         for _ in 0..take_back {
             if let Some(at) = self.pick(|at, slot| may_go(at) && !slot.is_open) {
                 self.take_back(at);
@@ -313,7 +317,7 @@ impl<'p> Search<'p> {
             if rules.allowed[column] && fits(&rules.size, &kind.room) {
                 self.waiting.fill(kind.room, column, Some(class), &mut trial);
                 // Now and then a poor bin leads to a better whole.
-                let luck = if with_noise { 1.0 + self.rng.random_range(0.0..0.9_f64).powi(8) } else { 1.0 };
+                let luck = if with_noise { 1.0 + 0.02 / self.rng.random_range(0.005..1.0_f64) } else { 1.0 };
                 let merit = (trial.worth * luck / kind.price, -kind.price);
                 if best.is_none_or(|(_, best)| merit > best) {
                     best = Some((at, merit));
