@@ -10,7 +10,12 @@ use crate::planner::{PoolPlan, RemoveReason};
 use crate::snapshot::Answer;
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
-    for leaving in facts.leaving() {
+    // Nothing that happens to a node can hold it once its machine is being deleted.
+    let is_deleting = |leaving: &Leaving<'_>| {
+        let machine = facts.owners.get(leaving.node.name.as_str()).and_then(|owner| owner.machine);
+        !leaving.is_new && machine.is_some_and(|machine| machine.state == MachineState::Deleting)
+    };
+    for leaving in facts.leaving().filter(|leaving| !is_deleting(leaving)) {
         let objections = [not_ours, false_reason, held_back, protected, homeless].map(|check| check(facts, leaving));
         let name = &leaving.node.name;
         found.extend(objections.into_iter().flatten().map(|why| format!("node {name} is removed, but {why}")));
@@ -43,8 +48,7 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
     let machine = facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine);
     let was_asked_for = !is_new || node.annotations.contains(keys::DRAIN_REASON);
     let holds = match removal.reason {
-        // Once its machine is being deleted, a node keeps its reason even if it turns Ready.
-        RemoveReason::Dead => !node.ready || machine.is_some_and(|machine| machine.state == MachineState::Deleting),
+        RemoveReason::Dead => !node.ready,
         RemoveReason::Interrupted => was_asked_for || machine.is_some_and(|machine| machine.interrupted),
         RemoveReason::Requested => was_asked_for,
         RemoveReason::Underused | RemoveReason::Replaced | RemoveReason::TtlExpired => true,

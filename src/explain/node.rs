@@ -1,5 +1,7 @@
 //! Why a node stays or goes.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{NotFound, Place, VERSION, advice, landing, meaning};
@@ -125,7 +127,7 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&Removal>
     pods.sort_by(|a, b| b.must_leave().cmp(&a.must_leave()).then(score(b).total_cmp(&score(a))));
     let is_tried = |pod: &&Pod| why_no_home_is_needed(input, pod).is_none() && pod.spec.unmodelled.is_none();
     let tried: Vec<&Pod> = pods.iter().copied().filter(is_tried).collect();
-    let mut landings = removal.is_none().then(|| landing::land(input, plan, node, &tried)).unwrap_or_default();
+    let mut landings = if removal.is_none() { landing::land(input, plan, node, &tried) } else { BTreeMap::new() };
     let tenant = |pod: &Pod| {
         let key = pod.key();
         let planned = removal.and_then(|removal| removal.moves.iter().find(|each| each.pod == key));
