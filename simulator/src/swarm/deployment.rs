@@ -1,6 +1,6 @@
 //! Plays the MachineDeployment and MachineSet controllers: as many Machines as there are replicas.
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -63,16 +63,20 @@ async fn resize(swarm: &Swarm, group: &Group, set: &Object) -> anyhow::Result<()
     let selector = format!("{},{DEPLOYMENT_LABEL}={}", server.selector(), group.id);
     let mut machines = server.list(Kind::Machine, namespace, &selector).await?;
     let missing = replicas(&deployment).saturating_sub(machines.len()).min(BATCH) as u32;
-    let serials = {
+    let key = Key::of(Kind::MachineDeployment, &deployment);
+    // Only an order that succeeded uses up its number, so a retry gives the same name.
+    let use_up = |serial: u32| {
         let mut cache = swarm.cache.borrow_mut();
-        let last = cache.serials.entry(Key::of(Kind::MachineDeployment, &deployment)).or_default();
-        let first = machines.iter().map(|machine| serial_of(&machine.name_any())).fold(*last, u32::max) + 1;
-        *last = first + missing - 1;
-        first..=*last
+        let last = cache.serials.entry(key.clone()).or_default();
+        *last = serial.max(*last);
+        *last
     };
+    let last = use_up(machines.iter().map(|machine| serial_of(&machine.name_any())).max().unwrap_or(0));
     let rule = Rule::of(&deployment)?;
-    let orders = stream::iter(serials).map(|serial| order(swarm, group, set, serial, rule));
-    orders.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+    let orders = stream::iter(last + 1..=last + missing)
+        .map(|serial| order(swarm, group, set, serial, rule).map_ok(move |()| serial))
+        .buffer_unordered(CONCURRENCY);
+    orders.map_ok(use_up).try_collect::<Vec<_>>().await?;
 
     machines.sort_by_cached_key(victim_order);
     machines.truncate(machines.len().saturating_sub(replicas(&deployment)));

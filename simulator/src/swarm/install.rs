@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ebbtide::model::{CPU, MEMORY, PODS};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::fault;
@@ -87,8 +88,11 @@ async fn add_group(server: &Server, group: &Group) -> anyhow::Result<()> {
     body["metadata"]["annotations"] = annotations(group);
     let deployment = server.create(Kind::MachineDeployment, body.clone()).await?;
     // A swarm that carries on takes its faults from this call, not from the last.
-    let fault = json!({fault::ANNOTATION: group.fault.map(|rule| rule.to_string())});
-    server.patch(Kind::MachineDeployment, &deployment, json!({"metadata": {"annotations": fault}})).await?;
+    let rule = group.fault.map(|rule| rule.to_string());
+    if deployment.annotations().get(fault::ANNOTATION) != rule.as_ref() {
+        let patch = json!({"metadata": {"annotations": {fault::ANNOTATION: rule}}});
+        server.patch(Kind::MachineDeployment, &deployment, patch).await?;
+    }
     body["metadata"]["annotations"] = json!({REVISION: "1"});
     body["metadata"]["ownerReferences"] = server.owner_reference(Kind::MachineDeployment, &deployment);
     server.create(Kind::MachineSet, body).await.map(drop)
