@@ -61,7 +61,8 @@ impl PoolRun {
     }
 
     pub(super) fn is_ordering(&self, group: &Name) -> bool {
-        self.orders_of(group).next().is_some()
+        // One that is still stored would be sent again after a restart.
+        self.orders_of(group).next().is_some() || self.store.saved().orders.values().any(|order| order.group == *group)
     }
 
     /// Whether removing the machine now could make an order, sent again here or after a restart, buy twice.

@@ -119,16 +119,12 @@ impl Store {
 
     /// Says whether someone else changed the state.
     fn take_in(&mut self, stored: StoredState, cx: &mut Context) -> bool {
+        self.reading.succeed();
         if stored.revision == self.revision && self.is_known() {
-            if self.conflicted {
-                self.last_error = "someone else changed it, and reads do not show that yet".into();
-                self.reading.fail(cx);
-            } else {
-                self.reading.succeed();
-            }
+            // Either the read lags or the conflict was a passing one. Writing again tells which.
+            self.conflicted = false;
             return false;
         }
-        self.reading.succeed();
         let theirs = match PoolState::parse(&stored.document) {
             Ok(theirs) => theirs,
             Err(error) => {
