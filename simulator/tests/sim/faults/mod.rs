@@ -1,1 +1,11 @@
-//! PLACEHOLDER
+//! The real loop under faults. `docs/safety.md` says what these tests promise.
+
+mod bench;
+mod brakes;
+mod draining;
+mod invariants;
+mod reports;
+mod restarts;
+mod seeds;
+mod weather;
+mod wrappers;

@@ -1,0 +1,171 @@
+//! Each brake holds what it should, and lifts by itself.
+
+use ebbtide::model::{BrakeKind, keys};
+use ebbtide::provider::Order;
+
+use super::bench::{Bench, config, group, in_pool, mins, plain_config, pod, pool, secs};
+use super::draining::stuck_drain;
+use super::weather::Outage;
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_gives_nodes_back_buys_nothing_and_runs_out() {
+    let (mut bench, node) = stuck_drain(plain_config()).await;
+    bench.pause("main", mins(10)).await;
+    bench.until(secs(11), |bench| !bench.is_draining(&node)).await;
+    bench.scale(&pod("big", 3900), 1);
+    bench.run(mins(9)).await;
+    assert_eq!((bench.stored("main").report.brakes[0].kind, bench.ever_made("std")), (BrakeKind::Paused, 2));
+    bench.until(mins(2), |bench| bench.waiting() == 0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_that_the_daemon_has_not_read_yet_still_stops_an_order() {
+    let mut bench = Bench::new(plain_config());
+    bench.run(secs(21)).await;
+    bench.pause("main", mins(10)).await;
+    bench.scale(&pod("web", 3900), 1);
+    bench.run(mins(1)).await;
+    assert_eq!(bench.ever_made("std"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_removed_on_a_stale_view() {
+    let mut bench = Bench::new(plain_config());
+    let node = bench.add_machine("std");
+    bench.run(secs(1)).await;
+    bench.faulty.freeze_view(mins(10), true);
+    bench.run(mins(9)).await;
+    assert!(bench.is_braked(BrakeKind::StaleView) && !bench.is_draining(&node) && !bench.has_ended(&node));
+    bench.until(mins(3), |bench| bench.has_ended(&node)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loss_of_nodes_holds_scale_down_even_if_as_many_join_or_the_daemon_was_down() {
+    for is_down in [false, true] {
+        let mut bench = Bench::new(plain_config());
+        let nodes: Vec<_> = (0..8).map(|_| bench.add_machine("std")).collect();
+        bench.run(secs(20)).await;
+        if is_down {
+            bench.crash(secs(20));
+        }
+        for node in &nodes[..3] {
+            bench.world.state().delete_node(node);
+            if !is_down {
+                bench.add_machine("std");
+            }
+        }
+        bench.run(mins(4)).await;
+        assert!(bench.is_braked(BrakeKind::NodeLoss) && !nodes.iter().any(|node| bench.has_ended(node)));
+        bench.until(mins(10), |bench| bench.machines("std") == 0).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn our_own_removals_are_neither_a_loss_nor_a_contest() {
+    let mut bench = Bench::new(plain_config());
+    for replicas in [6, 2, 9, 0, 3, 0] {
+        bench.scale(&pod("web", 3000), replicas);
+        bench.until(mins(2), |bench| bench.machines("std") == replicas as usize && bench.waiting() == 0).await;
+        let stored = bench.stored("main");
+        assert_eq!((stored.node_loss, &stored.groups["std"].resized_by_others), (None, &Vec::new()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_node_is_replaced_and_its_machine_goes_before_its_node() {
+    let mut bench = Bench::seeded(plain_config(), 0, |_, model| model.deletes_nodes = false);
+    let node = bench.add_machine("std");
+    bench.place(&node, &pod("web", 3000), 1);
+    bench.budget("web", 0);
+    bench.world.state().kill_node(&node);
+    bench.until(mins(4), |bench| bench.node(&node).is_none()).await;
+    bench.settles(mins(2)).await;
+    assert_eq!(bench.machines("std"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stripped_labels_or_a_wrong_selector_cost_no_working_machine() {
+    for strips in [true, false] {
+        let mut bench = Bench::new(plain_config());
+        let node = bench.add_machine("std");
+        bench.place(&node, &pod("web", 3000), 1);
+        bench.run(secs(20)).await;
+        if strips {
+            bench.world.state().update_node(&node, |node| {
+                node.labels.retain(|key, _| key == keys::HOSTNAME);
+                node.provider_id = None;
+            });
+        } else {
+            bench.reload(|config| config.pools[0].selector = Some("tpyo=1".parse().unwrap()));
+        }
+        bench.run(mins(60)).await;
+        assert!(!bench.has_ended(&node) && bench.disruptions() == 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_size_is_set_back_again_and_again_is_held() {
+    let mut bench = Bench::new(plain_config());
+    let key = bench.key("std");
+    for _ in 0..1000 {
+        let from = bench.world.state().listing(&key).unwrap().target.unwrap();
+        bench.world.state().order(&key, &Order::Target { from, to: 2 }).unwrap();
+        bench.run(secs(3)).await;
+        if bench.is_braked(BrakeKind::Contested) {
+            bench.run(mins(4)).await;
+            assert_eq!(bench.machines("std"), 2);
+            bench.until(mins(4), |bench| bench.machines("std") == 0).await;
+            return;
+        }
+    }
+    panic!("never held:\n{}", bench.story());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_cluster_autoscaler_manages_is_held() {
+    let mut bench = Bench::new(plain_config());
+    bench.world.state().foreign_groups.push("std".into());
+    bench.scale(&pod("web", 3000), 1);
+    bench.run(mins(5)).await;
+    assert!(bench.is_braked(BrakeKind::Contested) && bench.ever_made("std") == 0);
+    bench.world.state().foreign_groups.clear();
+    bench.settles(mins(3)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_pools_hung_provider_does_not_delay_another() {
+    for call in ["list stuck", "order stuck", "remove stuck"] {
+        let mut bench =
+            Bench::new(config(&[pool("other", &[group("stuck", 1.0)]), pool("main", &[group("std", 1.0)])]));
+        bench.outage(call, Some(Outage::Hangs));
+        bench.add_machine("stuck");
+        bench.run(mins(2)).await;
+        bench.scale(&in_pool("other", pod("batch", 4000)), 3);
+        bench.run(secs(1)).await;
+        bench.scale(&in_pool("main", pod("web", 4000)), 1);
+        bench.until(secs(1), |bench| bench.machines("std") == 1).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_orders_keep_failing_gives_way_to_the_next() {
+    let mut bench = Bench::new(config(&[pool("main", &[group("cheap", 0.5), group("std", 1.0)])]));
+    bench.outage("order cheap", Some(Outage::Fails));
+    bench.scale(&pod("web", 3000), 2);
+    bench.settles(mins(3)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_bought_or_tainted_that_cannot_be_recorded() {
+    let mut bench = Bench::new(plain_config());
+    let node = bench.add_machine("std");
+    bench.run(secs(55)).await;
+    bench.outage("store_state", Some(Outage::Fails));
+    bench.run(mins(2)).await;
+    assert!(!bench.is_draining(&node));
+    bench.scale(&pod("web", 3000), 2);
+    bench.run(mins(5)).await;
+    assert!(bench.is_braked(BrakeKind::StateUnavailable) && bench.ever_made("std") == 1);
+    bench.outage("store_state", None);
+    bench.settles(mins(2)).await;
+}

@@ -1,0 +1,276 @@
+//! Random days of bad luck. `EBBTIDE_FAULT_SEEDS=0..10000` picks the seeds, and a single seed prints its story.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use ebbtide::config::CountOrPercent;
+use ebbtide::model::{BrakeKind, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
+use ebbtide_sim::world::{EndCause, Ordering};
+use rand::rngs::ChaCha8Rng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::bench::{Bench, config, group, in_pool, mins, pinned, pod, pool, secs};
+use super::invariants::{is_interrupted, is_pinned};
+use super::weather::{Chances, Guard};
+use super::wrappers::{LONGEST_LAG, LONGEST_VIEW_LAG};
+
+const QUICK_SEEDS: Range<u64> = 0..40;
+const GROUPS: [&str; 3] = ["spot", "std", "worker"];
+const EVENTS: u32 = 30;
+const FOREIGN_TAINT: &str = "example.com/theirs";
+
+struct Day {
+    bench: Bench,
+    rng: ChaCha8Rng,
+    /// With the most replicas of each.
+    services: Vec<(PodSpec, u32)>,
+    /// Nodes that someone else tainted.
+    tainted: Vec<Name>,
+}
+
+struct Outcome {
+    violations: Vec<String>,
+    story: String,
+}
+
+impl Day {
+    fn new(seed: u64, without: Option<Guard>) -> Self {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let mut config =
+            config(&[pool("main", &[group("spot", 0.4), group("std", 1.0)]), pool("batch", &[group("worker", 1.0)])]);
+        (config.pools[0].max_nodes, config.pools[1].max_nodes, config.limits.max_nodes) = (8, 3, Some(10));
+        config.pools[0].max_remove = CountOrPercent::Count(rng.random_range(1..=3));
+        config.pools[0].scale_down.after = secs(rng.random_range(0..60));
+        config.pools[0].scale_up.steer = rng.random();
+        let bench = Bench::seeded(config, seed, |_, model| {
+            model.ordering = if rng.random() { Ordering::Target } else { Ordering::Names };
+            (model.boot_jitter, model.notice, model.deletes_nodes) = (secs(20), secs(60), rng.random());
+        });
+        let mut chance = |most: f64| if rng.random_bool(0.75) { rng.random_range(0.0..most) } else { 0.0 };
+        let (crash, error, lost_reply) = (chance(0.01), chance(0.15), chance(0.15));
+        bench.faulty.weather.now().chances = Chances { crash, error, lost_reply, slow: chance(0.3), lag: chance(0.4) };
+        bench.faulty.weather.now().without = without;
+
+        let labels = Labels::from_iter([(keys::POOL, "main"), (keys::WORKER_TYPE, keys::PERMANENT)]);
+        let allocatable = Resources::new(1000, 1 << 32, 110);
+        let created = Some(bench.now() - mins(600));
+        bench.world.state().add_node(Node {
+            name: "base".into(),
+            created,
+            labels,
+            allocatable,
+            ready: true,
+            ..Node::default()
+        });
+        bench.budget("web", 1);
+        let services = vec![
+            (in_pool("main", pod("web", 700)), 8),
+            (in_pool("main", pod("api", 2500)), 3),
+            (in_pool("main", pinned(pod("db", 300))), 2),
+            (in_pool("batch", pod("crunch", 1800)), 4),
+        ];
+        Self { bench, rng, services, tainted: Vec::new() }
+    }
+
+    fn some_node(&mut self) -> Option<Name> {
+        let cluster = self.bench.world.state().cluster().clone();
+        let burst: Vec<_> = cluster.nodes.keys().filter(|name| **name != "base").collect();
+        let draining: Vec<_> = burst.iter().copied().filter(|name| self.bench.is_draining(name)).collect();
+        draining.choose(&mut self.rng).or(burst.choose(&mut self.rng)).map(|name| (*name).clone())
+    }
+
+    async fn something_happens(&mut self) {
+        let (node, group) = (self.some_node(), self.bench.key(GROUPS.choose(&mut self.rng).unwrap()));
+        let Self { bench, rng, .. } = self;
+        let (spec, most) = self.services.choose(rng).unwrap();
+        match (rng.random_range(0..24), node) {
+            (0, _) => bench.world.state().change_group(&group, |model| model.stock = rng.random_bool(0.7).then_some(1)),
+            (1, _) => bench.world.state().change_group(&group, |model| model.never_joins = rng.random()),
+            (2, _) => bench.faulty.weather.now().clock_error = rng.random_range(-600..600),
+            (3, _) => bench.faulty.freeze_view(secs(rng.random_range(1..180)), true),
+            (4, _) => bench.crash(secs(rng.random_range(0..120))),
+            (5, _) => bench.pause(&group.pool, secs(rng.random_range(10..120))).await,
+            (6, Some(node)) => bench.world.state().kill_node(&node),
+            (7, Some(node)) => {
+                bench.world.state().interrupt(&node);
+                bench.referee.notes().doomed.insert(node);
+            }
+            (8, Some(node)) if bench.referee.notes().pinned.is_empty() => {
+                bench.faulty.freeze_view(LONGEST_VIEW_LAG, false);
+                bench.world.state().update_node(&node, |node| node.annotations.insert(keys::DO_NOT_DISRUPT, "true"));
+                let now = bench.now();
+                bench.referee.notes().pinned.insert(node, now);
+            }
+            (9, Some(node)) if !self.tainted.contains(&node) => {
+                let taint = Taint::new(FOREIGN_TAINT, "", Effect::PreferNoSchedule);
+                bench.world.state().update_node(&node, |node| node.taints.push(taint));
+                self.tainted.push(node);
+            }
+            (10..14, _) => {
+                bench.faulty.freeze_view(LONGEST_VIEW_LAG, false);
+                bench.scale(spec, *most);
+            }
+            (18, _) => {
+                GROUPS.iter().for_each(|group| bench.faulty.freeze_listing(&bench.key(group), LONGEST_LAG));
+                bench.scale(spec, *most);
+                let usual = std::mem::replace(&mut bench.faulty.weather.now().chances.lost_reply, 0.5);
+                bench.run(secs(4)).await;
+                bench.faulty.weather.now().chances.lost_reply = usual;
+                bench.crash(secs(1));
+            }
+            (19, _) => {
+                // The load comes back unseen, just as its empty nodes are about to be chosen.
+                let after = bench.referee.notes().config.pools[0].scale_down.after;
+                self.services.iter().for_each(|(spec, _)| bench.scale(spec, 0));
+                bench.run(after.max(secs(16)) - secs(5)).await;
+                bench.faulty.freeze_view(LONGEST_VIEW_LAG, false);
+                bench.scale(spec, *most);
+                bench.run(LONGEST_VIEW_LAG).await;
+            }
+            (14..18, _) => bench.scale(spec, 0),
+            _ => bench.scale(spec, rng.random_range(0..=*most)),
+        }
+    }
+
+    fn faults_stop(&self) {
+        let mut weather = self.bench.faulty.weather.now();
+        (weather.chances, weather.clock_error) = (Chances::default(), 0);
+        for group in GROUPS.map(|group| self.bench.key(group)) {
+            self.bench.world.state().change_group(&group, |model| (model.stock, model.never_joins) = (None, 0.0));
+        }
+    }
+
+    /// With many nodes unready nothing is removed, by design, until someone mends them.
+    fn mend_nodes(&self) {
+        let mut state = self.bench.world.state();
+        for name in state.cluster().clone().nodes.keys() {
+            if state.truth().machines.iter().any(|machine| machine.id == *name && is_interrupted(machine)) {
+                state.delete_node(name);
+            } else {
+                state.revive_node(name);
+            }
+        }
+    }
+
+    /// Waits until `unfinished` finds nothing three minutes running, and otherwise returns what it finds.
+    async fn calms(&mut self, unfinished: impl Fn(&Bench) -> Vec<String>) -> Vec<String> {
+        let mut calm = 0;
+        for _ in 0..60 {
+            self.bench.run(mins(1)).await;
+            if self.bench.is_braked(BrakeKind::ManyUnready) {
+                self.mend_nodes();
+            }
+            calm = if unfinished(&self.bench).is_empty() { calm + 1 } else { 0 };
+            if calm == 3 {
+                return Vec::new();
+            }
+        }
+        [unfinished(&self.bench), vec!["it did not come to rest within an hour".into()]].concat()
+    }
+
+    async fn live(mut self) -> Outcome {
+        for _ in 0..EVENTS {
+            self.something_happens().await;
+            let pause = secs(self.rng.random_range(1..60));
+            self.bench.run(pause).await;
+        }
+        self.faults_stop();
+        let mut violations = self.calms(|bench| bench.referee.unfinished()).await;
+        let nodes = self.tainted.iter().filter_map(|name| self.bench.node(name));
+        let robbed = nodes.filter(|node| node.taint(FOREIGN_TAINT).is_none());
+        violations.extend(robbed.map(|node| format!("{} lost someone else's taint", node.name)));
+        violations.extend(self.bench.referee.harm());
+
+        // With no load and no pin left, any machine that stays has leaked.
+        for node in std::mem::take(&mut self.bench.referee.notes().pinned).keys() {
+            self.bench.world.state().update_node(node, |node| node.annotations.remove(keys::DO_NOT_DISRUPT));
+        }
+        self.services.iter().for_each(|(spec, _)| self.bench.scale(spec, 0));
+        // A pinned pod keeps even a dead node, and only a kubelet can end it.
+        let cluster = self.bench.world.state().cluster().clone();
+        for node in cluster.nodes.keys().filter(|node| cluster.pods_on(node).iter().any(is_pinned)) {
+            self.bench.world.state().revive_node(node);
+        }
+        violations.extend(self.calms(leftovers).await);
+        violations.extend(
+            self.bench.referee.harm().into_iter().filter(|harm| !violations.contains(harm)).collect::<Vec<_>>(),
+        );
+        Outcome { violations, story: self.bench.story() }
+    }
+}
+
+fn leftovers(bench: &Bench) -> Vec<String> {
+    let state = bench.world.state();
+    let machines = state.truth().machines.iter().filter(|machine| machine.gone.is_none());
+    let was_removed = |name: &Name| {
+        let machine = state.truth().machines.iter().find(|machine| machine.id == *name);
+        machine.and_then(|machine| machine.end.as_ref()).is_some_and(|end| end.cause == EndCause::Removed)
+    };
+    let nodes = state.cluster().nodes.keys().filter(|name| was_removed(name));
+    let leaked = machines.map(|machine| format!("the machine {} has leaked", machine.id));
+    leaked.chain(nodes.map(|name| format!("the Node {name} has outlived its machine"))).collect()
+}
+
+fn play(seed: u64, without: Option<Guard>) -> Outcome {
+    let day = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async { Day::new(seed, without).live().await })
+    };
+    catch_unwind(day).unwrap_or_else(|_| Outcome { violations: vec!["it panicked".into()], story: String::new() })
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("EBBTIDE_FAULT_SEEDS") else { return QUICK_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("EBBTIDE_FAULT_SEEDS is a seed, or a range such as 0..10000");
+    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn no_seed_breaks_an_invariant() {
+    let mut failures = Vec::new();
+    for seed in seeds() {
+        let Outcome { violations, story } = play(seed, None);
+        if seeds().count() == 1 {
+            eprintln!("{story}\n{violations:#?}");
+        }
+        failures.extend(violations.first().map(|first| format!("seed {seed}: {first}")));
+    }
+    assert!(failures.is_empty(), "{} of {} seeds failed:\n{}", failures.len(), seeds().count(), failures.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let stories = [0, 1, 2].map(|seed| play(seed, None).story);
+    assert_eq!(stories, [0, 1, 2].map(|seed| play(seed, None).story));
+    assert!(stories[0] != stories[1] && stories.iter().all(|story| story.contains("Ordered")));
+}
+
+fn is_missed(guard: Guard, harms: &[&str]) {
+    let is_its_harm = |violation: &String| harms.iter().any(|harm| violation.contains(harm));
+    let first =
+        (0..200).find_map(|seed| Some((seed, play(seed, Some(guard)).violations.into_iter().find(is_its_harm)?)));
+    let (seed, harm) = first.unwrap_or_else(|| panic!("no seed misses {guard:?}"));
+    assert_eq!(play(seed, None).violations, [""; 0], "seed {seed} fails with the guard too");
+    eprintln!("without {guard:?}, seed {seed}: {harm}");
+}
+
+#[test]
+fn without_fresh_reads_a_machine_goes_under_its_pods() {
+    is_missed(Guard::FreshReads, &["destroyed under"]);
+}
+
+#[test]
+fn without_stored_intent_a_machine_is_bought_twice() {
+    is_missed(Guard::StoredIntent, &["bought twice"]);
+}
+
+#[test]
+fn without_guarded_orders_a_machine_is_bought_twice() {
+    is_missed(Guard::GuardedOrders, &["bought twice"]);
+}
+
+#[test]
+fn without_the_eviction_api_a_budget_is_broken() {
+    is_missed(Guard::EvictionApi, &["budget was broken"]);
+}
