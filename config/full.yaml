@@ -15,6 +15,10 @@ limits:                       # over all pools
   max_nodes: 200
   max_resources: {nvidia.com/gpu: 16}
 
+provision:                    # the bounds of `ebbtide nodes provision`
+  max_count: 10
+  max_ttl: 48h
+
 pools:
   # Services: keep spare room, and move pods only at night.
   - name: web
