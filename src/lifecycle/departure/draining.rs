@@ -41,14 +41,14 @@ enum Next {
 impl PoolRun {
     pub(super) fn advance_draining(&mut self, key: &Name, departure: &Departure, drain: &Drain, cx: &mut Context) {
         let called_off = self.why_called_off(departure, cx);
-        let is_recorded = self.is_recorded(key, departure);
+        let may_taint = self.is_recorded(key, departure) && !self.must_await_returns(key, drain);
         let Some(progress) = self.progress.get_mut(key) else { return };
         let next = match called_off {
             Some(why) => Next::GiveBack(why.into(), Duration::ZERO),
             None => progress.next(drain, &self.config.drain, cx),
         };
         match next {
-            Next::Taint if is_recorded && progress.retry.begin(cx) => {
+            Next::Taint if may_taint && progress.retry.begin(cx) => {
                 let edit = marks::apply(drain, departure.since, find_node(&cx.view.state, &drain.node));
                 cx.overlay.edit(&drain.node, &edit, cx.instant);
                 self.inspect(key, drain, Some(edit), cx);
@@ -61,6 +61,15 @@ impl PoolRun {
             Next::Terminate => self.move_to(key, Stage::Terminating, cx),
             Next::GiveBack(why, spare_for) => self.give_back(key, &why, spare_for, cx),
         }
+    }
+
+    /// A plan takes a node that is being given back for a free place under `max_remove`, while it still has its taint.
+    fn must_await_returns(&self, key: &Name, drain: &Drain) -> bool {
+        let departures = &self.store.state().departures;
+        self.progress.get(key).is_some_and(|progress| progress.needs_taint)
+            && drain.reason != RemoveReason::Interrupted
+            && departures.values().any(|other| other.stage == Stage::Returning)
+            && self.drains().count() as u32 > self.config.max_remove.of(self.members.count())
     }
 
     pub(super) fn why_called_off(&self, departure: &Departure, cx: &Context) -> Option<&'static str> {

@@ -104,7 +104,7 @@ impl Store {
             // A write that overlaps the read knows better.
             Ok(_) if pool.store.writing.in_flight || pool.store.revision != known => pool.store.reading.succeed(),
             Ok(stored) => {
-                if pool.store.take_in(stored.unwrap_or_default(), cx) {
+                if pool.store.take_in(stored.unwrap_or_default()) {
                     pool.reconsider(cx);
                 }
             }
@@ -118,7 +118,7 @@ impl Store {
     }
 
     /// Says whether someone else changed the state.
-    fn take_in(&mut self, stored: StoredState, cx: &mut Context) -> bool {
+    fn take_in(&mut self, stored: StoredState) -> bool {
         self.reading.succeed();
         if stored.revision == self.revision && self.is_known() {
             // Either the read lags or the conflict was a passing one. Writing again tells which.

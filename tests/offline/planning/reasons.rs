@@ -1,6 +1,8 @@
 use std::fmt::{Display, Write};
 
-use ebbtide::planner::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
+use ebbtide::planner::{
+    AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason,
+};
 use strum::{EnumMessage, VariantArray};
 
 const MARK: &str = "<!-- generated -->\n";
