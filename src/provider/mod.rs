@@ -14,6 +14,7 @@ mod webhook;
 use std::sync::Arc;
 
 pub use api::{Finding, GroupSpec, NewMachine, Order, Provider, ProviderError, Providers, Removed};
+pub(crate) use shared::kubernetes::{Kubernetes, Right};
 
 use crate::config::Config;
 use crate::config::provider::ProviderConfig;

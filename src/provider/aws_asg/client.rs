@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
-use aws_sdk_autoscaling::config::Credentials;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_autoscaling::config::{Credentials, SharedCredentialsProvider};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup, Filter};
 
@@ -48,26 +48,36 @@ impl Aws {
         if let Some(clients) = built.as_ref().filter(|clients| clients.keys == keys) {
             return Ok(clients.clone());
         }
-        let deadlines =
-            TimeoutConfig::builder().operation_timeout(CALL_DEADLINE).operation_attempt_timeout(ATTEMPT_DEADLINE);
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .region(Region::new(self.config.region.clone()))
-            .retry_config(RetryConfig::standard().with_initial_backoff(Duration::from_millis(250)))
-            .timeout_config(deadlines.build());
-        if let [id, secret, session @ ..] = &keys[..] {
-            let session = session.first().map(|token| token.token().to_owned());
-            loader = loader.credentials_provider(Credentials::new(id.token(), secret.token(), session, None, "config"));
-        }
-        if let Some(endpoint) = &self.config.endpoint {
-            loader = loader.endpoint_url(endpoint);
-        }
-        let shared = loader.load().await;
+        let shared = self.sdk_config(&keys).await;
         let clients = Clients {
             scaling: aws_sdk_autoscaling::Client::new(&shared),
             sqs: aws_sdk_sqs::Client::new(&shared),
             keys,
         };
         Ok(built.insert(clients).clone())
+    }
+
+    /// With keys in the config, the SDK's own search for credentials and profiles is left out altogether.
+    async fn sdk_config(&self, keys: &[Secret]) -> SdkConfig {
+        let region = Region::new(self.config.region.clone());
+        let mut builder = if let [id, secret, session @ ..] = keys {
+            let session = session.first().map(|token| token.token().to_owned());
+            let credentials =
+                SharedCredentialsProvider::new(Credentials::new(id.token(), secret.token(), session, None, "config"));
+            SdkConfig::builder()
+                .behavior_version(BehaviorVersion::latest())
+                .region(region)
+                .credentials_provider(credentials)
+        } else {
+            aws_config::defaults(BehaviorVersion::latest()).region(region).load().await.into_builder()
+        };
+        if let Some(endpoint) = &self.config.endpoint {
+            builder = builder.endpoint_url(endpoint);
+        }
+        let deadlines =
+            TimeoutConfig::builder().operation_timeout(CALL_DEADLINE).operation_attempt_timeout(ATTEMPT_DEADLINE);
+        let retries = RetryConfig::standard().with_initial_backoff(Duration::from_millis(250));
+        builder.retry_config(retries).timeout_config(deadlines.build()).build()
     }
 }
 

@@ -1,19 +1,20 @@
 //! A group as Cluster API holds it: what is scaled, its MachineSets and their Machines.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::objects::{DELETE_MARK, Kind, Mark, Member, Scalable};
+use super::objects::{DELETE_MARK, Kind, Mark, Member, Object, Scalable};
 use crate::model::{Name, Unsettled};
 use crate::provider::ProviderError;
 
 const SIZE_PREFIX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-";
 
 /// The objects of a namespace, or those of one group, by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Objects {
-    pub deployments: BTreeMap<Name, Scalable>,
-    pub sets: BTreeMap<Name, Scalable>,
-    pub machines: BTreeMap<Name, Member>,
+    pub deployments: Arc<BTreeMap<Name, Scalable>>,
+    pub sets: Arc<BTreeMap<Name, Scalable>>,
+    pub machines: Arc<BTreeMap<Name, Member>>,
 }
 
 pub struct Family<'a> {
@@ -23,6 +24,23 @@ pub struct Family<'a> {
 }
 
 impl Objects {
+    pub fn insert(&mut self, kind: Kind, object: Object) {
+        let name = object.metadata.name.clone();
+        match kind {
+            Kind::MachineDeployment => {
+                Arc::make_mut(&mut self.deployments).extend([(name, Scalable::new(kind, object))])
+            }
+            Kind::MachineSet => Arc::make_mut(&mut self.sets).extend([(name, Scalable::new(kind, object))]),
+            Kind::Machine => Arc::make_mut(&mut self.machines).extend([(name, Member::new(object))]),
+        }
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.deployments, &other.deployments)
+            && Arc::ptr_eq(&self.sets, &other.sets)
+            && Arc::ptr_eq(&self.machines, &other.machines)
+    }
+
     pub fn scalable(&self, id: &str) -> Result<&Scalable, ProviderError> {
         match (self.deployments.get(id), self.sets.get(id)) {
             (Some(deployment), _) => Ok(deployment),

@@ -17,9 +17,10 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use self::objects::{GROUP, Kind, Reference};
-use self::watch::{Seen, Watches};
-use super::shared::kubernetes::Kubernetes;
+use self::family::Objects;
+use self::objects::{GROUP, Kind, Reference, Scalable};
+use self::watch::Watches;
+use super::shared::kubernetes::{Kubernetes, Right};
 use super::shared::{lock, share, target_of};
 use super::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 use crate::config::provider::ClusterApiConfig;
@@ -29,6 +30,7 @@ use crate::model::{Listing, Name, NodeTemplate, keys};
 const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 /// How long a removal waits for the controller before it answers "not yet".
 const CONTROLLER_WAIT: Duration = Duration::from_secs(3);
+const CONTROLLER_POLL: Duration = Duration::from_millis(25);
 const TEMPLATE_LIFETIME: Duration = Duration::from_secs(300);
 /// A listing is not held up for long by what it can do without.
 const TEMPLATE_DEADLINE: Duration = Duration::from_secs(3);
@@ -58,7 +60,6 @@ impl Management {
         Ok(version)
     }
 
-    /// An upgrade of Cluster API may have been what broke a watch.
     fn forget_version(&self) {
         *lock(&self.version) = None;
     }
@@ -87,7 +88,7 @@ struct GroupState {
 }
 
 struct Listed {
-    revision: u64,
+    objects: Objects,
     infrastructure: NodeTemplate,
     listing: Arc<Listing>,
 }
@@ -112,10 +113,6 @@ impl ClusterApi {
 
     fn state(&self, group: &GroupSpec) -> Arc<GroupState> {
         lock(&self.groups).entry(group.config.id().clone()).or_default().clone()
-    }
-
-    fn infrastructure_ref(&self, id: &str) -> Result<Reference, ProviderError> {
-        Ok(self.watches.seen.borrow().objects.scalable(id)?.machine_spec.infrastructure_ref.clone())
     }
 
     /// Reading templates is a right that we can do without, so a failure keeps what was known.
@@ -159,19 +156,27 @@ impl ClusterApi {
         outcome.await.unwrap_or(Ok(Removed::NotYet))
     }
 
-    fn check_objects(&self, id: &str) -> Vec<Finding> {
-        let seen = self.watches.seen.borrow();
-        let Ok(scalable) = seen.objects.scalable(id) else {
-            return Vec::new();
-        };
-        let unreadable = template::annotated(scalable, NodeTemplate::default()).1.into_iter();
+    async fn check_scalable(&self, scalable: &Scalable) -> Vec<Finding> {
+        let id = &scalable.name;
+        let (template, unreadable) = template::annotated(scalable, NodeTemplate::default());
         let mut findings: Vec<Finding> = unreadable
+            .iter()
             .map(|key| Finding::failure(format!("cannot read {key} on {id}"), "correct the annotation, or remove it"))
             .collect();
         if scalable.labels.contains("topology.cluster.x-k8s.io/owned") {
             findings.push(Finding::warning(
                 format!("a ClusterClass manages {id}, and will undo any scaling if its topology sets `replicas`"),
                 "leave `replicas` out of the Cluster's spec.topology.workers",
+            ));
+        }
+        let reference = &scalable.machine_spec.infrastructure_ref;
+        if template.allocatable.is_empty()
+            && !reference.name.is_empty()
+            && let Err(error) = self.management.read_template(reference).await
+        {
+            findings.push(Finding::warning(
+                format!("cannot read the infrastructure template: {error}"),
+                format!("allow `get` on {}, or set the capacity annotations on {id}", reference.kind),
             ));
         }
         findings
@@ -181,17 +186,16 @@ impl ClusterApi {
 #[async_trait]
 impl Provider for ClusterApi {
     async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
-        self.watches.ready(&self.management).await?;
+        let objects = self.watches.read(&self.management).await?;
         let (id, state) = (group.config.id(), self.state(group));
-        let infrastructure = self.infrastructure(self.infrastructure_ref(id)?).await;
-        let seen = self.watches.seen.borrow();
+        let infrastructure = self.infrastructure(objects.scalable(id)?.machine_spec.infrastructure_ref.clone()).await;
         let mut listed = lock(&state.listed);
         if let Some(it) =
-            listed.as_ref().filter(|it| it.revision == seen.revision && it.infrastructure == infrastructure)
+            listed.as_ref().filter(|it| it.objects.is_same_as(&objects) && it.infrastructure == infrastructure)
         {
             return Ok(it.listing.clone());
         }
-        let family = seen.objects.family(id)?;
+        let family = objects.family(id)?;
         let (min, max) = family.scalable.bounds()?;
         let listing = Listing {
             machines: family.members.iter().map(|member| member.machine.clone()).collect(),
@@ -203,7 +207,7 @@ impl Provider for ClusterApi {
             ..Listing::default()
         };
         let listing = share(listing, listed.as_ref().map(|it| &it.listing));
-        *listed = Some(Listed { revision: seen.revision, infrastructure, listing: listing.clone() });
+        *listed = Some(Listed { objects, infrastructure, listing: listing.clone() });
         Ok(listing)
     }
 
@@ -223,33 +227,33 @@ impl Provider for ClusterApi {
             return Ok(Removed::Yes);
         }
         // The watch only says when to look again: it may not even have seen this Machine yet.
-        if self.watches.ready(&self.management).await.is_ok() {
-            let mut seen = self.watches.seen.subscribe();
-            let is_going = |seen: &Seen| seen.objects.machines.get(machine).is_none_or(|member| !member.is_live());
-            tokio::time::timeout(CONTROLLER_WAIT, seen.wait_for(is_going)).await.ok();
-        }
+        let stays = |objects: Objects| objects.machines.get(machine).is_some_and(|member| member.is_live());
+        let going = async {
+            while self.watches.read(&self.management).await.is_ok_and(stays) {
+                tokio::time::sleep(CONTROLLER_POLL).await;
+            }
+        };
+        tokio::time::timeout(CONTROLLER_WAIT, going).await.ok();
         self.start_removal(group, machine).await
     }
 
     async fn check(&self, group: &GroupSpec) -> Vec<Finding> {
         let Management { api, namespace, .. } = &*self.management;
         let id = group.config.id();
-        let is_listed = self.watches.ready(&self.management).await.is_ok();
-        let scaled = self.watches.seen.borrow().objects.scalable(id).map_or(Kind::MachineDeployment, |it| it.kind);
-        let mut findings = self.check_objects(id);
+        let objects = self.watches.read(&self.management).await.unwrap_or_default();
+        let (scaled, mut findings) = match objects.scalable(id) {
+            Ok(scalable) => (scalable.kind, self.check_scalable(scalable).await),
+            Err(_) => (Kind::MachineDeployment, Vec::new()),
+        };
         for kind in Kind::ALL {
-            let verbs = ["get", "list", "watch", "patch", "delete"];
-            let needed = if kind == Kind::Machine { 5 } else { 3 + usize::from(kind == scaled) };
-            findings.extend(api.missing_rights(namespace, GROUP, kind.plural(), None, &verbs[..needed]).await);
-        }
-        let reference = self.infrastructure_ref(id).ok().filter(|it| is_listed && !it.name.is_empty());
-        if let Some(reference) = reference
-            && let Err(error) = self.management.read_template(&reference).await
-        {
-            findings.push(Finding::warning(
-                format!("cannot read the infrastructure template: {error}"),
-                format!("allow `get` on {}, or describe a new node under the group's `node`", reference.kind),
-            ));
+            let verbs: &[&str] = match kind {
+                Kind::Machine => &["get", "list", "watch", "patch", "delete"],
+                _ if kind == scaled => &["get", "list", "watch", "patch"],
+                _ => &["get", "list", "watch"],
+            };
+            findings.extend(
+                api.missing_right(Right { namespace, group: GROUP, resource: kind.plural(), name: None, verbs }).await,
+            );
         }
         findings
     }

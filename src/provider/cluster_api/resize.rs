@@ -100,7 +100,7 @@ impl Management {
             fresh.path = self.path(kind, id).await?;
             if let Some(object) = self.api.get::<Object>(&fresh.path).await? {
                 fresh.resource_version.clone_from(&object.metadata.resource_version);
-                fresh.objects.apply(kind, object);
+                fresh.objects.insert(kind, object);
                 break;
             }
         }
@@ -131,12 +131,12 @@ impl Fresh<'_> {
         for set in sets.items {
             // The one that is scaled stays as it was read, since that is what the guard covers.
             if !self.objects.sets.contains_key(&set.metadata.name) {
-                self.objects.apply(Kind::MachineSet, set);
+                self.objects.insert(Kind::MachineSet, set);
             }
         }
         for machine in machines.items {
             self.machine_versions.insert(machine.metadata.name.clone(), machine.metadata.resource_version.clone());
-            self.objects.apply(Kind::Machine, machine);
+            self.objects.insert(Kind::Machine, machine);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::resource::Resource;
-use super::shared::kubernetes::Kubernetes;
+use super::shared::kubernetes::{Kubernetes, Right};
 use super::shared::listings::Listings;
 use super::shared::{lock, names_of, not_ours, now};
 use super::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
@@ -135,8 +135,8 @@ impl Provider for DesiredState {
         let DesiredStateConfig { namespace, name, api_version, plural, .. } = &self.config;
         let (namespace, id) = (namespace.as_deref().unwrap_or_default(), group.config.id());
         let api_group = api_version.split('/').next().unwrap_or_default();
-        let mut findings =
-            Vec::from_iter(self.api.missing_rights(namespace, api_group, plural, Some(name), &["get", "patch"]).await);
+        let right = Right { namespace, group: api_group, resource: plural, name: Some(name), verbs: &["get", "patch"] };
+        let mut findings = Vec::from_iter(self.api.missing_right(right).await);
         let Ok(resource) = self.read().await else {
             return findings;
         };

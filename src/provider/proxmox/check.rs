@@ -49,7 +49,7 @@ impl Proxmox {
                     .push(Finding::warning(format!("{host} or its template is offline"), "it gets no VMs meanwhile"));
             } else {
                 let config = self.client.get(&format!("{}/config", vm_path(&source.host, source.vmid))).await?;
-                let template = Vm { vmid: source.vmid, host: source.host.clone(), config };
+                let template = Vm::new(source.vmid, &source.host, config);
                 findings.extend(self.inspect_template(&template, size));
                 findings.extend(self.inspect_storage(host, &template).await);
                 rights.insert((format!("/storage/{}", self.disk_storage(&template)), &["Datastore.AllocateSpace"]));

@@ -8,11 +8,11 @@ use futures::future::join_all;
 use reqwest::Method;
 use tokio::sync::Semaphore;
 
-use super::Proxmox;
 use super::client::Form;
 use super::placement::{self, Room};
 use super::survey::Survey;
 use super::vm::{Mark, Vm, vm_path};
+use super::{Proxmox, TAG};
 use crate::config::provider::{CloneMode, Size};
 use crate::model::{FailureClass, MachineState};
 use crate::provider::shared::{combine, lock, not_ours, now};
@@ -58,7 +58,7 @@ impl Proxmox {
         // First, so that a broken template costs no VM.
         let user_data = self.user_data(batch.group, machine).await?;
         let vm = match self.find(batch.group, &batch.existing, &machine.name)? {
-            Some(vm) => vm.clone(),
+            Some(vm) => self.read_own(batch.group, &vm.host, vm.vmid, &machine.name).await?,
             None if batch.survey.guests.values().any(|it| machine.name == *it.name && it.is_running) => {
                 return Err(not_ours(&machine.name));
             }
@@ -143,7 +143,7 @@ impl Proxmox {
 
     fn settings(&self, batch: &Batch<'_>, vm: &Vm) -> Form<'_> {
         let group_tag = batch.group.config.id().to_ascii_lowercase();
-        let tags: BTreeSet<&str> = vm.setting("tags").split(';').chain(["ebbtide", &group_tag]).collect();
+        let tags: BTreeSet<&str> = vm.setting("tags").split(';').chain([TAG, &group_tag]).collect();
         let mut settings = vec![
             ("digest", vm.setting("digest").to_owned()),
             ("sockets", "1".into()),

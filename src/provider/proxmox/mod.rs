@@ -24,6 +24,9 @@ use super::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 use crate::config::provider::ProxmoxConfig;
 use crate::model::{Listing, Machine, MachineState, Name};
 
+/// On every VM that we have set up.
+const TAG: &str = "ebbtide";
+
 pub struct Proxmox {
     config: ProxmoxConfig,
     client: Client,
@@ -96,11 +99,17 @@ impl Proxmox {
     async fn destroy(&self, group: &GroupSpec, vm: &Vm) -> Result<(), ProviderError> {
         let name = vm.setting("name");
         let vm = self.read_own(group, &vm.host, vm.vmid, name).await?;
+        let is_running = self.is_running(&vm).await?;
         if number(&vm.config["protection"]) != 0 {
-            let fix = format!("run `qm set {} --protection 0` to let it go", vm.vmid);
-            return Err(ProviderError::Refused(format!("someone has protected {name}; {fix}")));
+            // A clone has its template's protection until we set it up, which also tags it.
+            if is_running || vm.setting("tags").split(';').any(|tag| tag == TAG) {
+                let fix = format!("run `qm set {} --protection 0` to let it go", vm.vmid);
+                return Err(ProviderError::Refused(format!("someone has protected {name}; {fix}")));
+            }
+            let form = vec![("delete", "protection".into()), ("digest", vm.setting("digest").into())];
+            self.client.write(Method::PUT, &format!("{}/config", vm.path()), form).await?;
         }
-        if self.is_running(&vm).await? {
+        if is_running {
             self.client.write(Method::POST, &format!("{}/status/stop", vm.path()), Form::new()).await?;
         }
         self.delete_seed(&self.read_own(group, &vm.host, vm.vmid, name).await?).await?;
@@ -149,8 +158,12 @@ impl Provider for Proxmox {
             Some(vm) if !vm.setting("lock").is_empty() => return Ok(Removed::NotYet),
             Some(vm) => {
                 let outcome = self.destroy(group, vm).await;
+                // The lagging list may still show it, so what we knew of it must not stand in for it.
+                let is_gone = self.is_gone(vm.vmid).await;
                 self.listings.forget();
-                outcome?;
+                if is_gone != Ok(true) {
+                    outcome?;
+                }
             }
         }
         lock(&self.failed).remove(machine);

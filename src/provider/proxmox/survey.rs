@@ -16,6 +16,8 @@ use crate::provider::shared::lock;
 
 /// The most configs that are read at once. A host's API has only a few workers.
 const AT_ONCE: usize = 8;
+/// For how many refreshes a listing goes by a config. No write ever does.
+const CONFIG_REUSE: u32 = 6;
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
@@ -160,13 +162,19 @@ impl Proxmox {
         Ok(vms)
     }
 
-    /// What was last read stands in for a VM whose host is down.
+    /// What was last read stands in for a VM whose host is down, and for a while for one that runs on under its name.
     async fn recall_vm(&self, survey: &Survey, host: &str, vmid: u32) -> Result<Option<Vm>, ProviderError> {
-        if survey.is_online(host) {
-            return self.read_vm(host, vmid).await;
-        }
         let known = lock(&self.known).get(&vmid).cloned();
+        let is_unchanged = |vm: &Vm| {
+            let runs_on = survey.guests.get(&vmid).is_some_and(|it| it.is_running && it.name == vm.setting("name"));
+            runs_on
+                && vm.host == host
+                && vm.setting("lock").is_empty()
+                && vm.read.elapsed() < self.config.refresh.saturating_mul(CONFIG_REUSE)
+        };
         match known {
+            Some(vm) if is_unchanged(&vm) => Ok(Some(vm)),
+            _ if survey.is_online(host) => self.read_vm(host, vmid).await,
             _ if self.is_gone(vmid).await? => Ok(None),
             Some(vm) => Ok(Some(vm)),
             None => Err(ProviderError::Unavailable(format!("cannot tell whose VM {vmid} is while {host} is offline"))),
@@ -177,7 +185,7 @@ impl Proxmox {
     pub(super) async fn read_vm(&self, host: &str, vmid: u32) -> Result<Option<Vm>, ProviderError> {
         match self.client.get(&format!("{}/config", vm_path(host, vmid))).await {
             Ok(config) => {
-                let vm = Vm { vmid, host: host.to_owned(), config };
+                let vm = Vm::new(vmid, host, config);
                 lock(&self.known).insert(vmid, vm.clone());
                 Ok(Some(vm))
             }
@@ -186,7 +194,7 @@ impl Proxmox {
         }
     }
 
-    async fn is_gone(&self, vmid: u32) -> Result<bool, ProviderError> {
+    pub(super) async fn is_gone(&self, vmid: u32) -> Result<bool, ProviderError> {
         let is_free = self.client.is_free(vmid).await?;
         if is_free {
             lock(&self.known).remove(&vmid);

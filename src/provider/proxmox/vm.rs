@@ -1,6 +1,7 @@
 //! One VM's config, and the mark in it that proves the VM ours.
 
 use std::fmt;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -47,6 +48,7 @@ pub struct Vm {
     pub vmid: u32,
     pub host: String,
     pub config: Value,
+    pub read: Instant,
 }
 
 pub fn vm_path(host: &str, vmid: u32) -> String {
@@ -54,6 +56,10 @@ pub fn vm_path(host: &str, vmid: u32) -> String {
 }
 
 impl Vm {
+    pub fn new(vmid: u32, host: &str, config: Value) -> Self {
+        Self { vmid, host: host.to_owned(), config, read: Instant::now() }
+    }
+
     pub fn path(&self) -> String {
         vm_path(&self.host, self.vmid)
     }
@@ -106,7 +112,7 @@ mod tests {
     fn vm(vmid: u32, name: &str) -> Vm {
         let description =
             "A note.\n\nebbtide.dev/v1 owner=lab group=small name=w1 vmid=5000 created=2026-06-01T12:00:00Z\n";
-        Vm { vmid, host: "pve1".into(), config: json!({"name": name, "description": description}) }
+        Vm::new(vmid, "pve1", json!({"name": name, "description": description}))
     }
 
     #[test]

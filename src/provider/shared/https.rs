@@ -11,6 +11,8 @@ use super::{CALL_DEADLINE, lock, read_file, root_cause};
 use crate::provider::ProviderError;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// Proxmox closes a connection after 5 s, and a write that meets the closing is lost.
+const IDLE: Duration = Duration::from_secs(3);
 const LARGEST_ANSWER: usize = 32 << 20;
 
 /// The CA, and the client's certificate and key, as PEM.
@@ -45,6 +47,7 @@ fn build((ca, identity): &Material) -> Result<Client, ProviderError> {
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()
         .connect_timeout(CONNECT_DEADLINE)
+        .pool_idle_timeout(IDLE)
         .timeout(CALL_DEADLINE)
         .user_agent(concat!("ebbtide/", env!("CARGO_PKG_VERSION")));
     if let Some(pem) = ca {

@@ -1,6 +1,5 @@
 //! A Kubernetes API that a provider talks to: the cluster that is being scaled, or another.
 
-use std::error::Error;
 use std::sync::Mutex;
 
 use http::Method;
@@ -9,11 +8,25 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{CALL_DEADLINE, lock, read_file, root_cause};
+use super::{lock, read_file};
+use crate::cluster::ClusterError;
+use crate::cluster::kubernetes::{call, classify};
 use crate::config::provider::ApiServer;
 use crate::provider::{Finding, ProviderError};
 
 const JSON: &str = "application/json";
+
+#[derive(Clone, Copy)]
+pub struct Right<'a> {
+    /// Empty for the whole cluster.
+    pub namespace: &'a str,
+    pub group: &'a str,
+    /// Such as `pods` or `pods/eviction`.
+    pub resource: &'a str,
+    /// Set if it is needed on one object only.
+    pub name: Option<&'a str>,
+    pub verbs: &'a [&'a str],
+}
 
 pub struct Kubernetes {
     server: ApiServer,
@@ -61,7 +74,7 @@ impl Kubernetes {
             .await
             .map_err(|error| ProviderError::Refused(format!("the provider's credentials cannot be used: {error}")))?;
         config.default_retry = false;
-        Client::try_from(config).map_err(|error| classify(&error))
+        Client::try_from(config).map_err(|error| classify("connect to", "the provider's API server", &error).into())
     }
 
     /// `None` if there is no such object.
@@ -87,15 +100,9 @@ impl Kubernetes {
         parse::<IgnoredAny>(path, self.send(Method::DELETE, path, JSON, Some(options)).await?).map(drop)
     }
 
-    /// A finding if any of `verbs` is not allowed on a resource, which may be written `plural/subresource`.
-    pub async fn missing_rights(
-        &self,
-        namespace: &str,
-        group: &str,
-        plural: &str,
-        name: Option<&str>,
-        verbs: &[&str],
-    ) -> Option<Finding> {
+    /// A finding if any of its verbs is not allowed.
+    pub async fn missing_right(&self, right: Right<'_>) -> Option<Finding> {
+        let Right { namespace, group, resource: plural, name, verbs } = right;
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let (resource, subresource) = plural.split_once('/').unwrap_or((plural, ""));
         let mut missing = Vec::new();
@@ -115,10 +122,11 @@ impl Kubernetes {
             "" => (String::new(), "ClusterRole"),
             _ => (format!(" in the namespace {namespace}"), "Role"),
         };
+        let only = name.map(|name| format!(" resourceNames: [{name}],")).unwrap_or_default();
         (!missing.is_empty()).then(|| {
             Finding::failure(
                 format!("may not {verbs} {plural}{scope}"),
-                format!("add to its {role}: {{apiGroups: [{group:?}], resources: [{plural}], verbs: [{verbs}]}}"),
+                format!("add to its {role}: {{apiGroups: [{group:?}], resources: [{plural}],{only} verbs: [{verbs}]}}"),
             )
         })
     }
@@ -130,17 +138,16 @@ impl Kubernetes {
         accept: &str,
         body: Option<Value>,
     ) -> Result<Option<String>, ProviderError> {
+        let verb = method.as_str().to_ascii_lowercase();
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let request = (http::Request::builder().method(method).uri(path))
             .header(http::header::ACCEPT, accept)
             .header(http::header::CONTENT_TYPE, content_type)
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
             .map_err(|error| ProviderError::Refused(format!("cannot ask for {path:?}: {error}")))?;
-        match tokio::time::timeout(CALL_DEADLINE, self.client().await?.request_text(request)).await {
-            Ok(Ok(text)) => Ok(Some(text)),
-            Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
-            Ok(Err(error)) => Err(classify(&error)),
-            Err(_) => Err(ProviderError::Unavailable(format!("no answer for {path} within {CALL_DEADLINE:?}"))),
+        match call(&verb, path, self.client().await?.request_text(request)).await {
+            Err(ClusterError::NotFound(_)) => Ok(None),
+            answer => Ok(Some(answer?)),
         }
     }
 }
@@ -150,18 +157,12 @@ fn parse<T: DeserializeOwned>(path: &str, text: Option<String>) -> Result<Option
     parsed.map_err(|error| ProviderError::Unavailable(format!("cannot read the answer for {path}: {error}")))
 }
 
-pub fn classify(error: &kube::Error) -> ProviderError {
-    let mut causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-    match error {
-        kube::Error::Api(status) => match status.code {
-            409 => ProviderError::Conflict(status.message.clone()),
-            408 | 410 | 429 | 500.. => ProviderError::Unavailable(status.message.clone()),
-            _ => ProviderError::Refused(status.message.clone()),
-        },
-        // Its text may hold what a credential plugin printed.
-        _ if causes.any(|cause| cause.is::<kube::client::AuthError>()) => {
-            ProviderError::Refused("cannot get credentials for the Kubernetes API; try them with kubectl".into())
+impl From<ClusterError> for ProviderError {
+    fn from(error: ClusterError) -> Self {
+        match error {
+            ClusterError::Conflict(_) => Self::Conflict(error.to_string()),
+            ClusterError::NotFound(_) | ClusterError::Forbidden(_) => Self::Refused(error.to_string()),
+            ClusterError::Unavailable(text) => Self::Unavailable(text),
         }
-        _ => ProviderError::Unavailable(format!("cannot reach the Kubernetes API: {}", root_cause(error))),
     }
 }

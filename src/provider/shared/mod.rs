@@ -56,10 +56,15 @@ pub fn not_ours(machine: &str) -> ProviderError {
     ProviderError::Refused(format!("{machine} is not a machine that ebbtide made for this group"))
 }
 
-/// The outcome of an order from those of its machines. "Sold out" goes first, since it sends the planner elsewhere.
+/// The outcome of an order from those of its machines. A passing fault goes first, since only a repeat finishes the
+/// machine that it left half made. Then "sold out", which sends the planner elsewhere.
 pub fn combine(outcomes: Vec<Result<(), ProviderError>>) -> Result<(), ProviderError> {
-    let errors = outcomes.into_iter().filter_map(Result::err);
-    errors.min_by_key(|error| !matches!(error, ProviderError::SoldOut(_))).map_or(Ok(()), Err)
+    let rank = |error: &ProviderError| match error {
+        ProviderError::Unavailable(_) => 0,
+        ProviderError::SoldOut(_) => 1,
+        _ => 2,
+    };
+    outcomes.into_iter().filter_map(Result::err).min_by_key(rank).map_or(Ok(()), Err)
 }
 
 pub fn read_file(path: &std::path::Path) -> Result<Vec<u8>, ProviderError> {

@@ -1,1 +1,14 @@
-//! PLACEHOLDER
+//! Every provider against one conformance suite, against its own traps, and under the real daemon.
+
+#[cfg(feature = "aws")]
+mod aws;
+mod cluster_api;
+mod conformance;
+mod desired_state;
+mod examples;
+mod gate;
+mod platform;
+mod proxmox;
+mod tls;
+mod under_daemon;
+mod webhook;

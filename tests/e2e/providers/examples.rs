@@ -1,0 +1,68 @@
+//! The example configs load, and wrong settings are refused with their key.
+
+use std::path::Path;
+
+use ebbtide::config::Config;
+use ebbtide::config::provider::ProviderConfig;
+use serde_json::{Value, json};
+
+use super::platform::assert_has;
+
+fn example(kind: &str) -> Config {
+    Config::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("config/providers/{kind}.yaml"))).unwrap()
+}
+
+fn changed(kind: &str, key: &str, value: Value) -> Result<ProviderConfig, serde_json::Error> {
+    let mut provider = json!(example(kind).providers.values().next());
+    provider[key] = value;
+    serde_json::from_value(provider)
+}
+
+#[test]
+fn each_example_is_of_its_kind_and_sizes_its_groups() {
+    for kind in ["cluster-api", "proxmox", "desired-state", "webhook"]
+        .into_iter()
+        .chain(cfg!(feature = "aws").then_some("aws-asg"))
+    {
+        let config = example(kind);
+        for (_, _, group) in config.groups() {
+            let provider = &config.providers[group.provider.as_ref().unwrap()];
+            assert_eq!(
+                (&json!(provider)["kind"], provider.validate().and(provider.validate_group(group))),
+                (&json!(kind), Ok(()))
+            );
+        }
+        assert!(config.groups().any(|(_, _, group)| !group.promised().allocatable.is_empty()), "{kind}");
+    }
+}
+
+#[test]
+fn a_setting_that_cannot_work_is_named() {
+    let addresses =
+        |first, last| json!({"addresses": {"first": first, "last": last, "prefix": 24, "gateway": "192.0.2.1"}});
+    for (kind, key, value, named) in [
+        ("cluster-api", "namespace", json!("../x"), "namespace"),
+        ("cluster-api", "server", json!("https://capi.example"), "server"),
+        ("webhook", "url", json!("http://machines.example"), "url"),
+        ("webhook", "url", json!("https://user:password@machines.example"), "url"),
+        ("webhook", "token", json!(null), "url"),
+        ("desired-state", "fields", json!({"desired": "status.workers"}), "fields.desired"),
+        ("proxmox", "vmids", json!({"first": 100, "last": 9999}), "vmids"),
+        ("proxmox", "vmids", json!({"first": 5099, "last": 5000}), "vmids"),
+        ("proxmox", "storage", json!("tank"), "storage"),
+        ("proxmox", "join", json!({}), "join"),
+        ("proxmox", "network", json!({"bridge": "vmbr0,trunks=1"}), "network.bridge"),
+        ("proxmox", "network", addresses("192.0.2.1", "192.0.2.9"), "network.addresses"),
+        ("proxmox", "network", addresses("192.0.2.9", "192.0.3.9"), "network.addresses"),
+    ] {
+        assert_eq!(changed(kind, key, value).unwrap().validate().unwrap_err().key, named);
+    }
+}
+
+#[test]
+fn a_secret_in_the_config_is_refused_and_not_repeated() {
+    let error = changed("webhook", "token", json!("hunter2")).unwrap_err().to_string();
+    assert!(!error.contains("hunter2"));
+    assert_has(&error, "{file: PATH}");
+    assert!(changed("webhook", "token", json!({"file": "a", "env": "B"})).is_err());
+}

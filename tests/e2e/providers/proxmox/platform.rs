@@ -1,0 +1,120 @@
+//! The stand-in behind HTTPS, and what its VMs do when they boot.
+
+use std::io::{Cursor, read_to_string};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use async_trait::async_trait;
+use axum::Json;
+use axum::response::IntoResponse;
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::cluster::{Cluster, TEMPLATE, TOKEN, Vm};
+use crate::providers::gate::Gate;
+use crate::providers::platform::{Names, Platform, small_node, write};
+use crate::providers::tls::Authority;
+
+pub const JOIN_TOKEN: &str = "abcdef.0123456789abcdef";
+
+pub struct Proxmox {
+    cluster: Arc<Mutex<Cluster>>,
+    gate: Gate,
+    pub folder: TempDir,
+}
+
+impl Proxmox {
+    pub async fn start() -> Self {
+        let (folder, authority) = (TempDir::new().unwrap(), Authority::new());
+        write(folder.path(), "ca.pem", &authority.pem());
+        write(folder.path(), "token", TOKEN);
+        let worker = format!(
+            "version: v1alpha1\nmachine:\n    type: worker # A comment.\ncluster:\n    token: {JOIN_TOKEN}\n\
+             ---\napiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable\n"
+        );
+        write(folder.path(), "worker.yaml", &worker);
+        let cluster = Arc::new(Mutex::new(Cluster::new()));
+        let shared = cluster.clone();
+        let backend = move |call| {
+            let (status, body) =
+                shared.lock().unwrap().answer(&call).map_or_else(|it| it, |data| (200, json!({"data": data})));
+            Box::pin(async move { (StatusCode::from_u16(status).unwrap(), Json(body)).into_response() }) as _
+        };
+        Self { cluster, gate: Gate::start(Some(&authority), Arc::new(backend)).await, folder }
+    }
+
+    pub fn cluster(&self) -> MutexGuard<'_, Cluster> {
+        self.cluster.lock().unwrap()
+    }
+
+    /// It fails if two have the name.
+    pub fn vm(&self, name: &str) -> Option<(u32, Vm)> {
+        let mut named =
+            self.cluster().vms.clone().into_iter().filter(|(_, vm)| vm.config.get("name").is_some_and(|it| it == name));
+        let (first, second) = (named.next(), named.next());
+        assert!(second.is_none(), "there are two VMs called {name}");
+        first
+    }
+
+    /// The YAML documents of a file on the image in the VM's drive.
+    pub fn seed(&self, vm: &Vm, file: &str) -> Option<Vec<Value>> {
+        let volume = vm.config.get("ide2")?.strip_suffix(",media=cdrom")?;
+        let image = self.cluster().isos.get(&(vm.host.clone(), volume.to_owned()))?.clone();
+        let disk = fatfs::FileSystem::new(Cursor::new(image), fatfs::FsOptions::new()).unwrap();
+        assert_eq!(disk.read_volume_label_from_root_dir().unwrap().as_deref(), Some("CIDATA"));
+        let text = read_to_string(disk.root_dir().open_file(file).ok()?).unwrap();
+        Some(serde_yaml::Deserializer::from_str(&text).map(|it| Value::deserialize(it).unwrap()).collect())
+    }
+}
+
+#[async_trait(?Send)]
+impl Platform for Proxmox {
+    fn config(&self) -> Value {
+        let file = |name| self.folder.path().join(name);
+        json!({
+            "kind": "proxmox", "endpoints": [self.gate.url], "token": {"file": file("token")}, "ca_file": file("ca.pem"),
+            "vmids": {"first": 5000, "last": 5099}, "template": TEMPLATE, "hosts": ["pve1", "pve2"],
+            "join": {"talos": {"file": file("worker.yaml")}}, "refresh": "500ms",
+        })
+    }
+
+    fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    async fn add_group(&self, _id: &str) {}
+
+    async fn machines(&self, id: &str) -> Names {
+        let vms = self.cluster().vms.clone().into_values();
+        let of_group =
+            vms.filter(|vm| vm.config.get("description").is_some_and(|it| it.contains(&format!(" group={id} "))));
+        of_group.map(|vm| self.vm(&vm.config["name"]).unwrap().1.config["name"].clone()).collect()
+    }
+
+    /// A copy of one of our VMs, description and all.
+    async fn add_stranger(&self, id: &str) -> String {
+        let (_, mut copy) = self.vm(self.machines(id).await.first().unwrap()).unwrap();
+        copy.config.insert("name".into(), "theirs".into());
+        let mut cluster = self.cluster();
+        let vmid = (5000..).find(|vmid| !cluster.vms.contains_key(vmid)).unwrap();
+        cluster.vms.insert(vmid, copy);
+        "theirs".into()
+    }
+
+    async fn sell_out(&self, _id: &str) {
+        self.cluster().host_memory_gib = 4;
+    }
+
+    /// As Talos would join. A VM on the first host has no provider ID, and one on the second has that of its address.
+    async fn node_of(&self, _id: &str, machine: &str) -> Option<Value> {
+        let (vmid, vm) = self.vm(machine).filter(|(_, vm)| vm.is_running)?;
+        let documents = self.seed(&vm, "user-data")?;
+        let mut node = small_node(documents[1]["hostname"].as_str()?);
+        node["metadata"]["labels"].as_object_mut()?.extend(documents[0]["machine"]["nodeLabels"].as_object()?.clone());
+        node["spec"]["taints"] = documents[0]["machine"]["kubelet"]["extraConfig"]["registerWithTaints"].clone();
+        node["spec"]["providerID"] =
+            json!((vm.host == "pve2").then(|| format!("talos://nocloud/192.0.2.{}", vmid % 100)));
+        Some(node)
+    }
+}
