@@ -22,7 +22,7 @@ use crate::provider::{ProviderError, Removed};
 use subject::Subject;
 
 /// The least time for which the taint shows, so that a daemon does not count the node as lost.
-const NOTICE: Duration = Duration::from_secs(1);
+const NOTICE: Duration = Duration::from_secs(3);
 /// Failures in a row after which a provider is left alone.
 const MAX_FAILURES: u32 = 3;
 

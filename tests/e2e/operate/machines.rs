@@ -50,6 +50,7 @@ async fn workers_are_ordered_expire_and_are_destroyed_across_restarts_of_the_dae
     let mut swarm = plane.swarm(Some(&config), &["--replicas", "small=1"]).await;
     let mut web = objects::deployment("web", 1, "1", "1Gi");
     web["spec"]["template"]["metadata"]["annotations"] = json!({PIN: "false"});
+    web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3600.into();
     plane.apply(web).await;
     wait_until("web runs", async || plane.ready_pods("app=web").await == 1).await;
     refuses_what_is_out_of_bounds(plane).await;
@@ -96,6 +97,7 @@ async fn workers_are_ordered_expire_and_are_destroyed_across_restarts_of_the_dae
     let state = stored_state(plane, "batch").await;
     assert_eq!((&state["node_loss"], &state["by_hand"]["reservations"]), (&Value::Null, &json!({})));
     assert_eq!(state["groups"]["small"]["resized_by_others"], json!([]));
+    an_extension_calls_off_the_drain(plane).await;
 }
 
 async fn refuses_what_is_out_of_bounds(plane: &ControlPlane) {
@@ -140,4 +142,21 @@ async fn expires_once_it_is_not_pinned(plane: &ControlPlane) {
     wait_until("its pod is evicted", async || plane.get(&pod).await.is_none()).await;
     assert!(plane.node("small-6").await.is_some_and(|node| is_ready(&node)), "its replacement comes first");
     wait_for_fleet(plane, &["small-6"]).await;
+}
+
+async fn an_extension_calls_off_the_drain(plane: &ControlPlane) {
+    wait_until("web runs again", async || plane.ready_pods("app=web").await == 1).await;
+    let pod = format!("{PODS}/{}", name(&plane.pods("app=web").await[0]));
+    annotate(plane, &pod, "swarm.ebbtide.dev/stop-after", json!("2h")).await;
+    annotate(plane, &pod, PIN, json!("true")).await;
+    let expired = json!({"metadata": {"annotations": {"worker-ttl": now(), "ebbtide.dev/reserved": "true"}}});
+    plane.patch(&format!("{NODES}/small-6"), expired).await;
+    wait_until("its pod is evicted", async || {
+        plane.get(&pod).await.unwrap()["metadata"]["deletionTimestamp"].is_string()
+    })
+    .await;
+
+    assert_eq!(json_of(plane, "nodes extend small-6 --ttl 1h").await["nodes"][0]["drain_called_off"], true);
+    wait_until("the daemon lets go", async || stored_state(plane, "batch").await["departures"] == json!({})).await;
+    assert!(!has_taint(&plane.node("small-6").await.unwrap(), TERMINATING));
 }
