@@ -87,6 +87,10 @@ impl<'a> PriceList<'a> {
             if row.cells.iter().skip(self.width).any(|cell| !cell.is_empty()) {
                 return Err(format!("{line}: this row has more cells than the header; quote any cell with a comma"));
             }
+            let (own, next) = (row.cell(self.price_column), row.cell(self.price_column + 1));
+            if own == "0" && !next.is_empty() && next.bytes().all(|byte| byte.is_ascii_digit()) {
+                return Err(format!("{line}: this may be the price 0,{next}; write 0.{next}, or 0.0 if it is free"));
+            }
             let price = self.sheet.number(row.cell(self.price_column)).map_err(|cause| format!("{line}: {cause}"))?;
             if price < 0.0 {
                 return Err(format!("{line}: the price of {instance_type} is negative; write zero or more"));
@@ -99,6 +103,8 @@ impl<'a> PriceList<'a> {
         Ok(found.map(|(_, price)| price))
     }
 }
+
+const NOT_HOURLY: [&str; 9] = ["month", "year", "annual", "daily", "perday", "week", "minute", "second", "cents"];
 
 /// The columns of the instance type and of the price, if this row is the header.
 fn columns(row: &Row) -> Option<Result<(usize, usize), String>> {
@@ -113,7 +119,7 @@ fn columns(row: &Row) -> Option<Result<(usize, usize), String>> {
     }
     match prices[..] {
         [] => None,
-        [at] if holding(&["month", "year", "annual", "daily", "perday"], at) => {
+        [at] if holding(&NOT_HOURLY, at) || headings[at].ends_with("mo") => {
             Some(Err(format!("the column {:?} is not for an hour; give prices for an hour", row.cell(at))))
         }
         [at] => Some(Ok((type_column, at))),

@@ -58,6 +58,12 @@ impl Sheet {
                 (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
             })
         };
+        // A currency's code has several letters, or a sign beside them. One letter alone, as in `5K`, is something else.
+        if cell.chars().filter(|c| is_currency(*c) && !c.is_whitespace()).map(|c| c.is_ascii_uppercase()).eq([true])
+            && bare.chars().all(|c| !c.is_ascii_uppercase())
+        {
+            return Err(format!("{cell:?} is not a number; write one such as 0.192"));
+        }
         let plain = match (bare.rfind(','), bare.rfind('.')) {
             (Some(comma), Some(point)) if comma > point => bare.replace('.', "").replace(',', "."),
             (Some(_), Some(_)) => bare.replace(',', ""),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::yaml::{KeyPath, Problem, nearest};
 use super::{Config, Group, Pool, Window};
-use crate::model::{CPU, EPHEMERAL_STORAGE, Labels, MEMORY, Name, PODS, Resources, keys};
+use crate::model::{CPU, EPHEMERAL_STORAGE, Labels, MEMORY, Name, PODS, Resources, Selector, keys};
 
 pub(super) fn problems(config: &Config) -> Vec<Problem> {
     let mut check = Check { config, problems: Vec::new(), provider_ids: BTreeMap::new() };
@@ -16,8 +16,13 @@ pub(super) fn problems(config: &Config) -> Vec<Problem> {
         let at = KeyPath::default().key("pools").index(index);
         if !names.insert(&pool.name) {
             check.refuse(at.key("name"), format!("two pools are named {}; rename one", pool.name));
-        } else if let Some(first) = selectors.insert(pool.selector(), &pool.name) {
-            check.refuse(at.key("selector"), format!("pool {first} takes all of these nodes; use another selector"));
+        } else if let Some(first) =
+            selectors.get(&Selector::default()).copied().or_else(|| selectors.insert(pool.selector(), &pool.name))
+        {
+            check.refuse(
+                at.key("selector"),
+                format!("pool {first} takes all of these nodes; use another selector or order"),
+            );
         }
         check.pool(&at, pool);
         check.groups(&at, pool);
@@ -49,8 +54,8 @@ impl<'a> Check<'a> {
         self.namespace(top.key("state_namespace"), state_namespace);
         self.not_zero(top.key("interval"), *interval);
         self.label_key(top.key("drain_taint"), drain_taint);
-        let is_free = ![keys::CANDIDATE, keys::STARTING].contains(&drain_taint.as_str())
-            && !drain_taint.starts_with("node.kubernetes.io/");
+        let is_free =
+            !keys::STEERING_TAINTS.contains(&drain_taint.as_str()) && !drain_taint.starts_with("node.kubernetes.io/");
         self.require(is_free, top.key("drain_taint"), "this taint already means something else; choose another key");
         for (name, provider) in providers {
             if let Err(invalid) = provider.validate() {
@@ -79,6 +84,11 @@ impl<'a> Check<'a> {
     fn pool(&mut self, at: &KeyPath, pool: &Pool) {
         self.name(at.key("name"), &pool.name);
         self.minimum(at.key("min_nodes"), pool.min_nodes, pool);
+        self.require(
+            pool.max_nodes <= 1_000_000,
+            at.key("max_nodes"),
+            "no cluster holds so many; write at most 1000000",
+        );
         if let Some(setpoint) = pool.setpoint {
             let message = format!("{setpoint} is out of range; write a share above 0 and at most 1, such as 0.7");
             self.require(setpoint > 0.0 && setpoint <= 1.0, at.key("setpoint"), message);

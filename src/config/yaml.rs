@@ -97,7 +97,7 @@ pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
 pub fn parse_yaml<T: DeserializeOwned>(yaml: &str, origin: &Path) -> Result<T, ConfigError> {
     let written = parse_value(yaml, origin)?;
     let mut merged = written.clone();
-    merged.apply_merge().map_err(|error| ConfigError(format!("{}: {error}", origin.display())))?;
+    text::apply_merges(&mut merged).map_err(|error| ConfigError(format!("{}: {error}", origin.display())))?;
     // Only the text knows that a label was written 1.30 and not 1.3, and only a value can be merged.
     let result = match first_document(yaml) {
         Some(document) if merged == written => serde_path_to_error::deserialize(document),
@@ -121,6 +121,8 @@ pub(super) fn parse_value(yaml: &str, origin: &Path) -> Result<Value, ConfigErro
             let has_tab = yaml.lines().skip(line.saturating_sub(1)).take(2).any(|text| text.starts_with('\t'));
             let fix = match error.to_string() {
                 cause if cause.contains("duplicate entry") => "keep only one of them",
+                _ if yaml.contains('\u{a0}') => "replace the no-break spaces with plain ones",
+                _ if yaml.starts_with("```") => "remove the Markdown fence around it",
                 _ if has_tab => "indent with spaces, not tabs",
                 _ => "check the indentation and the quotes",
             };
@@ -156,6 +158,8 @@ fn explain<T: DeserializeOwned>(error: &serde_path_to_error::Error<serde_yaml::E
         format!("unknown value `{subject}`; {guess}write one of {}", known.join(", "))
     } else if cause.starts_with("missing field") {
         format!("the key `{subject}` is missing; add it")
+    } else if cause.contains("socket address") {
+        "write an IP address and a port, such as 0.0.0.0:8080".to_owned()
     } else if let Some((found, wanted)) = cause.rsplit_once(", expected ") {
         let found = found.split_once(": ").map_or(found, |(_, found)| found);
         if path.last_key().is_some_and(is_secret) {

@@ -47,7 +47,7 @@ pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeM
     pods.iter().map(land_one).collect()
 }
 
-fn as_moved(input: Input<'_>, pod: &Pod) -> SharedSpec {
+pub(super) fn as_moved(input: Input<'_>, pod: &Pod) -> SharedSpec {
     PodSpec { requests: input.config.pods.assumed_requests(&pod.spec), ..PodSpec::clone(&pod.spec) }.into()
 }
 

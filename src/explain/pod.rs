@@ -122,7 +122,8 @@ impl PodExplanation {
         // A bound pod must not stand in its own way.
         let mut snapshot = input.snapshot.clone();
         Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
-        let verdicts = Survey::new(Input { snapshot: &snapshot, ..input }).verdicts_on(&pod.spec);
+        let spec = if pod.node.is_some() { super::landing::as_moved(input, pod) } else { pod.spec.clone() };
+        let verdicts = Survey::new(Input { snapshot: &snapshot, ..input }).verdicts_on(&spec);
 
         let groups = verdicts.groups.iter();
         self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();

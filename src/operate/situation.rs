@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config::{Config, Pool};
 use crate::model::{Brake, Time};
 use crate::planner::{self, Input, Memory, Plan, Purpose};
 use crate::recording::Frame;
@@ -40,6 +40,15 @@ impl Situation {
     pub fn input(&self) -> Input<'_> {
         let Self { config, snapshot, memory, brakes, now, purpose, seed, .. } = self;
         Input { config, snapshot, memory, brakes, purpose: *purpose, now: *now, seed: *seed }
+    }
+
+    /// A pool that has no node while some node has no pool, which is what a mistyped selector looks like.
+    pub fn pool_without_nodes(&self) -> Option<&Pool> {
+        let selectors: Vec<_> = self.config.pools.iter().map(Pool::selector).collect();
+        let nodes = || self.snapshot.cluster.nodes.values().filter(|node| !node.is_control_plane());
+        nodes().find(|node| !selectors.iter().any(|selector| selector.matches(&node.labels)))?;
+        let unmatched = selectors.iter().position(|selector| !nodes().any(|node| selector.matches(&node.labels)));
+        self.config.pools.get(unmatched?)
     }
 
     pub fn plan(&self) -> Plan {

@@ -6,11 +6,11 @@
 use std::time::Duration;
 
 use super::Adjustment;
-use super::draft::{Draft, Need, State};
+use super::draft::{Draft, JOIN_SLACK, Need, State};
 use super::fit::{HostId, admits};
 use super::survey::{Member, Standing};
 use super::verdict::{Verdict, Verdicts};
-use crate::model::{Effect, Node, NodeEdit, PodRef, Taint, keys};
+use crate::model::{Effect, Name, Node, NodeEdit, PodRef, Taint, keys};
 
 /// A node is never held for longer than this, in case the hold itself keeps it from becoming Ready.
 const LONGEST_HOLD: Duration = Duration::from_secs(300);
@@ -81,11 +81,16 @@ fn label_newcomer(draft: &Draft<'_>, member: &Member<'_>, edit: &mut NodeEdit) {
     let (survey, node) = (draft.survey, member.node);
     let Some(group) = member.group.filter(|_| member.machine.is_some() && member.is_burst) else { return };
     let group = &survey.groups[group];
-    if member.is_young(survey) {
-        let missing = group.identity.iter().filter(|(key, _)| !node.labels.contains(key));
+    // A provider with a target cannot label a node. Those that were Ready before we first looked are left as they are.
+    let last_look = survey.input.memory.hints.planned;
+    let wants_type = member.standing == Standing::Starting
+        || last_look.is_some_and(|planned| node.created >= Some(planned - JOIN_SLACK))
+        || group.listing().is_none_or(|listing| listing.target.is_none());
+    let is_missing = |key: &Name| !node.labels.contains(key) && (wants_type || key != keys::WORKER_TYPE);
+    let mut missing = group.identity.iter().filter(|(key, _)| is_missing(key)).peekable();
+    let end = node.created.zip(group.config.ttl).filter(|_| node.ttl().is_none()).map(|(created, ttl)| created + ttl);
+    if (missing.peek().is_some() || end.is_some()) && member.is_young(survey) {
         edit.labels.extend(missing.map(|(key, value)| (key.clone(), Some(value.clone()))));
-        if let Some((created, ttl)) = node.created.zip(group.config.ttl).filter(|_| node.ttl().is_none()) {
-            edit.annotations.insert(keys::WORKER_TTL.into(), Some((created + ttl).to_string().into()));
-        }
+        edit.annotations.extend(end.map(|end| (keys::WORKER_TTL.into(), Some(end.to_string().into()))));
     }
 }

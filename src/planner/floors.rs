@@ -1,11 +1,11 @@
 //! How small a pool may get: `min_nodes`, the setpoint and the on-demand floor.
 
 use super::KeepReason;
-use super::draft::{Draft, Need, Origin};
+use super::draft::{Bookings, Draft, Need, Origin, State};
 use super::fit::HostId;
 use super::survey::Standing;
 use super::verdict::Hold;
-use crate::model::{Name, Resources};
+use crate::model::{CPU, MEMORY, Name, Resources};
 
 /// Shares are compared with this slack, since 0.7 has no exact binary form.
 const ROUNDING: f64 = 1e-9;
@@ -20,11 +20,15 @@ pub struct Floors {
     pub may_shrink: bool,
     /// What the pool's pods and its placed demand request, daemons and fillers aside.
     workloads: Resources,
+    /// What the pool's groups have to offer. No other resource can be brought to the setpoint.
+    offered: Resources,
+    /// Nodes that stay and offer no room now. They do not make a usable node spare.
+    unusable: u32,
 }
 
 impl Floors {
     /// Demand has been placed by now.
-    pub fn of(draft: &Draft<'_>, pool: usize) -> Self {
+    pub fn of(draft: &Draft<'_>, pool: usize, booked: &Bookings<'_>) -> Self {
         let survey = draft.survey;
         let (config, now) = (survey.pools[pool].config, survey.input.now);
         let mut min_nodes = config.min_nodes;
@@ -35,10 +39,19 @@ impl Floors {
             }
         }
         let setpoint = config.setpoint;
+        let is_unusable = |standing| matches!(standing, Standing::Starting | Standing::Unready | Standing::Cordoned);
+        let stays = |host| matches!(draft.site(host).state, State::Open | State::Closed);
+        let unusable = draft.members_of(pool).filter(|(host, member)| {
+            // A starting node that is booked as a replacement is waited for.
+            is_unusable(member.standing) && stays(*host) && !booked.is_target(*host)
+        });
+        let (unusable, workloads, offered) = (unusable.count() as u32, Resources::default(), Resources::default());
         let mut floors =
-            Self { pool, min_nodes, setpoint, may_grow: false, may_shrink: true, workloads: Resources::default() };
+            Self { pool, min_nodes, setpoint, may_grow: false, may_shrink: true, workloads, offered, unusable };
         if setpoint.is_some() {
-            floors.workloads = workloads(draft, pool);
+            floors.workloads = sum_workloads(draft, pool);
+            let groups = &survey.groups[survey.pools[pool].groups.clone()];
+            groups.iter().flat_map(|group| &group.template).for_each(|it| floors.offered.raise_to(&it.allocatable));
             // The margin is a share of the pool as it was, before this plan's purchases.
             let mut capacity = draft.fleets[pool].capacity.clone();
             let mut overhead = draft.fleets[pool].overhead.clone();
@@ -62,11 +75,15 @@ impl Floors {
     }
 
     fn load_of(&self, capacity: &Resources, overhead: &Resources) -> Option<(Name, f64)> {
-        let setpoint = self.setpoint?;
+        // Daemons alone are no reason to have a node.
+        let setpoint = self.setpoint.filter(|_| !self.workloads.is_empty())?;
         let mut used = self.workloads.clone();
         used += overhead;
-        let loads =
-            used.iter().map(|(name, used)| (name, used as f64 / capacity.get(name) as f64 / setpoint - ROUNDING));
+        let counts = |(name, _): &(&str, i64)| [CPU, MEMORY].contains(name) || self.offered.get(name) > 0;
+        let loads = used
+            .iter()
+            .filter(counts)
+            .map(|(name, used)| (name, used as f64 / capacity.get(name) as f64 / setpoint - ROUNDING));
         loads.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, load)| (name.into(), load))
     }
 
@@ -75,7 +92,7 @@ impl Floors {
         let fleet = &draft.fleets[self.pool];
         let at = draft.site(host).group?;
         let group = &draft.survey.groups[at];
-        if fleet.staying < self.min_nodes {
+        if fleet.staying.saturating_sub(self.unusable) < self.min_nodes {
             return Some(Hold::new(KeepReason::MinNodes, format!("the pool's min_nodes is {}", self.min_nodes)));
         }
         if let Some(least) = group.listing().map(|it| it.min).filter(|least| draft.group_fleets[at].staying < *least) {
@@ -93,7 +110,7 @@ impl Floors {
     }
 }
 
-fn workloads(draft: &Draft<'_>, pool: usize) -> Resources {
+fn sum_workloads(draft: &Draft<'_>, pool: usize) -> Resources {
     let rules = &draft.survey.input.config.pods;
     let mut workloads = Resources::default();
     for (_, member) in draft.members_of(pool) {

@@ -30,7 +30,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     let mut floors = Vec::new();
     for &pool in &order {
         shrink::settle_due(&mut draft, pool, &booked, &mut budgets, &mut verdicts);
-        floors.push(Floors::of(&draft, pool));
+        floors.push(Floors::of(&draft, pool, &booked));
     }
     for floors in &floors {
         grow::keep_spare(&mut draft, floors, &mut verdicts);
@@ -41,9 +41,12 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
 
     let moves = draft.moves();
     let mut waves: Vec<Wave> = survey.pools.iter().map(|_| Wave::default()).collect();
+    shrink::promise_to_drains(survey, &verdicts, &mut budgets);
     for floors in &floors {
-        let pool = floors.pool;
-        timers[pool].removable = shrink::admit(&draft, floors, &moves, &mut budgets, &mut verdicts);
+        timers[floors.pool].removable = shrink::admit(&draft, floors, &moves, &mut budgets, &mut verdicts);
+    }
+    shrink::confirm(&mut draft, &moves, &mut verdicts);
+    for &pool in &order {
         waves[pool] = shrink::next_wave(&mut draft, pool, &moves, &verdicts, &mut budgets, &mut hints[pool]);
     }
 

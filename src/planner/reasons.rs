@@ -60,7 +60,7 @@ reasons! {
         Dead,
         /// Its provider is about to take it away.
         Interrupted,
-        /// Someone asked for it, or its annotation names a reason that this release does not know.
+        /// Someone asked for it.
         Requested,
     }
 }

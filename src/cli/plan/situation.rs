@@ -45,6 +45,8 @@ impl SituationArgs {
         let situation = self.read(None).await?;
         if situation.is_inferred {
             tell("note", "pools and groups were inferred from node labels; `ebbtide init` prints them as a config");
+        } else if let Some(pool) = situation.pool_without_nodes() {
+            tell("note", &format!("no node matches {}, the selector of the pool {}", pool.selector(), pool.name));
         }
         Ok(situation)
     }

@@ -12,7 +12,7 @@ use crate::planner::memory::{Booking, Place};
 use crate::planner::survey::Standing;
 
 /// A Node's creation time is in whole seconds, and by another clock.
-const JOIN_SLACK: Duration = Duration::from_secs(2);
+pub const JOIN_SLACK: Duration = Duration::from_secs(2);
 
 /// A suggested home for each of some pods. A pod gets it only if it still fits there.
 #[derive(Clone, Default)]

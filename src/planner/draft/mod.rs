@@ -18,7 +18,7 @@ use super::{AddReason, RemoveReason};
 use crate::model::{Name, Pod, PodSpec, Resources, SharedSpec, SpecId, Unrequested};
 
 pub use allowance::Denial;
-pub use bookings::{Bookings, Target};
+pub use bookings::{Bookings, JOIN_SLACK, Target};
 pub use problem::is_exclusive;
 use room::RoomIndex;
 
@@ -201,7 +201,7 @@ impl<'a> Draft<'a> {
     /// Gives a promise that host if it offers room and the pod fits.
     pub fn try_assign(&mut self, id: PromiseId, host: HostId) -> bool {
         let probe = self.probe(id);
-        let fits = self.site(host).state == State::Open && self.board.fits(&probe, host);
+        let fits = self.site(host).state == State::Open && self.may_enter(id, host) && self.board.fits(&probe, host);
         if fits {
             self.assign(id, Some(host));
         }
@@ -211,8 +211,9 @@ impl<'a> Draft<'a> {
     /// Gives a promise the first host that it fits on. Ready nodes come first, those least likely to go ahead.
     pub fn first_fit(&mut self, id: PromiseId, reach: Reach) -> bool {
         let probe = self.probe(id);
-        let found =
-            self.find(&probe.spec().requests, |host| self.reaches(reach, host) && self.board.fits(&probe, host));
+        let found = self.find(&probe.spec().requests, |host| {
+            self.reaches(reach, host) && self.may_enter(id, host) && self.board.fits(&probe, host)
+        });
         if found.is_some() {
             self.assign(id, found);
         }
@@ -224,7 +225,14 @@ impl<'a> Draft<'a> {
         self.room.find(requests, accept)
     }
 
-    pub fn reaches(&self, reach: Reach, host: HostId) -> bool {
+    /// The spare room of a pool with a setpoint is not for other pools to save on: it would buy that room again.
+    fn may_enter(&self, id: PromiseId, host: HostId) -> bool {
+        let Need::Moving { from, .. } = self.promise(id).need else { return true };
+        let pool = self.site(host).pool;
+        pool == self.site(from).pool || pool.is_none_or(|pool| self.survey.pools[pool].config.setpoint.is_none())
+    }
+
+    fn reaches(&self, reach: Reach, host: HostId) -> bool {
         match reach {
             Reach::Ready => self.is_ready(host),
             Reach::ReadyOrComing(pool) => self.is_ready(host) || self.site(host).pool == Some(pool),
@@ -248,6 +256,7 @@ impl<'a> Draft<'a> {
                 && matches!(self.site(*host).state, State::Leaving(_))
                 && member.node.ready
                 && !member.node.cordoned
+                && !member.is_drained_elsewhere(self.survey)
         };
         let cost = |member: &Member<'_>| member.group.map_or(0.0, |group| self.survey.groups[group].cost);
         let mut nodes: Vec<_> = self.members_of(pool).filter(may_return).collect();

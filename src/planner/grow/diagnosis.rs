@@ -86,8 +86,13 @@ fn diagnose(draft: &mut Draft<'_>, pod: &SharedSpec) -> Diagnosis {
         }
     }
     if let Some((pool, name, needs, free)) = too_small {
+        let hint = if free == 0 { "; state it in node.allocatable if a group has any" } else { "" };
         let (needs, free) = (display_amount(&name, needs), display_amount(&name, free));
-        return (Some(pool), UnplacedReason::TooBig, format!("needs {needs} {name}; the largest group offers {free}"));
+        return (
+            Some(pool),
+            UnplacedReason::TooBig,
+            format!("needs {needs} {name}; the largest group offers {free}{hint}"),
+        );
     }
     match refusing.as_slice() {
         [] => (None, UnplacedReason::NoPool, "no pool with a group buys for it".into()),

@@ -78,22 +78,30 @@ fn first_fit_all(draft: &mut Draft<'_>, homeless: &mut Vec<PromiseId>, reach: Re
     });
 }
 
-fn reclaim_for(draft: &mut Draft<'_>, pool: usize, mut homeless: Vec<PromiseId>, verdicts: &mut Verdicts) {
-    if homeless.is_empty() {
-        return;
-    }
-    for host in draft.reclaimable(pool) {
-        let mark = draft.mark();
-        draft.set_state(host, State::Open);
-        let before = homeless.len();
-        homeless.retain(|id| !draft.try_assign(*id, host));
-        match before - homeless.len() {
-            0 => draft.roll_back(mark),
-            count => verdicts.reclaim(host, ReclaimReason::PendingPods, format!("{} fit on it", pods(count))),
+fn reclaim_for(draft: &mut Draft<'_>, pool: usize, homeless: Vec<PromiseId>, verdicts: &mut Verdicts) {
+    let mut draining = if homeless.is_empty() { Vec::new() } else { draft.reclaimable(pool) };
+    let mut reclaimed: Vec<HostId> = Vec::new();
+    for id in homeless {
+        if reclaimed.iter().any(|host| draft.try_assign(id, *host)) {
+            continue;
         }
+        let takes_it = |host: &HostId| {
+            let mark = draft.mark();
+            draft.set_state(*host, State::Open);
+            let fits = draft.try_assign(id, *host);
+            if !fits {
+                draft.roll_back(mark);
+            }
+            fits
+        };
+        reclaimed.extend(draining.iter().position(takes_it).map(|at| draining.remove(at)));
+    }
+    for host in reclaimed {
+        let detail = format!("{} would run on it", pods(draft.site(host).promises.len()));
+        verdicts.reclaim(host, ReclaimReason::PendingPods, detail);
     }
 }
 
-pub fn pods(count: usize) -> String {
+fn pods(count: usize) -> String {
     if count == 1 { "1 pod".into() } else { format!("{count} pods") }
 }

@@ -5,7 +5,9 @@ use super::purchase::{Purchase, preference, purchase};
 use crate::config::Headroom;
 use crate::model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
 use crate::planner::draft::{Draft, Need, Reach, State};
+use crate::planner::fit::admits;
 use crate::planner::floors::Floors;
+use crate::planner::survey::planned_node;
 use crate::planner::verdict::Verdicts;
 use crate::planner::{AddReason, ReclaimReason};
 
@@ -28,18 +30,34 @@ pub fn keep_spare(draft: &mut Draft<'_>, floors: &Floors, verdicts: &mut Verdict
     {
     }
 
-    while let Some((resource, _)) = floors.load(draft).filter(|(_, load)| floors.may_grow && *load > 1.0) {
+    let useful = if floors.may_grow { groups_for_its_pods(draft, pool) } else { Vec::new() };
+    while let Some((resource, load)) = floors.load(draft).filter(|(_, load)| floors.may_grow && *load > 1.0) {
+        // Capacity beyond what is missing is worth nothing, or a large machine would be bought for a small gap.
+        let missing = (load - 1.0) * floors.setpoint.unwrap_or(1.0) * draft.fleets[pool].capacity.get(&resource) as f64;
         // A node whose own daemons use more than the setpoint would never bring the pool down to it.
         let cost_a_unit = |group: usize| {
-            let group = &survey.groups[group];
+            let group = useful.contains(&group).then(|| &survey.groups[group])?;
             let all = group.template.as_ref()?.allocatable.get(&resource) as f64;
             let gained = all * floors.setpoint? - (all - group.room.get(&resource) as f64);
-            (gained > 0.0).then(|| group.cost / gained)
+            (gained > 0.0).then(|| group.cost / gained.min(missing))
         };
         if !supply(draft, pool, AddReason::Setpoint, cost_a_unit, verdicts) {
             break;
         }
     }
+}
+
+/// The groups whose nodes would admit one of the pool's pods, or all of them if none would.
+fn groups_for_its_pods(draft: &Draft<'_>, pool: usize) -> Vec<usize> {
+    let (survey, groups) = (draft.survey, draft.survey.pools[pool].groups.clone());
+    let admits_one = |group: &usize| {
+        let group = &survey.groups[*group];
+        let node = group.template.as_ref().map(|template| planned_node(&group.key, 0, template));
+        let mut pods = draft.members_of(pool).filter_map(|(_, member)| member.largest);
+        node.is_some_and(|node| pods.any(|pod| admits(&pod.spec, &node).is_ok()))
+    };
+    let useful: Vec<usize> = groups.clone().filter(admits_one).collect();
+    if useful.is_empty() { groups.collect() } else { useful }
 }
 
 /// Gains one node from the groups that have a `cost`: by calling off a drain, or else by buying.

@@ -63,18 +63,59 @@ pub fn admit<'a>(
                 continue;
             }
         }
-        if draws_on_budgets {
+        if draws_on_budgets && !has_taint(member) {
             budgets.promise(member.pods);
         }
         leaving += 1;
         size = size + replacements.len() - 1;
         ordered.extend(replacements);
         let waits = !reason.is_forced() && homes().any(|home| !draft.is_ready(home));
-        let is_fresh = |home: HostId| draft.member(home).is_none_or(|it| it.is_empty() && it.is_young(survey));
+        let is_fresh =
+            |home: HostId| draft.member(home).is_none_or(|it| it.is_burst && it.is_empty() && it.is_young(survey));
         let is_replaced = reason == RemoveReason::Underused && !has_taint(member) && homes().any(is_fresh);
         verdicts.remove(host, if is_replaced { RemoveReason::Replaced } else { reason }, waits);
     }
     removable
+}
+
+/// The drains under way, in all pools, have the first claim on budgets.
+pub fn promise_to_drains<'a>(survey: &'a Survey<'a>, verdicts: &Verdicts, budgets: &mut Budgets<'a>) {
+    for (at, member) in survey.members.iter().enumerate() {
+        let evicts = member.pool.is_some_and(|pool| !survey.pools[pool].config.drain.passive) && member.node.ready;
+        if evicts && member.standing.has_our_taint() && verdicts.of(HostId::at(at)).is_none() {
+            budgets.promise(member.pods);
+        }
+    }
+}
+
+/// Withdraws each new removal with a home that counted on the departure of a node which has to wait.
+pub fn confirm(draft: &mut Draft<'_>, moves: &Moves, verdicts: &mut Verdicts) {
+    let is_new = |host: &HostId| {
+        draft.member(*host).is_some_and(|member| !member.standing.has_our_taint())
+            && matches!(draft.site(*host).state, State::Leaving(reason) if !reason.is_forced())
+    };
+    let new: Vec<HostId> = verdicts.removals.iter().copied().filter(is_new).collect();
+    let mut doubtful: Vec<_> = new.iter().flat_map(|host| moves.from(*host).iter().map(|id| (*host, *id))).collect();
+    doubtful.retain(|(_, id)| draft.probe(*id).is_entangled());
+    if doubtful.is_empty() {
+        return;
+    }
+    let mark = draft.mark();
+    for host in draft.board.ids() {
+        if verdicts.is_kept(host) && matches!(draft.site(host).state, State::Leaving(_)) {
+            moves.from(host).iter().for_each(|id| draft.assign(*id, None));
+            draft.set_state(host, State::Closed);
+        }
+    }
+    for (host, id) in doubtful {
+        let Some(home) = draft.promise(id).host else { continue };
+        draft.assign(id, None);
+        if !draft.try_assign(id, home) {
+            verdicts.removals.retain(|other| *other != host);
+            verdicts.keep(host, Hold::new(KeepReason::Waiting, "its pods fit only once another node has gone"));
+        }
+    }
+    draft.roll_back(mark);
 }
 
 /// Already draining, interrupted, past their TTL, dead, empty, then the lowest score.
@@ -112,7 +153,12 @@ fn too_soon(
             }
         }
     }
-    if options.windows.is_empty() || member.is_empty() || reason == RemoveReason::Dead {
+    outside_windows(survey, pool, member).filter(|_| reason != RemoveReason::Dead)
+}
+
+pub fn outside_windows(survey: &Survey<'_>, pool: usize, member: &Member<'_>) -> Option<Hold> {
+    let (options, now) = (&survey.pools[pool].config.scale_down, survey.input.now);
+    if options.windows.is_empty() || member.is_empty() {
         return None;
     }
     let next = options.windows.iter().filter_map(|window| window.next_change(now)).min();

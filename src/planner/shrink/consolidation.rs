@@ -150,6 +150,9 @@ pub fn search<'a>(
     let kinds: Vec<(usize, f64)> = groups.map(|group| (group, costs.by_group[group] * costs.markup)).collect();
     let mut problem = draft.pose(&items, &bins, &kinds);
     problem.move_cost = costs.eviction;
+    // Replacements that were packed full would leave the pool above its setpoint.
+    let fill = survey.pools[pool].config.setpoint.unwrap_or(1.0);
+    problem.kinds.iter_mut().flat_map(|kind| &mut kind.room[..2]).for_each(|room| *room = (*room as f64 * fill) as i64);
     let packing = packing::solve(&problem, packing::steps_for(items.len()), survey.input.seed);
     if packing.given_up.is_empty() {
         return None;

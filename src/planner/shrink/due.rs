@@ -1,8 +1,10 @@
 //! The nodes that go whatever their use: those already draining, interrupted, past their TTL or dead.
 
 use super::Budgets;
+use super::admission::outside_windows;
 use super::barriers::Barriers;
 use super::rehome::{self, Homes};
+use crate::model::MachineState;
 use crate::planner::draft::{Bookings, Draft, PromiseId, Reach, State};
 use crate::planner::fit::HostId;
 use crate::planner::grow::{Purchase, purchase};
@@ -24,7 +26,17 @@ pub fn settle_due<'a>(
     let mut due = Vec::new();
     for (host, member) in draft.members_of(pool).filter(|(host, _)| verdicts.of(*host).is_none()).collect::<Vec<_>>() {
         match member.standing {
-            Standing::Terminating(_) => {}
+            Standing::Terminating(reason) => {
+                // With only its Node being deleted, its machine is still ours to spare.
+                let is_doomed = member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
+                let objection = || barriers.ownership(member).or_else(|| barriers.contents(member, reason, budgets));
+                let has_pods = || member.pods.iter().any(|pod| pod.must_leave() && !pod.terminating);
+                let in_use =
+                    || has_pods().then(|| Hold::new(KeepReason::LeavingElsewhere, "its Node is being deleted"));
+                if let Some(hold) = (!is_doomed).then(objection).and_then(|hold| hold.or_else(in_use)) {
+                    verdicts.keep(host, hold);
+                }
+            }
             Standing::Draining(reason) => match objection_to_drain(&barriers, member, reason, budgets) {
                 Some(Objection::Held(hold)) => verdicts.keep(host, hold),
                 Some(Objection::CalledOff(why, hold)) => give_back(draft, host, why, hold, verdicts),
@@ -40,6 +52,12 @@ pub fn settle_due<'a>(
         let brake = || barriers.brake(member, reason);
         let mut hold = barriers.ownership(member).or_else(brake).or_else(|| barriers.contents(member, reason, budgets));
         hold = hold.or_else(|| rehome::awaited(draft, host).filter(|_| draft.site(host).state == State::Open));
+        // Nothing is bought, and no room is counted on, for a node that cannot leave yet.
+        if reason == RemoveReason::TtlExpired {
+            let evicts = !draft.survey.pools[pool].config.drain.passive;
+            hold = hold.or_else(|| budgets.exhausted(member.pods).filter(|_| evicts));
+            hold = hold.or_else(|| outside_windows(draft.survey, pool, member));
+        }
         if hold.is_none() {
             let mark = draft.mark();
             let movers = rehome::vacate(draft, host, reason);
@@ -126,7 +144,14 @@ fn house(
         purchase(draft, Purchase { pool, reason: AddReason::Replacement, only_full: false }, &homeless);
     }
     match homeless.into_iter().find(|id| draft.promise(*id).host.is_none()) {
-        Some(id) if !reason.is_forced() => Err(rehome::homeless(draft, host, id)),
+        Some(id) if !reason.is_forced() => {
+            let mut hold = rehome::homeless(draft, host, id);
+            let denial = draft.site(host).group.and_then(|group| draft.may_buy(group).err());
+            if let Some(denial) = denial.filter(|_| !reason.is_for_lack_of_use()) {
+                hold.detail = format!("{}, and {denial}", hold.detail);
+            }
+            Err(hold)
+        }
         _ => Ok(()),
     }
 }

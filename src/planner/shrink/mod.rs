@@ -11,7 +11,7 @@ mod rehome;
 mod strays;
 mod underused;
 
-pub use admission::admit;
+pub use admission::{admit, confirm, promise_to_drains};
 pub use blockers::pins;
 pub use budgets::Budgets;
 pub use due::settle_due;

@@ -86,6 +86,12 @@ impl<'a> Member<'a> {
         self.machine.is_some_and(|machine| machine.interrupted)
     }
 
+    pub fn is_drained_elsewhere(&self, survey: &Survey<'_>) -> bool {
+        let mut others =
+            self.node.taints.iter().map(|taint| &taint.key).filter(|key| **key != survey.input.config.drain_taint);
+        others.any(|key| keys::FOREIGN_DRAIN_TAINTS.contains(&key.as_str()))
+    }
+
     /// Whether it is younger than its pool's `startup_timeout`.
     pub fn is_young(&self, survey: &Survey<'_>) -> bool {
         let timeout = self.pool.map(|pool| survey.pools[pool].config.startup_timeout);
@@ -138,7 +144,8 @@ impl Standing {
         let deleting = node.deleting || member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
         if node.taint(&survey.input.config.drain_taint).is_some() {
             let stated = node.annotations.get(keys::DRAIN_REASON);
-            let reason = stated.map_or(RemoveReason::Underused, |text| text.parse().unwrap_or(RemoveReason::Requested));
+            // A reason that we do not know lifts no protection.
+            let reason = stated.and_then(|text| text.parse().ok()).unwrap_or(RemoveReason::Underused);
             return match reason {
                 _ if deleting => Self::Terminating(reason),
                 _ if member.is_dead(survey) => Self::Draining(RemoveReason::Dead),
@@ -149,7 +156,7 @@ impl Standing {
             };
         }
         let has_worked = || member.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running);
-        if deleting || node.taints.iter().any(|taint| keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())) {
+        if deleting || member.is_drained_elsewhere(survey) {
             Self::LeavingElsewhere
         } else if node.cordoned {
             Self::Cordoned

@@ -175,7 +175,7 @@ impl<'a> Survey<'a> {
     fn describe_groups(&mut self) {
         let mut members_of = vec![Vec::new(); self.groups.len()];
         for member in &self.members {
-            if let Some(group) = member.group.filter(|_| !member.node.is_control_plane()) {
+            if let Some(group) = member.group.filter(|_| !member.node.is_always_permanent()) {
                 members_of[group].push(member);
             }
         }

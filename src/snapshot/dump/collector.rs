@@ -37,7 +37,15 @@ impl Collector {
         self.warnings.push(format!("{}:{line}: {problem}", self.origin));
     }
 
+    /// Warns of something that may have been a pod or a budget.
+    pub fn lose(&mut self, line: usize, what: impl Display) {
+        self.warn(line, format_args!("left out {what}; a node that it would keep may be shown as removable"));
+    }
+
     pub fn object(&mut self, api_version: &str, kind: &str, json: &str, line: usize) {
+        if kind == "Status" {
+            return self.warn(line, "this is an error from the API server, not a list; save it again");
+        }
         self.documents += 1;
         let Some(kind) = Kind::of(api_version, kind) else {
             return;
@@ -45,7 +53,7 @@ impl Collector {
         self.copies += 1;
         let reduced = match self.reducer.reduce_json(kind, api_version, json) {
             Ok(reduced) => reduced,
-            Err(error) => return self.warn(line, format_args!("left out a {kind} that cannot be read: {error}")),
+            Err(error) => return self.lose(line, format_args!("a {kind} that cannot be read: {error}")),
         };
         let (namespace, name) = names(&reduced.object);
         let key = (kind, namespace, name);

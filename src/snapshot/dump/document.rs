@@ -113,7 +113,12 @@ impl Document {
         }
         let list = match serde_json::from_str::<Vec<&RawValue>>(rest) {
             Ok(items) => Some(List { items: Some(items), metadata: Value::Null }),
-            Err(_) if !rest.starts_with('{') => return Ok(()),
+            Err(_) if !rest.starts_with('{') => {
+                if rest != "null" {
+                    collector.warn(self.line, "left out text that is no Kubernetes object");
+                }
+                return Ok(());
+            }
             Err(_) => {
                 self.header = Header::of(rest).map_err(|error| invalid(format!("it is not an object: {error}")))?;
                 let is_list = self.has_items || self.header.kind().ends_with("List") || self.header.kind().is_empty();
@@ -174,6 +179,8 @@ fn by_shape(json: &str, line: usize, collector: &mut Collector) {
     };
     if let Some((_, kind)) = TELLING_FIELDS.iter().find(|(field, _)| value.pointer(field).is_some()) {
         collector.object(value["apiVersion"].as_str().unwrap_or_default(), &kind.to_string(), json, line);
+    } else if value["type"].is_string() && value["object"].is_object() {
+        collector.warn(line, "left out a watch event; save with `kubectl get` and no --watch");
     } else if ["metadata", "spec", "status"].iter().any(|key| value[key].is_object()) {
         collector.warn(line, "left out an object that states no kind");
     }

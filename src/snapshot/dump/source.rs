@@ -61,13 +61,16 @@ fn read_file(
     layers: usize,
     collector: &mut Collector,
 ) -> Result<(), DumpError> {
-    let copies = collector.copies;
+    let (copies, documents) = (collector.copies, collector.documents);
     let Err(error) = read_layer(origin, stream, found, layers, collector) else {
+        if found == Found::Inside && is_vital(origin) && collector.documents == documents {
+            collector.warnings.push(format!("{origin}: it holds no Kubernetes object"));
+        }
         return Ok(());
     };
     match error.downcast::<DumpError>() {
         Ok(of_a_member) => Err(of_a_member),
-        Err(error) if found == Found::Named || collector.copies > copies => {
+        Err(error) if found == Found::Named || collector.copies > copies || is_vital(origin) => {
             Err(DumpError(format!("{origin}: {error}")))
         }
         Err(error) => {
@@ -75,6 +78,15 @@ fn read_file(
             Ok(())
         }
     }
+}
+
+/// Whether its name, or that of a folder it lies in, says that it holds what a plan cannot do without.
+fn is_vital(origin: &str) -> bool {
+    let mut parts = origin.rsplit(['/', '\\', ':']);
+    let name = parts.next().unwrap_or(origin);
+    let is_kind = |word: &str| matches!(word, "pods" | "nodes" | "daemonsets" | "poddisruptionbudgets" | "pdb");
+    may_hold_objects(name, "")
+        && (name.split('.').next().is_some_and(is_kind) || parts.take(2).any(|part| part == "pods"))
 }
 
 fn read_layer(
@@ -223,9 +235,12 @@ impl Input<'_> {
     fn skip_logs(&mut self) -> io::Result<()> {
         loop {
             let line = self.peek_line()?;
+            if line.is_empty() {
+                return Err(invalid("it ends inside a log, so it was cut short; save it again"));
+            }
             // A log whose last line is unfinished shares that line with the marker.
-            let is_last = line.is_empty()
-                || line.trim_ascii_end().ends_with(b"====") && String::from_utf8_lossy(line).contains("==== END logs");
+            let is_last =
+                line.trim_ascii_end().ends_with(b"====") && String::from_utf8_lossy(line).contains("==== END logs");
             self.skip_line()?;
             if is_last {
                 return Ok(());

@@ -53,8 +53,10 @@ pub fn check_yaml_depth(yaml: &str) -> io::Result<()> {
     // Brackets inside strings count too, hence the slack.
     const MAX_OPEN: usize = 2000;
     let mut open = 0_usize;
-    for byte in yaml.bytes() {
+    for (at, byte) in yaml.bytes().enumerate() {
         match byte {
+            // A terminal's colour code opens a bracket and never closes it.
+            b'[' if ["\\e", "\\x1B", "\\x1b", "\\u001b"].iter().any(|escape| yaml[..at].ends_with(escape)) => {}
             b'[' | b'{' if open == MAX_OPEN => return Err(too_deep()),
             b'[' | b'{' => open += 1,
             b']' | b'}' => open = open.saturating_sub(1),
@@ -62,6 +64,17 @@ pub fn check_yaml_depth(yaml: &str) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Applies `<<` merges, also those that a merge brings in.
+pub fn apply_merges(value: &mut serde_yaml::Value) -> Result<(), serde_yaml::Error> {
+    loop {
+        let before = value.clone();
+        value.apply_merge()?;
+        if *value == before {
+            return Ok(());
+        }
+    }
 }
 
 pub(super) fn read_head(stream: &mut dyn Read, length: usize) -> io::Result<Vec<u8>> {

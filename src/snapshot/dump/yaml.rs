@@ -9,7 +9,7 @@ use std::io;
 use super::collector::Collector;
 use super::document::Document;
 use super::source::Input;
-use super::text::check_yaml_depth;
+use super::text::{apply_merges, check_yaml_depth};
 use super::{MAX_OBJECT_BYTES, invalid, too_large};
 
 pub(super) const LOGS_BEGIN: &[u8] = b"==== START logs";
@@ -130,7 +130,12 @@ fn read_items(
         });
         match parsed {
             Ok(json) => document.item(&json, line, collector)?,
-            Err(error) => collector.warn(line, format_args!("left out an item that is not valid YAML: {error}")),
+            Err(error) if input.peek_line()?.is_empty() => {
+                return Err(invalid(format!(
+                    "line {line}: the last item is broken, so the file may be cut short: {error}"
+                )));
+            }
+            Err(error) => collector.lose(line, format_args!("an item that is not valid YAML: {error}")),
         }
         if anchored.len() + item.len() <= MAX_ANCHORED_BYTES && has_anchor(&item) {
             anchored.push_str(&item);
@@ -145,7 +150,9 @@ fn has_anchor(yaml: &str) -> bool {
 
 fn parse(yaml: &str) -> io::Result<serde_yaml::Value> {
     let mut value: serde_yaml::Value = serde_yaml::from_str(yaml).map_err(io::Error::other)?;
-    value.apply_merge().map_err(io::Error::other)?;
+    if yaml.contains("<<") {
+        apply_merges(&mut value).map_err(io::Error::other)?;
+    }
     Ok(value)
 }
 

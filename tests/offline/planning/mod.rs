@@ -3,9 +3,11 @@
 mod buying;
 mod calm;
 mod consolidating;
+mod oddities;
 mod optimality;
 mod reasons;
 mod remembering;
+mod setpoint;
 
 use crate::decisions::case::Case;
 

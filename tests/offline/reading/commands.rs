@@ -30,7 +30,7 @@ fn real_clusters_are_read_in_full_with_no_config() {
     let dumps = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/dumps");
     if !dumps.is_dir() {
         assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{} is missing", dumps.display());
-        return eprintln!("left out: {} is missing", dumps.display());
+        return writeln!(std::io::stderr(), "left out: the real dumps need {}", dumps.display()).unwrap();
     }
     for (set, nodes, pods) in [
         ("openshift-aws-must-gather", 6, 239),

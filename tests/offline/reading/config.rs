@@ -127,3 +127,15 @@ fn a_doubtful_price_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_merge_may_bring_in_another() {
+    let config = parse("pools: [&a {name: a, max_nodes: 7}, &b {<<: *a, name: b}, {<<: *b, name: c}]").unwrap();
+    assert_eq!(config.pools[2].max_nodes, 7);
+}
+
+#[test]
+fn a_pool_after_one_that_takes_every_node_is_refused() {
+    let error = parse("pools: [{name: all, selector: '', max_nodes: 1}, {name: b, max_nodes: 1}]").unwrap_err();
+    assert!(error.to_string().contains("pool all takes all of these nodes"), "{error}");
+}

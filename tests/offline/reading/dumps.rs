@@ -151,3 +151,30 @@ fn what_cannot_be_a_whole_dump_is_refused_with_the_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn text_that_stands_where_pods_should_is_never_passed_over() {
+    let after = |text: &str| read(format!("{CLUSTER}\n---\n{text}").as_bytes());
+    for (text, warning) in [
+        (r#"{"kind": "Status", "apiVersion": "v1", "code": 403}"#, "error from the API server"),
+        (r#"{"type": "ADDED", "object": {"kind": "Pod"}}"#, "watch event"),
+        ("No resources found", "no Kubernetes object"),
+    ] {
+        assert!(after(text).unwrap().warnings.concat().contains(warning), "{text}");
+    }
+    for cut in ["==== START logs for container c of pod a/b ====\nhalf a lo", "items:\n- metadata: {name: \"hal"] {
+        assert!(after(cut).err().unwrap().to_string().contains("cut short"), "{cut}");
+    }
+}
+
+#[test]
+fn a_file_of_pods_in_a_tree_has_to_be_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("cluster.yaml"), CLUSTER).unwrap();
+    let with_pods = |text: &str| {
+        std::fs::write(folder.path().join("pods.json"), text).unwrap();
+        read_paths(&[folder.path().to_owned()], Reducer::default())
+    };
+    assert!(with_pods(r#"{"items": [{"metadata": {"na"#).is_err());
+    assert!(with_pods("").unwrap().warnings.concat().contains("pods.json: it holds no Kubernetes object"));
+}
