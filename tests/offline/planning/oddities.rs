@@ -24,12 +24,14 @@ fn no_pod_is_evicted_to_a_zone_that_its_rival_has_yet_to_leave() {
         format!("spec: {{nodeSelector: {{disk: fast}}, affinity: {{podAntiAffinity: {{{REQUIRED}: [{{{term}}}]}}}}}}");
     let fast = "metadata: {labels: {disk: fast}}";
     let case = Case::new().pool("scale_down: {replace: false}");
-    let case = in_zone(in_zone(case.permanent("a-home", 1), "c").permanent("b-home", 2), "b").and(fast);
-    let case = in_zone(case.node("b"), "b").running("rival-0", "1", "b");
+    let (slow, wants_slow) = ("metadata: {labels: {disk: slow}}", "spec: {nodeSelector: {disk: slow}}");
+    let case = in_zone(case.permanent("b-home", 2), "b").and(fast);
+    let case = in_zone(case.permanent("c-home", 2), "c").and(slow);
+    let case = in_zone(case.node("b"), "b").running("rival-0", "1", "b").and(wants_slow);
     let case = in_zone(case.node("a"), "a").and(fast).running("web-0", "2", "a").and(&avoids);
     assert_eq!(case.outcome(), "remove b; remove a");
     // Another node takes the one disruption that the rival's budget has left.
-    let held = case.budget("rival", 1).permanent("tiny", 1).draining("first").running("rival-1", "1", "first");
+    let held = case.budget("rival", 1).draining("first").running("rival-1", "1", "first").and(wants_slow);
     assert_eq!((held.reason("b"), held.reason("a")), ("budget".into(), "waiting".into()));
 }
 

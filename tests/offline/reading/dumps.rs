@@ -122,7 +122,7 @@ fn an_item_may_use_the_anchor_of_an_earlier_one() {
 #[test]
 fn nothing_is_left_out_silently() {
     for (text, warning) in [
-        ("kind: List\nitems:\n- kind: Pod\n  metadata: {name: [}\n", "the text:3: left out an item"),
+        ("kind: List\nitems:\n- kind: Pod\n  metadata: {name: [}\n- kind: Pod\n", "the text:3: left out an item"),
         ("kind: List\nitems:\n- kind: Pod\n", "a Pod that has no name"),
         ("kind: List\nitems:\n- metadata: {name: what}\n", "states no kind"),
         ("kind: PodList\nmetadata: {continue: abc}\nitems: []", "one page of a longer one"),
