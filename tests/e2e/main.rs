@@ -2,9 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod daemon;
-mod deploy;
 mod harness;
-mod migration;
 mod operate;
 mod providers;
 mod scheduler;
