@@ -92,7 +92,8 @@ async fn workers_are_ordered_expire_and_are_destroyed_across_restarts_of_the_dae
 
     run(plane, "nodes destroy small-3 --config config.yaml --force").await.success();
     annotate(plane, &format!("{NODES}/small-1"), "worker-ttl", json!(now())).await;
-    let _daemon = plane.daemon(&config, &[]);
+    // A replacement is empty for a moment, between an eviction and the arrival of the pod's successor.
+    let _daemon = plane.daemon(&plane.config(&CONFIG.replace("after: 0s", "after: 1h")), &[]);
     expires_once_it_is_not_pinned(plane).await;
     let state = stored_state(plane, "batch").await;
     assert_eq!((&state["node_loss"], &state["by_hand"]["reservations"]), (&Value::Null, &json!({})));
