@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupKey, Name, NodeTemplate, ObjectKey, Time};
+use crate::model::{GroupKey, Name, NodeTemplate, ObjectKey, Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -110,6 +110,7 @@ pub(super) struct Burst {
 #[serde(default)]
 pub(super) struct PoolHints {
     pub search: Option<Search>,
+    pub replacing: Option<Replacing>,
     /// When a node of the pool was last seen draining.
     pub drained: Option<Time>,
     /// When a plan last named a pod that could be evicted.
@@ -125,6 +126,17 @@ pub(super) struct Search {
     pub gap: Duration,
     /// A digest of what was searched.
     pub digest: u64,
+}
+
+/// The pool as it was when replacements were last chosen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Replacing {
+    pub workloads: Resources,
+    pub newest_node: Option<Time>,
+    /// The least that it has cost with these workloads.
+    pub least_cost: f64,
+    /// Rounds of replacement since then.
+    pub fruitless: u32,
 }
 
 /// The node that evicted pods are being steered to.

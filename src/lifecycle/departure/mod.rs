@@ -12,13 +12,14 @@ use tokio::time::Instant;
 
 use super::Happening;
 use super::context::Context;
+use super::group::find_machine;
 use super::overlay::find_node;
 use super::pool::PoolRun;
 use super::retry::Retry;
 use super::state::{Cause, Departure, Drain, Hold, Stage};
 use crate::cluster::ClusterError;
 use crate::config::Pool;
-use crate::model::{Name, Node};
+use crate::model::{Machine, MachineState, Name, Node};
 use crate::planner::{Destruction, PoolPlan, Removal};
 use crate::snapshot::ClusterState;
 
@@ -163,7 +164,11 @@ impl PoolRun {
         if departures.contains_key(&key) || departures.len() >= MAX_DEPARTURES || !self.groups.contains_key(group) {
             return None;
         }
-        let departure = Departure { group: group.clone(), machine: machine.clone(), cause, stage, since: cx.now };
+        let listed = self.groups.get(group).and_then(|group| find_machine(group.latest()?, machine));
+        let straggler = listed.filter(|_| matches!(cause, Cause::NoNode(_)));
+        let straggler = straggler.map(|machine| Machine { state: MachineState::Deleting, ..machine.clone() });
+        let departure =
+            Departure { group: group.clone(), machine: machine.clone(), cause, stage, since: cx.now, straggler };
         self.progress.insert(key.clone(), Progress { last_remove: None, ..Progress::new(&departure, cx) });
         self.store.record().departures.insert(key.clone(), departure);
         cx.wants_pass = true;

@@ -174,11 +174,17 @@ impl PoolRun {
     }
 
     pub(super) fn advance_gone(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
-        let (Some(drain), Some(progress)) = (departure.drain(), self.progress.get_mut(key)) else { return };
-        if progress.is_node_deleted || !progress.retry.begin(cx) {
+        let Some(progress) = self.progress.get_mut(key).filter(|progress| !progress.is_node_deleted) else { return };
+        let late_node = || {
+            let machine = departure.straggler.as_ref()?;
+            let node = NodeIndex::new(&cx.view.state).node_of(machine)?;
+            (!node.is_always_permanent()).then(|| node.reference())
+        };
+        let Some(node) = departure.drain().map(|drain| drain.node.clone()).or_else(late_node) else { return };
+        if !progress.retry.begin(cx) {
             return;
         }
-        let (cluster, node, key) = (cx.cluster.clone(), drain.node.clone(), key.clone());
+        let (cluster, key) = (cx.cluster.clone(), key.clone());
         cx.call(
             &self.name,
             async move { (cluster.delete_node(&node).await, node) },
@@ -204,9 +210,12 @@ impl PoolRun {
             if departure.stage != Stage::Gone || departure.drain().is_some() && !progress.is_node_deleted {
                 continue;
             }
+            let may_yet_show = departure.straggler.is_some() && !progress.is_node_deleted;
+            if may_yet_show && !cx.waited(progress.staged, 2 * MAX_LAG) {
+                continue;
+            }
             let is_listed = self.groups.get(&departure.group).is_some_and(|group| {
-                let machine = group.latest().map(|listing| find_machine(listing, &departure.machine));
-                machine.is_none_or(|machine| machine.is_some_and(|machine| machine.state != MachineState::Deleting))
+                group.latest().is_none_or(|listing| find_machine(listing, &departure.machine).is_some())
             });
             let is_in_view = departure.drain().is_some_and(|drain| find_node(&cx.view.state, &drain.node).is_some());
             if !is_listed && !is_in_view || cx.instant - progress.staged > DEADLINE {

@@ -5,13 +5,14 @@ mod names;
 mod orders;
 mod target;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::context::Context;
+use super::overlay::find_node;
 use super::pass::LazyIndex;
 use super::pool::PoolRun;
 use super::retry::Retry;
@@ -197,7 +198,13 @@ impl PoolRun {
                 listing.target = listing.target.map(|_| listing.live() + unfilled);
             }
         } else {
-            ordered += in_doubt + history.map_or(0, |history| history.booting.len() as u32);
+            // With no listing since the start, the records are all that tells of machines with no Node.
+            let departures = self.store.state().departures.values().filter(|own| own.group == *name);
+            let nodeless = departures
+                .filter(|own| own.drain().is_none_or(|drain| find_node(&cx.view.state, &drain.node).is_none()));
+            let mut known: BTreeSet<&Name> = nodeless.map(|own| &own.machine).collect();
+            known.extend(history.iter().flat_map(|history| history.booting.keys().chain(history.overdue.keys())));
+            ordered += in_doubt + known.len() as u32;
         }
         let answer = match (group.failure(cx), listing) {
             (None, Some(listing)) => Answer::Listed(listing),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::by_hand::ByHand;
 use crate::config::Mode;
-use crate::model::{Brake, Name, NodeRef, Time};
+use crate::model::{Brake, Machine, Name, NodeRef, Time};
 use crate::planner::{AddReason, DestroyReason, NodeCounts, RemoveReason, Timers};
 
 pub use pause::{Pause, set_pause};
@@ -77,6 +77,9 @@ pub struct Departure {
     pub cause: Cause,
     pub stage: Stage,
     pub since: Time,
+    /// What tells the Node of a machine that goes for having none, in case it was joining at that very moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub straggler: Option<Machine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -113,7 +113,7 @@ impl<'a> Destruction<'a> {
             .as_ref()
             .map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
         let (group, stage) = (key.group.clone(), Stage::Terminating);
-        let departure = Departure { group, machine: machine.id.clone(), cause, stage, since: now() };
+        let departure = Departure { group, machine: machine.id.clone(), cause, stage, since: now(), straggler: None };
         let was_begun = self.record(supply, &departure, progress).await?;
         if let Err(error) = self.take_out_of_service(supply, &departure, machine, progress).await {
             return Err(if was_begun { error } else { self.call_off(supply, &departure, error).await });

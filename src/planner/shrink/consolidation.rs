@@ -6,11 +6,11 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::FxHasher;
 
 use super::rehome::needs_home;
-use crate::model::{Pod, SharedSpec};
+use crate::model::{Pod, Resources, SharedSpec};
 use crate::planner::AddReason;
 use crate::planner::draft::{Bookings, Draft, Need, Origin, State, Target};
 use crate::planner::fit::HostId;
-use crate::planner::memory::{PoolHints, Search};
+use crate::planner::memory::{PoolHints, Replacing, Search};
 use crate::planner::packing::{self, Start};
 
 /// What an eviction costs, as a share of what an average pod costs to run.
@@ -22,6 +22,9 @@ const NEIGHBOURHOOD: usize = 64;
 const BYSTANDERS: usize = 32;
 /// Searches are this many to a `scale_down.after` while they find something.
 const SEARCHES_A_WAIT: u32 = 4;
+
+/// A saving on paper may never come true, so replacing stops after this many rounds in vain, until the pods change.
+const MOST_FRUITLESS: u32 = 2;
 
 /// One scale for savings, purchases and evictions.
 pub struct Costs {
@@ -107,6 +110,23 @@ pub fn note_gain(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) {
     }
 }
 
+/// The pool as it is now, with the rounds of replacement that have not made it cheaper.
+pub fn replacing(draft: &Draft<'_>, pool: usize, costs: &Costs, hints: &PoolHints) -> Replacing {
+    let mut now = Replacing { workloads: Resources::default(), newest_node: None, least_cost: 0.0, fruitless: 0 };
+    for (host, member) in draft.members_of(pool) {
+        now.workloads += &member.workloads;
+        now.newest_node = now.newest_node.max(member.node.created);
+        now.least_cost += costs.of_host(draft, host);
+    }
+    let is_no_better =
+        |then: &&Replacing| then.workloads == now.workloads && then.least_cost <= now.least_cost * 1.0001;
+    if let Some(then) = hints.replacing.as_ref().filter(is_no_better) {
+        (now.least_cost, now.fruitless) =
+            (then.least_cost, then.fruitless + u32::from(now.newest_node > then.newest_node));
+    }
+    now
+}
+
 fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
     let mut hasher = FxHasher::default();
     for member in &draft.survey.members {
@@ -126,6 +146,7 @@ pub fn search<'a>(
     pool: usize,
     candidates: &[HostId],
     costs: &Costs,
+    replacing: &Replacing,
 ) -> Option<(Vec<HostId>, Bookings<'a>)> {
     let survey = draft.survey;
     let bins = neighbourhood(draft, candidates, costs);
@@ -143,7 +164,7 @@ pub fn search<'a>(
             items.push((promise.spec.clone(), Start::Resident(bin)));
         }
     }
-    let may_replace = survey.pools[pool].config.scale_down.replace;
+    let may_replace = survey.pools[pool].config.scale_down.replace && replacing.fruitless < MOST_FRUITLESS;
     let on_offer =
         |group: &usize| may_replace && draft.may_buy(*group).is_ok() && !survey.groups[*group].failed_lately();
     let groups = survey.pools[pool].groups.clone().filter(on_offer);

@@ -69,13 +69,18 @@ pub fn choose_underused<'a>(
         if is_small {
             draft.roll_back(start);
         }
-        let found = consolidation::search(draft, pool, &candidates, &costs);
+        let replacing = consolidation::replacing(draft, pool, &costs, hints);
+        let found = consolidation::search(draft, pool, &candidates, &costs, &replacing);
+        let buys = found.as_ref().is_some_and(|(_, booked)| !booked.purchases.is_empty());
         let other = found.map(|(first, booked)| try_out(draft, &Proposal { first, booked: &booked, may_buy: true }));
         let stake = if best.first.is_empty() { 0.0 } else { choice.cost };
         match other {
             Some(other) if other.cost < choice.cost - costs.least_gain(stake) => {
                 choice = other;
                 consolidation::note_gain(draft, pool, hints);
+                if buys {
+                    hints.replacing = Some(replacing);
+                }
             }
             None if !is_small => {}
             _ => choice = try_out(draft, &best),
@@ -105,7 +110,8 @@ fn candidates<'a>(
         // A node that waits its turn behind our own drain keeps its timer.
         let has_timer = || pool.timers.removable.contains_key(&member.node.name);
         let is_queued = || is_recovering && has_timer();
-        let must_wait = || is_landing && !member.is_empty() && !has_timer();
+        // A young, empty node may be the replacement that they are landing on.
+        let must_wait = || is_landing && !has_timer() && (!member.is_empty() || member.is_young(survey));
         let hold = (barriers.ownership(member))
             .or_else(|| barriers.standing(member))
             .or_else(|| barriers.contents(member, RemoveReason::Underused, budgets))

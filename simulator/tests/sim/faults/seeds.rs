@@ -239,6 +239,14 @@ fn no_seed_breaks_an_invariant() {
     assert!(failures.is_empty(), "{} of {} seeds failed:\n{}", failures.len(), seeds().count(), failures.join("\n"));
 }
 
+/// Endless replacing, a Node that joined as its machine went, and machines not counted while their group was unlisted.
+#[test]
+fn the_seeds_that_once_found_rare_faults_pass() {
+    for seed in [1079, 1464, 1641, 2534, 2801] {
+        assert_eq!(play(seed, None).violations, [""; 0], "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let stories = [0, 1, 2].map(|seed| play(seed, None).story);
