@@ -204,7 +204,7 @@ impl PoolRun {
                 .filter(|own| own.drain().is_none_or(|drain| find_node(&cx.view.state, &drain.node).is_none()));
             let mut known: BTreeSet<&Name> = nodeless.map(|own| &own.machine).collect();
             known.extend(history.iter().flat_map(|history| history.booting.keys().chain(history.overdue.keys())));
-            ordered += in_doubt + known.len() as u32;
+            ordered += in_doubt + known.len() as u32 + history.and_then(|history| history.unfilled).unwrap_or(0);
         }
         let answer = match (group.failure(cx), listing) {
             (None, Some(listing)) => Answer::Listed(listing),

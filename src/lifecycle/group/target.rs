@@ -47,7 +47,8 @@ impl PoolRun {
     pub(super) fn track_target(&mut self, name: &Name, listing: &Listing, before: Option<&Listing>, cx: &mut Context) {
         let Some(listed) = listing.target else { return };
         let is_changing = self.is_ordering(name) || self.is_removing(name);
-        let since = self.history(name).and_then(|history| history.unfilled_since);
+        let (since, known) =
+            self.history(name).map_or((None, None), |history| (history.unfilled_since, history.unfilled));
         let Some(group) = self.groups.get_mut(name).filter(|group| group.error.is_none()) else { return };
         let target = &mut group.target;
 
@@ -71,8 +72,10 @@ impl PoolRun {
         });
         target.is_given_up = failure.is_some();
 
-        if next != since {
-            self.history_mut(name).unfilled_since = next;
+        let unfilled = next.map(|_| unfilled);
+        if (next, unfilled) != (since, known) {
+            let history = self.history_mut(name);
+            (history.unfilled_since, history.unfilled) = (next, unfilled);
         }
         if let Some(failure) = failure {
             self.back_off(name, failure, cx);

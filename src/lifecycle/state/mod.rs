@@ -139,6 +139,9 @@ pub struct GroupHistory {
     pub back_off: Option<BackOff>,
     /// Since when the provider has come no closer to its target.
     pub unfilled_since: Option<Time>,
+    /// By how many machines. They count towards limits after a restart, until the group is listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfilled: Option<u32>,
     /// When someone else lately changed its target.
     pub resized_by_others: Vec<Time>,
 }

@@ -242,7 +242,7 @@ fn no_seed_breaks_an_invariant() {
 /// Endless replacing, a Node that joined as its machine went, and machines not counted while their group was unlisted.
 #[test]
 fn the_seeds_that_once_found_rare_faults_pass() {
-    for seed in [1079, 1464, 1641, 2534, 2801] {
+    for seed in [1079, 1464, 1641, 2534, 2801, 7068] {
         assert_eq!(play(seed, None).violations, [""; 0], "seed {seed}");
     }
 }
