@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Brakes, CountOrPercent, Drain, Group, Window, values};
+use super::{Brakes, CountOrPercent, Drain, Group, Migration, Window, values};
 use crate::model::{GroupKey, Labels, Name, PodSpec, Requirement, Resources, Selector, keys};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -63,6 +63,12 @@ pub struct Pool {
     pub drain: Drain,
     #[serde(default)]
     pub brakes: Brakes,
+    /// Replace each burst node once it is this old, at the pace that `migration` sets.
+    #[serde(default, with = "values::optional_duration")]
+    #[schemars(with = "Option<String>")]
+    pub max_uptime: Option<Duration>,
+    #[serde(default)]
+    pub migration: Migration,
     /// The kinds of machine that can be added to it.
     #[serde(default)]
     pub groups: Vec<Group>,
@@ -102,6 +108,8 @@ impl Pool {
             scale_down: ScaleDown::default(),
             drain: Drain::default(),
             brakes: Brakes::default(),
+            max_uptime: None,
+            migration: Migration::default(),
             groups: Vec::new(),
         }
     }

@@ -18,6 +18,8 @@ use crate::model::{GroupKey, Name, PodSpec, Resources, keys};
 pub struct Config {
     /// The version of this format.
     pub version: u32,
+    /// This cluster's name. A NodeMigration with another `spec.cluster` is skipped. With none, any name will do.
+    pub cluster: Option<Name>,
     /// The namespace of the Lease and of the ConfigMaps that hold each pool's state.
     pub state_namespace: Name,
     /// The longest gap between passes. A pending pod wakes the loop at once.
@@ -46,6 +48,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             version: 1,
+            cluster: None,
             state_namespace: "kube-system".into(),
             interval: Duration::from_secs(10),
             listen: SocketAddr::from(([0, 0, 0, 0], 8080)),

@@ -26,6 +26,7 @@ pub(super) fn problems(config: &Config) -> Vec<Problem> {
         }
         check.pool(&at, pool);
         check.groups(&at, pool);
+        check.migration(&at, pool);
     }
     check.problems
 }
@@ -118,6 +119,25 @@ impl<'a> Check<'a> {
         for (index, window) in pool.scale_down.windows.iter().enumerate() {
             self.window(&at.dotted("scale_down.windows").index(index), window);
         }
+    }
+
+    fn migration(&mut self, at: &KeyPath, pool: &Pool) {
+        let migration = &pool.migration;
+        self.require(
+            migration.rate.of(100) > 0,
+            at.dotted("migration.rate"),
+            "no node would be replaced; write 1 or more",
+        );
+        self.require(migration.max_attempts > 0, at.dotted("migration.max_attempts"), "write 1 or more");
+        self.not_zero(at.dotted("migration.expected_duration"), migration.expected_duration);
+        if let Some(timeout) = migration.boot_timeout {
+            self.not_zero(at.dotted("migration.boot_timeout"), timeout);
+        }
+        self.require(
+            pool.max_uptime.is_none_or(|most| most > pool.startup_timeout),
+            at.key("max_uptime"),
+            "a node could be too old before it is usable; write more than startup_timeout",
+        );
     }
 
     fn groups(&mut self, at: &KeyPath, pool: &'a Pool) {
