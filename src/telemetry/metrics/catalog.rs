@@ -22,6 +22,12 @@ const SLOW: Kind = Kind::Histogram(&[1.0, 5.0, 15.0, 30.0, 60.0, 90.0, 120.0, 18
 const GAUGE: Kind = Kind::Gauge;
 const COUNTER: Kind = Kind::Counter;
 
+/// The values of `step`, `call` and `error`.
+pub(super) const STEPS: &str =
+    "list order cancel joined remove taint inspect give-back delete-node evict nominate adjust load-state store-state";
+pub(super) const CALLS: [&str; 4] = ["list", "order", "remove", "joined"];
+pub(super) const CALL_ERRORS: [&str; 4] = ["sold-out", "conflict", "refused", "unavailable"];
+
 macro_rules! catalog {
     ($($id:ident: $kind:ident $name:literal [$($label:ident),*] $help:literal;)*) => {
         $(pub(super) static $id: Metric =
@@ -58,6 +64,8 @@ catalog! {
     GROUP_NODES: GAUGE "group_nodes" [pool, group, state] "Nodes and machines that are starting, ready, unready or leaving.";
     GROUP_TARGET: GAUGE "group_target_nodes" [pool, group] "Machines once the plan is carried out.";
     GROUP_PRICE: GAUGE "group_hourly_price" [pool, group] "What all of the group's machines cost an hour, if it has a price.";
+    GROUP_IDLE_PRICE: GAUGE "group_idle_hourly_price" [pool, group] "The part of that which pays for room that no pod asks for.";
+    GROUP_KEPT: GAUGE "group_kept_nodes" [pool, group, reason] "Nodes of the group that stay.";
 
     PLANNED: GAUGE "planned_nodes" [pool, action, reason] "What the plan would add, reclaim, remove or destroy.";
     KEPT: GAUGE "kept_nodes" [pool, reason] "Nodes that stay.";
@@ -71,7 +79,7 @@ catalog! {
     DRAINS_BEGUN: COUNTER "drains_begun_total" [pool, group] "Drains begun.";
     DRAINS_CANCELLED: COUNTER "drains_cancelled_total" [pool] "Drains called off or given up.";
     REMOVED: COUNTER "nodes_removed_total" [pool, group, reason] "Nodes removed, with their machines.";
-    EVICTIONS: COUNTER "evictions_total" [pool, result] "Evictions, accepted or refused.";
+    EVICTIONS: COUNTER "evictions_total" [pool, group, result] "Evictions, accepted or refused.";
     ERRORS: COUNTER "errors_total" [pool, step] "Steps of the loop that failed.";
     PROVIDER_ERRORS: COUNTER "provider_errors_total" [provider, call, error] "Provider calls that failed: sold-out, conflict, refused or unavailable.";
 
@@ -93,5 +101,7 @@ mod tests {
         let row = |m: &&Metric| format!("| `{}` | {} | {} | {} |", m.name, m.kind, m.labels.join(", "), m.help);
         let rows: Vec<_> = ALL.iter().map(row).collect();
         assert!(listed == rows, "the table in docs/metrics.md should read:\n{}", rows.join("\n"));
+        let steps = manual.lines().find(|line| line.starts_with("The `step` of an error")).unwrap();
+        assert_eq!(steps.split('`').skip(3).step_by(2).collect::<Vec<_>>().join(" "), STEPS);
     }
 }

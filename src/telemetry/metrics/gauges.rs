@@ -6,19 +6,23 @@ use std::sync::Arc;
 use super::catalog::*;
 use super::registry::Registry;
 use crate::config::{Config, Pool};
-use crate::model::{GroupKey, Labels, Name, Resources, Selector, natural_amount};
-use crate::planner::{Home, Plan, PoolPlan};
+use crate::model::{GroupKey, Labels, Name, Node, Resources, Selector, natural_amount};
+use crate::planner::{Home, KeepReason, Plan, PoolPlan};
 use crate::snapshot::ClusterState;
 
+#[derive(Default)]
 pub(super) struct PlanGauges {
     samples: Vec<(&'static Metric, Vec<String>, f64)>,
     cluster: Arc<ClusterState>,
     pending: BTreeMap<GroupKey, Resources>,
+    /// For an hour: of one machine, and of all that the group has.
+    prices: BTreeMap<GroupKey, (f64, f64)>,
+    kept: Vec<(Name, KeepReason)>,
 }
 
 impl PlanGauges {
     pub fn new(plan: &Plan, cluster: &Arc<ClusterState>) -> Self {
-        let mut gauges = Self { samples: Vec::new(), cluster: cluster.clone(), pending: BTreeMap::new() };
+        let mut gauges = Self { cluster: cluster.clone(), ..Self::default() };
         plan.pools.iter().for_each(|pool| gauges.add_pool(pool));
         gauges.push(&PLACED, &[], plan.placed.len() as f64);
         for ((pool, reason), pods) in tally(plan.unplaced.iter().map(|pod| (pod.pool.as_deref(), pod.reason))) {
@@ -64,7 +68,8 @@ impl PlanGauges {
             }
             self.push(&GROUP_TARGET, &[pool, &group.name], group.target.into());
             if let Some(price) = group.price {
-                self.push(&GROUP_PRICE, &[pool, &group.name], price * f64::from(n.total()));
+                let key = GroupKey { pool: plan.name.clone(), group: group.name.clone() };
+                self.prices.insert(key, (price, price * f64::from(n.total())));
             }
         }
         plan.add.iter().for_each(|add| self.push(&PLANNED, &[pool, "add", add.reason.into()], add.count.into()));
@@ -77,6 +82,7 @@ impl PlanGauges {
         for (reason, nodes) in tally(plan.keep.iter().map(|keep| keep.reason)) {
             self.push(&KEPT, &[pool, reason.into()], nodes);
         }
+        self.kept.extend(plan.keep.iter().map(|keep| (keep.node.clone(), keep.reason)));
     }
 
     pub fn write(&self, config: &Config, registry: &Registry) {
@@ -90,23 +96,41 @@ impl PlanGauges {
                 nodes_by_pool.entry(&pool.name).or_default().push(node);
             }
         }
+        let kept: BTreeMap<_, _> = self.kept.iter().map(|(node, reason)| (node, *reason)).collect();
         for (key, _, group) in config.groups() {
-            let (selector, mut capacity, mut allocated) =
-                (group.selector(), Resources::default(), Resources::default());
-            for node in nodes_by_pool.get(&key.pool).into_iter().flatten().filter(|node| selector.matches(&node.labels))
-            {
-                capacity += &node.allocatable;
-                let pods = self.cluster.pods_on(&node.name).iter().filter(|pod| pod.occupies());
-                pods.for_each(|pod| allocated += &pod.spec.requests);
+            let selector = group.selector();
+            let of_pool = nodes_by_pool.get(&key.pool).into_iter().flatten();
+            let nodes: Vec<&Node> =
+                of_pool.map(|node| &***node).filter(|node| selector.matches(&node.labels)).collect();
+            self.write_usage(&key, &nodes, registry);
+            for (reason, count) in tally(nodes.iter().filter_map(|node| kept.get(&node.name))) {
+                registry.add(&GROUP_KEPT, &[&key.pool, &key.group, reason.into()], count);
             }
-            let pending = self.pending.get(&key).cloned().unwrap_or_default();
-            for (metric, amounts) in
-                [(&GROUP_CAPACITY, capacity), (&GROUP_ALLOCATED, allocated), (&GROUP_PENDING, pending)]
-            {
-                for (resource, amount) in amounts.iter() {
-                    registry.add(metric, &[&key.pool, &key.group, resource], natural_amount(resource, amount));
-                }
+        }
+    }
+
+    fn write_usage(&self, key: &GroupKey, nodes: &[&Node], registry: &Registry) {
+        let (mut capacity, mut allocated, mut nodes_in_use) = (Resources::default(), Resources::default(), 0.0);
+        for node in nodes {
+            let mut requests = Resources::default();
+            let pods = self.cluster.pods_on(&node.name).iter().filter(|pod| pod.occupies());
+            pods.for_each(|pod| requests += &pod.spec.requests);
+            if !node.is_always_permanent() {
+                nodes_in_use += requests.largest_share_of(&node.allocatable).map_or(0.0, |(_, share)| share.min(1.0));
             }
+            capacity += &node.allocatable;
+            allocated += &requests;
+        }
+        let pending = self.pending.get(key).cloned().unwrap_or_default();
+        for (metric, amounts) in [(&GROUP_CAPACITY, capacity), (&GROUP_ALLOCATED, allocated), (&GROUP_PENDING, pending)]
+        {
+            for (resource, amount) in amounts.iter() {
+                registry.add(metric, &[&key.pool, &key.group, resource], natural_amount(resource, amount));
+            }
+        }
+        if let Some(&(each, all)) = self.prices.get(key) {
+            registry.add(&GROUP_PRICE, &[&key.pool, &key.group], all);
+            registry.add(&GROUP_IDLE_PRICE, &[&key.pool, &key.group], (all - each * nodes_in_use).max(0.0));
         }
     }
 }

@@ -7,6 +7,8 @@ mod catalog;
 mod gauges;
 mod pod_waits;
 mod registry;
+#[cfg(test)]
+mod tests;
 mod timed_provider;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -109,16 +111,24 @@ fn has_group(config: &Config, key: &GroupKey) -> bool {
     config.pool(&key.pool).is_some_and(|pool| pool.groups.iter().any(|group| group.name == key.group))
 }
 
-/// Prometheus sees no increase in a counter that first appears above zero.
+/// Prometheus sees no increase in a counter or a histogram that first appears above zero.
 fn start_at_zero(tallies: &Registry, config: &Config) {
     ["applied", "refused"].into_iter().for_each(|result| tallies.add(&CONFIG_RELOADS, &[result], 0.0));
+    tallies.declare(&PASS_DURATION, &[]);
+    for (provider, call) in config.providers.keys().flat_map(|provider| CALLS.map(|call| (provider, call))) {
+        tallies.declare(&PROVIDER_DURATION, &[provider, call]);
+        CALL_ERRORS.into_iter().for_each(|error| tallies.add(&PROVIDER_ERRORS, &[provider, call, error], 0.0));
+    }
     for pool in &config.pools {
-        ["accepted", "refused"].into_iter().for_each(|result| tallies.add(&EVICTIONS, &[&pool.name, result], 0.0));
+        STEPS.split(' ').for_each(|step| tallies.add(&ERRORS, &[&pool.name, step], 0.0));
+        tallies.declare(&POD_WAIT, &[&pool.name]);
         tallies.add(&DRAINS_CANCELLED, &[&pool.name], 0.0);
     }
     for (GroupKey { pool, group }, ..) in config.groups() {
         tallies.add(&DRAINS_BEGUN, &[&pool, &group], 0.0);
         let zero = |metric, reason: &str| tallies.add(metric, &[&pool, &group, reason], 0.0);
+        [&BOOT_DURATION, &DRAIN_DURATION].into_iter().for_each(|metric| tallies.declare(metric, &[&pool, &group]));
+        ["accepted", "refused"].into_iter().for_each(|result| zero(&EVICTIONS, result));
         AddReason::VARIANTS.iter().for_each(|reason| zero(&ORDERED, reason.into()));
         RemoveReason::VARIANTS.iter().for_each(|reason| zero(&REMOVED, reason.into()));
         DestroyReason::VARIANTS.iter().for_each(|reason| zero(&DESTROYED, reason.into()));
@@ -168,8 +178,8 @@ impl Observer for Metrics {
             Happening::Ordered { group, count, reason } => of_group(&ORDERED, group, &[reason.into()], (*count).into()),
             Happening::Joined { group, boot, .. } => of_group(&BOOT_DURATION, group, &[], boot.as_secs_f64()),
             Happening::DrainBegan { group, .. } => of_group(&DRAINS_BEGUN, group, &[], 1.0),
-            Happening::Evicted { group, .. } => of_pool(&EVICTIONS, &group.pool, &["accepted"], 1.0),
-            Happening::EvictionRefused { group, .. } => of_pool(&EVICTIONS, &group.pool, &["refused"], 1.0),
+            Happening::Evicted { group, .. } => of_group(&EVICTIONS, group, &["accepted"], 1.0),
+            Happening::EvictionRefused { group, .. } => of_group(&EVICTIONS, group, &["refused"], 1.0),
             Happening::DrainCancelled { pool, .. } => of_pool(&DRAINS_CANCELLED, pool, &[], 1.0),
             Happening::Removed { group, reason, drain, .. } => {
                 of_group(&REMOVED, group, &[reason.into()], 1.0);

@@ -29,15 +29,18 @@ impl Default for Registry {
 impl Registry {
     /// Adds to a gauge or a counter, or adds a sample to a histogram.
     pub fn add(&self, metric: &Metric, labels: &[&str], value: f64) {
-        debug_assert_eq!(metric.labels.len(), labels.len(), "{}", metric.name);
-        let labels = metric.labels.iter().zip(labels).map(|(&key, &value)| Label::new(key, value.to_owned()));
-        let key = Key::from_parts(metric.name, labels.collect::<Vec<_>>());
-        let origin = Metadata::new(module_path!(), Level::INFO, None);
+        let (key, origin) = series(metric, labels);
         match metric.kind {
             Kind::Gauge => self.0.register_gauge(&key, &origin).increment(value),
             Kind::Counter => self.0.register_counter(&key, &origin).increment(value as u64),
             Kind::Histogram(_) => self.0.register_histogram(&key, &origin).record(value),
         }
+    }
+
+    /// Shows a histogram that has no sample yet.
+    pub fn declare(&self, histogram: &Metric, labels: &[&str]) {
+        let (key, origin) = series(histogram, labels);
+        drop(self.0.register_histogram(&key, &origin));
     }
 
     /// Samples pile up until this or `render` sorts them into buckets.
@@ -48,4 +51,10 @@ impl Registry {
     pub fn render(&self) -> String {
         self.0.handle().render()
     }
+}
+
+fn series(metric: &Metric, labels: &[&str]) -> (Key, Metadata<'static>) {
+    debug_assert_eq!(metric.labels.len(), labels.len(), "{}", metric.name);
+    let labels = metric.labels.iter().zip(labels).map(|(&key, &value)| Label::new(key, value.to_owned()));
+    (Key::from_parts(metric.name, labels.collect::<Vec<_>>()), Metadata::new(module_path!(), Level::INFO, None))
 }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
-use super::Metrics;
 use super::catalog::{PROVIDER_DURATION, PROVIDER_ERRORS};
+use super::{Metrics, State};
 use crate::model::{Listing, Name};
 use crate::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 
@@ -24,7 +24,11 @@ impl TimedProvider {
     ) -> Result<T, ProviderError> {
         let began = Instant::now();
         let outcome = work.await;
-        let tallies = &self.metrics.lock().tallies;
+        let State { config, tallies, .. } = &*self.metrics.lock();
+        // A call may end after its provider has left the config, and must not bring the series back.
+        if !config.providers.contains_key(&self.name) {
+            return outcome;
+        }
         tallies.add(&PROVIDER_DURATION, &[&self.name, call], began.elapsed().as_secs_f64());
         if let Err(error) = &outcome {
             let error = match error {
