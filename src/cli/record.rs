@@ -1,7 +1,7 @@
 //! `ebbtide record`: saves the cluster's state, once or over time. It changes nothing.
 
 use std::convert::Infallible;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
-use super::ClusterArgs;
+use super::{ClusterArgs, WrongCall};
 use crate::cluster::Cluster;
 use crate::cluster::kubernetes::{self, Kubernetes};
 use crate::config::Config;
@@ -23,7 +23,7 @@ const DEFAULT_FOLDER: &str = "ebbtide-recording";
 #[derive(clap::Args)]
 pub struct Args {
     /// The file for one snapshot, or - for standard output. With --for, a folder [default then: ebbtide-recording]
-    #[arg(long, value_name = "PATH", required_unless_present = "duration")]
+    #[arg(long, value_name = "PATH", required_unless_present_any = ["duration", "export"])]
     to: Option<PathBuf>,
     /// Keep recording for this long, such as 24h
     #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -31,6 +31,9 @@ pub struct Args {
     /// Record this config too. With --for, also ask the providers and plan, as a dry run does
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Record nothing, and write the recording in this folder to standard output as a tar archive
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["to", "duration", "config", "hash_names", "max_size"])]
+    export: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -38,6 +41,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    if let Some(folder) = &args.export {
+        return export(folder);
+    }
     let config = args.config.as_deref().map(Config::load).transpose()?;
     let client = args.cluster.connect().await?;
     let path = args.to.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER));
@@ -45,6 +51,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => once(path, &client, config, args.settings.hash_names).await,
         Some(duration) => over_time(path, duration, client, config, &args.settings).await,
     }
+}
+
+fn export(folder: &Path) -> anyhow::Result<()> {
+    let fix = "an archive is not for a terminal; pipe it to `tar -x`, and give `kubectl exec` no --tty";
+    anyhow::ensure!(!io::stdout().is_terminal(), WrongCall(fix.into()));
+    let segments = recording::export(folder, io::BufWriter::new(io::stdout().lock()))?;
+    let _ = writeln!(io::stderr(), "segments exported: {segments}");
+    Ok(())
 }
 
 async fn once(path: &Path, client: &kube::Client, config: Option<Config>, hash_names: bool) -> anyhow::Result<()> {

@@ -8,6 +8,7 @@ mod changes;
 mod decode;
 mod encode;
 mod entry;
+mod export;
 mod hashing;
 mod reader;
 mod recorder;
@@ -25,6 +26,7 @@ use crate::model::{Brake, Time};
 use crate::planner::{Input, Memory, Plan, Purpose};
 use crate::snapshot::Snapshot;
 
+pub use export::export;
 pub use reader::{Frames, is_recording, is_recording_text, moment, moment_of, read};
 pub use recorder::Recorder;
 pub use segments::save_snapshot;
