@@ -20,7 +20,7 @@ use super::gate::Tenure;
 use crate::cluster::ClusterError;
 use crate::cluster::kubernetes::{classify, within};
 
-const NAME: &str = "ebbtide";
+pub(crate) const NAME: &str = "ebbtide";
 const DURATION: Duration = Duration::from_secs(15);
 const TENURE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);

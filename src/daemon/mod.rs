@@ -30,6 +30,7 @@ use crate::lifecycle::{self, Clock, Observer, Parts};
 use crate::model::Time;
 use crate::telemetry::{DecisionLog, Events, Metrics};
 
+pub(crate) use self::lease::NAME as LEASE;
 pub(crate) use self::reload::ConfigFile;
 pub(crate) use self::signals::stop_on_signal;
 

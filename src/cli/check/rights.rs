@@ -4,6 +4,7 @@ use futures::future::join_all;
 
 use crate::config::Config;
 use crate::config::provider::ApiServer;
+use crate::daemon::LEASE;
 use crate::provider::{Finding, Kubernetes, Right};
 
 const READ: &[&str] = &["list", "watch"];
@@ -23,16 +24,16 @@ const EVERYWHERE: [Rule; 11] = [
     ("storage.k8s.io", "csinodes", READ),
     ("events.k8s.io", "events", &["create"]),
 ];
-const IN_STATE_NAMESPACE: [Rule; 2] = [
-    ("", "configmaps", &["get", "list", "create", "update"]),
-    ("coordination.k8s.io", "leases", &["get", "create", "update"]),
-];
+const IN_STATE_NAMESPACE: [Rule; 2] =
+    [("", "configmaps", &["get", "list", "create", "update"]), ("coordination.k8s.io", "leases", &["create"])];
+const OUR_LEASE: Rule = ("coordination.k8s.io", "leases", &["get", "update"]);
 
 pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
     let api = Kubernetes::new(ApiServer::default(), client);
     let right = |namespace, (group, resource, verbs): Rule| Right { namespace, group, resource, name: None, verbs };
     let rights = EVERYWHERE.map(|rule| right("", rule)).into_iter();
     let rights = rights.chain(IN_STATE_NAMESPACE.map(|rule| right(config.state_namespace.as_str(), rule)));
+    let rights = rights.chain([Right { name: Some(LEASE), ..right(config.state_namespace.as_str(), OUR_LEASE) }]);
     let steers = config.pools.iter().any(|pool| pool.scale_up.steer);
     let deletes_pods = config.pools.iter().any(|pool| pool.drain.force || pool.drain.delete_pods);
     let rights = (rights.chain(steers.then(|| right("", ("", "pods/status", &["patch"])))))

@@ -245,16 +245,15 @@ impl Provider for ClusterApi {
             Ok(scalable) => (scalable.kind, self.check_scalable(scalable).await),
             Err(_) => (Kind::MachineDeployment, Vec::new()),
         };
+        let right = |kind: Kind, name, verbs| Right { namespace, group: GROUP, resource: kind.plural(), name, verbs };
         for kind in Kind::ALL {
             let verbs: &[&str] = match kind {
                 Kind::Machine => &["get", "list", "watch", "patch", "delete"],
-                _ if kind == scaled => &["get", "list", "watch", "patch"],
                 _ => &["get", "list", "watch"],
             };
-            findings.extend(
-                api.missing_right(Right { namespace, group: GROUP, resource: kind.plural(), name: None, verbs }).await,
-            );
+            findings.extend(api.missing_right(right(kind, None, verbs)).await);
         }
+        findings.extend(api.missing_right(right(scaled, Some(id.as_str()), &["patch"])).await);
         findings
     }
 }
