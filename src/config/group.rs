@@ -14,6 +14,7 @@ use crate::model::{Labels, Name, NodeTemplate, Requirement, Resources, Selector,
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Group {
+    /// Unique within its pool.
     pub name: Name,
     /// A name from `providers`. It may be left out for `plan`, a dry run and simulation.
     #[serde(default)]

@@ -15,11 +15,13 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pool {
+    /// How plans, metrics and commands refer to it.
     pub name: Name,
     /// Its nodes, in kubectl's syntax. The default is `clusterman.com/pool=<name>`.
     #[serde(default, with = "values::optional_selector")]
     #[schemars(with = "Option<String>")]
     pub selector: Option<Selector>,
+    /// `active` adds and removes nodes, `grow-only` only adds, and `observe` plans and reports but changes nothing.
     #[serde(default)]
     pub mode: Mode,
     /// Which pending pods it buys for. The default is any that fit.
@@ -55,12 +57,16 @@ pub struct Pool {
     #[serde(default = "default_startup_timeout", with = "values::duration")]
     #[schemars(with = "String")]
     pub startup_timeout: Duration,
+    /// When machines are bought.
     #[serde(default)]
     pub scale_up: ScaleUp,
+    /// When nodes are removed, and which may be.
     #[serde(default)]
     pub scale_down: ScaleDown,
+    /// How a node is emptied.
     #[serde(default)]
     pub drain: Drain,
+    /// When to hold back.
     #[serde(default)]
     pub brakes: Brakes,
     /// Replace each burst node once it is this old, at the pace that `migration` sets.
