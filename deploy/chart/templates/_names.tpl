@@ -1,0 +1,53 @@
+{{/* It leaves room for a suffix within 63 characters. */}}
+{{- define "ebbtide.name" -}}
+{{- $name := contains "ebbtide" .Release.Name | ternary .Release.Name (printf "%s-ebbtide" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 52 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* For objects outside the release's namespace, where a release of the same name may have its own. */}}
+{{- define "ebbtide.clusterName" -}}
+{{- $name := include "ebbtide.name" . -}}
+{{- eq $name .Release.Namespace | ternary $name (printf "%s.%s" $name .Release.Namespace) -}}
+{{- end }}
+
+{{- define "ebbtide.serviceAccount" -}}
+{{- if and (not .Values.serviceAccount.create) (not .Values.serviceAccount.name) -}}
+{{- fail "serviceAccount.create is false, so set serviceAccount.name" -}}
+{{- end -}}
+{{- .Values.serviceAccount.name | default (include "ebbtide.name" .) -}}
+{{- end }}
+
+{{- define "ebbtide.priorityClass" -}}
+{{- .Values.priorityClass.name | default (.Values.priorityClass.create | ternary (include "ebbtide.clusterName" .) "") -}}
+{{- end }}
+
+{{/* Empty unless the recording is on a claim. */}}
+{{- define "ebbtide.claim" -}}
+{{- with .Values.recording -}}
+{{- if .enabled -}}
+{{- .claim.existing | default (.claim.create | ternary (printf "%s-recording" (include "ebbtide.name" $)) "") -}}
+{{- else if or .claim.create .claim.existing -}}
+{{- fail "recording.claim is set, so set recording.enabled=true as well" -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "ebbtide.selector" -}}
+app.kubernetes.io/name: ebbtide
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "ebbtide.labels" -}}
+{{ include "ebbtide.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* Of most objects in the release's namespace. It ends in the labels, so that more can follow. */}}
+{{- define "ebbtide.metadata" -}}
+name: {{ include "ebbtide.name" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "ebbtide.labels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,36 @@
+{{- if .Values.rbac.create }}
+{{- $config := include "ebbtide.config" . | fromJson }}
+{{- $live := not .Values.dryRun }}
+{{- $name := include "ebbtide.clusterName" . }}
+
+{{- $rules := include "ebbtide.rules.cluster" (dict "live" $live "pools" $config.pools) }}
+{{- include "ebbtide.grant" (dict "root" . "name" $name "rules" $rules) }}
+
+{{- $rules = include "ebbtide.rules.state" (dict "live" $live) }}
+{{- include "ebbtide.grant" (dict "root" . "name" (include "ebbtide.name" .) "namespace" .Release.Namespace "rules" $rules) }}
+
+{{- /* The providers' rules, by namespace. A provider that no group uses gets none. */}}
+{{- $byNamespace := dict }}
+{{- range $key, $provider := $config.providers }}
+  {{- $ids := list }}
+  {{- range $config.pools }}
+    {{- range .groups }}
+      {{- if eq (toString .provider) $key }}{{ $ids = append $ids (.id | default .name | toString) }}{{ end }}
+    {{- end }}
+  {{- end }}
+  {{- if $ids }}
+    {{- include "ebbtide.collectSecrets" (dict "rules" $byNamespace "settings" $provider) }}
+    {{- if and (has $provider.kind (list "cluster-api" "desired-state")) (not (or $provider.kubeconfig $provider.server)) }}
+      {{- if and (eq $provider.kind "cluster-api") (not $provider.namespace) }}
+        {{- fail (printf "the provider %s needs a namespace" $key) }}
+      {{- end }}
+      {{- $given := dict "live" $live "provider" $provider "ids" $ids "templates" $.Values.rbac.machineTemplates }}
+      {{- $more := include (print "ebbtide.rules." $provider.kind) $given }}
+      {{- include "ebbtide.collect" (dict "rules" $byNamespace "namespace" ($provider.namespace | default "" | toString) "more" $more) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- range $namespace, $rules := $byNamespace }}
+  {{- include "ebbtide.grant" (dict "root" $ "name" (print $name "-providers") "namespace" $namespace "rules" $rules) }}
+{{- end }}
+{{- end }}

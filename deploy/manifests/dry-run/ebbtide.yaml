@@ -1,0 +1,234 @@
+# Generated from the chart by deploy/generate. To change it, patch it in a kustomization of your own.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: ebbtide
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: "ebbtide"
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000000
+description: ebbtide must run when the cluster is full, since it is what adds nodes.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "ebbtide"
+  namespace: "ebbtide"
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ebbtide
+      app.kubernetes.io/instance: "ebbtide"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "ebbtide"
+  namespace: "ebbtide"
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "ebbtide"
+  namespace: "ebbtide"
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  ebbtide.yaml: |
+    pools:
+      - name: all
+        selector: ""
+        mode: observe
+        max_nodes: 5000
+        groups:
+          - name: workers
+            selector: "!node-role.kubernetes.io/control-plane,!node-role.kubernetes.io/master"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+  - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "ebbtide"}
+subjects:
+  - {kind: ServiceAccount, namespace: "ebbtide", name: "ebbtide"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide
+  namespace: ebbtide
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide
+  namespace: ebbtide
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "ebbtide"}
+subjects:
+  - {kind: ServiceAccount, namespace: "ebbtide", name: "ebbtide"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "ebbtide"
+  namespace: "ebbtide"
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "ebbtide"
+  namespace: "ebbtide"
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ebbtide
+      app.kubernetes.io/instance: "ebbtide"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: ebbtide
+        app.kubernetes.io/name: ebbtide
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+    spec:
+      serviceAccountName: "ebbtide"
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      priorityClassName: "ebbtide"
+      securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: worker-type, operator: NotIn, values: [burst]}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: ebbtide
+                    app.kubernetes.io/instance: "ebbtide"
+      containers:
+        - name: ebbtide
+          image: "registry.example/ebbtide:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --config=/etc/ebbtide/config/ebbtide.yaml
+            - --dry-run
+          env:
+            - name: EBBTIDE_STATE_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: EBBTIDE_LISTEN, value: "0.0.0.0:8080"}
+            - {name: EBBTIDE_LOG_LEVEL, value: info}
+            - {name: EBBTIDE_LOG_FORMAT, value: json}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 15
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/ebbtide/config, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: "ebbtide"}
