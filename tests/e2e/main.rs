@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod daemon;
+mod deploy;
 mod harness;
 mod operate;
 mod providers;

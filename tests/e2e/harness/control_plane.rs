@@ -1,6 +1,7 @@
 //! etcd, kube-apiserver, kube-scheduler and kube-controller-manager, and our programs pointed at them.
 
 use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,11 +12,19 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::wait::POLL;
-use super::{Finished, Process, command, find_program, free_port, programs, wait_until};
+use super::{Finished, Process, command, find_program, free_port, programs, sandbox, wait_until};
 
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,\
     podgc,namespace,serviceaccount,persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation";
+const FOR_REAL_PODS: &str =
+    "--kubelet-preferred-address-types=InternalIP --audit-policy-file=audit.yaml --audit-log-path=audit.log";
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, userGroups: ['system:serviceaccounts']}]
+";
 /// A swarm's waits, cut short. A test's own flags take their place.
 const SWARM_TIMING: [(&str, &str); 4] =
     [("--boot", "500ms"), ("--not-ready", "500ms"), ("--shutdown", "200ms"), ("--pod-stop", "200ms")];
@@ -29,17 +38,19 @@ pub struct Options {
     pub node_lifecycle: bool,
     /// Admission gives each pod a service account. RBAC and tokens work without it.
     pub service_accounts: bool,
+    /// Serves where real pods look for the API, and keeps an audit log. Only for a test in a [`sandbox`].
+    pub real_pods: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { scheduler: true, controllers: true, node_lifecycle: false, service_accounts: false }
+        Self { scheduler: true, controllers: true, ..Self::API_ONLY }
     }
 }
 
 impl Options {
     pub const API_ONLY: Self =
-        Self { scheduler: false, controllers: false, node_lifecycle: false, service_accounts: false };
+        Self { scheduler: false, controllers: false, node_lifecycle: false, service_accounts: false, real_pods: false };
 }
 
 pub struct ControlPlane {
@@ -49,7 +60,7 @@ pub struct ControlPlane {
     dir: TempDir,
     _turn: Option<File>,
     options: Options,
-    api_port: u16,
+    api: SocketAddr,
     etcd_url: String,
     /// An administrator's client, which does not retry.
     pub client: Client,
@@ -73,24 +84,16 @@ impl ControlPlane {
 
     async fn launch(options: Options, turn: Option<File>) -> Self {
         let dir = TempDir::new().unwrap();
-        let (api_port, etcd_url) = (free_port(), format!("http://127.0.0.1:{}", free_port()));
-        let token = write_credentials(dir.path());
-        let kubeconfig = write_kubeconfig(dir.path(), "kubeconfig", api_port, &token);
+        let api = if options.real_pods { sandbox::API } else { (Ipv4Addr::LOCALHOST, free_port()).into() };
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let token = write_credentials(dir.path(), api);
+        let kubeconfig = write_kubeconfig(dir.path(), "kubeconfig", api, &token);
         let file = Kubeconfig::read_from(&kubeconfig).unwrap();
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
         (config.default_retry, config.proxy_url) = (false, None);
         let client = Client::try_from(config).unwrap();
-        let mut plane = Self {
-            api_server: None,
-            others: Vec::new(),
-            dir,
-            _turn: turn,
-            options,
-            api_port,
-            etcd_url,
-            client,
-            kubeconfig,
-        };
+        let mut plane =
+            Self { api_server: None, others: Vec::new(), dir, _turn: turn, options, api, etcd_url, client, kubeconfig };
 
         let (etcd, peer_port) = (&plane.etcd_url, free_port());
         let flags = format!(
@@ -105,11 +108,15 @@ impl ControlPlane {
         if options.scheduler {
             plane.others.push(plane.spawn("kube-scheduler", common));
         }
-        let controllers = [(options.controllers, WORKLOAD_CONTROLLERS), (options.node_lifecycle, "nodelifecycle")];
+        let controllers = [
+            (options.controllers, WORKLOAD_CONTROLLERS),
+            (options.node_lifecycle, "nodelifecycle"),
+            (options.real_pods, "root-ca-cert-publisher"),
+        ];
         let controllers: Vec<_> = controllers.into_iter().filter_map(|(on, names)| on.then_some(names)).collect();
         if !controllers.is_empty() {
             let nodes = "--node-monitor-period=1s --node-monitor-grace-period=20s";
-            let flags = format!("{common} {nodes} --controllers={}", controllers.join(","));
+            let flags = format!("{common} {nodes} --root-ca-file=server.crt --controllers={}", controllers.join(","));
             plane.others.push(plane.spawn("kube-controller-manager", &flags));
         }
         plane
@@ -131,16 +138,18 @@ impl ControlPlane {
         let plugins =
             [(self.options.service_accounts, "ServiceAccount"), (self.options.node_lifecycle, "TaintNodesByCondition")];
         let disabled: Vec<_> = plugins.into_iter().filter_map(|(on, plugin)| (!on).then_some(plugin)).collect();
+        let (address, for_pods) = (self.api.ip(), if self.options.real_pods { FOR_REAL_PODS } else { "" });
+        self.write("audit.yaml", AUDIT_POLICY);
         // The `kubernetes` Service cannot have an endpoint on loopback, so nothing reconciles it.
         let flags = format!(
-            "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+            "--etcd-servers={} --secure-port={} --bind-address={address} --advertise-address={address} \
              --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=signing.pub --service-account-signing-key-file=signing.key \
-             --disable-admission-plugins={}",
+             --disable-admission-plugins={} {for_pods}",
             self.etcd_url,
-            self.api_port,
+            self.api.port(),
             disabled.join(",")
         );
         let mut server = self.spawn("kube-apiserver", &flags);
@@ -180,7 +189,7 @@ impl ControlPlane {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let issued = self.create(&path, json!({"spec": {"expirationSeconds": 7200}})).await;
         let token = issued["status"]["token"].as_str().unwrap();
-        write_kubeconfig(self.dir(), &format!("kubeconfig-{namespace}-{account}"), self.api_port, token)
+        write_kubeconfig(self.dir(), &format!("kubeconfig-{namespace}-{account}"), self.api, token)
     }
 
     /// `ebbtide ARGS`, with this cluster as its `KUBECONFIG` and [`Self::dir`] as its working folder.
@@ -235,8 +244,8 @@ async fn take_turn() -> File {
 }
 
 /// Returns the administrator's token.
-fn write_credentials(dir: &Path) -> String {
-    let server = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+fn write_credentials(dir: &Path, api: SocketAddr) -> String {
+    let server = rcgen::generate_simple_self_signed([api.ip().to_string()]).unwrap();
     let signing = rcgen::KeyPair::generate().unwrap();
     let token = format!("{:x}", Sha256::digest(signing.serialize_der()));
     for (name, text) in [
@@ -251,9 +260,8 @@ fn write_credentials(dir: &Path) -> String {
     token
 }
 
-fn write_kubeconfig(dir: &Path, name: &str, port: u16, token: &str) -> PathBuf {
-    let cluster =
-        json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": dir.join("server.crt")});
+fn write_kubeconfig(dir: &Path, name: &str, api: SocketAddr, token: &str) -> PathBuf {
+    let cluster = json!({"server": format!("https://{api}"), "certificate-authority": dir.join("server.crt")});
     let kubeconfig = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "test",
         "clusters": [{"name": "test", "cluster": cluster}],

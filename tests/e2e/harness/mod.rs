@@ -17,15 +17,18 @@
 
 mod api;
 mod control_plane;
+mod kubelet;
 pub mod objects;
 mod ports;
 mod process;
 mod programs;
+pub mod sandbox;
 mod wait;
 
 pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, has_taint, is_ready, name, names};
 pub use control_plane::{ControlPlane, Options};
+pub use kubelet::Kubelet;
 pub use ports::{free_port, scrape};
 pub use process::{Finished, Process};
-pub use programs::{command, ebbtide, find_program, left_out, shared_data, simulator};
+pub use programs::{command, ebbtide, find_program, left_out, repository, shared_data, simulator};
 pub use wait::{DEADLINE, wait_for, wait_until};

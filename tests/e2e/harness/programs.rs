@@ -27,6 +27,11 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     })
 }
 
+/// A path in this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
 /// A path in the shared data. Without it the test is left out, and should return.
 pub fn shared_data(path: &str) -> Option<PathBuf> {
     let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(path);
@@ -49,7 +54,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     };
     for (key, _) in env::vars_os() {
         let upper = key.to_string_lossy().to_uppercase();
-        let prefixes = ["EBBTIDE_", "AWS_", "KUBERNETES_", "RUST_LOG"];
+        let prefixes = ["EBBTIDE_", "AWS_", "KUBERNETES_", "HELM_", "RUST_LOG"];
         if upper.ends_with("_PROXY") || prefixes.iter().any(|prefix| upper.starts_with(prefix)) {
             command.env_remove(key);
         }

@@ -1,0 +1,133 @@
+//! The chart and the plain manifests, short of running a pod.
+
+use serde_json::{Value, json};
+
+use super::tools::*;
+use crate::harness::*;
+
+fn every_value() -> Value {
+    yaml(include_str!("every_value.yaml"))
+}
+
+#[tokio::test]
+async fn the_chart_lints_and_the_plain_manifests_have_not_drifted() {
+    if !are_installed(&["helm"]) {
+        return;
+    }
+    for values in [json!({}), every_value()] {
+        run_offline("helm lint --strict deploy/chart -f values.yaml", &values).await.success();
+    }
+    run_offline("deploy/generate --check", &json!({})).await.success();
+    let drift = "cp -rL deploy copy && sed -i s/256Mi/1Gi/ copy/chart/values.yaml && copy/generate --check";
+    assert!(run_offline(drift, &json!({})).await.stderr.contains("run deploy/generate"));
+    assert_eq!(yaml(&read("deploy/chart/Chart.yaml"))["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[tokio::test]
+async fn wrong_values_are_refused_with_their_fix() {
+    if !are_installed(&["helm"]) {
+        return;
+    }
+    for (values, message) in [
+        (json!({"image": {}}), "set image.repository"),
+        (json!({"image": {"repository": "registry.example/ebbtide:1"}}), "repository"),
+        (json!({"dryrun": false}), "dryrun"),
+        (json!({"dryRun": "no"}), "dryRun"),
+        (json!({"dryRun": null}), "dryRun"),
+        (json!({"dryRun": false}), "the group all/workers has no provider"),
+        (json!({"config": "ebbtide.yaml"}), "--set-file config=FILE"),
+        (json!({"config": {"version": 1}}), "`ebbtide init` prints a config"),
+        (json!({"config": "{state_namespace: other, pools: [{name: a}]}"}), "remove the key, or install there"),
+        (json!({"recording": {"claim": {"create": true}}}), "set recording.enabled=true"),
+        (json!({"serviceAccount": {"create": false}}), "set serviceAccount.name"),
+    ] {
+        let refused = try_render(values.clone()).await;
+        assert!(refused.code == Some(1) && refused.stderr.contains(message), "{values}: {refused:?}");
+    }
+    let mut two_writers = every_value();
+    two_writers["replicas"] = 2.into();
+    assert!(try_render(two_writers).await.stderr.contains("has one writer"));
+}
+
+#[tokio::test]
+async fn the_values_reach_the_pod_and_the_config_loads_in_either_form() {
+    if !are_installed(&["helm"]) {
+        return;
+    }
+    let values = every_value();
+    let objects = render(values.clone()).await;
+    let deployment = &of_kind(&objects, "Deployment")["spec"];
+    assert_eq!((&deployment["replicas"], &deployment["strategy"]), (&json!(1), &json!({"type": "Recreate"})));
+    let (pod, container) = (&deployment["template"]["spec"], &deployment["template"]["spec"]["containers"][0]);
+    assert_eq!(container["image"], "registry.example:5000/ebbtide:20260601");
+    assert_eq!(deployment["template"]["metadata"]["annotations"]["note"], "a: {{ b }}");
+    assert_eq!(of_kind(&objects, "ServiceAccount")["metadata"]["annotations"], values["serviceAccount"]["annotations"]);
+    assert_eq!(of_kind(&objects, "ServiceMonitor")["metadata"]["labels"]["release"], "monitoring");
+    for (list, item) in [
+        (&pod["tolerations"], &values["tolerations"][0]),
+        (&pod["volumes"], &values["extraVolumes"][0]),
+        (&pod["volumes"], &json!({"name": "secret", "secret": {"secretName": "credentials"}})),
+        (&container["volumeMounts"], &values["extraVolumeMounts"][0]),
+        (&container["envFrom"], &values["extraEnvFrom"][0]),
+        (&container["env"], &values["extraEnv"][0]),
+        (&container["env"], &json!({"name": "EBBTIDE_LISTEN", "value": "[::]:9090"})),
+    ] {
+        assert!(items(list).contains(item), "{item} is not in {list}");
+    }
+
+    // Comments, Windows line ends and what looks like a template all stay as they are.
+    let text = "\u{feff}# {{ .Release.Name }}\r\npools:\r\n- {name: \"no\", max_nodes: 1}\r\n";
+    let from_text = render(json!({"config": text})).await;
+    assert_eq!(of_kind(&from_text, "ConfigMap")["data"]["ebbtide.yaml"], text);
+    for objects in [objects, from_text, render(json!({})).await] {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, text) in of_kind(&objects, "ConfigMap")["data"].as_object().unwrap() {
+            std::fs::write(dir.path().join(name), text.as_str().unwrap()).unwrap();
+        }
+        let cluster = repository("tests/offline/reading/fixtures/cluster.yaml");
+        let mut plan = ebbtide();
+        Process::run(plan.current_dir(&dir).args(["plan", "--config=ebbtide.yaml", "--from"]).arg(cluster))
+            .await
+            .success();
+    }
+}
+
+#[tokio::test]
+async fn the_api_server_accepts_the_manifests_at_the_restricted_level() {
+    if !are_installed(&["helm", "kubectl"]) {
+        return;
+    }
+    let Some(plane) = ControlPlane::start(Options::API_ONLY).await else { return };
+    restricted_namespace(&plane).await;
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let spec = json!({
+            "group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        });
+        let metadata = json!({"name": format!("{plural}.monitoring.coreos.com")});
+        let version = "apiextensions.k8s.io/v1";
+        plane
+            .apply(
+                json!({"apiVersion": version, "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec}),
+            )
+            .await;
+        wait_until("it is served", async || run(&plane, &format!("kubectl get {plural}")).await.code == Some(0)).await;
+    }
+
+    // For a Deployment, a breach of the level is only a warning.
+    let apply = "kubectl apply --server-side --dry-run=server --warnings-as-errors";
+    for variant in ["dry-run", "live"] {
+        let applied = run(&plane, &format!("{apply} -k deploy/manifests/{variant}")).await.success();
+        assert!(applied.contains("deployment.apps/ebbtide"), "{applied}");
+    }
+    plane.write("values.yaml", &every_value().to_string());
+    let chart = |more| format!("helm template ebbtide deploy/chart -n ebbtide -f values.yaml {more} | {apply} -f -");
+    let applied = run(&plane, &chart("")).await.success();
+    for kind in ["networkpolicy", "servicemonitor", "prometheusrule", "persistentvolumeclaim", "ebbtide-dashboards"] {
+        assert!(applied.contains(kind), "{applied}");
+    }
+    let breach = run(&plane, &chart("--set securityContext.allowPrivilegeEscalation=true")).await;
+    assert!(breach.code == Some(1) && breach.stderr.contains("violate PodSecurity"), "{breach:?}");
+}

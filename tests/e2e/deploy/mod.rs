@@ -1,0 +1,7 @@
+//! All that is in `deploy/`, and the commands of the README.
+
+mod chart;
+mod in_cluster;
+mod readme;
+mod rights;
+mod tools;
