@@ -39,21 +39,25 @@ fn check_growth(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, found: &mut 
             check_most(found, &format!("the provider's maximum for {key}"), (live, group.added), listing.max);
         }
     }
-    let name = &pool.name;
-    check_most(found, &format!("max_nodes of pool {name}"), (facts.size(pool, planned), added), Some(pool.max_nodes));
-    check_most(found, &format!("max_add of pool {name}"), (starting, added), pool.max_add);
+    let (name, size, weight) = (&pool.name, facts.total_weight(pool, planned), facts.added_weight(pool));
+    check_most(found, &format!("max_nodes of pool {name}"), (size, weight), Some(pool.max_nodes));
+    // One machine may start, or leave, whatever it weighs.
+    let begun = if starting + added == 1 { added } else { weight };
+    check_most(found, &format!("max_add of pool {name}"), (starting, begun), pool.max_add);
 }
 
 fn check_shrinking<'a>(facts: &Facts<'a>, pool: &'a Pool, planned: &'a PoolPlan, found: &mut Vec<String>) {
-    let (name, size) = (&pool.name, facts.size(pool, planned));
+    let (name, size) = (&pool.name, facts.total_weight(pool, planned));
     let counted = || facts.leaving_from(pool, planned).filter(|each| each.removal.reason != RemoveReason::Interrupted);
-    let begun = counted().filter(|each| each.is_new && each.is_chosen()).count() as u32;
-    let under_way = counted().filter(|each| !each.is_new).count() as u32;
+    let chosen = || counted().filter(|each| each.is_new && each.is_chosen());
+    let under_way = counted().filter(|each| !each.is_new).map(|each| facts.weight_of(&each.node.name)).sum();
+    let is_alone = under_way == 0 && chosen().count() == 1;
+    let begun = if is_alone { 1 } else { chosen().map(|each| facts.weight_of(&each.node.name)).sum() };
     check_most(found, &format!("max_remove of pool {name}"), (under_way, begun), Some(pool.max_remove.of(size)));
 
     let unused = || counted().filter(|each| each.is_new && each.removal.reason.is_for_lack_of_use());
-    let added: u32 = facts.groups_of(pool).map(|group| group.added).sum();
-    let left = size + added - planned.remove.len() as u32;
+    let removed: u32 = planned.remove.iter().map(|removal| facts.weight_of(&removal.node)).sum();
+    let left = size + facts.added_weight(pool) - removed;
     if unused().next().is_some() && left < pool.min_nodes {
         found.push(format!("min_nodes of pool {name} is {}, and the plan leaves {left}", pool.min_nodes));
     }

@@ -13,6 +13,7 @@ mod pins;
 mod removals;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use crate::planner::{Input, Plan};
 use facts::Facts;

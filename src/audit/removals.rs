@@ -65,7 +65,7 @@ fn held_back(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
     let mut brakes = facts.brakes().filter(|brake| brake.covers(&pool.name, Some(&removal.group), Some(&node.name)));
     let view = facts.group_of(&node.name).and_then(|group| group.view);
     let is_cordoned = node.cordoned && removal.reason != RemoveReason::TtlExpired;
-    let is_handled_elsewhere = is_cordoned || keys::FOREIGN_DRAIN_TAINTS.iter().any(|key| node.taint(key).is_some());
+    let is_handled_elsewhere = is_cordoned || node.has_foreign_drain_taint(&facts.config.drain_taint);
     if let Some(brake) = brakes.find(|brake| brake.kind.stops_removal()) {
         Some(format!("the brake {} is on", brake.kind))
     } else if pool.mode == Mode::GrowOnly {

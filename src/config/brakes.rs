@@ -14,7 +14,7 @@ pub struct Brakes {
     pub max_unready: CountOrPercent,
     /// The most machines with no Node that are being removed at once.
     pub max_strays: u32,
-    /// Nothing is removed after more nodes than this vanished within five minutes. One lost node never is too many.
+    /// Nothing is removed after more nodes than this vanished within five minutes.
     pub max_lost: CountOrPercent,
     /// How long a pool is held after a loss of nodes, and a group after someone else last changed its size.
     #[serde(with = "values::duration")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::provider::Size;
+use super::provider::{Size, Tags};
 use super::values;
 use crate::model::{Labels, Name, NodeTemplate, Requirement, Resources, Selector, Taint, keys};
 
@@ -22,13 +22,19 @@ pub struct Group {
     /// The provider's name for it. The default is the group's name.
     #[serde(default)]
     pub id: Option<Name>,
-    /// Its nodes when no provider is asked. The default is `ebbtide.dev/group=<name>`.
+    /// In place of `id`: tags. Each Auto Scaling group that has them becomes a group like this one, under its own name.
+    #[serde(default)]
+    pub discover: Option<Tags>,
+    /// Its nodes when no provider is asked. The default is `ebbtide.dev/group=<name>`, and with `discover` any.
     #[serde(default, with = "values::optional_selector")]
     #[schemars(with = "Option<String>")]
     pub selector: Option<Selector>,
     /// The most machines of this group.
     #[serde(default)]
     pub max_nodes: Option<u32>,
+    /// What a machine counts as with `limits_in: weight`, if its provider does not say. The default is 1.
+    #[serde(default)]
+    pub weight: Option<u16>,
     /// For an hour, in any one currency.
     #[serde(default)]
     pub price: Option<f64>,
@@ -59,7 +65,8 @@ impl Group {
     }
 
     pub fn selector(&self) -> Selector {
-        let default = || Selector::from_iter([Requirement::equals(keys::GROUP, self.name.clone())]);
+        let by_name = || Requirement::equals(keys::GROUP, self.name.clone());
+        let default = || Selector::from_iter(self.discover.is_none().then(by_name));
         self.selector.clone().unwrap_or_else(default)
     }
 

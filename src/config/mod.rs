@@ -13,11 +13,12 @@ mod provision;
 #[cfg(test)]
 pub(crate) mod reference;
 mod root;
+mod sizing;
 pub mod spreadsheet;
 mod validate;
 pub mod values;
 mod window;
-mod yaml;
+pub(crate) mod yaml;
 
 pub use brakes::Brakes;
 pub use drain::Drain;
@@ -26,6 +27,7 @@ pub use migration::{Migration, Precedence};
 pub use pool::{Evict, Headroom, Mode, PodFilter, Pool, ScaleDown, ScaleUp, Spot, TimetableEntry};
 pub use provision::Provision;
 pub use root::{Config, Limits, PodRules, Prices};
+pub use sizing::{DaemonUsage, LimitUnit, Usage};
 pub use values::CountOrPercent;
 pub use window::Window;
 pub use yaml::{ConfigError, parse_yaml, read_yaml};

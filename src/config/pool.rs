@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Brakes, CountOrPercent, Drain, Group, Migration, Window, values};
+use super::{Brakes, CountOrPercent, Drain, Group, LimitUnit, Migration, Usage, Window, values};
 use crate::model::{GroupKey, Labels, Name, PodSpec, Requirement, Resources, Selector, keys};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -38,12 +38,17 @@ pub struct Pool {
     /// The most nodes leaving at once: a count, or a percentage of the pool that is rounded up.
     #[serde(default = "default_max_remove")]
     pub max_remove: CountOrPercent,
+    /// What `min_nodes`, `max_nodes`, `max_add`, `max_remove` and the timetable count.
+    #[serde(default)]
+    pub limits_in: LimitUnit,
     /// Keep the most used resource at this share of capacity.
     #[serde(default)]
     pub setpoint: Option<f64>,
     /// With a setpoint, ignore a relative change smaller than this.
     #[serde(default = "default_margin")]
     pub margin: f64,
+    #[serde(default)]
+    pub usage: Usage,
     /// Spare room to keep, stated as pods that must always fit.
     #[serde(default)]
     pub headroom: Vec<Headroom>,
@@ -104,8 +109,10 @@ impl Pool {
             max_nodes,
             max_add: None,
             max_remove: default_max_remove(),
+            limits_in: LimitUnit::default(),
             setpoint: None,
             margin: default_margin(),
+            usage: Usage::default(),
             headroom: Vec::new(),
             timetable: Vec::new(),
             spot: Spot::default(),
@@ -251,6 +258,8 @@ pub struct ScaleDown {
     pub usage_threshold: Option<f64>,
     /// Remove nodes for lack of use only when they are empty.
     pub empty_only: bool,
+    /// The most pods on the nodes that are leaving for lack of use at once. A node with more stays.
+    pub max_pods: Option<u32>,
     /// Keep a node that is younger than this.
     #[serde(with = "values::duration")]
     #[schemars(with = "String")]
@@ -280,6 +289,7 @@ impl Default for ScaleDown {
             evict: Evict::default(),
             usage_threshold: None,
             empty_only: false,
+            max_pods: None,
             min_age: Duration::ZERO,
             billing_period: None,
             windows: Vec::new(),

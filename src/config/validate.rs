@@ -95,6 +95,9 @@ impl<'a> Check<'a> {
             self.require(setpoint > 0.0 && setpoint <= 1.0, at.key("setpoint"), message);
         }
         self.share(at.key("margin"), pool.margin);
+        for name in &pool.usage.excluded_resources {
+            self.resource_name(&at.dotted("usage.excluded_resources"), name);
+        }
         self.share(at.dotted("spot.max_share"), pool.spot.max_share);
         self.share(at.dotted("scale_down.min_saving"), pool.scale_down.min_saving);
         self.share(at.dotted("scale_down.usage_threshold"), pool.scale_down.usage_threshold.unwrap_or(0.0));
@@ -152,6 +155,11 @@ impl<'a> Check<'a> {
             } else {
                 self.refuse(at.key("name"), format!("two groups of this pool are named {name}; rename one"));
             }
+            if let Some(tags) = &group.discover {
+                self.require(group.id.is_none(), at.key("id"), "`discover` finds the ids; remove one of the two keys");
+                self.require(tags.is_narrow(), at.key("discover"), "an empty map would match too much; fill it in");
+            }
+            self.require(group.weight != Some(0), at.key("weight"), "a machine weighs at least 1; write that or more");
             self.price(at.key("price"), group.price);
             if let Some(priced) = priced.filter(|_| group.price.is_none() && !self.config.prices.has_rates()) {
                 let cause = format!("group {name} has no price, but {} has, so they cannot be compared", priced.name);
@@ -175,7 +183,9 @@ impl<'a> Check<'a> {
         if let Err(invalid) = provider.validate_group(group) {
             self.refuse(at.dotted(invalid.key), invalid.message);
         }
-        if let Some(first) = self.provider_ids.insert((name, group.id()), &group.name) {
+        if group.discover.is_none()
+            && let Some(first) = self.provider_ids.insert((name, group.id()), &group.name)
+        {
             let cause = format!("group {first} is already {} at provider {name}, and the two would fight", group.id());
             self.refuse(at.key("id"), format!("{cause}; give each its own `id`"));
         }

@@ -68,8 +68,8 @@ pub(crate) async fn run(file: ConfigFile, connection: Connection, options: Optio
     let (tenure, tenure_seen) = watch::channel(None);
     let gate = Arc::new(if is_dry_run { Gate::dry_run() } else { Gate::behind(tenure_seen) });
     let metrics = Arc::new(Metrics::default());
-    let assembler = Assembler { client: client.clone(), gate: gate.clone(), metrics: metrics.clone() };
-    let (setup_sender, setup) = watch::channel(assembler.assemble(config.clone(), None));
+    let mut assembler = Assembler::new(client.clone(), gate.clone(), metrics.clone());
+    let (setup_sender, setup) = watch::channel(assembler.first(&config).await);
     let namespace = &config.state_namespace;
     let cluster = Arc::new(Kubernetes::watching(client.clone(), namespace.clone(), &config.pods.safe_to_evict_keys));
     let events = (!is_dry_run).then(|| Arc::new(Events::new(client.clone(), identity.clone(), setup.clone())));
@@ -118,11 +118,10 @@ pub(crate) async fn watch_only(
     client: kube::Client,
     observers: Vec<Arc<dyn Observer>>,
 ) -> anyhow::Result<std::convert::Infallible> {
-    let (config, gate) = (Arc::new(reload::observing(config)), Arc::new(Gate::dry_run()));
+    let (config, gate) = (reload::observing(config), Arc::new(Gate::dry_run()));
     let inner = Kubernetes::watching(client.clone(), config.state_namespace.clone(), &config.pods.safe_to_evict_keys);
     inner.first_load().await?;
-    let assembler = Assembler { client, gate: gate.clone(), metrics: Arc::default() };
-    let (_, setup) = watch::channel(assembler.assemble(config, None));
+    let (_, setup) = watch::channel(Assembler::new(client, gate.clone(), Arc::default()).first(&config).await);
     let cluster = Arc::new(GuardedCluster { inner: Arc::new(inner), gate });
     Ok(lifecycle::run(Parts { setup, cluster, clock: Arc::new(SystemClock), observers, seed: entropy() }).await)
 }

@@ -9,18 +9,22 @@ use anyhow::ensure;
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::{error, info};
 
 use super::gate::Gate;
 use super::guarded::GuardedProvider;
 use crate::cli::WrongCall;
+use crate::config::provider::ProviderConfig;
 use crate::config::{Config, Mode};
 use crate::lifecycle::Setup;
-use crate::provider;
+use crate::provider::{self, Discovery};
 use crate::telemetry::Metrics;
 
 /// Reading by the path follows a ConfigMap's swapped symlink, which a watch on the file would miss.
 const POLL: Duration = Duration::from_secs(1);
+/// How often the groups with `discover` are looked for.
+const DISCOVERY: Duration = Duration::from_mins(1);
 
 /// Of the config and of its price list. `None` for what is not a readable file, such as a pipe.
 type Contents = [Option<Vec<u8>>; 2];
@@ -94,14 +98,39 @@ pub(super) fn observing(mut config: Config) -> Config {
 }
 
 pub(super) struct Assembler {
-    pub client: Client,
-    pub gate: Arc<Gate>,
-    pub metrics: Arc<Metrics>,
+    client: Client,
+    gate: Arc<Gate>,
+    metrics: Arc<Metrics>,
+    discovery: Discovery,
 }
 
 impl Assembler {
+    pub fn new(client: Client, gate: Arc<Gate>, metrics: Arc<Metrics>) -> Self {
+        Self { discovery: Discovery::new(&client), client, gate, metrics }
+    }
+
+    pub async fn first(&mut self, written: &Config) -> Arc<Setup> {
+        let config = self.resolve(written).await;
+        self.assemble(config, None)
+    }
+
+    /// The config that the loop runs on.
+    async fn resolve(&mut self, written: &Config) -> Arc<Config> {
+        let mut config = self.discovery.expand(written).await;
+        for (name, settings) in &mut config.providers {
+            let mut users = written.groups().filter(|(.., group)| group.provider.as_ref() == Some(name));
+            // Reading a notice hides it from whoever does act on these groups.
+            if let ProviderConfig::AwsAsg(aws) = settings
+                && users.all(|(_, pool, _)| pool.mode == Mode::Observe)
+            {
+                aws.queue_url = None;
+            }
+        }
+        Arc::new(config)
+    }
+
     /// A provider whose settings are the same is kept, with its watches and caches.
-    pub fn assemble(&self, config: Arc<Config>, previous: Option<&Setup>) -> Arc<Setup> {
+    fn assemble(&self, config: Arc<Config>, previous: Option<&Setup>) -> Arc<Setup> {
         let providers = config.providers.iter().map(|(name, settings)| {
             let same = previous.filter(|previous| previous.config.providers.get(name) == Some(settings));
             let provider = same.and_then(|previous| previous.providers.get(name).cloned()).unwrap_or_else(|| {
@@ -116,17 +145,26 @@ impl Assembler {
     }
 }
 
-/// Reloads when the file has changed, and on SIGHUP.
+/// Reloads when the file has changed and on SIGHUP, and follows the groups that are discovered.
 pub(super) fn follow(
     mut file: ConfigFile,
-    assembler: Assembler,
+    mut assembler: Assembler,
     setup: watch::Sender<Arc<Setup>>,
 ) -> io::Result<impl Future<Output = ()>> {
     let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
-        let mut last = file.judged.clone();
+        let (mut last, mut discovered) = (file.judged.clone(), Instant::now());
         loop {
             let is_asked = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
+            let previous = setup.borrow().clone();
+            if discovered.elapsed() >= DISCOVERY {
+                let config = assembler.resolve(&file.config).await;
+                discovered = Instant::now();
+                if config != previous.config {
+                    info!(groups = config.groups().count(), "the discovered groups have changed");
+                    setup.send_replace(assembler.assemble(config, Some(&previous)));
+                }
+            }
             // An editor may be half way through saving, so a change counts once it has stood for a whole poll.
             let is_settled = std::mem::replace(&mut last, file.contents()) == last;
             if !is_asked && (!is_settled || last == file.judged) {
@@ -134,8 +172,9 @@ pub(super) fn follow(
             }
             let outcome = file.reload();
             if outcome.is_ok() {
+                let config = assembler.resolve(&file.config).await;
                 let previous = setup.borrow().clone();
-                setup.send_replace(assembler.assemble(file.config(), Some(&previous)));
+                setup.send_replace(assembler.assemble(config, Some(&previous)));
             }
             assembler.metrics.reloaded(outcome.is_ok());
             match outcome {

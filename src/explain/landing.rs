@@ -2,22 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Name, Node, ObjectKey, Pod, PodSpec, SharedSpec, keys};
+use crate::model::{Name, Node, ObjectKey, Pod, PodSpec, SharedSpec};
 use crate::planner::fit::{Board, HostId};
 use crate::planner::{Home, Input, Plan};
 
 /// The nodes that go, and whatever else keeps a node from offering room, though no rule of the scheduler does.
-pub struct Departures<'a>(BTreeSet<&'a Name>);
+pub struct Departures<'a> {
+    nodes: BTreeSet<&'a Name>,
+    drain_taint: &'a str,
+}
 
 impl<'a> Departures<'a> {
-    pub fn of(plan: &'a Plan) -> Self {
-        Self(plan.pools.iter().flat_map(|pool| &pool.remove).map(|removal| &removal.node).collect())
+    pub fn of(input: Input<'a>, plan: &'a Plan) -> Self {
+        let nodes = plan.pools.iter().flat_map(|pool| &pool.remove).map(|removal| &removal.node).collect();
+        Self { nodes, drain_taint: &input.config.drain_taint }
     }
 
     pub fn why_no_room(&self, node: &Node) -> Option<&'static str> {
-        if self.0.contains(&node.name) || node.deleting {
+        if self.nodes.contains(&node.name) || node.deleting {
             Some("is being removed")
-        } else if keys::FOREIGN_DRAIN_TAINTS.iter().any(|key| node.taint(key).is_some()) {
+        } else if node.has_foreign_drain_taint(self.drain_taint) {
             Some("is being drained by another autoscaler")
         } else if node.cordoned {
             Some("is cordoned")
@@ -30,7 +34,7 @@ impl<'a> Departures<'a> {
 /// For each of `pods`, taken in their order: the fullest node that it fits on, or what refuses it.
 pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeMap<ObjectKey, Result<Name, String>> {
     let mut board = board_after(input, plan, from);
-    let departures = Departures::of(plan);
+    let departures = Departures::of(input, plan);
     let is_open = |id: &HostId| board[*id].is_present() && departures.why_no_room(&board[*id].node).is_none();
     let open: Vec<HostId> = board.ids().filter(is_open).collect();
     let land_one = |pod: &&Pod| {

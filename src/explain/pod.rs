@@ -127,7 +127,7 @@ impl PodExplanation {
 
         let groups = verdicts.groups.iter();
         self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();
-        let departures = Departures::of(plan);
+        let departures = Departures::of(input, plan);
         for (name, refusals) in verdicts.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
             let note = snapshot.cluster.nodes.get(name).and_then(|node| departures.why_no_room(node));
             self.nodes.push(NodeVerdict { node: name.clone(), refusals: objections(refusals), note });

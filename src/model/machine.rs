@@ -38,6 +38,9 @@ pub struct Machine {
     pub hostname: Option<Name>,
     /// The provider has given notice that it will, or may soon, take the machine away.
     pub interrupted: bool,
+    /// What it counts as in its group's capacity, where that is not one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +75,9 @@ pub struct Listing {
     /// The provider's own bounds on the group.
     pub min: u32,
     pub max: Option<u32>,
+    /// The weight that ordering one more machine adds, in a group with weights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u16>,
     /// What the provider knows of a new node.
     pub template: NodeTemplate,
     /// Labels that differ among the group's machines, such as the zone of a group over several zones.

@@ -47,6 +47,11 @@ pub struct NodeRef {
 }
 
 impl Node {
+    /// Whether another autoscaler is draining it. Our own taint may have the key of one that we took over from.
+    pub fn has_foreign_drain_taint(&self, own: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key != own && keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str()))
+    }
+
     pub fn reference(&self) -> NodeRef {
         NodeRef { name: self.name.clone(), uid: self.uid.clone() }
     }

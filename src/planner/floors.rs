@@ -5,6 +5,7 @@ use super::draft::{Bookings, Draft, Need, Origin, State};
 use super::fit::HostId;
 use super::survey::Standing;
 use super::verdict::Hold;
+use crate::config::Usage;
 use crate::model::{CPU, MEMORY, Name, Resources};
 
 /// Shares are compared with this slack, since 0.7 has no exact binary form.
@@ -15,6 +16,7 @@ pub struct Floors {
     /// With the timetable applied.
     pub min_nodes: u32,
     pub setpoint: Option<f64>,
+    pub usage: Usage,
     /// Whether the setpoint calls for growth, or allows shrinking, by more than the margin.
     pub may_grow: bool,
     pub may_shrink: bool,
@@ -22,7 +24,7 @@ pub struct Floors {
     workloads: Resources,
     /// What the pool's groups have to offer. No other resource can be brought to the setpoint.
     offered: Resources,
-    /// Nodes that stay and offer no room now. They do not make a usable node spare.
+    /// The weight of the nodes that stay and offer no room now. They do not make a usable node spare.
     unusable: u32,
 }
 
@@ -45,9 +47,10 @@ impl Floors {
             // A starting node that is booked as a replacement is waited for.
             is_unusable(member.standing) && stays(*host) && !booked.is_target(*host)
         });
-        let (unusable, workloads, offered) = (unusable.count() as u32, Resources::default(), Resources::default());
+        let unusable = unusable.map(|(host, _)| draft.weight(host)).sum();
+        let (usage, workloads, offered) = (config.usage.clone(), Resources::default(), Resources::default());
         let mut floors =
-            Self { pool, min_nodes, setpoint, may_grow: false, may_shrink: true, workloads, offered, unusable };
+            Self { pool, min_nodes, setpoint, usage, may_grow: false, may_shrink: true, workloads, offered, unusable };
         if setpoint.is_some() {
             floors.workloads = sum_workloads(draft, pool);
             let groups = &survey.groups[survey.pools[pool].groups.clone()];
@@ -74,16 +77,26 @@ impl Floors {
         self.load_of(&fleet.capacity, &fleet.overhead)
     }
 
+    /// What the usage of a resource is a share of.
+    pub fn capacity(&self, draft: &Draft<'_>, resource: &str) -> f64 {
+        let fleet = &draft.fleets[self.pool];
+        self.usage.daemons.split(fleet.capacity.get(resource), fleet.overhead.get(resource)).1
+    }
+
     fn load_of(&self, capacity: &Resources, overhead: &Resources) -> Option<(Name, f64)> {
         // Daemons alone are no reason to have a node.
         let setpoint = self.setpoint.filter(|_| !self.workloads.is_empty())?;
-        let mut used = self.workloads.clone();
-        used += overhead;
-        let counts = |(name, _): &(&str, i64)| [CPU, MEMORY].contains(name) || self.offered.get(name) > 0;
-        let loads = used
-            .iter()
-            .filter(counts)
-            .map(|(name, used)| (name, used as f64 / capacity.get(name) as f64 / setpoint - ROUNDING));
+        let mut requested = self.workloads.clone();
+        requested += overhead;
+        let counts = |name: &&str| {
+            ([CPU, MEMORY].contains(name) || self.offered.get(name) > 0)
+                && !self.usage.excluded_resources.iter().any(|excluded| excluded == name)
+        };
+        let loads = requested.iter().map(|(name, _)| name).filter(counts).filter_map(|name| {
+            let (of_daemons, capacity) = self.usage.daemons.split(capacity.get(name), overhead.get(name));
+            let used = self.workloads.get(name) as f64 + of_daemons;
+            (used > 0.0).then(|| (name, used / capacity / setpoint - ROUNDING))
+        });
         loads.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, load)| (name.into(), load))
     }
 
@@ -92,7 +105,7 @@ impl Floors {
         let fleet = &draft.fleets[self.pool];
         let at = draft.site(host).group?;
         let group = &draft.survey.groups[at];
-        if fleet.staying.saturating_sub(self.unusable) < self.min_nodes {
+        if fleet.staying_weight.saturating_sub(self.unusable) < self.min_nodes {
             return Some(Hold::new(KeepReason::MinNodes, format!("the pool's min_nodes is {}", self.min_nodes)));
         }
         if let Some(least) = group.listing().map(|it| it.min).filter(|least| draft.group_fleets[at].staying < *least) {

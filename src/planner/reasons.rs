@@ -148,7 +148,7 @@ reasons! {
         Headroom,
         /// Without it, too much of the pool would be spot nodes.
         OnDemandFloor,
-        /// It is used above `scale_down.usage_threshold`, or has pods while `scale_down.empty_only` is set.
+        /// It is used above `scale_down.usage_threshold`, or has more pods than `empty_only` or `max_pods` allow.
         InUse,
         /// It is younger than `scale_down.min_age`.
         TooYoung,
@@ -158,7 +158,7 @@ reasons! {
         OutsideWindow,
         /// It is removable, but not yet for `scale_down.after`.
         Waiting,
-        /// It is removable, but `max_remove` nodes are leaving already.
+        /// It is removable, but `max_remove` nodes, or `scale_down.max_pods` pods, are leaving already.
         MaxRemove,
         /// The pool's mode is `grow-only`.
         GrowOnly,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::config::provider::Tags;
 use crate::config::{Group, Pool};
 use crate::model::{GroupKey, Labels, Listing, Name, Taint};
 
@@ -35,6 +36,11 @@ pub trait Provider: Send + Sync {
     /// The machine has become a node, so whatever it needed only to join can go.
     async fn joined(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
         Ok(())
+    }
+
+    /// The sorted ids of the groups with these tags, but for those that an id in `besides` names.
+    async fn discover(&self, _tags: &Tags, _besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
+        Err(ProviderError::Refused("this provider finds no groups by their tags".into()))
     }
 
     /// What is wrong with the group's setup, beyond what `list` would find. It changes nothing.

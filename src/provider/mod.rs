@@ -5,6 +5,7 @@ mod api;
 mod aws_asg;
 mod cluster_api;
 mod desired_state;
+mod discovery;
 #[cfg(not(feature = "aws"))]
 mod left_out;
 mod proxmox;
@@ -14,6 +15,7 @@ mod webhook;
 use std::sync::Arc;
 
 pub use api::{Finding, GroupSpec, NewMachine, Order, Provider, ProviderError, Providers, Removed};
+pub(crate) use discovery::Discovery;
 pub(crate) use shared::kubernetes::{Kubernetes, Right};
 
 use crate::config::Config;

@@ -111,7 +111,7 @@ fn existing<'f>(facts: &'f Facts<'_>, node: &'f Node) -> Result<Site<'f>, &'stat
     if fate == Some(Fate::Removed) || node.deleting {
         return Err("it does not stay");
     }
-    if (node.cordoned && !is_reclaimed) || keys::FOREIGN_DRAIN_TAINTS.iter().any(|key| node.taint(key).is_some()) {
+    if (node.cordoned && !is_reclaimed) || node.has_foreign_drain_taint(&facts.config.drain_taint) {
         return Err("someone else cordoned it or is draining it");
     }
     if !node.ready && !is_starting {

@@ -31,6 +31,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = Config::load(&args.config)?;
     let connection = args.cluster.open().await?;
+    let config = provider::Discovery::new(&connection.client).expand(&config).await;
     let (on_cluster, cluster) = check_cluster(&connection, &config).await;
     let providers = provider::build_all(&config, &connection.client);
     let groups = config.groups().map(|(_, pool, group)| check_group(&providers, pool, group, cluster.as_ref()));

@@ -88,3 +88,34 @@ impl<'a> GroupId<'a> {
         }
     }
 }
+
+/// By key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tags(pub BTreeMap<String, TagValue>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write a tag's value as text in quotes, as keys with such values, or as null for any")]
+pub enum TagValue {
+    /// Any value will do.
+    Any,
+    Text(String),
+    /// The tag holds a JSON object with at least these fields.
+    Json(BTreeMap<String, String>),
+}
+
+impl Tags {
+    pub fn is_narrow(&self) -> bool {
+        !self.0.is_empty() && !self.0.values().any(|value| *value == TagValue::Json(BTreeMap::new()))
+    }
+}
+
+impl TagValue {
+    pub fn matches(&self, value: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Text(text) => text == value,
+            Self::Json(fields) => serde_json::from_str::<serde_json::Value>(value)
+                .is_ok_and(|json| fields.iter().all(|(key, wanted)| json[key] == *wanted)),
+        }
+    }
+}

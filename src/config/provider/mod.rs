@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Group;
 use crate::model::keys;
-pub use aws::{AwsConfig, AwsCredentials, GroupId};
+pub use aws::{AwsConfig, AwsCredentials, GroupId, TagValue, Tags};
 pub use kubernetes::{ApiServer, ClusterApiConfig, DesiredStateConfig, Fields};
 pub use proxmox::{Addresses, CloneMode, Join, Network, ProxmoxConfig};
 pub use secret::{SecretKey, SecretRef};
@@ -67,9 +67,19 @@ impl ProviderConfig {
         }
     }
 
+    /// Whether an id names the same group at both.
+    pub fn has_the_groups_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::AwsAsg(a), Self::AwsAsg(b)) => (&a.region, &a.endpoint) == (&b.region, &b.endpoint),
+            _ => self == other,
+        }
+    }
+
     /// Whether this provider can make the machines of `group`.
     pub fn validate_group(&self, group: &Group) -> Result<(), Invalid> {
         let id_key = if group.id.is_some() { "id" } else { "name" };
+        let can_discover = group.discover.is_none() || matches!(self, Self::AwsAsg(_));
+        require(can_discover, "discover", "only an aws-asg provider finds groups by their tags; give the `id`")?;
         match self {
             Self::ClusterApi(_) => kubernetes::require_name(group.id(), id_key),
             Self::Proxmox(_) => {

@@ -69,7 +69,8 @@ impl PoolRun {
         self.progress.get(key).is_some_and(|progress| progress.needs_taint)
             && drain.reason != RemoveReason::Interrupted
             && departures.values().any(|other| other.stage == Stage::Returning)
-            && self.drains().count() as u32 > self.config.max_remove.of(self.members.count())
+            && (self.config.limits_in == config::LimitUnit::Weight
+                || self.drains().count() as u32 > self.config.max_remove.of(self.members.count()))
     }
 
     pub(super) fn why_called_off(&self, departure: &Departure, cx: &Context) -> Option<&'static str> {

@@ -91,7 +91,7 @@ impl PoolRun {
     }
 
     fn hold_after_loss(&mut self, lost: u32, size: u32, cx: &Context) {
-        if lost > self.config.brakes.max_lost.of(size).max(1) {
+        if lost > self.config.brakes.max_lost.of(size) {
             let detail = format!("{lost} of {size} nodes vanished that ebbtide did not remove");
             self.store.record().node_loss = Some(Hold { until: cx.now + self.config.brakes.hold, detail });
         }

@@ -55,9 +55,9 @@ pub struct Provisioned {
 pub async fn provision(session: &Session, request: &Request, progress: Progress<'_>) -> anyhow::Result<Provisioned> {
     let config = session.config_for("provisioning")?;
     check_limits(&config.provision, request)?;
-    let candidates = request.choice.candidates(config)?;
     progress("reading the cluster");
     let live = session.live(config).await?;
+    let candidates = request.choice.candidates(&live.setup.config)?;
     let began = Instant::now();
     let mut provisioned = loop {
         match attempt(&live, request, &candidates, progress).await? {

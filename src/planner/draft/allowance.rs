@@ -1,6 +1,6 @@
 //! Whether one more machine may be bought.
 
-use super::Draft;
+use super::{Draft, exceeds_pace};
 use crate::model::{BrakeKind, Name, display_amount};
 use crate::planner::UnplacedReason;
 use crate::planner::survey::GroupFacts;
@@ -48,7 +48,8 @@ impl Draft<'_> {
         if let Some(brake) = self.survey.growth_brake(facts) {
             return Err(Denial::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
         }
-        if self.pool_vacancies(facts.pool) == 0 {
+        let weight = self.weight_in(group, None);
+        if self.pool_vacancies(facts.pool) < weight {
             return Err(Denial::PoolFull(pool_name(), pool.config.max_nodes));
         }
         let most =
@@ -57,7 +58,8 @@ impl Draft<'_> {
             return Err(Denial::GroupFull(group_name(), most));
         }
         self.within_limits(facts).map_err(Denial::OverAllPools)?;
-        if let Some(most) = pool.config.max_add.filter(|most| pool.counts.starting + fleet.bought >= *most) {
+        let starting = || fleet.before.starting.saturating_add(self.weight_bought(facts.pool));
+        if let Some(most) = pool.config.max_add.filter(|most| exceeds_pace(starting(), weight, *most)) {
             return Err(Denial::MaxAdd(pool_name(), most));
         }
         if facts.config.spot && fleet.staying_spot >= pool.config.spot.allowed(fleet.staying + 1) {
@@ -72,10 +74,10 @@ impl Draft<'_> {
         groups.find_map(|group| self.within_limits(group).err()).map(Denial::OverAllPools)
     }
 
-    /// How many more machines `max_nodes` allows.
+    /// How many more machines, or how much more weight, `max_nodes` allows.
     pub fn pool_vacancies(&self, pool: usize) -> u32 {
-        let facts = &self.survey.pools[pool];
-        facts.config.max_nodes.saturating_sub(facts.counts.total() + self.fleets[pool].bought)
+        let most = self.survey.pools[pool].config.max_nodes;
+        most.saturating_sub(self.fleets[pool].before.total).saturating_sub(self.weight_bought(pool))
     }
 
     /// Fails with the limit that one more machine of the group would pass.

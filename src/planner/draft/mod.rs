@@ -7,6 +7,7 @@ mod bookings;
 mod problem;
 mod room;
 mod setup;
+mod weights;
 
 use std::ops::{AddAssign, SubAssign};
 
@@ -21,6 +22,8 @@ pub use allowance::Denial;
 pub use bookings::{Bookings, JOIN_SLACK, Target};
 pub use problem::is_exclusive;
 use room::RoomIndex;
+use weights::Weighed;
+pub use weights::exceeds_pace;
 
 pub struct Draft<'a> {
     pub survey: &'a Survey<'a>,
@@ -108,6 +111,9 @@ impl<'a> Need<'a> {
 pub struct Fleet {
     pub staying: u32,
     pub staying_spot: u32,
+    /// In the unit of the pool's limits, as is `before`, which only a pool has.
+    pub staying_weight: u32,
+    pub before: Weighed,
     /// The allocatable of the hosts that offer room.
     pub capacity: Resources,
     /// What their daemons and mirror pods request.
@@ -374,12 +380,14 @@ impl<'a> Draft<'a> {
 
     fn count(&mut self, host: HostId, sign: i32) {
         let overhead = self.overhead(host);
+        let weight = self.weight(host) as i32;
         let site = &self.sites[host.index()];
         let stays = i32::from(matches!(site.state, State::Open | State::Closed)) * sign;
         let is_spot = site.group.is_some_and(|group| self.survey.groups[group].config.spot);
         let pool = site.pool.map(|pool| &mut self.fleets[pool]);
         for fleet in pool.into_iter().chain(site.group.map(|group| &mut self.group_fleets[group])) {
             fleet.staying = fleet.staying.saturating_add_signed(stays);
+            fleet.staying_weight = fleet.staying_weight.saturating_add_signed(stays * weight);
             fleet.staying_spot = fleet.staying_spot.saturating_add_signed(stays * i32::from(is_spot));
             if site.state == State::Open {
                 let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };

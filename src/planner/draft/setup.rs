@@ -27,6 +27,9 @@ impl<'a> Draft<'a> {
             draft.add_member(member);
         }
         draft.index_members();
+        for pool in 0..survey.pools.len() {
+            draft.fleets[pool].before = draft.weigh(pool);
+        }
         for (at, group) in survey.groups.iter().enumerate() {
             for _ in 0..group.upcoming.min(survey.pools[group.pool].config.max_nodes) {
                 match draft.add_planned(at, Origin::Ordered) {
@@ -34,6 +37,7 @@ impl<'a> Draft<'a> {
                     // Nothing is known of its room, but it counts towards `min_nodes`.
                     None => {
                         draft.fleets[group.pool].staying += 1;
+                        draft.fleets[group.pool].staying_weight += draft.weight_in(at, None);
                         draft.group_fleets[at].staying += 1;
                     }
                 }

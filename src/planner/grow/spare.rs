@@ -26,19 +26,20 @@ pub fn keep_spare(draft: &mut Draft<'_>, floors: &Floors, verdicts: &mut Verdict
         }
     }
     let cheapest = |group: usize| Some(survey.groups[group].cost);
-    while draft.fleets[pool].staying < floors.min_nodes && supply(draft, pool, AddReason::MinNodes, cheapest, verdicts)
-    {
-    }
+    while draft.fleets[pool].staying_weight < floors.min_nodes
+        && supply(draft, pool, AddReason::MinNodes, cheapest, verdicts)
+    {}
 
     let useful = if floors.may_grow { groups_for_its_pods(draft, pool) } else { Vec::new() };
     while let Some((resource, load)) = floors.load(draft).filter(|(_, load)| floors.may_grow && *load > 1.0) {
         // Capacity beyond what is missing is worth nothing, or a large machine would be bought for a small gap.
-        let missing = (load - 1.0) * floors.setpoint.unwrap_or(1.0) * draft.fleets[pool].capacity.get(&resource) as f64;
+        let missing = (load - 1.0) * floors.setpoint.unwrap_or(1.0) * floors.capacity(draft, &resource);
         // A node whose own daemons use more than the setpoint would never bring the pool down to it.
         let cost_a_unit = |group: usize| {
             let group = useful.contains(&group).then(|| &survey.groups[group])?;
-            let all = group.template.as_ref()?.allocatable.get(&resource) as f64;
-            let gained = all * floors.setpoint? - (all - group.room.get(&resource) as f64);
+            let all = group.template.as_ref()?.allocatable.get(&resource);
+            let (used, capacity) = floors.usage.daemons.split(all, all - group.room.get(&resource));
+            let gained = capacity * floors.setpoint? - used;
             (gained > 0.0).then(|| group.cost / gained.min(missing))
         };
         if !supply(draft, pool, AddReason::Setpoint, cost_a_unit, verdicts) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Budgets;
 use super::underused::in_order_of_removal;
 use crate::model::{Name, Time};
-use crate::planner::draft::{Draft, Moves, Origin, State};
+use crate::planner::draft::{Draft, Moves, Origin, State, exceeds_pace};
 use crate::planner::fit::HostId;
 use crate::planner::floors::Floors;
 use crate::planner::survey::{Member, Survey};
@@ -29,13 +29,16 @@ pub fn admit<'a>(
     let queue = queue(draft, floors.pool, verdicts);
     let has_taint = |member: &Member<'_>| member.standing.has_our_taint();
     let held = draft.members_of(floors.pool).filter(|(host, member)| has_taint(member) && verdicts.is_kept(*host));
-    let most = pool.config.max_remove.of(pool.counts.total());
-    let mut leaving = held.count() as u32;
+    let most = pool.config.max_remove.of(draft.fleets[floors.pool].before.total);
+    let mut leaving: u32 = held.map(|(host, _)| draft.weight(host)).sum();
+    let mut moving_pods = 0;
 
     // The draft counts every chosen node as gone and every replacement as bought. This counts only what is admitted.
     let is_replacement = |host: &HostId| draft.site(*host).origin == Origin::New(AddReason::Replacement);
     let intended = draft.planned().filter(|(host, site)| site.pool == Some(floors.pool) && is_replacement(host));
-    let mut size = draft.fleets[floors.pool].staying as usize + queue.len() - intended.count();
+    let queued: u32 = queue.iter().map(|(host, ..)| draft.weight(*host)).sum();
+    let intended: u32 = intended.map(|(host, _)| draft.weight(host)).sum();
+    let mut size = draft.fleets[floors.pool].staying_weight + queued - intended;
     let mut ordered = BTreeSet::new();
 
     let mut removable = BTreeMap::new();
@@ -43,20 +46,28 @@ pub fn admit<'a>(
         let homes = || moves.from(host).iter().filter_map(|id| draft.promise(*id).host);
         let replacements: BTreeSet<HostId> =
             homes().filter(|home| is_replacement(home) && !ordered.contains(home)).collect();
+        let (weight, added) = (draft.weight(host), replacements.iter().map(|new| draft.weight(*new)).sum::<u32>());
+        let pods = if reason.is_for_lack_of_use() { member.workloads.pods() } else { 0 };
         let draws_on_budgets = reason != RemoveReason::Dead && !pool.config.drain.passive;
         if !has_taint(member) && !reason.is_forced() {
             let since = pool.timers.removable.get(&member.node.name).map(|since| survey.input.now.min(*since));
             if reason.is_for_lack_of_use() {
                 removable.insert(member.node.name.clone(), since.unwrap_or(survey.input.now));
             }
-            let is_at_floor = reason.is_for_lack_of_use() && size + replacements.len() <= floors.min_nodes as usize;
+            let is_at_floor = reason.is_for_lack_of_use() && size + added < floors.min_nodes + weight;
             let hold = (too_soon(survey, floors.pool, member, reason, since))
                 .or_else(|| budgets.can_afford(member.pods).err().filter(|_| draws_on_budgets))
                 .or_else(|| {
                     is_at_floor.then(|| Hold::new(KeepReason::MinNodes, "it waits for another node's replacement"))
                 })
                 .or_else(|| {
-                    (leaving >= most).then(|| Hold::new(KeepReason::MaxRemove, format!("max_remove is {most}")))
+                    exceeds_pace(leaving, weight, most)
+                        .then(|| Hold::new(KeepReason::MaxRemove, format!("max_remove is {most}")))
+                })
+                .or_else(|| {
+                    let most = pool.config.scale_down.max_pods?;
+                    (pods > 0 && moving_pods + pods > most.into())
+                        .then(|| Hold::new(KeepReason::MaxRemove, format!("scale_down.max_pods is {most}")))
                 });
             if let Some(hold) = hold {
                 verdicts.keep(host, hold);
@@ -66,8 +77,9 @@ pub fn admit<'a>(
         if draws_on_budgets && !has_taint(member) {
             budgets.promise(member.pods);
         }
-        leaving += 1;
-        size = size + replacements.len() - 1;
+        leaving += weight;
+        moving_pods += pods;
+        size = size + added - weight;
         ordered.extend(replacements);
         let waits = !reason.is_forced() && homes().any(|home| !draft.is_ready(home));
         let is_fresh =

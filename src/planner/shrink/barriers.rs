@@ -104,6 +104,9 @@ impl<'a> Barriers<'a> {
         if options.empty_only {
             return Some(Hold::new(KeepReason::InUse, "it has pods, and only empty nodes go"));
         }
+        if let Some(most) = options.max_pods.filter(|most| member.workloads.pods() > i64::from(*most)) {
+            return Some(Hold::new(KeepReason::InUse, format!("it has more pods than scale_down.max_pods, {most}")));
+        }
         let threshold = options.usage_threshold?;
         let (resource, share) = member.workloads.largest_share_of(&member.node.allocatable)?;
         (share > threshold).then(|| {

@@ -87,9 +87,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_drained_elsewhere(&self, survey: &Survey<'_>) -> bool {
-        let mut others =
-            self.node.taints.iter().map(|taint| &taint.key).filter(|key| **key != survey.input.config.drain_taint);
-        others.any(|key| keys::FOREIGN_DRAIN_TAINTS.contains(&key.as_str()))
+        self.node.has_foreign_drain_taint(&survey.input.config.drain_taint)
     }
 
     /// Whether it is younger than its pool's `startup_timeout`.

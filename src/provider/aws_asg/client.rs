@@ -1,5 +1,6 @@
 //! Calls to Auto Scaling, through the official SDK.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
@@ -7,9 +8,11 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_autoscaling::config::{Credentials, SharedCredentialsProvider};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_autoscaling::operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder;
 use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup, Filter};
 
-use crate::config::provider::{AwsConfig, GroupId};
+use crate::config::provider::{AwsConfig, GroupId, Tags};
+use crate::model::Name;
 use crate::provider::ProviderError;
 use crate::provider::shared::secrets::{Secret, Secrets, quote};
 use crate::provider::shared::{CALL_DEADLINE, root_cause};
@@ -93,14 +96,36 @@ impl Clients {
                 }
             }
         }
+        only(self.all_pages(request, |group| matches(group, &wanted)).await?, id)
+    }
+
+    /// Sorted. AWS cannot look into a tag's JSON, so it filters by one key alone.
+    pub async fn discover(&self, tags: &Tags, besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
+        let filter = Filter::builder().name("tag-key").set_values(Some(tags.0.keys().take(1).cloned().collect()));
+        let request = self.scaling.describe_auto_scaling_groups().max_records(100).filters(filter.build());
+        let is_wanted = |group: &AutoScalingGroup| {
+            let value_of = |key: &str| group.tags().iter().find(|tag| tag.key() == Some(key))?.value();
+            tags.0.iter().all(|(key, wanted)| value_of(key).is_some_and(|value| wanted.matches(value)))
+                && !besides.iter().any(|id| GroupId::parse(id).is_ok_and(|id| matches(group, &id)))
+        };
+        let found = self.all_pages(request, is_wanted).await?;
+        let names = found.into_iter().filter_map(|group| group.auto_scaling_group_name).map(Name::from);
+        Ok(BTreeSet::from_iter(names).into_iter().collect())
+    }
+
+    async fn all_pages(
+        &self,
+        request: DescribeAutoScalingGroupsFluentBuilder,
+        is_wanted: impl Fn(&AutoScalingGroup) -> bool,
+    ) -> Result<Vec<AutoScalingGroup>, ProviderError> {
         let (mut found, mut token) = (Vec::new(), None);
         for _ in 0..MOST_PAGES {
             let page = request.clone().set_next_token(token).send().await;
             let page = page.map_err(|error| self.classify("DescribeAutoScalingGroups", &error))?;
-            found.extend(page.auto_scaling_groups.into_iter().flatten().filter(|group| matches(group, &wanted)));
+            found.extend(page.auto_scaling_groups.into_iter().flatten().filter(&is_wanted));
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {
-                return only(found, id);
+                return Ok(found);
             }
         }
         Err(ProviderError::Unavailable("the pages of DescribeAutoScalingGroups do not end".into()))
@@ -174,7 +199,7 @@ fn only(mut found: Vec<AutoScalingGroup>, id: &str) -> Result<AutoScalingGroup, 
     if found.len() > 1 {
         let names = Vec::from_iter(found.iter().filter_map(AutoScalingGroup::auto_scaling_group_name)).join(", ");
         return Err(ProviderError::Refused(format!(
-            "{id} matches {names}; narrow it to one, and give each its own group"
+            "{id} matches {names}; narrow it to one, or write `discover` in place of `id`"
         )));
     }
     let missing = format!("there is no Auto Scaling group {id}; check the group's `id` and the provider's `region`");

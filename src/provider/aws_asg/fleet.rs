@@ -67,7 +67,8 @@ impl Fleet {
             };
             let id = instance.instance_id()?;
             let provider_id = instance.availability_zone().map(|zone| format!("aws:///{zone}/{id}").into());
-            Some(Machine { id: id.into(), state, provider_id, ..Machine::default() })
+            let weight = instance.weighted_capacity().and_then(|text| text.parse().ok());
+            Some(Machine { id: id.into(), state, provider_id, weight, ..Machine::default() })
         })
     }
 
@@ -93,6 +94,12 @@ impl Fleet {
     fn step(&self, is_growth: bool) -> i64 {
         let weights = self.overrides().iter().map(|it| weight(it.weighted_capacity()));
         if is_growth { weights.min() } else { weights.max() }.unwrap_or(1)
+    }
+
+    /// Of one more machine, if the group has weights.
+    pub fn weight_of_new(&self) -> Option<u16> {
+        let has_weights = self.overrides().iter().any(|it| it.weighted_capacity().is_some());
+        self.step(true).try_into().ok().filter(|_| has_weights)
     }
 
     /// How many machines of ours it takes to reach these units.
@@ -165,6 +172,12 @@ mod tests {
         let fleet = fleet(7, &[("InService", "4", false), ("Terminating:Wait", "4", false), ("Standby", "2", false)]);
         assert_eq!((fleet.live(), fleet.target(), fleet.min(), fleet.max()), (1, 3, 1, 5));
         assert_eq!((fleet.units_for(1), fleet.units_for(4)), (4, 10));
+    }
+
+    #[test]
+    fn each_machine_has_its_own_weight() {
+        let fleet = fleet(6, &[("InService", "4", false), ("Pending", "2", false)]);
+        assert_eq!(Vec::from_iter(fleet.machines().map(|machine| machine.weight)), [Some(4), Some(2)]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ use super::shared::listings::Listings;
 use super::shared::secrets::quote;
 use super::shared::{failure_class, lock, now, target_of};
 use super::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
-use crate::config::provider::AwsConfig;
+use crate::config::provider::{AwsConfig, Tags};
 use crate::model::{FailureClass, Listing, Machine, Name, Time, keys};
 
 /// An older failure says little of whether a launch would work now.
@@ -58,6 +58,14 @@ impl AwsAsg {
 
     async fn read(&self, group: &GroupSpec) -> Result<(Clients, Fleet), ProviderError> {
         let clients = self.aws.clients().await?;
+        if let Some(tags) = &group.config.discover {
+            return Err(ProviderError::Refused(match clients.discover(tags, &[]).await?.as_slice() {
+                [] => "no Auto Scaling group has the tags in `discover`; check them and the provider's `region`".into(),
+                [first, ..] => {
+                    format!("its tags match {first}, which is new or belongs to another group of the config")
+                }
+            }));
+        }
         let fleet = Fleet::new(clients.describe(group.config.id()).await?)?;
         Ok((clients, fleet))
     }
@@ -77,6 +85,7 @@ impl AwsAsg {
             target: Some(fleet.target()),
             min: fleet.min(),
             max: Some(fleet.max()),
+            weight: fleet.weight_of_new(),
             template,
             varying_labels,
             unsettled: fleet.unsettled(),
@@ -124,7 +133,17 @@ fn launch_failure(activities: &[Activity], before_order: Option<&String>) -> Opt
 #[async_trait]
 impl Provider for AwsAsg {
     async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
+        if group.config.discover.is_some() {
+            // Its failure is kept under an id that no Auto Scaling group can have.
+            let mut group = group.clone();
+            group.config.id = Some(format!("discover:{}", group.key).into());
+            return self.listings.get(&group, self.fetch(&group)).await;
+        }
         self.listings.get(group, self.fetch(group)).await
+    }
+
+    async fn discover(&self, tags: &Tags, besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
+        self.aws.clients().await?.discover(tags, besides).await
     }
 
     /// Only a running loop waits for changes, so `plan` and `check` never take a message from the queue.

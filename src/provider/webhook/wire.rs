@@ -53,6 +53,7 @@ impl From<Listed> for Machine {
             system_uuid: known(listed.system_uuid),
             hostname: Some(listed.name),
             interrupted: listed.interrupted.unwrap_or(false),
+            weight: None,
         }
     }
 }

@@ -123,3 +123,11 @@ fn a_node_that_another_autoscaler_drains_offers_no_room_and_is_left_alone() {
         assert_eq!((case.outcome(), case.reason("n1")), ("add 1 g".into(), "leaving-elsewhere".into()));
     }
 }
+
+#[test]
+fn the_taint_of_an_autoscaler_that_we_took_over_from_is_ours() {
+    let case = Case::new().config("drain_taint: clusterman.yelp.com/terminating").node("n");
+    let case = case.and("spec: {taints: [{key: clusterman.yelp.com/terminating, value: '1', effect: NoSchedule}]}");
+    assert_eq!(case.outcome(), "remove n");
+    assert_eq!(case.waiting(1, "web", "1", "").outcome(), "reclaim n");
+}

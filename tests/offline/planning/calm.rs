@@ -37,3 +37,13 @@ fn nothing_is_removed_while_many_nodes_are_unready() {
     let several = unready(unready(one, "d2"), "d3");
     assert_eq!((several.outcome(), several.reason("empty")), ("nothing".into(), "brake".into()));
 }
+
+#[test]
+fn max_pods_limits_one_node_and_all_that_leave_together() {
+    let mut case = Case::new().pool("scale_down: {max_pods: 3}").permanent("home", 16);
+    for (node, pods) in [("a", 2), ("b", 2), ("c", 1), ("d", 4), ("e", 0)] {
+        case = (0..pods).fold(case.node(node), |case, at| case.running(&format!("{node}-{at}"), "100m", node));
+    }
+    let reasons = ["a", "b", "c", "d", "e"].map(|node| case.reason(node));
+    assert_eq!(reasons, ["underused", "max-remove", "underused", "in-use", "underused"]);
+}

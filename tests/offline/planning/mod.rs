@@ -8,6 +8,7 @@ mod optimality;
 mod reasons;
 mod remembering;
 mod setpoint;
+mod weights;
 
 use crate::decisions::case::Case;
 

@@ -24,3 +24,20 @@ fn a_resource_that_no_group_offers_has_no_say() {
 fn daemons_alone_keep_no_node() {
     assert_eq!(Case::new().pool("setpoint: 0.5").node("n").daemon("agent-0", "3", "n").outcome(), "remove n");
 }
+
+#[test]
+fn an_excluded_resource_has_no_say_but_its_pods_still_get_nodes() {
+    let case = busy().pool("usage: {excluded_resources: [cpu]}");
+    assert_eq!(case.outcome(), "nothing");
+    assert_eq!(case.waiting(1, "more", "2", "").outcome(), "add 1 g");
+}
+
+#[test]
+fn daemons_are_counted_deducted_or_ignored() {
+    let outcome = |daemons: &str| {
+        let case = Case::new().pool(&format!("setpoint: 0.4, usage: {{daemons: {daemons}}}")).node("n");
+        case.daemon_set("agent", "1", "").daemon("agent-0", "1", "n").running("web-0", "1500m", "n").outcome()
+    };
+    // Usage is 2.5 of 4 cores, 1.5 of 3, and 1.5 of 4.
+    assert_eq!(["counted", "deducted", "ignored"].map(outcome), ["add 2 g", "add 1 g", "nothing"]);
+}

@@ -129,6 +129,28 @@ fn a_doubtful_price_is_refused() {
 }
 
 #[test]
+fn discover_needs_tags_and_a_provider_that_has_them() {
+    let with = |group: &str| {
+        let providers = "{aws: {kind: aws-asg, region: r}, capi: {kind: cluster-api, namespace: n}}";
+        parse(&format!("providers: {providers}\n{POOL}    groups: [{{name: g, {group}}}]"))
+    };
+    for (group, cause) in [
+        ("provider: aws, discover: {}", "would match too much"),
+        ("provider: aws, discover: {role: {}}", "would match too much"),
+        ("provider: aws, discover: {role: 1}", "as text in quotes"),
+        ("provider: aws, id: x, discover: {role: a}", "remove one of the two"),
+        ("provider: capi, discover: {role: a}", "only an aws-asg provider"),
+    ] {
+        let error = with(group).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let tags = with("discover: {a: null, b: x, c: {k: x}}").unwrap().pools[0].groups[0].discover.clone().unwrap();
+    let matches = |value| Vec::from_iter(tags.0.values().map(|wanted| wanted.matches(value)));
+    let expected = [[true, true, false], [true, false, true], [true, false, false]];
+    assert_eq!(["x", r#"{"k": "x", "l": 1}"#, r#"["k"]"#].map(matches), expected);
+}
+
+#[test]
 fn a_merge_may_bring_in_another() {
     let config = parse("pools: [&a {name: a, max_nodes: 7}, &b {<<: *a, name: b}, {<<: *b, name: c}]").unwrap();
     assert_eq!(config.pools[2].max_nodes, 7);

@@ -61,6 +61,20 @@ async fn a_loss_of_nodes_holds_scale_down_even_if_as_many_join_or_the_daemon_was
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_lost_node_is_too_many_only_with_a_max_lost_of_zero() {
+    for most in [0, 1] {
+        let mut config = plain_config();
+        config.pools[0].brakes.max_lost = ebbtide::config::CountOrPercent::Count(most);
+        let mut bench = Bench::new(config);
+        let nodes: Vec<_> = (0..4).map(|_| bench.add_machine("std")).collect();
+        bench.run(secs(20)).await;
+        bench.world.state().delete_node(&nodes[0]);
+        bench.run(secs(20)).await;
+        assert_eq!(bench.is_braked(BrakeKind::NodeLoss), most == 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn our_own_removals_are_neither_a_loss_nor_a_contest() {
     let mut bench = Bench::new(plain_config());
     for replicas in [6, 2, 9, 0, 3, 0] {
