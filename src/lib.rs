@@ -14,6 +14,7 @@ pub mod config;
 mod daemon;
 #[doc(hidden)]
 pub mod explain;
+mod import;
 #[doc(hidden)]
 pub mod lifecycle;
 mod mcp;

@@ -5,6 +5,7 @@ mod cluster_args;
 mod completions;
 mod exit;
 mod explain;
+mod import;
 mod init;
 mod mcp;
 mod nodes;
@@ -43,6 +44,8 @@ enum Command {
     Run(run::Args),
     /// Print a cautious config for a cluster.
     Init(init::Args),
+    /// Print a config made from another autoscaler's files.
+    Import(import::Args),
     /// Check the config, the Kubernetes rights and each provider. Changes nothing.
     Check(check::Args),
     /// Save the cluster's state, once or over time, with no secrets in it.
@@ -81,6 +84,7 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
             Self::Run(args) => run::run(args).await,
             Self::Init(args) => init::run(args).await,
+            Self::Import(args) => import::run(args),
             Self::Check(args) => check::run(args).await,
             Self::Record(args) => record::run(args).await,
             Self::Status(args) => status::run(args).await,

@@ -18,7 +18,7 @@ pub struct ConfigError(pub(super) String);
 
 /// The way from the top of a document to one value.
 #[derive(Clone, Debug, Default)]
-pub(super) struct KeyPath(Vec<Step>);
+pub(crate) struct KeyPath(Vec<Step>);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -63,7 +63,7 @@ impl fmt::Display for KeyPath {
 }
 
 /// What is wrong with one value, and how to put it right.
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub path: KeyPath,
     pub message: String,
 }
@@ -75,6 +75,10 @@ impl fmt::Display for Problem {
 }
 
 impl Problem {
+    pub fn into_error(self, yaml: &str, origin: &Path) -> ConfigError {
+        ConfigError(text::printable(&self.placed(yaml, origin)).into_owned())
+    }
+
     /// A key that is not in the text is placed at the nearest one above it that is.
     pub fn placed(&self, yaml: &str, origin: &Path) -> String {
         let line = (1..=self.path.0.len()).rev().find_map(|length| {
@@ -85,7 +89,7 @@ impl Problem {
     }
 }
 
-pub(super) fn read_text(path: &Path) -> Result<String, ConfigError> {
+pub(crate) fn read_text(path: &Path) -> Result<String, ConfigError> {
     text::read_file(path, MAX_BYTES).map_err(|error| ConfigError(format!("{}: {error}", path.display())))
 }
 
@@ -220,7 +224,7 @@ fn fix_for_key(key: &str, known: &[&str]) -> String {
     }
 }
 
-pub(super) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let folded = |text: &str| text.to_lowercase().replace(['_', '-'], "");
     let scored = known.iter().map(|each| (strsim::jaro_winkler(&folded(word), &folded(each)), *each));
     scored.filter(|(score, _)| *score > 0.78).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, each)| each)

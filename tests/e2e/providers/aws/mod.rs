@@ -1,5 +1,6 @@
 //! The AWS provider, against moto with fixed fake keys.
 
+mod imported;
 mod moto;
 
 use aws_sdk_autoscaling::types::Tag;
@@ -61,7 +62,7 @@ async fn plans_a_mixed_group_on_its_smallest_type(moto: &Moto) {
     subject.order(&Order::Target { from: 0, to: 2 }).await.unwrap();
     let listing = subject.list().await.unwrap();
     assert_eq!((listing.target, listing.max, moto.faults().unfilled["mixed"].as_str()), (Some(2), Some(2), "4"));
-    assert_eq!(listing.template.allocatable, Resources::new(2000, 7 << 30, 110));
+    assert_eq!((listing.weight, listing.template.allocatable.clone()), (Some(2), Resources::new(2000, 7 << 30, 110)));
     assert!(
         listing.varying_labels.contains(&keys::INSTANCE_TYPE.into())
             && listing.template.labels.has(keys::ZONE, "us-east-1a")

@@ -1,0 +1,92 @@
+//! A pool's `node_migration`.
+
+use std::time::Duration;
+
+use serde_yaml::Value;
+
+use super::pool::PoolImport;
+use super::report::Fate;
+use super::scalars::{self, duration};
+use crate::config::ConfigError;
+
+/// Clusterman rolls nothing for a shorter `max_uptime`.
+const SHORTEST_UPTIME: Duration = Duration::from_hours(24);
+const BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(10);
+const NEVER_RAN: &str =
+    "Clusterman cannot migrate a pool without draining_enabled, so it stays off; to turn it on, set";
+
+impl PoolImport<'_> {
+    pub fn migration(&mut self, drains: bool) -> Result<(), ConfigError> {
+        self.keys.set("migration.enabled", false);
+        if self.file.keys_under("node_migration.").next().is_none() {
+            return Ok(());
+        }
+        self.triggers(drains)?;
+        self.strategy()?;
+        let key = "node_migration.disable_autoscaling";
+        if let Some(holds) = self.file.get(key, scalars::unconverted_flag)? {
+            self.carry(key, "migration.hold_scale_down", holds, "pods that wait still get nodes");
+        }
+        let key = "node_migration.expected_duration";
+        if let Some(span) = self.file.get(key, scalars::span)? {
+            self.carry(key, "migration.expected_duration", duration(span), "");
+        }
+        let (key, service) = ("batches.node_migration.failed_attemps_margin", &mut self.shared.service);
+        if let Some(attempts) = service.get(key, scalars::count)? {
+            service.note(key, Fate::Carried, "migration.max_attempts");
+            self.keys.set("migration.max_attempts", attempts.max(1));
+        }
+        Ok(())
+    }
+
+    fn triggers(&mut self, drains: bool) -> Result<(), ConfigError> {
+        let key = "node_migration.trigger.event";
+        match self.file.get(key, scalars::unconverted_flag)? {
+            Some(true) if !drains => self.file.note(key, Fate::ToDo, format!("{NEVER_RAN} migration.enabled")),
+            event => self.carry(key, "migration.enabled", event == Some(true), ""),
+        }
+        let key = "node_migration.trigger.max_uptime";
+        match self.file.get(key, scalars::span)? {
+            Some(span) if span < SHORTEST_UPTIME => {
+                self.file.note(key, Fate::LeftOut, "Clusterman ignores one of less than a day; max_uptime would not");
+            }
+            Some(_) if !drains => self.file.note(key, Fate::ToDo, format!("{NEVER_RAN} max_uptime")),
+            Some(span) => self.carry(key, "max_uptime", duration(span), ""),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn strategy(&mut self) -> Result<(), ConfigError> {
+        let key = "node_migration.strategy.rate";
+        let rate = self.file.required(key, scalars::portion)?;
+        if rate.as_u64() == Some(0) {
+            return Err(self.file.refuse(key, "no node would ever be replaced; write at least 1"));
+        }
+        let whole = |portion: &Value| if portion.is_string() { "as a whole percentage" } else { "" };
+        self.carry(key, "migration.rate", rate.clone(), whole(&rate));
+        let key = "node_migration.strategy.prescaling";
+        if let Some(prescaling) = self.file.get(key, scalars::portion)? {
+            self.carry(key, "migration.prescaling", prescaling.clone(), whole(&prescaling));
+        }
+        let key = "node_migration.strategy.precedence";
+        if let Some(precedence) = self.file.get(key, precedence)? {
+            self.carry(key, "migration.precedence", precedence, "");
+        }
+        let key = "node_migration.strategy.allowed_failed_drains";
+        if let Some(count) = self.file.get(key, scalars::count)? {
+            self.carry(key, "migration.allowed_failed_drains", count, "");
+        }
+        let keys = ("node_migration.strategy.bootstrap_timeout", "migration.boot_timeout");
+        self.carry_wait(keys, scalars::span, BOOTSTRAP_TIMEOUT)
+    }
+}
+
+fn precedence(value: &Value) -> Result<&'static str, String> {
+    match scalars::text(value)?.as_str() {
+        "highest_uptime" => Ok("oldest"),
+        "lowest_task_count" => Ok("fewest-pods"),
+        "az_name_alphabetical" => Ok("zone"),
+        other => Err(format!("found {other:?}; write highest_uptime, lowest_task_count or az_name_alphabetical")),
+    }
+}
