@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::spreadsheet::{Row, Sheet};
+use super::spreadsheet::{self, DecimalMark, NumberError, Row};
 use super::yaml::{KeyPath, Problem, nearest};
 use super::{Config, Group};
 use crate::model::{Name, keys};
@@ -22,8 +22,7 @@ pub(super) fn fill_from_csv(config: &mut Config, folder: &Path) -> Result<(), Pr
     let file = path.display();
     let of_file = |message| Problem { path: KeyPath::default().dotted("prices.csv"), message };
     let text = text::read_file(&path, MAX_BYTES).map_err(|error| of_file(format!("{file}: {error}")))?;
-    let sheet = Sheet::parse(&text);
-    let list = PriceList::of(&sheet).map_err(|cause| of_file(format!("{file}:{cause}")))?;
+    let list = PriceList::of(&text).map_err(|cause| of_file(format!("{file}:{cause}")))?;
     let has_rates = config.prices.has_rates();
     for (pool_index, pool) in config.pools.iter_mut().enumerate() {
         for (index, group) in pool.groups.iter_mut().enumerate().filter(|(_, group)| group.price.is_none()) {
@@ -53,48 +52,56 @@ fn instance_type(group: &Group) -> Name {
 }
 
 /// Only the rows that a group needs are judged, since a provider's whole list has gaps. Errors begin with a line.
-struct PriceList<'a> {
-    sheet: &'a Sheet,
+struct PriceList {
+    mark: Option<DecimalMark>,
     price_column: usize,
     /// How many cells the header has.
     width: usize,
     /// By instance type, in lower case.
-    rows: BTreeMap<String, Vec<&'a Row>>,
+    rows: BTreeMap<String, Vec<Row>>,
 }
 
-impl<'a> PriceList<'a> {
-    fn of(sheet: &'a Sheet) -> Result<Self, String> {
-        let header = sheet.rows.iter().enumerate().find_map(|(at, row)| Some((at, row, columns(row)?)));
-        let is_bare = |row: &&Row| row.cells.len() == 2 && sheet.number(row.cell(1)).is_ok();
-        let (skipped, width, (type_column, price_column)) = match (header, sheet.rows.first().filter(is_bare)) {
+impl PriceList {
+    fn of(text: &str) -> Result<Self, String> {
+        let rows_by = |separator| spreadsheet::rows(text, separator).filter(|row| !row.cell(0).starts_with('#'));
+        // Of those that split as many rows the last wins, and that is not the comma, which may be a decimal one.
+        let split_rows = |separator: &u8| rows_by(*separator).filter(|row| row.width() > 1).count();
+        let separator = spreadsheet::separators(text).into_iter().max_by_key(split_rows).unwrap_or(b',');
+        let mut all = Vec::from_iter(rows_by(separator));
+        let header = all.iter().enumerate().find_map(|(at, row)| Some((at, row, columns(row)?)));
+        let is_bare = |row: &&Row| row.width() == 2 && amount(row.cell(1), None) != Err(NumberError::Other);
+        let (skipped, width, (type_column, price_column)) = match (header, all.first().filter(is_bare)) {
             (Some((at, row, columns)), _) => {
-                (at + 1, row.cells.len(), columns.map_err(|cause| format!("{}: {cause}", row.line))?)
+                (at + 1, row.width(), columns.map_err(|cause| format!("{}: {cause}", row.line))?)
             }
             (None, Some(_)) => (0, 2, (0, 1)),
             (None, None) => return Err("1: found no header; name one column instance_type and one price".into()),
         };
         let mut rows = BTreeMap::<_, Vec<_>>::new();
-        for row in &sheet.rows[skipped..] {
+        let mark = DecimalMark::of(all[skipped..].iter().map(|row| row.cell(price_column)), separator);
+        for row in all.drain(skipped..) {
             rows.entry(row.cell(type_column).to_lowercase()).or_default().push(row);
         }
-        Ok(Self { sheet, price_column, width, rows })
+        Ok(Self { mark, price_column, width, rows })
     }
 
     fn price(&self, instance_type: &str) -> Result<Option<f64>, String> {
-        let mut found: Option<(u64, f64)> = None;
+        let mut found: Option<(usize, f64)> = None;
         for row in self.rows.get(&instance_type.to_lowercase()).into_iter().flatten() {
             let line = row.line;
-            if row.cells.iter().skip(self.width).any(|cell| !cell.is_empty()) {
+            if row.is_wider_than(self.width) {
                 return Err(format!("{line}: this row has more cells than the header; quote any cell with a comma"));
             }
             let (own, next) = (row.cell(self.price_column), row.cell(self.price_column + 1));
             if own == "0" && !next.is_empty() && next.bytes().all(|byte| byte.is_ascii_digit()) {
                 return Err(format!("{line}: this may be the price 0,{next}; write 0.{next}, or 0.0 if it is free"));
             }
-            let price = self.sheet.number(row.cell(self.price_column)).map_err(|cause| format!("{line}: {cause}"))?;
-            if price < 0.0 {
-                return Err(format!("{line}: the price of {instance_type} is negative; write zero or more"));
-            }
+            let price = amount(own, self.mark).map_err(|error| match error {
+                NumberError::Ambiguous => {
+                    format!("{line}: {own:?} {error}; write it with no thousands mark and with two or four decimals")
+                }
+                _ => format!("{line}: {own:?} {error}"),
+            })?;
             if let Some((first, _)) = found.filter(|(_, known)| *known != price) {
                 return Err(format!("{line}: {instance_type} has another price at line {first}; keep one row"));
             }
@@ -104,12 +111,19 @@ impl<'a> PriceList<'a> {
     }
 }
 
+/// A currency may follow it. One letter alone, as in `5K`, is something else.
+fn amount(cell: &str, mark: Option<DecimalMark>) -> Result<f64, NumberError> {
+    let (digits, unit) = spreadsheet::split_unit(cell);
+    let is_currency = unit.len() != 1 && unit.bytes().all(|byte| byte.is_ascii_uppercase());
+    if is_currency { spreadsheet::number(&digits, mark) } else { Err(NumberError::Other) }
+}
+
 const NOT_HOURLY: [&str; 9] = ["month", "year", "annual", "daily", "perday", "week", "minute", "second", "cents"];
 
 /// The columns of the instance type and of the price, if this row is the header.
 fn columns(row: &Row) -> Option<Result<(usize, usize), String>> {
-    let letters = |cell: &String| cell.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
-    let headings: Vec<_> = row.cells.iter().map(letters).collect();
+    let letters = |cell: &str| cell.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+    let headings: Vec<_> = row.cells().map(letters).collect();
     let position = |wanted: &str| headings.iter().position(|heading| heading == wanted);
     let type_column = TYPE_HEADINGS.into_iter().find_map(position)?;
     let holding = |words: &[&str], at: usize| words.iter().any(|word| headings[at].contains(word));

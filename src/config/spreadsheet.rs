@@ -1,101 +1,162 @@
-//! CSV as spreadsheets save it: with any common separator, title rows, empty rows and local ways to write numbers.
+//! CSV as spreadsheets save it: with any common separator, empty rows and local ways to write numbers.
+
+use serde::Deserialize;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
-pub struct Sheet {
-    /// Every row that is not empty, titles and the header included.
-    pub rows: Vec<Row>,
-    separator: u8,
-}
-
+#[derive(Clone, Default)]
 pub struct Row {
-    pub line: u64,
+    pub line: usize,
     /// Trimmed.
-    pub cells: Vec<String>,
+    cells: csv::StringRecord,
 }
 
 impl Row {
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter()
+    }
+
     /// Empty past the end of the row.
     pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
+        self.cells.get(column).unwrap_or_default()
+    }
+
+    pub fn width(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Whether it has something beyond the header's last column, as it does if a separator was not quoted.
+    pub fn is_wider_than(&self, width: usize) -> bool {
+        self.cells().skip(width).any(|cell| !cell.is_empty())
+    }
+
+    /// The cells that are neither empty nor a ruled line.
+    pub fn filled(&self) -> impl Iterator<Item = &str> {
+        self.cells().filter(|cell| !cell.trim_matches(['-', '=', '_', ':']).is_empty())
     }
 }
 
-impl Sheet {
-    /// The separator is the one that a `sep=` line names, or else the one that splits the most rows.
-    pub fn parse(text: &str) -> Self {
-        let stated = text.trim_start_matches('"').strip_prefix("sep=").and_then(|rest| rest.bytes().next());
-        let split_rows = |sheet: &Self| sheet.rows.iter().filter(|row| row.cells.len() > 1).count();
-        // Of equals the last wins, and that is not the comma, which may be a decimal one.
-        let likeliest = || SEPARATORS.iter().map(|each| Self::split(text, *each)).max_by_key(split_rows);
-        let mut sheet = stated.map(|separator| Self::split(text, separator)).or_else(likeliest);
-        if let Some(sheet) = sheet.as_mut().filter(|_| stated.is_some()) {
-            sheet.rows.retain(|row| row.line > 1);
-        }
-        sheet.unwrap_or(Self { rows: Vec::new(), separator: b',' })
-    }
-
-    fn split(text: &str, separator: u8) -> Self {
-        let mut reader = csv::ReaderBuilder::new();
-        let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-        // Text in memory, read with rows of any length, gives no errors.
-        let rows = reader.into_records().flatten().map(|record| {
-            // The reader places a row at the blank lines before it.
-            let (line, byte) = record.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
-            let blank_lines = text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count();
-            Row { line: line + blank_lines as u64, cells: record.iter().map(clean).collect() }
-        });
-        let is_content = |row: &Row| row.cells.iter().any(|cell| !cell.is_empty()) && !row.cell(0).starts_with('#');
-        Self { rows: rows.filter(is_content).collect(), separator }
-    }
-
-    /// Reads `0.192`, `0,192`, `$1,234.50` or `1 234,5 €`. The error names the cause and the fix.
-    pub fn number(&self, cell: &str) -> Result<f64, String> {
-        let is_currency = |c: char| "$€£¥₹".contains(c) || c.is_ascii_uppercase() || c.is_whitespace();
-        let bare = cell.trim_matches(is_currency).replace(|c: char| c.is_whitespace() || "'’".contains(c), "");
-        let may_group = |mark: char| {
-            bare.split_once(mark).is_some_and(|(whole, rest)| {
-                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
-            })
-        };
-        // A currency's code has several letters, or a sign beside them. One letter alone, as in `5K`, is something else.
-        if cell.chars().filter(|c| is_currency(*c) && !c.is_whitespace()).map(|c| c.is_ascii_uppercase()).eq([true])
-            && bare.chars().all(|c| !c.is_ascii_uppercase())
-        {
-            return Err(format!("{cell:?} is not a number; write one such as 0.192"));
-        }
-        let plain = match (bare.rfind(','), bare.rfind('.')) {
-            (Some(comma), Some(point)) if comma > point => bare.replace('.', "").replace(',', "."),
-            (Some(_), Some(_)) => bare.replace(',', ""),
-            (Some(_), None) if may_group(',') && !self.has_clear_decimal(',') => return Err(ambiguous(cell)),
-            (Some(_), None) => bare.replace(',', "."),
-            (None, Some(_)) if may_group('.') && self.separator != b',' && self.has_clear_decimal(',') => {
-                return Err(ambiguous(cell));
-            }
-            (None, _) => bare.clone(),
-        };
-        let number = plain.parse().ok().filter(|number: &f64| number.is_finite());
-        number.ok_or_else(|| format!("{cell:?} is not a number; write one such as 0.192"))
-    }
-
-    /// Whether some cell uses this mark in a way that cannot be a grouping of thousands.
-    fn has_clear_decimal(&self, mark: char) -> bool {
-        let cells = self.rows.iter().flat_map(|row| &row.cells);
-        cells.filter_map(|cell| cell.trim_matches(|c: char| !c.is_ascii_digit()).split_once(mark)).any(
-            |(whole, rest)| {
-                whole.bytes().chain(rest.bytes()).all(|byte| byte.is_ascii_digit()) && (whole == "0" || rest.len() != 3)
-            },
-        )
-    }
+fn stated_separator(text: &str) -> Option<u8> {
+    text.trim_start_matches('"').strip_prefix("sep=")?.bytes().next().filter(u8::is_ascii)
 }
 
-fn ambiguous(cell: &str) -> String {
-    format!("{cell:?} may have decimals or thousands; write it with no thousands mark and with two or four decimals")
+/// The one that a `sep=` line names, or else all that are common, the comma first.
+pub fn separators(text: &str) -> Vec<u8> {
+    stated_separator(text).map_or_else(|| SEPARATORS.into(), |stated| vec![stated])
+}
+
+/// Every row but for empty ones, ruled lines and comments. Titles and the header are among them.
+pub fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+    let mut reader = csv::ReaderBuilder::new();
+    let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    // Text in memory, read with rows of any length, gives no errors.
+    let rows = reader.into_records().map_while(Result::ok).map(|record| {
+        // The reader places a row at the blank lines before it.
+        let (line, byte) = record.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
+        let blank_lines = text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count();
+        Row { line: line + blank_lines, cells: record.iter().map(clean).collect() }
+    });
+    rows.skip(usize::from(stated_separator(text).is_some())).filter(|row| {
+        let mut filled = row.filled();
+        filled.next().is_some_and(|first| !first.starts_with('#') || filled.next().is_some())
+    })
 }
 
 /// Undoes padding, and the `="text"` and `'text` that keep a spreadsheet from converting a cell.
-fn clean(cell: &str) -> String {
+fn clean(cell: &str) -> &str {
     let cell = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
     let quoted = cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    quoted.unwrap_or_else(|| cell.trim_matches('\'')).trim().to_owned()
+    quoted.unwrap_or_else(|| cell.trim_matches('\'')).trim()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+impl DecimalMark {
+    /// The one that these numbers prove. With no proof, a point is decimal in a file that is separated by commas.
+    pub fn of<'a>(numbers: impl Iterator<Item = &'a str>, separator: u8) -> Option<Self> {
+        let (mut proven, mut has_comma) = (None, false);
+        for number in numbers.filter(|number| number.contains(['.', ','])) {
+            has_comma |= number.contains(',');
+            if let Some(shown) = Self::shown(&split_unit(number).0)
+                && proven.replace(shown).is_some_and(|other| other != shown)
+            {
+                return None;
+            }
+        }
+        proven.or((separator == b',' && !has_comma).then_some(Self::Point))
+    }
+
+    /// Where a mark cannot be one that groups thousands, or can be no other.
+    fn shown(digits: &str) -> Option<Self> {
+        let digits = digits.trim_start_matches(['-', '+']);
+        let at = digits.rfind(['.', ','])?;
+        let (before, mark, after) = (&digits[..at], char::from(digits.as_bytes()[at]), &digits[at + 1..]);
+        let (own, other) = if mark == '.' { (Self::Point, Self::Comma) } else { (Self::Comma, Self::Point) };
+        if before.contains(mark) {
+            return Some(other).filter(|_| after.len() == 3);
+        }
+        let could_group = after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0');
+        (!could_group).then_some(own)
+    }
+}
+
+/// The number without its currency and its spaces, and what follows it.
+pub fn split_unit(cell: &str) -> (String, &str) {
+    let is_sign = |c: char| "$€£¥₹".contains(c);
+    // Before a number, capitals can only be a currency: `USD 1`, `US$1`, `R$ 1`.
+    let after_code = cell.trim_start_matches(|c: char| c.is_ascii_uppercase());
+    let cell = if cell.len() - after_code.len() > 1 || after_code.starts_with(is_sign) { after_code } else { cell };
+    let cell = cell.trim_matches(|c: char| is_sign(c) || c.is_whitespace());
+    let is_exponent = |at: usize| {
+        let rest = cell[at..].strip_prefix(['e', 'E']).unwrap_or_default();
+        rest.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit())
+    };
+    let unit = cell.char_indices().find(|(at, c)| c.is_alphabetic() && !is_exponent(*at));
+    let (digits, unit) = cell.split_at(unit.map_or(cell.len(), |(at, _)| at));
+    (digits.chars().filter(|c| !c.is_whitespace() && !"'’".contains(*c)).collect(), unit)
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NumberError {
+    /// The fix is the caller's to name.
+    #[error("may have decimals or thousands")]
+    Ambiguous,
+    #[error("is negative; write zero or more")]
+    Negative,
+    #[error("is not a number; write one such as 0.192")]
+    Other,
+}
+
+/// Reads the digits that [`split_unit`] gives. `mark` is the file's, and decides where they do not show their own.
+pub fn number(digits: &str, mark: Option<DecimalMark>) -> Result<f64, NumberError> {
+    let (decimal, grouping) = match DecimalMark::shown(digits).or(mark) {
+        Some(DecimalMark::Comma) => (',', '.'),
+        None if digits.contains(['.', ',']) => return Err(NumberError::Ambiguous),
+        _ => ('.', ','),
+    };
+    let (whole, fraction) = digits.split_once(decimal).unwrap_or((digits, ""));
+    let is_grouped_well = whole.split(grouping).skip(1).all(|group| group.len() == 3) && !fraction.contains(grouping);
+    match digits.replace(grouping, "").replace(decimal, ".").parse::<f64>() {
+        Ok(value) if is_grouped_well && (0.0..1e19).contains(&value) => Ok(value),
+        Ok(value) if value < 0.0 => Err(NumberError::Negative),
+        _ => Err(NumberError::Other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_shows_its_mark_is_not_read_by_the_files() {
+        assert_eq!(number("0.096", Some(DecimalMark::Comma)), Ok(0.096));
+        assert_eq!(number("1.096", Some(DecimalMark::Comma)), Ok(1096.0));
+        assert_eq!(DecimalMark::of(["0,5", "1.096"].into_iter(), b';'), Some(DecimalMark::Comma));
+        assert_eq!(DecimalMark::of(["0,5", "0.5", "1.096"].into_iter(), b';'), None);
+    }
 }

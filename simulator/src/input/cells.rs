@@ -1,8 +1,7 @@
 //! Numbers, units and times, as people and spreadsheets write them.
 
+use ebbtide::config::spreadsheet::{DecimalMark, NumberError, number, split_unit};
 use ebbtide::model::Time;
-
-use super::DecimalMark;
 
 const DAY: f64 = 86_400.0;
 /// A spreadsheet keeps a date as a count of days. These are the years 2000 to 2099.
@@ -68,49 +67,6 @@ pub fn is_blank(cell: &str) -> bool {
     ["", "-", "na", "n/a", "null", "none"].iter().any(|blank| cell.eq_ignore_ascii_case(blank))
 }
 
-/// The decimal mark that this cell proves, if it proves one.
-pub fn decimal_mark_shown(cell: &str) -> Option<DecimalMark> {
-    let (digits, _) = split_unit(cell);
-    let at = digits.rfind(['.', ','])?;
-    let (before, mark, after) = (&digits[..at], char::from(digits.as_bytes()[at]), &digits[at + 1..]);
-    let (own, other) =
-        if mark == '.' { (DecimalMark::Point, DecimalMark::Comma) } else { (DecimalMark::Comma, DecimalMark::Point) };
-    if before.contains(mark) {
-        return Some(other).filter(|_| after.len() == 3);
-    }
-    let could_group = after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0');
-    (!could_group).then_some(own)
-}
-
-/// The number without its currency sign and spaces, and what follows it.
-fn split_unit(cell: &str) -> (String, &str) {
-    let cell = cell.trim_matches(|c: char| "$€£¥".contains(c) || c.is_whitespace());
-    let is_exponent = |at: usize| {
-        let rest = cell[at..].strip_prefix(['e', 'E']).unwrap_or_default();
-        rest.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit())
-    };
-    let unit = cell.char_indices().find(|(at, c)| c.is_alphabetic() && !is_exponent(*at));
-    let (digits, unit) = cell.split_at(unit.map_or(cell.len(), |(at, _)| at));
-    (digits.chars().filter(|c| !c.is_whitespace() && !"'’".contains(*c)).collect(), unit)
-}
-
-fn number(digits: &str, mark: Option<DecimalMark>) -> Result<f64, String> {
-    let (decimal, grouping) = match mark {
-        Some(DecimalMark::Comma) => (',', '.'),
-        None if digits.contains(['.', ',']) && decimal_mark_shown(digits).is_none() => {
-            return Err("it could have a decimal mark or a thousands mark; say which with --decimal".into());
-        }
-        _ => ('.', ','),
-    };
-    let (whole, fraction) = digits.split_once(decimal).unwrap_or((digits, ""));
-    let is_grouped_well = whole.split(grouping).skip(1).all(|group| group.len() == 3) && !fraction.contains(grouping);
-    match digits.replace(grouping, "").replace(decimal, ".").parse::<f64>() {
-        Ok(value) if is_grouped_well && (0.0..1e19).contains(&value) => Ok(value),
-        Ok(value) if value < 0.0 => Err("it is negative; write zero or more".into()),
-        _ => Err(format!("it is not a number; write one such as 1{decimal}5")),
-    }
-}
-
 /// A cell in its measure's own unit. `unit` is the column's, which one in the cell overrides.
 pub fn amount(cell: &str, measure: Measure, unit: Option<f64>, mark: Option<DecimalMark>) -> Result<f64, String> {
     let is_date = cell.contains([':', '/']) || cell.matches('-').count() > 1;
@@ -123,7 +79,10 @@ pub fn amount(cell: &str, measure: Measure, unit: Option<f64>, mark: Option<Deci
     if let (Measure::Seconds, None, Ok(duration)) = (measure, measure.unit(suffix), humantime::parse_duration(cell)) {
         return Ok(duration.as_secs_f64());
     }
-    let value = number(&digits, mark)?;
+    let value = number(&digits, mark).map_err(|error| match error {
+        NumberError::Ambiguous => format!("it {error}; say which mark is decimal with --decimal"),
+        _ => format!("it {error}"),
+    })?;
     if measure == Measure::Instant && SERIAL_DATES.contains(&value) {
         let is_finer_than_millis = digits.rsplit_once(['.', ',']).is_some_and(|(_, fraction)| fraction.len() > 3);
         if unit == Some(DAY) {

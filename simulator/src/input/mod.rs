@@ -9,6 +9,7 @@ pub mod trace;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use ebbtide::config::spreadsheet::DecimalMark;
 use serde::Deserialize;
 
 pub const GPU: &str = "nvidia.com/gpu";
@@ -26,13 +27,6 @@ pub struct Sheet {
     /// Needed only where the file does not show it.
     #[serde(default)]
     pub decimal: Option<DecimalMark>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum DecimalMark {
-    Point,
-    Comma,
 }
 
 /// Any text as a name or the value of a label.

@@ -105,6 +105,8 @@ fn prices_are_read_as_spreadsheets_save_them() {
     for csv in [
         "instance_type,price\nm5.large,0.096\nother,n/a",
         "m5.large,0.096",
+        "# prices, June\nm5.large,US$0.096",
+        "type|price\n---|---\nm5.large|0.096 USD",
         "sep=;\nInstance Type;Price\nm5.large;0,096",
         "Prices, June\n\nvCPU\tAPI Name\tCost (USD/h)\n\t\t\n2\t M5.large \t$0.096\n",
         "type,price,\n\"m5.large\",\"0,096 €\",",
@@ -117,6 +119,8 @@ fn prices_are_read_as_spreadsheets_save_them() {
 fn a_doubtful_price_is_refused() {
     for (csv, cause) in [
         ("type;price\n\nm5.large;1,234", "p.csv:3: \"1,234\" may have decimals or thousands"),
+        ("type,price\nm5.large,5K", "is not a number"),
+        ("type,price\nm5.large,-1", "is negative"),
         ("type,price\nm5.large,0,096", "more cells than the header"),
         ("type,price\nm5.large,1\nm5.large,2", "another price at line 2"),
         ("type,price\nm5.xlarge,1", "no row for m5.large (the nearest is m5.xlarge)"),
