@@ -2,7 +2,7 @@
 
 mod text;
 
-use super::plan::{OutputArgs, SituationArgs};
+use super::plan::Args as Options;
 use crate::explain;
 
 #[derive(clap::Args)]
@@ -27,17 +27,6 @@ enum Subject {
         #[command(flatten)]
         options: Options,
     },
-}
-
-#[derive(clap::Args)]
-struct Options {
-    #[command(flatten)]
-    situation: SituationArgs,
-    #[command(flatten)]
-    output: OutputArgs,
-    /// List every node and pod in the table, not only the first few for each reason
-    #[arg(long)]
-    all: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

@@ -7,15 +7,16 @@ pub(super) mod table;
 pub(super) use output::{OutputArgs, WideOutputArgs, print, tell};
 pub(super) use situation::{SituationArgs, SourceArgs};
 
+// `explain` takes the same options.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    situation: SituationArgs,
+    pub(super) situation: SituationArgs,
     #[command(flatten)]
-    output: OutputArgs,
+    pub(super) output: OutputArgs,
     /// List every node and pod in the table, not only the first few for each reason
     #[arg(long)]
-    all: bool,
+    pub(super) all: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

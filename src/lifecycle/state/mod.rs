@@ -1,5 +1,6 @@
 //! A pool's stored state: the intent that must outlive the process, and the history behind its brakes.
 
+mod ledger;
 mod merge;
 mod pause;
 mod store;
@@ -13,6 +14,7 @@ use crate::config::Mode;
 use crate::model::{Brake, Machine, Name, NodeRef, Time};
 use crate::planner::{AddReason, DestroyReason, NodeCounts, RemoveReason, Timers};
 
+pub(crate) use ledger::Ledger;
 pub use pause::{Pause, set_pause};
 pub(super) use store::Store;
 

@@ -1,14 +1,10 @@
 //! Pauses, which the command line writes and the loop only reads.
 
-use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
-use super::PoolState;
-use crate::cluster::{Cluster, ClusterError, StoredState};
+use super::Ledger;
+use crate::cluster::Cluster;
 use crate::model::{Brake, BrakeKind, Name, Time};
-
-/// Conflicts that a write sits out before it gives up.
-const ATTEMPTS: u32 = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pause {
@@ -35,20 +31,9 @@ pub async fn set_pause(
     pool: &Name,
     decide: impl Fn(Option<&Pause>) -> anyhow::Result<Option<Pause>>,
 ) -> anyhow::Result<Option<Pause>> {
-    for _ in 0..ATTEMPTS {
-        let stored = cluster.load_state(pool).await?.unwrap_or_default();
-        let mut state = PoolState::parse(&stored.document)?;
+    Ledger::update(cluster, pool, |state| {
         let pause = decide(state.pause.as_ref())?;
-        if pause == state.pause {
-            return Ok(pause);
-        }
-        let before = std::mem::replace(&mut state.pause, pause);
-        state.serial = state.serial.saturating_add(1);
-        match cluster.store_state(pool, &StoredState { document: state.document()?, ..stored }).await {
-            Ok(_) => return Ok(before),
-            Err(ClusterError::Conflict(_)) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    bail!("the stored state changed {ATTEMPTS} times while we tried to write it; try again")
+        Ok(std::mem::replace(&mut state.pause, pause))
+    })
+    .await?
 }

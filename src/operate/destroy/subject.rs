@@ -4,8 +4,7 @@ use anyhow::{Context, bail};
 
 use super::Request;
 use crate::cluster::Cluster;
-use crate::lifecycle::by_hand::Ledger;
-use crate::lifecycle::state::{Departure, Stage};
+use crate::lifecycle::state::{Departure, Ledger, Stage};
 use crate::model::{BrakeKind, GroupKey, Machine, Name, Node, keys};
 use crate::operate::drain::some_of;
 use crate::operate::inventory::machines;

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Provisioned;
 use crate::cluster::Cluster;
-use crate::lifecycle::by_hand::{Ledger, RESERVATION};
+use crate::lifecycle::by_hand::RESERVATION;
+use crate::lifecycle::state::Ledger;
 use crate::model::{GroupKey, MachineState, Name, keys};
 use crate::operate::session::{Live, Supply};
 use crate::operate::{POLL, Progress, now, span};
