@@ -68,6 +68,18 @@ impl Config {
         self.pools.iter().find(|pool| pool.name == name)
     }
 
+    /// Takes the queue from each provider that no such pool uses. To read a notice hides it from whoever acts on it.
+    pub(crate) fn keep_notices_for(&mut self, acts_on_them: impl Fn(&Pool) -> bool) {
+        for (name, settings) in &mut self.providers {
+            let mut groups = self.pools.iter().filter(|pool| acts_on_them(pool)).flat_map(|pool| &pool.groups);
+            if let ProviderConfig::AwsAsg(aws) = settings
+                && !groups.any(|group| group.provider.as_ref() == Some(name))
+            {
+                aws.queue_url = None;
+            }
+        }
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = (GroupKey, &Pool, &Group)> {
         self.pools.iter().flat_map(|pool| pool.groups.iter().map(move |group| (pool.key_of(group), pool, group)))
     }

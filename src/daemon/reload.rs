@@ -15,7 +15,6 @@ use tracing::{error, info};
 use super::gate::Gate;
 use super::guarded::GuardedProvider;
 use crate::cli::WrongCall;
-use crate::config::provider::ProviderConfig;
 use crate::config::{Config, Mode};
 use crate::lifecycle::Setup;
 use crate::provider::{self, Discovery};
@@ -117,15 +116,7 @@ impl Assembler {
     /// The config that the loop runs on.
     async fn resolve(&mut self, written: &Config) -> Arc<Config> {
         let mut config = self.discovery.expand(written).await;
-        for (name, settings) in &mut config.providers {
-            let mut users = written.groups().filter(|(.., group)| group.provider.as_ref() == Some(name));
-            // Reading a notice hides it from whoever does act on these groups.
-            if let ProviderConfig::AwsAsg(aws) = settings
-                && users.all(|(_, pool, _)| pool.mode == Mode::Observe)
-            {
-                aws.queue_url = None;
-            }
-        }
+        config.keep_notices_for(|pool| pool.mode != Mode::Observe);
         Arc::new(config)
     }
 

@@ -12,6 +12,8 @@ use crate::config::ConfigError;
 
 pub struct Providers {
     region: Option<String>,
+    /// In the service file, if the region is from there.
+    region_key: Option<String>,
     /// Of spot warnings, and its key in the service file.
     queue: Option<(String, String)>,
     used: BTreeMap<&'static str, Keys>,
@@ -21,13 +23,12 @@ impl Providers {
     pub fn read(service: &mut Document, cluster: &str, region: Option<&str>) -> Result<Self, ConfigError> {
         let key = format!("clusters.{cluster}.aws_region");
         let written = service.get(&key, scalars::text)?;
-        match region {
-            Some(_) => service.note(&key, Fate::LeftOut, "--region overrides it"),
-            None => service.note(&key, Fate::Carried, "the provider's region"),
-        }
+        let reason = if region.is_some() { "--region overrides it" } else { "no pool has Auto Scaling groups" };
+        service.note(&key, Fate::LeftOut, reason);
+        let region_key = region.is_none().then_some(key);
         let key = format!("clusters.{cluster}.warning_queue_url");
         let queue = service.get(&key, scalars::text)?.map(|url| (url, key));
-        Ok(Self { region: region.map(str::to_owned).or(written), queue, used: BTreeMap::new() })
+        Ok(Self { region: region.map(str::to_owned).or(written), region_key, queue, used: BTreeMap::new() })
     }
 
     /// A pool that takes no spot warnings gets a provider with no queue. `None` if the region is not known.
@@ -35,6 +36,7 @@ impl Providers {
         let mut keys = Keys::default();
         keys.set("kind", "aws-asg");
         keys.set("region", self.region.as_deref()?);
+        self.region_key.iter().for_each(|key| service.note(key, Fate::Carried, "the provider's region"));
         let name = if self.queue.is_some() && !takes_warnings { "aws-no-notices" } else { "aws" };
         if let Some((url, key)) = self.queue.as_ref().filter(|_| takes_warnings) {
             keys.set("queue_url", url.as_str());
@@ -118,7 +120,9 @@ impl PoolImport<'_> {
             tags.insert(
                 tag.ok_or_else(|| self.file.refuse(&key, "ebbtide finds the groups by their tag; add its key"))?,
             );
-            self.file.note(&key, Fate::Carried, "discover; each Auto Scaling group that it finds becomes a group");
+            let (pool, cluster) = (&self.name, &self.shared.cluster);
+            let text = format!("discover, for the Auto Scaling groups of the pool {pool} in the cluster {cluster}");
+            self.file.note(&key, Fate::Carried, text);
         }
         Ok(tags)
     }

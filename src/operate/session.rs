@@ -74,7 +74,8 @@ impl Session {
     async fn watch(&self, config: &Config, namespace: Name) -> anyhow::Result<Live> {
         let cluster = Kubernetes::watching(self.client.clone(), namespace, &config.pods.safe_to_evict_keys);
         cluster.first_load().await?;
-        let config = provider::Discovery::new(&self.client).expand(config).await;
+        let mut config = provider::Discovery::new(&self.client).expand(config).await;
+        config.keep_notices_for(|_| false);
         let setup = Setup { providers: provider::build_all(&config, &self.client), config: Arc::new(config) };
         Ok(Live { cluster: Arc::new(cluster), setup: Arc::new(setup) })
     }

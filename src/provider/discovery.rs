@@ -122,8 +122,66 @@ fn name_for(id: &Name, is_taken: impl Fn(&str) -> bool) -> Name {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use std::path::Path;
 
     use super::*;
+    use crate::model::Listing;
+    use crate::provider::{GroupSpec, Order, ProviderError, Removed};
+
+    /// Finds these ids, or is down.
+    struct Finds(Option<&'static [&'static str]>);
+
+    fn down<T>() -> Result<T, ProviderError> {
+        Err(ProviderError::Unavailable("down".into()))
+    }
+
+    #[async_trait::async_trait]
+    impl Provider for Finds {
+        async fn discover(&self, _: &Tags, besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
+            let Some(ids) = self.0 else { return down() };
+            Ok(ids.iter().map(|id| Name::from(*id)).filter(|id| !besides.contains(id)).collect())
+        }
+
+        async fn list(&self, _: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
+            down()
+        }
+
+        async fn order(&self, _: &GroupSpec, _: &Order) -> Result<(), ProviderError> {
+            down()
+        }
+
+        async fn remove(&self, _: &GroupSpec, _: &Name) -> Result<Removed, ProviderError> {
+            down()
+        }
+    }
+
+    #[tokio::test]
+    async fn no_group_is_found_twice_and_none_is_lost_to_an_outage() {
+        let yaml = "
+providers:
+  aws: &aws {kind: aws-asg, region: r, endpoint: 'http://127.0.0.1:1'}
+  twin: *aws
+pools:
+- {name: p, max_nodes: 9, groups: [{name: tagged, provider: aws, discover: {k: v}}]}
+- {name: q, max_nodes: 9, groups: [{name: tagged, provider: twin, discover: {k: v}}, {name: b, provider: twin}]}";
+        let config: Config = crate::config::parse_yaml(yaml, Path::new("")).unwrap();
+        let home = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let mut discovery = Discovery::new(&home);
+        for (key, _, group) in config.groups() {
+            let search = |query| (key, Search { query, provider: Arc::new(Finds(None)), found: Vec::new() });
+            discovery.searches.extend(Query::of(&config, group).map(search));
+        }
+        for (answer, expected) in [
+            (None, "p/tagged q/tagged q/b"),
+            (Some(&["a", "b", "c"][..]), "p/a p/c q/tagged q/b"),
+            (None, "p/a p/c q/tagged q/b"),
+            (Some(&["c"]), "p/c q/tagged q/b"),
+        ] {
+            discovery.searches.values_mut().for_each(|search| search.provider = Arc::new(Finds(answer)));
+            let expanded = discovery.expand(&config).await;
+            assert_eq!(Vec::from_iter(expanded.groups().map(|(key, ..)| key.to_string())).join(" "), expected);
+        }
+    }
 
     #[test]
     fn any_id_gives_a_name_of_its_own() {

@@ -146,7 +146,7 @@ impl Provider for AwsAsg {
         self.aws.clients().await?.discover(tags, besides).await
     }
 
-    /// Only a running loop waits for changes, so `plan` and `check` never take a message from the queue.
+    /// The first wait begins to read the queue. Whatever must not is given settings with none.
     async fn changed(&self) {
         if let Some(queue) = &self.aws.config.queue_url {
             let mut follower = lock(&self.follower);
