@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::{Facts, GroupFacts};
+use super::migrations;
 use crate::model::GroupKey;
 use crate::planner::{AddReason, Home};
 use crate::snapshot::Answer;
@@ -69,6 +70,8 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Op
         AddReason::MinNodes => pool.min_nodes > 0 || !pool.timetable.is_empty() || provider_min > 0,
         AddReason::Setpoint => pool.setpoint.is_some(),
         AddReason::Headroom => !pool.headroom.is_empty(),
+        AddReason::Migration => pool.max_uptime.is_some() || migrations::open_for(facts, pool).next().is_some(),
+        AddReason::Prescaling => migrations::open_for(facts, pool).next().is_some(),
         AddReason::Requested => false,
     };
     (!holds).then(|| format!("for {reason}, which is not set"))

@@ -9,6 +9,7 @@ mod facts;
 mod homes;
 mod limits;
 mod lists;
+mod migrations;
 mod pins;
 mod removals;
 #[cfg(test)]
@@ -25,7 +26,15 @@ pub fn violations(input: Input<'_>, plan: &Plan) -> Vec<String> {
     }
     let facts = Facts::gather(input, plan);
     let mut found = Vec::new();
-    for check in [lists::check, additions::check, limits::check, removals::check, budgets::check, homes::check] {
+    for check in [
+        lists::check,
+        additions::check,
+        limits::check,
+        removals::check,
+        budgets::check,
+        homes::check,
+        migrations::check,
+    ] {
         check(&facts, &mut found);
     }
     found

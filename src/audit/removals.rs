@@ -52,6 +52,8 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
         RemoveReason::Interrupted => was_asked_for || machine.is_some_and(|machine| machine.interrupted),
         RemoveReason::Requested => was_asked_for,
         RemoveReason::Underused | RemoveReason::Replaced | RemoveReason::TtlExpired => true,
+        // These have a check of their own.
+        RemoveReason::Migration | RemoveReason::MaxUptime => true,
     };
     (!holds).then(|| format!("it is not {}", removal.reason))
 }

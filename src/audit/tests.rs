@@ -1,5 +1,7 @@
 //! A sound plan, spoilt in one way at a time.
 
+mod migrations;
+
 use std::sync::Arc;
 
 use super::violations;

@@ -8,6 +8,7 @@ mod explain;
 mod import;
 mod init;
 mod mcp;
+mod migrate;
 mod nodes;
 mod operating;
 mod pause;
@@ -58,6 +59,8 @@ enum Command {
     Resume(pause::ResumeArgs),
     /// List, drain, order and destroy nodes by hand.
     Nodes(nodes::Args),
+    /// Replace the nodes of a pool that fail a condition, such as an old kernel.
+    Migrate(migrate::Args),
     /// Show how full each PersistentVolumeClaim is.
     Volumes(volumes::Args),
     /// Serve the Model Context Protocol on standard input and output.
@@ -91,6 +94,7 @@ impl Command {
             Self::Pause(args) => pause::pause(args).await,
             Self::Resume(args) => pause::resume(args).await,
             Self::Nodes(args) => nodes::run(args).await.map_err(operating::for_terminal),
+            Self::Migrate(args) => migrate::run(args).await.map_err(operating::for_terminal),
             Self::Volumes(args) => volumes::run(args).await.map_err(operating::for_terminal),
             Self::Mcp(args) => mcp::run(args).await,
             Self::Completions(args) => completions::run(&args),

@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::pause::InstallationArgs;
 use super::plan::OutputArgs;
-use super::plan::table::table;
+use super::plan::table::{migrations, table};
 use crate::config::Mode;
 use crate::lifecycle::state::{Cause, Pause, PoolState, Stage};
 use crate::model::{Brake, BrakeKind, Name, Time};
-use crate::planner::NodeCounts;
+use crate::planner::{MigrationPlan, NodeCounts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,6 +43,7 @@ struct PoolStatus {
     groups: BTreeMap<Name, NodeCounts>,
     pause: Option<Pause>,
     under_way: Vec<Step>,
+    migrations: Vec<MigrationPlan>,
     brakes: Vec<Brake>,
 }
 
@@ -104,6 +105,7 @@ impl Status {
                 &["POOL", "GROUP", "STAGE", "WHAT", "REASON", "FOR"],
                 steps,
             )
+            + &migrations(self.pools.iter().flat_map(|pool| &pool.migrations))
             + &section("Brakes that are on", "No brake is on.", &["POOL", "BRAKE", "ON", "LIFTS", "DETAIL"], brakes)
     }
 }
@@ -124,6 +126,7 @@ impl PoolStatus {
             brakes: pause.iter().map(|pause| pause.brake(name)).chain(reported).collect(),
             pause,
             under_way: steps(&state),
+            migrations: state.migrations,
             groups: state.report.groups,
         }
     }
@@ -189,7 +192,7 @@ fn steps(state: &PoolState) -> Vec<Step> {
 }
 
 /// In its two largest units, such as `1h 5m`.
-fn span(from: Time, to: Time) -> String {
+pub(super) fn span(from: Time, to: Time) -> String {
     let whole = std::time::Duration::from_secs(to.since(from).as_secs());
     humantime::format_duration(whole).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

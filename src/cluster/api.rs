@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::model::{Name, Node, NodeEdit, NodeRef, Pod, PodRef};
+use crate::model::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
 use crate::snapshot::ClusterState;
 
 /// Every call has a deadline, and a call that fails may still have taken effect.
@@ -15,7 +15,7 @@ pub trait Cluster: Send + Sync {
     fn view(&self) -> Option<View>;
 
     /// Returns when the view has changed in a way that should not wait for the next interval: it finished loading,
-    /// a pod became unschedulable, a node came, went or changed, or a pod left a tainted node. A change made since
+    /// a pod became unschedulable, a node or a migration came, went or changed, or a pod left a tainted node. A change made since
     /// the last call returned is not missed. It has one caller, and is safe to cancel.
     async fn changed(&self);
 
@@ -39,6 +39,14 @@ pub trait Cluster: Send + Sync {
 
     /// Sets `status.nominatedNodeName`, marked as ours.
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError>;
+
+    /// Writes a NodeMigration's labels and progress. Fails with `Conflict` unless it still has that revision.
+    async fn record_migration(
+        &self,
+        name: &Name,
+        revision: &Name,
+        record: &MigrationRecord,
+    ) -> Result<(), ClusterError>;
 
     /// The pools that have stored state, whether or not the config still names them.
     async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {

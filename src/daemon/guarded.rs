@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::gate::Gate;
 use crate::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
-use crate::model::{Listing, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
+use crate::model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
 use crate::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 
 pub(super) struct GuardedCluster {
@@ -51,6 +51,15 @@ impl Cluster for GuardedCluster {
 
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         self.gate.pass(self.inner.nominate(pod, node)).await.map_err(ClusterError::Forbidden)?
+    }
+
+    async fn record_migration(
+        &self,
+        name: &Name,
+        revision: &Name,
+        record: &MigrationRecord,
+    ) -> Result<(), ClusterError> {
+        self.gate.pass(self.inner.record_migration(name, revision, record)).await.map_err(ClusterError::Forbidden)?
     }
 
     async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {

@@ -34,6 +34,8 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
         OutsideWindow => "Wait for the next window, or widen `scale_down.windows`.",
         Waiting => "Wait, or lower `scale_down.after`.",
         MaxRemove => "Wait for its turn, or raise the pool's `max_remove` or `scale_down.max_pods`.",
+        Queued => "Wait for its turn, or raise the pool's `migration.rate`. `ebbtide migrate list` shows the progress.",
+        Migration => "Wait for the migration, or end it with `ebbtide migrate stop`.",
         GrowOnly => "Set the pool's `mode` to `active`.",
         Brake => SEE_STATUS,
     })
@@ -42,7 +44,7 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
 pub fn for_removed(reason: RemoveReason) -> Option<&'static str> {
     use RemoveReason::*;
     match reason {
-        Underused | Replaced | TtlExpired | Dead => {
+        Underused | Replaced | TtlExpired | Dead | Migration | MaxUptime => {
             Some("To keep it, annotate it with `cluster-autoscaler.kubernetes.io/scale-down-disabled=true`.")
         }
         Interrupted | Requested => None,

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::overlay::Overlay;
 use super::pool::PoolRun;
-use super::{Clock, Happening, Observer, Parts};
+use super::{Clock, Happening, Observer, Parts, migrations};
 use crate::cluster::{Cluster, View};
 use crate::config::Config;
 use crate::model::{Name, Time};
@@ -51,6 +51,7 @@ pub(super) struct Context {
     /// When to plan even if nothing has changed.
     pub replan: Option<Instant>,
     pub first_failure: Option<String>,
+    pub migration_writes: migrations::Writes,
 }
 
 impl Context {
@@ -74,6 +75,7 @@ impl Context {
             wants_pass: true,
             replan: None,
             first_failure: None,
+            migration_writes: migrations::Writes::new(),
         }
     }
 

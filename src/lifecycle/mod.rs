@@ -14,6 +14,7 @@ mod context;
 mod departure;
 mod engine;
 mod group;
+mod migrations;
 mod observer;
 mod overlay;
 mod pass;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupKey, Name, ObjectKey, Time};
+use crate::model::{GroupKey, MigrationStatus, Name, ObjectKey, Time};
 use crate::planner::{AddReason, DestroyReason, Input, Outcome, RemoveReason};
 
 /// Its methods are called from the loop, so they must not block.
@@ -70,6 +70,14 @@ pub enum Happening {
         group: GroupKey,
         machine: Name,
         reason: DestroyReason,
+    },
+    /// A migration has a new status, or begins another attempt.
+    Migration {
+        pool: Name,
+        name: Name,
+        status: MigrationStatus,
+        attempt_failed: bool,
+        detail: String,
     },
     /// `step` is one of a few fixed words, fit for a metric's label.
     Failed {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::by_hand::show_reserved;
 use super::context::Context;
 use super::pool::PoolRun;
-use super::{Inputs, PassReport};
+use super::{Inputs, PassReport, migrations};
 use crate::model::{Brake, GroupKey, Name, Node, Time};
 use crate::planner::{self, Hints, Input, Memory, Purpose};
 use crate::snapshot::{ClusterState, GroupView, NodeIndex, Snapshot};
@@ -90,6 +90,7 @@ impl Passes {
                 pool.carry_out(own, &plan.brakes, &snapshot.cluster, cx);
             }
         }
+        migrations::carry_out(plan, pools, cx);
         let view = cx.view.state.clone();
         self.last =
             Some(Planned { view, overlay, groups: snapshot.groups, brakes, at: cx.now, next_pass: plan.next_pass });

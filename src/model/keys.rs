@@ -44,6 +44,11 @@ pub const DAEMONSET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 /// Holds the node that we wrote to `status.nominatedNodeName`, which tells our nominations from preemptions.
 pub const NOMINATED: &str = "ebbtide.dev/nominated";
 
+// Labels and the annotation of a NodeMigration.
+pub const MIGRATION_STATUS: &str = "clusterman.yelp.com/migration_status";
+pub const MIGRATION_ATTEMPTS: &str = "clusterman.yelp.com/attempts";
+pub const MIGRATION_PROGRESS: &str = "ebbtide.dev/progress";
+
 // Taints.
 pub const TERMINATING: &str = "ebbtide.dev/terminating";
 pub const CANDIDATE: &str = "ebbtide.dev/candidate";

@@ -6,6 +6,7 @@ mod edit;
 pub mod keys;
 mod labels;
 mod machine;
+mod migration;
 mod name;
 mod node;
 mod pod;
@@ -21,6 +22,9 @@ pub use budget::Budget;
 pub use edit::NodeEdit;
 pub use labels::Labels;
 pub use machine::{FailureClass, GroupKey, Listing, Machine, MachineState, NodeTemplate, Unsettled};
+pub use migration::{
+    Attempt, Comparison, Condition, Goal, Migration, MigrationRecord, MigrationStatus, PRE_RELEASE, Progress, Trait,
+};
 pub use name::{Name, ObjectKey};
 pub use node::{Namespace, Node, NodeInfo, NodeRef};
 pub use pod::{

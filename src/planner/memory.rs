@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::RemoveReason;
 use crate::model::{GroupKey, Name, NodeTemplate, ObjectKey, Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,8 @@ pub struct Timers {
     pub nodeless: BTreeMap<Name, Time>,
     /// By workload.
     pub attempts: BTreeMap<Name, Attempt>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<Turn>,
 }
 
 impl Timers {
@@ -34,7 +37,30 @@ impl Timers {
         learned: BTreeMap::new(),
         nodeless: BTreeMap::new(),
         attempts: BTreeMap::new(),
+        turns: Vec::new(),
     };
+}
+
+/// One replacement of a migration or of `max_uptime`. Losing it costs at most one machine too many.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    /// The node to replace. `None` for a spare node of `prescaling`.
+    pub node: Option<Name>,
+    pub reason: RemoveReason,
+    /// The group that its successor was ordered from, and a time before that can have joined.
+    pub group: Option<Name>,
+    pub since: Time,
+    pub successor: Option<Name>,
+}
+
+impl Turn {
+    pub(super) fn new(reason: RemoveReason, now: Time) -> Self {
+        Self { node: None, reason, group: None, since: now, successor: None }
+    }
+
+    pub(super) fn is_of(&self, node: &Name) -> bool {
+        self.node.as_ref() == Some(node)
+    }
 }
 
 /// What a group's nodes looked like, and under which definition of the group.

@@ -7,6 +7,7 @@ mod floors;
 mod grow;
 mod inquiry;
 mod memory;
+mod migration;
 mod packing;
 mod pass;
 mod plan;
@@ -24,10 +25,10 @@ use crate::snapshot::Snapshot;
 
 pub use grow::PodVerdicts;
 pub use inquiry::{MachineFacts, NodeFacts};
-pub use memory::{Hints, Learned, Memory, Timers};
+pub use memory::{Hints, Learned, Memory, Timers, Turn};
 pub use plan::{
-    Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, Move, NodeCounts, Placement, Plan,
-    PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
+    Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,
+    Placement, Plan, PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
 };
 pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
 pub use shrink::pins;

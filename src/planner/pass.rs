@@ -9,7 +9,7 @@ use super::report::Report;
 use super::shrink::{self, Budgets, Wave};
 use super::survey::{Standing, Survey};
 use super::verdict::Verdicts;
-use super::{Outcome, Plan, Read, Steps, UnplacedReason};
+use super::{Outcome, Plan, Read, Steps, UnplacedReason, migration};
 use crate::model::{Brake, BrakeKind};
 
 pub fn decide(survey: &Survey<'_>) -> Outcome {
@@ -30,6 +30,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     let mut floors = Vec::new();
     for &pool in &order {
         shrink::settle_due(&mut draft, pool, &booked, &mut budgets, &mut verdicts);
+        timers[pool].turns = shrink::take_turns(&mut draft, pool, &booked, &mut budgets, &mut verdicts);
         floors.push(Floors::of(&draft, pool, &booked));
     }
     for floors in &floors {
@@ -78,6 +79,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         memory.hints.booting.insert(name.clone(), strays.booting);
         memory.hints.pools.insert(name.clone(), hints);
     }
+    plan.migrations = migration::report(survey, &mut plan.pools);
     memory.hints.planned = Some(survey.input.now);
     memory.hints.bookings = Bookings::remember(&draft, |host| report.home(host).is_some());
     demand.remember(&mut memory.hints);

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
 use crate::config::Mode;
-use crate::model::{Brake, GroupKey, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef, Time};
+use crate::model::{
+    Brake, GroupKey, MigrationRecord, MigrationStatus, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -17,6 +19,9 @@ pub struct Plan {
     pub pools: Vec<PoolPlan>,
     pub unplaced: Vec<Unplaced>,
     pub ignored: Vec<Ignored>,
+    /// Each NodeMigration that has not ended, and each `max_uptime` that some node is past.
+    #[serde(default)]
+    pub migrations: Vec<MigrationPlan>,
     /// Every brake that is on.
     pub brakes: Vec<Brake>,
     /// When a timer next calls for a pass. Until then, the same snapshot and brakes give the same decisions.
@@ -34,6 +39,7 @@ impl Default for Plan {
             pools: Vec::new(),
             unplaced: Vec::new(),
             ignored: Vec::new(),
+            migrations: Vec::new(),
             brakes: Vec::new(),
             next_pass: None,
             placed: Vec::new(),
@@ -203,6 +209,29 @@ pub struct Unplaced {
 pub struct Ignored {
     pub pod: ObjectKey,
     pub reason: IgnoreReason,
+}
+
+/// A migration as the plan leaves it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MigrationPlan {
+    pub name: Name,
+    pub pool: Name,
+    pub condition: String,
+    pub status: MigrationStatus,
+    /// How many have failed.
+    pub attempts: u32,
+    /// Nodes: those that were replaced, those that are still to be, and the part of these that stands in `remove`.
+    pub done: u32,
+    pub left: u32,
+    pub leaving: u32,
+    pub detail: String,
+    /// Those that are left, in their order.
+    #[serde(skip)]
+    pub nodes: Vec<Name>,
+    /// What to write to its object, if that differs from what stands there.
+    #[serde(skip)]
+    pub record: Option<MigrationRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -26,6 +26,10 @@ reasons! {
         Headroom,
         /// They take the pods of nodes in `remove`.
         Replacement,
+        /// Each succeeds a node that a migration or `max_uptime` replaces.
+        Migration,
+        /// They are the spare nodes of `migration.prescaling`.
+        Prescaling,
         /// Someone ordered them with `ebbtide nodes provision`.
         Requested,
     }
@@ -44,6 +48,8 @@ reasons! {
         Pinned,
         /// It is permanent or not ours, or its pool no longer removes nodes.
         NotRemovable,
+        /// Its migration has ended, or it is no longer one that has to be replaced.
+        NotDue,
     }
 }
 
@@ -62,6 +68,10 @@ reasons! {
         Interrupted,
         /// Someone asked for it.
         Requested,
+        /// It fails the condition of a migration.
+        Migration,
+        /// It is older than its pool's `max_uptime`.
+        MaxUptime,
     }
 }
 
@@ -76,13 +86,19 @@ impl RemoveReason {
         matches!(self, Self::Interrupted | Self::Requested)
     }
 
+    /// Whether the node goes in its turn, once its successor is Ready.
+    pub fn is_rolling(self) -> bool {
+        matches!(self, Self::Migration | Self::MaxUptime)
+    }
+
     /// The lowest goes first.
     pub(super) fn urgency(self) -> u8 {
         match self {
             Self::Interrupted | Self::Requested => 0,
             Self::TtlExpired => 1,
             Self::Dead => 2,
-            Self::Underused | Self::Replaced => 3,
+            Self::Migration | Self::MaxUptime => 3,
+            Self::Underused | Self::Replaced => 4,
         }
     }
 }
@@ -160,6 +176,10 @@ reasons! {
         Waiting,
         /// It is removable, but `max_remove` nodes, or `scale_down.max_pods` pods, are leaving already.
         MaxRemove,
+        /// A migration or `max_uptime` is to replace it, and its turn has not come.
+        Queued,
+        /// A migration holds the pool's scale-down.
+        Migration,
         /// The pool's mode is `grow-only`.
         GrowOnly,
         /// A brake is on.

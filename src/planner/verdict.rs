@@ -10,6 +10,9 @@ pub enum Verdict {
     Remove { reason: RemoveReason, waits: bool },
 }
 
+/// How the detail begins of a hold on a node that has to go.
+pub const DUE_TO_GO: &str = "it is due to go";
+
 /// A reason for a node to stay.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
@@ -21,6 +24,10 @@ impl Hold {
     pub fn new(reason: KeepReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
     }
+
+    pub fn though_due(self, reason: RemoveReason) -> Self {
+        Self { detail: format!("{DUE_TO_GO} ({reason}), but {}", self.detail), ..self }
+    }
 }
 
 pub struct Verdicts {
@@ -28,11 +35,13 @@ pub struct Verdicts {
     verdicts: Vec<Option<Verdict>>,
     /// The nodes to remove, in order.
     pub removals: Vec<HostId>,
+    /// The nodes that wait for a successor, whether or not their pods need it.
+    pub awaiting: Vec<HostId>,
 }
 
 impl Verdicts {
     pub fn new(members: usize) -> Self {
-        Self { verdicts: vec![None; members], removals: Vec::new() }
+        Self { verdicts: vec![None; members], removals: Vec::new(), awaiting: Vec::new() }
     }
 
     pub fn of(&self, host: HostId) -> Option<&Verdict> {

@@ -27,6 +27,7 @@ impl Changes {
             volumes,
             storage_classes,
             volume_limits,
+            migrations,
         } = new;
         let mut changes = Self::default();
         changes.add(&old.nodes, nodes, Object::Node);
@@ -38,6 +39,7 @@ impl Changes {
         changes.add(&old.volumes, volumes, Object::Volume);
         changes.add(&old.storage_classes, storage_classes, Object::StorageClass);
         changes.add(&old.volume_limits, volume_limits, Object::VolumeLimits);
+        changes.add(&old.migrations, migrations, |migration| Object::Migration(Box::new(migration)));
         let emptied = old.bound_pods.keys().filter(|node| !bound_pods.contains_key(*node));
         for node in bound_pods.keys().chain(emptied) {
             let (before, after) = (old.pods_on(node), new.pods_on(node));

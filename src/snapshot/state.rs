@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Budget, Claim, DaemonSet, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume, VolumeLimits,
+    Budget, Claim, DaemonSet, Migration, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume, VolumeLimits,
 };
 
 /// Every object that the planner reads, in sorted maps so that the order of arrival leaves no trace.
@@ -26,6 +26,7 @@ pub struct ClusterState {
     pub volumes: Arc<BTreeMap<Name, Volume>>,
     pub storage_classes: Arc<BTreeMap<Name, StorageClass>>,
     pub volume_limits: Arc<BTreeMap<Name, VolumeLimits>>,
+    pub migrations: Arc<BTreeMap<Name, Migration>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +40,7 @@ pub enum Object {
     Volume(Volume),
     StorageClass(StorageClass),
     VolumeLimits(VolumeLimits),
+    Migration(Box<Migration>),
 }
 
 /// Where an object stands in a [`ClusterState`].
@@ -53,6 +55,7 @@ pub enum ObjectId {
     Volume(Name),
     StorageClass(Name),
     VolumeLimits(Name),
+    Migration(Name),
 }
 
 impl Object {
@@ -67,6 +70,7 @@ impl Object {
             Self::Volume(volume) => ObjectId::Volume(volume.name.clone()),
             Self::StorageClass(class) => ObjectId::StorageClass(class.name.clone()),
             Self::VolumeLimits(limits) => ObjectId::VolumeLimits(limits.node.clone()),
+            Self::Migration(migration) => ObjectId::Migration(migration.name.clone()),
         }
     }
 }
@@ -86,6 +90,7 @@ impl ClusterState {
             Object::Volume(volume) => put(&mut self.volumes, volume.name.clone(), volume),
             Object::StorageClass(class) => put(&mut self.storage_classes, class.name.clone(), class),
             Object::VolumeLimits(limits) => put(&mut self.volume_limits, limits.node.clone(), limits),
+            Object::Migration(migration) => put(&mut self.migrations, migration.name.clone(), *migration),
         }
     }
 
@@ -103,6 +108,7 @@ impl ClusterState {
             ObjectId::Volume(name) => take(&mut self.volumes, name),
             ObjectId::StorageClass(name) => take(&mut self.storage_classes, name),
             ObjectId::VolumeLimits(name) => take(&mut self.volume_limits, name),
+            ObjectId::Migration(name) => take(&mut self.migrations, name),
         }
     }
 

@@ -169,6 +169,18 @@ fn log_step(what: &Happening) {
         Happening::Destroyed { group, machine, reason } => {
             info!(pool = &*group.pool, machine = &**machine, reason = word(reason), "destroyed a machine");
         }
+        Happening::Migration { pool, name, status, attempt_failed: true, detail } => {
+            warn!(
+                pool = &**pool,
+                migration = &**name,
+                status = word(status),
+                detail,
+                "an attempt of a migration failed"
+            );
+        }
+        Happening::Migration { pool, name, status, detail, .. } => {
+            info!(pool = &**pool, migration = &**name, status = word(status), detail, "a migration has a new status");
+        }
         Happening::Failed { pool, step, error } => warn!(pool = &**pool, step = &**step, error, "a step failed"),
     }
 }

@@ -109,6 +109,7 @@ pub enum Step {
     Reclaim,
     Remove,
     Destroy,
+    Migrate,
     Fail,
 }
 

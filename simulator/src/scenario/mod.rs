@@ -16,7 +16,7 @@ use ebbtide::snapshot::dump::text;
 use serde::Deserialize;
 
 use crate::input::Sheet;
-use crate::world::{GroupModel, Ordering};
+use crate::world::{GroupModel, Image, Ordering};
 
 pub use builtin::BUILTIN;
 pub use pod::PodTemplate;
@@ -53,6 +53,7 @@ pub struct Scenario {
     pub services: Vec<Service>,
     pub jobs: Vec<Jobs>,
     pub events: Vec<Incident>,
+    pub migrations: Vec<MigrationSpec>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -75,6 +76,7 @@ pub struct MachineSpec {
     /// How many are Ready at the start.
     pub initial: Option<u32>,
     ordering: Option<Ordering>,
+    image: Image,
     #[serde(with = "humantime_serde")]
     pub boot: Option<Duration>,
     #[serde(with = "humantime_serde")]
@@ -95,6 +97,7 @@ pub struct MachineSpec {
 
 impl MachineSpec {
     pub fn apply(&self, model: &mut GroupModel) {
+        self.image.apply(&mut model.image);
         model.ordering = self.ordering.unwrap_or(model.ordering);
         model.boot = self.boot.unwrap_or(model.boot);
         model.boot_jitter = self.boot_jitter.unwrap_or(model.boot_jitter);
@@ -155,6 +158,22 @@ pub struct Incident {
     pub kill_nodes: u32,
     #[serde(default)]
     pub interrupt: u32,
+    /// For the machines that are made from then on.
+    #[serde(default)]
+    pub image: Option<Image>,
+}
+
+/// A NodeMigration that someone creates.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MigrationSpec {
+    #[serde(with = "humantime_serde")]
+    pub at: Duration,
+    pub pool: Name,
+    /// The trait, the operator and the target, as `ebbtide migrate start` takes them.
+    pub condition: String,
+    #[serde(default)]
+    pub label_selectors: Vec<String>,
 }
 
 fn one() -> u32 {

@@ -34,6 +34,9 @@ impl Observer for DecisionLog {
             Happening::Destroyed { group, machine, reason } => {
                 (Step::Destroy, &group.pool, machine, 1, reason.to_string())
             }
+            Happening::Migration { pool, name, status, detail, .. } => {
+                (Step::Migrate, pool, name, 1, format!("{status}: {detail}"))
+            }
             Happening::Failed { pool, step, error } => (Step::Fail, pool, step, 1, error.clone()),
             _ => return,
         };

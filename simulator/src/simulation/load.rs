@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ebbtide::cli::WrongCall;
 use ebbtide::config::Config;
-use ebbtide::model::{Budget, DaemonSet, Name, Node, ObjectKey, PODS, keys};
+use ebbtide::model::{Budget, DaemonSet, Goal, Migration, Name, Node, ObjectKey, PODS, keys};
 use ebbtide::recording::is_recording;
 use ebbtide::snapshot::wire::Reducer;
 use ebbtide::snapshot::{ClusterState, dump};
@@ -123,6 +123,14 @@ impl Load {
         for jobs in &scenario.jobs {
             let mut random = stream_of(&jobs.name)?;
             jobs.add_to(self, &mut random).map_err(|problem| format!("jobs {:?}: {problem}", jobs.name))?;
+        }
+        for (number, spec) in (1..).zip(&scenario.migrations) {
+            let mut words = spec.condition.trim().splitn(3, ' ');
+            let goal = Goal::parse([(); 3].map(|()| words.next().unwrap_or_default()), &spec.label_selectors);
+            let goal = goal.map_err(|problem| format!("migration {number}: {problem}"))?;
+            let migration =
+                Migration::new(format!("migration-{number}"), spec.pool.clone(), goal, self.settings.start + spec.at);
+            self.actions.push((spec.at, Action::AddMigration(Box::new(migration))));
         }
         for set in &scenario.daemon_sets {
             let template = set.pod.daemon_spec(&set.name);

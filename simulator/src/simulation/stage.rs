@@ -2,7 +2,7 @@
 
 use ebbtide::cli::WrongCall;
 use ebbtide::config::{Config, CountOrPercent, Group, Mode, Pool};
-use ebbtide::model::{GroupKey, Name, Node, Pod, Role, keys};
+use ebbtide::model::{GroupKey, Name, Node, NodeInfo, Pod, Role, keys};
 use ebbtide::snapshot::ClusterState;
 
 use super::load::MAX_NODES;
@@ -24,6 +24,16 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
     if let Some(name) = named.find(|name| !config.groups().any(|(key, ..)| key.group == **name)) {
         return Err(WrongCall(format!("the scenario names the group {name:?}, which is not in {}", policy.name)));
     }
+    for (_, action) in &load.actions {
+        if let Action::AddMigration(migration) = action
+            && config.pool(&migration.pool).is_none()
+        {
+            return Err(WrongCall(format!(
+                "the scenario migrates the pool {:?}, which is not in {}",
+                migration.pool, policy.name
+            )));
+        }
+    }
     let (mut offers, mut assumes_rates) = (Vec::new(), policy.assumes_rates);
     for (key, pool, group) in config.groups() {
         let live = load.cluster.nodes.values().find(|node| group_of(config, node).as_ref() == Some(&key));
@@ -32,6 +42,8 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             let fix = "give it `node.allocatable` with cpu and memory, since no provider is asked";
             return Err(WrongCall(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
         }
+        model.image =
+            live.map(|node| NodeInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
         let price = group.price.or_else(|| config.prices.by_rates(&model.node.allocatable));
         assumes_rates |= price.is_none();
         model.price = price.or_else(|| ASSUMED_RATES.by_rates(&model.node.allocatable)).unwrap_or_default();
@@ -125,6 +137,7 @@ pub fn populate(
     for (budget, rule) in &load.budgets {
         state.add_budget(budget.clone(), *rule);
     }
+    load.cluster.migrations.values().for_each(|migration| state.add_migration(migration.clone()));
     for (at, action) in &load.actions {
         state.after(*at, action.clone());
     }
@@ -163,6 +176,9 @@ fn add_incidents(state: &mut State, load: &Load, offers: &[Offer]) {
             if let Some(sold_out) = incident.sold_out {
                 let stock = if sold_out { Some(0) } else { offer.model.stock };
                 state.after(incident.at, Action::SetStock { group: group(), stock });
+            }
+            if let Some(image) = incident.image.clone() {
+                state.after(incident.at, Action::SetImage { group: group(), image });
             }
             state.after(incident.at, Action::KillNodes { group: group(), count: incident.kill_nodes });
             state.after(incident.at, Action::InterruptMachines { group: group(), count: incident.interrupt });

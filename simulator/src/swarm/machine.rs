@@ -42,7 +42,7 @@ pub async fn step(swarm: &Swarm, group: &Group, entry: &Entry) -> Step {
     } else if fault == Some(Fault::NeverJoins) {
         server.set_status(Kind::Machine, machine, json!({"phase": "Provisioned"})).await?;
     } else {
-        join(server, group, machine, fault).await?;
+        join(swarm, group, machine, fault).await?;
     }
     Ok(None)
 }
@@ -60,8 +60,8 @@ fn sold_out(version: Version) -> Value {
     }
 }
 
-async fn join(server: &Server, group: &Group, machine: &Object, fault: Option<Fault>) -> anyhow::Result<()> {
-    let name = machine.name_any();
+async fn join(swarm: &Swarm, group: &Group, machine: &Object, fault: Option<Fault>) -> anyhow::Result<()> {
+    let (server, name) = (&swarm.server, machine.name_any());
     let addresses =
         json!([{"type": "InternalIP", "address": group.address(&name)}, {"type": "Hostname", "address": name}]);
     let size = quantities(&group.node.allocatable);
@@ -75,6 +75,7 @@ async fn join(server: &Server, group: &Group, machine: &Object, fault: Option<Fa
         "spec": {"providerID": group.provider_id(&name), "taints": taints},
         "status": {
             "capacity": size, "allocatable": size, "addresses": addresses,
+            "nodeInfo": {"kernelVersion": swarm.kernel},
             "conditions": [condition("Ready", false, "KubeletNotReady")],
         },
     });

@@ -58,6 +58,9 @@ pub struct Args {
     /// Make a group's new machines fail: sold-out, never-joins, slow or dies, with a share such as dies:10%
     #[arg(long, value_name = "GROUP=FAULT", value_parser = group::parse_setting::<fault::Rule>)]
     fault: Vec<(String, fault::Rule)>,
+    /// The kernel version that the nodes of new machines report
+    #[arg(long, value_name = "VERSION", default_value = "6.1.0")]
+    kernel: String,
     #[command(flatten)]
     timing: Box<Timing>,
     /// Leave everything in place on exit. A swarm of the same name carries on from there
@@ -101,6 +104,7 @@ struct Swarm {
     server: Server,
     groups: Vec<Group>,
     timing: Timing,
+    kernel: String,
     cache: RefCell<Cache>,
 }
 
@@ -139,7 +143,7 @@ async fn play(args: Args, groups: Vec<Group>) -> anyhow::Result<()> {
     };
     install::check(&server, &groups).await?;
     let installed = install::all(&mut server, &groups).await;
-    let swarm = Swarm { server, groups, timing: *args.timing, cache: RefCell::default() };
+    let swarm = Swarm { server, groups, timing: *args.timing, kernel: args.kernel.clone(), cache: RefCell::default() };
     if installed.is_ok() {
         // A closed pipe must not keep the swarm from cleaning up.
         let _ = writeln!(io::stdout(), "ready: {} groups on {}", swarm.groups.len(), swarm.server.url);

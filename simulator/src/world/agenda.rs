@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide::model::{GroupKey, Name, ObjectKey, SharedSpec, Time};
+use ebbtide::model::{GroupKey, Migration, Name, ObjectKey, SharedSpec, Time};
 
 use super::controllers::Job;
+use super::migrations::Image;
 use super::pods::PodId;
 
 /// Something done to the world from outside. Each stands for the method of [`State`](super::State) of that name.
@@ -15,6 +16,8 @@ pub enum Action {
     Submit(Job),
     EndPod { pod: ObjectKey, work: Duration },
     SetStock { group: GroupKey, stock: Option<u32> },
+    SetImage { group: GroupKey, image: Image },
+    AddMigration(Box<Migration>),
     KillNodes { group: GroupKey, count: u32 },
     InterruptMachines { group: GroupKey, count: u32 },
 }

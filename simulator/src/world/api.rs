@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ebbtide::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
-use ebbtide::model::{Listing, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
+use ebbtide::model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
 use ebbtide::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
 
 use super::{DisruptionKind, State, World};
@@ -76,6 +76,15 @@ impl Cluster for World {
         let id = state.find_pod(pod).ok_or_else(|| ClusterError::NotFound(format!("pod {}", pod.key)))?;
         state.set_nomination(id, Some(Nomination { node: node.clone(), ours: true }));
         Ok(())
+    }
+
+    async fn record_migration(
+        &self,
+        name: &Name,
+        revision: &Name,
+        record: &MigrationRecord,
+    ) -> Result<(), ClusterError> {
+        self.state().record_migration(name, revision, record)
     }
 
     async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError> {

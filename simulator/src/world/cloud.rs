@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide::model::{
-    Effect, FailureClass, GroupKey, Listing, Machine, MachineState, Name, Node, Taint, VolumeLimits, keys,
+    Effect, FailureClass, GroupKey, Listing, Machine, MachineState, Name, Node, NodeInfo, Taint, VolumeLimits, keys,
 };
 use ebbtide::provider::{NewMachine, Order, ProviderError};
 use ebbtide::snapshot::Object;
@@ -39,6 +39,7 @@ struct Group {
 struct Instance {
     group: usize,
     order: NewMachine,
+    image: NodeInfo,
 }
 
 impl State {
@@ -187,10 +188,11 @@ impl State {
         let record =
             MachineRecord { group: key.clone(), id: id.clone(), created: now, joined: None, end: None, gone: None };
         self.truth.machines.push(record);
+        let image = model.image.clone();
         if let Some(mean) = model.interrupted_after {
             self.agenda.add(now + mean.mul_f64(random.sample(Exp1)), Event::MachineWarned(machine));
         }
-        self.cloud.machines.insert(machine, Instance { group, order });
+        self.cloud.machines.insert(machine, Instance { group, order, image });
         self.cloud.by_id.insert(id.clone(), machine);
         self.gauges.machines[group] += 1;
         let machines = &mut self.change_listing(group).machines;
@@ -202,7 +204,8 @@ impl State {
 
     pub(super) fn join(&mut self, machine: usize) {
         let record = &mut self.truth.machines[machine];
-        let Some(Instance { group, order }) = self.cloud.machines.get(&machine).filter(|_| record.end.is_none()) else {
+        let Some(Instance { group, order, image }) = self.cloud.machines.get(&machine).filter(|_| record.end.is_none())
+        else {
             return;
         };
         record.joined = Some(self.now);
@@ -215,6 +218,7 @@ impl State {
             allocatable: model.node.allocatable.clone(),
             capacity: model.node.allocatable.clone(),
             ready_changed: Some(self.now),
+            info: image.clone(),
             ..Node::default()
         };
         node.labels.overlay(&order.labels);
@@ -266,7 +270,7 @@ impl State {
     }
 
     pub(super) fn forget_machine(&mut self, machine: usize) {
-        let Some(Instance { group, order }) = self.cloud.machines.remove(&machine) else { return };
+        let Some(Instance { group, order, .. }) = self.cloud.machines.remove(&machine) else { return };
         self.cloud.by_id.remove(&order.name);
         self.truth.machines[machine].gone = Some(self.now);
         self.gauges.machines[group] -= 1;

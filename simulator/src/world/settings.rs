@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ebbtide::config::{Group, Pool};
-use ebbtide::model::{NodeTemplate, PODS, Time};
+use ebbtide::model::{NodeInfo, NodeTemplate, PODS, Time};
 use serde::{Deserialize, Serialize};
 
 /// The kubelet's default.
@@ -41,6 +41,8 @@ pub enum Ordering {
 #[derive(Clone, Debug)]
 pub struct GroupModel {
     pub node: NodeTemplate,
+    /// The versions that the image of a new machine has.
+    pub image: NodeInfo,
     /// For an hour.
     pub price: f64,
     /// A period that has begun is paid in full.
@@ -70,6 +72,7 @@ impl Default for GroupModel {
     fn default() -> Self {
         Self {
             node: NodeTemplate::default(),
+            image: NodeInfo::default(),
             price: 0.0,
             billing_period: Duration::from_secs(1),
             ordering: Ordering::default(),

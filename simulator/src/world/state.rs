@@ -173,6 +173,8 @@ impl State {
             Action::Submit(job) => self.submit(job),
             Action::EndPod { pod, work } => self.end_pod(&pod, work),
             Action::SetStock { group, stock } => self.change_group(&group, |model| model.stock = stock),
+            Action::SetImage { group, image } => self.change_group(&group, |model| image.apply(&mut model.image)),
+            Action::AddMigration(migration) => self.add_migration(*migration),
             Action::KillNodes { group, count } => self.kill_nodes(&group, count),
             Action::InterruptMachines { group, count } => self.interrupt_machines(&group, count),
         }

@@ -2,6 +2,8 @@
 
 use futures::future::join_all;
 
+use crate::cluster::ClusterError;
+use crate::cluster::kubernetes::migrations;
 use crate::config::Config;
 use crate::config::provider::ApiServer;
 use crate::daemon::LEASE;
@@ -41,6 +43,18 @@ pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
         .chain([Right { name: Some("cluster-autoscaler-status"), ..right("", ("", "configmaps", &["list"])) }]);
     let mut findings: Vec<_> =
         join_all(rights.map(|right| api.missing_right(right))).await.into_iter().flatten().collect();
+    findings.extend(for_migrations(client, config, &api).await);
     findings.dedup();
     findings
+}
+
+/// The daemon runs without this right, and has no use for it where the kind is not defined.
+async fn for_migrations(client: &kube::Client, config: &Config, api: &Kubernetes) -> Option<Finding> {
+    config.pools.iter().find(|pool| pool.migration.enabled)?;
+    if let Err(ClusterError::NotFound(_)) = migrations::probe(client).await {
+        return None;
+    }
+    let (group, resource, verbs) = ("clusterman.yelp.com", "nodemigrations", &["list", "watch", "patch"]);
+    let finding = api.missing_right(Right { namespace: "", group, resource, name: None, verbs }).await?;
+    Some(Finding::warning(format!("{}, so no migration will run", finding.problem), finding.fix))
 }

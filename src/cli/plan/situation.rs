@@ -51,6 +51,15 @@ impl SituationArgs {
         Ok(situation)
     }
 
+    pub fn config(&self) -> anyhow::Result<Option<Config>> {
+        Ok(self.config.as_deref().map(Config::load).transpose()?)
+    }
+
+    /// `None` unless it is the live cluster as it is now.
+    pub fn live(&self) -> Option<&ClusterArgs> {
+        (self.source.from.is_empty() && self.now.is_none()).then_some(&self.source.cluster)
+    }
+
     /// With the parts of each node that plans do not depend on.
     pub async fn load_described(&self) -> anyhow::Result<(Situation, Descriptions)> {
         let (copies, copied) = mpsc::channel();
@@ -63,7 +72,7 @@ impl SituationArgs {
     }
 
     async fn read(&self, node_copies: Option<Sender<String>>) -> anyhow::Result<Situation> {
-        let given = self.config.as_deref().map(Config::load).transpose()?;
+        let given = self.config()?;
         if self.source.from.is_empty() {
             return self.session(given).await?.situation(self.now.unwrap_or_else(operate::now)).await;
         }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use comfy_table::{Table, presets};
 
 use crate::model::{CPU, MEMORY, PODS, display_amount};
-use crate::planner::{KeepReason, Plan, PoolPlan, Usage};
+use crate::planner::{KeepReason, MigrationPlan, Plan, PoolPlan, Usage};
 use crate::snapshot::dump::text::printable;
 
 /// How many rows are shown for one reason to act, and for one reason not to.
@@ -15,7 +15,7 @@ const SHOWN_OTHERS: usize = 3;
 
 pub type Row = Vec<String>;
 
-pub(super) fn render(plan: &Plan, all: bool) -> String {
+pub fn render(plan: &Plan, all: bool) -> String {
     let mut text = format!("Read {} and {}.\n", count(plan.read.nodes, "node"), count(plan.read.pods, "pod"));
     for pool in &plan.pools {
         text += &format!("\n{}\n", headline(pool));
@@ -29,6 +29,7 @@ pub(super) fn render(plan: &Plan, all: bool) -> String {
         text += "\nPods that nothing is bought for\n";
         text += &table(&["STATE", "POD", "REASON", "DETAIL"], waiting);
     }
+    text += &migrations(&plan.migrations);
     let brakes = plan.brakes.iter().map(|brake| {
         let until = brake.until.map(|time| format!(" (until {time})")).unwrap_or_default();
         let scope = brake.node.as_ref().or(brake.group.as_ref()).map_or("the whole pool", |name| name.as_str());
@@ -39,6 +40,17 @@ pub(super) fn render(plan: &Plan, all: bool) -> String {
         text += &table(&["POOL", "ON", "BRAKE", "DETAIL"], abridged(brakes, SHOWN_OTHERS, all));
     }
     format!("{text}\n{}\n", summary(plan))
+}
+
+/// Empty if there is none.
+pub fn migrations<'a>(all: impl IntoIterator<Item = &'a MigrationPlan>) -> String {
+    let cells = |it: &MigrationPlan| {
+        let progress = format!("{}/{}", it.done, it.done.saturating_add(it.left));
+        [&*it.pool, &it.name, &it.condition, it.status.into(), &progress, &it.detail].map(str::to_owned).into()
+    };
+    let rows =
+        table(&["POOL", "MIGRATION", "WANTS", "STATUS", "REPLACED", "DETAIL"], all.into_iter().map(cells).collect());
+    if rows.is_empty() { rows } else { format!("\nMigrations\n{rows}") }
 }
 
 fn headline(pool: &PoolPlan) -> String {

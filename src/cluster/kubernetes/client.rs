@@ -7,9 +7,9 @@ use kube::Client;
 
 use super::live_view::LiveView;
 use super::state::StateStore;
-use super::{nodes, other_autoscaler, pods};
+use super::{migrations, nodes, other_autoscaler, pods};
 use crate::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
-use crate::model::{Name, Node, NodeEdit, NodeRef, Pod, PodRef, keys};
+use crate::model::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, keys};
 use crate::snapshot::wire::Reducer;
 
 pub struct Kubernetes {
@@ -90,6 +90,15 @@ impl Cluster for Kubernetes {
 
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         pods::nominate(&self.client, pod, node).await
+    }
+
+    async fn record_migration(
+        &self,
+        name: &Name,
+        revision: &Name,
+        record: &MigrationRecord,
+    ) -> Result<(), ClusterError> {
+        migrations::record(&self.client, name, revision, record).await
     }
 
     async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {

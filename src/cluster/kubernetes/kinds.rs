@@ -2,7 +2,7 @@
 
 use kube::Client;
 
-use super::Source;
+use super::{Source, migrations};
 use crate::cluster::ClusterError;
 use crate::snapshot::wire::{Kind, Reducer};
 use crate::snapshot::{ClusterState, Object};
@@ -30,11 +30,12 @@ pub(super) fn source(client: &Client, kind: Kind) -> Source {
         Kind::PersistentVolume => "/api/v1/persistentvolumes",
         Kind::StorageClass => "/apis/storage.k8s.io/v1/storageclasses",
         Kind::CsiNode => "/apis/storage.k8s.io/v1/csinodes",
+        Kind::NodeMigration => migrations::PATH,
     };
     Source::new(client, path)
 }
 
-/// Lists every kind once, with no watches. It fails unless all of them can be read.
+/// Lists every kind once, with no watches. It fails unless all of them can be read, migrations aside.
 pub async fn load(client: &Client, mut reducer: Reducer) -> Result<ClusterState, ClusterError> {
     let mut state = ClusterState::default();
     for kind in KINDS {
@@ -43,6 +44,9 @@ pub async fn load(client: &Client, mut reducer: Reducer) -> Result<ClusterState,
             state.upsert(object);
         })
         .await?;
+    }
+    for migration in migrations::all(client).await.unwrap_or_default() {
+        state.upsert(Object::Migration(Box::new(migration)));
     }
     Ok(state)
 }

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kube::Client;
 use rustc_hash::FxHashSet;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio::task::JoinSet;
 
 use super::kinds::{KINDS, source};
+use super::migrations;
 use super::watch::{Health, Sink, follow, name_of};
 use crate::cluster::{ClusterError, View};
 use crate::model::{Name, Pod};
@@ -29,6 +30,8 @@ pub(super) struct LiveView {
 struct Shared {
     store: Mutex<Store>,
     changed: Notify,
+    /// A view without them would call off their drains.
+    tried_migrations: SetOnce<()>,
 }
 
 struct Store {
@@ -49,6 +52,13 @@ impl LiveView {
             tasks.spawn(async move { follow(source, &mut writer, &pulse).await });
             health
         });
+        let (kind, own) = (Kind::NodeMigration, shared.clone());
+        let (source, mut writer) = (source(client, kind), Writer::new(kind, &shared));
+        let tried = move || {
+            let _ = own.tried_migrations.set(());
+            own.changed.notify_one();
+        };
+        tasks.spawn(async move { migrations::keep_up(source, &mut writer, tried).await });
         Self { shared, health: health.into(), _tasks: tasks }
     }
 
@@ -59,7 +69,7 @@ impl LiveView {
 
     /// `None` until every kind has loaded.
     pub fn stale_for(&self) -> Option<std::time::Duration> {
-        let loaded = self.health.iter().all(|health| health.is_loaded());
+        let loaded = self.health.iter().all(|health| health.is_loaded()) && self.shared.tried_migrations.initialized();
         self.health.iter().map(|health| health.stale_for()).max().filter(|_| loaded)
     }
 
@@ -79,6 +89,7 @@ impl LiveView {
                 return Err(fault);
             }
         }
+        self.shared.tried_migrations.wait().await;
         Ok(())
     }
 }
@@ -86,7 +97,7 @@ impl LiveView {
 impl Shared {
     fn new(reducer: Reducer) -> Arc<Self> {
         let store = Store { state: ClusterState::default(), published: None, reducer, changes: 0 };
-        Arc::new(Self { store: Mutex::new(store), changed: Notify::new() })
+        Arc::new(Self { store: Mutex::new(store), changed: Notify::new(), tried_migrations: SetOnce::new() })
     }
 
     fn lock(&self) -> MutexGuard<'_, Store> {
@@ -118,7 +129,7 @@ impl Store {
     /// Whether the loop should hear at once of this object's new state.
     fn is_urgent(&self, object: &Object) -> bool {
         let Object::Pod(pod) = object else {
-            return matches!(object, Object::Node(_));
+            return matches!(object, Object::Node(_) | Object::Migration(_));
         };
         match &pod.node {
             None => {
@@ -197,7 +208,7 @@ impl Sink for Writer {
         let id = store.reducer.reduce_json(self.kind, "", json).map_err(|error| error.to_string())?.object.id();
         let is_urgent = match &id {
             ObjectId::Pod { node: Some(node), .. } => store.is_tainted(node),
-            other => matches!(other, ObjectId::Node(_)),
+            other => matches!(other, ObjectId::Node(_) | ObjectId::Migration(_)),
         };
         let changed = store.state.remove(&id);
         if store.note_change(changed) && is_urgent {
@@ -223,6 +234,7 @@ fn ids(state: &ClusterState, kind: Kind) -> Box<dyn Iterator<Item = ObjectId> + 
         Kind::PersistentVolume => Box::new(state.volumes.keys().cloned().map(ObjectId::Volume)),
         Kind::StorageClass => Box::new(state.storage_classes.keys().cloned().map(ObjectId::StorageClass)),
         Kind::CsiNode => Box::new(state.volume_limits.keys().cloned().map(ObjectId::VolumeLimits)),
+        Kind::NodeMigration => Box::new(state.migrations.keys().cloned().map(ObjectId::Migration)),
     }
 }
 

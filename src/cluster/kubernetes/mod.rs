@@ -5,6 +5,7 @@ mod client;
 mod connect;
 mod kinds;
 mod live_view;
+pub mod migrations;
 mod nodes;
 mod object;
 mod other_autoscaler;

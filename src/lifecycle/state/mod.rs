@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::by_hand::ByHand;
 use crate::config::Mode;
 use crate::model::{Brake, Machine, Name, NodeRef, Time};
-use crate::planner::{AddReason, DestroyReason, NodeCounts, RemoveReason, Timers};
+use crate::planner::{AddReason, DestroyReason, MigrationPlan, NodeCounts, RemoveReason, Timers};
 
 pub(crate) use ledger::Ledger;
 pub use pause::{Pause, set_pause};
@@ -42,6 +42,9 @@ pub struct PoolState {
     pub by_hand: ByHand,
     pub timers: Timers,
     pub report: Report,
+    /// What the last plan found of those that have not ended, for `ebbtide status`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub migrations: Vec<MigrationPlan>,
 }
 
 /// Machines that we asked for, or are about to, and that no listing has shown yet.

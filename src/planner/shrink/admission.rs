@@ -81,7 +81,8 @@ pub fn admit<'a>(
         moving_pods += pods;
         size = size + added - weight;
         ordered.extend(replacements);
-        let waits = !reason.is_forced() && homes().any(|home| !draft.is_ready(home));
+        let waits =
+            !reason.is_forced() && homes().any(|home| !draft.is_ready(home)) || verdicts.awaiting.contains(&host);
         let is_fresh =
             |home: HostId| draft.member(home).is_none_or(|it| it.is_burst && it.is_empty() && it.is_young(survey));
         let is_replaced = reason == RemoveReason::Underused && !has_taint(member) && homes().any(is_fresh);

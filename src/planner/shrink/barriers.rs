@@ -78,6 +78,12 @@ impl<'a> Barriers<'a> {
         }
     }
 
+    /// Why a drain that a migration or `max_uptime` began must not go on.
+    pub fn not_due(&self, member: &Member<'_>, reason: RemoveReason) -> Option<Hold> {
+        (reason.is_rolling() && !self.survey.migrations.is_due(self.survey, member))
+            .then(|| Hold::new(KeepReason::Migration, "nothing asks for it to be replaced any more"))
+    }
+
     /// Why a node's condition keeps it from going for lack of use.
     pub fn standing(&self, member: &Member<'_>) -> Option<Hold> {
         let (reason, detail) = match member.standing {
@@ -92,6 +98,9 @@ impl<'a> Barriers<'a> {
 
     /// The pool's options that keep a node which could go for lack of use.
     pub fn calm(&self, member: &Member<'_>) -> Option<Hold> {
+        if let Some(name) = self.survey.migrations.holding(self.pool) {
+            return Some(Hold::new(KeepReason::Migration, format!("scale-down waits for the end of {name}")));
+        }
         let options = &self.survey.pools[self.pool].config.scale_down;
         let grown_up =
             member.node.created.map(|created| created + options.min_age).filter(|_| !options.min_age.is_zero());

@@ -65,8 +65,7 @@ pub fn settle_due<'a>(
             hold = house(draft, pool, host, reason, &movers).err().inspect(|_| draft.roll_back(mark));
         }
         if let Some(hold) = hold {
-            let detail = format!("it is due to go ({reason}), but {}", hold.detail);
-            verdicts.keep(host, Hold { detail, ..hold });
+            verdicts.keep(host, hold.though_due(reason));
         }
     }
 }
@@ -89,14 +88,15 @@ fn objection_to_drain<'a>(
         Some(hold) => return Some(Objection::CalledOff(ReclaimReason::NotRemovable, hold)),
         None => {}
     }
-    if member.node.cordoned && reason.is_for_lack_of_use() {
+    if member.node.cordoned && (reason.is_for_lack_of_use() || reason.is_rolling()) {
         let hold = Hold::new(KeepReason::Cordoned, "someone else cordoned it");
         return Some(Objection::CalledOff(ReclaimReason::NotRemovable, hold));
     }
     let pinned =
         barriers.contents(member, reason, budgets).map(|hold| Objection::CalledOff(ReclaimReason::Pinned, hold));
     let held = || barriers.brake(member, reason);
-    pinned.or_else(|| held().map(Objection::Held))
+    let not_due = || barriers.not_due(member, reason).map(|hold| Objection::CalledOff(ReclaimReason::NotDue, hold));
+    pinned.or_else(|| held().map(Objection::Held)).or_else(not_due)
 }
 
 fn give_back(draft: &mut Draft<'_>, host: HostId, why: ReclaimReason, hold: Hold, verdicts: &mut Verdicts) {
@@ -131,7 +131,7 @@ fn continue_drains<'a>(
 }
 
 /// Finds the movers homes, on new machines if the node has to go.
-fn house(
+pub(super) fn house(
     draft: &mut Draft<'_>,
     pool: usize,
     host: HostId,

@@ -9,6 +9,8 @@ mod due;
 mod evictions;
 mod rehome;
 mod strays;
+mod successor;
+mod turns;
 mod underused;
 
 pub use admission::{admit, confirm, promise_to_drains};
@@ -17,4 +19,5 @@ pub use budgets::Budgets;
 pub use due::settle_due;
 pub use evictions::{Wave, next_wave};
 pub use strays::strays;
+pub use turns::take_turns;
 pub use underused::choose_underused;

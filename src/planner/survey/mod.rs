@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::migration::Migrations;
 use super::{Input, Learned, NodeCounts, Purpose, Timers};
 use crate::config::{Group, Mode, Pool};
 use crate::model::{
@@ -37,6 +38,7 @@ pub struct Survey<'a> {
     pub(super) brakes: Vec<Brake>,
     /// The allocatable of all pools' nodes and machines, where a limit needs it.
     pub(super) committed: Resources,
+    pub(super) migrations: Migrations<'a>,
     next_pass: Cell<Option<Time>>,
 }
 
@@ -71,6 +73,8 @@ pub(super) struct GroupFacts<'a> {
     pub nodeless: Vec<&'a Machine>,
     /// Machines with no Node that are expected to join.
     pub upcoming: u32,
+    /// Its new nodes are less likely than another group's to meet the pool's migration.
+    pub is_misfit: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -85,6 +89,7 @@ impl<'a> Survey<'a> {
             daemons: Daemons::default(),
             brakes: input.brakes.to_vec(),
             committed: Resources::default(),
+            migrations: Migrations::default(),
             next_pass: Cell::new(None),
         };
         survey.list_pools();
@@ -93,6 +98,8 @@ impl<'a> Survey<'a> {
         survey.describe_groups();
         survey.count();
         survey.apply_brakes();
+        survey.migrations = Migrations::assess(&survey);
+        survey.migrations.misfits().into_iter().for_each(|group| survey.groups[group].is_misfit = true);
         survey
     }
 
@@ -115,6 +122,7 @@ impl<'a> Survey<'a> {
                 counts: NodeCounts::default(),
                 nodeless: Vec::new(),
                 upcoming: 0,
+                is_misfit: false,
             }));
             self.pools.push(PoolFacts {
                 config: pool,
@@ -343,7 +351,7 @@ impl<'a> GroupFacts<'a> {
     }
 
     /// Groups are tried in this order, whatever their prices. The lowest comes first.
-    pub fn tier(&self) -> (bool, i64) {
-        (self.failed_lately(), -i64::from(self.config.priority))
+    pub fn tier(&self) -> (bool, bool, i64) {
+        (self.is_misfit, self.failed_lately(), -i64::from(self.config.priority))
     }
 }

@@ -11,7 +11,7 @@ use crate::recording::entry::{Entry, Moment};
 use crate::snapshot::{Answer, GroupView};
 
 /// The fields of a plan that hold one of a few fixed words, or a time.
-const FIXED_FIELDS: [&str; 5] = ["reason", "mode", "kind", "next_pass", "until"];
+const FIXED_FIELDS: [&str; 6] = ["reason", "status", "mode", "kind", "next_pass", "until"];
 
 impl Hasher {
     /// `None` if the entry is left out. Objects pass as they are: they are hashed before they become entries.
@@ -77,7 +77,14 @@ impl Hasher {
     fn memory(&self, memory: &Memory) -> Memory {
         let timers = memory.timers.iter().map(|(pool, timers)| {
             let removable = timers.removable.iter().map(|(node, since)| (self.name(node), *since)).collect();
-            (pool.clone(), Timers { removable, ..Timers::default() })
+            (
+                pool.clone(),
+                Timers {
+                    removable,
+                    turns: timers.turns.iter().map(|turn| self.turn(turn)).collect(),
+                    ..Timers::default()
+                },
+            )
         });
         Memory { timers: timers.collect(), ..Memory::default() }
     }
@@ -85,7 +92,7 @@ impl Hasher {
     fn plan(&self, field: &str, value: &Value) -> Value {
         match value {
             Value::String(_) if FIXED_FIELDS.contains(&field) => value.clone(),
-            Value::String(_) if field == "detail" => "".into(),
+            Value::String(_) if matches!(field, "detail" | "condition") => "".into(),
             Value::String(key) if matches!(field, "pod" | "evict") => {
                 self.object_key(&key.clone().into()).to_string().into()
             }

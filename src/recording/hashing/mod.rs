@@ -3,6 +3,7 @@
 //! This file decides which words stay readable, [`objects`] applies that to the cluster, and [`entries`] to the rest.
 
 mod entries;
+mod migrations;
 mod objects;
 
 use std::collections::HashSet;
@@ -71,7 +72,7 @@ impl Hasher {
     pub fn new(salt: Salt, config: Option<&Config>) -> Self {
         let mut config_words = HashSet::new();
         if let Some(config) = config {
-            collect_words(&json!([config.pools, config.pods, config.drain_taint]), &mut config_words);
+            collect_words(&json!([config.pools, config.pods, config.drain_taint, config.cluster]), &mut config_words);
         }
         Self { salt, config_words }
     }

@@ -46,6 +46,7 @@ impl Hasher {
             Object::VolumeLimits(VolumeLimits { node, by_driver }) => {
                 Object::VolumeLimits(VolumeLimits { node: self.name(&node), by_driver })
             }
+            Object::Migration(migration) => Object::Migration(Box::new(self.migration(*migration))),
         }
     }
 
@@ -67,8 +68,8 @@ impl Hasher {
             attached_volumes: self.names(&node.attached_volumes),
             info: NodeInfo {
                 system_uuid: self.name(&node.info.system_uuid.to_lowercase()),
-                kernel_version: self.name(&node.info.kernel_version),
-                os_image: self.name(&node.info.os_image),
+                kernel_version: self.version(&node.info.kernel_version),
+                os_image: self.version(&node.info.os_image),
                 kubelet_version: node.info.kubelet_version.clone(),
             },
         }
@@ -150,7 +151,7 @@ impl Hasher {
         selector.as_ref().map(|selector| self.selector(selector))
     }
 
-    fn selector(&self, selector: &Selector) -> Selector {
+    pub(super) fn selector(&self, selector: &Selector) -> Selector {
         let requirement = |Requirement { key, operator, values }: &Requirement| Requirement {
             key: self.key(key),
             operator: *operator,

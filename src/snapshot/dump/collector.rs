@@ -113,6 +113,7 @@ fn names(object: &Object) -> (Name, Name) {
         | ObjectId::Namespace(name)
         | ObjectId::Volume(name)
         | ObjectId::StorageClass(name)
+        | ObjectId::Migration(name)
         | ObjectId::VolumeLimits(name) => (Name::default(), name),
     }
 }

@@ -7,6 +7,7 @@
 mod budget;
 mod lenient;
 mod metadata;
+mod migration;
 mod node;
 mod placement;
 mod pod;
@@ -23,6 +24,7 @@ use super::Object;
 
 pub use budget::PodDisruptionBudget;
 pub use metadata::Metadata;
+pub use migration::NodeMigration;
 pub use node::{Namespace, Node, UNREADABLE};
 pub use pod::{DaemonSet, Pod};
 pub use reducer::{Reduced, Reducer};
@@ -71,6 +73,7 @@ pub enum Kind {
     StorageClass,
     #[strum(serialize = "CSINode")]
     CsiNode,
+    NodeMigration,
 }
 
 impl Kind {
@@ -82,6 +85,7 @@ impl Kind {
             Self::DaemonSet => &["apps", "extensions"],
             Self::PodDisruptionBudget => &["policy"],
             Self::StorageClass | Self::CsiNode => &["storage.k8s.io"],
+            Self::NodeMigration => &["clusterman.yelp.com"],
             _ => &[],
         };
         api_version.split_once('/').is_none_or(|(group, _)| groups.contains(&group)).then_some(kind)

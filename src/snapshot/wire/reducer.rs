@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::metadata::{Metadata, TextMap, non_empty};
 use super::{
-    CsiNode, DaemonSet, Fields, Kind, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod,
+    CsiNode, DaemonSet, Fields, Kind, Namespace, Node, NodeMigration, PersistentVolume, PersistentVolumeClaim, Pod,
     PodDisruptionBudget, StorageClass, Wire,
 };
 use crate::model::{Labels, Name, ObjectKey, PodSpec, SharedSpec, Time, keys};
@@ -75,6 +75,7 @@ impl Reducer {
             Kind::PersistentVolume => self.parse::<PersistentVolume>(json),
             Kind::StorageClass => self.parse::<StorageClass>(json),
             Kind::CsiNode => self.parse::<CsiNode>(json),
+            Kind::NodeMigration => self.parse::<NodeMigration>(json),
             Kind::PodDisruptionBudget => {
                 let mut wire: Wire<PodDisruptionBudget> = serde_json::from_str(json)?;
                 api_version.clone_into(&mut wire.fields.api_version);

@@ -141,10 +141,15 @@ impl Scene<'_> {
             Happening::Destroyed { group, machine, reason } => {
                 notice(self.pool(&group.pool), "MachineDestroyed", reason, format!("{machine} of {group}")).warning()
             }
+            Happening::Migration { pool, name, status, attempt_failed, detail } if self.acts(pool) => {
+                let event = if *attempt_failed { "MigrationAttemptFailed" } else { "Migration" };
+                let told = notice(self.pool(pool), event, format!("{name} is {status}"), detail.clone());
+                Notice { is_warning: *attempt_failed, ..told }
+            }
             Happening::Failed { pool, step, error } if self.acts(pool) => {
                 notice(self.pool(pool), "StepFailed", step, error.clone()).warning()
             }
-            Happening::Failed { .. } => return None,
+            Happening::Migration { .. } | Happening::Failed { .. } => return None,
         })
     }
 }

@@ -23,8 +23,8 @@ const GAUGE: Kind = Kind::Gauge;
 const COUNTER: Kind = Kind::Counter;
 
 /// The values of `step`, `call` and `error`.
-pub(super) const STEPS: &str =
-    "list order cancel joined remove taint inspect give-back delete-node evict nominate adjust load-state store-state";
+pub(super) const STEPS: &str = "list order cancel joined remove taint inspect give-back delete-node evict nominate adjust record-migration \
+     load-state store-state";
 pub(super) const CALLS: [&str; 4] = ["list", "order", "remove", "joined"];
 pub(super) const CALL_ERRORS: [&str; 4] = ["sold-out", "conflict", "refused", "unavailable"];
 
@@ -72,6 +72,8 @@ catalog! {
     PLACED: GAUGE "placed_pods" [] "Pending pods that the plan has room for.";
     UNPLACED: GAUGE "unplaced_pods" [pool, reason] "Pending pods that nothing is bought for, by the pool that came closest, if any.";
     IGNORED: GAUGE "ignored_pods" [reason] "Waiting pods that are not demand.";
+    MIGRATIONS: GAUGE "migrations" [pool, status] "NodeMigration objects. The pool is empty if the config has none of that name.";
+    MIGRATION_NODES: GAUGE "migration_nodes" [pool, state] "Nodes that a migration or max_uptime still has to replace: waiting or leaving.";
     BRAKES: GAUGE "brakes" [pool, group, brake] "Brakes that are on. The group is empty unless the brake is on one group.";
 
     ORDERED: COUNTER "machines_ordered_total" [pool, group, reason] "Machines ordered.";
@@ -80,6 +82,7 @@ catalog! {
     DRAINS_CANCELLED: COUNTER "drains_cancelled_total" [pool] "Drains called off or given up.";
     REMOVED: COUNTER "nodes_removed_total" [pool, group, reason] "Nodes removed, with their machines.";
     EVICTIONS: COUNTER "evictions_total" [pool, group, result] "Evictions, accepted or refused.";
+    ATTEMPTS_FAILED: COUNTER "migration_attempts_failed_total" [pool] "Attempts of migrations that failed.";
     ERRORS: COUNTER "errors_total" [pool, step] "Steps of the loop that failed.";
     PROVIDER_ERRORS: COUNTER "provider_errors_total" [provider, call, error] "Provider calls that failed: sold-out, conflict, refused or unavailable.";
 

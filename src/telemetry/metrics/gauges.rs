@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::catalog::*;
 use super::registry::Registry;
 use crate::config::{Config, Pool};
-use crate::model::{GroupKey, Labels, Name, Node, Resources, Selector, natural_amount};
+use crate::model::{GroupKey, Labels, MigrationStatus, Name, Node, Resources, Selector, natural_amount};
 use crate::planner::{Home, KeepReason, Plan, PoolPlan};
 use crate::snapshot::ClusterState;
 
@@ -24,6 +24,7 @@ impl PlanGauges {
     pub fn new(plan: &Plan, cluster: &Arc<ClusterState>) -> Self {
         let mut gauges = Self { cluster: cluster.clone(), ..Self::default() };
         plan.pools.iter().for_each(|pool| gauges.add_pool(pool));
+        gauges.add_migrations(plan, cluster);
         gauges.push(&PLACED, &[], plan.placed.len() as f64);
         for ((pool, reason), pods) in tally(plan.unplaced.iter().map(|pod| (pod.pool.as_deref(), pod.reason))) {
             gauges.push(&UNPLACED, &[pool.unwrap_or_default(), reason.into()], pods);
@@ -46,6 +47,18 @@ impl PlanGauges {
 
     fn push(&mut self, metric: &'static Metric, labels: &[&str], value: f64) {
         self.samples.push((metric, labels.iter().map(|&label| label.to_owned()).collect(), value));
+    }
+
+    fn add_migrations(&mut self, plan: &Plan, cluster: &ClusterState) {
+        for migration in cluster.migrations.values() {
+            let pool = plan.pools.iter().find(|pool| pool.name == migration.pool).map_or("", |pool| &pool.name);
+            self.push(&MIGRATIONS, &[pool, migration.record.status.into()], 1.0);
+        }
+        for migration in plan.migrations.iter().filter(|it| it.status == MigrationStatus::InProgress) {
+            let waiting = migration.left.saturating_sub(migration.leaving);
+            self.push(&MIGRATION_NODES, &[&migration.pool, "waiting"], waiting.into());
+            self.push(&MIGRATION_NODES, &[&migration.pool, "leaving"], migration.leaving.into());
+        }
     }
 
     fn add_pool(&mut self, plan: &PoolPlan) {

@@ -123,6 +123,7 @@ fn start_at_zero(tallies: &Registry, config: &Config) {
         STEPS.split(' ').for_each(|step| tallies.add(&ERRORS, &[&pool.name, step], 0.0));
         tallies.declare(&POD_WAIT, &[&pool.name]);
         tallies.add(&DRAINS_CANCELLED, &[&pool.name], 0.0);
+        tallies.add(&ATTEMPTS_FAILED, &[&pool.name], 0.0);
     }
     for (GroupKey { pool, group }, ..) in config.groups() {
         tallies.add(&DRAINS_BEGUN, &[&pool, &group], 0.0);
@@ -186,6 +187,9 @@ impl Observer for Metrics {
                 of_group(&DRAIN_DURATION, group, &[], drain.as_secs_f64());
             }
             Happening::Destroyed { group, reason, .. } => of_group(&DESTROYED, group, &[reason.into()], 1.0),
+            Happening::Migration { pool, attempt_failed, .. } => {
+                of_pool(&ATTEMPTS_FAILED, pool, &[], (*attempt_failed).into())
+            }
             Happening::Failed { pool, step, .. } => of_pool(&ERRORS, pool, &[step], 1.0),
         }
     }

@@ -23,6 +23,10 @@ pub struct Seen {
     pub nodes: Vec<String>,
     /// Of the pods that match the selector.
     pub fewest_ready: usize,
+    /// Those of them that the scheduler ever found no room for.
+    pub refused: BTreeSet<String>,
+    /// Nodes that were Ready and not draining.
+    pub fewest_usable: usize,
 }
 
 impl History {
@@ -32,15 +36,22 @@ impl History {
         let listed = pods.list(&ListParams::default().labels(pod_selector)).await.unwrap();
         let (params, version) = (WatchParams::default().labels(pod_selector), listed.metadata.resource_version.clone());
         let mut pod_changes = pods.watch(&params, &version.unwrap()).await.unwrap().boxed();
-        let version = nodes.list(&ListParams::default()).await.unwrap().metadata.resource_version.unwrap();
+        let present = nodes.list(&ListParams::default()).await.unwrap();
+        let version = present.metadata.resource_version.clone().unwrap();
+        let mut usable: BTreeSet<_> =
+            present.iter().filter(|node| is_usable(node)).map(ResourceExt::name_any).collect();
         let mut node_changes = nodes.watch(&WatchParams::default(), &version).await.unwrap().boxed();
         let mut ready: BTreeSet<_> = listed.iter().map(ResourceExt::name_any).collect();
-        let seen = Arc::new(Mutex::new(Seen { nodes: Vec::new(), fewest_ready: ready.len() }));
+        let seen =
+            Arc::new(Mutex::new(Seen { fewest_ready: ready.len(), fewest_usable: usable.len(), ..Seen::default() }));
 
         let mut watches = JoinSet::new();
         let shared = seen.clone();
         watches.spawn(async move {
             while let Some(Ok(change)) = pod_changes.next().await {
+                if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = &change {
+                    shared.lock().unwrap().refused.extend(is_refused(pod).then(|| pod.name_any()));
+                }
                 match change {
                     WatchEvent::Added(pod) | WatchEvent::Modified(pod) if is_serving(&pod) => {
                         ready.insert(pod.name_any())
@@ -55,12 +66,20 @@ impl History {
         let shared = seen.clone();
         watches.spawn(async move {
             while let Some(Ok(change)) = node_changes.next().await {
+                match &change {
+                    WatchEvent::Added(node) | WatchEvent::Modified(node) if is_usable(node) => {
+                        usable.insert(node.name_any())
+                    }
+                    WatchEvent::Modified(node) | WatchEvent::Deleted(node) => usable.remove(&node.name_any()),
+                    _ => continue,
+                };
+                let mut seen = shared.lock().unwrap();
+                seen.fewest_usable = seen.fewest_usable.min(usable.len());
                 let entry = match change {
                     WatchEvent::Modified(node) if is_draining(&node) => format!("tainted {}", node.name_any()),
                     WatchEvent::Deleted(node) => format!("removed {}", node.name_any()),
                     _ => continue,
                 };
-                let mut seen = shared.lock().unwrap();
                 if !seen.nodes.contains(&entry) {
                     seen.nodes.push(entry);
                 }
@@ -82,4 +101,13 @@ fn is_serving(pod: &Pod) -> bool {
 
 fn is_draining(node: &Node) -> bool {
     has_taint(&serde_json::to_value(node).unwrap(), TERMINATING)
+}
+
+fn is_usable(node: &Node) -> bool {
+    is_ready(&serde_json::to_value(node).unwrap()) && !is_draining(node)
+}
+
+fn is_refused(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
 }

@@ -3,6 +3,7 @@
 mod failures;
 mod fixture;
 mod history;
+mod migrating;
 mod operating;
 mod scaling;
 mod writes;

@@ -3,6 +3,7 @@
 mod buying;
 mod calm;
 mod consolidating;
+mod migrating;
 mod oddities;
 mod optimality;
 mod reasons;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::CLUSTER;
 
-fn ebbtide(args: &[&str], input: &str) -> Output {
+pub(super) fn ebbtide(args: &[&str], input: &str) -> Output {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input.as_bytes()).unwrap();
     stdin.rewind().unwrap();
@@ -19,7 +19,7 @@ fn ebbtide(args: &[&str], input: &str) -> Output {
     command.args(args).env("KUBECONFIG", "/nonexistent").stdin(stdin).output().unwrap()
 }
 
-fn result(args: &[&str], input: &str) -> String {
+pub(super) fn result(args: &[&str], input: &str) -> String {
     let output = ebbtide(args, input);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod dumps;
+mod migrations;
 mod objects;
 
 const CLUSTER: &str = include_str!("fixtures/cluster.yaml");

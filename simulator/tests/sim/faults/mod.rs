@@ -4,6 +4,7 @@ mod bench;
 mod brakes;
 mod draining;
 mod invariants;
+mod migrations;
 mod reports;
 mod restarts;
 mod seeds;

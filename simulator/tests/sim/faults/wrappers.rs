@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ebbtide::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
 use ebbtide::lifecycle::Clock;
-use ebbtide::model::{GroupKey, Listing, Name, Node, NodeEdit, NodeRef, Pod, PodRef, Time};
+use ebbtide::model::{GroupKey, Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, Time};
 use ebbtide::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide::snapshot::ClusterState;
 use ebbtide_sim::world::World;
@@ -185,6 +185,15 @@ impl Cluster for Faulty {
 
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         self.write("nominate", self.world.nominate(pod, node)).await
+    }
+
+    async fn record_migration(
+        &self,
+        name: &Name,
+        revision: &Name,
+        record: &MigrationRecord,
+    ) -> Result<(), ClusterError> {
+        self.write("record_migration", self.world.record_migration(name, revision, record)).await
     }
 
     async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError> {

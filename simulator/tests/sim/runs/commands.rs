@@ -126,3 +126,21 @@ fn a_wrong_scenario_or_call_names_its_cause() {
     assert!(desk.refusal("run --trace pods.csv").contains("--machines"));
     assert!(desk.refusal("sweep scenario.yaml --set setpont=0.5").contains("setpoint"));
 }
+
+#[test]
+fn a_scenario_can_change_an_image_and_start_migrations() {
+    let desk = Desk::new();
+    let result = desk.json("run migration --for 2h");
+    let migrations = result["decisions"].as_array().unwrap().iter().filter(|decision| decision["step"] == "migrate");
+    let statuses: Vec<_> = migrations.map(|it| it["reason"].as_str().unwrap().split(':').next().unwrap()).collect();
+    assert_eq!(statuses, ["inprogress", "failed", "inprogress", "completed"]);
+    assert!(number(&result["wait"]["max"]) < 1.0, "no pod waits for a boot");
+
+    let scenario = include_str!("../../../scenarios/migration.yaml");
+    for (right, wrong, said) in
+        [("pool: main", "pool: mian", "the pool \"mian\""), ("ge 6.8", ">= 6.8", "is no operator")]
+    {
+        desk.write("wrong.yaml", scenario.replace(right, wrong));
+        assert!(desk.refusal("run wrong.yaml").contains(said));
+    }
+}

@@ -1,0 +1,197 @@
+//! Gives the nodes of a migration, and those past `max_uptime`, their turns to be replaced.
+//!
+//! A turn gets a successor first, and its node drains once that is Ready. At most `migration.rate` turns are open. When
+//! something holds a node, its turn passes to the next one, with the successor.
+
+use super::Budgets;
+use super::admission::outside_windows;
+use super::barriers::Barriers;
+use super::due::house;
+use super::rehome::{self, Homes};
+use super::successor::{Lack, Successors};
+use crate::planner::draft::{Bookings, Draft, Origin, State};
+use crate::planner::fit::HostId;
+use crate::planner::memory::Turn;
+use crate::planner::migration::Roll;
+use crate::planner::survey::{Member, Standing, Survey};
+use crate::planner::verdict::{Hold, Verdict, Verdicts};
+use crate::planner::{KeepReason, RemoveReason};
+
+/// Leaves each node whose turn it is in the state `Leaving`, with homes for its pods. Returns the turns to remember.
+pub fn take_turns<'a>(
+    draft: &mut Draft<'a>,
+    pool: usize,
+    booked: &Bookings<'a>,
+    budgets: &mut Budgets<'a>,
+    verdicts: &mut Verdicts,
+) -> Vec<Turn> {
+    let survey = draft.survey;
+    let Some(roll) = survey.migrations.roll(pool) else { return Vec::new() };
+    let config = survey.pools[pool].config;
+    let mut successors = Successors::new(draft, pool, roll);
+    let size = successors.size_without_them();
+    let rate =
+        config.migration.rate.of(size).max(1).min(config.max_remove.of(draft.fleets[pool].before.total)) as usize;
+    let Earlier { under_way: mut turns, mut open, spares } = Earlier::recall(draft, pool, roll, verdicts);
+    let is_delayed = roll.current.as_ref().is_some_and(|current| current.delay.is_some());
+
+    let mut queue: Vec<_> = roll.due.iter().filter(|(_, why)| !is_delayed || *why != RemoveReason::Migration).collect();
+    queue.sort_by_key(|(at, _)| !open.iter().any(|turn| turn.is_of(&survey.members[*at].node.name)));
+    let barriers = Barriers::new(survey, pool);
+    let mut taken_up = Vec::new();
+    for &(at, reason) in queue {
+        let (host, member) = (HostId::at(at), &survey.members[at]);
+        if turns.len() >= rate {
+            break;
+        }
+        if verdicts.of(host).is_some() || matches!(draft.site(host).state, State::Leaving(_)) {
+            continue;
+        }
+        // The nodes that have a turn came first, so any other that is still open is free.
+        let own = open.iter().position(|turn| turn.is_of(&member.node.name));
+        let earlier = own.or((!open.is_empty()).then_some(0));
+        let mut turn = earlier.map_or_else(|| Turn::new(reason, survey.input.now), |at| open[at].clone());
+        (turn.node, turn.reason) = (Some(member.node.name.clone()), reason);
+        let mark = draft.mark();
+        let outcome = (obstacle(draft, &barriers, host, member, reason, budgets).map_or(Ok(()), Err))
+            .and_then(|()| replace(draft, &successors, (pool, host), &mut turn, booked));
+        match outcome {
+            Ok(successor) => {
+                taken_up.push((host, reason, successor.is_some_and(|it| !successors.is_ready(draft, it, reason))));
+                successors.claim(successor);
+                earlier.map(|at| open.remove(at));
+                turns.push(turn);
+            }
+            Err(hold) => {
+                draft.roll_back(mark);
+                verdicts.keep(host, hold.though_due(reason));
+            }
+        }
+    }
+
+    // A turn that no node can take now keeps its successor, but not for ever from scale-down.
+    let active = turns.len();
+    turns.extend(open.into_iter().take(rate.saturating_sub(active)));
+    let model = taken_up.iter().find(|(_, reason, _)| *reason == RemoveReason::Migration).map(|(host, ..)| *host);
+    let (spares, are_ready) = successors.prescale(draft, spares, config.migration.prescaling.of(size), model);
+    let waits =
+        |(_, reason, waits): &&(HostId, RemoveReason, bool)| *waits || !are_ready && *reason == RemoveReason::Migration;
+    verdicts.awaiting.extend(taken_up.iter().filter(waits).map(|(host, ..)| *host));
+    for (at, turn) in turns.iter().enumerate() {
+        let successor = turn.successor.as_ref().and_then(|name| survey.member_named(name)).map(HostId::at);
+        let is_spared = |host: &HostId| {
+            let is_ready =
+                |member: &Member<'_>| member.standing == Standing::Ready && (at < active || member.is_young(survey));
+            verdicts.of(*host).is_none()
+                && draft.site(*host).state == State::Open
+                && draft.member(*host).is_some_and(is_ready)
+        };
+        if let Some((host, node)) = successor.filter(is_spared).zip(turn.node.as_ref()) {
+            verdicts.keep(host, Hold::new(KeepReason::Needed, format!("it replaces {node}")));
+        }
+    }
+    turns.extend(spares);
+    turns
+}
+
+/// The turns of the last plan that still stand.
+struct Earlier {
+    /// Their nodes have our taint.
+    under_way: Vec<Turn>,
+    open: Vec<Turn>,
+    spares: Vec<Turn>,
+}
+
+impl Earlier {
+    fn recall(draft: &Draft<'_>, pool: usize, roll: &Roll<'_>, verdicts: &Verdicts) -> Self {
+        let survey = draft.survey;
+        let mut rest = survey.pools[pool].timers.turns.clone();
+        let mut under_way = Vec::new();
+        for (host, member) in draft.members_of(pool) {
+            if let Standing::Draining(reason) | Standing::Terminating(reason) = member.standing
+                && reason.is_rolling()
+                && !matches!(verdicts.of(host), Some(Verdict::Reclaim(..)))
+            {
+                let node = &member.node.name;
+                let known = rest.iter().position(|turn| turn.is_of(node)).map(|at| rest.remove(at));
+                under_way
+                    .push(known.unwrap_or(Turn { node: Some(node.clone()), ..Turn::new(reason, survey.input.now) }));
+            }
+        }
+        let is_due = |turn: &mut Turn| roll.due.iter().any(|(at, _)| turn.is_of(&survey.members[*at].node.name));
+        let mut open: Vec<_> = rest.extract_if(.., is_due).collect();
+        let mut spares: Vec<_> = rest.extract_if(.., |turn| turn.node.is_none() && roll.current.is_some()).collect();
+        // The successor of a turn that is over must not pass for the one that another turn waits for.
+        let over = rest.iter().filter_map(|turn| survey.cluster.nodes.get(turn.successor.as_ref()?)?.created);
+        if let Some(latest) = over.max() {
+            open.iter_mut().chain(&mut spares).for_each(|turn| turn.since = turn.since.max(latest));
+        }
+        Self { under_way, open, spares }
+    }
+}
+
+/// Nothing is bought for a node that cannot leave yet.
+fn obstacle<'a>(
+    draft: &Draft<'a>,
+    barriers: &Barriers<'a>,
+    host: HostId,
+    member: &'a Member<'a>,
+    reason: RemoveReason,
+    budgets: &mut Budgets<'a>,
+) -> Option<Hold> {
+    let (survey, pool) = (draft.survey, member.pool?);
+    (barriers.ownership(member))
+        .or_else(|| barriers.standing(member))
+        .or_else(|| barriers.brake(member, reason))
+        .or_else(|| barriers.contents(member, reason, budgets))
+        .or_else(|| budgets.exhausted(member.pods).filter(|_| !survey.pools[pool].config.drain.passive))
+        .or_else(|| outside_windows(survey, pool, member))
+        .or_else(|| rehome::awaited(draft, host))
+}
+
+/// Finds the node a successor, and its pods homes. At a limit it has no successor, and drains first.
+fn replace<'a>(
+    draft: &mut Draft<'a>,
+    successors: &Successors<'a>,
+    (pool, host): (usize, HostId),
+    turn: &mut Turn,
+    booked: &Bookings<'a>,
+) -> Result<Option<HostId>, Hold> {
+    let mut movers = rehome::vacate(draft, host, turn.reason);
+    let successor = match successors.find(draft, turn, host) {
+        Ok(successor) => Some(successor),
+        Err(Lack::Limit(_)) if !is_room_coming(draft.survey, pool) => None,
+        Err(Lack::Limit(denial)) => {
+            return Err(Hold::new(KeepReason::Queued, format!("{denial} until a machine is gone")));
+        }
+        Err(Lack::Other(hold)) => return Err(hold),
+    };
+    // The provider would refuse the removal, or make just such a node again.
+    if let Some(own) =
+        draft.site(host).group.filter(|own| successor.is_none_or(|it| draft.site(it).group != Some(*own)))
+        && let Some(least) = draft.survey.groups[own].listing().map(|listing| listing.min)
+        && draft.group_fleets[own].staying < least
+    {
+        return Err(Hold::new(KeepReason::MinNodes, format!("its provider's minimum for the group is {least}")));
+    }
+    movers.retain(|id| successor.is_none_or(|successor| !draft.try_assign(*id, successor)));
+    let movers = rehome::take_booked(draft, movers, &mut Homes::new(booked, false));
+    house(draft, pool, host, turn.reason, &movers)?;
+    // Such a machine would only be due in its turn.
+    let is_in_vain = |home: HostId| {
+        let site = draft.site(home);
+        matches!(site.origin, Origin::New(_))
+            && site.group.is_some_and(|group| !successors.may_be_of(group, turn.reason))
+    };
+    match movers.iter().find(|id| draft.promise(**id).host.is_some_and(is_in_vain)) {
+        Some(id) => Err(rehome::homeless(draft, host, *id)),
+        None => Ok(successor),
+    }
+}
+
+/// Whether the pool is at its limit only until a machine that is leaving, or that never joined, is gone.
+fn is_room_coming(survey: &Survey<'_>, pool: usize) -> bool {
+    let facts = &survey.pools[pool];
+    let mut groups = survey.groups[facts.groups.clone()].iter();
+    facts.counts.leaving > 0 || groups.any(|group| group.nodeless.iter().any(|it| !survey.is_booting(group, it)))
+}

@@ -1,0 +1,37 @@
+//! Replacing nodes at the limits.
+
+use ebbtide::model::{Listing, Machine};
+use ebbtide::planner::{KeepReason, Purpose};
+use ebbtide::snapshot::GroupView;
+
+use crate::decisions::case::{Case, audited_plan};
+
+/// Two nodes that are too old, and whose pods would fit on one.
+fn too_old(pool: &str) -> Case {
+    let case = Case::new().pool("max_uptime: 1h, min_nodes: 2").pool(pool);
+    case.node("a").node("b").running("web-1", "1", "a").running("web-2", "1", "b")
+}
+
+#[test]
+fn a_node_drains_first_only_where_no_successor_fits_under_the_limit() {
+    for (pool, outcome, waits) in [
+        ("max_nodes: 3", "add 1 g; remove a", true),
+        ("max_nodes: 2", "remove a", false),
+        ("max_nodes: 12, limits_in: weight, min_nodes: 8, groups: [{weight: 4}]", "add 1 g; remove a", true),
+        ("max_nodes: 11, limits_in: weight, min_nodes: 8, groups: [{weight: 4}]", "remove a", false),
+    ] {
+        let case = too_old(pool);
+        assert_eq!(case.outcome(), outcome, "{pool}");
+        assert_eq!(case.plan().pools[0].remove[0].waits_for_replacement, waits, "{pool}");
+    }
+}
+
+#[test]
+fn no_group_is_taken_below_its_providers_minimum() {
+    let (config, mut snapshot) = too_old("max_nodes: 2").read();
+    let machine = |name: &str| Machine { id: name.into(), node_ref: Some(name.into()), ..Machine::default() };
+    let listing = Listing { machines: ["a", "b"].map(machine).into(), min: 2, ..Listing::default() };
+    snapshot.groups.insert(config.groups().next().unwrap().0, GroupView::listed(listing));
+    let plan = audited_plan(&config, &snapshot, Purpose::Preview);
+    assert_eq!(Vec::from_iter(plan.pools[0].keep.iter().map(|keep| keep.reason)), [KeepReason::MinNodes; 2]);
+}
