@@ -1,0 +1,75 @@
+//! Which of a pool's nodes may go for lack of use, and when.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Window, values};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ScaleDown {
+    /// How long a node must have been removable. It is also the default of the other timers that calm scale-down.
+    #[serde(with = "values::duration")]
+    #[schemars(with = "String")]
+    pub after: Duration,
+    /// Blockers to lift.
+    pub evict: Evict,
+    /// Keep a node whose most used resource, daemons aside, is above this share.
+    pub usage_threshold: Option<f64>,
+    /// Remove nodes for lack of use only when they are empty.
+    pub empty_only: bool,
+    /// The most pods on the nodes that are leaving for lack of use at once. A node with more stays.
+    pub max_pods: Option<u32>,
+    /// Keep a node that is younger than this.
+    #[serde(with = "values::duration")]
+    #[schemars(with = "String")]
+    pub min_age: Duration,
+    /// Machines are paid for in periods of this length, so keep a node until its period is nearly over.
+    #[serde(with = "values::optional_duration")]
+    #[schemars(with = "Option<String>")]
+    pub billing_period: Option<Duration>,
+    /// Evict pods only while one of these windows is open. With none, at any time.
+    pub windows: Vec<Window>,
+    /// Buy cheaper or preferred machines in order to remove others.
+    pub replace: bool,
+    /// A replacement must save at least this share of the price of the nodes that it replaces.
+    pub min_saving: f64,
+    /// Where room is tight, evict pods in waves, and ward them off other nodes with a soft taint.
+    pub steer: bool,
+    /// How long a node must have been unready to count as dead.
+    #[serde(with = "values::duration")]
+    #[schemars(with = "String")]
+    pub dead_after: Duration,
+}
+
+impl Default for ScaleDown {
+    fn default() -> Self {
+        Self {
+            after: Duration::from_mins(10),
+            evict: Evict::default(),
+            usage_threshold: None,
+            empty_only: false,
+            max_pods: None,
+            min_age: Duration::ZERO,
+            billing_period: None,
+            windows: Vec::new(),
+            replace: true,
+            min_saving: 0.1,
+            steer: true,
+            dead_after: Duration::from_mins(15),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Evict {
+    /// Evict pods with an `emptyDir` on disk.
+    pub empty_dir: bool,
+    /// Evict pods with a `hostPath`.
+    pub host_path: bool,
+    /// Evict pods that no controller will make again.
+    pub bare_pods: bool,
+}
