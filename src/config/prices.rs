@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::spreadsheet::{self, DecimalMark, NumberError, Row};
+use super::spreadsheet::{self, CURRENCY_SIGNS, DecimalMark, NumberError, Row};
 use super::yaml::{KeyPath, Problem, nearest};
 use super::{Config, Group};
 use crate::model::{Name, keys};
@@ -78,7 +78,7 @@ impl PriceList {
             (None, None) => return Err("1: found no header; name one column instance_type and one price".into()),
         };
         let mut rows = BTreeMap::<_, Vec<_>>::new();
-        let mark = DecimalMark::of(all[skipped..].iter().map(|row| row.cell(price_column)), separator);
+        let mark = DecimalMark::of(all[skipped..].iter().map(|row| without_code(row.cell(price_column))), separator);
         for row in all.drain(skipped..) {
             rows.entry(row.cell(type_column).to_lowercase()).or_default().push(row);
         }
@@ -111,9 +111,15 @@ impl PriceList {
     }
 }
 
+/// Drops the letters of `USD 1`, `US$1` or `R$ 1`.
+fn without_code(cell: &str) -> &str {
+    let rest = cell.trim_start_matches(|c: char| c.is_ascii_uppercase());
+    if cell.len() - rest.len() > 1 || rest.starts_with(CURRENCY_SIGNS) { rest } else { cell }
+}
+
 /// A currency may follow it. One letter alone, as in `5K`, is something else.
 fn amount(cell: &str, mark: Option<DecimalMark>) -> Result<f64, NumberError> {
-    let (digits, unit) = spreadsheet::split_unit(cell);
+    let (digits, unit) = spreadsheet::split_unit(without_code(cell));
     let is_currency = unit.len() != 1 && unit.bytes().all(|byte| byte.is_ascii_uppercase());
     if is_currency { spreadsheet::number(&digits, mark) } else { Err(NumberError::Other) }
 }

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
+pub(super) const CURRENCY_SIGNS: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
 #[derive(Clone, Default)]
 pub struct Row {
@@ -105,13 +106,9 @@ impl DecimalMark {
     }
 }
 
-/// The number without its currency and its spaces, and what follows it.
+/// The number without its currency sign and its spaces, and what follows it.
 pub fn split_unit(cell: &str) -> (String, &str) {
-    let is_sign = |c: char| "$€£¥₹".contains(c);
-    // Before a number, capitals can only be a currency: `USD 1`, `US$1`, `R$ 1`.
-    let after_code = cell.trim_start_matches(|c: char| c.is_ascii_uppercase());
-    let cell = if cell.len() - after_code.len() > 1 || after_code.starts_with(is_sign) { after_code } else { cell };
-    let cell = cell.trim_matches(|c: char| is_sign(c) || c.is_whitespace());
+    let cell = cell.trim_matches(|c: char| CURRENCY_SIGNS.contains(&c) || c.is_whitespace());
     let is_exponent = |at: usize| {
         let rest = cell[at..].strip_prefix(['e', 'E']).unwrap_or_default();
         rest.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit())

@@ -152,6 +152,7 @@ mod tests {
             ("1:30", Measure::Seconds),
             ("512", Measure::Bytes),
             ("NaN", Measure::Number),
+            ("RTX3090", Measure::Number),
             ("-1", Measure::Number),
         ] {
             assert!(amount(cell, measure, None, None).is_err(), "{cell}");
