@@ -79,6 +79,15 @@ fn the_pool_with_every_key_plans() {
 }
 
 #[test]
+fn an_imported_max_uptime_replaces_a_node_that_is_in_use() {
+    let migration = "draining_enabled: true\nnode_migration: {trigger: {max_uptime: 30 days}, strategy: {rate: 1}}";
+    let config = serde_yaml::from_str(&import_text(&format!("{WEB}{migration}")).unwrap().yaml).unwrap();
+    let case = Case::new().node("new").running("web-0", "2500m", "new").node("old");
+    let case = case.and("metadata: {creationTimestamp: '2026-04-01T00:00:00Z'}").running("web-1", "2500m", "old");
+    assert_eq!(Case { config, ..case }.outcome(), "add 1 asg; remove old");
+}
+
+#[test]
 fn a_pool_gets_the_service_files_values_and_clustermans_cautious_defaults() {
     let imported = import(&sample("prod/web.kubernetes"), &[]).unwrap();
     let config: Value = serde_yaml::from_str(&imported.yaml).unwrap();
