@@ -1,6 +1,8 @@
 {{/* The config file. Text stays as it is, so that the line in an error is the line of the user's file. */}}
 {{- define "ebbtide.configText" -}}
-{{- if not .Values.config -}}
+{{- if kindIs "string" .Values.config -}}
+{{ .Values.config }}
+{{- else if not .Values.config -}}
 pools:
   - name: all
     selector: ""
@@ -9,9 +11,7 @@ pools:
     groups:
       - name: workers
         selector: "!node-role.kubernetes.io/control-plane,!node-role.kubernetes.io/master"
-{{ else if kindIs "string" .Values.config -}}
-{{ .Values.config }}
-{{- else -}}
+{{ else -}}
 {{ toYaml .Values.config }}
 {{ end -}}
 {{- end }}

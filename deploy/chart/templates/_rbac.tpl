@@ -30,7 +30,7 @@ subjects:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
 - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [list, watch]}
 {{- if .live }}
-- {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [get, patch]}
+- {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

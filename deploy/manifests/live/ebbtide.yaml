@@ -139,7 +139,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
   - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [list, watch]}
-  - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [get, patch]}
+  - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

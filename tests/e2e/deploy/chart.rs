@@ -18,7 +18,7 @@ async fn the_chart_lints_and_the_plain_manifests_have_not_drifted() {
         run_offline("helm lint --strict deploy/chart -f values.yaml", &values).await.success();
     }
     run_offline("deploy/generate --check", &json!({})).await.success();
-    let drift = "cp -rL deploy copy && sed -i s/256Mi/1Gi/ copy/chart/values.yaml && copy/generate --check";
+    let drift = "cp -rL deploy copy && sed -i s/8080/9090/ copy/chart/values.yaml && copy/generate --check";
     assert!(run_offline(drift, &json!({})).await.stderr.contains("run deploy/generate"));
     assert_eq!(yaml(&read("deploy/chart/Chart.yaml"))["appVersion"], env!("CARGO_PKG_VERSION"));
 }
@@ -36,6 +36,7 @@ async fn wrong_values_are_refused_with_their_fix() {
         (json!({"dryRun": null}), "dryRun"),
         (json!({"dryRun": false}), "the group all/workers has no provider"),
         (json!({"config": "ebbtide.yaml"}), "--set-file config=FILE"),
+        (json!({"config": ""}), "`ebbtide init` prints a config"),
         (json!({"config": {"version": 1}}), "`ebbtide init` prints a config"),
         (json!({"config": "{state_namespace: other, pools: [{name: a}]}"}), "remove the key, or install there"),
         (json!({"recording": {"claim": {"create": true}}}), "set recording.enabled=true"),
