@@ -2,6 +2,7 @@
 
 mod chart;
 mod in_cluster;
+mod monitoring;
 mod readme;
 mod rights;
 mod tools;
