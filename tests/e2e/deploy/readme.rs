@@ -31,9 +31,12 @@ async fn the_commands_of_the_readme_work() {
         };
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["cargo", "install", ..] => begins_to_compile(&plane, line).await,
+            ["cargo", "run", "--release", "-p", program, "--", argument] => {
+                begins_to_compile(&plane, line).await;
+                assert!(run(&plane, &format!("{program} {argument}")).await.success().contains("lower bound"));
+            }
             // It is what runs this test.
             ["tests/run"] => assert!(read(".ci/run").lines().any(|step| step == line)),
-            ["ebbtide-sim", "demo"] => prints("lower bound").await,
             ["ebbtide", "plan"] => prints("batch").await,
             ["ebbtide", "explain", ..] => prints("worker-1").await,
             ["ebbtide", "init", ..] => {
@@ -59,5 +62,5 @@ async fn begins_to_compile(plane: &ControlPlane, line: &str) {
     cargo.args(["-c", line]).current_dir(repository("")).env("RUSTC_WRAPPER", wrapper).env("CARGO_NET_OFFLINE", "true");
     cargo.env("CARGO_TARGET_DIR", plane.dir().join("target")).env("CARGO_INSTALL_ROOT", plane.dir());
     let stopped = Process::run(&mut cargo).await.stderr;
-    assert!(stopped.contains("Installing ebbtide") && stopped.contains("far enough"), "{line}: {stopped}");
+    assert!(stopped.contains("far enough"), "{line}: {stopped}");
 }
