@@ -131,7 +131,7 @@ async fn with_our_definition_it_stops_fails_and_counts_attempts() {
 async fn stop_failure_and_attempts(plane: &ControlPlane) {
     let path = plane.config(&config_with("migration: {}"));
     let _swarm = old_pool(plane, &path, 2).await;
-    let mut daemon = plane.daemon(&path, &[]);
+    let mut daemon = plane.daemon(&path, &["--record", "run"]);
 
     plane.apply(migration("malformed", "kernel", "ge", "newest")).await;
     plane.apply(migration("too-new", "kernel", "ge", "7")).await;
@@ -172,6 +172,9 @@ async fn stop_failure_and_attempts(plane: &ControlPlane) {
     wait_for_metric(&daemon, r#"ebbtide_migration_attempts_failed_total{pool="batch"}"#, 4.0).await;
     assert_eq!(with_kernel(plane, OLD).await, 2);
     daemon.stop().await;
+    let replayed =
+        Process::run(simulator().current_dir(plane.dir()).args(["replay", "run", "-o", "json"])).await.json();
+    assert!(replayed["same"].as_u64().unwrap() >= 10 && replayed["differences"] == json!([]), "{replayed}");
 }
 
 #[tokio::test]
@@ -212,4 +215,10 @@ async fn without_the_right_the_daemon_runs_on_and_a_dry_run_writes_nothing() {
     grant(&[&others[..], &["clusterman.yelp.com"]].concat()).await;
     wait_for_status(&plane, "roll", "completed").await;
     wait_for_fleet(&plane, &["small-2"]).await;
+
+    let completed = r#"ebbtide_migrations{pool="batch",status="completed"}"#;
+    wait_for_metric(&daemon, completed, 1.0).await;
+    grant(&others).await;
+    wait_until("it forgets what it can no longer watch", async || metric(&daemon, completed).await.is_none()).await;
+    wait_for_metric(&daemon, "ebbtide_view_age_seconds", 0.0).await;
 }
