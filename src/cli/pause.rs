@@ -20,14 +20,15 @@ pub(super) struct InstallationArgs {
     #[command(flatten)]
     cluster: ClusterArgs,
     /// Where the daemon keeps its state [default: the one namespace that has any]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", env = "EBBTIDE_STATE_NAMESPACE")]
     state_namespace: Option<String>,
 }
 
 impl InstallationArgs {
     pub async fn find(&self) -> anyhow::Result<(Kubernetes, Installation)> {
         let client = self.cluster.connect().await?;
-        let installation = find_state(&client, self.state_namespace.as_deref()).await?;
+        let namespace = self.state_namespace.as_deref().filter(|name| !name.is_empty());
+        let installation = find_state(&client, namespace).await?;
         Ok((Kubernetes::direct(client, installation.namespace.clone()), installation))
     }
 }

@@ -74,6 +74,9 @@ async fn the_chart_goes_from_a_dry_run_to_scaling_and_survives_upgrades() {
     wait_until("the pods run", async || plane.ready_pods("").await == 6).await;
     plane.wait_for_nodes(1 + 3).await;
     run(plane, &format!("{EXEC} ebbtide check --config /etc/ebbtide/config/ebbtide.yaml")).await.success();
+    run(plane, &format!("{EXEC} ebbtide pause --for 2h --reason trial")).await.success();
+    assert!(run(plane, &format!("{EXEC} ebbtide status")).await.success().contains("trial"));
+    run(plane, &format!("{EXEC} ebbtide resume")).await.success();
 
     run(plane, &format!("{UPGRADE} --set recording.enabled=true --wait")).await.success();
     let after = wait_for_replicas(plane, 2).await;
