@@ -84,16 +84,18 @@ tests:
               summary: ebbtide refused its new config, and may not survive a restart.
       - {alertname: EbbtideConfigRefused, eval_time: 20m, exp_alerts: []}
 
-  - name: one failure is no outage, and neither is being sold out
+  - name: lone failures, a short outage and being sold out do not count
     interval: 1m
     input_series:
       - {series: 'ebbtide_provider_errors_total{job="ebbtide", provider="down", error="unavailable"}', values: '0+1x30'}
       - {series: 'ebbtide_provider_errors_total{job="ebbtide", provider="blip", error="unavailable"}', values: '0 0 1x28'}
+      - {series: 'ebbtide_provider_errors_total{job="ebbtide", provider="twice", error="unavailable"}', values: '0x5 1x8 2x16'}
+      - {series: 'ebbtide_provider_errors_total{job="ebbtide", provider="mended", error="unavailable"}', values: '0x7 1+1x5 6x17'}
       - {series: 'ebbtide_provider_errors_total{job="ebbtide", provider="full", error="sold-out"}', values: '0+1x30'}
     alert_rule_test:
       - {alertname: EbbtideProviderFailing, eval_time: 10m, exp_alerts: []}
       - alertname: EbbtideProviderFailing
-        eval_time: 25m
+        eval_time: 23m
         exp_alerts:
           - exp_labels: {severity: warning, provider: down}
             exp_annotations:
@@ -104,11 +106,13 @@ tests:
     input_series:
       - {series: 'ebbtide_errors_total{job="ebbtide", pool="batch", step="taint"}', values: '0+1x30'}
       - {series: 'ebbtide_errors_total{job="ebbtide", pool="batch", step="evict"}', values: '0 0 1x28'}
+      - {series: 'ebbtide_errors_total{job="ebbtide", pool="batch", step="twice"}', values: '0x5 1x8 2x16'}
+      - {series: 'ebbtide_errors_total{job="ebbtide", pool="batch", step="mended"}', values: '0x7 1+1x5 6x17'}
       - {series: 'ebbtide_errors_total{job="ebbtide", pool="batch", step="list"}', values: '0+1x30'}
     alert_rule_test:
       - {alertname: EbbtideStepsFailing, eval_time: 10m, exp_alerts: []}
       - alertname: EbbtideStepsFailing
-        eval_time: 25m
+        eval_time: 23m
         exp_alerts:
           - exp_labels: {severity: warning, pool: batch, step: taint}
             exp_annotations:

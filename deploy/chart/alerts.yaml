@@ -43,7 +43,7 @@ groups:
       - alert: EbbtideProviderFailing
         expr: >-
           sum by (cluster, namespace, provider)
-          (increase(ebbtide_provider_errors_total{job="ebbtide", error=~"refused|unavailable"}[10m])) > 0
+          (increase(ebbtide_provider_errors_total{job="ebbtide", error=~"refused|unavailable"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -55,7 +55,7 @@ groups:
         # The other steps are calls to a provider.
         expr: >-
           sum by (cluster, namespace, pool, step)
-          (increase(ebbtide_errors_total{job="ebbtide", step!~"list|order|cancel|joined|remove"}[10m])) > 0
+          (increase(ebbtide_errors_total{job="ebbtide", step!~"list|order|cancel|joined|remove"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

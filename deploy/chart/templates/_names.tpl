@@ -51,3 +51,9 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "ebbtide.labels" . | nindent 2 }}
 {{- end }}
+
+{{/* The bytes in a size such as 1.5Gi, which the schema has checked. */}}
+{{- define "ebbtide.bytes" -}}
+{{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-zA-Z]+" .)) | int64 -}}
+{{- end }}

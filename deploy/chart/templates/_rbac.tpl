@@ -75,7 +75,7 @@ subjects:
 {{- define "ebbtide.rules.desired-state" }}
 - apiGroups: [{{ .provider.api_version | default "vmray.broadcom.com/v1alpha1" | splitList "/" | first | quote }}]
   resources: [{{ .provider.plural | default "vmrayclusters" | quote }}]
-  resourceNames: [{{ required "a desired-state provider needs a name" .provider.name | quote }}]
+  resourceNames: [{{ required "a desired-state provider needs a name" .provider.name | include "ebbtide.text" | quote }}]
   verbs: [get{{ if .live }}, patch{{ end }}]
 {{- end }}
 
@@ -84,8 +84,8 @@ subjects:
 {{- range $key, $value := .settings -}}
   {{- if not (kindIs "map" $value) -}}
   {{- else if and (eq $key "secret") $value.key -}}
-    {{- $namespace := required "a secret in config needs a namespace" $value.namespace | toString -}}
-    {{- $name := required "a secret in config needs a name" $value.name | quote -}}
+    {{- $namespace := required "a secret in config needs a namespace" $value.namespace | include "ebbtide.text" -}}
+    {{- $name := required "a secret in config needs a name" $value.name | include "ebbtide.text" | quote -}}
     {{- $rule := printf "\n- {apiGroups: [\"\"], resources: [secrets], resourceNames: [%s], verbs: [get]}" $name -}}
     {{- include "ebbtide.collect" (dict "rules" $.rules "namespace" $namespace "more" $rule) -}}
   {{- else -}}
@@ -97,4 +97,12 @@ subjects:
 {{- define "ebbtide.collect" -}}
 {{- $known := get .rules .namespace -}}
 {{- if not (contains .more $known) }}{{ $_ := set .rules .namespace (print $known .more) }}{{ end -}}
+{{- end }}
+
+{{/* A name from the config. One that Helm took for a number or a boolean would be granted in another spelling. */}}
+{{- define "ebbtide.text" -}}
+{{- if not (kindIs "string" .) -}}
+  {{- fail (printf "Helm reads a name, id or namespace in config as %v; put it in quotes" .) -}}
+{{- end -}}
+{{- . -}}
 {{- end }}

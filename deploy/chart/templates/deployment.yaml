@@ -8,8 +8,14 @@
 {{- if and (gt $replicas 1) $claim -}}
   {{- fail "a recording's claim has one writer; leave replicas unset, or record to an emptyDir" -}}
 {{- end -}}
+{{- with .Values.recording -}}
+  {{- $fits := lt (include "ebbtide.bytes" .maxSize | int64) (include "ebbtide.bytes" .volumeSize | int64) -}}
+  {{- if and .enabled (not .claim.existing) (not $fits) -}}
+    {{- fail (printf "a recording of %s would fill its volume; raise recording.volumeSize above it" .maxSize) -}}
+  {{- end -}}
+{{- end -}}
 {{- $repository := required "set image.repository to where you pushed the image; docs/install.md says how to build it" .Values.image.repository -}}
-{{- $tag := kindIs "float64" .Values.image.tag | ternary (int64 .Values.image.tag) .Values.image.tag | default .Chart.AppVersion -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 {{- $address := contains ":" .Values.listen.address | ternary (printf "[%s]" .Values.listen.address) .Values.listen.address -}}
 apiVersion: apps/v1
 kind: Deployment

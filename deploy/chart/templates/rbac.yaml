@@ -15,7 +15,7 @@
   {{- $ids := list }}
   {{- range $config.pools }}
     {{- range .groups }}
-      {{- if eq (toString .provider) $key }}{{ $ids = append $ids (.id | default .name | toString) }}{{ end }}
+      {{- if eq (toString .provider) $key }}{{ $ids = append $ids (kindIs "invalid" .id | ternary .name .id | include "ebbtide.text") }}{{ end }}
     {{- end }}
   {{- end }}
   {{- if $ids }}
@@ -26,7 +26,7 @@
       {{- end }}
       {{- $given := dict "live" $live "provider" $provider "ids" $ids "templates" $.Values.rbac.machineTemplates }}
       {{- $more := include (print "ebbtide.rules." $provider.kind) $given }}
-      {{- include "ebbtide.collect" (dict "rules" $byNamespace "namespace" ($provider.namespace | default "" | toString) "more" $more) }}
+      {{- include "ebbtide.collect" (dict "rules" $byNamespace "namespace" (kindIs "invalid" $provider.namespace | ternary "" $provider.namespace | include "ebbtide.text") "more" $more) }}
     {{- end }}
   {{- end }}
 {{- end }}

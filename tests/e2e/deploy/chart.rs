@@ -28,9 +28,17 @@ async fn wrong_values_are_refused_with_their_fix() {
     if !are_installed(&["helm"]) {
         return;
     }
+    let with_group = |keys: &str| {
+        let provider = "{kind: cluster-api, namespace: default}";
+        format!("{{providers: {{p: {provider}}}, pools: [{{name: a, groups: [{{provider: p, {keys}}}]}}]}}")
+    };
     for (values, message) in [
         (json!({"image": {}}), "set image.repository"),
         (json!({"image": {"repository": "registry.example/ebbtide:1"}}), "repository"),
+        (json!({"image": {"repository": "ebbtide", "tag": 1.0}}), "tag"),
+        (json!({"config": with_group("name: n")}), "as false; put it in quotes"),
+        (json!({"config": with_group("name: a, id: 20260601")}), "put it in quotes"),
+        (json!({"recording": {"enabled": true, "maxSize": "2.2G"}}), "raise recording.volumeSize"),
         (json!({"dryrun": false}), "dryrun"),
         (json!({"dryRun": "no"}), "dryRun"),
         (json!({"dryRun": null}), "dryRun"),

@@ -1,5 +1,5 @@
 # Values that turn on every optional part of the chart.
-image: {repository: "registry.example:5000/ebbtide", tag: 20260601}
+image: {repository: "registry.example:5000/ebbtide", tag: "20260601"}
 imagePullSecrets: [{name: registry}]
 dryRun: false
 config:
