@@ -53,7 +53,7 @@ impl GroupFacts<'_> {
     }
 
     pub fn template(&self) -> Option<&NodeTemplate> {
-        self.summary?.template.as_ref()
+        self.summary?.template.as_deref()
     }
 }
 

@@ -90,7 +90,11 @@ impl Scene {
         let template = Some(NodeTemplate { allocatable: allocatable.clone(), ..NodeTemplate::default() });
         let mut planned = PoolPlan {
             name: "p".into(),
-            groups: vec![GroupSummary { name: "g".into(), template, ..GroupSummary::default() }],
+            groups: vec![GroupSummary {
+                name: "g".into(),
+                template: template.map(Into::into),
+                ..GroupSummary::default()
+            }],
             add: vec![Addition { group: "g".into(), count: 1, reason: AddReason::PendingPods }],
             remove: vec![removal("old", "mover")],
             keep: vec![keep("home"), keep("idle")],

@@ -1,11 +1,13 @@
 //! What the planner asks to have remembered from one pass to the next.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::RemoveReason;
+use super::survey::Outlines;
 use crate::model::{GroupKey, Name, NodeTemplate, ObjectKey, Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +24,7 @@ pub struct Timers {
     /// By node: since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
     /// By group.
-    pub learned: BTreeMap<Name, Learned>,
+    pub learned: BTreeMap<Name, Arc<Learned>>,
     /// By `group/machine`: since when a machine past its boot deadline has had no Node.
     pub nodeless: BTreeMap<Name, Time>,
     /// By workload.
@@ -64,7 +66,7 @@ impl Turn {
 }
 
 /// What a group's nodes looked like, and under which definition of the group.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Learned {
     pub id: Name,
@@ -108,6 +110,8 @@ pub struct Hints {
     /// As `group/machine` by pool: machines that have had no Node since before their boot deadline.
     pub(super) booting: BTreeMap<Name, Vec<Name>>,
     pub(super) pools: BTreeMap<Name, PoolHints>,
+    #[serde(skip)]
+    pub(super) outlines: Outlines,
 }
 
 /// The pods that a plan meant for one node or machine.

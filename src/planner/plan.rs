@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +100,7 @@ pub struct GroupSummary {
     pub price: Option<f64>,
     /// What a new node is expected to be, if enough is known to buy one.
     #[serde(skip)]
-    pub template: Option<NodeTemplate>,
+    pub template: Option<Arc<NodeTemplate>>,
 }
 
 /// Each node or machine counts under one of these.

@@ -132,8 +132,8 @@ impl<'d, 'a> Report<'d, 'a> {
         let [mut total, mut allocated, mut daemons, mut pending] = [(); 4].map(|()| Resources::default());
         for (_, member) in self.draft.members_of(pool) {
             total += &member.node.allocatable;
-            allocated += &member.allocated;
-            daemons += &member.daemons;
+            allocated += member.allocated;
+            daemons += member.daemons;
         }
         for (_, promise) in self.draft.promises().filter(|(_, promise)| matches!(promise.need, Need::Pending(_))) {
             if promise.host.is_some_and(|host| self.draft.site(host).pool == Some(pool)) {

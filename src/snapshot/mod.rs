@@ -2,6 +2,7 @@
 
 pub mod dump;
 mod matching;
+mod residents;
 mod state;
 pub mod wire;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{GroupKey, Listing};
 
 pub use matching::{NodeIndex, could_be};
+pub use residents::{Residents, Totals};
 pub use state::{ClusterState, Object, ObjectId};
 
 #[derive(Clone, Debug, Default, PartialEq)]

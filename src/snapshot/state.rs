@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Residents;
 use crate::model::{
     Budget, Claim, DaemonSet, Migration, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume, VolumeLimits,
 };
@@ -16,8 +17,8 @@ use crate::model::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterState {
     pub nodes: Arc<BTreeMap<Name, Arc<Node>>>,
-    /// By the name of their node, which may be gone. No list is empty, and each is sorted by namespace and name.
-    pub bound_pods: Arc<BTreeMap<Name, Arc<Vec<Pod>>>>,
+    /// By the name of their node, which may be gone. No list is empty.
+    pub bound_pods: Arc<BTreeMap<Name, Arc<Residents>>>,
     pub unbound_pods: Arc<BTreeMap<ObjectKey, Pod>>,
     pub daemon_sets: Arc<BTreeMap<ObjectKey, DaemonSet>>,
     pub budgets: Arc<BTreeMap<ObjectKey, Budget>>,
@@ -117,6 +118,20 @@ impl ClusterState {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
     }
 
+    /// Each node with its pods, if it has any, in the order of their names.
+    pub fn nodes_with_residents(&self) -> impl Iterator<Item = (&Arc<Node>, Option<&Arc<Residents>>)> {
+        let mut residents = self.bound_pods.iter().peekable();
+        self.nodes.iter().map(move |(name, node)| {
+            while let Some(order) = residents.peek().map(|(other, _)| (*other).cmp(name)).filter(|order| order.is_le())
+            {
+                if let Some((_, own)) = residents.next().filter(|_| order.is_eq()) {
+                    return (node, Some(own));
+                }
+            }
+            (node, None)
+        })
+    }
+
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.bound_pods.values().flat_map(|pods| pods.iter()).chain(self.unbound_pods.values())
     }
@@ -131,8 +146,7 @@ impl ClusterState {
     }
 
     pub fn pod_on(&self, node: &str, key: &ObjectKey) -> Option<&Pod> {
-        let pods = self.pods_on(node);
-        position(pods, key).ok().map(|at| &pods[at])
+        self.bound_pods.get(node)?.find(key)
     }
 
     fn upsert_pod(&mut self, pod: Pod) -> bool {
@@ -144,27 +158,17 @@ impl ClusterState {
         if self.pod_on(&node, &key) == Some(&pod) {
             return was_unbound;
         }
-        let pods = Arc::make_mut(Arc::make_mut(&mut self.bound_pods).entry(node).or_default());
-        match position(pods, &key) {
-            Ok(at) => pods[at] = pod,
-            Err(at) => {
-                // Doubling would leave a quarter of the largest structure of all unused.
-                if pods.len() == pods.capacity() {
-                    pods.reserve_exact(4.max(pods.len() / 8));
-                }
-                pods.insert(at, pod);
-            }
-        }
+        Arc::make_mut(Arc::make_mut(&mut self.bound_pods).entry(node).or_default()).put(pod);
         true
     }
 
     fn remove_bound_pod(&mut self, node: &Name, key: &ObjectKey) -> bool {
-        let Ok(at) = position(self.pods_on(node), key) else {
+        if self.pod_on(node, key).is_none() {
             return false;
-        };
+        }
         let by_node = Arc::make_mut(&mut self.bound_pods);
         match by_node.get_mut(node) {
-            Some(pods) if pods.len() > 1 => drop(Arc::make_mut(pods).remove(at)),
+            Some(pods) if pods.len() > 1 => Arc::make_mut(pods).remove(key),
             _ => drop(by_node.remove(node)),
         }
         true
@@ -179,10 +183,6 @@ impl FromIterator<Object> for ClusterState {
         }
         state
     }
-}
-
-fn position(pods: &[Pod], key: &ObjectKey) -> Result<usize, usize> {
-    pods.binary_search_by(|pod| (&pod.spec.namespace, &pod.name).cmp(&(&key.namespace, &key.name)))
 }
 
 fn put<K: Ord + Clone, V: Clone + PartialEq>(map: &mut Arc<BTreeMap<K, V>>, key: K, value: V) -> bool {

@@ -290,7 +290,7 @@ impl<'a> Draft<'a> {
     /// What a host's daemons and mirror pods request.
     pub fn overhead(&self, host: HostId) -> Resources {
         match (self.member(host), self.site(host).group) {
-            (Some(member), _) => member.allocated.less(&member.workloads),
+            (Some(member), _) => member.allocated.less(member.workloads),
             (None, Some(group)) => self.board[host].node.allocatable.less(&self.survey.groups[group].room),
             (None, None) => Resources::default(),
         }

@@ -1,5 +1,6 @@
 //! Puts the survey's nodes and ordered machines on a board.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -14,7 +15,7 @@ impl<'a> Draft<'a> {
         let mut draft = Self {
             survey,
             board: Board::new(survey.cluster, survey.input.config.pods.filler_priority_below),
-            sites: Vec::new(),
+            sites: Vec::with_capacity(survey.members.len() + survey.groups.len()),
             promises: Vec::new(),
             fleets: vec![Fleet::default(); survey.pools.len()],
             group_fleets: vec![Fleet::default(); survey.groups.len()],
@@ -23,6 +24,7 @@ impl<'a> Draft<'a> {
             journal: Vec::new(),
             assumed: FxHashMap::default(),
         };
+        draft.board.reserve(survey.members.len() + survey.groups.len());
         for member in &survey.members {
             draft.add_member(member);
         }
@@ -55,7 +57,7 @@ impl<'a> Draft<'a> {
             limits = limits.filter(|own| !own.is_empty()).or(template.map(|template| template.volume_limits.clone()));
         }
         let node = as_it_will_be(member, survey);
-        let residents = survey.cluster.bound_pods.get(name).cloned();
+        let residents = member.residents.cloned();
         let host = Host::new(node.clone()).with_volume_limits(limits.unwrap_or_default()).with_residents(residents);
         let host = self.board.add(host);
         if member.standing == Standing::Starting {
@@ -84,12 +86,14 @@ impl<'a> Draft<'a> {
     /// Pods go first to the nodes that are least likely to be removed, and last to those that are starting.
     fn index_members(&mut self) {
         let members = &self.survey.members;
-        let rank = |host: &HostId| {
-            let member = &members[host.index()];
-            (member.standing == Standing::Starting, member.is_burst && member.group.is_some(), member.is_empty())
+        let rank = |(host, member): (HostId, &Member<'_>)| {
+            let may_go = member.is_burst && member.group.is_some();
+            let class = u8::from(member.standing == Standing::Starting) << 2 | u8::from(may_go) << 1;
+            (class | u8::from(member.is_empty()), Reverse(member.score_bits()), Reverse(host))
         };
-        let mut order: Vec<HostId> = self.board.ids().rev().collect();
-        order.sort_by(|a, b| rank(a).cmp(&rank(b)).then(members[b.index()].score.total_cmp(&members[a.index()].score)));
+        let mut ranks: Vec<_> = self.board.ids().zip(members).map(rank).collect();
+        ranks.sort_unstable();
+        let order = ranks.into_iter().map(|(.., Reverse(host))| host).collect();
         let mut usual = Resources::default();
         members.iter().for_each(|member| usual += &member.node.allocatable);
         let room = |host: HostId| (self.site(host).state == State::Open).then(|| self.board[host].free_of_fillers());
@@ -100,7 +104,8 @@ impl<'a> Draft<'a> {
     pub(super) fn add_planned(&mut self, group: usize, origin: Origin) -> Option<HostId> {
         let facts = &self.survey.groups[group];
         let template = facts.template.as_ref()?;
-        let node = Arc::new(planned_node(&facts.key, self.sites.len(), template));
+        let trial_node = facts.trial_node.clone().filter(|_| origin == Origin::Trial);
+        let node = trial_node.unwrap_or_else(|| Arc::new(planned_node(&facts.key, self.sites.len(), template)));
         let host = self.board.add(Host::new(node).with_volume_limits(template.volume_limits.clone()));
         facts.daemons.iter().for_each(|daemon| self.board.place(daemon, host));
         self.board.set_present(host, false);

@@ -10,7 +10,7 @@ use super::census::Census;
 use super::probe::Prepared;
 use super::rules::Storage;
 use super::{Host, HostId};
-use crate::model::{Name, Node, PodSpec, SharedSpec, SpecId};
+use crate::model::{Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
 use crate::snapshot::ClusterState;
 
 /// Hosts and the pods on them. Every change can be undone by its opposite.
@@ -45,21 +45,25 @@ impl Board {
         board
     }
 
+    pub fn reserve(&mut self, hosts: usize) {
+        self.hosts.reserve(hosts);
+    }
+
     /// Absent hosts included.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = HostId> + ExactSizeIterator + use<> {
         (0..self.hosts.len() as u32).map(HostId)
     }
 
     pub fn add(&mut self, mut host: Host) -> HostId {
-        let (mut free, mut preemptible) = (host.free.clone(), host.preemptible.clone());
-        for (spec, _) in host.pods() {
-            free -= &spec.requests;
-            if self.is_filler(spec) {
-                preemptible += &spec.requests;
+        if let Some(residents) = &host.residents {
+            let totals = residents.totals();
+            host.free -= &totals.allocated;
+            if totals.lowest_priority.is_some_and(|lowest| lowest < self.filler_priority_below) {
+                let fillers = residents.iter().filter(|pod| pod.occupies() && self.is_filler(&pod.spec));
+                fillers.for_each(|pod| host.preemptible += &pod.spec.requests);
             }
-            self.census.expect(spec);
+            self.census.expect(totals.any_anti_affinity);
         }
-        (host.free, host.preemptible) = (free, preemptible);
         let id = HostId(self.hosts.len() as u32);
         self.census.locate(id, &host);
         self.census.count_host(id, &host, 1);
@@ -101,8 +105,9 @@ impl Board {
         if is_filler {
             host.preemptible += &spec.requests;
         }
+        host.any_unrequested |= spec.unrequested != Unrequested::default();
         host.placed.push(spec.clone());
-        self.census.expect(spec);
+        self.census.expect(!spec.anti_affinity.is_empty());
         self.census.count_placed(id, host, spec, 1);
     }
 

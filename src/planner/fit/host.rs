@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Name, Node, Pod, Resources, SharedSpec};
+use crate::model::{Name, Node, Resources, SharedSpec};
+use crate::snapshot::Residents;
 
 /// A host's place on its [`Board`](super::Board).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,13 +27,15 @@ pub struct Host {
     /// By CSI driver.
     pub volume_limits: BTreeMap<Name, u32>,
     /// The pods that were bound to it. Finished ones count for nothing.
-    pub(super) residents: Option<Arc<Vec<Pod>>>,
+    pub(super) residents: Option<Arc<Residents>>,
     /// The pods that were placed on it since.
     pub(super) placed: Vec<SharedSpec>,
     /// Negative if it is overcommitted.
     pub(super) free: Resources,
     /// What its fillers request.
     pub(super) preemptible: Resources,
+    /// Whether any of its pods has, or had, a container with no request.
+    pub(super) any_unrequested: bool,
     pub(super) present: bool,
 }
 
@@ -45,6 +48,7 @@ impl Host {
             residents: None,
             placed: Vec::new(),
             preemptible: Resources::default(),
+            any_unrequested: false,
             present: true,
         }
     }
@@ -53,8 +57,8 @@ impl Host {
         Self { volume_limits, ..self }
     }
 
-    pub fn with_residents(self, residents: Option<Arc<Vec<Pod>>>) -> Self {
-        Self { residents, ..self }
+    pub fn with_residents(self, residents: Option<Arc<Residents>>) -> Self {
+        Self { any_unrequested: residents.as_ref().is_some_and(|it| it.totals().any_unrequested), residents, ..self }
     }
 
     pub fn free(&self) -> &Resources {

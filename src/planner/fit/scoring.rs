@@ -36,9 +36,11 @@ fn untolerated_soft_taints(spec: &PodSpec, host: &Host) -> i64 {
 
 fn least_allocated(spec: &PodSpec, host: &Host) -> i64 {
     let (mut cpu, mut memory) = (i64::from(spec.unrequested.cpu), i64::from(spec.unrequested.memory));
-    for (pod, _) in host.pods() {
-        cpu += i64::from(pod.unrequested.cpu);
-        memory += i64::from(pod.unrequested.memory);
+    if host.any_unrequested {
+        for (pod, _) in host.pods() {
+            cpu += i64::from(pod.unrequested.cpu);
+            memory += i64::from(pod.unrequested.memory);
+        }
     }
     let left = |free: i64, needs: i64, assumed: i64, total: i64| {
         (free.saturating_sub(needs).saturating_sub(assumed).max(0) as f64 * 100.0 / total.max(1) as f64) as i64

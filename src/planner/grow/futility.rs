@@ -80,7 +80,7 @@ pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) ->
         };
         let is_useless = |member: &Member<'_>| {
             let mut room = member.node.allocatable.clone();
-            room -= &member.daemons;
+            room -= member.daemons;
             admits(&situation.pod.spec, member.node).is_err() || !situation.pod.spec.requests.fits_in(&room)
         };
         if earlier.is_some() && situation.is_bought_for && joined_since(draft, pool, attempt.bought).any(is_useless) {

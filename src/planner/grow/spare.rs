@@ -7,7 +7,6 @@ use crate::model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
 use crate::planner::draft::{Draft, Need, Reach, State};
 use crate::planner::fit::admits;
 use crate::planner::floors::Floors;
-use crate::planner::survey::planned_node;
 use crate::planner::verdict::Verdicts;
 use crate::planner::{AddReason, ReclaimReason};
 
@@ -52,10 +51,9 @@ pub fn keep_spare(draft: &mut Draft<'_>, floors: &Floors, verdicts: &mut Verdict
 fn groups_for_its_pods(draft: &Draft<'_>, pool: usize) -> Vec<usize> {
     let (survey, groups) = (draft.survey, draft.survey.pools[pool].groups.clone());
     let admits_one = |group: &usize| {
-        let group = &survey.groups[*group];
-        let node = group.template.as_ref().map(|template| planned_node(&group.key, 0, template));
+        let node = survey.groups[*group].trial_node.as_ref();
         let mut pods = draft.members_of(pool).filter_map(|(_, member)| member.largest);
-        node.is_some_and(|node| pods.any(|pod| admits(&pod.spec, &node).is_ok()))
+        node.is_some_and(|node| pods.any(|pod| admits(&pod.spec, node).is_ok()))
     };
     let useful: Vec<usize> = groups.clone().filter(admits_one).collect();
     if useful.is_empty() { groups.collect() } else { useful }

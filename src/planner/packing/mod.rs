@@ -4,6 +4,7 @@
 //! the scheduler's rules before it enters a plan. Its work is counted in steps, never in time.
 
 mod fill;
+mod kinds;
 mod search;
 mod value;
 

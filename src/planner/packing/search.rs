@@ -4,7 +4,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::fill::{Pattern, Waiting};
-use super::{DIMENSIONS, Kind, Packing, Problem, Purchase, Size, Start, Values, fits, give_back, take};
+use super::{DIMENSIONS, Kind, Packing, Problem, Purchase, Size, Start, Values, fits, give_back, kinds, take};
 
 /// A search ends once the price is this close to the bound.
 const CLOSE_ENOUGH: f64 = 1.003;
@@ -41,6 +41,8 @@ struct Cost {
 struct Search<'p> {
     problem: &'p Problem,
     values: Values,
+    /// Those that are worth trying.
+    kinds: Vec<usize>,
     waiting: Waiting<'p>,
     /// The bins, and then what is bought. A bought slot that is not open is free for reuse.
     slots: Vec<Slot>,
@@ -116,6 +118,7 @@ impl<'p> Search<'p> {
         let mut search = Self {
             problem,
             values,
+            kinds: kinds::worth_trying(problem),
             waiting,
             slots: problem.bins.iter().enumerate().map(slot).collect(),
             residents,
@@ -312,8 +315,8 @@ impl<'p> Search<'p> {
     fn best_kind(&mut self, class: usize, with_noise: bool, best_pattern: &mut Pattern) -> Option<usize> {
         let problem = self.problem;
         let (mut best, mut trial) = (None, Pattern::default());
-        for (at, kind) in problem.kinds.iter().enumerate() {
-            let (column, rules) = (problem.bins.len() + at, &problem.classes[class]);
+        for &at in &self.kinds {
+            let (kind, column, rules) = (&problem.kinds[at], problem.bins.len() + at, &problem.classes[class]);
             if rules.allowed[column] && fits(&rules.size, &kind.room) {
                 self.waiting.fill(kind.room, column, Some(class), &mut trial);
                 // Now and then a poor bin leads to a better whole.

@@ -7,6 +7,7 @@ use crate::model::{Brake, BrakeKind, Time};
 use crate::planner::survey::{Member, Standing, Survey};
 use crate::planner::verdict::Hold;
 use crate::planner::{KeepReason, RemoveReason};
+use crate::snapshot::Totals;
 
 pub struct Barriers<'a> {
     survey: &'a Survey<'a>,
@@ -53,12 +54,15 @@ impl<'a> Barriers<'a> {
     /// What on the node forbids removing it for this reason.
     pub fn contents(&self, member: &'a Member<'a>, reason: RemoveReason, budgets: &mut Budgets<'a>) -> Option<Hold> {
         let mut wake = |time: Time| self.survey.wake_at(time);
-        let mut explicit = || self.blockers.explicit(member.node, member.pods, &mut wake);
+        let pods_if = |may_object: bool| if may_object { member.pods } else { &[] };
+        let Totals { any_annotations, any_delicate, .. } = *member.totals;
+        let mut explicit = || self.blockers.explicit(member.node, pods_if(any_annotations), &mut wake);
+        let implicit = || self.blockers.implicit(pods_if(any_annotations || any_delicate));
         match reason {
             // The machine goes whatever we do, or someone has already weighed what is on it.
             RemoveReason::Interrupted | RemoveReason::Requested => None,
             RemoveReason::Dead => explicit(),
-            _ => explicit().or_else(|| self.blockers.implicit(member.pods)).or_else(|| budgets.overlap(member.pods)),
+            _ => explicit().or_else(implicit).or_else(|| budgets.overlap(member.pods)),
         }
     }
 

@@ -18,6 +18,7 @@ pub struct Budgets<'a> {
     filed: Filed<'a>,
     covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
     promised: BTreeMap<&'a ObjectKey, u32>,
+    any_exhausted: bool,
 }
 
 impl<'a> Budgets<'a> {
@@ -28,7 +29,8 @@ impl<'a> Budgets<'a> {
             let label = requirements.find_map(|each| Some((&each.key, each.only_value()?)));
             filed.entry((&budget.key.namespace, label)).or_default().push(budget);
         }
-        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new() }
+        let any_exhausted = cluster.budgets.values().any(|budget| budget.stale || budget.disruptions_allowed == 0);
+        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new(), any_exhausted }
     }
 
     fn covering(&mut self, pod: &'a Pod) -> &[&'a Budget] {
@@ -49,6 +51,9 @@ impl<'a> Budgets<'a> {
 
     /// The API server refuses for ever to evict a pod that two budgets cover.
     pub fn overlap(&mut self, pods: &'a [Pod]) -> Option<Hold> {
+        if self.filed.is_empty() {
+            return None;
+        }
         pods.iter().find_map(|pod| match self.covering(pod) {
             [one, other, ..] => Some(hold(pod, format!("has two budgets, {} and {}", one.key.name, other.key.name))),
             _ => None,
@@ -57,6 +62,9 @@ impl<'a> Budgets<'a> {
 
     /// A budget that allows no eviction at the moment.
     pub fn exhausted(&mut self, pods: &'a [Pod]) -> Option<Hold> {
+        if !self.any_exhausted {
+            return None;
+        }
         pods.iter().find_map(|pod| match self.drawn_on(pod)? {
             budget if budget.stale => {
                 Some(hold(pod, format!("has the budget {}, whose status is stale", budget.key.name)))

@@ -114,7 +114,7 @@ pub fn note_gain(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) {
 pub fn replacing(draft: &Draft<'_>, pool: usize, costs: &Costs, hints: &PoolHints) -> Replacing {
     let mut now = Replacing { workloads: Resources::default(), newest_node: None, least_cost: 0.0, fruitless: 0 };
     for (host, member) in draft.members_of(pool) {
-        now.workloads += &member.workloads;
+        now.workloads += member.workloads;
         now.newest_node = now.newest_node.max(member.node.created);
         now.least_cost += costs.of_host(draft, host);
     }
@@ -130,7 +130,7 @@ pub fn replacing(draft: &Draft<'_>, pool: usize, costs: &Costs, hints: &PoolHint
 fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
     let mut hasher = FxHasher::default();
     for member in &draft.survey.members {
-        (&member.allocated, member.node.allocatable.cpu(), member.node.ready, member.node.cordoned).hash(&mut hasher);
+        (member.allocated, member.node.allocatable.cpu(), member.node.ready, member.node.cordoned).hash(&mut hasher);
     }
     candidates.hash(&mut hasher);
     for group in &draft.survey.groups[draft.survey.pools[pool].groups.clone()] {

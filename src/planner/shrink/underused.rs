@@ -1,7 +1,9 @@
 //! Chooses the nodes that can go for lack of use.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::time::Duration;
+
+use rustc_hash::FxHashMap;
 
 use super::Budgets;
 use super::barriers::Barriers;
@@ -134,17 +136,20 @@ fn candidates<'a>(
 
 /// Empty nodes, then the lowest score. Among equals, the zone with the most nodes left gives up the next.
 pub fn in_order_of_removal(draft: &Draft<'_>, pool: usize, hosts: Vec<HostId>) -> Vec<HostId> {
-    let by_score = |a: &Member<'_>, b: &Member<'_>| b.is_empty().cmp(&a.is_empty()).then(a.score.total_cmp(&b.score));
-    let mut ranked: Vec<_> = hosts.into_iter().filter_map(|host| Some((host, draft.member(host)?, 0))).collect();
-    ranked.sort_by(|a, b| by_score(a.1, b.1));
-    let mut left: BTreeMap<_, u32> = BTreeMap::new();
+    if hosts.len() < 2 {
+        return hosts;
+    }
+    let entry = |host| draft.member(host).map(|member| ((!member.is_empty(), member.score_bits()), 0, host));
+    let mut ranked: Vec<_> = hosts.into_iter().filter_map(entry).collect();
+    ranked.sort_by_key(|(score, ..)| *score);
+    let mut left: FxHashMap<_, u32> = FxHashMap::default();
     draft.members_of(pool).for_each(|(_, member)| *left.entry(member.node.zone()).or_default() += 1);
-    for (_, member, crowd) in &mut ranked {
-        let left = left.entry(member.node.zone()).or_default();
+    for (_, crowd, host) in &mut ranked {
+        let left = left.entry(draft.member(*host).and_then(|member| member.node.zone())).or_default();
         (*crowd, *left) = (*left, left.saturating_sub(1));
     }
-    ranked.sort_by(|a, b| by_score(a.1, b.1).then(b.2.cmp(&a.2)));
-    ranked.into_iter().map(|(host, ..)| host).collect()
+    ranked.sort_by_key(|(score, crowd, _)| (*score, Reverse(*crowd)));
+    ranked.into_iter().map(|(.., host)| host).collect()
 }
 
 /// Tries every candidate once: the empty ones that no pod is booked on, then the proposal's, then the rest.

@@ -27,9 +27,9 @@ impl<'a> Daemons<'a> {
         }
         let mut seen = FxHashSet::default();
         let mut largest: FxHashMap<_, Resources> = FxHashMap::default();
-        for pod in members.iter().flat_map(|member| member.pods) {
-            if pod.spec.role == Role::Daemon && pod.occupies() && seen.insert(pod.spec.id()) {
-                largest.entry(daemon_set_of(&pod.spec)).or_default().raise_to(&pod.spec.requests);
+        for spec in members.iter().flat_map(|member| &member.totals.daemon_specs) {
+            if seen.insert(spec.id()) {
+                largest.entry(daemon_set_of(spec)).or_default().raise_to(&spec.requests);
             }
         }
         let mut daemons = Self::default();
@@ -37,8 +37,10 @@ impl<'a> Daemons<'a> {
             let key = (set.key.namespace.as_str(), set.key.name.as_str());
             daemons.known.insert(key);
             daemons.sized.push(match largest.remove(&Some(key)) {
-                Some(requests) => PodSpec { requests, ..PodSpec::clone(&set.template) }.into(),
-                None => set.template.clone(),
+                Some(requests) if requests != set.template.requests => {
+                    PodSpec { requests, ..PodSpec::clone(&set.template) }.into()
+                }
+                _ => set.template.clone(),
             });
         }
         daemons

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use super::Survey;
 use super::template::is_startup_taint;
 use crate::config::PodRules;
-use crate::model::{Machine, MachineState, Node, Phase, Pod, Resources, Role, keys};
+use crate::model::{Machine, MachineState, Node, Phase, Pod, Resources, Time, keys};
 use crate::planner::{NodeCounts, RemoveReason};
+use crate::snapshot::{Residents, Totals};
 
 pub struct Member<'a> {
     pub node: &'a Arc<Node>,
     pub pods: &'a [Pod],
+    pub residents: Option<&'a Arc<Residents>>,
+    pub totals: &'a Totals,
     pub pool: Option<usize>,
     /// A node with no group is not ours to remove.
     pub group: Option<usize>,
@@ -23,10 +26,10 @@ pub struct Member<'a> {
     /// The pod that gives it its score.
     pub largest: Option<&'a Pod>,
     /// What all its pods request.
-    pub allocated: Resources,
+    pub allocated: &'a Resources,
     /// The parts of `allocated` that DaemonSet pods, and that pods which a drain must move, request.
-    pub daemons: Resources,
-    pub workloads: Resources,
+    pub daemons: &'a Resources,
+    pub workloads: &'a Resources,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,42 +47,37 @@ pub enum Standing {
 }
 
 impl<'a> Member<'a> {
-    pub fn new(node: &'a Arc<Node>, pods: &'a [Pod], rules: &PodRules) -> Self {
-        let mut member = Self {
+    pub fn new(node: &'a Arc<Node>, residents: Option<&'a Arc<Residents>>, rules: &PodRules) -> Self {
+        let pods = residents.map_or(Residents::none(), |residents| residents);
+        let scored = pods.contenders().map(|pod| (rules.score(&pod.spec), pod));
+        let largest = scored.reduce(|best, other| if other.0 > best.0 { other } else { best });
+        let totals = pods.totals();
+        Self {
             node,
             pods,
+            residents,
+            totals,
             pool: None,
             group: None,
             machine: None,
             in_selector: true,
             is_burst: false,
             standing: Standing::Ready,
-            score: 0.0,
-            largest: None,
-            allocated: Resources::default(),
-            daemons: Resources::default(),
-            workloads: Resources::default(),
-        };
-        for pod in pods.iter().filter(|pod| pod.occupies()) {
-            match pod.spec.role {
-                Role::Daemon => member.daemons += &pod.spec.requests,
-                Role::Mirror => member.allocated += &pod.spec.requests,
-                Role::Workload => {
-                    member.workloads += &pod.spec.requests;
-                    let score = rules.score(&pod.spec);
-                    if member.largest.is_none() || score > member.score {
-                        (member.score, member.largest) = (score, Some(pod));
-                    }
-                }
-            }
+            score: largest.map_or(0.0, |(score, _)| score),
+            largest: largest.map(|(_, pod)| pod),
+            allocated: &totals.allocated,
+            daemons: &totals.daemons,
+            workloads: &totals.workloads,
         }
-        member.allocated += &member.daemons;
-        member.allocated += &member.workloads;
-        member
     }
 
     pub fn is_empty(&self) -> bool {
         self.largest.is_none()
+    }
+
+    /// Sorts as the score does, which is never negative.
+    pub fn score_bits(&self) -> u64 {
+        self.score.to_bits()
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -92,8 +90,11 @@ impl<'a> Member<'a> {
 
     /// Whether it is younger than its pool's `startup_timeout`.
     pub fn is_young(&self, survey: &Survey<'_>) -> bool {
-        let timeout = self.pool.map(|pool| survey.pools[pool].config.startup_timeout);
-        self.node.created.zip(timeout).is_some_and(|(created, timeout)| !survey.has_passed(created + timeout))
+        self.youth_ends(survey).is_some_and(|end| !survey.has_passed(end))
+    }
+
+    fn youth_ends(&self, survey: &Survey<'_>) -> Option<Time> {
+        Some(self.node.created? + survey.pools[self.pool?].config.startup_timeout)
     }
 
     /// Whether it is Ready, and has no startup taint but perhaps ours.
@@ -114,7 +115,7 @@ impl<'a> Member<'a> {
     /// Whether the labels that the daemon sets would bring it into its pool's selector.
     fn lacks_only_labels(&self, survey: &Survey<'_>) -> bool {
         self.pool.is_some_and(|pool| {
-            let selector = survey.pools[pool].config.selector();
+            let selector = &survey.pools[pool].selector;
             let mut labels = selector.equalities();
             labels.overlay(&self.node.labels);
             labels != self.node.labels && selector.matches(&labels)
@@ -154,11 +155,14 @@ impl Standing {
             };
         }
         let has_worked = || member.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running);
+        // Most nodes are old, and the end of a youth calls for a pass only if the node is unfinished.
+        let may_be_starting = member.youth_ends(survey).is_some_and(|end| survey.input.now < end);
+        let is_starting = || may_be_starting && member.is_unfinished(survey) && member.is_young(survey);
         if deleting || member.is_drained_elsewhere(survey) {
             Self::LeavingElsewhere
         } else if node.cordoned {
             Self::Cordoned
-        } else if member.is_unfinished(survey) && member.is_young(survey) && (node.ready || !has_worked()) {
+        } else if is_starting() && (node.ready || !has_worked()) {
             Self::Starting
         } else if member.is_dead(survey) {
             Self::Dead

@@ -2,10 +2,13 @@
 
 mod daemons;
 mod member;
+mod outline;
 mod template;
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -14,13 +17,15 @@ use super::migration::Migrations;
 use super::{Input, Learned, NodeCounts, Purpose, Timers};
 use crate::config::{Group, Mode, Pool};
 use crate::model::{
-    Brake, BrakeKind, GroupKey, Labels, Listing, Machine, MachineState, Name, NodeTemplate, Resources, SharedSpec,
-    Time, keys,
+    Brake, BrakeKind, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, NodeTemplate, Resources, Selector,
+    SharedSpec, Time, keys,
 };
 use crate::snapshot::{Answer, ClusterState, GroupView, NodeIndex};
 
 pub(super) use daemons::Daemons;
 pub(super) use member::{Member, Standing};
+pub(super) use outline::Outlines;
+use outline::{Outline, Sample, Sources};
 pub(super) use template::{is_startup_taint, planned_node};
 
 /// What a GPU weighs against cores and memory where a pool has no prices.
@@ -39,11 +44,14 @@ pub struct Survey<'a> {
     /// The allocatable of all pools' nodes and machines, where a limit needs it.
     pub(super) committed: Resources,
     pub(super) migrations: Migrations<'a>,
+    /// For the hints.
+    pub(super) outlines: Outlines,
     next_pass: Cell<Option<Time>>,
 }
 
 pub(super) struct PoolFacts<'a> {
     pub config: &'a Pool,
+    pub selector: Selector,
     pub timers: &'a Timers,
     pub groups: Range<usize>,
     pub members: Vec<usize>,
@@ -56,12 +64,14 @@ pub(super) struct GroupFacts<'a> {
     pub config: &'a Group,
     pub pool: usize,
     /// The labels that the daemon gives a node that joins without them.
-    pub identity: Labels,
+    pub identity: Arc<Labels>,
     /// `None` if no provider was asked.
     pub view: Option<&'a GroupView>,
     /// `None` while too little is known to buy a machine.
-    pub template: Option<NodeTemplate>,
-    pub learned: Option<Learned>,
+    pub template: Option<Arc<NodeTemplate>>,
+    /// A node of that template, on which pods are tried.
+    pub trial_node: Option<Arc<Node>>,
+    pub learned: Option<Arc<Learned>>,
     /// The daemons and mirror pods of a new node.
     pub daemons: Vec<SharedSpec>,
     /// What a new node has left once they run.
@@ -90,6 +100,7 @@ impl<'a> Survey<'a> {
             brakes: input.brakes.to_vec(),
             committed: Resources::default(),
             migrations: Migrations::default(),
+            outlines: Outlines::default(),
             next_pass: Cell::new(None),
         };
         survey.list_pools();
@@ -105,15 +116,17 @@ impl<'a> Survey<'a> {
 
     fn list_pools(&mut self) {
         static NO_TIMERS: Timers = Timers::NONE;
+        let unknown = Arc::new(Labels::default());
         for (at, pool) in self.input.config.pools.iter().enumerate() {
             let first = self.groups.len();
             self.groups.extend(pool.groups.iter().map(|group| GroupFacts {
                 key: pool.key_of(group),
                 config: group,
                 pool: at,
-                identity: identity(pool, group),
+                identity: unknown.clone(),
                 view: self.input.snapshot.groups.get(&pool.key_of(group)),
                 template: None,
+                trial_node: None,
                 learned: None,
                 daemons: Vec::new(),
                 room: Resources::default(),
@@ -126,6 +139,7 @@ impl<'a> Survey<'a> {
             }));
             self.pools.push(PoolFacts {
                 config: pool,
+                selector: pool.selector(),
                 timers: self.input.memory.timers.get(&pool.name).unwrap_or(&NO_TIMERS),
                 groups: first..self.groups.len(),
                 members: Vec::new(),
@@ -136,20 +150,20 @@ impl<'a> Survey<'a> {
 
     fn list_members(&mut self) {
         let machines = self.match_machines();
-        let pool_selectors: Vec<_> = self.pools.iter().map(|pool| pool.config.selector()).collect();
-        let group_selectors: Vec<_> = self.groups.iter().map(|group| group.config.selector()).collect();
-        for (at, node) in self.cluster.nodes.values().enumerate() {
-            let mut member = Member::new(node, self.cluster.pods_on(&node.name), &self.input.config.pods);
-            let selected = pool_selectors.iter().position(|selector| selector.matches(&node.labels));
+        // A group that was listed knows its own; only the others go by their selectors.
+        let selector = |group: &GroupFacts<'_>| group.listing().is_none().then(|| group.config.selector());
+        let group_selectors: Vec<_> = self.groups.iter().map(selector).collect();
+        self.members.reserve_exact(self.cluster.nodes.len());
+        for (at, (node, residents)) in self.cluster.nodes_with_residents().enumerate() {
+            let mut member = Member::new(node, residents, &self.input.config.pods);
+            let selected = self.pools.iter().position(|pool| pool.selector.matches(&node.labels));
             if let Some(&(group, machine)) = machines.get(node.name.as_str()) {
                 let pool = self.groups[group].pool;
                 (member.pool, member.group, member.machine) = (Some(pool), Some(group), Some(machine));
                 member.in_selector = selected == Some(pool);
             } else if let Some(pool) = selected {
-                // A group that was listed knows its own; only the others go by their selectors.
-                let claims = |&group: &usize| {
-                    self.groups[group].listing().is_none() && group_selectors[group].matches(&node.labels)
-                };
+                let claims =
+                    |&group: &usize| group_selectors[group].as_ref().is_some_and(|it| it.matches(&node.labels));
                 (member.pool, member.group) = (selected, self.pools[pool].groups.clone().find(claims));
             }
             member.is_burst = node.is_burst(member.group.is_some());
@@ -167,6 +181,7 @@ impl<'a> Survey<'a> {
             return matched;
         }
         let index = NodeIndex::new(self.cluster);
+        matched.reserve(self.cluster.nodes.len());
         for (at, group) in self.groups.iter_mut().enumerate() {
             for machine in group.listing().iter().flat_map(|listing| &listing.machines) {
                 match index.node_of(machine) {
@@ -187,14 +202,30 @@ impl<'a> Survey<'a> {
                 members_of[group].push(member);
             }
         }
-        for (at, members) in members_of.iter_mut().enumerate() {
-            let samples = template::samples(members, self.groups[at].config);
-            let (template, learned) = template::resolve(self, &self.groups[at], &samples);
-            let group = &mut self.groups[at];
-            if let Some(template) = &template {
-                group.daemons =
-                    self.daemons.of_new_node(&planned_node(&group.key, 0, template), samples.first().copied());
-                group.room = template.allocatable.clone();
+        let arch = self.cluster.nodes.values().find_map(|node| node.labels.get(keys::ARCH));
+        for (group, samples) in self.groups.iter_mut().zip(&mut members_of) {
+            template::keep_samples(samples, group.config);
+            let sample = |member: &&Member<'_>| Sample {
+                node: member.node.clone(),
+                volume_limits: self.cluster.volume_limits.get(&member.node.name).map(|it| Cow::Borrowed(&it.by_driver)),
+            };
+            let (pool, listing) = (&self.pools[group.pool], group.listing());
+            let sources = Sources {
+                key: group.key.clone(),
+                group: Cow::Borrowed(group.config),
+                pool_selector: Cow::Borrowed(&pool.selector),
+                drain_taint: self.input.config.drain_taint.clone(),
+                arch: arch.cloned(),
+                remembered: pool.timers.learned.get(&group.key.group).cloned(),
+                provided: listing.map(|listing| Cow::Borrowed(&listing.template)),
+                varying_labels: Cow::Borrowed(listing.map_or(&[], |listing| &listing.varying_labels)),
+                samples: samples.iter().map(sample).collect(),
+            };
+            let Outline { identity, template, trial_node, learned } =
+                self.outlines.push(&self.input.memory.hints.outlines, sources, self.input.now);
+            if let Some(node) = &trial_node {
+                group.daemons = self.daemons.of_new_node(node, samples.first().copied());
+                group.room = node.allocatable.clone();
                 group.daemons.iter().for_each(|daemon| group.room -= &daemon.requests);
             }
             let allocatable = template.as_ref().map(|template| &template.allocatable);
@@ -202,7 +233,8 @@ impl<'a> Survey<'a> {
             // No cost is zero, so that of two free fleets the smaller wins.
             let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus() as f64 + 0.01);
             group.cost = group.price.unwrap_or(size).max(size * 1e-9);
-            (group.template, group.learned) = (template, learned);
+            (group.identity, group.template, group.trial_node, group.learned) =
+                (identity, template, trial_node, learned);
         }
     }
 
@@ -333,12 +365,6 @@ impl<'a> Survey<'a> {
     pub(super) fn member_named(&self, name: &str) -> Option<usize> {
         self.members.binary_search_by(|member| member.node.name.as_str().cmp(name)).ok()
     }
-}
-
-fn identity(pool: &Pool, group: &Group) -> Labels {
-    let mut labels = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
-    labels.overlay(&pool.identity_labels(group));
-    labels
 }
 
 impl<'a> GroupFacts<'a> {

@@ -1,10 +1,13 @@
 //! What a new node of a group will be, from the config, the provider and the group's live nodes.
 
 use std::cmp::Reverse;
+use std::fmt::Display;
+use std::sync::Arc;
 
-use super::{GroupFacts, Member, Survey};
+use super::Member;
+use super::outline::{Outline, Sample, Sources};
 use crate::config::Group;
-use crate::model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, keys};
+use crate::model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys};
 use crate::planner::Learned;
 
 /// Enough nodes to tell a group's own labels from those of one node.
@@ -19,76 +22,88 @@ pub fn is_startup_taint(taint: &Taint, group: Option<&Group>) -> bool {
         || group.is_some_and(|group| group.node.startup_taints.contains(&taint.key))
 }
 
-/// The group's newest nodes that have finished booting.
-pub fn samples<'s, 'a>(members: &mut Vec<&'s Member<'a>>, group: &Group) -> Vec<&'s Member<'a>> {
+/// Keeps the group's newest nodes that have finished booting, the newest first.
+pub fn keep_samples<'a>(members: &mut Vec<&Member<'a>>, group: &Group) {
     members.retain(|member| {
         member.node.ready && !member.node.taints.iter().any(|taint| is_startup_taint(taint, Some(group)))
     });
-    members.sort_by_key(|member| Reverse(member.node.created));
-    members.iter().take(SAMPLES).copied().collect()
+    let age = |member: &&Member<'a>| (Reverse(member.node.created), &member.node.name);
+    if members.len() > SAMPLES {
+        members.select_nth_unstable_by_key(SAMPLES, age);
+        members.truncate(SAMPLES);
+    }
+    members.sort_unstable_by_key(age);
 }
 
-/// The template, if enough is known, and what to remember for when the group has no node.
-pub fn resolve(
-    survey: &Survey<'_>,
-    group: &GroupFacts<'_>,
-    samples: &[&Member<'_>],
-) -> (Option<NodeTemplate>, Option<Learned>) {
-    let pool = &survey.pools[group.pool];
-    let remembered = pool.timers.learned.get(&group.key.group);
-    let mut configured = group.config.promised();
-    configured.labels.overlay(&pool.config.identity_labels(group.config));
+pub fn outline(sources: &Sources<'_>, now: Time) -> Outline {
+    let mut selected = sources.pool_selector.equalities();
+    selected.overlay(&sources.group.selector().equalities());
+    let mut identity = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
+    identity.overlay(&selected);
+    let (template, learned) = resolve(sources, &selected, now);
+    Outline {
+        identity: Arc::new(identity),
+        trial_node: template.as_ref().map(|template| Arc::new(planned_node(&sources.key, "new", template))),
+        template: template.map(Arc::new),
+        // The same pointer is quick to compare, here and in the stored state.
+        learned: learned.map(|new| sources.remembered.clone().filter(|old| **old == new).unwrap_or(Arc::new(new))),
+    }
+}
+
+/// The template, if enough is known, and what to remember. `selected` are the labels that the selectors ask for.
+fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeTemplate>, Option<Learned>) {
+    let remembered = sources.remembered.as_deref();
+    let mut configured = sources.group.promised();
+    configured.labels.overlay(selected);
     // A provider that was not heard from has not changed its mind.
-    let provided = match group.listing() {
-        Some(listing) => listing.template.clone(),
-        None => remembered.map(|learned| learned.provided.clone()).unwrap_or_default(),
-    };
-    let mut learned = Learned { id: group.config.id().clone(), configured, provided, changed: None, seen: None };
+    let provided = sources.provided.as_deref().or(remembered.map(|learned| &learned.provided));
+    let provided = provided.cloned().unwrap_or_default();
+    let mut learned = Learned { id: sources.group.id().clone(), configured, provided, changed: None, seen: None };
     match remembered {
         Some(old) if old.has_definition_of(&learned) => learned = old.clone(),
-        Some(_) => learned.changed = Some(survey.input.now),
+        Some(_) => learned.changed = Some(now),
         None => {}
     }
 
     let (current, outdated): (Vec<_>, Vec<_>) =
-        samples.iter().partition(|member| learned.changed.is_none_or(|changed| member.node.created >= Some(changed)));
-    learned.seen = common(survey, group, &current).or(learned.seen);
+        sources.samples.iter().partition(|it| learned.changed.is_none_or(|changed| it.node.created >= Some(changed)));
+    learned.seen = common(sources, &current).or(learned.seen);
     let seen = learned.seen.clone().or_else(|| {
         // Nodes from before the change still tell what the definition leaves out, but for taints.
-        let mut seen = common(survey, group, &outdated)?;
+        let mut seen = common(sources, &outdated)?;
         seen.taints.clear();
         for (name, _) in learned.configured.allocatable.iter().chain(learned.provided.allocatable.iter()) {
             seen.allocatable.set(name, 0);
         }
         Some(seen)
     });
-    let template = merge(survey, group, &learned, seen.unwrap_or_default());
+    let template = merge(sources, &learned, seen.unwrap_or_default());
     let is_known = template.allocatable.cpu() > 0 || template.allocatable.memory() > 0;
     (is_known.then_some(template), Some(learned).filter(|it| it.seen.is_some() || it.changed.is_some()))
 }
 
 /// What all these nodes have in common.
-fn common(survey: &Survey<'_>, group: &GroupFacts<'_>, members: &[&Member<'_>]) -> Option<NodeTemplate> {
-    let first = members.first()?.node;
+fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate> {
+    let first = &samples.first()?.node;
     let mut seen = NodeTemplate { labels: first.labels.clone(), taints: first.taints.clone(), ..Default::default() };
     seen.labels.retain(|key, value| {
         *value != first.name
             && ![keys::HOSTNAME, keys::EXCLUDE_FROM_LOAD_BALANCERS].contains(&key.as_str())
-            && members.iter().all(|member| member.node.labels.get(key) == Some(value))
+            && samples.iter().all(|sample| sample.node.labels.get(key) == Some(value))
     });
     seen.taints.retain(|taint| {
         let is_passing = keys::STATUS_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
             || keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())
-            || taint.key == survey.input.config.drain_taint
-            || is_startup_taint(taint, Some(group.config));
-        !is_passing && members.iter().all(|member| member.node.taints.contains(taint))
+            || taint.key == sources.drain_taint
+            || is_startup_taint(taint, Some(&sources.group));
+        !is_passing && samples.iter().all(|sample| sample.node.taints.contains(taint))
     });
-    for node in members.iter().map(|member| member.node) {
+    for Sample { node, volume_limits } in samples {
         // A node that shows none of a resource may only be waiting for its device plugin.
         for (name, amount) in node.allocatable.iter() {
             seen.allocatable.set(name, least_known(seen.allocatable.get(name), amount));
         }
-        for (driver, limit) in survey.cluster.volume_limits.get(&node.name).iter().flat_map(|it| &it.by_driver) {
+        for (driver, limit) in volume_limits.iter().flat_map(|limits| limits.iter()) {
             seen.volume_limits.entry(driver.clone()).and_modify(|least| *least = *limit.min(least)).or_insert(*limit);
         }
     }
@@ -100,10 +115,10 @@ fn least_known(one: i64, other: i64) -> i64 {
     if one == 0 || other == 0 { one.max(other) } else { one.min(other) }
 }
 
-fn merge(survey: &Survey<'_>, group: &GroupFacts<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTemplate {
+fn merge(sources: &Sources<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTemplate {
     let (configured, provided) = (&learned.configured, &learned.provided);
     let mut allocatable = provided.allocatable.clone();
-    let varying = group.listing().map_or(&[][..], |listing| &listing.varying_labels);
+    let varying = &*sources.varying_labels;
     let mixes_types = varying.iter().any(|key| key == keys::INSTANCE_TYPE);
     for (name, amount) in seen.allocatable.iter() {
         // The provider's figure is an estimate, but of mixed types the smallest may not have joined yet.
@@ -116,8 +131,7 @@ fn merge(survey: &Survey<'_>, group: &GroupFacts<'_>, learned: &Learned, seen: N
         allocatable.set(PODS, DEFAULT_POD_SLOTS);
     }
 
-    let arch = survey.cluster.nodes.values().find_map(|node| node.labels.get(keys::ARCH));
-    let arch = arch.map_or("amd64", Name::as_str);
+    let arch = sources.arch.as_deref().unwrap_or("amd64");
     let mut labels = Labels::from_iter([(keys::OS, "linux"), (keys::ARCH, arch), (keys::WORKER_TYPE, keys::BURST)]);
     labels.overlay(&seen.labels);
     labels.overlay(&provided.labels);
@@ -127,10 +141,10 @@ fn merge(survey: &Survey<'_>, group: &GroupFacts<'_>, learned: &Learned, seen: N
     }
 
     let mut taints = configured.taints.clone();
-    if group.config.node.taints.is_none() {
+    if sources.group.node.taints.is_none() {
         taints.extend(provided.taints.iter().cloned().chain(seen.taints));
     }
-    taints.retain(|taint| !is_startup_taint(taint, Some(group.config)));
+    taints.retain(|taint| !is_startup_taint(taint, Some(&sources.group)));
     taints.sort();
     taints.dedup();
 
@@ -141,7 +155,7 @@ fn merge(survey: &Survey<'_>, group: &GroupFacts<'_>, learned: &Learned, seen: N
 }
 
 /// A node that does not exist yet, under a name that no real one can have.
-pub fn planned_node(group: &GroupKey, serial: usize, template: &NodeTemplate) -> Node {
+pub fn planned_node(group: &GroupKey, serial: impl Display, template: &NodeTemplate) -> Node {
     let name = Name::from(format!("{group}#{serial}"));
     let mut labels = template.labels.clone();
     labels.insert(keys::HOSTNAME, name.clone());

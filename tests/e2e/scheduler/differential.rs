@@ -95,7 +95,8 @@ fn build_up(cluster: &ClusterState, fillers_below: i32) -> Board {
     for (name, node) in cluster.nodes.iter() {
         let (terminating, staying): (Vec<_>, Vec<_>) =
             cluster.pods_on(name).iter().cloned().partition(|pod| pod.terminating);
-        let host = board.add(Host::new(Arc::default()).with_residents(Some(Arc::new(terminating))));
+        let host =
+            board.add(Host::new(Arc::default()).with_residents(Some(Arc::new(terminating.into_iter().collect()))));
         staying.iter().filter(|pod| pod.occupies()).for_each(|pod| board.place(&pod.spec, host));
         let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
         board.set_node(host, node.clone(), limits.unwrap_or_default());

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
 
 use ebbtide::config::Config;
 use ebbtide::model::keys::{self, HOSTNAME, ZONE};
-use ebbtide::model::{Listing, Machine, MachineState};
-use ebbtide::planner::{Home, Plan, Purpose};
-use ebbtide::snapshot::{GroupView, Snapshot};
+use ebbtide::model::{Listing, Machine, MachineState, Pod, Resources, Time};
+use ebbtide::planner::{Home, Input, Memory, Plan, Purpose, plan};
+use ebbtide::snapshot::{ClusterState, GroupView, Object, Snapshot};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::case::{Case, audited_plan, one_a_host, spread_over};
+use super::case::{Case, NOW, audited_plan, one_a_host, spread_over};
 
 const GROUPS: [(&str, u32, &str); 3] = [("g", 4, "a"), ("h", 8, "b"), ("tainted", 2, "a")];
 const POOL_SETTINGS: [&str; 14] = [
@@ -182,5 +184,66 @@ fn the_order_of_the_objects_never_changes_the_plan() {
         let mut shuffled = case.clone();
         shuffled.objects.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
         assert_eq!(plan_of(case, seed).0, plan_of(&shuffled, seed).0);
+    });
+}
+
+#[test]
+fn what_is_kept_from_earlier_passes_never_changes_the_plan() {
+    for_each_case(60, |case, seed| {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let (mut config, mut snapshot) = case.read();
+        let (other_config, other) = random_case(&mut rng).read();
+        let (mut memory, mut now) = (Memory::default(), NOW.parse::<Time>().unwrap());
+        for _ in 0..12 {
+            let cluster = Arc::make_mut(&mut snapshot.cluster);
+            let (own, foreign) = (objects(cluster), objects(&other.cluster));
+            match (rng.random_range(0..8), own.choose(&mut rng), foreign.choose(&mut rng)) {
+                (0, ..) => config = other_config.clone(),
+                (1, ..) => add_listings(&mut rng, &config, &mut snapshot),
+                (2..4, Some(object), _) => _ = cluster.remove(&object.id()),
+                (4..7, _, Some(object)) => _ = cluster.upsert(object.clone()),
+                _ => {}
+            }
+            now = now + Duration::from_secs(30);
+            let (config, snapshot, purpose) = (&config, &snapshot, Purpose::Loop);
+            let input = Input { config, snapshot, memory: &memory, brakes: &[], purpose, now, seed };
+
+            // Text holds no cache, and neither does a state that is built anew.
+            let bare: Memory = serde_json::from_str(&serde_json::to_string(&memory).unwrap()).unwrap();
+            let mut cluster = ClusterState { bound_pods: Arc::default(), ..ClusterState::clone(&snapshot.cluster) };
+            snapshot.cluster.pods().filter(|pod| pod.node.is_some()).for_each(|pod| {
+                _ = cluster.upsert(Object::Pod(pod.clone()));
+            });
+            cluster.unbound_pods = snapshot.cluster.unbound_pods.clone();
+            let fresh = Snapshot { cluster: Arc::new(cluster), groups: snapshot.groups.clone() };
+            let (cached, plain) = (plan(input), plan(Input { snapshot: &fresh, memory: &bare, ..input }));
+            assert_eq!((&cached.plan, &cached.memory), (&plain.plan, &plain.memory));
+            memory = cached.memory;
+        }
+    });
+}
+
+/// Its nodes and its bound pods.
+fn objects(cluster: &ClusterState) -> Vec<Object> {
+    let pods = cluster.pods().filter(|pod| pod.node.is_some()).cloned().map(Object::Pod);
+    cluster.nodes.values().cloned().map(Object::Node).chain(pods).collect()
+}
+
+#[test]
+fn the_totals_of_a_node_agree_with_a_walk_over_its_pods() {
+    for_each_case(100, |case, _| {
+        let (config, snapshot) = case.read();
+        for residents in snapshot.cluster.bound_pods.values() {
+            let sum = |counts: fn(&Pod) -> bool| {
+                let mut sum = Resources::default();
+                residents.iter().filter(|pod| counts(pod)).for_each(|pod| sum += &pod.spec.requests);
+                sum
+            };
+            let totals = residents.totals();
+            assert_eq!((&totals.allocated, &totals.workloads), (&sum(Pod::occupies), &sum(Pod::must_leave)));
+            let score = |pod: &Pod| config.pods.score(&pod.spec);
+            let highest = residents.iter().filter(|pod| pod.must_leave()).map(score).reduce(f64::max);
+            assert_eq!(residents.contenders().map(score).reduce(f64::max), highest);
+        }
     });
 }

@@ -89,8 +89,8 @@ impl Census {
     }
 
     #[inline]
-    pub fn expect(&mut self, spec: &PodSpec) {
-        self.any_repels |= !spec.anti_affinity.is_empty();
+    pub fn expect(&mut self, anti_affinity: bool) {
+        self.any_repels |= anti_affinity;
     }
 
     /// Finds the domains of a host that is not counted at the moment.
