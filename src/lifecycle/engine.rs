@@ -145,7 +145,7 @@ impl Engine {
                 self.cx.wants_pass = true;
             }
             let now = Instant::now();
-            self.pass_not_before = now + PASS_GAP.max(now - self.cx.instant);
+            self.pass_not_before = now + PASS_GAP.max(now - self.cx.instant).max(self.cx.clock.step());
             self.advance();
         }
         if self.wants_pass() || self.wakers.any_fired() {

@@ -47,6 +47,11 @@ pub trait Clock: Send + Sync {
     fn still_for(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// The least time between passes, where a simulation gives up exactness for speed.
+    fn step(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// A config, with the providers that it names.

@@ -149,13 +149,19 @@ pub(super) struct PoolHints {
 }
 
 /// The last search for a cheaper fleet.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Search {
     pub at: Time,
     /// The least time to the next one. It grows while searches find nothing.
     pub gap: Duration,
     /// A digest of what was searched.
     pub digest: u64,
+    /// A digest of what the pool's pods request, and when a search first met it.
+    pub pods: u64,
+    pub pods_changed: Time,
+    /// How many searches have met other pods than the one before, with no calm spell between.
+    pub changes: u32,
 }
 
 /// The pool as it was when replacements were last chosen.

@@ -38,6 +38,9 @@ pub struct InputArgs {
     /// How long a machine takes to join [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     boot: Option<Duration>,
+    /// The least time between passes, which makes a large run quicker and coarser [default: the scenario's, or else 0s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    step: Option<Duration>,
     /// Decides every random choice [default: the scenario's, or else 0]
     #[arg(long)]
     seed: Option<u64>,
@@ -58,6 +61,7 @@ impl InputArgs {
         let mut scenario = self.scenario.as_deref().map(Scenario::open).transpose()?.unwrap_or_default();
         scenario.from.extend(self.from);
         scenario.duration = self.duration.or(scenario.duration);
+        scenario.step = self.step.or(scenario.step);
         scenario.seed = self.seed.unwrap_or(scenario.seed);
         scenario.world.machines.boot = self.boot.or(scenario.world.machines.boot);
         if let Some(csv) = self.trace {

@@ -34,6 +34,8 @@ pub struct Scenario {
     pub description: String,
     #[serde(with = "humantime_serde")]
     pub duration: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub step: Option<Duration>,
     pub start: Option<Time>,
     pub seed: u64,
     /// Parsed only so that a mistake in it is reported with its line. `config_document` is what is used.

@@ -19,6 +19,7 @@ use crate::world::{Action, BudgetRule, MAX_PODS, Settings};
 
 const DEFAULT_DURATION: Duration = Duration::from_hours(24);
 const MAX_DURATION: Duration = Duration::from_hours(24 * 730);
+pub const MAX_STEP: Duration = Duration::from_mins(3);
 pub const MAX_NODES: u32 = 100_000;
 
 #[derive(Default)]
@@ -64,7 +65,9 @@ impl Load {
             seed: scenario.seed,
             pod_start: scenario.world.pod_start.unwrap_or(load.settings.pod_start),
             pod_stop: scenario.world.pod_stop,
+            step: scenario.step.unwrap_or_default(),
         };
+        load.check_step()?;
         load.add_workloads(scenario)
             .map_err(|problem| WrongCall(format!("{}: {problem}", scenario.origin.display())))?;
         if load.actions.is_empty() && load.cluster.nodes.is_empty() && load.cluster.pod_count() == 0 {
@@ -72,6 +75,21 @@ impl Load {
             return Err(WrongCall(format!("there is nothing to simulate; {fix}")).into());
         }
         Ok(load)
+    }
+
+    fn check_step(&mut self) -> Result<(), WrongCall> {
+        let step = humantime::format_duration(self.settings.step);
+        if self.settings.step > MAX_STEP {
+            let most = humantime::format_duration(MAX_STEP);
+            return Err(WrongCall(format!("a step of {step} would let drains time out; use at most {most}")));
+        }
+        if !self.settings.step.is_zero() {
+            self.notes.push(format!(
+                "The loop made at most one pass in {step}, so pods wait longer and nodes go later than under the \
+                 daemon. --step 0s is exact."
+            ));
+        }
+        Ok(())
     }
 
     /// Returns how long the files' load lasts, if it has an end.

@@ -19,7 +19,7 @@ use crate::world::World;
 use decisions::DecisionLog;
 use timeline::Recorder;
 
-pub use load::Load;
+pub use load::{Load, MAX_STEP};
 pub use parallel::simulate_all;
 pub use policy::Policy;
 pub use stage::{Offer, is_load, service_of};
@@ -49,7 +49,8 @@ pub fn simulate(load: &Load, policy: &Policy, scaler: &Scaler, progress: &Progre
         let scale = async {
             match scaler {
                 Scaler::Ebbtide => {
-                    let mut parts = world.parts(stage::activated(policy.config.clone()), load.settings.seed);
+                    let mut parts =
+                        world.parts(stage::as_run(policy.config.clone(), load.settings.step), load.settings.seed);
                     parts.observers.push(log.clone());
                     lifecycle::run(parts).await
                 }

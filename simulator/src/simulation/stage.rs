@@ -1,5 +1,7 @@
 //! Fills an empty world with a load and with the groups of a config.
 
+use std::time::Duration;
+
 use ebbtide::cli::WrongCall;
 use ebbtide::config::{Config, CountOrPercent, Group, Mode, Pool};
 use ebbtide::model::{GroupKey, Name, Node, NodeInfo, Pod, Role, keys};
@@ -72,9 +74,15 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
 }
 
 /// The config as it is run: a pool that only observes is active, as it is for `plan`.
-pub fn activated(mut config: Config) -> Config {
-    for pool in config.pools.iter_mut().filter(|pool| pool.mode == Mode::Observe) {
-        pool.mode = Mode::Active;
+pub fn as_run(mut config: Config, step: Duration) -> Config {
+    for pool in &mut config.pools {
+        if pool.mode == Mode::Observe {
+            pool.mode = Mode::Active;
+        }
+        // Each of these takes a further pass, which would now come a whole step later.
+        if step > pool.scale_up.quiet {
+            (pool.scale_up.quiet, pool.scale_up.steer, pool.scale_down.steer) = (Duration::ZERO, false, false);
+        }
     }
     config
 }

@@ -108,6 +108,10 @@ impl Clock for World {
         self.start + self.started.elapsed()
     }
 
+    fn step(&self) -> Duration {
+        self.state().settings.step
+    }
+
     fn still_for(&self) -> Duration {
         let state = self.state();
         state.agenda.next_time().map_or(Duration::MAX, |next| next.since(state.now))

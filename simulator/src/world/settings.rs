@@ -17,13 +17,15 @@ pub struct Settings {
     pub pod_start: Duration,
     /// How long a pod takes to stop, if that is less than its grace period. `None` takes the whole period.
     pub pod_stop: Option<Duration>,
+    /// The least time between the passes of the loop.
+    pub step: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         // A Monday at midnight, UTC.
         let start = Time::from_seconds(1_767_571_200);
-        Self { start, seed: 0, pod_start: Duration::from_secs(2), pod_stop: None }
+        Self { start, seed: 0, pod_start: Duration::from_secs(2), pod_stop: None, step: Duration::ZERO }
     }
 }
 

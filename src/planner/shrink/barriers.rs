@@ -3,7 +3,7 @@
 use super::Budgets;
 use super::blockers::Blockers;
 use crate::config::Mode;
-use crate::model::{Brake, BrakeKind, Time};
+use crate::model::{Brake, BrakeKind, Node, Time};
 use crate::planner::survey::{Member, Standing, Survey};
 use crate::planner::verdict::Hold;
 use crate::planner::{KeepReason, RemoveReason};
@@ -22,12 +22,8 @@ impl<'a> Barriers<'a> {
 
     /// Why the node is not ours to remove.
     pub fn ownership(&self, member: &Member<'_>) -> Option<Hold> {
-        let (reason, detail) = if member.node.is_control_plane() {
-            (KeepReason::Permanent, "it is a control-plane node")
-        } else if member.node.is_always_permanent() {
-            (KeepReason::Permanent, "it is labelled worker-type=permanent")
-        } else if !member.is_burst {
-            (KeepReason::Permanent, "it belongs to no group")
+        let (reason, detail) = if !member.is_burst {
+            (KeepReason::Permanent, why_permanent(member.node))
         } else if member.group.is_none() {
             (KeepReason::NotOurs, "no group of the pool has its machine")
         } else if !member.in_selector && member.standing != Standing::Starting {
@@ -126,5 +122,15 @@ impl<'a> Barriers<'a> {
             let (share, threshold) = (share * 100.0, threshold * 100.0);
             Hold::new(KeepReason::InUse, format!("{share:.0}% of its {resource} is used, above {threshold:.0}%"))
         })
+    }
+}
+
+fn why_permanent(node: &Node) -> &'static str {
+    if node.is_control_plane() {
+        "it is a control-plane node"
+    } else if node.is_always_permanent() {
+        "it is labelled worker-type=permanent"
+    } else {
+        "it belongs to no group"
     }
 }

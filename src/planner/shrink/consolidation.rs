@@ -1,16 +1,12 @@
 //! Searches for a set of nodes, and of replacements, that saves more than taking them one by one does.
 
 use std::cmp::Reverse;
-use std::hash::{Hash, Hasher};
-
-use rustc_hash::FxHasher;
 
 use super::rehome::needs_home;
 use crate::model::{Pod, Resources, SharedSpec};
-use crate::planner::AddReason;
-use crate::planner::draft::{Bookings, Draft, Need, Origin, State, Target};
+use crate::planner::draft::{Bookings, Draft, Need, State, Target};
 use crate::planner::fit::HostId;
-use crate::planner::memory::{PoolHints, Replacing, Search};
+use crate::planner::memory::{PoolHints, Replacing};
 use crate::planner::packing::{self, Start};
 
 /// What an eviction costs, as a share of what an average pod costs to run.
@@ -20,8 +16,8 @@ const FALLBACK_FACTOR: f64 = 8.0;
 /// The most nodes that one search may give up, and the most others that it may put pods on.
 const NEIGHBOURHOOD: usize = 64;
 const BYSTANDERS: usize = 32;
-/// Searches are this many to a `scale_down.after` while they find something.
-const SEARCHES_A_WAIT: u32 = 4;
+/// A brief search takes this many times fewer steps.
+const BREVITY: u64 = 10;
 
 /// A saving on paper may never come true, so replacing stops after this many rounds in vain, until the pods change.
 const MOST_FRUITLESS: u32 = 2;
@@ -78,38 +74,6 @@ pub fn is_small(candidates: &[HostId]) -> bool {
     candidates.len() <= NEIGHBOURHOOD
 }
 
-/// Whether it is time for a search, which is then noted as made.
-pub fn is_due(draft: &Draft<'_>, pool: usize, candidates: &[HostId], hints: &mut PoolHints) -> bool {
-    let survey = draft.survey;
-    let facts = &survey.pools[pool];
-    let is_bought = |origin: Origin| matches!(origin, Origin::New(reason) if !is_small(candidates) || reason != AddReason::Replacement);
-    let is_in_flux = facts.counts.starting > 0
-        || draft.members_of(pool).any(|(_, member)| member.standing.is_draining_for_lack_of_use())
-        || draft.planned().any(|(_, site)| site.pool == Some(pool) && is_bought(site.origin));
-    let has_pods = candidates.iter().any(|host| draft.member(*host).is_some_and(|member| !member.is_empty()));
-    if is_in_flux || !has_pods || facts.config.drain.passive {
-        return false;
-    }
-    let digest = digest(draft, pool, candidates);
-    let (now, after) = (survey.input.now, facts.config.scale_down.after);
-    if hints
-        .search
-        .is_some_and(|last| last.digest == digest || last.at <= now && !survey.has_passed(last.at + last.gap))
-    {
-        return false;
-    }
-    let gap = hints.search.map_or(after / SEARCHES_A_WAIT, |last| last.gap.saturating_mul(2).min(after));
-    hints.search = Some(Search { at: now, gap, digest });
-    true
-}
-
-/// The last search was worth it, so the next may come soon.
-pub fn note_gain(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) {
-    if let Some(search) = &mut hints.search {
-        search.gap = draft.survey.pools[pool].config.scale_down.after / SEARCHES_A_WAIT;
-    }
-}
-
 /// The pool as it is now, with the rounds of replacement that have not made it cheaper.
 pub fn replacing(draft: &Draft<'_>, pool: usize, costs: &Costs, hints: &PoolHints) -> Replacing {
     let mut now = Replacing { workloads: Resources::default(), newest_node: None, least_cost: 0.0, fruitless: 0 };
@@ -127,19 +91,6 @@ pub fn replacing(draft: &Draft<'_>, pool: usize, costs: &Costs, hints: &PoolHint
     now
 }
 
-fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
-    let mut hasher = FxHasher::default();
-    for member in &draft.survey.members {
-        (member.allocated, member.node.allocatable.cpu(), member.node.ready, member.node.cordoned).hash(&mut hasher);
-    }
-    candidates.hash(&mut hasher);
-    for group in &draft.survey.groups[draft.survey.pools[pool].groups.clone()] {
-        let is_on_offer = draft.survey.growth_brake(group).is_none() && !group.failed_lately();
-        (&group.room, group.cost.to_bits(), group.config.priority, is_on_offer).hash(&mut hasher);
-    }
-    hasher.finish()
-}
-
 /// The nodes to try first, and where their pods should go.
 pub fn search<'a>(
     draft: &mut Draft<'a>,
@@ -147,6 +98,7 @@ pub fn search<'a>(
     candidates: &[HostId],
     costs: &Costs,
     replacing: &Replacing,
+    is_brief: bool,
 ) -> Option<(Vec<HostId>, Bookings<'a>)> {
     let survey = draft.survey;
     let bins = neighbourhood(draft, candidates, costs);
@@ -174,7 +126,8 @@ pub fn search<'a>(
     // Replacements that were packed full would leave the pool above its setpoint.
     let fill = survey.pools[pool].config.setpoint.unwrap_or(1.0);
     problem.kinds.iter_mut().flat_map(|kind| &mut kind.room[..2]).for_each(|room| *room = (*room as f64 * fill) as i64);
-    let packing = packing::solve(&problem, packing::steps_for(items.len()), survey.input.seed);
+    let steps = packing::steps_for(items.len()) / if is_brief { BREVITY } else { 1 };
+    let packing = packing::solve(&problem, steps, survey.input.seed);
     if packing.given_up.is_empty() {
         return None;
     }

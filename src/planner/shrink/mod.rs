@@ -7,6 +7,7 @@ mod budgets;
 mod consolidation;
 mod due;
 mod evictions;
+mod pacing;
 mod rehome;
 mod strays;
 mod successor;

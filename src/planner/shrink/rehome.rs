@@ -1,5 +1,7 @@
 //! Finds each pod of a node a new home.
 
+use std::cmp::Reverse;
+
 use crate::model::Pod;
 use crate::planner::draft::{Bookings, Draft, Need, PromiseId, Reach, State, Target};
 use crate::planner::fit::HostId;
@@ -59,8 +61,7 @@ pub fn vacate(draft: &mut Draft<'_>, host: HostId, reason: RemoveReason) -> Vec<
             movers.push(draft.need(spec, Need::Moving { pod, from: host }));
         }
     }
-    let score = |id: &PromiseId| draft.promise(*id).spec.requests.score();
-    movers.sort_by(|a, b| score(b).total_cmp(&score(a)));
+    movers.sort_by_cached_key(|id| Reverse(draft.promise(*id).spec.requests.score().to_bits()));
     movers
 }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Budgets;
 use super::barriers::Barriers;
 use super::consolidation::{self, Costs};
+use super::pacing;
 use super::rehome::{self, Homes};
 use crate::planner::draft::{Bookings, Draft, Reach, State};
 use crate::planner::fit::HostId;
@@ -66,20 +67,20 @@ pub fn choose_underused<'a>(
         best.may_buy = with_purchases.cost < choice.cost;
         choice = if best.may_buy { with_purchases } else { try_out(draft, &best) };
     }
-    if consolidation::is_due(draft, pool, &candidates, hints) {
+    if let Some(search) = pacing::due_search(draft, pool, &candidates, hints) {
         let is_small = consolidation::is_small(&candidates);
         if is_small {
             draft.roll_back(start);
         }
         let replacing = consolidation::replacing(draft, pool, &costs, hints);
-        let found = consolidation::search(draft, pool, &candidates, &costs, &replacing);
+        let found = consolidation::search(draft, pool, &candidates, &costs, &replacing, pacing::is_brief(&search));
         let buys = found.as_ref().is_some_and(|(_, booked)| !booked.purchases.is_empty());
         let other = found.map(|(first, booked)| try_out(draft, &Proposal { first, booked: &booked, may_buy: true }));
         let stake = if best.first.is_empty() { 0.0 } else { choice.cost };
         match other {
             Some(other) if other.cost < choice.cost - costs.least_gain(stake) => {
                 choice = other;
-                consolidation::note_gain(draft, pool, hints);
+                pacing::note_gain(draft, pool, hints);
                 if buys {
                     hints.replacing = Some(replacing);
                 }

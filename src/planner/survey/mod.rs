@@ -198,7 +198,7 @@ impl<'a> Survey<'a> {
     fn describe_groups(&mut self) {
         let mut members_of = vec![Vec::new(); self.groups.len()];
         for member in &self.members {
-            if let Some(group) = member.group.filter(|_| !member.node.is_always_permanent()) {
+            if let Some(group) = member.group.filter(|_| member.is_burst) {
                 members_of[group].push(member);
             }
         }

@@ -21,8 +21,8 @@ impl Header {
     fn of(json: &str) -> serde_json::Result<Self> {
         // kubectl puts these two first, which spares a pass over the rest.
         let leading = || {
-            let (api_version, rest) = json.strip_prefix(r#"{"apiVersion":""#)?.split_once('"')?;
-            let (kind, _) = rest.strip_prefix(r#","kind":""#)?.split_once('"')?;
+            let (api_version, rest) = leading_text(json.strip_prefix(r#"{"apiVersion":"#)?)?;
+            let (kind, _) = leading_text(rest.strip_prefix(r#","kind":"#)?)?;
             let is_plain = !api_version.contains('\\') && !kind.contains('\\');
             is_plain.then(|| Self { api_version: Some(api_version.into()), kind: Some(kind.into()) })
         };
@@ -41,6 +41,11 @@ impl Header {
     fn item_kind(&self) -> Option<&str> {
         self.kind().strip_suffix("List").filter(|kind| !kind.is_empty())
     }
+}
+
+/// The string that the JSON begins with, and what follows it.
+fn leading_text(json: &str) -> Option<(&str, &str)> {
+    json.trim_ascii_start().strip_prefix('"')?.split_once('"')
 }
 
 pub(super) struct Document {

@@ -101,7 +101,7 @@ fn expect(input: &mut Input<'_>, mark: u8) -> io::Result<()> {
     Err(invalid(format!("it is not valid JSON: `{}` should stand where `{found}` does", char::from(mark))))
 }
 
-/// Appends one value without its white space, which is more than half of what kubectl prints.
+/// Appends one value without its indentation, which is more than half of what kubectl prints.
 fn copy_value(input: &mut Input<'_>, out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     let mut scanner = Scanner::default();
@@ -131,46 +131,85 @@ struct Scanner {
 impl Scanner {
     /// How much of the chunk was used, and whether the value ended there.
     fn scan(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> io::Result<(usize, bool)> {
-        let mut at = 0;
-        while let Some(&byte) = chunk.get(at) {
+        // Text is copied a line at a time: all from `kept` up to `at` is still to be appended.
+        let (mut at, mut kept, mut ended) = (0, 0, false);
+        while let Some(&byte) = chunk.get(at).filter(|_| !ended) {
             if self.in_string {
-                let rest = &chunk[at..];
-                let plain = rest.iter().position(|byte| matches!(byte, b'"' | b'\\')).unwrap_or(rest.len());
-                let (closing, is_split) = match rest[plain..] {
-                    [b'"', ..] => (1, false),
-                    [_, _, ..] => (2, false),
-                    _ => (0, true),
-                };
-                out.extend_from_slice(&rest[..plain + closing]);
-                at += plain + closing;
-                self.in_string = closing != 1;
-                if is_split || !self.in_string && self.depth == 0 {
-                    return Ok((at, !is_split));
+                at += plain_length(&chunk[at..]);
+                match chunk[at..] {
+                    [b'"', ..] => (at, self.in_string, ended) = (at + 1, false, self.depth == 0),
+                    [_, _, ..] => at += 2,
+                    _ => break,
                 }
                 continue;
             }
             match byte {
+                b'"' => self.in_string = true,
+                b' ' if self.depth > 0 && at > kept && chunk[at - 1] == b':' => {}
                 b' ' | b'\t' | b'\r' | b'\n' => {
+                    out.extend_from_slice(&chunk[kept..at]);
                     self.lines += usize::from(byte == b'\n');
                     at += 1;
                     while chunk[at..].starts_with(b"    ") {
                         at += 4;
                     }
+                    kept = at;
                     continue;
                 }
-                b',' | b'}' | b']' if self.depth == 0 => return Ok((at, true)),
+                b',' | b'}' | b']' if self.depth == 0 => {
+                    ended = true;
+                    break;
+                }
                 b'{' | b'[' if self.depth == MAX_DEPTH => return Err(too_deep()),
                 b'{' | b'[' => self.depth += 1,
-                b'}' | b']' => self.depth -= 1,
-                b'"' => self.in_string = true,
+                b'}' | b']' => {
+                    self.depth -= 1;
+                    ended = self.depth == 0;
+                }
                 _ => {}
             }
-            out.push(byte);
             at += 1;
-            if self.depth == 0 && matches!(byte, b'}' | b']') {
-                return Ok((at, true));
-            }
         }
-        Ok((at, false))
+        out.extend_from_slice(&chunk[kept..at]);
+        Ok((at, ended))
+    }
+}
+
+/// How many bytes come before the first quote or backslash. It looks at eight at a time.
+fn plain_length(text: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, rest) = text.as_chunks::<8>();
+    for (at, word) in words.iter().enumerate() {
+        // The lowest bit that is set lies in the first byte that equals the mark.
+        let equal = |mark: u8| {
+            let zeroed = u64::from_le_bytes(*word) ^ (ONES * u64::from(mark));
+            zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
+        };
+        let found = equal(b'"') | equal(b'\\');
+        if found != 0 {
+            return 8 * at + found.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + rest.iter().position(|byte| matches!(byte, b'"' | b'\\')).unwrap_or(rest.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_value_is_copied_the_same_wherever_the_chunks_end() {
+        let text = "{\r\n\t\"k\u{e9}y: \\\"\": [1 , \"#! a long text ]} \\\\\"],\n        \"b\":  {\"c\": null}\n}, 7";
+        let (value, _) = text.rsplit_once(',').unwrap();
+        for first_chunk in 0..value.len() {
+            let (mut scanner, mut out) = (Scanner::default(), Vec::new());
+            let (used, ended) = scanner.scan(&text.as_bytes()[..first_chunk], &mut out).unwrap();
+            assert!(!ended);
+            assert_eq!(scanner.scan(&text.as_bytes()[used..], &mut out).unwrap(), (value.len() - used, true));
+            assert_eq!(serde_json::from_slice::<Value>(&out).unwrap(), serde_json::from_str::<Value>(value).unwrap());
+            assert_eq!(scanner.lines, 3);
+        }
     }
 }
