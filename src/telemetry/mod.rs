@@ -17,7 +17,10 @@ pub use metrics::{Metrics, Vitals};
 /// Whether a node is kept for the reason that most nodes are, most of the time. Telling of each would bury the rest.
 fn is_ordinary(reason: KeepReason) -> bool {
     use KeepReason::*;
-    matches!(reason, Permanent | Starting | NoHome | Needed | InUse | Setpoint | Headroom | Queued | Migration)
+    matches!(
+        reason,
+        Permanent | GrowOnly | Starting | NoHome | Needed | InUse | Setpoint | Headroom | Queued | Migration
+    )
 }
 
 /// Telemetry that is half updated is still worth having.

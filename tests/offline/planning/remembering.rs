@@ -94,3 +94,21 @@ fn a_booting_node_is_held_and_then_opened_for_its_own_pods() {
     let opened = passes.at(2000, &ready).pools.remove(0).steps.adjustments.remove(0);
     assert_eq!((opened.nominate.len(), opened.edit.remove_taints), (2, vec!["ebbtide.dev/starting".into()]));
 }
+
+#[test]
+fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
+    let case = |millicores: u64| Case::new().node("n").running("web-0", &format!("{millicores}m"), "n");
+    let mut passes = Passes::default();
+    let mut search_at = |minute: u64, millicores: u64| {
+        let next_pass = passes.at(minute * MINUTE, &case(millicores)).next_pass;
+        let search =
+            serde_json::to_value(&passes.0).unwrap()["hints"]["pools"].as_object().unwrap()["p"]["search"].clone();
+        (search["changes"].as_u64().unwrap(), next_pass.map(|time| time.to_string()))
+    };
+    for round in 0..4 {
+        assert_eq!(search_at(10 * round, 1000 + round), (round + 1, None));
+    }
+    assert_eq!(search_at(40, 2000), (5, Some("2026-06-01T13:10:00Z".into())));
+    assert_eq!(search_at(69, 2000).0, 5);
+    assert_eq!(search_at(70, 2000), (0, None));
+}

@@ -30,6 +30,28 @@ fn a_period_that_has_begun_is_paid_in_full() {
 }
 
 #[test]
+fn a_step_spaces_the_passes_and_is_named_in_the_result() {
+    let desk = Desk::new();
+    let run = |step: &str| desk.json(&format!("run ci --for 3h --step {step}"));
+    let (exact, coarse) = (run("0s"), run("1m"));
+    let mut passes: Vec<f64> = coarse["decisions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["step"] == "buy")
+        .map(|it| number(&it["seconds"]))
+        .collect();
+    passes.dedup();
+    assert!(passes.len() > 2 && passes.windows(2).all(|pair| pair[1] - pair[0] >= 59.999), "{passes:?}");
+    assert!(number(&coarse["wait"]["max"]) <= number(&exact["wait"]["max"]) + 120.0);
+    let is_named = |result: &Value| result["notes"].to_string().contains("--step 0s is exact");
+    assert!(is_named(&coarse) && !is_named(&exact));
+    assert!(desk.refusal("run ci --step 1h").contains("at most 3m"));
+    assert!(desk.text("generate batch --pods 20000 --for 1d").contains("\nstep: 20s"));
+    assert!(!desk.text("generate batch --pods 200 --for 1d").contains("step"));
+}
+
+#[test]
 fn one_seed_gives_the_same_bytes_and_another_does_not() {
     let desk = Desk::new();
     let run = |seed: u32| desk.text(&format!("run spot --for 40m --seed {seed} -o json"));
