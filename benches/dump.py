@@ -44,7 +44,11 @@ def pod(name: str, app: int, node_name: str) -> Object:
     cpu = 50 * shape.randrange(2, 17)
     requests = {"cpu": f"{cpu}m", "memory": f"{cpu * shape.randrange(1, 6)}Mi"}
     image = f"example.com/app-{app}:1.4.2"
-    probe = {"failureThreshold": 3, "httpGet": {"path": "/healthz", "port": 8080, "scheme": "HTTP"}, "periodSeconds": 10}
+    probe = {
+        "failureThreshold": 3,
+        "httpGet": {"path": "/healthz", "port": 8080, "scheme": "HTTP"},
+        "periodSeconds": 10,
+    }
     mounts = [{"mountPath": f"/etc/{volume}", "name": volume, "readOnly": True} for volume in ("settings", "token")]
     container = {
         "env": [{"name": f"SETTING_{at}", "value": f"value-{at}-of-app-{app}"} for at in range(10)],
@@ -66,7 +70,13 @@ def pod(name: str, app: int, node_name: str) -> Object:
         {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
         {"configMap": {"items": [{"key": "ca.crt", "path": "ca.crt"}], "name": "kube-root-ca.crt"}},
     ]
-    owner = {"apiVersion": "apps/v1", "controller": True, "kind": "ReplicaSet", "name": f"app-{app}", "uid": f"{app:036}"}
+    owner = {
+        "apiVersion": "apps/v1",
+        "controller": True,
+        "kind": "ReplicaSet",
+        "name": f"app-{app}",
+        "uid": f"{app:036}",
+    }
     running = {
         "containerID": f"containerd://{name:0>64}",
         "image": image,
@@ -107,7 +117,9 @@ def pod(name: str, app: int, node_name: str) -> Object:
             ],
         },
         "status": {
-            "conditions": conditions("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"),
+            "conditions": conditions(
+                "PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"
+            ),
             "containerStatuses": [running],
             "phase": "Running",
             "qosClass": "Burstable",

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures the daemon through a relist, pod churn and a storm of pending pods, against a stand-in.
 
-It plays the API server and a webhook provider on loopback, and keeps next to no state, so that it can send an hour of changes in
-a minute or two.
+It plays the API server and a webhook provider on loopback, and keeps next to no state, so that it can send an hour of
+changes in a minute or two.
 """
 
 import argparse
@@ -112,7 +112,9 @@ class Api(BaseHTTPRequestHandler):
         elif parent in ("configmaps", "leases"):
             self.reply(404, b'{"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}')
         else:
-            self.reply(200, self.cluster.page(last, int(query.get("continue", 0)), int(query.get("limit", 500))).encode())
+            self.reply(
+                200, self.cluster.page(last, int(query.get("continue", 0)), int(query.get("limit", 500))).encode()
+            )
 
     def watch(self, changes: queue.Queue[str]) -> None:
         self.send_response(200)
@@ -183,7 +185,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ebbtide", help="the program")
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--churn", type=int, default=360_000, help="pods to replace; the default is 100 a second for an hour")
+    parser.add_argument(
+        "--churn", type=int, default=360_000, help="pods to replace; the default is 100 a second for an hour"
+    )
     parser.add_argument("--storm", type=int, default=10_000, help="pending pods")
     args = parser.parse_args()
     Api.cluster = Cluster(args.nodes)
