@@ -149,10 +149,7 @@ impl Scanner {
                 b' ' | b'\t' | b'\r' | b'\n' => {
                     out.extend_from_slice(&chunk[kept..at]);
                     self.lines += usize::from(byte == b'\n');
-                    at += 1;
-                    while chunk[at..].starts_with(b"    ") {
-                        at += 4;
-                    }
+                    at += 1 + leading_spaces(&chunk[at + 1..]);
                     kept = at;
                     continue;
                 }
@@ -173,6 +170,13 @@ impl Scanner {
         out.extend_from_slice(&chunk[kept..at]);
         Ok((at, ended))
     }
+}
+
+/// It looks at 32 bytes at once, since a loop would be mispredicted on every line. It may count too few.
+fn leading_spaces(text: &[u8]) -> usize {
+    let [first, second, ..] = text.as_chunks::<16>().0 else { return 0 };
+    let spaces = |word: &[u8; 16]| (u128::from_le_bytes(*word) ^ u128::from_le_bytes([b' '; 16])).trailing_zeros() / 8;
+    (spaces(first) + spaces(first) / 16 * spaces(second)) as usize
 }
 
 /// How many bytes come before the first quote or backslash. It looks at eight at a time.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{AsyncBufRead, AsyncReadExt};
+use futures::AsyncBufRead;
 use http::HeaderValue;
 use http::header::ACCEPT_ENCODING;
 use kube::Client;
@@ -82,7 +82,8 @@ impl Source {
         let stream = self.client.request_stream(request).await;
         let stream = stream.map_err(|error| classify("list", &self.plural, &error))?;
         body.clear();
-        std::pin::pin!(stream).read_to_end(body).await.map(drop).map_err(|error| self.fault("list", error))
+        // `read_to_end` would zero all of the buffer's spare room again for each chunk that arrives.
+        futures::io::copy_buf(stream, body).await.map(drop).map_err(|error| self.fault("list", error))
     }
 
     /// The changes after `version`, one to a line, for as long as `span`.
