@@ -42,10 +42,22 @@ fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
+/// Without the zeros before a pre-release, since `6.8.0-rc3` is `6.8-rc3`.
+fn significant(text: &str) -> Vec<Part<'_>> {
+    let mut kept = Vec::new();
+    for part in parts(text) {
+        while matches!(part, Part::PreRelease(_)) && kept.last() == Some(&ZERO) {
+            kept.pop();
+        }
+        kept.push(part);
+    }
+    kept
+}
+
 /// Compares only as far as the target goes, so that `5.15.0-1034-aws` is `5.15`, and is `5.15.0`.
 pub fn compare(version: &str, target: &str) -> Ordering {
-    let mut own = parts(version);
-    for wanted in parts(target) {
+    let mut own = significant(version).into_iter();
+    for wanted in significant(target) {
         match own.next().unwrap_or(if wanted == ZERO { ZERO } else { Part::End }).cmp(&wanted) {
             Ordering::Equal => {}
             unequal => return unequal,
@@ -83,6 +95,14 @@ mod tests {
             ("4.18.0-513.el8.x86_64", Less, "4.18.0-513.5.1.el8_9.x86_64"),
             ("6.6.56+", Equal, "6.6.56"),
             ("6.8.0-rc3", Less, "6.8.0"),
+            ("6.8.0-rc3", Less, "6.8"),
+            ("6.8.0-rc3", Greater, "6.7"),
+            ("6.0.0-rc3", Less, "6"),
+            ("6.8.1-rc1", Equal, "6.8"),
+            ("6.8.0-rc1", Less, "6.8-rc3"),
+            ("6.8-rc3", Equal, "6.8.0-rc3"),
+            ("6.8.0-0.rc3.26.fc40.x86_64", Less, "6.8.0"),
+            ("22.04.3", Equal, "22.04"),
             ("6.8.0-rc10", Greater, "6.8.0-rc3"),
             ("6.8.0", Greater, "6.8.0-rc3"),
             ("6.8.0-31-generic", Greater, "6.8.0-rc3"),
