@@ -64,20 +64,16 @@ fn is_asked_for(facts: &Facts<'_>, pool: &Pool, node: &Node, reason: RemoveReaso
     })
 }
 
-/// Whether some node could be the successor, or some limit could be why there is none.
+/// Whether some node could be the successor, or the pool's or a group's limit could be why there is none.
 fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveReason) -> bool {
-    let limits = &facts.config.limits;
     let heaviest = facts.groups_of(pool).map(|group| group.weight(None)).max().unwrap_or(1);
     // The vacancies may be meant for the replacements of nodes that have to wait, which do not stand in `add` yet.
     let has_waiting = planned.keep.iter().any(|keep| matches!(keep.reason, KeepReason::Budget | KeepReason::MaxRemove));
     let is_limited = facts.total_weight(pool, planned) + facts.added_weight(pool) + heaviest > pool.max_nodes
         || has_waiting
-        || limits.max_nodes.is_some()
-        || limits.max_price.is_some()
-        || !limits.max_resources.is_empty()
         || facts.groups_of(pool).any(|group| {
             let provider_max = group.view.and_then(|view| view.latest()?.max);
-            group.group.spot || group.group.max_nodes.or(provider_max).is_some()
+            group.group.max_nodes.or(provider_max).is_some()
         });
     let is_successor = |node: &Node| {
         node.ready

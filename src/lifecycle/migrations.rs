@@ -7,7 +7,7 @@ use super::context::{Answered, Context};
 use super::pool::PoolRun;
 use super::retry::Retry;
 use crate::cluster::ClusterError;
-use crate::model::{Migration, MigrationRecord, Name};
+use crate::model::{Migration, MigrationRecord, MigrationStatus, Name};
 use crate::planner::{MigrationPlan, Plan};
 
 /// The most migrations of a pool that are stored for `ebbtide status`.
@@ -56,7 +56,8 @@ fn write(migration: Migration, record: MigrationRecord, cx: &mut Context) {
 }
 
 fn tell(before: Migration, after: MigrationRecord, cx: &Context) {
-    let attempt_failed = after.attempts > before.record.attempts;
+    // One that is run again counts from zero, and may fail in the same write.
+    let attempt_failed = after.attempts > before.record.attempts || after.status == MigrationStatus::Failed;
     if attempt_failed || after.status != before.record.status {
         let detail = if after.progress.note.is_empty() { before.wanted() } else { after.progress.note };
         cx.tell(&Happening::Migration {

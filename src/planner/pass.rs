@@ -79,7 +79,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         memory.hints.booting.insert(name.clone(), strays.booting);
         memory.hints.pools.insert(name.clone(), hints);
     }
-    plan.migrations = migration::report(survey, &mut plan.pools);
+    plan.migrations = migration::report(&draft, &floors, &verdicts, &mut plan.pools);
     memory.hints.outlines = survey.outlines.clone();
     memory.hints.planned = Some(survey.input.now);
     memory.hints.bookings = Bookings::remember(&draft, |host| report.home(host).is_some());

@@ -37,11 +37,13 @@ pub struct Verdicts {
     pub removals: Vec<HostId>,
     /// The nodes that wait for a successor, whether or not their pods need it.
     pub awaiting: Vec<HostId>,
+    /// The nodes that a limit keeps from being replaced. That is no verdict, since scale-down may still take them.
+    pub stalled: Vec<(HostId, Hold)>,
 }
 
 impl Verdicts {
     pub fn new(members: usize) -> Self {
-        Self { verdicts: vec![None; members], removals: Vec::new(), awaiting: Vec::new() }
+        Self { verdicts: vec![None; members], removals: Vec::new(), awaiting: Vec::new(), stalled: Vec::new() }
     }
 
     pub fn of(&self, host: HostId) -> Option<&Verdict> {

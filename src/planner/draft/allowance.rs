@@ -3,6 +3,7 @@
 use super::{Draft, exceeds_pace};
 use crate::model::{BrakeKind, Name, display_amount};
 use crate::planner::UnplacedReason;
+use crate::planner::fit::HostId;
 use crate::planner::survey::GroupFacts;
 
 /// Why a machine of a group may not be bought.
@@ -39,6 +40,11 @@ impl Denial {
 
 impl Draft<'_> {
     pub fn may_buy(&self, group: usize) -> Result<(), Denial> {
+        self.may_buy_after(group, None)
+    }
+
+    /// Once a leaving node of the same pool is `gone`. It frees nothing over all pools, where any may take its room.
+    pub fn may_buy_after(&self, group: usize, gone: Option<HostId>) -> Result<(), Denial> {
         let facts = &self.survey.groups[group];
         let (pool, fleet) = (&self.survey.pools[facts.pool], &self.fleets[facts.pool]);
         let (pool_name, group_name) = (|| facts.key.pool.clone(), || facts.key.group.clone());
@@ -49,12 +55,15 @@ impl Draft<'_> {
             return Err(Denial::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
         }
         let weight = self.weight_in(group, None);
-        if self.pool_vacancies(facts.pool) < weight {
+        let taken = fleet.before.total.saturating_add(self.weight_bought(facts.pool));
+        if pool.config.max_nodes.saturating_sub(taken.saturating_sub(gone.map_or(0, |it| self.weight(it)))) < weight {
             return Err(Denial::PoolFull(pool_name(), pool.config.max_nodes));
         }
         let most =
             [facts.config.max_nodes, facts.listing().and_then(|listing| listing.max)].into_iter().flatten().min();
-        if let Some(most) = most.filter(|most| facts.counts.total() + self.group_fleets[group].bought >= *most) {
+        let freed = u32::from(gone.is_some_and(|host| self.site(host).group == Some(group)));
+        let machines = (facts.counts.total() + self.group_fleets[group].bought).saturating_sub(freed);
+        if let Some(most) = most.filter(|most| machines >= *most) {
             return Err(Denial::GroupFull(group_name(), most));
         }
         self.within_limits(facts).map_err(Denial::OverAllPools)?;

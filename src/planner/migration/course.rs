@@ -70,6 +70,10 @@ pub fn advance(survey: &Survey<'_>, wanted: &Wanted<'_>) -> MigrationRecord {
     if wanted.resumed.is_none() {
         let attempt = Attempt { begins: now, ..Attempt::default() };
         let counted = failed_drains(survey, wanted);
+        // Attempts that came with no progress are Clusterman's, and count. Ours were those of an earlier run.
+        if record.progress.started.is_some() {
+            record.attempts = 0;
+        }
         record.status = MigrationStatus::InProgress;
         record.progress = Progress { started: Some(now), attempt, counted, ..Progress::default() };
     }
@@ -94,7 +98,8 @@ pub fn advance(survey: &Survey<'_>, wanted: &Wanted<'_>) -> MigrationRecord {
     progress.attempt.failed_drains = progress.attempt.failed_drains.saturating_add(fresh);
     progress.counted = given_up;
 
-    if left == 0 && !may_yet_fail(survey, wanted) && !(progress.done > 0 && is_untried(survey, wanted)) {
+    let is_unsettled = || progress.done > 0 && (is_untried(survey, wanted) || may_relapse(survey, wanted));
+    if left == 0 && !may_yet_fail(survey, wanted) && !is_unsettled() {
         return ended(record, MigrationStatus::Completed, passed_over(survey, wanted));
     }
     let Some(setback) = setback(survey, wanted, progress) else { return record };
@@ -161,6 +166,12 @@ fn is_untried(survey: &Survey<'_>, wanted: &Wanted<'_>) -> bool {
     let facts = &survey.pools[wanted.pool];
     (facts.counts.leaving + facts.counts.starting > 0 || facts.counts.total() == 0 && facts.config.min_nodes > 0)
         && !members(survey, wanted).any(|it| it.standing != Standing::Starting && it.is_newer_than(wanted.started))
+}
+
+/// Whether a group that is being left has a machine on its way, or may get one in the room that another is to free.
+fn may_relapse(survey: &Survey<'_>, wanted: &Wanted<'_>) -> bool {
+    let is_room_coming = survey.pools[wanted.pool].counts.leaving > 0;
+    wanted.covered_misfits(survey).iter().any(|group| is_room_coming || survey.groups[*group].upcoming > 0)
 }
 
 /// Whether a migration for a pool that is not ours may be Clusterman's, or another installation's, to act on.

@@ -32,7 +32,7 @@ pub struct Roll<'a> {
     pub due: Vec<(usize, RemoveReason)>,
 }
 
-/// A migration that is in progress.
+/// A migration that is in progress, or that completes unless this plan undoes its work.
 pub struct Current<'a> {
     pub wanted: Wanted<'a>,
     /// Why none of its nodes may be taken up now. Drains that are under way go on.
@@ -99,7 +99,11 @@ impl<'a> Migrations<'a> {
             (Ok((pool, goal)), None) => {
                 let wanted = Wanted::new(survey, pool, migration, goal);
                 let record = course::advance(survey, &wanted);
-                if record.status == MigrationStatus::InProgress {
+                // Only the finished plan shows whether a floor brings back what was replaced. See `report`.
+                let may_reopen = record.status == MigrationStatus::Completed
+                    && record.progress.done > 0
+                    && !wanted.covered_misfits(survey).is_empty();
+                if record.status == MigrationStatus::InProgress || may_reopen {
                     current.insert(pool, Current::new(survey, wanted, &record, writes));
                 }
                 record

@@ -1,24 +1,36 @@
 //! What a plan says of migrations, and of the nodes that wait for their turn.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Roll;
+use super::{Roll, Wanted};
 use crate::model::{MigrationStatus, Name};
+use crate::planner::draft::Draft;
+use crate::planner::floors::Floors;
 use crate::planner::survey::Survey;
-use crate::planner::verdict::DUE_TO_GO;
+use crate::planner::verdict::{DUE_TO_GO, Hold, Verdicts};
 use crate::planner::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
 
 /// Stands for a pool's `max_uptime` among the migrations. No object can have this name.
 const MAX_UPTIME: &str = "max_uptime";
 
-pub fn report(survey: &Survey<'_>, pools: &mut [PoolPlan]) -> Vec<MigrationPlan> {
+/// By node: the limit that keeps it from being replaced.
+type Stalled<'a> = FxHashMap<&'a Name, &'a Hold>;
+
+pub fn report(draft: &Draft<'_>, floors: &[Floors], verdicts: &Verdicts, pools: &mut [PoolPlan]) -> Vec<MigrationPlan> {
+    let survey = draft.survey;
+    let stalled: Stalled<'_> =
+        verdicts.stalled.iter().map(|(host, hold)| (&survey.members[host.index()].node.name, hold)).collect();
     let mut plans = survey.migrations.plans.clone();
     for (&pool, roll) in &survey.migrations.rolls {
         if let Some(current) = &roll.current
             && let Some(plan) = plans.iter_mut().find(|plan| plan.name == current.wanted.migration.name)
         {
-            describe(survey, roll, RemoveReason::Migration, &mut pools[pool], plan);
-            current.delay.iter().for_each(|delay| plan.detail.clone_from(delay));
+            if plan.status == MigrationStatus::InProgress {
+                describe(survey, roll, RemoveReason::Migration, &stalled, &mut pools[pool], plan);
+                current.delay.iter().for_each(|delay| plan.detail.clone_from(delay));
+            } else if let Some(why) = relapse(draft, floors, &current.wanted, &pools[pool]) {
+                reopen(plan, &current.wanted, why);
+            }
         }
         let (config, left) = (survey.pools[pool].config, roll.due.iter().filter(|it| it.1 == RemoveReason::MaxUptime));
         if let Some((most, left @ 1..)) = config.max_uptime.zip(Some(left.count() as u32)) {
@@ -30,21 +42,53 @@ pub fn report(survey: &Survey<'_>, pools: &mut [PoolPlan]) -> Vec<MigrationPlan>
                 left,
                 ..MigrationPlan::default()
             };
-            describe(survey, roll, RemoveReason::MaxUptime, &mut pools[pool], &mut plan);
+            describe(survey, roll, RemoveReason::MaxUptime, &stalled, &mut pools[pool], &mut plan);
             plans.push(plan);
         }
     }
     plans
 }
 
-fn describe(survey: &Survey<'_>, roll: &Roll<'_>, reason: RemoveReason, pool: &mut PoolPlan, plan: &mut MigrationPlan) {
+/// Why a pool in which no node fails the condition may be about to get one that does.
+fn relapse(draft: &Draft<'_>, floors: &[Floors], wanted: &Wanted<'_>, pool: &PoolPlan) -> Option<String> {
+    let mut misfits = wanted.covered_misfits(draft.survey).into_iter().map(|at| &draft.survey.groups[at].key.group);
+    if let Some(group) = misfits.find(|group| pool.add.iter().any(|add| add.group == **group)) {
+        return Some(format!("a new node of {group} may fail the condition"));
+    }
+    let least = floors.iter().find(|floors| floors.pool == wanted.pool)?.min_nodes;
+    (draft.fleets[wanted.pool].staying_weight < least).then(|| format!("the pool is below its min_nodes of {least}"))
+}
+
+fn reopen(plan: &mut MigrationPlan, wanted: &Wanted<'_>, why: String) {
+    let stored = &wanted.migration.record;
+    (plan.status, plan.detail) = (MigrationStatus::InProgress, why);
+    if let Some(record) = &mut plan.record {
+        (record.status, record.progress.note) = (MigrationStatus::InProgress, stored.progress.note.clone());
+    }
+    plan.record.take_if(|record| record == stored);
+}
+
+fn describe(
+    survey: &Survey<'_>,
+    roll: &Roll<'_>,
+    reason: RemoveReason,
+    stalled: &Stalled<'_>,
+    pool: &mut PoolPlan,
+    plan: &mut MigrationPlan,
+) {
     let due = roll.due.iter().filter(|(_, own)| *own == reason);
     plan.nodes = due.map(|(at, _)| survey.members[*at].node.name.clone()).collect();
     let nodes: FxHashSet<&Name> = plan.nodes.iter().collect();
     let mut obstacle = None;
     for keep in pool.keep.iter_mut().filter(|keep| nodes.contains(&keep.node)) {
         // Only a hold that was found in its turn is worded so.
-        if !keep.detail.starts_with(DUE_TO_GO) && keeps_only_from_scale_down(keep.reason) {
+        let is_in_turn = keep.detail.starts_with(DUE_TO_GO);
+        if let Some(hold) = stalled.get(&keep.node) {
+            obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, hold.detail));
+            if keeps_only_from_scale_down(keep.reason) {
+                (keep.reason, keep.detail) = (hold.reason, hold.detail.clone());
+            }
+        } else if !is_in_turn && keeps_only_from_scale_down(keep.reason) {
             (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name));
         } else {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, keep.detail));

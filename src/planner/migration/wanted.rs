@@ -33,6 +33,8 @@ pub enum Fitness {
     Likely,
     /// Only buying one tells. Its live nodes say little, since its image may have changed.
     Possible,
+    /// Its live nodes are of a machine type that fails, and nothing says that the next will be of another.
+    Unlikely,
     /// The config or the provider says that they will not.
     Never,
 }
@@ -82,6 +84,19 @@ impl<'a> Wanted<'a> {
         self.groups.iter().map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never)
     }
 
+    /// A successor that fails ends the migration, so an unlikely group is tried only if the pool has no better.
+    pub fn is_worth_trying(&self, group: usize) -> bool {
+        self.fitness(group) <= self.best_fitness().clamp(Fitness::Possible, Fitness::Unlikely)
+    }
+
+    /// The misfits whose new nodes the migration would have to replace.
+    pub fn covered_misfits(&self, survey: &Survey<'_>) -> Vec<usize> {
+        let is_covered = |group: &usize| {
+            survey.groups[*group].template.as_ref().is_some_and(|it| self.goal.selector.matches(&it.labels))
+        };
+        self.misfits().filter(is_covered).collect()
+    }
+
     pub fn misfits(&self) -> impl Iterator<Item = usize> {
         let best = self.best_fitness();
         self.groups.iter().filter(move |(_, fitness)| *fitness > best).map(|(group, _)| *group)
@@ -95,9 +110,12 @@ fn fitness(goal: &Goal, group: &GroupFacts<'_>) -> Fitness {
     let promised = [&group.identity, &group.config.node.labels].into_iter().chain(provided).find_map(accepts);
     // A label that one group's newest nodes have may be on every group's next. A machine type is the group's own.
     let seen = group.template.as_ref().filter(|_| condition.subject == Trait::InstanceType);
+    // Nodes from before a change of the group's definition say nothing against it.
+    let is_current = group.learned.as_ref().is_some_and(|learned| learned.seen.is_some());
     match (promised, seen.and_then(|template| accepts(&template.labels))) {
         (Some(false), _) => Fitness::Never,
         (Some(true), _) | (_, Some(true)) => Fitness::Likely,
+        (None, Some(false)) if is_current => Fitness::Unlikely,
         _ => Fitness::Possible,
     }
 }

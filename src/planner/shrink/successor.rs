@@ -20,8 +20,10 @@ pub struct Successors<'a> {
 
 /// Why there is none.
 pub enum Lack {
-    /// Every group that would do is at a limit.
+    /// Every group that would do is at a limit, and one has room once the node is gone.
     Limit(Denial),
+    /// The same, but to remove the node would gain no successor.
+    Stalled(Denial),
     Other(Hold),
 }
 
@@ -65,7 +67,15 @@ impl<'a> Successors<'a> {
     }
 
     pub fn may_be_of(&self, group: usize, reason: RemoveReason) -> bool {
-        self.fitness(group, reason) != Fitness::Never
+        self.wanted(reason).is_none_or(|wanted| wanted.is_worth_trying(group))
+    }
+
+    /// Whether growth has bought a node that fails the condition. Room that a drain frees could go the same way.
+    fn has_relapsed(&self, reason: RemoveReason) -> bool {
+        self.wanted(reason).is_some_and(|wanted| {
+            let mut due = self.roll.due.iter();
+            due.any(|(at, why)| *why == reason && self.survey.members[*at].is_newer_than(wanted.started))
+        })
     }
 
     fn outcome(&self, member: &Member<'_>, reason: RemoveReason) -> Outcome {
@@ -129,7 +139,8 @@ impl<'a> Successors<'a> {
     fn procure(&self, draft: &mut Draft<'a>, turn: &Turn, model: HostId) -> Result<HostId, Lack> {
         let reason = if turn.node.is_some() { AddReason::Migration } else { AddReason::Prescaling };
         let mut denials = Vec::new();
-        for group in self.groups_for(draft, model, turn.reason) {
+        let groups = self.groups_for(draft, model, turn.reason);
+        for &group in &groups {
             if let Some(host) = self.coming(draft, group, turn, false) {
                 return Ok(host);
             }
@@ -142,14 +153,22 @@ impl<'a> Successors<'a> {
         Err(match (denials.iter().find(|denial| denial.reason() != UnplacedReason::Limit), denials.first()) {
             (Some(denial @ Denial::Brake { .. }), _) => Lack::Other(Hold::new(KeepReason::Brake, denial.to_string())),
             (Some(denial), _) => Lack::Other(Hold::new(KeepReason::Queued, denial.to_string())),
-            (None, Some(limit)) => Lack::Limit(limit.clone()),
+            (None, Some(limit)) => {
+                let lasting: Option<Vec<_>> =
+                    groups.iter().map(|group| draft.may_buy_after(*group, Some(model)).err()).collect();
+                match lasting.and_then(|denials| denials.into_iter().next()) {
+                    Some(denial) => Lack::Stalled(denial),
+                    None if self.has_relapsed(turn.reason) => Lack::Stalled(limit.clone()),
+                    None => Lack::Limit(limit.clone()),
+                }
+            }
             (None, None) => {
                 Lack::Other(Hold::new(KeepReason::NoHome, "no group that meets the condition takes its pods"))
             }
         })
     }
 
-    /// Its own group and those that take each of its pods, the best first. The pool keeps its spread over zones.
+    /// Its own group and those that take each of its pods, the best first. Of equally fit ones, its zone's win.
     fn groups_for(&self, draft: &mut Draft<'a>, model: HostId, reason: RemoveReason) -> Vec<usize> {
         let (survey, member) = (self.survey, &self.survey.members[model.index()]);
         let pods: Vec<_> = member.pods.iter().filter(|pod| rehome::needs_home(draft, pod)).collect();
@@ -164,8 +183,8 @@ impl<'a> Successors<'a> {
             let zone = group.template.as_ref().and_then(|template| template.labels.zone());
             let is_elsewhere = zone.zip(member.node.zone()).is_some_and(|(new, old)| new != old);
             (
-                is_elsewhere,
                 self.fitness(at, reason),
+                is_elsewhere,
                 group.failed_lately(),
                 member.group != Some(at),
                 is_too_small,

@@ -53,8 +53,9 @@ pub fn take_turns<'a>(
         let mut turn = earlier.map_or_else(|| Turn::new(reason, survey.input.now), |at| open[at].clone());
         (turn.node, turn.reason) = (Some(member.node.name.clone()), reason);
         let mark = draft.mark();
-        let outcome = (obstacle(draft, &barriers, host, member, reason, budgets).map_or(Ok(()), Err))
-            .and_then(|()| replace(draft, &successors, (pool, host), &mut turn, booked));
+        let outcome =
+            (obstacle(draft, &barriers, host, member, reason, budgets).map(Refusal::Held).map_or(Ok(()), Err))
+                .and_then(|()| replace(draft, &successors, (pool, host), &mut turn, booked));
         match outcome {
             Ok(successor) => {
                 taken_up.push((host, reason, successor.is_some_and(|it| !successors.is_ready(draft, it, reason))));
@@ -62,9 +63,12 @@ pub fn take_turns<'a>(
                 earlier.map(|at| open.remove(at));
                 turns.push(turn);
             }
-            Err(hold) => {
+            Err(refusal) => {
                 draft.roll_back(mark);
-                verdicts.keep(host, hold.though_due(reason));
+                match refusal {
+                    Refusal::Held(hold) => verdicts.keep(host, hold.though_due(reason)),
+                    Refusal::Stalled(hold) => verdicts.stalled.push((host, hold.though_due(reason))),
+                }
             }
         }
     }
@@ -149,22 +153,32 @@ fn obstacle<'a>(
         .or_else(|| rehome::awaited(draft, host))
 }
 
-/// Finds the node a successor, and its pods homes. At a limit it has no successor, and drains first.
+/// Why a node is not replaced now.
+enum Refusal {
+    Held(Hold),
+    /// A limit leaves it no successor. Scale-down may still take it, and may be what makes room.
+    Stalled(Hold),
+}
+
+/// Finds the node a successor, and its pods homes. At a limit that its removal frees it has none, and drains first.
 fn replace<'a>(
     draft: &mut Draft<'a>,
     successors: &Successors<'a>,
     (pool, host): (usize, HostId),
     turn: &mut Turn,
     booked: &Bookings<'a>,
-) -> Result<Option<HostId>, Hold> {
+) -> Result<Option<HostId>, Refusal> {
     let mut movers = rehome::vacate(draft, host, turn.reason);
     let successor = match successors.find(draft, turn, host) {
         Ok(successor) => Some(successor),
         Err(Lack::Limit(_)) if !is_room_coming(draft.survey, pool) => None,
         Err(Lack::Limit(denial)) => {
-            return Err(Hold::new(KeepReason::Queued, format!("{denial} until a machine is gone")));
+            return Err(Refusal::Held(Hold::new(KeepReason::Queued, format!("{denial} until a machine is gone"))));
         }
-        Err(Lack::Other(hold)) => return Err(hold),
+        Err(Lack::Stalled(denial)) => {
+            return Err(Refusal::Stalled(Hold::new(KeepReason::Queued, format!("it can have no successor: {denial}"))));
+        }
+        Err(Lack::Other(hold)) => return Err(Refusal::Held(hold)),
     };
     // The provider would refuse the removal, or make just such a node again.
     if let Some(own) =
@@ -172,11 +186,12 @@ fn replace<'a>(
         && let Some(least) = draft.survey.groups[own].listing().map(|listing| listing.min)
         && draft.group_fleets[own].staying < least
     {
-        return Err(Hold::new(KeepReason::MinNodes, format!("its provider's minimum for the group is {least}")));
+        let detail = format!("its provider's minimum for the group is {least}");
+        return Err(Refusal::Held(Hold::new(KeepReason::MinNodes, detail)));
     }
     movers.retain(|id| successor.is_none_or(|successor| !draft.try_assign(*id, successor)));
     let movers = rehome::take_booked(draft, movers, &mut Homes::new(booked, false));
-    house(draft, pool, host, turn.reason, &movers)?;
+    house(draft, pool, host, turn.reason, &movers).map_err(Refusal::Held)?;
     // Such a machine would only be due in its turn.
     let is_in_vain = |home: HostId| {
         let site = draft.site(home);
@@ -184,7 +199,7 @@ fn replace<'a>(
             && site.group.is_some_and(|group| !successors.may_be_of(group, turn.reason))
     };
     match movers.iter().find(|id| draft.promise(**id).host.is_some_and(is_in_vain)) {
-        Some(id) => Err(rehome::homeless(draft, host, *id)),
+        Some(id) => Err(Refusal::Held(rehome::homeless(draft, host, *id))),
         None => Ok(successor),
     }
 }

@@ -27,6 +27,20 @@ fn a_node_drains_first_only_where_no_successor_fits_under_the_limit() {
 }
 
 #[test]
+fn no_node_drains_first_where_its_removal_would_make_no_room() {
+    for pool in [
+        "max_nodes: 9, groups: [{max_nodes: 1}]",
+        "max_nodes: 2, groups: [{max_nodes: 1}]",
+        "max_nodes: 7, limits_in: weight, min_nodes: 5, groups: [{weight: 4}]",
+    ] {
+        let plan = too_old(pool).plan();
+        assert!(plan.pools[0].remove.is_empty(), "{pool}");
+        assert!(plan.migrations[0].detail.contains("no successor"), "{pool}: {:?}", plan.migrations);
+    }
+    assert_eq!(too_old("max_nodes: 9, groups: [{max_nodes: 2}]").outcome(), "remove a");
+}
+
+#[test]
 fn no_group_is_taken_below_its_providers_minimum() {
     let (config, mut snapshot) = too_old("max_nodes: 2").read();
     let machine = |name: &str| Machine { id: name.into(), node_ref: Some(name.into()), ..Machine::default() };

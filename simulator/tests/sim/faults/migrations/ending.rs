@@ -25,7 +25,8 @@ async fn it_fails_with_no_node_drained_if_a_replacement_fails_the_condition_too(
 
         bench.set_kernel(NEW);
         bench.change_migration(NAME, |it| it.record.status = MigrationStatus::Pending);
-        assert_eq!(bench.completes().await.progress.done, 3);
+        let record = bench.completes().await;
+        assert_eq!((record.progress.done, record.attempts), (3, 0));
     }
 }
 

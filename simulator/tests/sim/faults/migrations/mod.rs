@@ -1,6 +1,7 @@
 //! Migrations and `max_uptime`, in the real loop.
 
 mod ending;
+mod limits;
 mod replacing;
 
 use std::time::Duration;
