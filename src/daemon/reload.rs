@@ -85,8 +85,10 @@ fn load(path: &Path, is_dry_run: bool) -> anyhow::Result<Config> {
     if is_dry_run {
         return Ok(observing(config));
     }
-    if let Some((key, ..)) = config.groups().find(|(.., group)| group.provider.is_none()) {
-        return Err(wrong(&format!("the group {key} has no `provider`; name one, or run with --dry-run")).into());
+    let unscalable = config.groups().find(|(_, pool, group)| pool.mode != Mode::Observe && group.provider.is_none());
+    if let Some((key, ..)) = unscalable {
+        let fix = "name one, set its pool to `mode: observe`, or run with --dry-run";
+        return Err(wrong(&format!("the group {key} has no `provider`; {fix}")).into());
     }
     Ok(config)
 }
@@ -176,4 +178,28 @@ pub(super) fn follow(
             }
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pool_that_acts_needs_providers() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config.yaml");
+        let write = |mode: &str| {
+            let fleet = format!("{{name: fleet, mode: {mode}, max_nodes: 9, groups: [{{name: sfr}}]}}");
+            let web = "{name: web, max_nodes: 9, groups: [{name: g, provider: capi}]}";
+            let providers = "{capi: {kind: cluster-api, namespace: default}}";
+            std::fs::write(&path, format!("providers: {providers}\npools: [{fleet}, {web}]")).unwrap();
+        };
+        write("observe");
+        let mut file = ConfigFile::open(&path, false).unwrap();
+        for mode in ["grow-only", "active"] {
+            write(mode);
+            assert!(file.reload().unwrap_err().to_string().contains("fleet/sfr has no `provider`"));
+            assert_eq!(file.config.pools[0].mode, Mode::Observe);
+        }
+    }
 }
