@@ -8,7 +8,9 @@ use super::document::Document;
 use super::pool::PoolImport;
 use super::report::Fate;
 use super::{Keys, scalars};
+use crate::cli::WrongCall;
 use crate::config::ConfigError;
+use crate::config::provider::{Invalid, ProviderConfig};
 
 pub struct Providers {
     region: Option<String>,
@@ -48,6 +50,20 @@ impl Providers {
         Some(name)
     }
 
+    /// Refuses what the config would, at the place that it came from.
+    pub fn validate(&self, service: &Document) -> anyhow::Result<()> {
+        for keys in self.used.values() {
+            let provider: ProviderConfig = serde_yaml::from_value(keys.0.clone().into())?;
+            let Err(Invalid { key, message }) = provider.validate() else { continue };
+            return Err(match (key, &self.region_key, &self.queue) {
+                ("region", Some(from), _) | ("queue_url", _, Some((_, from))) => service.refuse(from, &message).into(),
+                ("region", None, _) => WrongCall(format!("--region: {message}")).into(),
+                _ => WrongCall(message).into(),
+            });
+        }
+        Ok(())
+    }
+
     pub fn into_keys(self) -> Mapping {
         self.used.into_iter().map(|(name, keys)| (name.into(), keys.0.into())).collect()
     }
@@ -85,8 +101,8 @@ impl PoolImport<'_> {
             groups.push(Value::Mapping(group.0));
         }
         if let Some(fleet) = self.entries("sfr").first() {
-            let text = "ebbtide cannot scale a Spot Fleet, so the group sfr can only be planned; \
-                        move the fleet to an Auto Scaling group, or give the group a webhook provider";
+            let text = "ebbtide cannot scale a Spot Fleet, so the group sfr can only be planned; before this pool acts, \
+                        move the fleet to an Auto Scaling group and remove sfr, or give sfr a webhook provider";
             self.file.note(fleet, Fate::ToDo, text);
             let mut group = Keys::default();
             group.set("name", "sfr");

@@ -71,6 +71,7 @@ pub fn clusterman(request: &Request) -> anyhow::Result<Imported> {
     }
 
     let Shared { cluster, service, providers, safe_to_evict_keys } = shared;
+    providers.validate(&service)?;
     if let Some(path) = service.path().map(Path::to_owned) {
         report.add(&path, service.finish(|key| left_out::of_service(key, &cluster)));
     }

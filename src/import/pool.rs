@@ -15,6 +15,8 @@ use crate::model::{PODS, keys};
 const ORPHAN_THRESHOLD: Duration = Duration::from_mins(30);
 const DRAIN_THRESHOLD: Duration = Duration::from_mins(30);
 const LONGEST_MIN_UPTIME: Duration = Duration::from_mins(15);
+/// For `dead_after`, which cannot be turned off.
+const AS_GOOD_AS_NEVER: Duration = Duration::from_hours(3650 * 24);
 /// From Clusterman's sample service file. Its code has no default.
 const SAMPLE_SETPOINT: f64 = 0.7;
 const SAMPLE_MARGIN: f64 = 0.05;
@@ -36,10 +38,11 @@ impl<'a> PoolImport<'a> {
         self.limits()?;
         self.setpoint()?;
         self.scale_down()?;
+        self.unready_nodes();
         self.signal()?;
-        self.guards()?;
+        let startup_timeout = self.guards()?;
         let drains = self.draining()?;
-        self.migration(drains)?;
+        self.migration(drains, startup_timeout)?;
         self.groups(&selector)
     }
 
@@ -49,13 +52,13 @@ impl<'a> PoolImport<'a> {
         self.file.note(from, Fate::Carried, if caveat.is_empty() { to.into() } else { format!("{to}; {caveat}") });
     }
 
-    /// A wait for which Clusterman's default is not ours.
+    /// A wait for which Clusterman's default is not ours. Returns what it became.
     pub fn carry_wait(
         &mut self,
         (from, to): (&str, &str),
         read: Reader<Duration>,
         default: Duration,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<Duration, ConfigError> {
         let written = self.file.get(from, read)?;
         let wait = written.filter(|wait| wait.as_secs() > 0);
         self.carry(from, to, duration(wait.unwrap_or(default)), "");
@@ -64,7 +67,7 @@ impl<'a> PoolImport<'a> {
             (_, None) => self.file.note(from, Fate::ToDo, format!("{to} cannot be zero; it is {}", duration(default))),
             _ => {}
         }
-        Ok(())
+        Ok(wait.unwrap_or(default))
     }
 
     /// The pool's own value, or else the service file's. Either is noted as carried to `to`.
@@ -147,7 +150,11 @@ impl<'a> PoolImport<'a> {
             }
             // A node must have fewer tasks than the limit.
             Some(Some(0 | 1)) => self.carry(key, "scale_down.empty_only", true, "only empty nodes go"),
-            Some(Some(most)) => self.carry(key, "scale_down.max_pods", most, "it counts every pod but daemons"),
+            Some(Some(limit)) => {
+                let caveat =
+                    "it is one less, since a node had to stay under the limit, and counts every pod but daemons";
+                self.carry(key, "scale_down.max_pods", limit - 1, caveat);
+            }
             Some(None) => self.carry(key, "scale_down.empty_only", false, "any node goes whose pods fit elsewhere"),
         }
         let key = "scaling_limits.min_node_scalein_uptime_seconds";
@@ -156,6 +163,17 @@ impl<'a> PoolImport<'a> {
             self.carry(key, "scale_down.min_age", duration(age.min(LONGEST_MIN_UPTIME)), caveat);
         }
         Ok(())
+    }
+
+    /// Clusterman does not read readiness, so it keeps an unready node that has pods. A dead node gets no drain.
+    fn unready_nodes(&mut self) {
+        let (never, usual) = (duration(AS_GOOD_AS_NEVER), duration(ScaleDown::default().dead_after));
+        let text = format!(
+            "Clusterman removes no node for being unready, so scale_down.dead_after is {never} and such nodes stay; \
+             remove that key to have their machines destroyed after {usual}, with no drain"
+        );
+        self.keys.set("scale_down.dead_after", never);
+        self.file.note("unready nodes", Fate::ToDo, text);
     }
 
     fn signal(&mut self) -> Result<(), ConfigError> {
@@ -180,17 +198,18 @@ impl<'a> PoolImport<'a> {
         Ok(())
     }
 
-    fn guards(&mut self) -> Result<(), ConfigError> {
+    /// Returns the `startup_timeout`.
+    fn guards(&mut self) -> Result<Duration, ConfigError> {
         const GUARD: &str = "autoscaling.prevent_scale_down_after_capacity_loss";
         const THRESHOLD: &str = "autoscaling.instance_loss_threshold";
         let orphans = ("autoscaling.orphan_instance_uptime_threshold_seconds", "startup_timeout");
-        self.carry_wait(orphans, scalars::seconds, ORPHAN_THRESHOLD)?;
+        let startup_timeout = self.carry_wait(orphans, scalars::seconds, ORPHAN_THRESHOLD)?;
         let threshold = self.file.get(THRESHOLD, scalars::count)?;
         if self.file.get(GUARD, scalars::flag)? == Some(true) {
             self.carry(THRESHOLD, "brakes.max_lost", threshold.unwrap_or(0), "ebbtide's own removals do not count");
             self.file.note(GUARD, Fate::Carried, "brakes.max_lost; nothing is removed for brakes.hold after a loss");
         }
-        Ok(())
+        Ok(startup_timeout)
     }
 
     /// Returns whether Clusterman drains this pool's nodes.

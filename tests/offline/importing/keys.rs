@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{WEB, import, import_text, sample};
+use super::{WEB, folder, import, import_text, sample};
 use crate::decisions::case::Case;
 
 fn dotted_keys(prefix: &str, value: &Value) -> Vec<String> {
@@ -31,7 +31,7 @@ fn a_pool_with_every_key_becomes_this_config() {
             "limits_in": "weight", "min_nodes": 2, "max_nodes": 120, "max_add": 30, "max_remove": 12,
             "setpoint": 0.8, "margin": 0.1,
             "usage": {"excluded_resources": ["memory", "ephemeral-storage", "pods"], "daemons": "deducted"},
-            "scale_down": {"replace": false, "max_pods": 25, "min_age": "15m"},
+            "scale_down": {"replace": false, "max_pods": 24, "min_age": "15m", "dead_after": "3650d"},
             "startup_timeout": "20m", "brakes": {"max_lost": 3}, "drain": {"timeout": "45m", "force": true},
             "max_uptime": "45d",
             "migration": {
@@ -97,7 +97,7 @@ fn a_pool_gets_the_service_files_values_and_clustermans_cautious_defaults() {
         ("/pools/0/setpoint", json!(0.6)),
         ("/pools/0/margin", json!(0.2)),
         ("/pools/0/usage", json!({"excluded_resources": ["nvidia.com/gpu", "pods"], "daemons": "ignored"})),
-        ("/pools/0/scale_down", json!({"replace": false, "empty_only": true, "after": "20m"})),
+        ("/pools/0/scale_down", json!({"replace": false, "empty_only": true, "dead_after": "3650d", "after": "20m"})),
         ("/pools/0/startup_timeout", json!("30m")),
         ("/pools/0/drain", json!({"timeout": "30m"})),
         ("/pools/0/migration", json!({"enabled": false})),
@@ -120,6 +120,57 @@ fn what_clusterman_never_did_is_not_turned_on() {
 }
 
 #[test]
+fn an_unready_node_stays_until_the_user_decides_otherwise() {
+    let imported = import_text(WEB).unwrap();
+    assert!(imported.yaml.contains("#   to-do     unready nodes: "), "{}", imported.yaml);
+    let case = Case::new().node("a").node("b").node("down").and("status: {conditions: [{status: Unknown}]}");
+    let case = Case { config: serde_yaml::from_str(&imported.yaml).unwrap(), ..case.running("web-0", "1", "down") };
+    assert_eq!(case.reason("down"), "unready");
+    assert_eq!(case.pool("scale_down: {dead_after: null}").reason("down"), "dead");
+}
+
+#[test]
+fn a_node_goes_only_with_fewer_pods_than_max_tasks_to_kill() {
+    let reason = |limit: u32| {
+        let imported = import_text(&format!("{WEB}  max_tasks_to_kill: {limit}")).unwrap();
+        let case = Case::new().permanent("a", 16).permanent("b", 16).node("n");
+        let case = case.running("web-0", "100m", "n").running("web-1", "100m", "n");
+        let case = Case { config: serde_yaml::from_str(&imported.yaml).unwrap(), ..case };
+        case.group("selector: ebbtide.dev/group=g").reason("n")
+    };
+    assert_eq!([2, 3].map(reason), ["in-use", "underused"]);
+}
+
+#[test]
+fn a_bootstrap_timeout_that_would_be_capped_is_left_to_do() {
+    let fate = |timeout: &str, orphans: u32| {
+        let orphans = format!("autoscaling: {{orphan_instance_uptime_threshold_seconds: {orphans}}}");
+        let text = format!("{WEB}{orphans}\nnode_migration: {{strategy: {{rate: 1, bootstrap_timeout: {timeout}}}}}");
+        import_text(&text).unwrap().fate("node_migration.strategy.bootstrap_timeout").to_owned()
+    };
+    let fates = [fate("30m", 1800), fate("45m", 1800), fate("null", 1800), fate("null", 300)];
+    assert_eq!(fates, ["carried", "to-do", "default", "to-do"]);
+}
+
+#[test]
+fn a_bad_region_or_queue_is_refused_where_it_was_given() {
+    for (keys, flags, cause) in [
+        ("aws_region: eu west", &[][..], "clusterman.yaml:3: clusters.prod.aws_region: "),
+        ("aws_region: eu-west-1", &["--region", "eu west"], "--region: "),
+        (
+            "aws_region: eu-west-1\n    warning_queue_url: https://me:hunter2@sqs.example.com/q",
+            &[],
+            "clusterman.yaml:4: clusters.prod.warning_queue_url: ",
+        ),
+    ] {
+        let service = format!("clusters:\n  prod:\n    {keys}");
+        let root = folder(&[("clusterman.yaml", &service), ("prod/p.kubernetes", WEB)]);
+        let error = import(root.path(), flags).unwrap_err();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
 fn guesses_misspellings_and_signals_are_pointed_out() {
     let more =
         "autoscaling: {setpiont: 0.9}\nautoscale_signal: {name: Forecast, period_minutes: 1}\napi_token: hunter2";
@@ -132,7 +183,16 @@ fn guesses_misspellings_and_signals_are_pointed_out() {
 
 #[test]
 fn a_bad_value_is_refused_with_its_line() {
+    let migrating =
+        |keys: &str| format!("{WEB}node_migration: {{strategy: {{rate: 1}}, {keys}}}\ndraining_enabled: true\n");
+    let slow_to_start = "autoscaling: {orphan_instance_uptime_threshold_seconds: 86400}";
     for (text, cause) in [
+        (migrating("expected_duration: 0m"), "p.kubernetes:10: node_migration.expected_duration: "),
+        (migrating("expected_duration: 500ms"), "p.kubernetes:10: node_migration.expected_duration: "),
+        (
+            migrating("trigger: {max_uptime: 1d}") + slow_to_start,
+            "p.kubernetes:10: node_migration.trigger.max_uptime: ",
+        ),
         (WEB.replace("40", "forty"), "p.kubernetes:7: scaling_limits.max_capacity: found \"forty\""),
         (WEB.replace("40", "1"), "p.kubernetes:6: scaling_limits.min_capacity: it is above max_capacity"),
         (WEB.replace("max_weight_to_add", "add"), "scaling_limits.max_weight_to_add: it is missing"),
