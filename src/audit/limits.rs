@@ -41,6 +41,9 @@ fn check_growth(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, found: &mut 
     }
     let (name, size, weight) = (&pool.name, facts.total_weight(pool, planned), facts.added_weight(pool));
     check_most(found, &format!("max_nodes of pool {name}"), (size, weight), Some(pool.max_nodes));
+    if added > 0 && facts.is_weight_unknown(pool, planned) {
+        found.push(format!("pool {name} grows, though what it weighs is not known"));
+    }
     // One machine may start, or leave, whatever it weighs.
     let begun = if starting + added == 1 { added } else { weight };
     check_most(found, &format!("max_add of pool {name}"), (starting, begun), pool.max_add);

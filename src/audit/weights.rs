@@ -18,7 +18,30 @@ impl GroupFacts<'_> {
 
 impl Facts<'_> {
     pub fn weight_of(&self, node: &str) -> u32 {
-        self.group_of(node).map_or(1, |group| group.weight(self.owners[node].machine))
+        let by_group = || self.group_of(node).map_or(1, |group| group.weight(self.owners[node].machine));
+        self.stored_weight(node).unwrap_or_else(by_group)
+    }
+
+    fn has_machine(&self, node: &str) -> bool {
+        self.owners.get(node).is_some_and(|owner| owner.machine.is_some())
+    }
+
+    fn stored_weight(&self, node: &str) -> Option<u32> {
+        let (pool, _) = self.fates.get(node)?;
+        let stored = self.input.memory.timers.get(&pool.name)?.weights.get(node)?;
+        (pool.limits_in == LimitUnit::Weight && !self.has_machine(node)).then(|| (*stored).clamp(1, u16::MAX.into()))
+    }
+
+    /// Whether a group that was never listed may have machines whose weight nothing tells.
+    pub fn is_weight_unknown(&self, pool: &Pool, planned: &PoolPlan) -> bool {
+        let is_unweighed = |node: &str| {
+            !self.has_machine(node)
+                && self.stored_weight(node).is_none()
+                && self.cluster.nodes.get(node).is_some_and(|node| !node.is_always_permanent())
+        };
+        let mut unlisted = self.groups_of(pool).filter(|it| it.view.is_some_and(|view| view.latest().is_none()));
+        pool.limits_in == LimitUnit::Weight
+            && unlisted.any(|group| group.unlisted > 0 || listed_nodes(planned).any(|(node, _)| is_unweighed(node)))
     }
 
     /// Of every node and machine, booting or leaving.

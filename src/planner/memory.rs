@@ -31,6 +31,9 @@ pub struct Timers {
     pub attempts: BTreeMap<Name, Attempt>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub turns: Vec<Turn>,
+    /// By node: what its machine weighed when it was last listed, if more than 1.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub weights: BTreeMap<Name, u32>,
 }
 
 impl Timers {
@@ -40,6 +43,7 @@ impl Timers {
         nodeless: BTreeMap::new(),
         attempts: BTreeMap::new(),
         turns: Vec::new(),
+        weights: BTreeMap::new(),
     };
 }
 

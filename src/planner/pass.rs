@@ -75,6 +75,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         let groups = survey.groups[facts.groups.clone()].iter();
         timers.learned = groups.filter_map(|group| Some((group.key.group.clone(), group.learned.clone()?))).collect();
         timers.nodeless = strays.nodeless;
+        timers.weights = draft.weights_to_remember(pool);
         memory.timers.insert(name.clone(), timers);
         memory.hints.booting.insert(name.clone(), strays.booting);
         memory.hints.pools.insert(name.clone(), hints);

@@ -54,6 +54,13 @@ impl Draft<'_> {
         if let Some(brake) = self.survey.growth_brake(facts) {
             return Err(Denial::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
         }
+        if let Some(unlisted) = fleet.before.in_doubt {
+            return Err(Denial::Brake {
+                group: self.survey.groups[unlisted].key.group.clone(),
+                kind: BrakeKind::ProviderUnavailable,
+                detail: "what the pool weighs is not known until that group is listed, or leaves the config".into(),
+            });
+        }
         let weight = self.weight_in(group, None);
         let taken = fleet.before.total.saturating_add(self.weight_bought(facts.pool));
         if pool.config.max_nodes.saturating_sub(taken.saturating_sub(gone.map_or(0, |it| self.weight(it)))) < weight {

@@ -1,10 +1,12 @@
 //! What a host counts as under its pool's limits: one, or with `limits_in: weight` its weight.
 
+use std::collections::BTreeMap;
+
 use super::Draft;
 use crate::config::LimitUnit;
-use crate::model::Machine;
+use crate::model::{Machine, Name};
 use crate::planner::fit::HostId;
-use crate::planner::survey::Standing;
+use crate::planner::survey::{Member, Standing};
 
 /// A pool before the plan.
 #[derive(Clone, Copy, Default)]
@@ -12,12 +14,35 @@ pub struct Weighed {
     /// Every node and machine, booting or leaving.
     pub total: u32,
     pub starting: u32,
+    /// A group that was never listed and may have machines, so that `total` may be too low.
+    pub in_doubt: Option<usize>,
 }
 
 impl Draft<'_> {
     pub fn weight(&self, host: HostId) -> u32 {
-        let machine = self.member(host).and_then(|member| member.machine);
-        self.site(host).group.map_or(1, |group| self.weight_in(group, machine))
+        let member = self.member(host);
+        let by_group = |group| self.weight_in(group, member.and_then(|member| member.machine));
+        let recalled = member.and_then(|member| self.recalled_weight(member));
+        recalled.unwrap_or_else(|| self.site(host).group.map_or(1, by_group))
+    }
+
+    /// Of a node that no listing shows now, as when its group is not found or does not answer.
+    fn recalled_weight(&self, member: &Member<'_>) -> Option<u32> {
+        let pool = &self.survey.pools[member.pool?];
+        let applies = member.machine.is_none() && pool.config.limits_in == LimitUnit::Weight;
+        let weight = applies.then(|| pool.timers.weights.get(&member.node.name))??;
+        Some((*weight).clamp(1, u16::MAX.into()))
+    }
+
+    pub fn weights_to_remember(&self, pool: usize) -> BTreeMap<Name, u32> {
+        if self.survey.pools[pool].config.limits_in == LimitUnit::Nodes {
+            return BTreeMap::new();
+        }
+        let known = self.members_of(pool).filter_map(|(host, member)| {
+            let weight = member.machine.map(|_| self.weight(host)).or_else(|| self.recalled_weight(member))?;
+            (weight > 1).then(|| (member.node.name.clone(), weight))
+        });
+        known.collect()
     }
 
     /// With no machine, of a new one.
@@ -42,7 +67,7 @@ impl Draft<'_> {
     pub(super) fn weigh(&self, pool: usize) -> Weighed {
         let (survey, facts) = (self.survey, &self.survey.pools[pool]);
         if facts.config.limits_in == LimitUnit::Nodes {
-            return Weighed { total: facts.counts.total(), starting: facts.counts.starting };
+            return Weighed { total: facts.counts.total(), starting: facts.counts.starting, in_doubt: None };
         }
         let mut weighed = Weighed::default();
         let mut add = |weight: u32, is_starting: bool| {
@@ -63,7 +88,17 @@ impl Draft<'_> {
                 add(of_new(listing.unfilled()), listing.launch_failure.is_none());
             }
         }
-        weighed
+        Weighed { in_doubt: self.group_in_doubt(pool), ..weighed }
+    }
+
+    fn group_in_doubt(&self, pool: usize) -> Option<usize> {
+        let is_unweighed = |member: &Member<'_>| {
+            member.machine.is_none() && !member.node.is_always_permanent() && self.recalled_weight(member).is_none()
+        };
+        self.survey.pools[pool].groups.clone().find(|at| {
+            let unlisted = self.survey.groups[*at].view.filter(|view| view.latest().is_none());
+            unlisted.is_some_and(|view| view.ordered > 0 || self.members_of(pool).any(|(_, it)| is_unweighed(it)))
+        })
     }
 }
 

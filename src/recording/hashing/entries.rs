@@ -82,6 +82,7 @@ impl Hasher {
                 Timers {
                     removable,
                     turns: timers.turns.iter().map(|turn| self.turn(turn)).collect(),
+                    weights: timers.weights.iter().map(|(node, weight)| (self.name(node), *weight)).collect(),
                     ..Timers::default()
                 },
             )

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use ebbtide::model::{Listing, Machine, MachineState};
-use ebbtide::planner::Purpose;
+use ebbtide::planner::{self, Input, Memory, Plan, Purpose};
 use ebbtide::snapshot::{Answer, GroupView};
 
-use crate::decisions::case::{Case, audited_plan};
+use crate::decisions::case::{Case, NOW, audited_plan};
 
 fn weighted(limits: &str) -> Case {
     Case::new().pool(&format!("limits_in: weight, {limits}")).group("weight: 4")
@@ -47,4 +47,59 @@ fn the_providers_weights_come_before_the_configs() {
         audited_plan(&config, &snapshot, Purpose::Preview).pools[0].add[0].count
     };
     assert_eq!((added(50), added(21)), (5, 3));
+}
+
+/// A pool of at most 20, with more pods waiting than it can hold. The provider weighs every machine as 4.
+/// `g` is empty, and the nodes are of the group `a`, which is not in the config if it has no view.
+fn beside(a: Option<GroupView>, nodes: usize, memory: &mut Memory) -> Plan {
+    let case = Case::new().pool("limits_in: weight, max_nodes: 20").waiting(9, "web", "3", "");
+    let case = (0..nodes).fold(case, |case, at| case.permanent(&format!("n{at}"), 1));
+    let (config, mut snapshot) = if a.is_some() { case.another_group("name: a, price: 9") } else { case }.read();
+    snapshot.groups = config.groups().map(|(key, ..)| key).zip([listed(0)].into_iter().chain(a)).collect();
+    let (now, purpose) = (NOW.parse().unwrap(), Purpose::Preview);
+    let input = Input { config: &config, snapshot: &snapshot, memory, brakes: &[], purpose, now, seed: 0 };
+    let outcome = planner::plan(input);
+    assert_eq!(ebbtide::audit::violations(input, &outcome.plan), [""; 0]);
+    // Only what is stored outlives a restart.
+    memory.timers = serde_json::from_value(serde_json::to_value(&outcome.memory.timers).unwrap()).unwrap();
+    outcome.plan
+}
+
+fn listed(nodes: usize) -> GroupView {
+    let machine = |at| {
+        let name = format!("n{at}");
+        Machine {
+            id: name.as_str().into(),
+            node_ref: Some(name.into()),
+            state: MachineState::Running,
+            ..Machine::default()
+        }
+    };
+    GroupView::listed(Listing { machines: (0..nodes).map(machine).collect(), weight: Some(4), ..Listing::default() })
+}
+
+fn never_listed(ordered: u32) -> GroupView {
+    GroupView { answer: Answer::Failed { error: "down".into(), last: None }, ordered, failed_lately: false }
+}
+
+fn bought(plan: &Plan) -> u32 {
+    plan.pools[0].add.iter().map(|add| add.count).sum()
+}
+
+#[test]
+fn a_node_keeps_its_weight_while_its_group_is_unlisted_or_not_found() {
+    let mut memory = Memory::default();
+    for a in [Some(listed(4)), Some(never_listed(0)), None, None] {
+        assert_eq!(bought(&beside(a, 4, &mut memory)), 1);
+    }
+    assert_eq!(bought(&beside(None, 3, &mut memory)), 2);
+    assert_eq!(memory.timers["p"].weights.len(), 3);
+}
+
+#[test]
+fn nothing_is_bought_while_a_group_may_have_machines_of_unknown_weight() {
+    let plan = |ordered, nodes| beside(Some(never_listed(ordered)), nodes, &mut Memory::default());
+    assert_eq!([plan(0, 4), plan(1, 0), plan(0, 0)].each_ref().map(bought), [0, 0, 5]);
+    let waiting = plan(0, 4).unplaced.remove(0);
+    assert!(waiting.reason.to_string() == "brake" && waiting.detail.contains("what the pool weighs"), "{waiting:?}");
 }
