@@ -16,7 +16,7 @@ use crate::model::{Labels, Name, NodeTemplate, Requirement, Resources, Selector,
 pub struct Group {
     /// Unique within its pool.
     pub name: Name,
-    /// A name from `providers`. It may be left out for `plan`, a dry run and simulation.
+    /// A name from `providers`. It may be left out for `plan`, a dry run, simulation and a pool that observes.
     #[serde(default)]
     pub provider: Option<Name>,
     /// The provider's name for it. The default is the group's name.
@@ -25,6 +25,9 @@ pub struct Group {
     /// In place of `id`: tags. Each Auto Scaling group that has them becomes a group like this one, under its own name.
     #[serde(default)]
     pub discover: Option<Tags>,
+    /// It is one of those that a `discover` found. No file can say so.
+    #[serde(skip)]
+    pub is_discovered: bool,
     /// Its nodes when no provider is asked. The default is `ebbtide.dev/group=<name>`, and with `discover` any.
     #[serde(default, with = "values::optional_selector")]
     #[schemars(with = "Option<String>")]

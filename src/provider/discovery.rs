@@ -105,7 +105,14 @@ fn instance_of(pattern: &Group, name: Name, id: &Name) -> Group {
     let mut selector = pattern.selector();
     selector.requirements.retain(|rule| rule.key != keys::GROUP);
     selector.requirements.push(Requirement::equals(keys::GROUP, name.clone()));
-    Group { name, id: Some(id.clone()), discover: None, selector: Some(selector), ..pattern.clone() }
+    Group {
+        name,
+        id: Some(id.clone()),
+        discover: None,
+        is_discovered: true,
+        selector: Some(selector),
+        ..pattern.clone()
+    }
 }
 
 /// The id itself if it can be a group's name. Stored state goes by the name, so it never depends on a position.
@@ -180,6 +187,8 @@ pools:
             discovery.searches.values_mut().for_each(|search| search.provider = Arc::new(Finds(answer)));
             let expanded = discovery.expand(&config).await;
             assert_eq!(Vec::from_iter(expanded.groups().map(|(key, ..)| key.to_string())).join(" "), expected);
+            let is_found = |group: &Group| ["a", "c"].contains(&group.name.as_str());
+            assert!(expanded.groups().all(|(.., group)| group.is_discovered == is_found(group)));
         }
     }
 

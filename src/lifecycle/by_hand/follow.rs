@@ -21,7 +21,7 @@ impl PoolRun {
             return;
         }
         let mut next = self.store.state().clone();
-        next.by_hand.reservations.retain(|_, own| self.groups.contains_key(&own.group));
+        next.by_hand.reservations.retain(|_, own| self.groups.contains_key(&own.group) || self.is_missing(&own.group));
         for (name, group) in &self.groups {
             if let Some(listing) = group.current(cx) {
                 next.follow_reservations(name, listing, index.get(), cx.now);

@@ -140,7 +140,10 @@ impl PoolRun {
                 sending.closed.get_or_insert((cx.instant, Closed::Unknown));
             }
             let Some(group) = self.groups.get(&order.group) else {
-                self.forget_order(&id);
+                let is_over = sending.closed.is_some_and(|(at, _)| cx.instant - at > self.config.startup_timeout);
+                if is_over || !self.is_missing(&order.group) {
+                    self.forget_order(&id);
+                }
                 continue;
             };
             let left = group.latest().map_or_else(|| order.wanted.clone(), |listing| not_shown(&order.wanted, listing));

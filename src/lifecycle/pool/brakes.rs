@@ -99,12 +99,12 @@ impl PoolRun {
         let state = self.store.state();
         let any_expired = state.spared.values().chain(&state.node_loss).any(|hold| is_over(hold.until))
             || state.groups.values().filter_map(|group| group.back_off.as_ref()).any(is_forgotten)
-            || state.groups.keys().any(|name| config.group(name).is_none());
+            || state.groups.keys().any(|name| config.group(name).is_none() && !self.is_missing(name));
         if any_expired {
             let state = self.store.note();
             state.spared.retain(|_, hold| !is_over(hold.until));
             state.node_loss.take_if(|hold| is_over(hold.until));
-            state.groups.retain(|name, _| config.group(name).is_some());
+            state.groups.retain(|name, _| config.group(name).is_some() || state.missing.contains_key(name));
             for group in state.groups.values_mut() {
                 group.back_off.take_if(|back_off| is_forgotten(back_off));
             }

@@ -5,6 +5,7 @@ mod brakes;
 mod evictions;
 mod leftovers;
 mod members;
+mod missing;
 mod wave;
 
 use std::collections::BTreeMap;
@@ -138,6 +139,7 @@ impl PoolRun {
     /// Brings the records up to date with the view and the listings. It starts no write.
     pub fn observe(&mut self, index: &LazyIndex<'_>, nodes_changed: bool, cx: &mut Context) {
         if self.store.is_known() {
+            self.follow_missing(cx);
             self.observe_groups(index, nodes_changed, cx);
             self.settle_orders(cx);
             self.forget_departed(cx);
@@ -147,7 +149,9 @@ impl PoolRun {
         }
     }
 
-    pub fn remember(&mut self, timers: Timers) {
+    pub fn remember(&mut self, mut timers: Timers) {
+        let unplanned = self.store.state().timers.learned.iter().filter(|(group, _)| self.is_missing(group));
+        timers.learned.extend(unplanned.map(|(group, learned)| (group.clone(), learned.clone())));
         if self.is_configured && timers != self.store.state().timers {
             self.store.note().timers = timers;
         }

@@ -34,6 +34,9 @@ pub struct PoolState {
     /// By `group/machine`.
     pub departures: BTreeMap<Name, Departure>,
     pub groups: BTreeMap<Name, GroupHistory>,
+    /// By group: since when discovery has not found one that has records here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub missing: BTreeMap<Name, Time>,
     /// By node: those that were given back, and are not to be picked again yet.
     pub spared: BTreeMap<Name, Hold>,
     pub node_loss: Option<Hold>,

@@ -2,6 +2,7 @@
 
 mod bench;
 mod brakes;
+mod discovered;
 mod draining;
 mod invariants;
 mod migrations;
