@@ -1,11 +1,11 @@
 //! The facts that every decision starts from: which node is whose, how it stands, and what a new node would be.
 
 mod daemons;
+mod group;
 mod member;
 mod outline;
 mod template;
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,22 +14,16 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::migration::Migrations;
-use super::{Input, Learned, NodeCounts, Purpose, Timers};
-use crate::config::{Group, Mode, Pool};
-use crate::model::{
-    Brake, BrakeKind, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, NodeTemplate, Resources, Selector,
-    SharedSpec, Time, keys,
-};
+use super::{Input, NodeCounts, Purpose, Timers};
+use crate::config::{Mode, Pool};
+use crate::model::{Brake, BrakeKind, Labels, Machine, MachineState, Name, Resources, Selector, Time};
 use crate::snapshot::{Answer, ClusterState, GroupView, NodeIndex};
 
 pub(super) use daemons::Daemons;
+pub(super) use group::GroupFacts;
 pub(super) use member::{Member, Standing};
 pub(super) use outline::Outlines;
-use outline::{Outline, Sample, Sources};
 pub(super) use template::{is_startup_taint, planned_node};
-
-/// What a GPU weighs against cores and memory where a pool has no prices.
-const GPU_SCORE: f64 = 100.0;
 
 pub struct Survey<'a> {
     pub(super) input: Input<'a>,
@@ -57,34 +51,6 @@ pub(super) struct PoolFacts<'a> {
     pub members: Vec<usize>,
     /// Its nodes and its machines with no Node.
     pub counts: NodeCounts,
-}
-
-pub(super) struct GroupFacts<'a> {
-    pub key: GroupKey,
-    pub config: &'a Group,
-    pub pool: usize,
-    /// The labels that the daemon gives a node that joins without them.
-    pub identity: Arc<Labels>,
-    /// `None` if no provider was asked.
-    pub view: Option<&'a GroupView>,
-    /// `None` while too little is known to buy a machine.
-    pub template: Option<Arc<NodeTemplate>>,
-    /// A node of that template, on which pods are tried.
-    pub trial_node: Option<Arc<Node>>,
-    pub learned: Option<Arc<Learned>>,
-    /// The daemons and mirror pods of a new node.
-    pub daemons: Vec<SharedSpec>,
-    /// What a new node has left once they run.
-    pub room: Resources,
-    pub price: Option<f64>,
-    /// The price, or the node's size where there are no prices, so that the least cost is the least waste.
-    pub cost: f64,
-    pub counts: NodeCounts,
-    pub nodeless: Vec<&'a Machine>,
-    /// Machines with no Node that are expected to join.
-    pub upcoming: u32,
-    /// Its new nodes are less likely than another group's to meet the pool's migration.
-    pub is_misfit: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -193,49 +159,6 @@ impl<'a> Survey<'a> {
             }
         }
         matched
-    }
-
-    fn describe_groups(&mut self) {
-        let mut members_of = vec![Vec::new(); self.groups.len()];
-        for member in &self.members {
-            if let Some(group) = member.group.filter(|_| member.is_burst) {
-                members_of[group].push(member);
-            }
-        }
-        let arch = self.cluster.nodes.values().find_map(|node| node.labels.get(keys::ARCH));
-        for (group, samples) in self.groups.iter_mut().zip(&mut members_of) {
-            template::keep_samples(samples, group.config);
-            let sample = |member: &&Member<'_>| Sample {
-                node: member.node.clone(),
-                volume_limits: self.cluster.volume_limits.get(&member.node.name).map(|it| Cow::Borrowed(&it.by_driver)),
-            };
-            let (pool, listing) = (&self.pools[group.pool], group.listing());
-            let sources = Sources {
-                key: group.key.clone(),
-                group: Cow::Borrowed(group.config),
-                pool_selector: Cow::Borrowed(&pool.selector),
-                drain_taint: self.input.config.drain_taint.clone(),
-                arch: arch.cloned(),
-                remembered: pool.timers.learned.get(&group.key.group).cloned(),
-                provided: listing.map(|listing| Cow::Borrowed(&listing.template)),
-                varying_labels: Cow::Borrowed(listing.map_or(&[], |listing| &listing.varying_labels)),
-                samples: samples.iter().map(sample).collect(),
-            };
-            let Outline { identity, template, trial_node, learned } =
-                self.outlines.push(&self.input.memory.hints.outlines, sources, self.input.now);
-            if let Some(node) = &trial_node {
-                group.daemons = self.daemons.of_new_node(node, samples.first().copied());
-                group.room = node.allocatable.clone();
-                group.daemons.iter().for_each(|daemon| group.room -= &daemon.requests);
-            }
-            let allocatable = template.as_ref().map(|template| &template.allocatable);
-            group.price = group.config.price.or_else(|| self.input.config.prices.by_rates(allocatable?));
-            // No cost is zero, so that of two free fleets the smaller wins.
-            let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus() as f64 + 0.01);
-            group.cost = group.price.unwrap_or(size).max(size * 1e-9);
-            (group.identity, group.template, group.trial_node, group.learned) =
-                (identity, template, trial_node, learned);
-        }
     }
 
     fn count(&mut self) {
@@ -364,20 +287,5 @@ impl<'a> Survey<'a> {
 
     pub(super) fn member_named(&self, name: &str) -> Option<usize> {
         self.members.binary_search_by(|member| member.node.name.as_str().cmp(name)).ok()
-    }
-}
-
-impl<'a> GroupFacts<'a> {
-    pub fn listing(&self) -> Option<&'a Listing> {
-        self.view?.latest()
-    }
-
-    pub fn failed_lately(&self) -> bool {
-        self.view.is_some_and(|view| view.failed_lately)
-    }
-
-    /// Groups are tried in this order, whatever their prices. The lowest comes first.
-    pub fn tier(&self) -> (bool, bool, i64) {
-        (self.is_misfit, self.failed_lately(), -i64::from(self.config.priority))
     }
 }
