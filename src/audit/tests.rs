@@ -67,7 +67,7 @@ fn removal(node: &str, pod: &str) -> Removal {
 }
 
 fn keep(node: &str) -> Keep {
-    Keep { node: node.into(), reason: KeepReason::Needed, detail: String::new(), score: 0.0 }
+    Keep { node: node.into(), reason: KeepReason::Needed, detail: "".into(), score: 0.0 }
 }
 
 fn taint(key: &str) -> Taint {
@@ -131,7 +131,7 @@ impl Scene {
     }
 
     fn listing(&mut self, change: impl FnOnce(&mut Listing)) {
-        let mut listing = self.view.latest().unwrap().clone();
+        let mut listing = Listing::clone(self.view.latest().unwrap());
         change(&mut listing);
         self.view = GroupView::listed(listing);
     }

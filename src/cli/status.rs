@@ -127,7 +127,7 @@ impl PoolStatus {
             pause,
             under_way: steps(&state),
             migrations: state.migrations,
-            groups: state.report.groups,
+            groups: BTreeMap::clone(&state.report.groups),
         }
     }
 

@@ -15,8 +15,8 @@ pub trait Cluster: Send + Sync {
     fn view(&self) -> Option<View>;
 
     /// Returns when the view has changed in a way that should not wait for the next interval: it finished loading,
-    /// a pod became unschedulable, a node or a migration came, went or changed, or a pod left a tainted node. A change made since
-    /// the last call returned is not missed. It has one caller, and is safe to cancel.
+    /// a pod became unschedulable, a node or a migration came, went or changed, or the last pod left a tainted node.
+    /// A change made since the last call returned is not missed. It has one caller, and is safe to cancel.
     async fn changed(&self);
 
     /// Asks the API server, not the view.
@@ -59,6 +59,11 @@ pub trait Cluster: Send + Sync {
     /// Writes the pool's state and returns its new revision. Fails with `Conflict` unless the stored revision is
     /// `state.revision`.
     async fn store_state(&self, pool: &Name, state: &StoredState) -> Result<Name, ClusterError>;
+
+    /// False in a simulation with no restart and no other writer, which is spared the text of the state.
+    fn keeps_state(&self) -> bool {
+        true
+    }
 
     /// The provider's ids of the groups that a running Cluster Autoscaler says it manages.
     async fn foreign_groups(&self) -> Result<Vec<Name>, ClusterError>;

@@ -36,12 +36,23 @@ pub struct ScaleDown {
     pub replace: bool,
     /// A replacement must save at least this share of the price of the nodes that it replaces.
     pub min_saving: f64,
+    /// The longest that a pool stops evicting when it keeps having to buy soon after its drains. The default is 64
+    /// times `after`, and 0s turns resting off.
+    #[serde(with = "values::optional_duration", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub max_rest: Option<Duration>,
     /// Where room is tight, evict pods in waves, and ward them off other nodes with a soft taint.
     pub steer: bool,
     /// How long a node must have been unready to count as dead.
     #[serde(with = "values::duration")]
     #[schemars(with = "String")]
     pub dead_after: Duration,
+}
+
+impl ScaleDown {
+    pub fn longest_rest(&self) -> Duration {
+        self.max_rest.unwrap_or(self.after.saturating_mul(64))
+    }
 }
 
 impl Default for ScaleDown {
@@ -57,6 +68,7 @@ impl Default for ScaleDown {
             windows: Vec::new(),
             replace: true,
             min_saving: 0.1,
+            max_rest: None,
             steer: true,
             dead_after: Duration::from_mins(15),
         }

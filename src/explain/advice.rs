@@ -32,6 +32,7 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
         TooYoung => "Wait, or lower `scale_down.min_age`.",
         PaidFor => "Wait for the end of its period, or unset `scale_down.billing_period`.",
         OutsideWindow => "Wait for the next window, or widen `scale_down.windows`.",
+        Resting => "Wait, or lower `scale_down.max_rest`.",
         Waiting => "Wait, or lower `scale_down.after`.",
         MaxRemove => "Wait for its turn, or raise the pool's `max_remove` or `scale_down.max_pods`.",
         Queued => "Wait for its turn, or raise the pool's `migration.rate`. `ebbtide migrate list` shows the progress.",

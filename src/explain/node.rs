@@ -82,7 +82,7 @@ impl NodeExplanation {
     fn take_decision(&mut self, pool: &PoolPlan) -> bool {
         let decision = if let Some(keep) = pool.keep.iter().find(|keep| keep.node == self.node) {
             let reason = keep.reason;
-            (Action::Keep, reason.into(), meaning(&reason), keep.detail.clone(), advice::for_kept(reason))
+            (Action::Keep, reason.into(), meaning(&reason), keep.detail.to_string(), advice::for_kept(reason))
         } else if let Some(reclaim) = pool.reclaim.iter().find(|reclaim| reclaim.node == self.node) {
             let reason = reclaim.reason;
             (Action::Reclaim, reason.into(), meaning(&reason), reclaim.detail.clone(), advice::for_reclaimed(reason))

@@ -1,5 +1,6 @@
 //! The loop: what wakes it, and the order of things within a turn.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +13,14 @@ use super::pass::Passes;
 use super::pool::PoolRun;
 use super::wakers::Wakers;
 use super::{Inputs, Parts, Setup};
+use crate::snapshot::ClusterState;
 
 /// The shortest gap between passes. A pass that took longer is followed by a gap as long as itself.
 const PASS_GAP: Duration = Duration::from_millis(25);
 /// How long the first pass waits for first answers. Without them it would buy from whichever group answered first.
 const FIRST_ANSWERS: Duration = Duration::from_secs(3);
+/// Keeps a stream of answers from putting a pass off.
+const STEPS_BEFORE_A_PASS: u32 = 8;
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
 /// How long a single pass goes on with its steps.
 const ONCE_AT_MOST: Duration = Duration::from_secs(120);
@@ -36,6 +40,7 @@ pub(super) struct Engine {
     pass_not_before: Instant,
     /// Until when passes wait for pools and groups that are new to us.
     first_answers_by: Option<Instant>,
+    no_state: Arc<ClusterState>,
 }
 
 impl Engine {
@@ -53,6 +58,7 @@ impl Engine {
             next_survey: cx.instant,
             pass_not_before: cx.instant,
             first_answers_by: None,
+            no_state: Arc::default(),
             cx,
         };
         engine.configure(&setup);
@@ -136,9 +142,8 @@ impl Engine {
                 self.refresh();
                 refreshed = true;
             }
+            self.catch_up();
             self.cx.wake = self.cx.after(Duration::MAX);
-            self.cx.view = self.cx.cluster.view().unwrap_or_else(|| self.cx.view.clone());
-            self.take_answers();
             if self.has_first_answers() {
                 self.passes.make(&mut self.pools, &mut self.cx);
             } else {
@@ -152,6 +157,20 @@ impl Engine {
             self.cx.wake = self.cx.wake.min(self.pass_not_before);
         }
         self.cx.wake = self.cx.wake.min(self.next_useful_tick(refreshed).max(self.pass_not_before));
+    }
+
+    /// Takes the steps that are answered at once, so that one plan sees them all.
+    fn catch_up(&mut self) {
+        for _ in 0..STEPS_BEFORE_A_PASS {
+            let any_answers = self.take_answers();
+            if let Some(view) = self.cx.cluster.view() {
+                self.cx.view = view;
+            }
+            if !any_answers {
+                break;
+            }
+            self.advance();
+        }
     }
 
     fn wants_pass(&mut self) -> bool {
@@ -202,12 +221,13 @@ impl Engine {
             let pools = async { if wants_pools { cluster.stored_pools().await.ok() } else { None } };
             let (foreign, pools) = futures::join!(cluster.foreign_groups(), pools);
             Box::new(move |_: &mut [PoolRun], cx: &mut Context| {
-                match foreign {
-                    Ok(groups) => cx.foreign_groups = groups.into_iter().collect(),
+                match foreign.map(BTreeSet::from_iter) {
+                    Ok(groups) if groups == cx.foreign_groups => {}
+                    Ok(groups) => (cx.foreign_groups, cx.wants_pass) = (groups, true),
                     Err(error) => tracing::debug!(%error, "cannot tell whether Cluster Autoscaler is running"),
                 }
+                cx.wants_pass |= pools.is_some();
                 cx.stored_pools = pools.or(cx.stored_pools.take());
-                cx.wants_pass = true;
             }) as Answered
         }));
     }
@@ -235,19 +255,25 @@ impl Engine {
         self.pools.append(&mut before);
         self.cx.config = setup.config.clone();
         self.cx.replan_now();
-        self.passes.forget_nodes();
+        self.passes.forget_config();
         self.wakers = Wakers::new(&self.cx.cluster, &setup.providers);
         self.next_tick = self.cx.instant;
         self.first_answers_by = None;
     }
 
-    fn take_answers(&mut self) {
+    /// Says whether there were any.
+    fn take_answers(&mut self) -> bool {
+        let mut any = false;
         while let Some(answer) = self.answer.take().or_else(|| self.cx.calls.next().now_or_never().flatten()) {
             answer(&mut self.pools, &mut self.cx);
+            any = true;
         }
+        any
     }
 
     async fn wait(&mut self) {
+        // A state that we hold has to be copied when it changes. The next turn takes a new one.
+        self.cx.view.state = self.no_state.clone();
         let reload = async {
             match &mut self.reloads {
                 Some(reloads) => reloads.changed().await.ok().map(|()| reloads.borrow_and_update().clone()),

@@ -12,6 +12,11 @@ pub trait Observer: Send + Sync {
     /// A plan was made. A pass in which nothing can have changed makes none.
     fn planned(&self, _pass: &PassReport<'_>) {}
 
+    /// If no observer does, no plan is made that could differ from the last only in its figures and wording.
+    fn reads_plans(&self) -> bool {
+        true
+    }
+
     /// The loop is alive, whether or not it planned.
     fn ticked(&self, _now: Time) {}
 

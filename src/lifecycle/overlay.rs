@@ -22,8 +22,6 @@ pub(super) struct Overlay {
     /// With the pod's node.
     evicted: BTreeMap<PodRef, (Name, Instant)>,
     nominated: BTreeMap<PodRef, (Name, Instant)>,
-    /// Rises whenever the same view would come out differently.
-    pub revision: u64,
 }
 
 impl Overlay {
@@ -31,29 +29,24 @@ impl Overlay {
         let edits = self.edits.entry(node.clone()).or_default();
         edits.pop_back_if(|(last, _)| last == edit);
         edits.push_back((edit.clone(), at));
-        self.revision += 1;
     }
 
     pub fn withdraw(&mut self, node: &NodeRef, edit: &NodeEdit) {
         if let Some(edits) = self.edits.get_mut(node) {
             edits.pop_back_if(|(last, _)| last == edit);
-            self.revision += 1;
         }
     }
 
     pub fn delete(&mut self, node: &NodeRef, at: Instant) {
         self.deleted.insert(node.clone(), at);
-        self.revision += 1;
     }
 
     pub fn evict(&mut self, pod: &PodRef, node: &Name, at: Instant) {
         self.evicted.insert(pod.clone(), (node.clone(), at));
-        self.revision += 1;
     }
 
     pub fn nominate(&mut self, pod: &PodRef, node: &Name, at: Instant) {
         self.nominated.insert(pod.clone(), (node.clone(), at));
-        self.revision += 1;
     }
 
     pub fn is_editing(&self, node: &NodeRef) -> bool {
@@ -71,12 +64,7 @@ impl Overlay {
     /// Forgets what the view now shows, and what it should long have shown.
     pub fn prune(&mut self, view: &View, now: Instant) {
         let state = &*view.state;
-        let mut any_expired = false;
-        let mut expired = |at: Instant, lag: Duration| {
-            let is_over = view.stale_for.is_zero() && now - at > lag;
-            any_expired |= is_over;
-            is_over
-        };
+        let expired = |at: Instant, lag: Duration| view.stale_for.is_zero() && now - at > lag;
         self.edits.retain(|node, edits| {
             let Some(node) = find_node(state, node) else { return false };
             // In order, or an edit and its undoing would look shown by a view that has seen neither.
@@ -90,7 +78,6 @@ impl Overlay {
         self.nominated.retain(|pod, (_, at)| {
             unbound_pod(state, pod).is_some_and(|pod| pod.nomination().is_none()) && !expired(*at, NOMINATION_LAG)
         });
-        self.revision += u64::from(any_expired);
     }
 
     pub fn apply(&self, view: &Arc<ClusterState>) -> Arc<ClusterState> {

@@ -6,28 +6,45 @@ use std::sync::Arc;
 
 use super::by_hand::show_reserved;
 use super::context::Context;
+use super::overlay::find_node;
 use super::pool::PoolRun;
 use super::{Inputs, PassReport, migrations};
+use crate::config::Mode;
 use crate::model::{Brake, GroupKey, Name, Node, Time};
-use crate::planner::{self, Hints, Input, Memory, Purpose};
-use crate::snapshot::{ClusterState, GroupView, NodeIndex, Snapshot};
+use crate::planner::{self, Hints, Input, Lull, Memory, Plan, Purpose};
+use crate::snapshot::{ClusterState, GroupView, NodeIndex, Object, Snapshot, all_alike, match_alike};
 
 #[derive(Default)]
 pub(super) struct Passes {
     last: Option<Planned>,
     /// The nodes that the pools last counted.
     nodes: Option<Arc<BTreeMap<Name, Arc<Node>>>>,
+    groups: BTreeMap<GroupKey, GroupView>,
     hints: Hints,
 }
 
-/// What the last plan was made from.
+/// What the last plan holds for, beside the groups.
 struct Planned {
-    view: Arc<ClusterState>,
-    overlay: u64,
-    groups: BTreeMap<GroupKey, GroupView>,
+    /// With the edits that the plan foresees, since their echo is no news.
+    cluster: Arc<ClusterState>,
     brakes: Vec<Brake>,
     at: Time,
     next_pass: Option<Time>,
+    lull: Option<Lull>,
+}
+
+impl Planned {
+    fn holds_for(&self, cluster: &Arc<ClusterState>, brakes: &[Brake], cx: &Context) -> bool {
+        let would_do_the_same = || match &self.lull {
+            _ if cx.observers.iter().any(|observer| observer.reads_plans()) => false,
+            Some(lull) => lull.lasts(&self.cluster, cluster),
+            None => planner::same_but_for_untried_pods(&self.cluster, cluster),
+        };
+        self.at <= cx.now
+            && self.next_pass.is_none_or(|at| cx.now < at)
+            && self.brakes == brakes
+            && (self.cluster == *cluster || would_do_the_same())
+    }
 }
 
 /// The index of the view's nodes, which is built only if someone asks.
@@ -47,23 +64,30 @@ impl Passes {
         self.last.is_some()
     }
 
-    pub fn forget_nodes(&mut self) {
+    /// What was counted under another config is of no use.
+    pub fn forget_config(&mut self) {
         self.nodes = None;
+        self.groups.clear();
     }
 
     pub fn inputs(&mut self, pools: &mut [PoolRun], cx: &mut Context) -> Inputs {
         self.observe(pools, cx);
-        self.assemble(pools, cx)
+        self.view_groups(pools, cx);
+        let snapshot = Snapshot { cluster: cluster(pools, cx), groups: self.groups.clone() };
+        Inputs { snapshot, memory: self.take_memory(pools), brakes: brakes(pools, cx) }
     }
 
     pub fn make(&mut self, pools: &mut [PoolRun], cx: &mut Context) {
         self.observe(pools, cx);
         cx.wants_pass = false;
-        if cx.replan.is_none_or(|at| at > cx.instant) && self.still_holds(pools, cx) {
+        let is_due = self.view_groups(pools, cx) || cx.replan.is_some_and(|at| at <= cx.instant);
+        let (cluster, brakes) = (cluster(pools, cx), brakes(pools, cx));
+        if !is_due && self.last.as_ref().is_some_and(|last| last.holds_for(&cluster, &brakes, cx)) {
             return;
         }
         cx.replan = None;
-        let Inputs { snapshot, memory, brakes } = self.assemble(pools, cx);
+        let mut snapshot = Snapshot { cluster, groups: std::mem::take(&mut self.groups) };
+        let memory = self.take_memory(pools);
         let config = cx.config.clone();
         let input = Input {
             config: &config,
@@ -83,7 +107,6 @@ impl Passes {
         for at in brakes.iter().filter_map(|brake| brake.until).chain(plan.next_pass) {
             cx.replan_at(cx.after(at.since(cx.now)));
         }
-        let overlay = cx.overlay.revision;
         for pool in pools.iter_mut() {
             pool.remember(outcome.memory.timers.remove(&pool.name).unwrap_or_default());
             if let Some(own) = plan.pools.iter().find(|own| own.name == pool.name) {
@@ -91,46 +114,50 @@ impl Passes {
             }
         }
         migrations::carry_out(plan, pools, cx);
-        let view = cx.view.state.clone();
-        self.last =
-            Some(Planned { view, overlay, groups: snapshot.groups, brakes, at: cx.now, next_pass: plan.next_pass });
+        foresee_edits(plan, &mut snapshot.cluster);
+        let (next_pass, lull) = (plan.next_pass, outcome.lull);
+        self.last = Some(Planned { cluster: snapshot.cluster, brakes, at: cx.now, next_pass, lull });
+        self.groups = snapshot.groups;
         self.hints = outcome.memory.hints;
     }
 
     fn observe(&mut self, pools: &mut [PoolRun], cx: &mut Context) {
         let state = cx.view.state.clone();
         cx.overlay.prune(&cx.view, cx.instant);
-        let nodes_changed = self.nodes.as_ref().is_none_or(|nodes| !Arc::ptr_eq(nodes, &state.nodes));
-        if nodes_changed {
-            self.nodes = Some(state.nodes.clone());
+        let before = self.nodes.replace(state.nodes.clone());
+        let mut must_match_again = false;
+        if before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &state.nodes)) {
+            must_match_again = before.is_none_or(|before| !all_alike(&before, &state.nodes, match_alike));
             count_members(pools, &state, cx);
         }
         let index = LazyIndex { state: &state, index: OnceCell::new() };
         for pool in pools {
-            pool.observe(&index, nodes_changed, cx);
+            pool.observe(&index, must_match_again, cx);
         }
     }
 
-    /// Whether a new plan would be the last one again.
-    fn still_holds(&self, pools: &[PoolRun], cx: &Context) -> bool {
-        self.last.as_ref().is_some_and(|last| {
-            Arc::ptr_eq(&last.view, &cx.view.state)
-                && last.overlay == cx.overlay.revision
-                && last.at <= cx.now
-                && last.next_pass.is_none_or(|at| cx.now < at)
-                && group_views(pools, cx).all(|(key, view)| last.groups.get(key) == Some(&view))
-                && last.brakes == brakes(pools, cx)
-        })
+    /// Brings the views of the groups up to date, and says whether any has changed.
+    fn view_groups(&mut self, pools: &[PoolRun], cx: &Context) -> bool {
+        if self.groups.is_empty() {
+            let groups = pools.iter().flat_map(|pool| pool.groups.values().map(move |group| (pool, group)));
+            self.groups = groups.map(|(pool, group)| (group.spec.key.clone(), pool.view_of(group, cx))).collect();
+            return !self.groups.is_empty();
+        }
+        let mut any_changed = false;
+        for pool in pools {
+            let Some(first) = pool.groups.values().next() else { continue };
+            for ((_, known), group) in self.groups.range_mut(&first.spec.key..).zip(pool.groups.values()) {
+                let view = pool.view_of(group, cx);
+                any_changed |= *known != view;
+                *known = view;
+            }
+        }
+        any_changed
     }
 
-    fn assemble(&mut self, pools: &[PoolRun], cx: &Context) -> Inputs {
-        let groups = group_views(pools, cx).map(|(key, view)| (key.clone(), view)).collect();
+    fn take_memory(&mut self, pools: &[PoolRun]) -> Memory {
         let timers = configured(pools).map(|pool| (pool.name.clone(), pool.store.state().timers.clone())).collect();
-        Inputs {
-            snapshot: Snapshot { cluster: show_reserved(pools, cx.overlay.apply(&cx.view.state)), groups },
-            memory: Memory { timers, hints: std::mem::take(&mut self.hints) },
-            brakes: brakes(pools, cx),
-        }
+        Memory { timers, hints: std::mem::take(&mut self.hints) }
     }
 }
 
@@ -138,8 +165,21 @@ fn configured(pools: &[PoolRun]) -> impl Iterator<Item = &PoolRun> {
     pools.iter().filter(|pool| pool.is_configured)
 }
 
-fn group_views<'a>(pools: &'a [PoolRun], cx: &'a Context) -> impl Iterator<Item = (&'a GroupKey, GroupView)> {
-    pools.iter().flat_map(|pool| pool.groups.values().map(|group| (&group.spec.key, pool.view_of(group, cx))))
+fn cluster(pools: &[PoolRun], cx: &Context) -> Arc<ClusterState> {
+    show_reserved(pools, cx.overlay.apply(&cx.view.state))
+}
+
+/// Makes those of a plan's edits after which the next plan would do no more.
+fn foresee_edits(plan: &Plan, cluster: &mut Arc<ClusterState>) {
+    let acting = plan.pools.iter().filter(|pool| pool.mode != Mode::Observe);
+    for adjustment in acting.flat_map(|pool| &pool.steps.adjustments) {
+        // Nothing can be done with a node until it is Ready, and that is news in itself.
+        let node = find_node(cluster, &adjustment.node).filter(|node| adjustment.only_steers() || !node.ready);
+        if let Some(mut node) = node.cloned() {
+            adjustment.edit.apply(&mut node);
+            Arc::make_mut(cluster).upsert(Object::Node(Arc::new(node)));
+        }
+    }
 }
 
 fn brakes(pools: &[PoolRun], cx: &Context) -> Vec<Brake> {

@@ -23,7 +23,12 @@ pub struct NodeEdit {
 
 impl NodeEdit {
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        let Self { add_taints, remove_taints, labels, annotations, cordoned } = self;
+        add_taints.is_empty()
+            && remove_taints.is_empty()
+            && labels.is_empty()
+            && annotations.is_empty()
+            && cordoned.is_none()
     }
 
     pub fn apply(&self, node: &mut Node) {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Name, keys};
 
 /// A small text map, sorted by key. It takes a fraction of a `BTreeMap`'s memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<Name, Name>", into = "BTreeMap<Name, Name>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "BTreeMap<Name, Name>")]
 pub struct Labels(Vec<(Name, Name)>);
 
 impl Labels {
@@ -75,6 +75,12 @@ impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
 impl From<BTreeMap<Name, Name>> for Labels {
     fn from(map: BTreeMap<Name, Name>) -> Self {
         Self(map.into_iter().collect())
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Name, Quantity};
 
@@ -16,8 +16,8 @@ const COMMON: [&str; 4] = [CPU, MEMORY, PODS, EPHEMERAL_STORAGE];
 /// Amounts by resource name, in the scheduler's units: millicores for CPU, and whole units for the rest.
 ///
 /// A resource that is absent is zero. Arithmetic saturates.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<Name, i64>", into = "BTreeMap<Name, i64>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "BTreeMap<Name, i64>")]
 pub struct Resources {
     /// In the order of `COMMON`, so that most pods are compared without looking at a name.
     common: [i64; 4],
@@ -58,13 +58,8 @@ impl Resources {
     pub fn set(&mut self, name: &str, amount: i64) {
         if let Some(at) = COMMON.iter().position(|common| *common == name) {
             self.common[at] = amount;
-            return;
-        }
-        match self.other.binary_search_by(|(own, _)| own.as_str().cmp(name)) {
-            Ok(at) if amount == 0 => drop(self.other.remove(at)),
-            Ok(at) => self.other[at].1 = amount,
-            Err(_) if amount == 0 => {}
-            Err(at) => self.other.insert(at, (name.into(), amount)),
+        } else {
+            self.change_other(&name.into(), |_| amount);
         }
     }
 
@@ -84,6 +79,7 @@ impl Resources {
     }
 
     /// Whether `room` has all of this. As in the scheduler, a resource that is not asked for may be overdrawn.
+    #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
         self.common.iter().zip(room.common).all(|(&need, free)| need == 0 || need <= free)
             && self.other.iter().all(|(name, need)| *need <= room.get_other(name))
@@ -103,6 +99,16 @@ impl Resources {
     /// The resource of which this is the largest share of `total`, and that share.
     pub fn largest_share_of<'a>(&self, total: &'a Self) -> Option<(&'a str, f64)> {
         total.iter().map(|(name, all)| (name, self.get(name) as f64 / all as f64)).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// That share, from 0 to 1.
+    pub fn fullness_of(&self, total: &Self) -> f64 {
+        let common = self.common.into_iter().zip(total.common);
+        let amounts = common.chain(total.other.iter().map(|(name, all)| (self.get_other(name), *all)));
+        amounts
+            .filter(|(_, all)| *all > 0)
+            .fold(0.0, |most, (own, all)| f64::max(most, own as f64 / all as f64))
+            .min(1.0)
     }
 
     pub fn less(&self, other: &Self) -> Self {
@@ -129,18 +135,30 @@ impl Resources {
             *own = operation(*own, amount);
         }
         for (name, amount) in &other.other {
-            self.set(name, operation(self.get_other(name), *amount));
+            self.change_other(name, |own| operation(own, *amount));
+        }
+    }
+
+    fn change_other(&mut self, name: &Name, change: impl FnOnce(i64) -> i64) {
+        let place = self.other.binary_search_by(|(own, _)| own.cmp(name));
+        match (place, change(place.map_or(0, |at| self.other[at].1))) {
+            (Ok(at), 0) => drop(self.other.remove(at)),
+            (Ok(at), amount) => self.other[at].1 = amount,
+            (Err(_), 0) => {}
+            (Err(at), amount) => self.other.insert(at, (name.clone(), amount)),
         }
     }
 }
 
 impl AddAssign<&Self> for Resources {
+    #[inline]
     fn add_assign(&mut self, other: &Self) {
         self.combine(other, i64::saturating_add);
     }
 }
 
 impl SubAssign<&Self> for Resources {
+    #[inline]
     fn sub_assign(&mut self, other: &Self) {
         self.combine(other, i64::saturating_sub);
     }
@@ -162,9 +180,11 @@ impl From<BTreeMap<Name, i64>> for Resources {
     }
 }
 
-impl From<Resources> for BTreeMap<Name, i64> {
-    fn from(resources: Resources) -> Self {
-        resources.iter().map(|(name, amount)| (name.into(), amount)).collect()
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut amounts: Vec<_> = self.iter().collect();
+        amounts.sort_unstable();
+        serializer.collect_map(amounts)
     }
 }
 

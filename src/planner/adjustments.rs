@@ -10,7 +10,7 @@ use super::draft::{Draft, JOIN_SLACK, Need, State};
 use super::fit::{HostId, admits};
 use super::survey::{Member, Standing};
 use super::verdict::{Verdict, Verdicts};
-use crate::model::{Effect, Name, Node, NodeEdit, PodRef, Taint, keys};
+use crate::model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
 
 /// A node is never held for longer than this, in case the hold itself keeps it from becoming Ready.
 const LONGEST_HOLD: Duration = Duration::from_secs(300);
@@ -26,18 +26,22 @@ pub fn adjustments(
     let steers = is_mixed && draft.survey.pools[pool].config.scale_up.steer;
     let mut adjustments = Vec::new();
     for (host, member) in draft.members_of(pool) {
+        let is_chosen = matches!(draft.site(host).state, State::Leaving(_)) && member.standing == Standing::Ready;
+        let is_warded = warded.binary_search(&host).is_ok();
+        if member.is_plain && !is_chosen && !is_warded {
+            continue;
+        }
         let mut edit = NodeEdit::default();
         let mut want = |key: &str, effect: Effect, wanted: bool| match (wanted, member.node.taint(key)) {
             (true, None) => edit.add_taints.push(Taint::new(key, "", effect)),
             (false, Some(_)) => edit.remove_taints.push(key.into()),
             _ => {}
         };
-        let is_chosen = matches!(draft.site(host).state, State::Leaving(_)) && member.standing == Standing::Ready;
         // A node whose drain begins with this plan gets the drain's taint instead.
         if !(is_chosen && matches!(verdicts.of(host), Some(Verdict::Remove { waits: false, .. }))) {
             want(keys::CANDIDATE, Effect::PreferNoSchedule, is_chosen);
         }
-        want(keys::PROMISED, Effect::PreferNoSchedule, warded.binary_search(&host).is_ok());
+        want(keys::PROMISED, Effect::PreferNoSchedule, is_warded);
         let is_held = steers && should_hold(draft, host, member);
         want(keys::STARTING, Effect::NoSchedule, is_held);
 
@@ -81,16 +85,18 @@ fn label_newcomer(draft: &Draft<'_>, member: &Member<'_>, edit: &mut NodeEdit) {
     let (survey, node) = (draft.survey, member.node);
     let Some(group) = member.group.filter(|_| member.machine.is_some() && member.is_burst) else { return };
     let group = &survey.groups[group];
+    let end = node.created.zip(group.config.ttl).filter(|_| node.ttl().is_none()).map(|(created, ttl)| created + ttl);
     // A provider with a target cannot label a node. Those that were Ready before we first looked are left as they are.
     let last_look = survey.input.memory.hints.planned;
-    let wants_type = member.standing == Standing::Starting
-        || last_look.is_some_and(|planned| node.created >= Some(planned - JOIN_SLACK))
-        || group.listing().is_none_or(|listing| listing.target.is_none());
-    let is_missing = |key: &Name| !node.labels.contains(key) && (wants_type || key != keys::WORKER_TYPE);
-    let mut missing = group.identity.iter().filter(|(key, _)| is_missing(key)).peekable();
-    let end = node.created.zip(group.config.ttl).filter(|_| node.ttl().is_none()).map(|(created, ttl)| created + ttl);
-    if (missing.peek().is_some() || end.is_some()) && member.is_young(survey) {
-        edit.labels.extend(missing.map(|(key, value)| (key.clone(), Some(value.clone()))));
+    let wants_type = || {
+        member.standing == Standing::Starting
+            || last_look.is_some_and(|planned| node.created >= Some(planned - JOIN_SLACK))
+            || group.listing().is_none_or(|listing| listing.target.is_none())
+    };
+    let is_missing = |key: &Name| !node.labels.contains(key) && (key != keys::WORKER_TYPE || wants_type());
+    let missing = || group.identity().into_iter().flat_map(Labels::iter).filter(|(key, _)| is_missing(key));
+    if member.is_young_and(survey, || end.is_some() || missing().next().is_some()) {
+        edit.labels.extend(missing().map(|(key, value)| (key.clone(), Some(value.clone()))));
         edit.annotations.extend(end.map(|end| (keys::WORKER_TTL.into(), Some(end.to_string().into()))));
     }
 }

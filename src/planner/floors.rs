@@ -54,7 +54,7 @@ impl Floors {
         if setpoint.is_some() {
             floors.workloads = sum_workloads(draft, pool);
             let groups = &survey.groups[survey.pools[pool].groups.clone()];
-            groups.iter().flat_map(|group| &group.template).for_each(|it| floors.offered.raise_to(&it.allocatable));
+            groups.iter().flat_map(|group| group.template()).for_each(|it| floors.offered.raise_to(&it.allocatable));
             // The margin is a share of the pool as it was, before this plan's purchases.
             let mut capacity = draft.fleets[pool].capacity.clone();
             let mut overhead = draft.fleets[pool].overhead.clone();

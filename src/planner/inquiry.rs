@@ -39,7 +39,7 @@ impl Survey<'_> {
             is_starting: member.standing == Standing::Starting,
             is_leaving: member.standing.has_our_taint() || member.standing == Standing::LeavingElsewhere,
             score: member.score,
-            allocated: member.allocated,
+            allocated: &member.totals.allocated,
         })
     }
 

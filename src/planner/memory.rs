@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::RemoveReason;
-use super::survey::Outlines;
-use crate::model::{GroupKey, Name, NodeTemplate, ObjectKey, Resources, Time};
+use super::survey::Cache;
+use crate::model::{GroupKey, Name, Node, NodeTemplate, ObjectKey, Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,7 +24,7 @@ pub struct Timers {
     /// By node: since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
     /// By group.
-    pub learned: BTreeMap<Name, Arc<Learned>>,
+    pub learned: Arc<BTreeMap<Name, Arc<Learned>>>,
     /// By `group/machine`: since when a machine past its boot deadline has had no Node.
     pub nodeless: BTreeMap<Name, Time>,
     /// By workload.
@@ -34,17 +34,19 @@ pub struct Timers {
     /// By node: what its machine weighed when it was last listed, if more than 1.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub weights: BTreeMap<Name, u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rest: Option<Rest>,
 }
 
-impl Timers {
-    pub(super) const NONE: Self = Self {
-        removable: BTreeMap::new(),
-        learned: BTreeMap::new(),
-        nodeless: BTreeMap::new(),
-        attempts: BTreeMap::new(),
-        turns: Vec::new(),
-        weights: BTreeMap::new(),
-    };
+/// A spell in which a pool evicts nothing for lack of use. It is kept after its end, since the next one is longer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rest {
+    pub until: Time,
+    /// This one included.
+    pub in_a_row: u32,
+    /// The most that the pool's pods have requested at a purchase since it began.
+    pub workloads: Resources,
 }
 
 /// One replacement of a migration or of `max_uptime`. Losing it costs at most one machine too many.
@@ -62,6 +64,12 @@ pub struct Turn {
 impl Turn {
     pub(super) fn new(reason: RemoveReason, now: Time) -> Self {
         Self { node: None, reason, group: None, since: now, successor: None }
+    }
+
+    /// Whether the node joined late enough. The API cuts times down to the second.
+    pub(super) fn may_be_served_by(&self, node: &Node) -> bool {
+        let same_second = Some(Time::from_seconds(self.since.seconds())).filter(|second| *second < self.since);
+        node.created.is_some_and(|created| created > self.since || Some(created) == same_second)
     }
 
     pub(super) fn is_of(&self, node: &Name) -> bool {
@@ -115,7 +123,7 @@ pub struct Hints {
     pub(super) booting: BTreeMap<Name, Vec<Name>>,
     pub(super) pools: BTreeMap<Name, PoolHints>,
     #[serde(skip)]
-    pub(super) outlines: Outlines,
+    pub(super) cache: Cache,
 }
 
 /// The pods that a plan meant for one node or machine.
@@ -149,6 +157,9 @@ pub(super) struct PoolHints {
     pub drained: Option<Time>,
     /// When a plan last named a pod that could be evicted.
     pub evicted: Option<Time>,
+    /// When a node with pods was last seen draining for lack of use, unless a purchase has followed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shrunk: Option<Time>,
     pub funnel: Option<Funnel>,
 }
 

@@ -6,6 +6,7 @@ pub mod fit;
 mod floors;
 mod grow;
 mod inquiry;
+mod lull;
 mod memory;
 mod migration;
 mod packing;
@@ -25,7 +26,8 @@ use crate::snapshot::Snapshot;
 
 pub use grow::PodVerdicts;
 pub use inquiry::{MachineFacts, NodeFacts};
-pub use memory::{Hints, Learned, Memory, Timers, Turn};
+pub use lull::{Lull, same_but_for_untried_pods};
+pub use memory::{Hints, Learned, Memory, Rest, Timers, Turn};
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,
     Placement, Plan, PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
@@ -61,6 +63,7 @@ pub struct Outcome {
     pub plan: Plan,
     /// For the next pass. It is right whether or not the plan is carried out.
     pub memory: Memory,
+    pub lull: Option<Lull>,
 }
 
 /// Debug builds, and so all tests, have every plan audited.

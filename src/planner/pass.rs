@@ -1,5 +1,7 @@
 //! The order in which a plan is made.
 
+use std::time::Duration;
+
 use super::adjustments::adjustments;
 use super::draft::{Bookings, Draft};
 use super::floors::Floors;
@@ -9,8 +11,11 @@ use super::report::Report;
 use super::shrink::{self, Budgets, Wave};
 use super::survey::{Standing, Survey};
 use super::verdict::Verdicts;
-use super::{Outcome, Plan, Read, Steps, UnplacedReason, migration};
+use super::{Lull, Outcome, Plan, Read, Steps, UnplacedReason, migration};
 use crate::model::{Brake, BrakeKind};
+
+/// A pod that ends does not wake the loop unless it is its node's last, so a wave that was cut looks again this soon.
+const LOOK_AT_THE_CAP: Duration = Duration::from_millis(500);
 
 pub fn decide(survey: &Survey<'_>) -> Outcome {
     let mut draft = Draft::new(survey);
@@ -37,7 +42,10 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         grow::keep_spare(&mut draft, floors, &mut verdicts);
     }
     for floors in &floors {
-        shrink::choose_underused(&mut draft, floors, &booked, &mut budgets, &mut verdicts, &mut hints[floors.pool]);
+        let hints = &mut hints[floors.pool];
+        let rest = shrink::follow_rest(&draft, floors.pool, hints);
+        shrink::choose_underused(&mut draft, floors, rest.as_ref(), &booked, &mut budgets, &mut verdicts, hints);
+        timers[floors.pool].rest = rest;
     }
 
     let moves = draft.moves();
@@ -72,8 +80,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         let limit = draft.limit_over_all_pools(pool).filter(|_| is_limited);
         plan.brakes.extend(limit.map(|denial| Brake::on_pool(BrakeKind::Limit, name, denial.to_string())));
 
-        let groups = survey.groups[facts.groups.clone()].iter();
-        timers.learned = groups.filter_map(|group| Some((group.key.group.clone(), group.learned.clone()?))).collect();
+        timers.learned = survey.learned(pool);
         timers.nodeless = strays.nodeless;
         timers.weights = draft.weights_to_remember(pool);
         memory.timers.insert(name.clone(), timers);
@@ -81,7 +88,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         memory.hints.pools.insert(name.clone(), hints);
     }
     plan.migrations = migration::report(&draft, &floors, &verdicts, &mut plan.pools);
-    memory.hints.outlines = survey.outlines.clone();
+    memory.hints.cache = survey.cache.clone();
     memory.hints.planned = Some(survey.input.now);
     memory.hints.bookings = Bookings::remember(&draft, |host| report.home(host).is_some());
     demand.remember(&mut memory.hints);
@@ -91,14 +98,18 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     plan.brakes.sort();
     plan.brakes.iter().filter_map(|brake| brake.until).for_each(|until| survey.wake_at(until));
     plan.next_pass = survey.next_pass();
-    Outcome { plan, memory }
+    Outcome { lull: Lull::of(&draft, &verdicts, &plan, &memory), plan, memory }
 }
 
 fn recall_hints(survey: &Survey<'_>, pool: usize) -> PoolHints {
     let facts = &survey.pools[pool];
     let mut hints = survey.input.memory.hints.pools.get(&facts.config.name).cloned().unwrap_or_default();
-    if facts.members.iter().any(|at| matches!(survey.members[*at].standing, Standing::Draining(_))) {
+    let members = facts.members.iter().map(|at| &survey.members[*at]);
+    for member in members.filter(|member| matches!(member.standing, Standing::Draining(_))) {
         hints.drained = Some(survey.input.now);
+        if member.standing.is_draining_for_lack_of_use() && !member.is_empty() {
+            hints.shrunk = Some(survey.input.now);
+        }
     }
     hints
 }
@@ -113,6 +124,7 @@ fn cap_evictions(survey: &Survey<'_>, order: &[usize], waves: &mut [Wave]) -> Ve
     for &pool in order {
         let evictions = &mut waves[pool].evictions;
         if evictions.len() > left {
+            survey.wake_at(survey.input.now + LOOK_AT_THE_CAP);
             let detail = format!("limits.max_evictions allows {most} at once");
             brakes.push(Brake::on_pool(BrakeKind::EvictionCap, &survey.pools[pool].config.name, detail));
         }

@@ -10,6 +10,7 @@ use super::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, R
 use crate::config::Mode;
 use crate::model::{
     Brake, GroupKey, MigrationRecord, MigrationStatus, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef, Time,
+    keys,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,7 +194,7 @@ pub struct Destruction {
 pub struct Keep {
     pub node: Name,
     pub reason: KeepReason,
-    pub detail: String,
+    pub detail: Name,
     pub score: f64,
 }
 
@@ -258,6 +259,19 @@ pub struct Adjustment {
     /// Pods to nominate for the node just before the edit. The edit is made even if that fails.
     pub nominate: Vec<PodRef>,
     pub edit: NodeEdit,
+}
+
+impl Adjustment {
+    /// Whether the next plan can do no more for it. To open a node, or to label it, may end its start.
+    pub fn only_steers(&self) -> bool {
+        let NodeEdit { add_taints, remove_taints, labels, annotations, cordoned } = &self.edit;
+        let is_steering = |key: &Name| keys::STEERING_TAINTS.contains(&key.as_str());
+        add_taints.iter().all(|taint| is_steering(&taint.key))
+            && remove_taints.iter().all(|key| is_steering(key) && key != keys::STARTING)
+            && labels.is_empty()
+            && annotations.is_empty()
+            && cordoned.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

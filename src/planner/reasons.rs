@@ -172,6 +172,8 @@ reasons! {
         PaidFor,
         /// No window in `scale_down.windows` is open.
         OutsideWindow,
+        /// The pool had to buy soon after its last drain, so it evicts nothing for a while.
+        Resting,
         /// It is removable, but not yet for `scale_down.after`.
         Waiting,
         /// It is removable, but `max_remove` nodes, or `scale_down.max_pods` pods, are leaving already.

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::draft::{Draft, Moves, Need, Origin, Promise};
 use super::fit::HostId;
+use super::survey::PoolFacts;
 use super::verdict::{Verdict, Verdicts};
 use super::{
     AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, Placement, PoolPlan, Reclaim, Removal, Unplaced,
@@ -76,6 +77,7 @@ impl<'d, 'a> Report<'d, 'a> {
             change[group] += i64::from(count);
         }
         plan.remove = verdicts.removals.iter().filter_map(|host| self.removal(at, *host, moves, verdicts)).collect();
+        plan.keep.reserve(pool.members.len());
         for (host, member) in self.draft.members_of(at) {
             let (node, was_leaving) = (member.node.name.clone(), member.standing.has_our_taint());
             let gained = match verdicts.take(host) {
@@ -105,7 +107,7 @@ impl<'d, 'a> Report<'d, 'a> {
                 nodes: group.counts,
                 target: target(group.counts, change),
                 price: group.price,
-                template: group.template.clone(),
+                template: group.template().cloned(),
             })
             .collect();
         plan
@@ -129,12 +131,8 @@ impl<'d, 'a> Report<'d, 'a> {
     }
 
     fn usage(&self, pool: usize, unplaced: &[(&Pod, Unplaced)]) -> BTreeMap<Name, Usage> {
-        let [mut total, mut allocated, mut daemons, mut pending] = [(); 4].map(|()| Resources::default());
-        for (_, member) in self.draft.members_of(pool) {
-            total += &member.node.allocatable;
-            allocated += member.allocated;
-            daemons += member.daemons;
-        }
+        let PoolFacts { allocatable: total, allocated, daemons, .. } = &self.draft.survey.pools[pool];
+        let mut pending = Resources::default();
         for (_, promise) in self.draft.promises().filter(|(_, promise)| matches!(promise.need, Need::Pending(_))) {
             if promise.host.is_some_and(|host| self.draft.site(host).pool == Some(pool)) {
                 pending += &promise.spec.requests;
@@ -148,10 +146,10 @@ impl<'d, 'a> Report<'d, 'a> {
                 pending += &pod.spec.requests;
             }
         }
-        let named = [&total, &allocated, &pending].into_iter().flat_map(|all| all.iter().map(|(name, _)| name));
+        let named = [total, allocated, &pending].into_iter().flat_map(|all| all.iter().map(|(name, _)| name));
         let usage = |name: &str| {
             let [total, allocated, pending, daemonsets] =
-                [&total, &allocated, &pending, &daemons].map(|all| natural_amount(name, all.get(name)));
+                [total, allocated, &pending, daemons].map(|all| natural_amount(name, all.get(name)));
             (name.into(), Usage { total, allocated, pending, daemonsets })
         };
         named.chain([CPU, MEMORY]).map(usage).collect()
@@ -163,10 +161,7 @@ impl<'d, 'a> Report<'d, 'a> {
         let groups = &survey.groups[survey.pools[pool].groups.clone()];
         let price =
             groups.iter().filter_map(|it| Some(it.price? * f64::from(it.counts.total()))).reduce(|a, b| a + b)?;
-        let used = self.draft.members_of(pool).filter_map(|(_, member)| {
-            let (_, share) = member.allocated.largest_share_of(&member.node.allocatable)?;
-            Some(survey.groups[member.group?].price? * share.min(1.0))
-        });
+        let used = groups.iter().filter_map(|group| Some(group.price? * group.nodes_in_use));
         Some((rounded(price), rounded((price - used.sum::<f64>()).max(0.0))))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::fit::HostId;
 use super::{KeepReason, ReclaimReason, RemoveReason};
+use crate::model::Name;
 
 #[derive(Clone, Debug)]
 pub enum Verdict {
@@ -17,19 +18,21 @@ pub const DUE_TO_GO: &str = "it is due to go";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
     pub reason: KeepReason,
-    pub detail: String,
+    /// Thousands of nodes may share one.
+    pub detail: Name,
 }
 
 impl Hold {
-    pub fn new(reason: KeepReason, detail: impl Into<String>) -> Self {
+    pub fn new(reason: KeepReason, detail: impl Into<Name>) -> Self {
         Self { reason, detail: detail.into() }
     }
 
     pub fn though_due(self, reason: RemoveReason) -> Self {
-        Self { detail: format!("{DUE_TO_GO} ({reason}), but {}", self.detail), ..self }
+        Self { detail: format!("{DUE_TO_GO} ({reason}), but {}", self.detail).into(), ..self }
     }
 }
 
+#[derive(Default)]
 pub struct Verdicts {
     /// By member.
     verdicts: Vec<Option<Verdict>>,
@@ -39,11 +42,13 @@ pub struct Verdicts {
     pub awaiting: Vec<HostId>,
     /// The nodes that a limit keeps from being replaced. That is no verdict, since scale-down may still take them.
     pub stalled: Vec<(HostId, Hold)>,
+    /// Some node has to go whatever its use, whether or not it can yet.
+    pub any_due: bool,
 }
 
 impl Verdicts {
     pub fn new(members: usize) -> Self {
-        Self { verdicts: vec![None; members], removals: Vec::new(), awaiting: Vec::new(), stalled: Vec::new() }
+        Self { verdicts: vec![None; members], ..Self::default() }
     }
 
     pub fn of(&self, host: HostId) -> Option<&Verdict> {
@@ -54,6 +59,7 @@ impl Verdicts {
         self.verdicts[host.index()].take()
     }
 
+    #[inline]
     pub fn keep(&mut self, host: HostId, hold: Hold) {
         self.verdicts[host.index()] = Some(Verdict::Keep(hold));
     }

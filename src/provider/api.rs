@@ -27,6 +27,11 @@ pub trait Provider: Send + Sync {
         std::future::pending().await
     }
 
+    /// Changes whenever some listing does, where that is known without asking. Until then, `list` is not called again.
+    fn revision(&self) -> Option<u64> {
+        None
+    }
+
     /// A group whose listing has a target takes `Order::Target`, and any other `Order::Names`.
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError>;
 

@@ -1,7 +1,8 @@
 //! Which Node a machine is. An address is never evidence, because addresses are reused.
 
 use std::cell::OnceCell;
-use std::hash::Hash;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -17,12 +18,12 @@ pub struct NodeIndex<'a> {
     cluster: &'a ClusterState,
     by_provider_id: FxHashMap<&'a str, &'a Node>,
     by_uuid: OnceCell<FxHashMap<String, Option<&'a Node>>>,
-    by_short_name: OnceCell<FxHashMap<&'a str, Option<&'a Node>>>,
 }
 
 impl<'a> NodeIndex<'a> {
     pub fn new(cluster: &'a ClusterState) -> Self {
         let mut by_provider_id: FxHashMap<&str, &Node> = FxHashMap::default();
+        by_provider_id.reserve(cluster.nodes.len());
         for node in cluster.nodes.values() {
             if let Some(id) = &node.provider_id {
                 // A machine that registered again under another name leaves its old Node behind.
@@ -32,7 +33,7 @@ impl<'a> NodeIndex<'a> {
                 }
             }
         }
-        Self { cluster, by_provider_id, by_uuid: OnceCell::new(), by_short_name: OnceCell::new() }
+        Self { cluster, by_provider_id, by_uuid: OnceCell::new() }
     }
 
     /// By provider ID, else by the provider's node reference, the SMBIOS UUID or a unique name.
@@ -50,25 +51,41 @@ impl<'a> NodeIndex<'a> {
             })
     }
 
+    /// A UUID that several nodes share identifies none of them.
     fn with_uuid(&self, uuid: &str) -> Option<&'a Node> {
-        let key = |node: &Node| Some(node.info.system_uuid.to_ascii_lowercase()).filter(|uuid| !uuid.is_empty());
-        *self.by_uuid.get_or_init(|| self.unique_by(key)).get(&uuid.to_ascii_lowercase())?
-    }
-
-    fn with_short_name(&self, hostname: &str) -> Option<&'a Node> {
-        *self.by_short_name.get_or_init(|| self.unique_by(|node| node.name.split('.').next())).get(hostname)?
-    }
-
-    /// A key that several nodes share identifies none of them.
-    fn unique_by<K: Hash + Eq>(&self, key: impl Fn(&'a Node) -> Option<K>) -> FxHashMap<K, Option<&'a Node>> {
-        let mut index = FxHashMap::default();
-        for node in self.cluster.nodes.values() {
-            if let Some(key) = key(node) {
-                index.entry(key).and_modify(|shared| *shared = None).or_insert(Some(&**node));
+        let by_uuid = self.by_uuid.get_or_init(|| {
+            let mut index = FxHashMap::default();
+            for node in self.cluster.nodes.values().filter(|node| !node.info.system_uuid.is_empty()) {
+                let entry = index.entry(node.info.system_uuid.to_ascii_lowercase());
+                entry.and_modify(|shared| *shared = None).or_insert(Some(&**node));
             }
-        }
-        index
+            index
+        });
+        *by_uuid.get(&uuid.to_ascii_lowercase())?
     }
+
+    /// The only node whose name is this one with a domain.
+    fn with_short_name(&self, hostname: &str) -> Option<&'a Node> {
+        let stem = Name::from(format!("{hostname}."));
+        let after = self.cluster.nodes.range::<Name, _>(&stem..);
+        let mut found = after.take_while(|(name, _)| name.starts_with(stem.as_str())).map(|(_, node)| &**node);
+        found.next().filter(|_| found.next().is_none() && !hostname.contains('.'))
+    }
+}
+
+/// Whether two states of a Node are the same to every rule here.
+pub fn match_alike(one: &Node, other: &Node) -> bool {
+    (&one.name, &one.uid, one.created, one.ready) == (&other.name, &other.uid, other.created, other.ready)
+        && (&one.provider_id, &one.info, &one.labels) == (&other.provider_id, &other.info, &other.labels)
+}
+
+pub fn all_alike(
+    before: &BTreeMap<Name, Arc<Node>>,
+    after: &BTreeMap<Name, Arc<Node>>,
+    are_alike: impl Fn(&Node, &Node) -> bool,
+) -> bool {
+    before.len() == after.len()
+        && before.values().zip(after.values()).all(|(old, new)| Arc::ptr_eq(old, new) || are_alike(old, new))
 }
 
 /// Whether a Node that matched no machine might still be this one, which then must not be destroyed undrained.
@@ -87,8 +104,6 @@ fn ids_conflict(machine: &Machine, node: &Node) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::model::Time;
     use crate::snapshot::Object;

@@ -4,6 +4,7 @@ pub mod dump;
 mod matching;
 mod residents;
 mod state;
+mod tiers;
 pub mod wire;
 
 use std::collections::BTreeMap;
@@ -13,9 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{GroupKey, Listing};
 
-pub use matching::{NodeIndex, could_be};
+pub use matching::{NodeIndex, all_alike, could_be, match_alike};
 pub use residents::{Residents, Totals};
 pub use state::{ClusterState, Object, ObjectId};
+pub use tiers::{MEASURES, SIZE_CLASSES, Tier, size_class};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -51,10 +53,10 @@ impl GroupView {
     }
 
     /// The newest listing, however old.
-    pub fn latest(&self) -> Option<&Listing> {
+    pub fn latest(&self) -> Option<&Arc<Listing>> {
         match &self.answer {
             Answer::Listed(listing) => Some(listing),
-            Answer::Failed { last, .. } => last.as_deref(),
+            Answer::Failed { last, .. } => last.as_ref(),
         }
     }
 }

@@ -1,15 +1,20 @@
 //! The pods of one node, and sums over them that last until one of them changes.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use crate::model::{Effect, ObjectKey, Pod, PodSpec, Resources, Role, SharedSpec, Unrequested};
+use rustc_hash::FxHasher;
+
+use super::tiers::{Tier, tiers};
+use crate::model::{Effect, ObjectKey, Pod, PodSpec, Resources, Role, Unrequested};
 
 /// Sorted by namespace and name.
 #[derive(Debug, Default)]
 pub struct Residents {
     pods: Vec<Pod>,
     totals: OnceLock<Totals>,
+    tiers: OnceLock<Box<[Tier]>>,
 }
 
 /// What spares a pass a walk over every pod. It leaves finished pods out, and depends on no config.
@@ -20,21 +25,24 @@ pub struct Totals {
     /// The parts of `allocated` that DaemonSet pods, and that pods which a drain must move, request.
     pub daemons: Resources,
     pub workloads: Resources,
-    pub daemon_specs: Box<[SharedSpec]>,
+    /// Equal for nodes whose DaemonSet pods have the same specs.
+    pub daemons_digest: u64,
     pub lowest_priority: Option<i32>,
     pub any_anti_affinity: bool,
     pub any_annotations: bool,
     pub any_unrequested: bool,
     /// Whether some config could find a workload pod unsafe to evict for what it is, whatever its annotations say.
     pub any_delicate: bool,
-    /// The places of the workload pods of which one has the highest score, whatever a missing request counts as.
-    contenders: Box<[u32]>,
+    /// The places of the workload pods whose score depends on what a missing request counts as.
+    unsized_pods: Vec<usize>,
+    /// The highest score among the others, and its pod's place.
+    largest: Option<(f64, usize)>,
 }
 
 impl Residents {
     /// Those of a node with no pod.
     pub fn none() -> &'static Self {
-        static NONE: Residents = Residents { pods: Vec::new(), totals: OnceLock::new() };
+        static NONE: Residents = Residents { pods: Vec::new(), totals: OnceLock::new(), tiers: OnceLock::new() };
         &NONE
     }
 
@@ -42,9 +50,16 @@ impl Residents {
         self.totals.get_or_init(|| Totals::of(&self.pods))
     }
 
-    /// The workload pods that may have the highest score.
-    pub fn contenders(&self) -> impl Iterator<Item = &Pod> {
-        self.totals().contenders.iter().map(|at| &self.pods[*at as usize])
+    pub fn tiers(&self) -> &[Tier] {
+        self.tiers.get_or_init(|| tiers(&self.pods))
+    }
+
+    /// The first workload pod with the highest score. `score` is asked only of those that lack a request.
+    pub fn largest(&self, score: impl Fn(&PodSpec) -> f64) -> Option<(f64, &Pod)> {
+        let totals = self.totals();
+        let scored = totals.unsized_pods.iter().map(|at| (score(&self.pods[*at].spec), *at)).chain(totals.largest);
+        let best = scored.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)));
+        best.map(|(score, at)| (score, &self.pods[at]))
     }
 
     pub fn find(&self, key: &ObjectKey) -> Option<&Pod> {
@@ -52,7 +67,7 @@ impl Residents {
     }
 
     pub(super) fn put(&mut self, pod: Pod) {
-        self.totals.take();
+        self.forget_sums();
         match self.position(&pod.key()) {
             Ok(at) => self.pods[at] = pod,
             Err(at) => {
@@ -67,9 +82,14 @@ impl Residents {
 
     pub(super) fn remove(&mut self, key: &ObjectKey) {
         if let Ok(at) = self.position(key) {
-            self.totals.take();
+            self.forget_sums();
             self.pods.remove(at);
         }
+    }
+
+    fn forget_sums(&mut self) {
+        self.totals.take();
+        self.tiers.take();
     }
 
     fn position(&self, key: &ObjectKey) -> Result<usize, usize> {
@@ -80,9 +100,8 @@ impl Residents {
 impl Totals {
     fn of(pods: &[Pod]) -> Self {
         let mut totals = Self::default();
-        let (mut daemon_specs, mut contenders) = (Vec::new(), Vec::new());
-        let mut largest: Option<(f64, u32)> = None;
-        for (at, pod) in (0..).zip(pods).filter(|(_, pod)| pod.occupies()) {
+        let mut daemon_specs = FxHasher::default();
+        for (at, pod) in pods.iter().enumerate().filter(|(_, pod)| pod.occupies()) {
             let spec = &pod.spec;
             totals.allocated += &spec.requests;
             totals.lowest_priority = Some(totals.lowest_priority.map_or(spec.priority, |it| it.min(spec.priority)));
@@ -93,22 +112,20 @@ impl Totals {
                 Role::Mirror => {}
                 Role::Daemon => {
                     totals.daemons += &spec.requests;
-                    daemon_specs.push(spec.clone());
+                    spec.id().hash(&mut daemon_specs);
                 }
                 Role::Workload => {
                     totals.workloads += &spec.requests;
                     totals.any_delicate |= is_delicate(spec);
                     if spec.unrequested != Unrequested::default() {
-                        contenders.push(at);
-                    } else if largest.is_none_or(|(score, _)| spec.requests.score() > score) {
-                        largest = Some((spec.requests.score(), at));
+                        totals.unsized_pods.push(at);
+                    } else if totals.largest.is_none_or(|(score, _)| spec.requests.score() > score) {
+                        totals.largest = Some((spec.requests.score(), at));
                     }
                 }
             }
         }
-        contenders.extend(largest.map(|(_, at)| at));
-        contenders.sort_unstable();
-        Self { daemon_specs: daemon_specs.into(), contenders: contenders.into(), ..totals }
+        Self { daemons_digest: daemon_specs.finish(), ..totals }
     }
 }
 
@@ -130,7 +147,7 @@ impl Deref for Residents {
 /// A copy is made only in order to change it, so it starts with no totals.
 impl Clone for Residents {
     fn clone(&self) -> Self {
-        Self { pods: self.pods.clone(), totals: OnceLock::new() }
+        Self { pods: self.pods.clone(), ..Self::default() }
     }
 }
 
@@ -139,6 +156,8 @@ impl PartialEq for Residents {
         self.pods == other.pods
     }
 }
+
+impl Eq for Residents {}
 
 impl FromIterator<Pod> for Residents {
     fn from_iter<I: IntoIterator<Item = Pod>>(pods: I) -> Self {

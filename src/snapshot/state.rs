@@ -14,7 +14,7 @@ use crate::model::{
 ///
 /// A clone shares all that it can, and an update copies only what it touches. So a pass can hold one while the
 /// watches go on, and two states can be compared by pointer.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     pub nodes: Arc<BTreeMap<Name, Arc<Node>>>,
     /// By the name of their node, which may be gone. No list is empty.
@@ -116,6 +116,12 @@ impl ClusterState {
     /// Finished pods included.
     pub fn pods_on(&self, node: &str) -> &[Pod] {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
+    }
+
+    /// Whether a node has a taint, and no pod that a drain would wait for.
+    pub fn is_drained(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| !node.taints.is_empty())
+            && !self.pods_on(node).iter().any(Pod::must_leave)
     }
 
     /// Each node with its pods, if it has any, in the order of their names.

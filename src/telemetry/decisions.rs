@@ -106,9 +106,9 @@ fn log_pool(plan: &PoolPlan, news: &mut News) {
     for keep in plan.keep.iter().filter(|keep| news.is_new(("keep", &keep.node, keep.reason))) {
         let (node, reason) = (&*keep.node, word(keep.reason));
         if is_ordinary(keep.reason) {
-            debug!(pool, node, reason, detail = keep.detail, "a node stays");
+            debug!(pool, node, reason, detail = keep.detail.as_str(), "a node stays");
         } else {
-            info!(pool, node, reason, detail = keep.detail, "a node stays");
+            info!(pool, node, reason, detail = keep.detail.as_str(), "a node stays");
         }
     }
 }

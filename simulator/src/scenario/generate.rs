@@ -7,13 +7,9 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::simulation::MAX_STEP;
-
 /// Millicores of the pods of a workload. Their mean puts about 30 pods on the largest machine.
 const CPU_SIZES: [u32; 6] = [100, 250, 250, 500, 750, 1000];
 const MIB_PER_CORE: [u32; 4] = [1024, 2048, 3072, 4096];
-/// What a run should take at most, in pods times passes.
-const POD_PASSES: f64 = 1e8;
 /// Names, cores and prices.
 const MACHINES: [(&str, u32, f64); 3] = [("small", 4, 0.2), ("medium", 8, 0.39), ("large", 16, 0.77)];
 
@@ -46,9 +42,6 @@ impl Recipe {
             format!("version: 1\nname: {name}\nseed: {}\nduration: {}", self.seed, format_duration(self.duration)),
             format!("config:\n  pools:\n    - name: main\n      max_nodes: {}\n      groups:", self.pods.max(10)),
         ];
-        if let Some(step) = self.step().map(format_duration) {
-            lines.insert(1, format!("step: {step} # at most one pass in this time, for speed; 0s is exact"));
-        }
         lines.extend(MACHINES.map(|(name, cores, price)| {
             let allocatable = format!("{{cpu: {}m, memory: {}Mi, pods: 110}}", cores * 1000 - 100, cores * 3700);
             format!("        - {{name: {name}, price: {price}, node: {{allocatable: {allocatable}}}}}")
@@ -64,12 +57,6 @@ impl Recipe {
             lines.extend(self.shape(f64::from(workloads), &mut random).iter().map(|line| format!("    {line}")));
         }
         lines.join("\n") + "\n"
-    }
-
-    /// A pass takes time in proportion to the pods, so a large load gets fewer passes.
-    fn step(&self) -> Option<Duration> {
-        let seconds = self.duration.as_secs_f64() * f64::from(self.pods) / POD_PASSES;
-        (seconds >= 10.0).then(|| Duration::from_secs((seconds / 10.0).round() as u64 * 10).min(MAX_STEP))
     }
 
     /// The keys that say how one of so many workloads comes and goes.

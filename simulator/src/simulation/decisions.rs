@@ -23,6 +23,10 @@ impl DecisionLog {
 }
 
 impl Observer for DecisionLog {
+    fn reads_plans(&self) -> bool {
+        false
+    }
+
     fn happened(&self, at: Time, what: &Happening) {
         let (step, pool, subject, count, reason) = match what {
             Happening::Ordered { group, count, reason } => {

@@ -19,7 +19,7 @@ use crate::world::{Action, BudgetRule, MAX_PODS, Settings};
 
 const DEFAULT_DURATION: Duration = Duration::from_hours(24);
 const MAX_DURATION: Duration = Duration::from_hours(24 * 730);
-pub const MAX_STEP: Duration = Duration::from_mins(3);
+const MAX_STEP: Duration = Duration::from_mins(3);
 pub const MAX_NODES: u32 = 100_000;
 
 #[derive(Default)]
@@ -66,6 +66,7 @@ impl Load {
             pod_start: scenario.world.pod_start.unwrap_or(load.settings.pod_start),
             pod_stop: scenario.world.pod_stop,
             step: scenario.step.unwrap_or_default(),
+            keeps_state: false,
         };
         load.check_step()?;
         load.add_workloads(scenario)

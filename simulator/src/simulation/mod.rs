@@ -19,7 +19,7 @@ use crate::world::World;
 use decisions::DecisionLog;
 use timeline::Recorder;
 
-pub use load::{Load, MAX_STEP};
+pub use load::Load;
 pub use parallel::simulate_all;
 pub use policy::Policy;
 pub use stage::{Offer, is_load, service_of};

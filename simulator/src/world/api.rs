@@ -1,6 +1,7 @@
 //! The world as the loop sees it. Every call takes no time and fails only where the real one must.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -104,6 +105,10 @@ impl Cluster for World {
         Ok(revision)
     }
 
+    fn keeps_state(&self) -> bool {
+        self.keeps_state
+    }
+
     async fn foreign_groups(&self) -> Result<Vec<Name>, ClusterError> {
         Ok(self.state().foreign_groups.clone())
     }
@@ -117,6 +122,10 @@ impl Provider for World {
 
     async fn changed(&self) {
         self.listing_changed.notified().await;
+    }
+
+    fn revision(&self) -> Option<u64> {
+        Some(self.listing_revision.load(Ordering::Relaxed))
     }
 
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {

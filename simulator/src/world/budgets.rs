@@ -2,8 +2,9 @@
 
 use ebbtide::cluster::{ClusterError, Evicted};
 use ebbtide::config::CountOrPercent;
-use ebbtide::model::{Budget, Phase, Pod};
+use ebbtide::model::{Budget, Phase, Pod, SpecId};
 use ebbtide::snapshot::Object;
+use rustc_hash::FxHashMap;
 
 use super::State;
 
@@ -33,7 +34,7 @@ impl Tracked {
     }
 
     fn count(&mut self, pod: &Pod, sign: i32) {
-        if !pod.terminating && self.published.covers(&pod.spec) {
+        if !pod.terminating {
             self.expected = self.expected.saturating_add_signed(sign);
             self.healthy = self.healthy.saturating_add_signed(if pod.ready { sign } else { 0 });
         }
@@ -48,12 +49,18 @@ impl Tracked {
 #[derive(Default)]
 pub struct Budgets {
     all: Vec<Tracked>,
+    /// The places of the budgets that cover each spec, as far as they are known.
+    covering: FxHashMap<SpecId, Vec<usize>>,
 }
 
 impl Budgets {
     pub fn count(&mut self, pod: &Pod, sign: i32) {
-        for budget in &mut self.all {
-            budget.count(pod, sign);
+        if self.all.is_empty() {
+            return;
+        }
+        let covering = || (0..self.all.len()).filter(|at| self.all[*at].published.covers(&pod.spec)).collect();
+        for at in self.covering.entry(pod.spec.id()).or_insert_with(covering) {
+            self.all[*at].count(pod, sign);
         }
     }
 
@@ -80,8 +87,11 @@ impl State {
     pub fn add_budget(&mut self, budget: Budget, rule: BudgetRule) {
         let mut tracked = Tracked { published: budget, rule, expected: 0, healthy: 0 };
         for entry in self.pods.values() {
-            tracked.count(&entry.pod, 1);
+            if tracked.published.covers(&entry.pod.spec) {
+                tracked.count(&entry.pod, 1);
+            }
         }
+        self.budgets.covering.clear();
         tracked.published.disruptions_allowed = tracked.allowed();
         self.publish(Object::Budget(tracked.published.clone()));
         self.budgets.all.retain(|other| other.published.key != tracked.published.key);

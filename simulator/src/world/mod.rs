@@ -22,6 +22,7 @@ mod truth;
 
 use std::convert::Infallible;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{self, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -49,9 +50,11 @@ pub struct World {
     state: Mutex<State>,
     start: Time,
     started: Instant,
+    keeps_state: bool,
     agenda_changed: Notify,
     cluster_changed: Notify,
     listing_changed: Notify,
+    listing_revision: AtomicU64,
 }
 
 impl World {
@@ -59,11 +62,13 @@ impl World {
     pub fn new(settings: Settings) -> Arc<Self> {
         Arc::new(Self {
             start: settings.start,
+            keeps_state: settings.keeps_state,
             state: Mutex::new(State::new(settings)),
             started: Instant::now(),
             agenda_changed: Notify::new(),
             cluster_changed: Notify::new(),
             listing_changed: Notify::new(),
+            listing_revision: AtomicU64::new(0),
         })
     }
 
@@ -145,6 +150,7 @@ impl Drop for StateGuard<'_> {
             self.world.cluster_changed.notify_one();
         }
         if std::mem::take(&mut self.state.listing_changed) {
+            self.world.listing_revision.fetch_add(1, atomic::Ordering::Relaxed);
             self.world.listing_changed.notify_one();
         }
         if self.state.agenda.next_time().is_some_and(|next| self.next_event.is_none_or(|known| next < known)) {

@@ -84,7 +84,6 @@ impl State {
     pub(super) fn seat(&mut self, id: PodId, node: &Name) {
         let Some(entry) = self.pods.get(&id) else { return };
         self.hosts.place(node, id, &entry.pod.spec);
-        self.cluster_changed |= self.hosts.get(node).is_some_and(|host| !host.node.taints.is_empty());
         self.reconsider_entangled();
         let now = self.now;
         self.update_pod(id, |pod| {
@@ -167,7 +166,7 @@ impl State {
         self.withdraw(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
         if let Some(node) = &pod.node {
             self.hosts.unplace(node, id, &pod.spec);
-            self.cluster_changed |= self.hosts.get(node).is_some_and(|host| !host.node.taints.is_empty());
+            self.cluster_changed |= self.cluster.is_drained(node);
             self.reconsider(node);
         }
     }

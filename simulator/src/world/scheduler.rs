@@ -131,7 +131,8 @@ impl State {
         if !self.hosts.board.fits(probe, host) {
             return false;
         }
-        let Some(nominated) = self.queue.nominated.get(self.hosts.name(host)) else { return true };
+        let any = Some(&self.queue.nominated).filter(|all| !all.is_empty());
+        let Some(nominated) = any.and_then(|all| all.get(self.hosts.name(host))) else { return true };
         let mut room = self.hosts.board[host].free().clone();
         for other in nominated.iter().filter(|other| **other != id).map(|other| &self.pods[other].pod.spec) {
             if other.priority >= probe.spec().priority {

@@ -19,13 +19,22 @@ pub struct Settings {
     pub pod_stop: Option<Duration>,
     /// The least time between the passes of the loop.
     pub step: Duration,
+    /// Whether anything will read the stored state but the loop that wrote it.
+    pub keeps_state: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         // A Monday at midnight, UTC.
         let start = Time::from_seconds(1_767_571_200);
-        Self { start, seed: 0, pod_start: Duration::from_secs(2), pod_stop: None, step: Duration::ZERO }
+        Self {
+            start,
+            seed: 0,
+            pod_start: Duration::from_secs(2),
+            pod_stop: None,
+            step: Duration::ZERO,
+            keeps_state: true,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use super::kinds::{KINDS, source};
 use super::migrations;
 use super::watch::{Health, Sink, follow, name_of};
 use crate::cluster::{ClusterError, View};
-use crate::model::{Name, Pod};
+use crate::model::Pod;
 use crate::snapshot::wire::{Kind, Reducer};
 use crate::snapshot::{ClusterState, Object, ObjectId};
 
@@ -126,21 +126,17 @@ impl Store {
         }
     }
 
-    /// Whether the loop should hear at once of this object's new state.
-    fn is_urgent(&self, object: &Object) -> bool {
-        let Object::Pod(pod) = object else {
-            return matches!(object, Object::Node(_) | Object::Migration(_));
-        };
-        match &pod.node {
-            None => {
-                pod.is_unschedulable() && !self.state.unbound_pods.get(&pod.key()).is_some_and(Pod::is_unschedulable)
+    /// Adds or replaces an object. Says whether that changed anything, and whether the loop should hear of it at once.
+    fn upsert(&mut self, object: Object) -> (bool, bool) {
+        let (is_urgent, ended_on) = match &object {
+            Object::Pod(pod) => {
+                let was_refused = || self.state.unbound_pods.get(&pod.key()).is_some_and(Pod::is_unschedulable);
+                (pod.is_unschedulable() && !was_refused(), pod.node.clone().filter(|_| !pod.occupies()))
             }
-            Some(node) => !pod.occupies() && self.is_tainted(node),
-        }
-    }
-
-    fn is_tainted(&self, node: &Name) -> bool {
-        self.state.nodes.get(node).is_some_and(|node| !node.taints.is_empty())
+            other => (matches!(other, Object::Node(_) | Object::Migration(_)), None),
+        };
+        let changed = self.state.upsert(object);
+        (self.note_change(changed), is_urgent || ended_on.is_some_and(|node| self.state.is_drained(&node)))
     }
 }
 
@@ -191,9 +187,8 @@ impl Sink for Writer {
             Some(List::First) => {}
             None => store.sweep_now_and_then(),
         }
-        let is_urgent = self.list.is_none() && store.is_urgent(&reduced.object);
-        let changed = store.state.upsert(reduced.object);
-        if store.note_change(changed) && is_urgent {
+        let (changed, is_urgent) = store.upsert(reduced.object);
+        if changed && is_urgent && self.list.is_none() {
             self.shared.changed.notify_one();
         }
         drop(store);
@@ -206,11 +201,11 @@ impl Sink for Writer {
     fn delete(&mut self, json: &str) -> Result<(), String> {
         let mut store = self.shared.lock();
         let id = store.reducer.reduce_json(self.kind, "", json).map_err(|error| error.to_string())?.object.id();
+        let changed = store.state.remove(&id);
         let is_urgent = match &id {
-            ObjectId::Pod { node: Some(node), .. } => store.is_tainted(node),
+            ObjectId::Pod { node: Some(node), .. } => store.state.is_drained(node),
             other => matches!(other, ObjectId::Node(_) | ObjectId::Migration(_)),
         };
-        let changed = store.state.remove(&id);
         if store.note_change(changed) && is_urgent {
             self.shared.changed.notify_one();
         }
@@ -314,8 +309,11 @@ mod tests {
         pods.put(&pod("b", "n2", false)).unwrap();
         pods.delete(&pod("b", "n2", false)).unwrap();
         assert!(!woke(&shared), "pods were bound, and one left an untainted node");
+        pods.put(&pod("c", "n1", false)).unwrap();
         pods.delete(&pod("a", "n1", false)).unwrap();
-        assert!(woke(&shared), "a pod left a tainted node");
+        assert!(!woke(&shared), "a pod left a tainted node that has another");
+        pods.delete(&pod("c", "n1", false)).unwrap();
+        assert!(woke(&shared), "the last pod left a tainted node");
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::model::{Node, NodeEdit};
 use crate::planner::Adjustment;
 use crate::snapshot::{ClusterState, NodeIndex, Object};
 
-/// How soon to look whether a claim has been stored.
+/// How soon to look whether a claim has been stored, or another edit of its node has landed.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 impl PoolRun {
@@ -51,12 +51,13 @@ impl PoolRun {
     }
 
     pub fn mark_reserved(&self, cx: &mut Context) -> Vec<Adjustment> {
-        if self.store.state().by_hand != self.store.saved().by_hand {
+        let marks = self.marks(self.store.saved(), &cx.view.state).into_iter();
+        let marks = marks.map(|(node, edit)| Adjustment { node: node.reference(), nominate: Vec::new(), edit });
+        let (put_off, due): (Vec<_>, Vec<_>) = marks.partition(|mark| cx.overlay.is_editing(&mark.node));
+        if !put_off.is_empty() || self.store.state().by_hand != self.store.saved().by_hand {
             cx.replan_at(cx.after(LOOK_AGAIN));
         }
-        let marks = self.marks(self.store.saved(), &cx.view.state).into_iter();
-        let due = marks.filter(|(node, _)| !cx.overlay.is_editing(&node.reference()));
-        due.map(|(node, edit)| Adjustment { node: node.reference(), nominate: Vec::new(), edit }).collect()
+        due
     }
 
     fn marks<'a>(&self, state: &PoolState, cluster: &'a ClusterState) -> Vec<(&'a Node, NodeEdit)> {

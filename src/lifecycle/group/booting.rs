@@ -31,10 +31,14 @@ impl PoolRun {
         let mut failure = (known.booting.keys().find(|id| !is_listed(id) && !self.is_departing(name, id)))
             .map(|id| format!("the machine {id} vanished before it joined"));
         let mut joined = Vec::new();
+        // Both listings are sorted.
+        let mut earlier = before.iter().flat_map(|before| &before.machines).peekable();
 
         for (machine, node) in listing.machines.iter().zip(&nodes) {
             let id = &machine.id;
-            let is_new = before.map_or(ordered.contains(id), |before| find_machine(before, id).is_none());
+            while earlier.next_if(|other| other.id < *id).is_some() {}
+            let is_new =
+                if before.is_some() { earlier.peek().is_none_or(|it| it.id != *id) } else { ordered.contains(id) };
             let (since, is_expected) = match (known.booting.get(id), known.overdue.get(id)) {
                 _ if machine.state == MachineState::Deleting => continue,
                 (Some(since), _) => (*since, true),

@@ -37,6 +37,8 @@ pub(super) struct GroupRun {
     listing: Retry,
     asked: Option<Instant>,
     pub wants_listing: bool,
+    /// Its provider's revision when it was last asked.
+    revision: Option<u64>,
     /// The listing that the records have taken in.
     observed: Option<Arc<Listing>>,
     /// The same, with a time of creation for every machine.
@@ -56,11 +58,16 @@ impl GroupRun {
             listing: Retry::default(),
             asked: None,
             wants_listing: false,
+            revision: None,
             observed: None,
             dated: None,
             target: Target::default(),
             joined: BTreeMap::new(),
         }
+    }
+
+    pub fn reconfigure(&mut self, spec: GroupSpec, provider: Arc<dyn Provider>) {
+        (self.spec, self.provider, self.revision) = (Arc::new(spec), provider, None);
     }
 
     pub fn is_same_group(&self, config: &Group) -> bool {
@@ -69,6 +76,15 @@ impl GroupRun {
 
     pub fn has_answered(&self) -> bool {
         self.listed.is_some() || self.error.is_some()
+    }
+
+    /// Whether the records have taken in all that its listing shows.
+    fn is_settled(&self, nodes_changed: bool) -> bool {
+        self.listed.as_ref().zip(self.observed.as_ref()).is_some_and(|((listing, _), observed)| {
+            Arc::ptr_eq(listing, observed)
+                && (!nodes_changed || listing.machines.is_empty())
+                && self.target.is_settled(listing)
+        })
     }
 
     /// The newest listing, however old.
@@ -86,11 +102,27 @@ impl GroupRun {
         self.error.as_deref().or((is_slow || self.listed.is_none()).then_some("its provider has not answered yet"))
     }
 
-    fn list(&mut self, cx: &mut Context) {
-        if !self.wants_listing || !self.listing.begin(cx) {
-            return;
+    /// Asks for a listing, unless the provider vouches for the last.
+    fn refresh(&mut self, cx: &mut Context) {
+        let is_vouched_for = self.revision.is_some() && self.revision == self.provider.revision();
+        match &mut self.listed {
+            Some((_, asked)) if is_vouched_for && self.error.is_none() && !self.listing.in_flight => {
+                *asked = cx.instant
+            }
+            listed => self.wants_listing |= !self.listing.in_flight || listed.is_some(),
         }
-        (self.wants_listing, self.asked) = (false, Some(cx.instant));
+        self.list(cx);
+    }
+
+    #[inline]
+    fn list(&mut self, cx: &mut Context) {
+        if self.wants_listing && self.listing.begin(cx) {
+            self.ask(cx);
+        }
+    }
+
+    fn ask(&mut self, cx: &mut Context) {
+        (self.wants_listing, self.asked, self.revision) = (false, Some(cx.instant), self.provider.revision());
         let (provider, spec, asked) = (self.provider.clone(), self.spec.clone(), cx.instant);
         let call = async move { (provider.list(&spec).await, spec) };
         cx.call(&self.spec.key.pool, call, move |pool, cx, (answer, spec)| {
@@ -140,14 +172,18 @@ fn sort(machines: &mut [Machine]) {
 
 impl PoolRun {
     pub fn list_groups(&mut self, cx: &mut Context) {
-        for group in self.groups.values_mut() {
-            group.wants_listing |= !group.listing.in_flight || group.listed.is_some();
-            group.list(cx);
-        }
+        self.groups.values_mut().for_each(|group| group.refresh(cx));
     }
 
     pub fn observe_groups(&mut self, index: &LazyIndex<'_>, nodes_changed: bool, cx: &mut Context) {
-        for name in self.config.clone().groups.iter().map(|group| &group.name) {
+        let is_at_rest = |(name, group): (&Name, &GroupRun)| {
+            group.is_settled(nodes_changed)
+                && self.history(name).is_none()
+                && !self.is_ordering(name)
+                && !self.is_removing(name)
+        };
+        let busy: Vec<Name> = self.groups.iter().filter(|it| !is_at_rest(*it)).map(|(name, _)| name.clone()).collect();
+        for name in &busy {
             let Some(group) = self.groups.get_mut(name) else { continue };
             let Some((listing, _)) = group.listed.clone() else { continue };
             let before = group.observed.replace(listing.clone());
@@ -160,10 +196,16 @@ impl PoolRun {
     }
 
     pub fn advance_groups(&mut self, cx: &mut Context) {
-        self.groups.values_mut().for_each(|group| group.list(cx));
-        if self.acts() {
+        let (acts, mut any_given_up) = (self.acts(), false);
+        for group in self.groups.values_mut() {
+            group.list(cx);
+            any_given_up |= group.target.is_given_up;
+            if acts && !group.joined.is_empty() {
+                group.announce_joined(cx);
+            }
+        }
+        if acts && any_given_up {
             self.cancel_unfilled(cx);
-            self.groups.values_mut().for_each(|group| group.announce_joined(cx));
         }
     }
 

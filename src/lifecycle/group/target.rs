@@ -38,6 +38,11 @@ impl Target {
         self.expected.is_some_and(|expected| listed < expected)
     }
 
+    /// Whether it is as expected, and filled.
+    pub fn is_settled(&self, listing: &Listing) -> bool {
+        self.expected == listing.target && !self.is_given_up && !self.is_being_cancelled() && listing.unfilled() == 0
+    }
+
     pub fn is_being_cancelled(&self) -> bool {
         self.cancelling.in_flight || self.cancelled.is_some()
     }

@@ -98,6 +98,7 @@ impl PoolRun {
                 own.failed.entry(node.name.clone()).or_default().fail(cx);
                 cx.overlay.withdraw(node, &adjustment.edit);
                 self.failed(cx, "adjust", &node.name, &error);
+                cx.replan_now();
             }
         }
         cx.wants_pass = true;

@@ -30,7 +30,8 @@ impl PoolRun {
                 .extend(self.store.problem().map(|problem| Brake::on_pool(BrakeKind::StateUnavailable, pool, problem)));
         }
         brakes.extend(state.node_loss.as_ref().map(|hold| held(BrakeKind::NodeLoss, hold)));
-        for group in &self.config.groups {
+        let any_troubled = !state.groups.is_empty() || !cx.foreign_groups.is_empty();
+        for group in self.config.groups.iter().take_while(|_| any_troubled) {
             if let Some(BackOff { until, detail, .. }) = self.history(&group.name).and_then(|own| own.back_off.as_ref())
             {
                 brakes.push(Brake {
@@ -95,10 +96,12 @@ impl PoolRun {
         let turns = self.config.startup_timeout.saturating_mul(self.config.groups.len() as u32 + 1);
         let is_forgotten = |back_off: &BackOff| back_off.until + turns.max(TRIED_LAST_FOR) <= cx.now;
         let is_over = |until: Time| until <= cx.now;
+        let is_blank = |history: &GroupHistory| *history == GroupHistory::default();
         let config = self.config.clone();
         let state = self.store.state();
         let any_expired = state.spared.values().chain(&state.node_loss).any(|hold| is_over(hold.until))
             || state.groups.values().filter_map(|group| group.back_off.as_ref()).any(is_forgotten)
+            || state.groups.values().any(is_blank)
             || state.groups.keys().any(|name| config.group(name).is_none() && !self.is_missing(name));
         if any_expired {
             let state = self.store.note();
@@ -108,6 +111,7 @@ impl PoolRun {
             for group in state.groups.values_mut() {
                 group.back_off.take_if(|back_off| is_forgotten(back_off));
             }
+            state.groups.retain(|_, history| !is_blank(history));
         }
     }
 }

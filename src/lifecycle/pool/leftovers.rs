@@ -3,15 +3,19 @@
 use std::collections::BTreeSet;
 
 use super::PoolRun;
-use super::members::own_taints;
 use crate::config::Mode;
 use crate::lifecycle::Happening;
 use crate::lifecycle::context::Context;
 use crate::lifecycle::departure::marks;
 use crate::lifecycle::overlay::find_node;
-use crate::model::{Name, Node, Selector, Time};
+use crate::model::{Name, Node, Selector, Time, keys};
 use crate::planner::{Adjustment, PoolPlan};
 use crate::snapshot::ClusterState;
+
+/// The keys of the taints that we set.
+fn own_taints(drain_taint: &Name) -> Vec<&str> {
+    keys::STEERING_TAINTS.into_iter().chain([drain_taint.as_str()]).collect()
+}
 
 impl PoolRun {
     /// For tainted nodes with no departure: those that the plan reclaims, and those that it has held for too long.
@@ -20,7 +24,7 @@ impl PoolRun {
         let mut dealt_with: BTreeSet<&Name> = self.drains().map(|(_, drain)| &drain.node.name).collect();
         let reclaimed = plan.reclaim.iter().filter_map(|own| Some((&**cluster.nodes.get(&own.node)?, &*own.detail)));
         let is_paused = self.is_paused(cx);
-        let held = self.members.marked().iter().filter_map(|node| {
+        let held = self.members.draining().iter().filter_map(|node| {
             let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
             let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
             let is_overdue = cx.now.since(since) >= self.config.drain.timeout;

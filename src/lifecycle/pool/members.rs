@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::PoolRun;
 use crate::lifecycle::context::Context;
 use crate::lifecycle::state::Hold;
-use crate::model::{Name, Node, NodeRef, keys};
+use crate::model::{Name, Node, NodeRef};
 
 /// Losses within this time count as one.
 const LOSS_WINDOW: Duration = Duration::from_mins(5);
@@ -19,8 +19,8 @@ const LOSS_WINDOW: Duration = Duration::from_mins(5);
 pub(in crate::lifecycle) struct Members {
     /// By name.
     nodes: Vec<Arc<Node>>,
-    /// Those with a taint of ours.
-    marked: Vec<Arc<Node>>,
+    /// Those with the drain's taint.
+    draining: Vec<Arc<Node>>,
     losses: VecDeque<Instant>,
     compared_with_stored: bool,
 }
@@ -34,21 +34,15 @@ impl Members {
         self.nodes.binary_search_by(|own| own.name.cmp(&node.name)).is_ok_and(|at| self.nodes[at].uid == node.uid)
     }
 
-    pub fn marked(&self) -> &[Arc<Node>] {
-        &self.marked
+    pub fn draining(&self) -> &[Arc<Node>] {
+        &self.draining
     }
-}
-
-/// The keys of the taints that we set.
-pub(super) fn own_taints(drain_taint: &Name) -> Vec<&str> {
-    keys::STEERING_TAINTS.into_iter().chain([drain_taint.as_str()]).collect()
 }
 
 impl PoolRun {
     pub fn count_members(&mut self, nodes: Vec<Arc<Node>>, cx: &mut Context) {
-        let own = own_taints(&cx.config.drain_taint);
-        let is_marked = |node: &&Arc<Node>| node.taints.iter().any(|taint| own.contains(&taint.key.as_str()));
-        self.members.marked = nodes.iter().filter(is_marked).cloned().collect();
+        self.members.draining =
+            nodes.iter().filter(|node| node.taint(&cx.config.drain_taint).is_some()).cloned().collect();
         let before = std::mem::replace(&mut self.members.nodes, nodes);
 
         let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());

@@ -1,6 +1,7 @@
 //! Keeps the records of groups that discovery does not find just now, since an outage or a lost tag may pass.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::PoolRun;
@@ -33,7 +34,8 @@ impl PoolRun {
             .collect();
         if missing != state.missing {
             let state = self.store.note();
-            state.timers.learned.retain(|name, _| config.group(name).is_some() || missing.contains_key(name));
+            Arc::make_mut(&mut state.timers.learned)
+                .retain(|name, _| config.group(name).is_some() || missing.contains_key(name));
             state.missing = missing;
         }
     }

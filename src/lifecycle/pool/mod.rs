@@ -44,6 +44,8 @@ pub(super) struct PoolRun {
     /// What is not stored of each departure, by its key.
     pub progress: BTreeMap<Name, Progress>,
     pub members: Members,
+    /// The places of the config's groups, in the order of their names.
+    by_name: Vec<usize>,
     adjustments: Adjustments,
     evictions: Evictions,
 }
@@ -59,6 +61,7 @@ impl PoolRun {
             sending: BTreeMap::new(),
             progress: BTreeMap::new(),
             members: Members::default(),
+            by_name: Vec::new(),
             adjustments: Adjustments::default(),
             evictions: Evictions::default(),
         }
@@ -71,7 +74,7 @@ impl PoolRun {
             let (spec, provider) = (GroupSpec::new(config, group), provider.clone());
             let run = match before.remove(&group.name) {
                 Some(mut run) if run.is_same_group(group) => {
-                    (run.spec, run.provider) = (Arc::new(spec), provider);
+                    run.reconfigure(spec, provider);
                     run
                 }
                 Some(_) => {
@@ -85,6 +88,8 @@ impl PoolRun {
         if config.selector() != self.config.selector() {
             self.members = Members::default();
         }
+        self.by_name = (0..config.groups.len()).collect();
+        self.by_name.sort_by_key(|at| &config.groups[*at].name);
         (self.config, self.is_configured) = (Arc::new(config.clone()), true);
         self.adjustments.forget_queued();
     }
@@ -114,7 +119,7 @@ impl PoolRun {
         state.orders.is_empty()
             && state.departures.is_empty()
             && state.groups.values().all(|group| group.booting.is_empty() && group.unfilled_since.is_none())
-            && self.members.marked().is_empty()
+            && self.members.draining().is_empty()
     }
 
     /// Whether it is within moments of its next call.
@@ -150,8 +155,10 @@ impl PoolRun {
     }
 
     pub fn remember(&mut self, mut timers: Timers) {
-        let unplanned = self.store.state().timers.learned.iter().filter(|(group, _)| self.is_missing(group));
-        timers.learned.extend(unplanned.map(|(group, learned)| (group.clone(), learned.clone())));
+        let state = self.store.state();
+        for (group, learned) in state.missing.keys().filter_map(|group| state.timers.learned.get_key_value(group)) {
+            Arc::make_mut(&mut timers.learned).insert(group.clone(), learned.clone());
+        }
         if self.is_configured && timers != self.store.state().timers {
             self.store.note().timers = timers;
         }
@@ -200,16 +207,19 @@ impl PoolRun {
         brakes.sort_by_key(|brake| brake.node.is_some());
         brakes.truncate(MAX_REPORTED_BRAKES);
         brakes.iter_mut().for_each(|brake| brake.detail.truncate(brake.detail.floor_char_boundary(MAX_DETAIL)));
+        let known = &self.store.state().report;
+        let counts = || self.by_name.iter().filter_map(|at| plan.groups.get(*at)).map(|it| (&it.name, &it.nodes));
+        let are_known = known.groups.iter().eq(counts());
+        let counts = || Arc::new(counts().map(|(name, nodes)| (name.clone(), *nodes)).collect());
         let report = Report {
             mode: self.config.mode,
             selector: self.config.selector().to_string(),
             nodes: self.members.count(),
             target: plan.target,
             max_nodes: self.config.max_nodes,
-            groups: plan.groups.iter().map(|group| (group.name.clone(), group.nodes)).collect(),
+            groups: if are_known { known.groups.clone() } else { counts() },
             brakes,
         };
-        let known = &self.store.state().report;
         let kinds = |report: &Report| report.brakes.iter().map(|brake| brake.kind).collect::<Vec<_>>();
         if (known.mode, &known.selector, kinds(known)) != (report.mode, &report.selector, kinds(&report)) {
             self.store.record().report = report;

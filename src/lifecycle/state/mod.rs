@@ -6,6 +6,7 @@ mod pause;
 mod store;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -180,7 +181,7 @@ pub struct Report {
     pub nodes: u32,
     pub target: u32,
     pub max_nodes: u32,
-    pub groups: BTreeMap<Name, NodeCounts>,
+    pub groups: Arc<BTreeMap<Name, NodeCounts>>,
     pub brakes: Vec<Brake>,
 }
 

@@ -48,7 +48,7 @@ impl Draft<'_> {
         let facts = &self.survey.groups[group];
         let (pool, fleet) = (&self.survey.pools[facts.pool], &self.fleets[facts.pool]);
         let (pool_name, group_name) = (|| facts.key.pool.clone(), || facts.key.group.clone());
-        if facts.template.is_none() {
+        if facts.template().is_none() {
             return Err(Denial::NoTemplate(group_name()));
         }
         if let Some(brake) = self.survey.growth_brake(facts) {
@@ -111,7 +111,7 @@ impl Draft<'_> {
             return Err(format!("{most} an hour"));
         }
         for (name, &most) in &limits.max_resources {
-            let each = |group: &GroupFacts<'_>| group.template.as_ref().map_or(0, |it| it.allocatable.get(name));
+            let each = |group: &GroupFacts<'_>| group.template().map_or(0, |it| it.allocatable.get(name));
             let bought = groups().map(|(group, fleet)| each(group).saturating_mul(fleet.bought.into()));
             let total = bought.fold(survey.committed.get(name), i64::saturating_add);
             if each(wanted) > 0 && total.saturating_add(each(wanted)) > most {

@@ -59,6 +59,7 @@ impl<'a> Bookings<'a> {
         if earlier.is_empty() {
             return bookings;
         }
+        bookings.homes.reserve(earlier.iter().map(|booking| booking.pods.len()).sum());
         let mut coming = unbooked_newcomers(draft, earlier);
         let group_of = |key: &GroupKey| survey.groups.iter().position(|group| group.key == *key);
         for booking in earlier {
@@ -108,7 +109,7 @@ fn unbooked_newcomers(draft: &Draft<'_>, earlier: &[Booking]) -> Vec<VecDeque<Ho
     let mut coming = vec![VecDeque::new(); draft.survey.groups.len()];
     for host in draft.board.ids() {
         let is_new = draft.member(host).is_none_or(|member| {
-            (member.standing == Standing::Starting || member.node.created >= since && member.is_empty())
+            (member.standing == Standing::Starting || member.is_empty() && member.node.created >= since)
                 && !named.contains(&member.node.name)
         });
         if let Some(group) = draft.site(host).group.filter(|_| is_new && draft.site(host).state == State::Open) {

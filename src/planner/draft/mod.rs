@@ -4,25 +4,29 @@
 
 mod allowance;
 mod bookings;
+mod fleet;
+mod holes;
+mod lookup;
 mod problem;
 mod room;
 mod setup;
 mod weights;
 
-use std::ops::{AddAssign, SubAssign};
+use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 
 use super::fit::{Board, HostId, Probe};
 use super::survey::{Member, Standing, Survey};
 use super::{AddReason, RemoveReason};
-use crate::model::{Name, Pod, PodSpec, Resources, SharedSpec, SpecId, Unrequested};
+use crate::model::{Name, Pod, PodSpec, SharedSpec, SpecId, Unrequested};
 
 pub use allowance::Denial;
 pub use bookings::{Bookings, JOIN_SLACK, Target};
+pub use fleet::Fleet;
+use holes::Holes;
 pub use problem::is_exclusive;
 use room::RoomIndex;
-use weights::Weighed;
 pub use weights::exceeds_pace;
 
 pub struct Draft<'a> {
@@ -38,7 +42,9 @@ pub struct Draft<'a> {
     pub group_fleets: Vec<Fleet>,
     /// By group: an absent host on which a new node of that group is tried.
     trials: Vec<Option<HostId>>,
-    room: RoomIndex,
+    /// These two are made when they are first needed.
+    room: OnceCell<RoomIndex>,
+    holes: Option<Holes>,
     journal: Vec<Change>,
     assumed: FxHashMap<SpecId, SharedSpec>,
 }
@@ -104,21 +110,6 @@ impl<'a> Need<'a> {
             Self::Nominated | Self::Headroom => None,
         }
     }
-}
-
-/// A pool or a group as the draft leaves it.
-#[derive(Clone, Default)]
-pub struct Fleet {
-    pub staying: u32,
-    pub staying_spot: u32,
-    /// In the unit of the pool's limits, as is `before`, which only a pool has.
-    pub staying_weight: u32,
-    pub before: Weighed,
-    /// The allocatable of the hosts that offer room.
-    pub capacity: Resources,
-    /// What their daemons and mirror pods request.
-    pub overhead: Resources,
-    pub bought: u32,
 }
 
 /// The hosts that a pod may be promised.
@@ -226,11 +217,6 @@ impl<'a> Draft<'a> {
         found.is_some()
     }
 
-    /// The first open host that `accept`s, among those that may have the CPU and the memory.
-    pub fn find(&self, requests: &Resources, accept: impl FnMut(HostId) -> bool) -> Option<HostId> {
-        self.room.find(requests, accept)
-    }
-
     /// The spare room of a pool with a setpoint is not for other pools to save on: it would buy that room again.
     fn may_enter(&self, id: PromiseId, host: HostId) -> bool {
         let Need::Moving { from, .. } = self.promise(id).need else { return true };
@@ -266,7 +252,9 @@ impl<'a> Draft<'a> {
         };
         let cost = |member: &Member<'_>| member.group.map_or(0.0, |group| self.survey.groups[group].cost);
         let mut nodes: Vec<_> = self.members_of(pool).filter(may_return).collect();
-        nodes.sort_by(|(_, a), (_, b)| cost(a).total_cmp(&cost(b)).then(b.workloads.pods().cmp(&a.workloads.pods())));
+        nodes.sort_by(|(_, a), (_, b)| {
+            cost(a).total_cmp(&cost(b)).then(b.totals.workloads.pods().cmp(&a.totals.workloads.pods()))
+        });
         nodes.into_iter().map(|(host, _)| host).collect()
     }
 
@@ -285,23 +273,6 @@ impl<'a> Draft<'a> {
             }
         }
         Moves(moves)
-    }
-
-    /// What a host's daemons and mirror pods request.
-    pub fn overhead(&self, host: HostId) -> Resources {
-        match (self.member(host), self.site(host).group) {
-            (Some(member), _) => member.allocated.less(member.workloads),
-            (None, Some(group)) => self.board[host].node.allocatable.less(&self.survey.groups[group].room),
-            (None, None) => Resources::default(),
-        }
-    }
-
-    pub fn cost_of_purchases(&self) -> f64 {
-        self.group_fleets
-            .iter()
-            .zip(&self.survey.groups)
-            .map(|(fleet, group)| f64::from(fleet.bought) * group.cost)
-            .sum()
     }
 
     /// Plans a new machine. The caller has asked [`Self::may_buy`].
@@ -344,7 +315,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn roll_back(&mut self, mark: Mark) {
-        for change in self.journal.split_off(mark.0).into_iter().rev() {
+        while self.journal.len() > mark.0
+            && let Some(change) = self.journal.pop()
+        {
             match change {
                 Change::Promised => drop(self.promises.pop()),
                 Change::Moved(id, host) => self.relocate(id, host),
@@ -376,31 +349,5 @@ impl<'a> Draft<'a> {
         // A node stays a topology domain until its drain is over, so its pods must fit with it there and empty.
         self.board.set_drained(host, matches!(state, State::Leaving(_)));
         self.reindex(host);
-    }
-
-    fn count(&mut self, host: HostId, sign: i32) {
-        let overhead = self.overhead(host);
-        let weight = self.weight(host) as i32;
-        let site = &self.sites[host.index()];
-        let stays = i32::from(matches!(site.state, State::Open | State::Closed)) * sign;
-        let is_spot = site.group.is_some_and(|group| self.survey.groups[group].config.spot);
-        let pool = site.pool.map(|pool| &mut self.fleets[pool]);
-        for fleet in pool.into_iter().chain(site.group.map(|group| &mut self.group_fleets[group])) {
-            fleet.staying = fleet.staying.saturating_add_signed(stays);
-            fleet.staying_weight = fleet.staying_weight.saturating_add_signed(stays * weight);
-            fleet.staying_spot = fleet.staying_spot.saturating_add_signed(stays * i32::from(is_spot));
-            if site.state == State::Open {
-                let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
-                change(&mut fleet.capacity, &self.board[host].node.allocatable);
-                change(&mut fleet.overhead, &overhead);
-                fleet.bought =
-                    fleet.bought.saturating_add_signed(sign * i32::from(matches!(site.origin, Origin::New(_))));
-            }
-        }
-    }
-
-    fn reindex(&mut self, host: HostId) {
-        let is_open = self.site(host).state == State::Open;
-        self.room.set(host, is_open.then(|| self.board[host].free_of_fillers()));
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Draft;
 use crate::model::{CPU, MEMORY, PODS, PodSpec, Resources, SharedSpec, SpecId};
-use crate::planner::fit::{HostId, Refusal};
+use crate::planner::fit::HostId;
 use crate::planner::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
 
 /// Far above any real amount, and far enough below overflow to add up thousands.
@@ -62,11 +62,8 @@ impl Draft<'_> {
 
     fn allowed(&mut self, spec: &SharedSpec, bins: &[(HostId, Option<f64>)], kinds: &[(usize, f64)]) -> Vec<bool> {
         let probe = self.board.probe(spec);
-        // These depend on what else moves, so they are left to the packing and to the check that follows it.
-        let may_pass = |refusal: &Refusal| {
-            matches!(refusal, Refusal::Resource { .. } | Refusal::Skew { .. } | Refusal::ClaimInUse { .. })
-        };
-        let on_bin = |&(host, _): &(HostId, _)| self.board.refusals(&probe, host).iter().all(may_pass);
+        // What depends on the other moves is left to the packing, and to the check that follows it.
+        let on_bin = |&(host, _): &(HostId, _)| self.board.may_come_to_fit(&probe, host);
         let mut allowed: Vec<bool> = bins.iter().map(on_bin).collect();
         allowed.extend(kinds.iter().map(|(group, _)| self.fits_new_node(spec, *group)));
         allowed

@@ -1,5 +1,6 @@
 //! Finds the first host with room without looking at the full ones.
 
+use super::holes::Hole;
 use crate::model::Resources;
 use crate::planner::fit::HostId;
 
@@ -10,7 +11,6 @@ type Key = [i64; 3];
 const CLOSED: Key = [-1; 3];
 
 /// A tree over the hosts in their order of preference. Each entry is the most that any host below it has free.
-#[derive(Default)]
 pub struct RoomIndex {
     hosts: Vec<HostId>,
     /// By host: its place in `hosts`.
@@ -21,14 +21,14 @@ pub struct RoomIndex {
 }
 
 impl RoomIndex {
-    /// `usual` has CPU and memory in the proportion in which the hosts have them.
-    pub fn new(hosts: Vec<HostId>, usual: &Resources, room: impl Fn(HostId) -> Option<Resources>) -> Self {
+    /// `cpu` and `memory` are in the proportion in which the hosts have them.
+    pub fn new(hosts: Vec<HostId>, [cpu, memory]: Hole, room: impl Fn(HostId) -> Option<Hole>) -> Self {
         let mut places = vec![0; hosts.len()];
         hosts.iter().enumerate().for_each(|(place, host)| places[host.index()] = place);
-        let bytes_a_millicore = (usual.memory() / usual.cpu().max(1)).max(1);
+        let bytes_a_millicore = (memory / cpu.max(1)).max(1);
         let mut index = Self { hosts, places, tree: Vec::new(), bytes_a_millicore };
         let leaves: Vec<Key> =
-            index.hosts.iter().map(|host| room(*host).map_or(CLOSED, |room| index.key(&room))).collect();
+            index.hosts.iter().map(|host| room(*host).map_or(CLOSED, |room| index.key(room))).collect();
         index.rebuild(&leaves);
         index
     }
@@ -51,9 +51,15 @@ impl RoomIndex {
     }
 
     /// An overdrawn resource counts as none left, since a pod that does not ask for it still fits.
-    fn key(&self, resources: &Resources) -> Key {
-        let (cpu, memory) = (resources.cpu().max(0), resources.memory().max(0));
-        [cpu, memory, cpu.min(memory / self.bytes_a_millicore)]
+    fn key(&self, amounts: Hole) -> Key {
+        let [cpu, memory] = amounts.map(|amount| amount.max(0));
+        [cpu, memory, cpu.saturating_mul(self.bytes_a_millicore).min(memory)]
+    }
+
+    /// A closed host has none.
+    pub fn hole(&self, host: HostId) -> Hole {
+        let [cpu, memory, _] = self.tree[self.width() + self.places[host.index()]];
+        [cpu.max(0), memory.max(0)]
     }
 
     /// Adds the board's newest host, closed and last in the order.
@@ -67,9 +73,9 @@ impl RoomIndex {
     }
 
     /// `None` closes the host.
-    pub fn set(&mut self, host: HostId, room: Option<Resources>) {
+    pub fn set(&mut self, host: HostId, room: Option<Hole>) {
         let mut at = self.width() + self.places[host.index()];
-        let mut key = room.map_or(CLOSED, |room| self.key(&room));
+        let mut key = room.map_or(CLOSED, |room| self.key(room));
         while std::mem::replace(&mut self.tree[at], key) != key && at > 1 {
             at /= 2;
             key = self.most_below(at);
@@ -77,7 +83,7 @@ impl RoomIndex {
     }
 
     pub fn find(&self, requests: &Resources, mut accept: impl FnMut(HostId) -> bool) -> Option<HostId> {
-        let (need, width) = (self.key(requests), self.width());
+        let (need, width) = (self.key([requests.cpu(), requests.memory()]), self.width());
         let mut at = 1;
         loop {
             if need.iter().zip(&self.tree[at]).all(|(need, free)| need <= free) {
@@ -108,7 +114,7 @@ mod tests {
     #[test]
     fn it_finds_what_a_plain_scan_finds() {
         let mut rng = ChaCha8Rng::seed_from_u64(1);
-        let mut index = RoomIndex::new(Vec::new(), &Resources::new(1, 3, 0), |_| None);
+        let mut index = RoomIndex::new(Vec::new(), [1, 3], |_| None);
         let mut rooms: Vec<Option<Resources>> = Vec::new();
         for step in 0..3000 {
             if step % 40 == 0 {
@@ -118,7 +124,7 @@ mod tests {
             let changed = rng.random_range(0..rooms.len());
             let room = Resources::new(rng.random_range(-2..12), rng.random_range(-2..36), 0);
             rooms[changed] = rng.random_bool(0.8).then_some(room);
-            index.set(HostId::at(changed), rooms[changed].clone());
+            index.set(HostId::at(changed), rooms[changed].as_ref().map(|room| [room.cpu(), room.memory()]));
 
             let need = Resources::new(rng.random_range(0..12), rng.random_range(0..36), 0);
             let plain =

@@ -1,12 +1,12 @@
 //! Puts the survey's nodes and ordered machines on a board.
 
-use std::cmp::Reverse;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Draft, Fleet, Origin, RoomIndex, Site, State};
-use crate::model::{Node, Resources, Taint, keys};
+use super::{Draft, Fleet, Origin, Site, State};
+use crate::model::{Node, Taint, keys};
 use crate::planner::fit::{Board, Host, HostId};
 use crate::planner::survey::{Member, Standing, Survey, is_startup_taint, planned_node};
 
@@ -20,7 +20,8 @@ impl<'a> Draft<'a> {
             fleets: vec![Fleet::default(); survey.pools.len()],
             group_fleets: vec![Fleet::default(); survey.groups.len()],
             trials: vec![None; survey.groups.len()],
-            room: RoomIndex::default(),
+            room: OnceCell::new(),
+            holes: None,
             journal: Vec::new(),
             assumed: FxHashMap::default(),
         };
@@ -28,7 +29,6 @@ impl<'a> Draft<'a> {
         for member in &survey.members {
             draft.add_member(member);
         }
-        draft.index_members();
         for pool in 0..survey.pools.len() {
             draft.fleets[pool].before = draft.weigh(pool);
         }
@@ -51,16 +51,18 @@ impl<'a> Draft<'a> {
     fn add_member(&mut self, member: &Member<'a>) {
         let survey = self.survey;
         let name = &member.node.name;
-        let template = member.group.and_then(|group| survey.groups[group].template.as_ref());
+        let template = member.group.and_then(|group| survey.groups[group].template());
         let mut limits = survey.cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
         if member.standing == Standing::Starting {
             limits = limits.filter(|own| !own.is_empty()).or(template.map(|template| template.volume_limits.clone()));
         }
-        let node = as_it_will_be(member, survey);
         let residents = member.residents.cloned();
-        let host = Host::new(node.clone()).with_volume_limits(limits.unwrap_or_default()).with_residents(residents);
+        let host = Host::new(as_it_will_be(member, survey))
+            .with_volume_limits(limits.unwrap_or_default())
+            .with_residents(residents);
         let host = self.board.add(host);
         if member.standing == Standing::Starting {
+            let node = self.board[host].node.clone();
             survey.daemons.missing_from(&node, member.pods).for_each(|daemon| self.board.place(daemon, host));
         }
         let state = match member.standing {
@@ -83,35 +85,18 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Pods go first to the nodes that are least likely to be removed, and last to those that are starting.
-    fn index_members(&mut self) {
-        let members = &self.survey.members;
-        let rank = |(host, member): (HostId, &Member<'_>)| {
-            let may_go = member.is_burst && member.group.is_some();
-            let class = u8::from(member.standing == Standing::Starting) << 2 | u8::from(may_go) << 1;
-            (class | u8::from(member.is_empty()), Reverse(member.score_bits()), Reverse(host))
-        };
-        let mut ranks: Vec<_> = self.board.ids().zip(members).map(rank).collect();
-        ranks.sort_unstable();
-        let order = ranks.into_iter().map(|(.., Reverse(host))| host).collect();
-        let mut usual = Resources::default();
-        members.iter().for_each(|member| usual += &member.node.allocatable);
-        let room = |host: HostId| (self.site(host).state == State::Open).then(|| self.board[host].free_of_fillers());
-        self.room = RoomIndex::new(order, &usual, room);
-    }
-
     /// Adds an absent host for a new node of the group, with its daemons.
     pub(super) fn add_planned(&mut self, group: usize, origin: Origin) -> Option<HostId> {
         let facts = &self.survey.groups[group];
-        let template = facts.template.as_ref()?;
-        let trial_node = facts.trial_node.clone().filter(|_| origin == Origin::Trial);
+        let template = facts.template()?;
+        let trial_node = facts.trial_node().cloned().filter(|_| origin == Origin::Trial);
         let node = trial_node.unwrap_or_else(|| Arc::new(planned_node(&facts.key, self.sites.len(), template)));
         let host = self.board.add(Host::new(node).with_volume_limits(template.volume_limits.clone()));
         facts.daemons.iter().for_each(|daemon| self.board.place(daemon, host));
         self.board.set_present(host, false);
         let site = Site { origin, pool: Some(facts.pool), group: Some(group), state: State::Absent, promises: vec![] };
         self.sites.push(site);
-        self.room.push(host);
+        self.room.get_mut().into_iter().for_each(|room| room.push(host));
         Some(host)
     }
 }
@@ -125,12 +110,12 @@ fn as_it_will_be(member: &Member<'_>, survey: &Survey<'_>) -> Arc<Node> {
             || taint.key == survey.input.config.drain_taint
             || is_starting && is_startup_taint(taint, group.map(|group| group.config))
     };
-    if !is_starting && !member.node.taints.iter().any(is_passing) {
+    if member.is_plain || !is_starting && !member.node.taints.iter().any(is_passing) {
         return member.node.clone();
     }
     let mut node = Node::clone(member.node);
     node.taints.retain(|taint| !is_passing(taint));
-    if let Some(template) = group.and_then(|group| group.template.as_ref()).filter(|_| is_starting) {
+    if let Some(template) = group.and_then(|group| group.template()).filter(|_| is_starting) {
         node.labels = template.labels.clone();
         node.labels.overlay(&member.node.labels);
         for (name, amount) in template.allocatable.iter().filter(|(name, _)| member.node.allocatable.get(name) == 0) {

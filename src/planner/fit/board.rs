@@ -49,11 +49,17 @@ impl Board {
         self.hosts.reserve(hosts);
     }
 
+    /// Whether some rule has had to count pods beyond one node.
+    pub fn counts_pods(&self) -> bool {
+        self.census.has_started()
+    }
+
     /// Absent hosts included.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = HostId> + ExactSizeIterator + use<> {
         (0..self.hosts.len() as u32).map(HostId)
     }
 
+    #[inline]
     pub fn add(&mut self, mut host: Host) -> HostId {
         if let Some(residents) = &host.residents {
             let totals = residents.totals();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::{Name, Node, Resources, SharedSpec};
-use crate::snapshot::Residents;
+use crate::snapshot::{MEASURES, Residents};
 
 /// A host's place on its [`Board`](super::Board).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,11 @@ impl Host {
         let mut room = self.free.clone();
         room += &self.preemptible;
         room
+    }
+
+    /// The CPU and the memory of [`Self::free_of_fillers`].
+    pub fn spare(&self) -> [i64; 2] {
+        MEASURES.map(|amount_of| amount_of(&self.free).saturating_add(amount_of(&self.preemptible)))
     }
 
     pub fn is_present(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Runs every rule for one pod.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::rules::{
@@ -24,6 +25,7 @@ pub(super) struct Prepared {
 pub struct Probe {
     spec: SharedSpec,
     preempts_fillers: bool,
+    is_entangled: bool,
     prepared: Arc<Prepared>,
     /// For each spread constraint, the count in its emptiest domain.
     least: Vec<u32>,
@@ -36,12 +38,7 @@ impl Probe {
 
     /// Whether more than resources ties the pod to where other pods are.
     pub fn is_entangled(&self) -> bool {
-        let prepared = &self.prepared;
-        !(self.spec.host_ports.is_empty()
-            && prepared.affinity.is_empty()
-            && prepared.spread.is_empty()
-            && prepared.disks.is_empty()
-            && prepared.sole_claims.is_empty())
+        self.is_entangled
     }
 }
 
@@ -51,22 +48,6 @@ pub fn admits(spec: &SharedSpec, node: &Node) -> Result<(), Refusal> {
     taints::check(spec, node)?;
     node_affinity::check(spec, node)
 }
-
-type Rule = fn(&Board, &Probe, HostId) -> Result<(), Refusal>;
-
-/// From the most lasting obstacle to the most passing, so that the first refusal is the one to tell.
-const RULES: [Rule; 10] = [
-    |board, pod, host| cordon::check(&pod.spec, &board[host].node),
-    |board, pod, host| taints::check(&pod.spec, &board[host].node),
-    |board, pod, host| node_affinity::check(&pod.spec, &board[host].node),
-    |board, pod, host| pod.prepared.volumes.as_ref().map_err(Refusal::clone)?.check(&board[host].node),
-    |board, pod, host| resources::check(&pod.spec, pod.preempts_fillers, &board[host]),
-    |board, pod, host| pod.prepared.affinity.check(&board.census, host),
-    |board, pod, host| topology_spread::check(&pod.prepared.spread, &pod.least, board, host),
-    |board, pod, host| host_ports::check(&pod.spec, &board[host]),
-    |board, pod, host| pod.prepared.disks.check(&board.storage, &board[host]),
-    |board, pod, _| pod.prepared.sole_claims.check(&board.census),
-];
 
 impl Board {
     pub fn probe(&mut self, spec: &SharedSpec) -> Probe {
@@ -87,7 +68,12 @@ impl Board {
             }
         };
         let least = prepared.spread.iter().map(|constraint| constraint.least(&self.census)).collect();
-        Probe { spec: spec.clone(), preempts_fillers: self.may_preempt_fillers(spec), prepared, least }
+        let is_entangled = !(spec.host_ports.is_empty()
+            && prepared.affinity.is_empty()
+            && prepared.spread.is_empty()
+            && prepared.disks.is_empty()
+            && prepared.sole_claims.is_empty());
+        Probe { spec: spec.clone(), preempts_fillers: self.may_preempt_fillers(spec), is_entangled, prepared, least }
     }
 
     /// Whether the host is present and no rule refuses the pod.
@@ -96,16 +82,57 @@ impl Board {
         // Most hosts fail on resources, which is also the cheapest rule.
         resources::fits(&pod.spec, pod.preempts_fillers, &self[host])
             && self[host].is_present()
-            && self.check(pod, host).is_ok()
+            && self.run_rules(pod, host, false, |verdict| verdict).is_ok()
     }
 
     /// The first rule that refuses the pod.
     pub fn check(&self, pod: &Probe, host: HostId) -> Result<(), Refusal> {
-        RULES.iter().try_for_each(|rule| rule(self, pod, host))
+        self.run_rules(pod, host, true, |verdict| verdict)
+    }
+
+    /// Whether nothing refuses the pod but what may pass as other pods move: room, skew and claims in use.
+    pub fn may_come_to_fit(&self, pod: &Probe, host: HostId) -> bool {
+        let lasting = |verdict| match verdict {
+            Err(Refusal::Skew { .. } | Refusal::ClaimInUse { .. }) => Ok(()),
+            other => other,
+        };
+        self.run_rules(pod, host, false, lasting).is_ok()
     }
 
     /// One refusal from each rule that has any.
     pub fn refusals(&self, pod: &Probe, host: HostId) -> Vec<Refusal> {
-        RULES.iter().filter_map(|rule| rule(self, pod, host).err()).collect()
+        let mut refusals = Vec::new();
+        let Ok(()) = self.run_rules::<Infallible>(pod, host, true, |verdict| {
+            refusals.extend(verdict.err());
+            Ok(())
+        });
+        refusals
+    }
+
+    /// From the most lasting obstacle to the most passing, so that the first refusal is the one to tell.
+    #[inline]
+    fn run_rules<E>(
+        &self,
+        pod: &Probe,
+        id: HostId,
+        needs_room: bool,
+        mut judge: impl FnMut(Result<(), Refusal>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (spec, prepared, host) = (&pod.spec, &*pod.prepared, &self[id]);
+        judge(cordon::check(spec, &host.node))?;
+        judge(taints::check(spec, &host.node))?;
+        judge(node_affinity::check(spec, &host.node))?;
+        judge(prepared.volumes.as_ref().map_err(Refusal::clone).and_then(|volumes| volumes.check(&host.node)))?;
+        if needs_room {
+            judge(resources::check(spec, pod.preempts_fillers, host))?;
+        }
+        if pod.is_entangled() {
+            judge(prepared.affinity.check(&self.census, id))?;
+            judge(topology_spread::check(&prepared.spread, &pod.least, self, id))?;
+            judge(host_ports::check(spec, host))?;
+            judge(prepared.disks.check(&self.storage, host))?;
+            judge(prepared.sole_claims.check(&self.census))?;
+        }
+        Ok(())
     }
 }

@@ -52,7 +52,7 @@ pub fn shrink_to_fit(draft: &mut Draft<'_>, order: Purchase, tier: &[usize], ope
         draft.promises_on(host).for_each(|promise| load += &promise.spec.requests);
         let cost = draft.site(host).group.map_or(0.0, |group| groups[group].cost);
         for &group in by_cost.iter().take_while(|group| groups[**group].cost < cost) {
-            let zone = groups[group].template.as_ref().and_then(|template| template.labels.zone());
+            let zone = groups[group].template().and_then(|template| template.labels.zone());
             if load.fits_in(&groups[group].room) && zone == draft.zone(host) && swap(draft, order, host, group, &ids) {
                 break;
             }

@@ -80,7 +80,7 @@ pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) ->
         };
         let is_useless = |member: &Member<'_>| {
             let mut room = member.node.allocatable.clone();
-            room -= member.daemons;
+            room -= &member.totals.daemons;
             admits(&situation.pod.spec, member.node).is_err() || !situation.pod.spec.requests.fits_in(&room)
         };
         if earlier.is_some() && situation.is_bought_for && joined_since(draft, pool, attempt.bought).any(is_useless) {
@@ -96,6 +96,12 @@ pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) ->
         attempts.insert(workload, attempt);
     }
     attempts
+}
+
+/// Whether what runs on the pool's new nodes can end one of these attempts.
+pub fn is_judging_purchases(draft: &Draft<'_>, pool: usize, attempts: &BTreeMap<Name, Attempt>) -> bool {
+    let first = attempts.values().map(|attempt| attempt.bought).min();
+    first.is_some_and(|bought| joined_since(draft, pool, bought).next().is_some())
 }
 
 fn situations<'a>(draft: &Draft<'_>, demand: &Demand<'a>, pool: usize) -> BTreeMap<Name, Situation<'a>> {

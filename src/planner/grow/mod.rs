@@ -17,7 +17,7 @@ use crate::model::SpecId;
 
 pub use demand::Demand;
 pub use diagnosis::PodVerdicts;
-pub use futility::remember_attempts;
+pub use futility::{is_judging_purchases, remember_attempts};
 pub use purchase::{Purchase, purchase};
 pub use spare::keep_spare;
 
@@ -40,7 +40,8 @@ pub fn place_demand<'a>(
     }
     for &pool in &pools {
         let due = demand.due_in(draft, pool);
-        let order = Purchase { pool, reason: AddReason::PendingPods, only_full: demand.is_arriving(draft, pool) };
+        let only_full = !due.is_empty() && demand.is_arriving(draft, pool);
+        let order = Purchase { pool, reason: AddReason::PendingPods, only_full };
         for id in purchase(draft, order, &due) {
             demand.hold(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
         }

@@ -119,7 +119,7 @@ fn pack_once(
     // With one size of machine, pods that come later fill what is ordered now, and waiting gains nothing.
     let may_wait = order.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
     let is_uniform = problem.classes.len() == 1;
-    let is_plain = is_uniform && problem.kinds.len() == 1;
+    let is_plain = is_uniform && problem.kinds.len() == 1 || items.len() == 1;
     let steps = if may_wait || is_plain { 0 } else { packing::steps_for(items.len()) };
     let mut packing = solve_within(&mut problem, draft.pool_vacancies(order.pool), steps, survey.input.seed);
 
@@ -196,7 +196,7 @@ fn best_group(draft: &mut Draft<'_>, packed_for: usize, ids: &[PromiseId]) -> Op
 /// Which of two groups to buy: by tier, then by `cost`, then the one in the emptier zone, then the smaller.
 pub(super) fn preference(draft: &Draft<'_>, a: usize, b: usize, cost: impl Fn(usize) -> f64) -> Ordering {
     let groups = &draft.survey.groups;
-    let zone = |group: usize| groups[group].template.as_ref().and_then(|template| template.labels.zone());
+    let zone = |group: usize| groups[group].template().and_then(|template| template.labels.zone());
     let crowd = |group: usize| {
         let in_zone = draft.survey.pools[groups[group].pool].groups.clone().filter(|other| zone(*other) == zone(group));
         (in_zone.map(|other| draft.group_fleets[other].staying).sum::<u32>(), draft.group_fleets[group].staying)

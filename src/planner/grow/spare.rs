@@ -36,7 +36,7 @@ pub fn keep_spare(draft: &mut Draft<'_>, floors: &Floors, verdicts: &mut Verdict
         // A node whose own daemons use more than the setpoint would never bring the pool down to it.
         let cost_a_unit = |group: usize| {
             let group = useful.contains(&group).then(|| &survey.groups[group])?;
-            let all = group.template.as_ref()?.allocatable.get(&resource);
+            let all = group.template()?.allocatable.get(&resource);
             let (used, capacity) = floors.usage.daemons.split(all, all - group.room.get(&resource));
             let gained = capacity * floors.setpoint? - used;
             (gained > 0.0).then(|| group.cost / gained.min(missing))
@@ -51,7 +51,7 @@ pub fn keep_spare(draft: &mut Draft<'_>, floors: &Floors, verdicts: &mut Verdict
 fn groups_for_its_pods(draft: &Draft<'_>, pool: usize) -> Vec<usize> {
     let (survey, groups) = (draft.survey, draft.survey.pools[pool].groups.clone());
     let admits_one = |group: &usize| {
-        let node = survey.groups[*group].trial_node.as_ref();
+        let node = survey.groups[*group].trial_node();
         let mut pods = draft.members_of(pool).filter_map(|(_, member)| member.largest);
         node.is_some_and(|node| pods.any(|pod| admits(&pod.spec, node).is_ok()))
     };
@@ -112,7 +112,7 @@ fn stand_in(draft: &Draft<'_>, pool: usize, shape: &Headroom) -> SharedSpec {
     let facts = &draft.survey.pools[pool];
     let mut node_selector = facts.config.selector();
     node_selector.requirements.extend(Selector::from_labels(&shape.node_selector).requirements);
-    let templates = draft.survey.groups[facts.groups.clone()].iter().filter_map(|group| group.template.as_ref());
+    let templates = draft.survey.groups[facts.groups.clone()].iter().filter_map(|group| group.template());
     let taints = templates.flat_map(|template| &template.taints);
     let tolerations =
         taints.map(|taint| Toleration { key: Some(taint.key.clone()), ..Toleration::default() }).collect();

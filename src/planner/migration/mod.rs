@@ -157,7 +157,7 @@ fn due(survey: &Survey<'_>, pool: usize, current: Option<&Current<'_>>) -> Vec<(
     let mut due: Vec<_> = members.filter_map(|at| Some((*at, reason(&survey.members[*at])?))).collect();
     due.sort_by_key(|(at, reason)| {
         let member = &survey.members[*at];
-        let pods = (config.migration.precedence == Precedence::FewestPods).then(|| member.workloads.pods());
+        let pods = (config.migration.precedence == Precedence::FewestPods).then(|| member.totals.workloads.pods());
         let zone = member.node.zone().filter(|_| config.migration.precedence == Precedence::Zone);
         (*reason, pods, zone, member.born())
     });

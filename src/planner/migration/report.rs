@@ -89,7 +89,7 @@ fn describe(
                 (keep.reason, keep.detail) = (hold.reason, hold.detail.clone());
             }
         } else if !is_in_turn && keeps_only_from_scale_down(keep.reason) {
-            (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name));
+            (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name).into());
         } else {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, keep.detail));
         }
@@ -105,5 +105,8 @@ fn describe(
 
 fn keeps_only_from_scale_down(reason: KeepReason) -> bool {
     use KeepReason::*;
-    matches!(reason, NoHome | Needed | MinNodes | Setpoint | Headroom | OnDemandFloor | InUse | TooYoung | Migration)
+    matches!(
+        reason,
+        NoHome | Needed | MinNodes | Setpoint | Headroom | OnDemandFloor | InUse | TooYoung | Resting | Migration
+    )
 }

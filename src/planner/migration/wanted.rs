@@ -91,9 +91,8 @@ impl<'a> Wanted<'a> {
 
     /// The misfits whose new nodes the migration would have to replace.
     pub fn covered_misfits(&self, survey: &Survey<'_>) -> Vec<usize> {
-        let is_covered = |group: &usize| {
-            survey.groups[*group].template.as_ref().is_some_and(|it| self.goal.selector.matches(&it.labels))
-        };
+        let is_covered =
+            |group: &usize| survey.groups[*group].template().is_some_and(|it| self.goal.selector.matches(&it.labels));
         self.misfits().filter(is_covered).collect()
     }
 
@@ -107,11 +106,11 @@ fn fitness(goal: &Goal, group: &GroupFacts<'_>) -> Fitness {
     let condition = &goal.condition;
     let accepts = |labels| condition.accepts(condition.subject.in_labels(labels)?);
     let provided = group.listing().map(|listing| &listing.template.labels);
-    let promised = [&group.identity, &group.config.node.labels].into_iter().chain(provided).find_map(accepts);
+    let promised = group.identity().into_iter().chain([&group.config.node.labels]).chain(provided).find_map(accepts);
     // A label that one group's newest nodes have may be on every group's next. A machine type is the group's own.
-    let seen = group.template.as_ref().filter(|_| condition.subject == Trait::InstanceType);
+    let seen = group.template().filter(|_| condition.subject == Trait::InstanceType);
     // Nodes from before a change of the group's definition say nothing against it.
-    let is_current = group.learned.as_ref().is_some_and(|learned| learned.seen.is_some());
+    let is_current = group.learned().is_some_and(|learned| learned.seen.is_some());
     match (promised, seen.and_then(|template| accepts(&template.labels))) {
         (Some(false), _) => Fitness::Never,
         (Some(true), _) | (_, Some(true)) => Fitness::Likely,

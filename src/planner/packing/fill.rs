@@ -19,6 +19,8 @@ pub struct Waiting<'p> {
     /// By class: its size with each resource weighted, and a factor on its appeal.
     shapes: Vec<([f32; DIMENSIONS], f32)>,
     weights: [f64; DIMENSIONS],
+    /// The classes that a fill still weighs, each with how many items it has left.
+    options: Vec<(usize, usize)>,
     /// Steps of work done so far.
     pub steps: u64,
 }
@@ -41,6 +43,7 @@ impl<'p> Waiting<'p> {
             worth: problem.classes.iter().map(|class| worth(&class.size)).collect(),
             shapes: vec![Default::default(); problem.classes.len()],
             weights: rates,
+            options: Vec::new(),
             steps: 0,
         }
     }
@@ -74,6 +77,15 @@ impl<'p> Waiting<'p> {
         &self.classes
     }
 
+    /// Of all its items.
+    pub fn total_worth(&self) -> f64 {
+        self.classes.iter().map(|class| self.worth[*class] * self.by_class[*class].len() as f64).sum()
+    }
+
+    pub fn clear(&mut self) {
+        self.classes.drain(..).for_each(|class| self.by_class[class].clear());
+    }
+
     /// Whether enough items wait to fill another bin like this.
     pub fn has(&self, pattern: &Pattern) -> bool {
         let wanted = |class: &usize| pattern.classes.iter().filter(|other| *other == class).count();
@@ -103,14 +115,14 @@ impl<'p> Waiting<'p> {
         let classes = &self.problem.classes;
         pattern.classes.clear();
         pattern.worth = 0.0;
-        let mut options = [(0, 0); WIDTH];
-        let mut count = 0;
+        let options = &mut self.options;
+        options.clear();
         for &class in self.classes.iter().step_by(self.classes.len().div_ceil(WIDTH).max(1)) {
             if classes[class].allowed[column] {
-                options[count] = (class, if classes[class].exclusive { 1 } else { self.by_class[class].len() });
-                count += 1;
+                options.push((class, if classes[class].exclusive { 1 } else { self.by_class[class].len() }));
             }
         }
+        let mut count = options.len();
         let mut next = first;
         loop {
             if let Some(class) = next {

@@ -2,7 +2,7 @@
 
 use super::{Problem, Size, fits, give_back};
 
-/// The kinds for which no cheaper one holds all that they could. Among dozens of kinds, few are left.
+/// The kinds for which no cheaper one holds all that they could, the cheapest first.
 pub fn worth_trying(problem: &Problem) -> Vec<usize> {
     let kinds = &problem.kinds;
     let is_allowed = |class: usize, kind: usize| problem.classes[class].allowed[problem.bins.len() + kind];
@@ -20,7 +20,9 @@ pub fn worth_trying(problem: &Problem) -> Vec<usize> {
         };
         !suited.is_empty() && !(0..kinds.len()).any(is_better)
     };
-    (0..kinds.len()).filter(is_worth_trying).collect()
+    let mut left: Vec<usize> = (0..kinds.len()).filter(is_worth_trying).collect();
+    left.sort_by(|a, b| kinds[*a].price.total_cmp(&kinds[*b].price));
+    left
 }
 
 #[cfg(test)]

@@ -82,6 +82,11 @@ pub fn steps_for(items: usize) -> u64 {
     (1000 * (items as u64).pow(2)).min(10_000_000)
 }
 
+/// The same, where the answer will soon be out of date.
+pub fn brief_steps_for(items: usize) -> u64 {
+    (500 * items as u64).min(steps_for(items) / 10)
+}
+
 #[inline]
 fn fits(size: &Size, room: &Size) -> bool {
     size.iter().zip(room).fold(true, |fits, (size, room)| fits & (size <= room))

@@ -10,6 +10,8 @@ use super::{DIMENSIONS, Kind, Packing, Problem, Purchase, Size, Start, Values, f
 const CLOSE_ENOUGH: f64 = 1.003;
 /// The reward for keeping a new bin's spare room in one piece, which leads towards needing one bin fewer.
 const SLACK_REWARD: f64 = 0.5;
+/// No machine costs less than this share of what its items are worth: nine tenths of that are shadow prices.
+const LEAST_PRICE_OF_WORTH: f64 = 0.85;
 /// How much worse a step may be at first, as a share of the price of an average machine.
 const FIRST_TOLERANCE: f64 = 0.04;
 
@@ -52,7 +54,9 @@ struct Search<'p> {
     usual_price: f64,
     /// The slots that this step has changed, as they were.
     before: Vec<(usize, Slot)>,
+    /// These two are kept only for their buffers.
     pattern: Pattern,
+    trial: Pattern,
     rng: ChaCha8Rng,
 }
 
@@ -60,7 +64,7 @@ struct Search<'p> {
 pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
     let mut search = Search::new(problem, seed);
     let all_bins: Vec<usize> = (0..problem.bins.len()).collect();
-    search.recreate(&all_bins, false);
+    search.recreate(&all_bins, None);
     let mut current = search.cost();
     let mut best = (current.real, search.slots.clone());
     let bound = search.bound();
@@ -74,19 +78,27 @@ pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
         search.before.clear();
         let homeless = search.homeless.clone();
         let ruined = search.ruin();
-        search.recreate(&ruined, true);
-        let cost = search.cost();
         let tolerance = FIRST_TOLERANCE * search.usual_price * (1.0 - done as f64 / steps as f64);
-        if cost.real < best.0 - 1e-9 * search.usual_price && search.homeless.len() <= search.may_stay_homeless() {
+        let limit = current.guide - tolerance * search.rng.random_range(1e-9..1.0_f64).ln();
+        let cost = search.recreate(&ruined, Some(limit)).then(|| search.cost());
+        if let Some(cost) = cost.filter(|cost| cost.real < best.0 - 1e-9 * search.usual_price)
+            && search.homeless.len() <= search.may_stay_homeless()
+        {
             (best, last_gain) = ((cost.real, search.slots.clone()), Some(done));
         }
-        if cost.guide <= current.guide - tolerance * search.rng.random_range(1e-9..1.0_f64).ln() {
+        if let Some(cost) = cost.filter(|cost| cost.guide <= limit) {
             current = cost;
         } else {
+            search.waiting.clear();
             search.homeless = homeless;
             search.before.drain(..).for_each(|(at, slot)| search.slots[at] = slot);
         }
     }
+}
+
+/// What a new machine counts as in the search, given the worth of its items.
+fn guiding_price(price: f64, worth: f64) -> f64 {
+    price - SLACK_REWARD * price * (1.0 - worth / price).max(0.0).powi(2)
 }
 
 impl<'p> Search<'p> {
@@ -126,6 +138,7 @@ impl<'p> Search<'p> {
             usual_price: offers.iter().map(|offer| offer.price).sum::<f64>() / offers.len().max(1) as f64,
             before: Vec::new(),
             pattern: Pattern::default(),
+            trial: Pattern::default(),
             rng: ChaCha8Rng::seed_from_u64(seed),
         };
         for (at, item) in problem.items.iter().enumerate() {
@@ -167,7 +180,7 @@ impl<'p> Search<'p> {
                 let price = self.price(slot);
                 real += price;
                 if at >= self.problem.bins.len() {
-                    reward += SLACK_REWARD * price * (1.0 - slot.worth / price).max(0.0).powi(2);
+                    reward += price - guiding_price(price, slot.worth);
                 }
             } else if let Some(residents) = self.residents.get(at) {
                 real += self.problem.move_cost * residents.len() as f64;
@@ -263,7 +276,9 @@ impl<'p> Search<'p> {
         self.residents[bin].iter().for_each(|item| self.waiting.remove(*item));
     }
 
-    fn recreate(&mut self, bins: &[usize], with_noise: bool) {
+    /// Packs the waiting items. With a `limit` on the guiding cost it adds noise, and fails once that is out of reach.
+    fn recreate(&mut self, bins: &[usize], limit: Option<f64>) -> bool {
+        let with_noise = limit.is_some();
         self.waiting.prepare(&self.values, with_noise.then_some(&mut self.rng));
         let mut pattern = std::mem::take(&mut self.pattern);
         for &at in bins {
@@ -276,13 +291,18 @@ impl<'p> Search<'p> {
         for at in 0..self.slots.len() {
             self.top_up(at);
         }
+        let mut budget = limit.filter(|_| !self.waiting.classes().is_empty()).map(|limit| limit - self.cost().guide);
         while let Some(&largest) = self.waiting.classes().first() {
-            match self.best_kind(largest, with_noise, &mut pattern) {
-                Some(kind) => self.buy(kind, &pattern, with_noise),
-                None => self.homeless.extend(self.waiting.pop(largest)),
+            if !self.kinds.iter().any(|kind| self.suits(*kind, largest)) {
+                self.homeless.extend(self.waiting.pop(largest));
+                continue;
             }
+            let Some(kind) = self.best_kind(largest, budget, &mut pattern) else { break };
+            self.buy(kind, &pattern, with_noise);
+            budget = budget.map(|left| left - guiding_price(self.problem.kinds[kind].price, pattern.worth));
         }
         self.pattern = pattern;
+        self.waiting.classes().is_empty()
     }
 
     fn apply(&mut self, pattern: &Pattern, at: usize) {
@@ -311,21 +331,35 @@ impl<'p> Search<'p> {
         self.waiting.steps += next as u64 / 2;
     }
 
-    /// The kind that holds the most worth for its price, with an item of this class in it.
-    fn best_kind(&mut self, class: usize, with_noise: bool, best_pattern: &mut Pattern) -> Option<usize> {
-        let problem = self.problem;
-        let (mut best, mut trial) = (None, Pattern::default());
-        for &at in &self.kinds {
-            let (kind, column, rules) = (&problem.kinds[at], problem.bins.len() + at, &problem.classes[class]);
-            if rules.allowed[column] && fits(&rules.size, &kind.room) {
-                self.waiting.fill(kind.room, column, Some(class), &mut trial);
-                // Now and then a poor bin leads to a better whole.
-                let luck = if with_noise { 1.0 + 0.02 / self.rng.random_range(0.005..1.0_f64) } else { 1.0 };
-                let merit = (trial.worth * luck / kind.price, -kind.price);
-                if best.is_none_or(|(_, best)| merit > best) {
-                    best = Some((at, merit));
-                    std::mem::swap(best_pattern, &mut trial);
-                }
+    fn suits(&self, kind: usize, class: usize) -> bool {
+        let (problem, rules) = (self.problem, &self.problem.classes[class]);
+        rules.allowed[problem.bins.len() + kind] && fits(&rules.size, &problem.kinds[kind].room)
+    }
+
+    /// The kind that holds the most worth for its price, with an item of this class in it. A `budget` adds noise.
+    fn best_kind(&mut self, class: usize, budget: Option<f64>, best_pattern: &mut Pattern) -> Option<usize> {
+        let (least, most) = (self.waiting.worth[class], self.waiting.total_worth());
+        if budget.is_some_and(|budget| budget < LEAST_PRICE_OF_WORTH * most) {
+            return None;
+        }
+        let mut best: Option<(usize, (f64, f64))> = None;
+        self.waiting.steps += self.kinds.len() as u64;
+        for place in 0..self.kinds.len() {
+            let at = self.kinds[place];
+            let Kind { room, price } = self.problem.kinds[at];
+            if budget.is_some_and(|budget| guiding_price(price, least) > budget) || !self.suits(at, class) {
+                continue;
+            }
+            // Now and then a poor bin leads to a better whole.
+            let luck = if budget.is_some() { 1.0 + 0.02 / self.rng.random_range(0.005..1.0_f64) } else { 1.0 };
+            if best.is_some_and(|(_, (best, _))| most * luck / price < best) {
+                continue;
+            }
+            self.waiting.fill(room, self.problem.bins.len() + at, Some(class), &mut self.trial);
+            let merit = (self.trial.worth * luck / price, -price);
+            if best.is_none_or(|(_, best)| merit > best) {
+                best = Some((at, merit));
+                std::mem::swap(best_pattern, &mut self.trial);
             }
         }
         best.map(|(kind, _)| kind)

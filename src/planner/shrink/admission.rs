@@ -47,7 +47,7 @@ pub fn admit<'a>(
         let replacements: BTreeSet<HostId> =
             homes().filter(|home| is_replacement(home) && !ordered.contains(home)).collect();
         let (weight, added) = (draft.weight(host), replacements.iter().map(|new| draft.weight(*new)).sum::<u32>());
-        let pods = if reason.is_for_lack_of_use() { member.workloads.pods() } else { 0 };
+        let pods = if reason.is_for_lack_of_use() { member.totals.workloads.pods() } else { 0 };
         let draws_on_budgets = reason != RemoveReason::Dead && !pool.config.drain.passive;
         if !has_taint(member) && !reason.is_forced() {
             let since = pool.timers.removable.get(&member.node.name).map(|since| survey.input.now.min(*since));

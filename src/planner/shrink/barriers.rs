@@ -52,7 +52,9 @@ impl<'a> Barriers<'a> {
         let mut wake = |time: Time| self.survey.wake_at(time);
         let pods_if = |may_object: bool| if may_object { member.pods } else { &[] };
         let Totals { any_annotations, any_delicate, .. } = *member.totals;
-        let mut explicit = || self.blockers.explicit(member.node, pods_if(any_annotations), &mut wake);
+        let may_be_pinned = any_annotations || !member.is_plain;
+        let mut explicit =
+            || may_be_pinned.then(|| self.blockers.explicit(member.node, pods_if(any_annotations), &mut wake))?;
         let implicit = || self.blockers.implicit(pods_if(any_annotations || any_delicate));
         match reason {
             // The machine goes whatever we do, or someone has already weighed what is on it.
@@ -65,6 +67,9 @@ impl<'a> Barriers<'a> {
     /// Why a node that has to go regardless of its use does.
     pub fn due(&self, member: &Member<'_>) -> Option<RemoveReason> {
         let group = self.survey.groups[member.group?].config;
+        if member.is_plain && group.ttl.is_none() {
+            return None;
+        }
         let by_group = || Some(member.node.created? + group.ttl?);
         let end = member.node.ttl().map_or_else(by_group, Result::ok);
         match member.standing {
@@ -102,8 +107,7 @@ impl<'a> Barriers<'a> {
             return Some(Hold::new(KeepReason::Migration, format!("scale-down waits for the end of {name}")));
         }
         let options = &self.survey.pools[self.pool].config.scale_down;
-        let grown_up =
-            member.node.created.map(|created| created + options.min_age).filter(|_| !options.min_age.is_zero());
+        let grown_up = (!options.min_age.is_zero()).then(|| Some(member.node.created? + options.min_age)).flatten();
         if let Some(time) = grown_up.filter(|time| !self.survey.has_passed(*time)) {
             return Some(Hold::new(KeepReason::TooYoung, format!("it reaches scale_down.min_age at {time}")));
         }
@@ -113,11 +117,11 @@ impl<'a> Barriers<'a> {
         if options.empty_only {
             return Some(Hold::new(KeepReason::InUse, "it has pods, and only empty nodes go"));
         }
-        if let Some(most) = options.max_pods.filter(|most| member.workloads.pods() > i64::from(*most)) {
+        if let Some(most) = options.max_pods.filter(|most| member.totals.workloads.pods() > i64::from(*most)) {
             return Some(Hold::new(KeepReason::InUse, format!("it has more pods than scale_down.max_pods, {most}")));
         }
         let threshold = options.usage_threshold?;
-        let (resource, share) = member.workloads.largest_share_of(&member.node.allocatable)?;
+        let (resource, share) = member.totals.workloads.largest_share_of(&member.node.allocatable)?;
         (share > threshold).then(|| {
             let (share, threshold) = (share * 100.0, threshold * 100.0);
             Hold::new(KeepReason::InUse, format!("{share:.0}% of its {resource} is used, above {threshold:.0}%"))

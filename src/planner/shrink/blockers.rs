@@ -17,7 +17,7 @@ fn is_one_of(value: &str, words: &[&str]) -> bool {
 pub fn pins(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
     let blockers = Blockers::new(config, pool, now);
     let mut wake = |_| {};
-    blockers.explicit(node, pods, &mut wake).or_else(|| blockers.implicit(pods)).map(|hold| hold.detail)
+    blockers.explicit(node, pods, &mut wake).or_else(|| blockers.implicit(pods)).map(|hold| hold.detail.to_string())
 }
 
 pub struct Blockers<'a> {

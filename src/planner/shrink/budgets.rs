@@ -19,6 +19,7 @@ pub struct Budgets<'a> {
     covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
     promised: BTreeMap<&'a ObjectKey, u32>,
     any_exhausted: bool,
+    may_overlap: bool,
 }
 
 impl<'a> Budgets<'a> {
@@ -30,7 +31,13 @@ impl<'a> Budgets<'a> {
             filed.entry((&budget.key.namespace, label)).or_default().push(budget);
         }
         let any_exhausted = cluster.budgets.values().any(|budget| budget.stale || budget.disruptions_allowed == 0);
-        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new(), any_exhausted }
+        // Budgets that each ask for another value of one label share no pod. That is how most are written.
+        let mut label_in: FxHashMap<&Name, Option<&Name>> = FxHashMap::default();
+        let may_overlap = filed.iter().any(|((namespace, label), budgets)| {
+            let key = label.map(|(key, _)| key);
+            budgets.len() > 1 || *label_in.entry(namespace).or_insert(key) != key
+        });
+        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new(), any_exhausted, may_overlap }
     }
 
     fn covering(&mut self, pod: &'a Pod) -> &[&'a Budget] {
@@ -51,7 +58,7 @@ impl<'a> Budgets<'a> {
 
     /// The API server refuses for ever to evict a pod that two budgets cover.
     pub fn overlap(&mut self, pods: &'a [Pod]) -> Option<Hold> {
-        if self.filed.is_empty() {
+        if !self.may_overlap {
             return None;
         }
         pods.iter().find_map(|pod| match self.covering(pod) {

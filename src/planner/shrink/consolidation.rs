@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::rehome::needs_home;
-use crate::model::{Pod, Resources, SharedSpec};
+use crate::model::{Pod, SharedSpec};
 use crate::planner::draft::{Bookings, Draft, Need, State, Target};
 use crate::planner::fit::HostId;
 use crate::planner::memory::{PoolHints, Replacing};
@@ -16,8 +16,6 @@ const FALLBACK_FACTOR: f64 = 8.0;
 /// The most nodes that one search may give up, and the most others that it may put pods on.
 const NEIGHBOURHOOD: usize = 64;
 const BYSTANDERS: usize = 32;
-/// A brief search takes this many times fewer steps.
-const BREVITY: u64 = 10;
 
 /// A saving on paper may never come true, so replacing stops after this many rounds in vain, until the pods change.
 const MOST_FRUITLESS: u32 = 2;
@@ -44,7 +42,8 @@ impl Costs {
         let markup = 1.0 / (1.0 - survey.pools[pool].config.scale_down.min_saving).max(0.01);
         let mut costs = Self { by_group, markup, eviction: 0.0 };
         let total: f64 = candidates.iter().map(|host| costs.of_host(draft, *host)).sum();
-        let pods: i64 = candidates.iter().filter_map(|host| draft.member(*host)).map(|it| it.workloads.pods()).sum();
+        let pods: i64 =
+            candidates.iter().filter_map(|host| draft.member(*host)).map(|it| it.totals.workloads.pods()).sum();
         costs.eviction = EVICTION_SHARE * total / (pods.max(0) as usize).max(candidates.len()).max(1) as f64;
         costs
     }
@@ -54,7 +53,7 @@ impl Costs {
     }
 
     pub fn of_removing(&self, draft: &Draft<'_>, host: HostId) -> f64 {
-        let pods = draft.member(host).map_or(0, |member| member.workloads.pods());
+        let pods = draft.member(host).map_or(0, |member| member.totals.workloads.pods());
         self.eviction * pods as f64 - self.of_host(draft, host)
     }
 
@@ -76,9 +75,9 @@ pub fn is_small(candidates: &[HostId]) -> bool {
 
 /// The pool as it is now, with the rounds of replacement that have not made it cheaper.
 pub fn replacing(draft: &Draft<'_>, pool: usize, costs: &Costs, hints: &PoolHints) -> Replacing {
-    let mut now = Replacing { workloads: Resources::default(), newest_node: None, least_cost: 0.0, fruitless: 0 };
+    let workloads = draft.survey.pools[pool].workloads.clone();
+    let mut now = Replacing { workloads, newest_node: None, least_cost: 0.0, fruitless: 0 };
     for (host, member) in draft.members_of(pool) {
-        now.workloads += member.workloads;
         now.newest_node = now.newest_node.max(member.node.created);
         now.least_cost += costs.of_host(draft, host);
     }
@@ -126,7 +125,7 @@ pub fn search<'a>(
     // Replacements that were packed full would leave the pool above its setpoint.
     let fill = survey.pools[pool].config.setpoint.unwrap_or(1.0);
     problem.kinds.iter_mut().flat_map(|kind| &mut kind.room[..2]).for_each(|room| *room = (*room as f64 * fill) as i64);
-    let steps = packing::steps_for(items.len()) / if is_brief { BREVITY } else { 1 };
+    let steps = if is_brief { packing::brief_steps_for(items.len()) } else { packing::steps_for(items.len()) };
     let packing = packing::solve(&problem, steps, survey.input.seed);
     if packing.given_up.is_empty() {
         return None;

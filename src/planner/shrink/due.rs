@@ -24,8 +24,9 @@ pub fn settle_due<'a>(
     let mut homes = Homes::new(booked, false);
     let mut draining = Vec::new();
     let mut due = Vec::new();
-    for (host, member) in draft.members_of(pool).filter(|(host, _)| verdicts.of(*host).is_none()).collect::<Vec<_>>() {
+    for (host, member) in draft.members_of(pool) {
         match member.standing {
+            _ if verdicts.of(host).is_some() => {}
             Standing::Terminating(reason) => {
                 // With only its Node being deleted, its machine is still ours to spare.
                 let is_doomed = member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
@@ -47,6 +48,7 @@ pub fn settle_due<'a>(
     }
     continue_drains(draft, pool, &draining, &mut homes, verdicts);
 
+    verdicts.any_due |= !due.is_empty();
     due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
     for (host, member, reason) in due {
         let brake = || barriers.brake(member, reason);
@@ -102,7 +104,7 @@ fn objection_to_drain<'a>(
 fn give_back(draft: &mut Draft<'_>, host: HostId, why: ReclaimReason, hold: Hold, verdicts: &mut Verdicts) {
     let is_usable = draft.member(host).is_some_and(|member| member.node.ready && !member.node.cordoned);
     draft.keep_after_all(host, if is_usable { State::Open } else { State::Closed });
-    verdicts.reclaim(host, why, hold.detail);
+    verdicts.reclaim(host, why, &*hold.detail);
 }
 
 fn continue_drains<'a>(
@@ -148,7 +150,7 @@ pub(super) fn house(
             let mut hold = rehome::homeless(draft, host, id);
             let denial = draft.site(host).group.and_then(|group| draft.may_buy(group).err());
             if let Some(denial) = denial.filter(|_| !reason.is_for_lack_of_use()) {
-                hold.detail = format!("{}, and {denial}", hold.detail);
+                hold.detail = format!("{}, and {denial}", hold.detail).into();
             }
             Err(hold)
         }

@@ -17,7 +17,7 @@ use crate::planner::{Eviction, RemoveReason};
 
 /// The longest that the next wave waits for the successors of the last to be bound where they should.
 const LANDING: Duration = Duration::from_secs(3);
-/// A pod being bound does not wake the loop, so meanwhile it looks this often.
+/// A pod being bound does not wake the loop, so it looks after this long, and then ever less often.
 const LOOK_AGAIN: Duration = Duration::from_millis(150);
 /// With more pods times nodes than this, there is room enough without steering.
 const LONGEST_FORECAST: usize = 20_000;
@@ -77,7 +77,7 @@ pub fn next_wave<'a>(
 /// Brings a funnel up to date. `None` once its wave has landed, or has had its time.
 fn follow(survey: &Survey<'_>, mut funnel: Funnel, destinations: &[HostId]) -> Option<(HostId, Funnel)> {
     let (at, now) = (survey.member_named(&funnel.node)?, survey.input.now);
-    let landed = survey.members[at].workloads.pods();
+    let landed = survey.members[at].totals.workloads.pods();
     let to_come = destinations.iter().filter(|host| host.index() == at).count() as i64;
     funnel.expected = funnel.expected.max(landed + to_come);
     funnel.emptied = (to_come == 0).then(|| funnel.emptied.map_or(now, |emptied| emptied.min(now)));
@@ -85,7 +85,7 @@ fn follow(survey: &Survey<'_>, mut funnel: Funnel, destinations: &[HostId]) -> O
         if landed >= funnel.expected || survey.has_passed(emptied + LANDING) {
             return None;
         }
-        survey.wake_at(now + LOOK_AGAIN);
+        survey.wake_at(now + LOOK_AGAIN.max(now.since(emptied)));
     }
     Some((HostId::at(at), funnel))
 }

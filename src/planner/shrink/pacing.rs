@@ -5,7 +5,6 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use rustc_hash::{FxBuildHasher, FxHasher};
 
 use super::consolidation::is_small;
-use crate::model::Resources;
 use crate::planner::AddReason;
 use crate::planner::draft::{Draft, Origin};
 use crate::planner::fit::HostId;
@@ -15,8 +14,9 @@ use crate::planner::memory::{PoolHints, Search};
 const SEARCHES_A_WAIT: u32 = 4;
 /// Once this many searches have each met other pods than the last, the next are brief: a finer packing would not last.
 const RESTLESS_AFTER: u32 = 4;
-/// Pods that have stayed the same for this many times `scale_down.after` get a whole search again.
-const CALM_WAITS: u32 = 3;
+/// Pods get a whole search again once they have stayed the same for a `scale_down.after` for each such change, within
+/// these bounds. A pool that has long been restless is likely to be so again.
+const CALM_WAITS: (u32, u32) = (3, 18);
 
 pub fn is_brief(search: &Search) -> bool {
     search.changes > RESTLESS_AFTER
@@ -36,15 +36,14 @@ pub fn due_search(draft: &Draft<'_>, pool: usize, candidates: &[HostId], hints: 
     }
     let (digest, last) = (digest(draft, pool, candidates), hints.search);
     let (now, after) = (survey.input.now, facts.config.scale_down.after);
-    let calm_at = |last: &Search| last.pods_changed + after.saturating_mul(CALM_WAITS);
+    let calm_at =
+        |last: &Search| last.pods_changed + after.saturating_mul(last.changes.clamp(CALM_WAITS.0, CALM_WAITS.1));
     let is_answered = |last: &Search| last.digest == digest && !(is_brief(last) && survey.has_passed(calm_at(last)));
     if last.is_some_and(|last| is_answered(&last) || last.at <= now && !survey.has_passed(last.at + last.gap)) {
         return None;
     }
 
-    let mut workloads = Resources::default();
-    draft.members_of(pool).for_each(|(_, member)| workloads += member.workloads);
-    let pods = FxBuildHasher.hash_one(workloads);
+    let pods = FxBuildHasher.hash_one(&facts.workloads);
     let unchanged_since = last.filter(|last| last.pods == pods).map(|last| last.pods_changed);
     let earlier_changes = last.filter(|last| now < calm_at(last)).map_or(0, |last| last.changes);
     hints.search = Some(Search {
@@ -72,7 +71,8 @@ pub fn note_gain(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) {
 fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
     let mut hasher = FxHasher::default();
     for member in &draft.survey.members {
-        (member.allocated, member.node.allocatable.cpu(), member.node.ready, member.node.cordoned).hash(&mut hasher);
+        (&member.totals.allocated, member.node.allocatable.cpu(), member.node.ready, member.node.cordoned)
+            .hash(&mut hasher);
     }
     candidates.hash(&mut hasher);
     for group in &draft.survey.groups[draft.survey.pools[pool].groups.clone()] {

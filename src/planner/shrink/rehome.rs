@@ -53,6 +53,7 @@ pub fn needs_home(draft: &Draft<'_>, pod: &Pod) -> bool {
 /// Marks the host as leaving, and returns what now needs room, largest first: its pods, and what it was promised.
 pub fn vacate(draft: &mut Draft<'_>, host: HostId, reason: RemoveReason) -> Vec<PromiseId> {
     let mut movers = draft.site(host).promises.clone();
+    movers.reserve(draft.member(host).map_or(0, |member| member.pods.len()));
     movers.iter().for_each(|id| draft.assign(*id, None));
     draft.set_state(host, State::Leaving(reason));
     for pod in draft.member(host).iter().flat_map(|member| member.pods) {

@@ -46,7 +46,7 @@ impl<'a> Successors<'a> {
         // A successor that has just joined is not yet named in its turn.
         for turn in facts.timers.turns.iter().filter(|turn| turn.successor.is_none()) {
             let is_its = |member: &Member<'_>| {
-                member.node.created > Some(turn.since)
+                turn.may_be_served_by(member.node)
                     && member.group.is_some_and(|group| turn.group.as_ref() == Some(&survey.groups[group].key.group))
             };
             free.iter().position(|at| is_its(&survey.members[**at])).map(|at| free.swap_remove(at));
@@ -123,9 +123,7 @@ impl<'a> Successors<'a> {
     /// A host of the group that is new and no other turn's. Unless it was ordered for this turn, no pod waits for it.
     fn coming(&self, draft: &Draft<'_>, group: usize, turn: &Turn, was_ordered: bool) -> Option<HostId> {
         let is_new = |host: HostId| match draft.member(host) {
-            Some(member) => {
-                member.standing == Standing::Starting || was_ordered && member.node.created > Some(turn.since)
-            }
+            Some(member) => member.standing == Standing::Starting || was_ordered && turn.may_be_served_by(member.node),
             None => draft.site(host).origin == Origin::Ordered,
         };
         let hosts = draft.members_of(self.pool).map(|(host, _)| host).chain(draft.planned().map(|(host, _)| host));
@@ -179,8 +177,8 @@ impl<'a> Successors<'a> {
         });
         let rank = |at: usize| {
             let group = &survey.groups[at];
-            let is_too_small = !member.workloads.fits_in(&group.room);
-            let zone = group.template.as_ref().and_then(|template| template.labels.zone());
+            let is_too_small = !member.totals.workloads.fits_in(&group.room);
+            let zone = group.template().and_then(|template| template.labels.zone());
             let is_elsewhere = zone.zip(member.node.zone()).is_some_and(|(new, old)| new != old);
             (
                 self.fitness(at, reason),

@@ -3,8 +3,6 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
 use super::Budgets;
 use super::barriers::Barriers;
 use super::consolidation::{self, Costs};
@@ -13,7 +11,7 @@ use super::rehome::{self, Homes};
 use crate::planner::draft::{Bookings, Draft, Reach, State};
 use crate::planner::fit::HostId;
 use crate::planner::floors::Floors;
-use crate::planner::memory::PoolHints;
+use crate::planner::memory::{PoolHints, Rest};
 use crate::planner::survey::Member;
 use crate::planner::verdict::{Hold, Verdicts};
 use crate::planner::{KeepReason, RemoveReason};
@@ -41,17 +39,22 @@ struct Choice {
 pub fn choose_underused<'a>(
     draft: &mut Draft<'a>,
     floors: &Floors,
+    rest: Option<&Rest>,
     booked: &Bookings<'a>,
     budgets: &mut Budgets<'a>,
     verdicts: &mut Verdicts,
     hints: &mut PoolHints,
 ) {
     let pool = floors.pool;
-    let candidates = candidates(draft, floors, budgets, verdicts, hints);
+    let candidates = candidates(draft, floors, rest, budgets, verdicts, hints);
+    if candidates.is_empty() {
+        return;
+    }
     let costs = Costs::new(draft, pool, &candidates);
-    let timers = &draft.survey.pools[pool].timers.removable;
-    let has_timer = |host: &HostId| timers.contains_key(&draft.board[*host].node.name);
-    let chosen_before: Vec<HostId> = candidates.iter().copied().filter(has_timer).collect();
+    let timed = draft.survey.pools[pool].timers.removable.keys().filter_map(|name| draft.survey.member_named(name));
+    // Both the timers and the members are in the order of their names.
+    let timed: Vec<HostId> = timed.map(HostId::at).collect();
+    let chosen_before = candidates.iter().copied().filter(|host| timed.binary_search(host).is_ok()).collect();
 
     // The earlier choice stands unless another is clearly better, or no timer would ever run out.
     let start = draft.mark();
@@ -96,13 +99,15 @@ pub fn choose_underused<'a>(
 fn candidates<'a>(
     draft: &Draft<'a>,
     floors: &Floors,
+    rest: Option<&Rest>,
     budgets: &mut Budgets<'a>,
     verdicts: &mut Verdicts,
     hints: &PoolHints,
 ) -> Vec<HostId> {
     let (survey, pool) = (draft.survey, &draft.survey.pools[floors.pool]);
     let barriers = Barriers::new(survey, floors.pool);
-    let is_recovering = hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
+    let resting = rest.and_then(|rest| rest.hold(survey));
+    let is_recovering = || hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
     let is_landing =
         hints.evicted.is_some_and(|evicted| evicted <= survey.input.now && !survey.has_passed(evicted + LANDING));
     let mut candidates = Vec::new();
@@ -112,7 +117,7 @@ fn candidates<'a>(
         }
         // A node that waits its turn behind our own drain keeps its timer.
         let has_timer = || pool.timers.removable.contains_key(&member.node.name);
-        let is_queued = || is_recovering && has_timer();
+        let is_queued = || has_timer() && is_recovering();
         // A young, empty node may be the replacement that they are landing on.
         let must_wait = || is_landing && !has_timer() && (!member.is_empty() || member.is_young(survey));
         let hold = (barriers.ownership(member))
@@ -122,6 +127,7 @@ fn candidates<'a>(
             .or_else(|| barriers.brake(member, RemoveReason::Underused))
             .or_else(|| barriers.calm(member))
             .or_else(|| rehome::awaited(draft, host))
+            .or_else(|| resting.as_ref().filter(|_| !member.is_empty()).cloned())
             .or_else(|| must_wait().then(|| Hold::new(KeepReason::Waiting, "the pods of other nodes are still moving")))
             .or_else(|| {
                 (!floors.may_shrink)
@@ -143,10 +149,10 @@ pub fn in_order_of_removal(draft: &Draft<'_>, pool: usize, hosts: Vec<HostId>) -
     let entry = |host| draft.member(host).map(|member| ((!member.is_empty(), member.score_bits()), 0, host));
     let mut ranked: Vec<_> = hosts.into_iter().filter_map(entry).collect();
     ranked.sort_by_key(|(score, ..)| *score);
-    let mut left: FxHashMap<_, u32> = FxHashMap::default();
-    draft.members_of(pool).for_each(|(_, member)| *left.entry(member.node.zone()).or_default() += 1);
+    let mut left = vec![0_u32; draft.survey.zones];
+    draft.members_of(pool).for_each(|(_, member)| left[member.zone] += 1);
     for (_, crowd, host) in &mut ranked {
-        let left = left.entry(draft.member(*host).and_then(|member| member.node.zone())).or_default();
+        let left = &mut left[draft.survey.members[host.index()].zone];
         (*crowd, *left) = (*left, left.saturating_sub(1));
     }
     ranked.sort_by_key(|(score, crowd, _)| (*score, Reverse(*crowd)));
@@ -164,15 +170,18 @@ fn sweep<'a>(
     let mut is_first = vec![false; draft.survey.members.len()];
     proposal.first.iter().for_each(|host| is_first[host.index()] = true);
     let mut order = candidates.to_vec();
-    order.sort_by_key(|host| {
+    order.sort_by_cached_key(|host| {
         let is_idle = draft.member(*host).is_some_and(Member::is_empty) && !proposal.booked.is_target(*host);
         (!is_idle, !is_first[host.index()])
     });
     let mut homes = Homes::new(proposal.booked, proposal.may_buy);
     let mut choice = Choice { holds: Vec::new(), cost: -costs.of_purchases(draft) };
+    let is_large = !consolidation::is_small(candidates);
     for host in order {
-        let mark = draft.mark();
-        match remove(draft, floors, host, is_first[host.index()].then_some(&mut homes)) {
+        let (mark, homes) = (draft.mark(), is_first[host.index()].then_some(&mut homes));
+        // In a large pool, to try each node would take most of a pass.
+        let homeless = if homes.is_none() && is_large { draft.surely_homeless(host) } else { None };
+        match homeless.map_or_else(|| remove(draft, floors, host, homes), |pod| Err(rehome::no_home(pod))) {
             Ok(()) => choice.cost += costs.of_removing(draft, host),
             Err(hold) => {
                 draft.roll_back(mark);

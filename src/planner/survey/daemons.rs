@@ -27,9 +27,9 @@ impl<'a> Daemons<'a> {
         }
         let mut seen = FxHashSet::default();
         let mut largest: FxHashMap<_, Resources> = FxHashMap::default();
-        for spec in members.iter().flat_map(|member| &member.totals.daemon_specs) {
-            if seen.insert(spec.id()) {
-                largest.entry(daemon_set_of(spec)).or_default().raise_to(&spec.requests);
+        for member in members.iter().filter(|member| seen.insert(member.totals.daemons_digest)) {
+            for pod in member.pods.iter().filter(|pod| pod.occupies() && pod.spec.role == Role::Daemon) {
+                largest.entry(daemon_set_of(&pod.spec)).or_default().raise_to(&pod.spec.requests);
             }
         }
         let mut daemons = Self::default();
@@ -54,6 +54,7 @@ impl<'a> Daemons<'a> {
                 && pod.spec.role != Role::Workload
                 && daemon_set_of(&pod.spec).is_none_or(|key| !self.known.contains(&key))
         };
+        let sibling = sibling.filter(|member| member.totals.allocated.pods() > member.totals.workloads.pods());
         let unlisted = sibling.into_iter().flat_map(|member| member.pods).filter(is_unlisted).map(|pod| &pod.spec);
         self.admitted_by(node).chain(unlisted).cloned().collect()
     }

@@ -1,14 +1,16 @@
 //! What is known of each group: its machines, its new nodes and their price.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::outline::{Outline, Sample, Sources};
-use super::{Member, Survey, template};
-use crate::config::Group;
-use crate::model::{GroupKey, Labels, Listing, Machine, Node, NodeTemplate, Resources, SharedSpec, keys};
+use super::Survey;
+use super::cache::Contents;
+use super::outline::{KnownOutline, Sample, Sources};
+use super::roster::Roster;
+use crate::config::{Group, Pool};
+use crate::model::{GroupKey, Labels, Listing, Machine, Name, Node, NodeTemplate, Resources, SharedSpec, keys};
 use crate::planner::{Learned, NodeCounts};
-use crate::snapshot::GroupView;
+use crate::snapshot::{GroupView, Snapshot};
 
 /// What a GPU weighs against cores and memory where a pool has no prices.
 const GPU_SCORE: f64 = 100.0;
@@ -17,15 +19,9 @@ pub struct GroupFacts<'a> {
     pub key: GroupKey,
     pub config: &'a Group,
     pub pool: usize,
-    /// The labels that the daemon gives a node that joins without them.
-    pub identity: Arc<Labels>,
     /// `None` if no provider was asked.
     pub view: Option<&'a GroupView>,
-    /// `None` while too little is known to buy a machine.
-    pub template: Option<Arc<NodeTemplate>>,
-    /// A node of that template, on which pods are tried.
-    pub trial_node: Option<Arc<Node>>,
-    pub learned: Option<Arc<Learned>>,
+    outline: Option<Arc<KnownOutline>>,
     /// The daemons and mirror pods of a new node.
     pub daemons: Vec<SharedSpec>,
     /// What a new node has left once they run.
@@ -34,6 +30,8 @@ pub struct GroupFacts<'a> {
     /// The price, or the node's size where there are no prices, so that the least cost is the least waste.
     pub cost: f64,
     pub counts: NodeCounts,
+    /// Each node counts by the share of its most used resource.
+    pub nodes_in_use: f64,
     pub nodeless: Vec<&'a Machine>,
     /// Machines with no Node that are expected to join.
     pub upcoming: u32,
@@ -42,8 +40,44 @@ pub struct GroupFacts<'a> {
 }
 
 impl<'a> GroupFacts<'a> {
-    pub fn listing(&self) -> Option<&'a Listing> {
+    pub(super) fn new(snapshot: &'a Snapshot, (at, pool): (usize, &Pool), config: &'a Group) -> Self {
+        let key = pool.key_of(config);
+        Self {
+            view: snapshot.groups.get(&key),
+            key,
+            config,
+            pool: at,
+            outline: None,
+            daemons: Vec::new(),
+            room: Resources::default(),
+            price: None,
+            cost: 0.0,
+            counts: NodeCounts::default(),
+            nodes_in_use: 0.0,
+            nodeless: Vec::new(),
+            upcoming: 0,
+            is_misfit: false,
+        }
+    }
+
+    pub fn listing(&self) -> Option<&'a Arc<Listing>> {
         self.view?.latest()
+    }
+
+    pub fn identity(&self) -> Option<&Labels> {
+        Some(&self.outline.as_ref()?.outline.identity)
+    }
+
+    pub fn template(&self) -> Option<&Arc<NodeTemplate>> {
+        self.outline.as_ref()?.outline.template.as_ref()
+    }
+
+    pub fn trial_node(&self) -> Option<&Arc<Node>> {
+        self.outline.as_ref()?.outline.trial_node.as_ref()
+    }
+
+    pub fn learned(&self) -> Option<&Arc<Learned>> {
+        self.outline.as_ref()?.outline.learned.as_ref()
     }
 
     pub fn failed_lately(&self) -> bool {
@@ -57,46 +91,57 @@ impl<'a> GroupFacts<'a> {
 }
 
 impl Survey<'_> {
-    pub(super) fn describe_groups(&mut self) {
-        let mut members_of = vec![Vec::new(); self.groups.len()];
-        for member in &self.members {
-            if let Some(group) = member.group.filter(|_| member.is_burst) {
-                members_of[group].push(member);
-            }
-        }
+    /// Returns each group's outline, which is the `earlier` one if its sources are the same.
+    pub(super) fn describe_groups(&mut self, roster: &Roster, earlier: Option<&Contents>) -> Vec<Arc<KnownOutline>> {
         let arch = self.cluster.nodes.values().find_map(|node| node.labels.get(keys::ARCH));
-        for (group, samples) in self.groups.iter_mut().zip(&mut members_of) {
-            template::keep_samples(samples, group.config);
-            let sample = |member: &&Member<'_>| Sample {
-                node: member.node.clone(),
-                volume_limits: self.cluster.volume_limits.get(&member.node.name).map(|it| Cow::Borrowed(&it.by_driver)),
+        let mut outlines = Vec::with_capacity(self.groups.len());
+        for (group, own) in self.groups.iter_mut().zip(&roster.groups) {
+            let sample = |at: &usize| {
+                let node = self.members[*at].node;
+                Sample { node, volume_limits: self.cluster.volume_limits.get(&node.name).map(|it| &it.by_driver) }
             };
-            let (pool, listing) = (&self.pools[group.pool], group.listing());
+            let pool = &self.pools[group.pool];
+            let known = earlier.map(|earlier| &earlier.outlines[outlines.len()]);
+            let is_unchanged = earlier.is_some_and(|it| Arc::ptr_eq(&it.remembered[group.pool], &pool.timers.learned));
+            let remembered = match known {
+                Some(known) if is_unchanged => known.remembered.as_ref(),
+                _ => pool.timers.learned.get(&group.key.group),
+            };
             let sources = Sources {
-                key: group.key.clone(),
-                group: Cow::Borrowed(group.config),
-                pool_selector: Cow::Borrowed(&pool.selector),
-                drain_taint: self.input.config.drain_taint.clone(),
-                arch: arch.cloned(),
-                remembered: pool.timers.learned.get(&group.key.group).cloned(),
-                provided: listing.map(|listing| Cow::Borrowed(&listing.template)),
-                varying_labels: Cow::Borrowed(listing.map_or(&[], |listing| &listing.varying_labels)),
-                samples: samples.iter().map(sample).collect(),
+                pool: pool.config,
+                group: group.config,
+                drain_taint: &self.input.config.drain_taint,
+                arch,
+                remembered,
+                listing: group.listing(),
+                samples: own.samples.iter().map(sample).collect(),
             };
-            let Outline { identity, template, trial_node, learned } =
-                self.outlines.push(&self.input.memory.hints.outlines, sources, self.input.now);
-            if let Some(node) = &trial_node {
-                group.daemons = self.daemons.of_new_node(node, samples.first().copied());
+            let known = known.filter(|known| known.follows_from(&sources)).cloned();
+            let known = known.unwrap_or_else(|| Arc::new(KnownOutline::new(&sources, self.input.now)));
+            if let Some(node) = &known.outline.trial_node {
+                group.daemons = self.daemons.of_new_node(node, own.samples.first().map(|at| &self.members[*at]));
                 group.room = node.allocatable.clone();
                 group.daemons.iter().for_each(|daemon| group.room -= &daemon.requests);
             }
-            let allocatable = template.as_ref().map(|template| &template.allocatable);
+            let allocatable = known.outline.template.as_ref().map(|template| &template.allocatable);
             group.price = group.config.price.or_else(|| self.input.config.prices.by_rates(allocatable?));
             // No cost is zero, so that of two free fleets the smaller wins.
             let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus() as f64 + 0.01);
             group.cost = group.price.unwrap_or(size).max(size * 1e-9);
-            (group.identity, group.template, group.trial_node, group.learned) =
-                (identity, template, trial_node, learned);
+            group.outline = Some(known.clone());
+            outlines.push(known);
         }
+        outlines
+    }
+
+    /// What to remember of a pool's groups. While that stays the same so does the pointer, which is quick to compare.
+    pub(in crate::planner) fn learned(&self, pool: usize) -> Arc<BTreeMap<Name, Arc<Learned>>> {
+        let (groups, before) = (&self.groups[self.pools[pool].groups.clone()], &self.pools[pool].timers.learned);
+        let learned = || groups.iter().filter_map(|group| Some((&group.key.group, group.learned()?)));
+        let mut outlines = groups.iter().flat_map(|group| &group.outline);
+        if outlines.all(|known| known.remembered == known.outline.learned) && learned().count() == before.len() {
+            return before.clone();
+        }
+        Arc::new(learned().map(|(name, learned)| (name.clone(), learned.clone())).collect())
     }
 }

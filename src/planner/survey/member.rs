@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Survey;
+use super::roster::Ties;
 use super::template::is_startup_taint;
-use crate::config::PodRules;
-use crate::model::{Machine, MachineState, Node, Phase, Pod, Resources, Time, keys};
+use crate::model::{Machine, MachineState, Node, Phase, Pod, Time, keys};
 use crate::planner::{NodeCounts, RemoveReason};
 use crate::snapshot::{Residents, Totals};
 
@@ -25,11 +25,10 @@ pub struct Member<'a> {
     pub score: f64,
     /// The pod that gives it its score.
     pub largest: Option<&'a Pod>,
-    /// What all its pods request.
-    pub allocated: &'a Resources,
-    /// The parts of `allocated` that DaemonSet pods, and that pods which a drain must move, request.
-    pub daemons: &'a Resources,
-    pub workloads: &'a Resources,
+    /// Equal for the nodes of one zone.
+    pub zone: usize,
+    /// It is Ready and no longer young, with no mark of any kind. Most are, and that spares later looks at them.
+    pub is_plain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,28 +46,39 @@ pub enum Standing {
 }
 
 impl<'a> Member<'a> {
-    pub fn new(node: &'a Arc<Node>, residents: Option<&'a Arc<Residents>>, rules: &PodRules) -> Self {
+    #[inline]
+    pub(super) fn new(
+        node: &'a Arc<Node>,
+        residents: Option<&'a Arc<Residents>>,
+        ties: &Ties,
+        machine: Option<&'a Machine>,
+        survey: &Survey<'_>,
+    ) -> Self {
         let pods = residents.map_or(Residents::none(), |residents| residents);
-        let scored = pods.contenders().map(|pod| (rules.score(&pod.spec), pod));
-        let largest = scored.reduce(|best, other| if other.0 > best.0 { other } else { best });
-        let totals = pods.totals();
-        Self {
+        let largest = pods.largest(|spec| survey.input.config.pods.score(spec));
+        let mut member = Self {
             node,
             pods,
             residents,
-            totals,
-            pool: None,
-            group: None,
-            machine: None,
-            in_selector: true,
-            is_burst: false,
+            totals: pods.totals(),
+            pool: ties.pool,
+            group: ties.group,
+            machine,
+            in_selector: !ties.is_outside_selector,
+            is_burst: ties.is_burst,
             standing: Standing::Ready,
             score: largest.map_or(0.0, |(score, _)| score),
             largest: largest.map(|(_, pod)| pod),
-            allocated: &totals.allocated,
-            daemons: &totals.daemons,
-            workloads: &totals.workloads,
-        }
+            zone: ties.zone,
+            is_plain: false,
+        };
+        member.is_plain = node.ready
+            && !(node.cordoned || node.deleting)
+            && node.taints.is_empty()
+            && node.annotations.is_empty()
+            && machine.is_none_or(|machine| machine.state == MachineState::Running && !machine.interrupted)
+            && member.youth_ends(survey).is_none_or(|end| end <= survey.input.now);
+        member
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,7 +91,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_interrupted(&self) -> bool {
-        self.machine.is_some_and(|machine| machine.interrupted)
+        !self.is_plain && self.machine.is_some_and(|machine| machine.interrupted)
     }
 
     pub fn is_drained_elsewhere(&self, survey: &Survey<'_>) -> bool {
@@ -90,7 +100,12 @@ impl<'a> Member<'a> {
 
     /// Whether it is younger than its pool's `startup_timeout`.
     pub fn is_young(&self, survey: &Survey<'_>) -> bool {
-        self.youth_ends(survey).is_some_and(|end| !survey.has_passed(end))
+        self.is_young_and(survey, || true)
+    }
+
+    /// The end of its youth calls for a pass only if the condition holds.
+    pub fn is_young_and(&self, survey: &Survey<'_>, condition: impl FnOnce() -> bool) -> bool {
+        self.youth_ends(survey).is_some_and(|end| survey.input.now < end && condition() && !survey.has_passed(end))
     }
 
     fn youth_ends(&self, survey: &Survey<'_>) -> Option<Time> {
@@ -105,7 +120,7 @@ impl<'a> Member<'a> {
 
     fn is_unfinished(&self, survey: &Survey<'_>) -> bool {
         let lacks_a_promise = self.group.map(|group| &survey.groups[group]).is_some_and(|group| {
-            let mut promised = group.template.iter().flat_map(|template| template.allocatable.iter());
+            let mut promised = group.template().into_iter().flat_map(|template| template.allocatable.iter());
             promised.any(|(name, _)| self.node.allocatable.get(name) == 0)
                 || !self.in_selector && self.lacks_only_labels(survey)
         });
@@ -139,6 +154,9 @@ impl Standing {
     }
 
     pub(super) fn of(member: &Member<'_>, survey: &Survey<'_>) -> Self {
+        if member.is_plain {
+            return Self::Ready;
+        }
         let node = member.node;
         let deleting = node.deleting || member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
         if node.taint(&survey.input.config.drain_taint).is_some() {
@@ -155,9 +173,7 @@ impl Standing {
             };
         }
         let has_worked = || member.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running);
-        // Most nodes are old, and the end of a youth calls for a pass only if the node is unfinished.
-        let may_be_starting = member.youth_ends(survey).is_some_and(|end| survey.input.now < end);
-        let is_starting = || may_be_starting && member.is_unfinished(survey) && member.is_young(survey);
+        let is_starting = || member.is_young_and(survey, || member.is_unfinished(survey));
         if deleting || member.is_drained_elsewhere(survey) {
             Self::LeavingElsewhere
         } else if node.cordoned {

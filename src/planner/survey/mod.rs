@@ -1,28 +1,30 @@
 //! The facts that every decision starts from: which node is whose, how it stands, and what a new node would be.
 
+mod cache;
 mod daemons;
 mod group;
 mod member;
 mod outline;
+mod roster;
 mod template;
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
-
-use rustc_hash::FxHashMap;
 
 use super::migration::Migrations;
 use super::{Input, NodeCounts, Purpose, Timers};
 use crate::config::{Mode, Pool};
-use crate::model::{Brake, BrakeKind, Labels, Machine, MachineState, Name, Resources, Selector, Time};
-use crate::snapshot::{Answer, ClusterState, GroupView, NodeIndex};
+use crate::model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
+use crate::snapshot::{Answer, ClusterState, GroupView};
+use cache::Contents;
 
+pub(super) use cache::Cache;
 pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
 pub(super) use member::{Member, Standing};
-pub(super) use outline::Outlines;
+pub(super) use roster::Roster;
 pub(super) use template::{is_startup_taint, planned_node};
 
 pub struct Survey<'a> {
@@ -38,8 +40,10 @@ pub struct Survey<'a> {
     /// The allocatable of all pools' nodes and machines, where a limit needs it.
     pub(super) committed: Resources,
     pub(super) migrations: Migrations<'a>,
+    /// How many values a member's `zone` takes.
+    pub(super) zones: usize,
     /// For the hints.
-    pub(super) outlines: Outlines,
+    pub(super) cache: Cache,
     next_pass: Cell<Option<Time>>,
 }
 
@@ -51,6 +55,12 @@ pub(super) struct PoolFacts<'a> {
     pub members: Vec<usize>,
     /// Its nodes and its machines with no Node.
     pub counts: NodeCounts,
+    /// Of all its nodes.
+    pub allocatable: Resources,
+    /// The sums of their [`Totals`](crate::snapshot::Totals).
+    pub allocated: Resources,
+    pub daemons: Resources,
+    pub workloads: Resources,
 }
 
 impl<'a> Survey<'a> {
@@ -66,13 +76,20 @@ impl<'a> Survey<'a> {
             brakes: input.brakes.to_vec(),
             committed: Resources::default(),
             migrations: Migrations::default(),
-            outlines: Outlines::default(),
+            zones: 0,
+            cache: Cache::default(),
             next_pass: Cell::new(None),
         };
         survey.list_pools();
-        survey.list_members();
+        let earlier = input.memory.hints.cache.under(input.config);
+        let roster = earlier.map(|it| it.roster.clone()).filter(|roster| roster.still_holds(cluster, &survey.groups));
+        let roster = roster.unwrap_or_else(|| Arc::new(Roster::new(cluster, &survey.pools, &survey.groups)));
+        survey.list_members(&roster);
         survey.daemons = Daemons::new(cluster, &survey.members);
-        survey.describe_groups();
+        let outlines = survey.describe_groups(&roster, earlier);
+        let remembered = survey.pools.iter().map(|pool| pool.timers.learned.clone()).collect();
+        let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
+        survey.cache = Cache::new(Contents { config, roster, remembered, outlines });
         survey.count();
         survey.apply_brakes();
         survey.migrations = Migrations::assess(&survey);
@@ -81,28 +98,10 @@ impl<'a> Survey<'a> {
     }
 
     fn list_pools(&mut self) {
-        static NO_TIMERS: Timers = Timers::NONE;
-        let unknown = Arc::new(Labels::default());
+        static NO_TIMERS: LazyLock<Timers> = LazyLock::new(Timers::default);
         for (at, pool) in self.input.config.pools.iter().enumerate() {
             let first = self.groups.len();
-            self.groups.extend(pool.groups.iter().map(|group| GroupFacts {
-                key: pool.key_of(group),
-                config: group,
-                pool: at,
-                identity: unknown.clone(),
-                view: self.input.snapshot.groups.get(&pool.key_of(group)),
-                template: None,
-                trial_node: None,
-                learned: None,
-                daemons: Vec::new(),
-                room: Resources::default(),
-                price: None,
-                cost: 0.0,
-                counts: NodeCounts::default(),
-                nodeless: Vec::new(),
-                upcoming: 0,
-                is_misfit: false,
-            }));
+            self.groups.extend(pool.groups.iter().map(|group| GroupFacts::new(self.input.snapshot, (at, pool), group)));
             self.pools.push(PoolFacts {
                 config: pool,
                 selector: pool.selector(),
@@ -110,55 +109,36 @@ impl<'a> Survey<'a> {
                 groups: first..self.groups.len(),
                 members: Vec::new(),
                 counts: NodeCounts::default(),
+                allocatable: Resources::default(),
+                allocated: Resources::default(),
+                daemons: Resources::default(),
+                workloads: Resources::default(),
             });
         }
     }
 
-    fn list_members(&mut self) {
-        let machines = self.match_machines();
-        // A group that was listed knows its own; only the others go by their selectors.
-        let selector = |group: &GroupFacts<'_>| group.listing().is_none().then(|| group.config.selector());
-        let group_selectors: Vec<_> = self.groups.iter().map(selector).collect();
+    fn list_members(&mut self, roster: &Roster) {
+        for (group, own) in self.groups.iter_mut().zip(&roster.groups) {
+            group.nodeless = own.nodeless.iter().filter_map(|at| group.listing()?.machines.get(*at)).collect();
+        }
+        self.zones = roster.zones;
         self.members.reserve_exact(self.cluster.nodes.len());
-        for (at, (node, residents)) in self.cluster.nodes_with_residents().enumerate() {
-            let mut member = Member::new(node, residents, &self.input.config.pods);
-            let selected = self.pools.iter().position(|pool| pool.selector.matches(&node.labels));
-            if let Some(&(group, machine)) = machines.get(node.name.as_str()) {
-                let pool = self.groups[group].pool;
-                (member.pool, member.group, member.machine) = (Some(pool), Some(group), Some(machine));
-                member.in_selector = selected == Some(pool);
-            } else if let Some(pool) = selected {
-                let claims =
-                    |&group: &usize| group_selectors[group].as_ref().is_some_and(|it| it.matches(&node.labels));
-                (member.pool, member.group) = (selected, self.pools[pool].groups.clone().find(claims));
+        for (at, ((node, residents), ties)) in self.cluster.nodes_with_residents().zip(&roster.ties).enumerate() {
+            let machine = ties.machine.and_then(|at| self.groups[ties.group?].listing()?.machines.get(at));
+            let member = Member::new(node, residents, ties, machine, self);
+            // All sums are taken here, while the node is in the processor's cache.
+            if let Some(pool) = member.pool.map(|pool| &mut self.pools[pool]) {
+                pool.members.push(at);
+                pool.allocatable += &node.allocatable;
+                pool.allocated += &member.totals.allocated;
+                pool.daemons += &member.totals.daemons;
+                pool.workloads += &member.totals.workloads;
             }
-            member.is_burst = node.is_burst(member.group.is_some());
-            if let Some(pool) = member.pool {
-                self.pools[pool].members.push(at);
+            if let Some(group) = member.group {
+                self.groups[group].nodes_in_use += member.totals.allocated.fullness_of(&node.allocatable);
             }
             self.members.push(member);
         }
-    }
-
-    /// The group and the machine of each Node that some provider lists.
-    fn match_machines(&mut self) -> FxHashMap<&'a str, (usize, &'a Machine)> {
-        let mut matched = FxHashMap::default();
-        if self.input.snapshot.groups.is_empty() {
-            return matched;
-        }
-        let index = NodeIndex::new(self.cluster);
-        matched.reserve(self.cluster.nodes.len());
-        for (at, group) in self.groups.iter_mut().enumerate() {
-            for machine in group.listing().iter().flat_map(|listing| &listing.machines) {
-                match index.node_of(machine) {
-                    Some(node) if !matched.contains_key(node.name.as_str()) => {
-                        matched.insert(node.name.as_str(), (at, machine));
-                    }
-                    _ => group.nodeless.push(machine),
-                }
-            }
-        }
-        matched
     }
 
     fn count(&mut self) {
@@ -170,7 +150,7 @@ impl<'a> Survey<'a> {
                 *standing.counter(&mut self.pools[pool].counts) += 1;
                 if !self.input.config.limits.max_resources.is_empty() {
                     let mut allocatable = member.node.allocatable.clone();
-                    let template = member.group.and_then(|group| self.groups[group].template.as_ref());
+                    let template = member.group.and_then(|group| self.groups[group].template());
                     template
                         .iter()
                         .filter(|_| standing != Standing::Ready)
@@ -187,7 +167,9 @@ impl<'a> Survey<'a> {
             let group = &mut self.groups[at];
             group.upcoming = counts.starting;
             group.counts += counts;
-            group.template.iter().for_each(|it| self.committed += &it.allocatable.times(counts.total().into()));
+            if let Some(template) = group.template().filter(|_| counts.total() > 0) {
+                self.committed += &template.allocatable.times(counts.total().into());
+            }
             self.pools[group.pool].counts += counts;
         }
     }

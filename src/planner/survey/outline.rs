@@ -1,41 +1,38 @@
 //! What is known of a group's new nodes, worked out again only when what it follows from has changed.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::template;
-use crate::config::Group;
-use crate::model::{GroupKey, Labels, Name, Node, NodeTemplate, Selector, Time};
+use crate::config::{Group, Pool};
+use crate::model::{Labels, Listing, Name, Node, NodeTemplate, Time};
 use crate::planner::Learned;
 
 /// All that an [`Outline`] follows from, but for the time.
-#[derive(Clone, Debug, PartialEq)]
 pub struct Sources<'a> {
-    pub key: GroupKey,
-    pub group: Cow<'a, Group>,
-    pub pool_selector: Cow<'a, Selector>,
-    pub drain_taint: Name,
+    pub pool: &'a Pool,
+    pub group: &'a Group,
+    pub drain_taint: &'a Name,
     /// Of some node of the cluster.
-    pub arch: Option<Name>,
-    pub remembered: Option<Arc<Learned>>,
-    /// What the provider says, if it has been heard from.
-    pub provided: Option<Cow<'a, NodeTemplate>>,
-    pub varying_labels: Cow<'a, [Name]>,
+    pub arch: Option<&'a Name>,
+    pub remembered: Option<&'a Arc<Learned>>,
+    /// `None` if its provider has not been heard from.
+    pub listing: Option<&'a Arc<Listing>>,
     pub samples: Vec<Sample<'a>>,
 }
 
 /// A live node of the group.
-#[derive(Clone, Debug, PartialEq)]
 pub struct Sample<'a> {
-    pub node: Arc<Node>,
-    pub volume_limits: Option<Cow<'a, BTreeMap<Name, u32>>>,
+    pub node: &'a Arc<Node>,
+    pub volume_limits: Option<&'a VolumeLimits>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+type VolumeLimits = BTreeMap<Name, u32>;
+
+#[derive(Debug)]
 pub struct Outline {
     /// The labels that the daemon gives a node that joins without them.
-    pub identity: Arc<Labels>,
+    pub identity: Labels,
     /// `None` while too little is known to buy a machine.
     pub template: Option<Arc<NodeTemplate>>,
     /// A node of that template, on which pods are tried.
@@ -44,49 +41,43 @@ pub struct Outline {
     pub learned: Option<Arc<Learned>>,
 }
 
-/// Each group's outline with its sources, in the order of the config.
-#[derive(Clone, Debug, Default)]
-pub struct Outlines(Vec<Option<Arc<(Sources<'static>, Outline)>>>);
-
-/// They change no plan, so memories that differ only in them are the same.
-impl PartialEq for Outlines {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
+/// An outline, with those of its sources that are not in the config.
+#[derive(Debug)]
+pub struct KnownOutline {
+    pub outline: Outline,
+    depends_on_time: bool,
+    arch: Option<Name>,
+    pub remembered: Option<Arc<Learned>>,
+    listing: Option<Arc<Listing>>,
+    samples: Vec<(Arc<Node>, Option<VolumeLimits>)>,
 }
 
-impl Outlines {
-    /// Adds the next group's outline, which is taken from `earlier` if its sources are the same.
-    pub fn push(&mut self, earlier: &Self, sources: Sources<'_>, now: Time) -> Outline {
-        let known = earlier.0.get(self.0.len()).and_then(Option::as_ref).filter(|known| known.0 == sources);
-        let entry = known.cloned().unwrap_or_else(|| {
-            let outline = template::outline(&sources, now);
-            Arc::new((sources.into_owned(), outline))
-        });
-        let outline = entry.1.clone();
-        let depends_on_now = outline.learned.as_ref().is_some_and(|learned| learned.changed == Some(now));
-        self.0.push((!depends_on_now).then_some(entry));
-        outline
-    }
-}
-
-impl Sources<'_> {
-    fn into_owned(self) -> Sources<'static> {
-        let sample = |it: Sample<'_>| Sample { node: it.node, volume_limits: it.volume_limits.map(owned) };
-        Sources {
-            key: self.key,
-            group: owned(self.group),
-            pool_selector: owned(self.pool_selector),
-            drain_taint: self.drain_taint,
-            arch: self.arch,
-            remembered: self.remembered,
-            provided: self.provided.map(owned),
-            varying_labels: owned(self.varying_labels),
-            samples: self.samples.into_iter().map(sample).collect(),
+impl KnownOutline {
+    pub fn new(sources: &Sources<'_>, now: Time) -> Self {
+        let outline = template::outline(sources, now);
+        Self {
+            depends_on_time: outline.learned.as_ref().is_some_and(|learned| learned.changed == Some(now)),
+            outline,
+            arch: sources.arch.cloned(),
+            remembered: sources.remembered.cloned(),
+            listing: sources.listing.cloned(),
+            samples: sources.samples.iter().map(|it| (it.node.clone(), it.volume_limits.cloned())).collect(),
         }
     }
-}
 
-fn owned<T: ToOwned + ?Sized>(value: Cow<'_, T>) -> Cow<'static, T> {
-    Cow::Owned(value.into_owned())
+    /// Under the same config.
+    pub fn follows_from(&self, sources: &Sources<'_>) -> bool {
+        let promises_the_same = match (&self.listing, sources.listing) {
+            (Some(own), Some(other)) if !Arc::ptr_eq(own, other) => {
+                own.template == other.template && own.varying_labels == other.varying_labels
+            }
+            (own, other) => own.is_some() == other.is_some(),
+        };
+        let samples = self.samples.iter().map(|(node, limits)| (node, limits.as_ref()));
+        !self.depends_on_time
+            && promises_the_same
+            && self.arch.as_ref() == sources.arch
+            && self.remembered.as_ref() == sources.remembered
+            && samples.eq(sources.samples.iter().map(|it| (it.node, it.volume_limits)))
+    }
 }

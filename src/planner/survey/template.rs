@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::Member;
 use super::outline::{Outline, Sample, Sources};
 use crate::config::Group;
 use crate::model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys};
@@ -23,40 +22,38 @@ pub fn is_startup_taint(taint: &Taint, group: Option<&Group>) -> bool {
 }
 
 /// Keeps the group's newest nodes that have finished booting, the newest first.
-pub fn keep_samples<'a>(members: &mut Vec<&Member<'a>>, group: &Group) {
-    members.retain(|member| {
-        member.node.ready && !member.node.taints.iter().any(|taint| is_startup_taint(taint, Some(group)))
-    });
-    let age = |member: &&Member<'a>| (Reverse(member.node.created), &member.node.name);
-    if members.len() > SAMPLES {
-        members.select_nth_unstable_by_key(SAMPLES, age);
-        members.truncate(SAMPLES);
+pub fn keep_samples(places: &mut Vec<usize>, nodes: &[&Node], group: &Group) {
+    places.retain(|at| nodes[*at].ready && !nodes[*at].taints.iter().any(|taint| is_startup_taint(taint, Some(group))));
+    let age = |at: &usize| (Reverse(nodes[*at].created), *at);
+    if places.len() > SAMPLES {
+        places.select_nth_unstable_by_key(SAMPLES, age);
+        places.truncate(SAMPLES);
     }
-    members.sort_unstable_by_key(age);
+    places.sort_unstable_by_key(age);
 }
 
 pub fn outline(sources: &Sources<'_>, now: Time) -> Outline {
-    let mut selected = sources.pool_selector.equalities();
-    selected.overlay(&sources.group.selector().equalities());
+    let selected = sources.pool.identity_labels(sources.group);
     let mut identity = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
     identity.overlay(&selected);
     let (template, learned) = resolve(sources, &selected, now);
+    let key = sources.pool.key_of(sources.group);
     Outline {
-        identity: Arc::new(identity),
-        trial_node: template.as_ref().map(|template| Arc::new(planned_node(&sources.key, "new", template))),
+        identity,
+        trial_node: template.as_ref().map(|template| Arc::new(planned_node(&key, "new", template))),
         template: template.map(Arc::new),
         // The same pointer is quick to compare, here and in the stored state.
-        learned: learned.map(|new| sources.remembered.clone().filter(|old| **old == new).unwrap_or(Arc::new(new))),
+        learned: learned.map(|new| sources.remembered.cloned().filter(|old| **old == new).unwrap_or(Arc::new(new))),
     }
 }
 
 /// The template, if enough is known, and what to remember. `selected` are the labels that the selectors ask for.
 fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeTemplate>, Option<Learned>) {
-    let remembered = sources.remembered.as_deref();
+    let remembered = sources.remembered.map(|learned| &**learned);
     let mut configured = sources.group.promised();
     configured.labels.overlay(selected);
     // A provider that was not heard from has not changed its mind.
-    let provided = sources.provided.as_deref().or(remembered.map(|learned| &learned.provided));
+    let provided = sources.listing.map(|listing| &listing.template).or(remembered.map(|learned| &learned.provided));
     let provided = provided.cloned().unwrap_or_default();
     let mut learned = Learned { id: sources.group.id().clone(), configured, provided, changed: None, seen: None };
     match remembered {
@@ -94,8 +91,8 @@ fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate
     seen.taints.retain(|taint| {
         let is_passing = keys::STATUS_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
             || keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())
-            || taint.key == sources.drain_taint
-            || is_startup_taint(taint, Some(&sources.group));
+            || taint.key == *sources.drain_taint
+            || is_startup_taint(taint, Some(sources.group));
         !is_passing && samples.iter().all(|sample| sample.node.taints.contains(taint))
     });
     for Sample { node, volume_limits } in samples {
@@ -118,7 +115,7 @@ fn least_known(one: i64, other: i64) -> i64 {
 fn merge(sources: &Sources<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTemplate {
     let (configured, provided) = (&learned.configured, &learned.provided);
     let mut allocatable = provided.allocatable.clone();
-    let varying = &*sources.varying_labels;
+    let varying = sources.listing.map_or(&[][..], |listing| &listing.varying_labels);
     let mixes_types = varying.iter().any(|key| key == keys::INSTANCE_TYPE);
     for (name, amount) in seen.allocatable.iter() {
         // The provider's figure is an estimate, but of mixed types the smallest may not have joined yet.
@@ -131,7 +128,7 @@ fn merge(sources: &Sources<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTe
         allocatable.set(PODS, DEFAULT_POD_SLOTS);
     }
 
-    let arch = sources.arch.as_deref().unwrap_or("amd64");
+    let arch = sources.arch.map_or("amd64", Name::as_str);
     let mut labels = Labels::from_iter([(keys::OS, "linux"), (keys::ARCH, arch), (keys::WORKER_TYPE, keys::BURST)]);
     labels.overlay(&seen.labels);
     labels.overlay(&provided.labels);
@@ -144,7 +141,7 @@ fn merge(sources: &Sources<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTe
     if sources.group.node.taints.is_none() {
         taints.extend(provided.taints.iter().cloned().chain(seen.taints));
     }
-    taints.retain(|taint| !is_startup_taint(taint, Some(&sources.group)));
+    taints.retain(|taint| !is_startup_taint(taint, Some(sources.group)));
     taints.sort();
     taints.dedup();
 

@@ -83,6 +83,7 @@ impl Hasher {
                     removable,
                     turns: timers.turns.iter().map(|turn| self.turn(turn)).collect(),
                     weights: timers.weights.iter().map(|(node, weight)| (self.name(node), *weight)).collect(),
+                    rest: timers.rest.clone(),
                     ..Timers::default()
                 },
             )

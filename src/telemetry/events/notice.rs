@@ -79,7 +79,7 @@ impl Scene<'_> {
         });
         let pools = plan.pools.iter().filter(|pool| self.acts(&pool.name));
         let kept = pools.flat_map(|pool| &pool.keep).filter(|keep| !is_ordinary(keep.reason));
-        let kept = kept.map(|keep| notice(self.node(&keep.node), "NodeKept", keep.reason, keep.detail.clone()));
+        let kept = kept.map(|keep| notice(self.node(&keep.node), "NodeKept", keep.reason, keep.detail.to_string()));
         let brakes = brakes.filter(|notice| !is_told(&notice.topic));
         let kept = kept.filter(|notice| !is_told(&notice.topic));
         brakes.chain(self.of_pods(plan, is_told)).chain(kept).take(LONGEST_BACKLOG).collect()

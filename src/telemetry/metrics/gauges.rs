@@ -8,7 +8,7 @@ use super::registry::Registry;
 use crate::config::{Config, Pool};
 use crate::model::{GroupKey, Labels, MigrationStatus, Name, Node, Resources, Selector, natural_amount};
 use crate::planner::{Home, KeepReason, Plan, PoolPlan};
-use crate::snapshot::ClusterState;
+use crate::snapshot::{ClusterState, Residents};
 
 #[derive(Default)]
 pub(super) struct PlanGauges {
@@ -125,14 +125,13 @@ impl PlanGauges {
     fn write_usage(&self, key: &GroupKey, nodes: &[&Node], registry: &Registry) {
         let (mut capacity, mut allocated, mut nodes_in_use) = (Resources::default(), Resources::default(), 0.0);
         for node in nodes {
-            let mut requests = Resources::default();
-            let pods = self.cluster.pods_on(&node.name).iter().filter(|pod| pod.occupies());
-            pods.for_each(|pod| requests += &pod.spec.requests);
+            let pods = self.cluster.bound_pods.get(&node.name).map_or(Residents::none(), |pods| pods);
+            let requests = &pods.totals().allocated;
             if !node.is_always_permanent() {
-                nodes_in_use += requests.largest_share_of(&node.allocatable).map_or(0.0, |(_, share)| share.min(1.0));
+                nodes_in_use += requests.fullness_of(&node.allocatable);
             }
             capacity += &node.allocatable;
-            allocated += &requests;
+            allocated += requests;
         }
         let pending = self.pending.get(key).cloned().unwrap_or_default();
         for (metric, amounts) in [(&GROUP_CAPACITY, capacity), (&GROUP_ALLOCATED, allocated), (&GROUP_PENDING, pending)]

@@ -27,8 +27,7 @@ async fn old_pool(plane: &ControlPlane, config: &Path, nodes: u32) -> Process {
     plane.apply(objects::deployment("web", 2 * nodes, "1800m", "1Gi")).await;
     wait_for_pods(plane, "web", 2 * nodes as usize).await;
     swarm.stop().await;
-    // A Node's creation time is in whole seconds, so one that joined in the second of its order would not look new.
-    plane.swarm(Some(config), &["--kernel", NEW, "--boot", "2s"]).await
+    plane.swarm(Some(config), &["--kernel", NEW]).await
 }
 
 async fn with_kernel(plane: &ControlPlane, kernel: &str) -> usize {
@@ -100,6 +99,7 @@ async fn twenty_nodes_under_a_budget_get_a_new_kernel_across_a_restart_and_no_po
     let (old, new) = (with_kernel(&plane, OLD).await, with_kernel(&plane, NEW).await);
     // Each of the four turns that were open at the crash may have cost a spare machine.
     assert!(old == 0 && (20..=24).contains(&new), "{old} old nodes and {new} new ones");
+    assert_eq!(replicas(&plane).await as usize, new);
     for number in 1..=20 {
         history.up_to(&format!("removed small-{number}")).await;
     }

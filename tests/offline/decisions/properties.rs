@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ebbtide::config::Config;
 use ebbtide::model::keys::{self, HOSTNAME, ZONE};
-use ebbtide::model::{Listing, Machine, MachineState, Pod, Resources, Time};
-use ebbtide::planner::{Home, Input, Memory, Plan, Purpose, plan};
+use ebbtide::model::{Effect, Listing, Machine, MachineState, Node, Pod, Resources, Taint, Time};
+use ebbtide::planner::{Home, Input, Memory, Plan, PoolPlan, Purpose, Rest, Timers, plan};
 use ebbtide::snapshot::{ClusterState, GroupView, Object, Snapshot};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -189,7 +189,7 @@ fn the_order_of_the_objects_never_changes_the_plan() {
 
 #[test]
 fn what_is_kept_from_earlier_passes_never_changes_the_plan() {
-    for_each_case(60, |case, seed| {
+    for_each_case(80, |case, seed| {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let (mut config, mut snapshot) = case.read();
         let (other_config, other) = random_case(&mut rng).read();
@@ -197,11 +197,14 @@ fn what_is_kept_from_earlier_passes_never_changes_the_plan() {
         for _ in 0..12 {
             let cluster = Arc::make_mut(&mut snapshot.cluster);
             let (own, foreign) = (objects(cluster), objects(&other.cluster));
-            match (rng.random_range(0..8), own.choose(&mut rng), foreign.choose(&mut rng)) {
+            let node =
+                cluster.nodes.values().map(|node| Node::clone(node)).collect::<Vec<_>>().choose(&mut rng).cloned();
+            match (rng.random_range(0..12), own.choose(&mut rng), foreign.choose(&mut rng)) {
                 (0, ..) => config = other_config.clone(),
                 (1, ..) => add_listings(&mut rng, &config, &mut snapshot),
                 (2..4, Some(object), _) => _ = cluster.remove(&object.id()),
                 (4..7, _, Some(object)) => _ = cluster.upsert(object.clone()),
+                (7..11, ..) => _ = node.map(|node| cluster.upsert(edited(node, &mut rng))),
                 _ => {}
             }
             now = now + Duration::from_secs(30);
@@ -221,6 +224,71 @@ fn what_is_kept_from_earlier_passes_never_changes_the_plan() {
             memory = cached.memory;
         }
     });
+}
+
+fn edited(mut node: Node, rng: &mut ChaCha8Rng) -> Object {
+    match rng.random_range(0..6) {
+        0 => node.taints.push(Taint::new(keys::CANDIDATE, "", Effect::PreferNoSchedule)),
+        1 => node.taints.push(Taint::new(keys::NOT_READY, "", Effect::NoSchedule)),
+        2 => node.ready = !node.ready,
+        3 => node.labels.remove(keys::GROUP),
+        4 => node.annotations.insert(keys::WORKER_TTL, "2030-01-01T00:00:00Z"),
+        _ => node.allocatable.set("cpu", node.allocatable.cpu() / 2),
+    }
+    Object::Node(Arc::new(node))
+}
+
+#[test]
+fn while_a_lull_lasts_a_new_plan_does_nothing_either() {
+    let (mut lasted, mut ended) = (0, 0);
+    for_each_case(200, |case, seed| {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let (mut config, mut snapshot) = case.read();
+        let cluster = Arc::make_mut(&mut snapshot.cluster);
+        cluster.unbound_pods = Arc::default();
+        let now = NOW.parse::<Time>().unwrap();
+        let mut memory = Memory::default();
+        for pool in &mut config.pools {
+            (pool.setpoint, pool.min_nodes, pool.headroom) = (None, 0, Vec::new());
+            let mut workloads = Resources::default();
+            let members = cluster.nodes.values().filter(|node| pool.selector().matches(&node.labels));
+            let pods = members.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.must_leave());
+            pods.for_each(|pod| workloads += &Resources::new(pod.spec.requests.cpu() * 4 / 5, 0, 0));
+            let rest = Some(Rest { until: now + Duration::from_secs(600), in_a_row: 1, workloads });
+            memory.timers.insert(pool.name.clone(), Timers { rest, ..Timers::default() });
+        }
+        let (config, purpose) = (&config, Purpose::Loop);
+        let input = Input { config, snapshot: &snapshot, memory: &memory, brakes: &[], purpose, now, seed };
+        let first = plan(input);
+        let Some(lull) = &first.lull else { return };
+
+        let mut later = snapshot.clone();
+        let nodes: Vec<_> = snapshot.cluster.nodes.keys().collect();
+        let pods: Vec<_> = snapshot.cluster.pods().collect();
+        for round in 0..6 {
+            let Some((pod, node)) = pods.choose(&mut rng).zip(nodes.choose(&mut rng)) else { return };
+            let cluster = Arc::make_mut(&mut later.cluster);
+            if rng.random_bool(0.5) {
+                cluster.remove(&Object::Pod(Pod::clone(pod)).id());
+            } else {
+                let (name, node) = (format!("copy-{round}").into(), Some((*node).clone()));
+                cluster.upsert(Object::Pod(Pod { name, node, ..Pod::clone(pod) }));
+            }
+            if !lull.lasts(&snapshot.cluster, &later.cluster) {
+                return ended += 1;
+            }
+            lasted += 1;
+            let next = plan(Input { snapshot: &later, memory: &first.memory, ..input });
+            for (before, after) in first.plan.pools.iter().zip(&next.plan.pools) {
+                let deeds =
+                    |pool: &PoolPlan| (pool.add.len(), pool.remove.len(), pool.reclaim.len(), pool.steps.clone());
+                assert_eq!(deeds(before), deeds(after));
+            }
+            let rests = |memory: &Memory| Vec::from_iter(memory.timers.values().map(|timers| timers.rest.clone()));
+            assert_eq!(rests(&first.memory), rests(&next.memory));
+        }
+    });
+    assert!(lasted > 20 && ended > 5, "{lasted} {ended}");
 }
 
 /// Its nodes and its bound pods.
@@ -243,7 +311,7 @@ fn the_totals_of_a_node_agree_with_a_walk_over_its_pods() {
             assert_eq!((&totals.allocated, &totals.workloads), (&sum(Pod::occupies), &sum(Pod::must_leave)));
             let score = |pod: &Pod| config.pods.score(&pod.spec);
             let highest = residents.iter().filter(|pod| pod.must_leave()).map(score).reduce(f64::max);
-            assert_eq!(residents.contenders().map(score).reduce(f64::max), highest);
+            assert_eq!(residents.largest(|spec| config.pods.score(spec)).map(|(score, _)| score), highest);
         }
     });
 }

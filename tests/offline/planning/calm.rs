@@ -47,3 +47,29 @@ fn max_pods_limits_one_node_and_all_that_leave_together() {
     let reasons = ["a", "b", "c", "d", "e"].map(|node| case.reason(node));
     assert_eq!(reasons, ["underused", "max-remove", "underused", "in-use", "underused"]);
 }
+
+#[test]
+fn two_budgets_on_one_pod_are_found_however_they_select_it() {
+    let second = "metadata: {name: second}, spec: {selector: {matchLabels: {app: null, LABEL}}}";
+    for (label, reason) in [("app: web", "budget"), ("tier: front", "budget"), ("", "budget"), ("app: db", "underused")]
+    {
+        let case = Case::new().permanent("home", 8).node("n").running("web-0", "2", "n");
+        let case = case.and("metadata: {labels: {tier: front}}").budget("web", 1).budget("web", 1);
+        let patch = if label.starts_with("app") { second.replace("app: null, ", "") } else { second.to_owned() };
+        assert_eq!(case.and(&patch.replace("LABEL", label)).reason("n"), reason, "{label}");
+    }
+}
+
+#[test]
+fn a_large_pool_gives_up_exactly_the_nodes_that_its_holes_can_take() {
+    // Seventy nodes with a hole of one core each. Pods of one core fit the holes, and pods of 1.5 do not.
+    let pool = |pods: usize, cpu: &str| {
+        let node = |case: Case, at: usize| {
+            let name = format!("n{at}");
+            (0..pods).fold(case.node(&name), |case, pod| case.running(&format!("web-{at}-{pod}"), cpu, &name))
+        };
+        (0..70).fold(Case::new().pool("max_nodes: 100, max_remove: 100, scale_down: {replace: false}"), node)
+    };
+    assert_eq!(pool(3, "1").plan().pools[0].remove.len(), 17);
+    assert_eq!(pool(2, "1500m").outcome(), "nothing");
+}

@@ -72,3 +72,9 @@ fn a_small_pod_is_warded_off_the_room_that_a_large_one_needs() {
     assert!(tainted("snug").is_empty());
     assert_eq!(pool.steps.evictions.len(), 1);
 }
+
+#[test]
+fn a_single_pod_is_moved_to_a_cheaper_machine() {
+    let case = Case::new().another_group(&group("small", 1, "price: 0.2")).node("n").running("web-0", "500m", "n");
+    assert_eq!(case.outcome(), "add 1 small; remove n");
+}

@@ -4,7 +4,8 @@ use ebbtide::model::{Listing, Machine};
 use ebbtide::planner::{KeepReason, Purpose};
 use ebbtide::snapshot::GroupView;
 
-use crate::decisions::case::{Case, audited_plan};
+use super::remembering::Passes;
+use crate::decisions::case::{Case, NOW, audited_plan};
 
 /// Two nodes that are too old, and whose pods would fit on one.
 fn too_old(pool: &str) -> Case {
@@ -48,4 +49,13 @@ fn no_group_is_taken_below_its_providers_minimum() {
     snapshot.groups.insert(config.groups().next().unwrap().0, GroupView::listed(listing));
     let plan = audited_plan(&config, &snapshot, Purpose::Preview);
     assert_eq!(Vec::from_iter(plan.pools[0].keep.iter().map(|keep| keep.reason)), [KeepReason::MinNodes; 2]);
+}
+
+#[test]
+fn a_node_that_joins_within_the_second_of_its_order_is_the_successor() {
+    let (case, mut passes) = (too_old("max_nodes: 9"), Passes::default());
+    assert_eq!(passes.added(300, &case), 1);
+    let joined = case.node("new").and(&format!("metadata: {{creationTimestamp: '{NOW}'}}"));
+    let pool = passes.at(900, &joined).pools.remove(0);
+    assert_eq!((pool.add.len(), pool.remove[0].waits_for_replacement), (0, false));
 }

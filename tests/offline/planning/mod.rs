@@ -8,6 +8,7 @@ mod oddities;
 mod optimality;
 mod reasons;
 mod remembering;
+mod resting;
 mod setpoint;
 mod weights;
 

@@ -8,10 +8,10 @@ use crate::decisions::case::{Case, NOW};
 
 /// Passes of the loop, with the planner's memory carried between them.
 #[derive(Default)]
-struct Passes(Memory);
+pub struct Passes(pub Memory);
 
 impl Passes {
-    fn at(&mut self, millis: u64, case: &Case) -> Plan {
+    pub fn at(&mut self, millis: u64, case: &Case) -> Plan {
         let (config, snapshot) = case.read();
         let now = NOW.parse::<Time>().unwrap() + Duration::from_millis(millis);
         let (config, snapshot, memory) = (&config, &snapshot, &self.0);
@@ -21,18 +21,18 @@ impl Passes {
         outcome.plan
     }
 
-    fn added(&mut self, millis: u64, case: &Case) -> u32 {
+    pub fn added(&mut self, millis: u64, case: &Case) -> u32 {
         self.at(millis, case).pools[0].add.iter().map(|add| add.count).sum()
     }
 
     /// Only what is stored in the cluster is left.
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         let timers = serde_json::from_str(&serde_json::to_string(&self.0.timers).unwrap()).unwrap();
         self.0 = Memory { timers, ..Memory::default() };
     }
 }
 
-const MINUTE: u64 = 60_000;
+pub const MINUTE: u64 = 60_000;
 
 #[test]
 fn the_wait_before_removal_survives_a_restart_and_starts_again_after_use() {
@@ -108,7 +108,16 @@ fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
     for round in 0..4 {
         assert_eq!(search_at(10 * round, 1000 + round), (round + 1, None));
     }
-    assert_eq!(search_at(40, 2000), (5, Some("2026-06-01T13:10:00Z".into())));
-    assert_eq!(search_at(69, 2000).0, 5);
-    assert_eq!(search_at(70, 2000), (0, None));
+    assert_eq!(search_at(40, 2000), (5, Some("2026-06-01T13:30:00Z".into())));
+    assert_eq!(search_at(89, 2000).0, 5);
+    assert_eq!(search_at(90, 2000), (0, None));
+}
+
+#[test]
+fn evictions_that_the_cap_holds_back_are_looked_at_again_soon() {
+    let case = Case::new().config("limits: {max_evictions: 1}").permanent("home", 8).draining("n");
+    let case = case.running("web-0", "1", "n").and(&format!("metadata: {{deletionTimestamp: '{NOW}'}}"));
+    let plan = Passes::default().at(0, &case.running("web-1", "1", "n"));
+    assert!(plan.pools[0].steps.evictions.is_empty());
+    assert_eq!(plan.next_pass.unwrap().to_string(), "2026-06-01T12:00:00.5Z");
 }

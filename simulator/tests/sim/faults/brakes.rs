@@ -81,7 +81,8 @@ async fn our_own_removals_are_neither_a_loss_nor_a_contest() {
         bench.scale(&pod("web", 3000), replicas);
         bench.until(mins(2), |bench| bench.machines("std") == replicas as usize && bench.waiting() == 0).await;
         let stored = bench.stored("main");
-        assert_eq!((stored.node_loss, &stored.groups["std"].resized_by_others), (None, &Vec::new()));
+        let resizes = stored.groups.values().flat_map(|history| &history.resized_by_others).count();
+        assert_eq!((stored.node_loss, resizes), (None, 0));
     }
 }
 

@@ -47,8 +47,7 @@ fn a_step_spaces_the_passes_and_is_named_in_the_result() {
     let is_named = |result: &Value| result["notes"].to_string().contains("--step 0s is exact");
     assert!(is_named(&coarse) && !is_named(&exact));
     assert!(desk.refusal("run ci --step 1h").contains("at most 3m"));
-    assert!(desk.text("generate batch --pods 20000 --for 1d").contains("\nstep: 20s"));
-    assert!(!desk.text("generate batch --pods 200 --for 1d").contains("step"));
+    assert!(!desk.text("generate batch --pods 30000 --for 7d").contains("step"), "a generated load is run exactly");
 }
 
 #[test]

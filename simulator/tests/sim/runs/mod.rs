@@ -3,6 +3,7 @@
 mod commands;
 mod inputs;
 mod page;
+mod skipping;
 mod world;
 
 use std::io::Write;

@@ -88,19 +88,28 @@ impl Census {
         &self.namespaces
     }
 
+    pub fn has_started(&self) -> bool {
+        self.started
+    }
+
     #[inline]
     pub fn expect(&mut self, anti_affinity: bool) {
         self.any_repels |= anti_affinity;
     }
 
     /// Finds the domains of a host that is not counted at the moment.
+    #[inline]
     pub fn locate(&mut self, id: HostId, host: &Host) {
         for topology in &mut self.topologies {
             topology.locate(id, &host.node);
         }
     }
 
+    #[inline]
     pub fn count_host(&mut self, id: HostId, host: &Host, change: i32) {
+        if !self.started {
+            return;
+        }
         for topology in &mut self.topologies {
             topology.count(id, change);
         }

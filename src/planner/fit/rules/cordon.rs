@@ -3,6 +3,7 @@
 use crate::model::{Effect, Node, PodSpec, Taint, keys};
 use crate::planner::fit::Refusal;
 
+#[inline]
 pub fn check(pod: &PodSpec, node: &Node) -> Result<(), Refusal> {
     let tolerated = || Taint::new(keys::UNSCHEDULABLE, "", Effect::NoSchedule).is_tolerated_by(&pod.tolerations);
     if node.cordoned && !tolerated() { Err(Refusal::Cordoned) } else { Ok(()) }

@@ -3,6 +3,7 @@
 use crate::model::{Node, SharedSpec};
 use crate::planner::fit::Refusal;
 
+#[inline]
 pub fn check(pod: &SharedSpec, node: &Node) -> Result<(), Refusal> {
     if let Some(unmet) = pod.node_selector.first_unmet(&node.labels) {
         return Err(Refusal::NodeAffinity(pod.clone(), Some(unmet.key.clone())));

@@ -9,6 +9,7 @@ pub fn fits(pod: &PodSpec, preempts_fillers: bool, host: &Host) -> bool {
         || preempts_fillers && host.preemptible.pods() > 0 && pod.requests.fits_in(&host.free_of_fillers())
 }
 
+#[inline]
 pub fn check(pod: &PodSpec, preempts_fillers: bool, host: &Host) -> Result<(), Refusal> {
     if fits(pod, preempts_fillers, host) {
         return Ok(());

@@ -3,6 +3,7 @@
 use crate::model::{Node, PodSpec};
 use crate::planner::fit::Refusal;
 
+#[inline]
 pub fn check(pod: &PodSpec, node: &Node) -> Result<(), Refusal> {
     let untolerated = node.taints.iter().find(|taint| taint.is_hard() && !taint.is_tolerated_by(&pod.tolerations));
     untolerated.map_or(Ok(()), |taint| Err(Refusal::Taint(taint.clone())))

@@ -26,6 +26,7 @@ impl Prepared {
         pod.claims.iter().map(reach).collect::<Result<_, _>>().map(Self)
     }
 
+    #[inline]
     pub fn check(&self, node: &Node) -> Result<(), Refusal> {
         let unreachable = self.0.iter().find(|reach| !reach.includes(node));
         unreachable.map_or(Ok(()), |reach| Err(Refusal::VolumeTopology { claim: reach.claim.clone() }))

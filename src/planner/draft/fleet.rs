@@ -1,0 +1,62 @@
+//! The size of each pool and group, kept up as hosts come and go.
+
+use std::ops::{AddAssign, SubAssign};
+
+use super::weights::Weighed;
+use super::{Draft, Origin, State};
+use crate::model::Resources;
+use crate::planner::fit::HostId;
+
+/// A pool or a group as the draft leaves it.
+#[derive(Clone, Default)]
+pub struct Fleet {
+    pub staying: u32,
+    pub staying_spot: u32,
+    /// In the unit of the pool's limits, as is `before`, which only a pool has.
+    pub staying_weight: u32,
+    pub before: Weighed,
+    pub bought: u32,
+    /// The allocatable of the hosts that offer room. It is kept only for a pool with a setpoint, as is `overhead`.
+    pub capacity: Resources,
+    /// What their daemons and mirror pods request.
+    pub overhead: Resources,
+}
+
+impl Draft<'_> {
+    /// What a host's daemons and mirror pods request.
+    pub fn overhead(&self, host: HostId) -> Resources {
+        match (self.member(host), self.site(host).group) {
+            (Some(member), _) => member.totals.allocated.less(&member.totals.workloads),
+            (None, Some(group)) => self.board[host].node.allocatable.less(&self.survey.groups[group].room),
+            (None, None) => Resources::default(),
+        }
+    }
+
+    pub fn cost_of_purchases(&self) -> f64 {
+        let groups = self.group_fleets.iter().zip(&self.survey.groups);
+        groups.map(|(fleet, group)| f64::from(fleet.bought) * group.cost).sum()
+    }
+
+    /// Adds a host to its fleets as it stands, or with -1 takes it out.
+    pub(super) fn count(&mut self, host: HostId, sign: i32) {
+        let site = &self.sites[host.index()];
+        let Some(pool) = site.pool.filter(|_| matches!(site.state, State::Open | State::Closed)) else { return };
+        let (is_open, weight) = (site.state == State::Open, self.weight(host) as i32);
+        let is_spot = site.group.is_some_and(|group| self.survey.groups[group].config.spot);
+        let is_bought = is_open && matches!(site.origin, Origin::New(_));
+        let count_in = |fleet: &mut Fleet| {
+            fleet.staying = fleet.staying.saturating_add_signed(sign);
+            fleet.staying_weight = fleet.staying_weight.saturating_add_signed(sign * weight);
+            fleet.staying_spot = fleet.staying_spot.saturating_add_signed(sign * i32::from(is_spot));
+            fleet.bought = fleet.bought.saturating_add_signed(sign * i32::from(is_bought));
+        };
+        count_in(&mut self.fleets[pool]);
+        site.group.into_iter().for_each(|group| count_in(&mut self.group_fleets[group]));
+        if is_open && self.survey.pools[pool].config.setpoint.is_some() {
+            let (overhead, fleet) = (self.overhead(host), &mut self.fleets[pool]);
+            let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
+            change(&mut fleet.capacity, &self.board[host].node.allocatable);
+            change(&mut fleet.overhead, &overhead);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Stops evicting for a while when a pool has to buy again soon after its drains.
+//!
+//! Under a steady stream of pods, room that is free now is what the next arrivals need. To take it away saves minutes
+//! of a machine, and costs evictions and waiting.
+
+use crate::model::{Resources, Time};
+use crate::planner::draft::{Draft, Need, Origin, State};
+use crate::planner::memory::{PoolHints, Rest};
+use crate::planner::survey::Survey;
+use crate::planner::verdict::Hold;
+use crate::planner::{AddReason, KeepReason};
+
+/// A rest ends once the pool's pods request this share less of some resource: then there is something to save.
+const REAL_FALL: f64 = 0.03;
+
+/// The pool's rest, present or last. Demand, and the pods of the drains under way, have their homes by now.
+pub fn follow_rest(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) -> Option<Rest> {
+    let (facts, now) = (&draft.survey.pools[pool], draft.survey.input.now);
+    let (after, longest) = (facts.config.scale_down.after, facts.config.scale_down.longest_rest());
+    // The clock may have been set back, or `max_rest` lowered.
+    let capped = |rest: Rest| Rest { until: rest.until.min(now + longest), ..rest };
+    let last = facts.timers.rest.clone().map(capped);
+    let mut last =
+        last.filter(|rest| now < rest.until + longest && !has_fallen(&rest.workloads, &settled_workloads(draft, pool)));
+
+    if !is_buying_for_demand(draft, pool) {
+        return last;
+    }
+    let is_soon = hints.shrunk.take().is_some_and(|shrunk| now < shrunk + after);
+    if !is_soon || last.as_ref().is_some_and(|rest| now < rest.until) {
+        // What is bought for a rise is to be given up when the rise is over.
+        last.iter_mut().for_each(|rest| rest.workloads.raise_to(&settled_workloads(draft, pool)));
+        return last;
+    }
+    let earlier = last.map_or(0, |rest| rest.in_a_row);
+    let length = after.saturating_mul(2_u32.saturating_pow(earlier)).min(longest);
+    (!length.is_zero()).then(|| Rest {
+        until: now + length,
+        in_a_row: earlier.saturating_add(1),
+        workloads: settled_workloads(draft, pool),
+    })
+}
+
+impl Rest {
+    /// Why a node with pods stays, while the rest lasts.
+    pub(super) fn hold(&self, survey: &Survey<'_>) -> Option<Hold> {
+        let detail = || format!("the pool grew soon after its last drain, and rests until {}", self.until);
+        (!survey.has_passed(self.until)).then(|| Hold::new(KeepReason::Resting, detail()))
+    }
+}
+
+fn is_buying_for_demand(draft: &Draft<'_>, pool: usize) -> bool {
+    let mut own = draft.planned().filter(|(_, site)| site.pool == Some(pool) && !site.promises.is_empty());
+    own.any(|(_, site)| site.origin == Origin::New(AddReason::PendingPods))
+}
+
+/// Each pod counts once, where it is going to run.
+pub fn settled_workloads(draft: &Draft<'_>, pool: usize) -> Resources {
+    let mut sum = draft.survey.pools[pool].workloads.clone();
+    let leaving = draft.members_of(pool).filter(|(host, _)| matches!(draft.site(*host).state, State::Leaving(_)));
+    leaving.for_each(|(_, member)| sum -= &member.totals.workloads);
+    for (_, promise) in draft.promises() {
+        if let (Need::Pending(pod) | Need::Moving { pod, .. }, Some(host)) = (promise.need, promise.host)
+            && draft.site(host).pool == Some(pool)
+        {
+            sum += &pod.spec.requests;
+        }
+    }
+    sum
+}
+
+pub fn has_fallen(then: &Resources, now: &Resources) -> bool {
+    then.iter().any(|(name, amount)| (now.get(name) as f64) < amount as f64 * (1.0 - REAL_FALL))
+}

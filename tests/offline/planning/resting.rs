@@ -1,0 +1,84 @@
+//! A pool that has to buy soon after a drain stops evicting for a while.
+
+use ebbtide::planner::{KeepReason, Plan};
+
+use super::remembering::{MINUTE, Passes};
+use crate::decisions::case::Case;
+
+/// The pods of `n` would fit on `home`, and a pod of 4 cores nowhere.
+fn pool(scale_down: &str) -> Case {
+    let case = Case::new().pool(&format!("scale_down: {{{scale_down}}}")).permanent("home", 3);
+    case.node("n").running("web-0", "1", "n")
+}
+
+/// Once a pod of 4 cores has been given a node.
+fn grown(pool: &Case) -> Case {
+    pool.clone().node("new").running("big-0", "4", "new")
+}
+
+/// A drain is seen at that minute, and a machine is bought `later`.
+fn drain_and_buy(passes: &mut Passes, pool: &Case, minute: u64, later: u64) {
+    passes.at(minute * MINUTE, &pool.clone().draining("old").running("web-1", "1", "old"));
+    assert_eq!(passes.added((minute + later) * MINUTE, &pool.clone().waiting(1, "big", "4", "")), 1);
+}
+
+fn reason(plan: &Plan, node: &str) -> KeepReason {
+    plan.pools[0].keep.iter().find(|keep| keep.node == node).unwrap().reason
+}
+
+#[test]
+fn a_rest_holds_nodes_with_pods_through_a_restart_and_lets_empty_ones_go() {
+    let (pool, mut passes) = (pool(""), Passes::default());
+    drain_and_buy(&mut passes, &pool, 0, 1);
+    passes.restart();
+    let plan = passes.at(2 * MINUTE, &grown(&pool).node("empty"));
+    assert_eq!((reason(&plan, "n"), reason(&plan, "empty")), (KeepReason::Resting, KeepReason::Waiting));
+    assert_eq!(plan.next_pass.unwrap().to_string(), "2026-06-01T12:11:00Z");
+    assert_eq!(reason(&passes.at(11 * MINUTE, &grown(&pool)), "n"), KeepReason::Waiting);
+}
+
+#[test]
+fn each_drain_in_vain_doubles_the_rest_up_to_max_rest() {
+    // Beside this pod, the others' coming and going is no fall.
+    let pool = pool("max_rest: 30m").permanent("full", 200).running("steady-0", "200", "full");
+    let (mut passes, mut minute) = (Passes::default(), 0);
+    for length in [10, 20, 30, 30] {
+        drain_and_buy(&mut passes, &pool, minute, 1);
+        minute += 1 + length;
+        assert_eq!(reason(&passes.at(minute * MINUTE - 1, &grown(&pool)), "n"), KeepReason::Resting, "{length}");
+        assert_eq!(reason(&passes.at(minute * MINUTE, &grown(&pool)), "n"), KeepReason::Waiting, "{length}");
+    }
+    passes.at((minute + 30) * MINUTE, &grown(&pool));
+    assert_eq!(passes.0.timers["p"].rest, None, "a long calm starts the count again");
+}
+
+#[test]
+fn a_rest_ends_as_soon_as_the_pods_ask_for_clearly_less() {
+    for (cpu, expected) in [("3900m", KeepReason::Resting), ("3800m", KeepReason::Waiting)] {
+        let mut passes = Passes::default();
+        drain_and_buy(&mut passes, &pool(""), 0, 1);
+        let plan = passes.at(2 * MINUTE, &pool("").node("new").running("big-0", cpu, "new"));
+        assert_eq!(reason(&plan, "n"), expected, "{cpu}");
+    }
+}
+
+#[test]
+fn a_rest_ends_when_a_rise_that_came_during_it_is_over() {
+    let (pool, mut passes) = (pool(""), Passes::default());
+    drain_and_buy(&mut passes, &pool, 0, 1);
+    assert_eq!(passes.added(2 * MINUTE, &grown(&pool).waiting(2, "burst", "4", "")), 2);
+    assert_eq!(reason(&passes.at(3 * MINUTE, &grown(&pool)), "n"), KeepReason::Waiting);
+}
+
+#[test]
+fn there_is_no_rest_after_a_late_purchase_an_empty_node_or_with_max_rest_at_zero() {
+    for (options, later) in [("", 10), ("max_rest: 0s", 1)] {
+        let mut passes = Passes::default();
+        drain_and_buy(&mut passes, &pool(options), 0, later);
+        assert_eq!(passes.0.timers["p"].rest, None, "{options}");
+    }
+    let mut passes = Passes::default();
+    passes.at(0, &pool("").draining("old"));
+    assert_eq!(passes.added(MINUTE, &pool("").waiting(1, "big", "4", "")), 1);
+    assert_eq!(passes.0.timers["p"].rest, None);
+}
