@@ -176,13 +176,13 @@ impl PoolRun {
     }
 
     pub fn observe_groups(&mut self, index: &LazyIndex<'_>, nodes_changed: bool, cx: &mut Context) {
-        let is_at_rest = |(name, group): (&Name, &GroupRun)| {
+        let is_idle = |(name, group): (&Name, &GroupRun)| {
             group.is_settled(nodes_changed)
                 && self.history(name).is_none()
                 && !self.is_ordering(name)
                 && !self.is_removing(name)
         };
-        let busy: Vec<Name> = self.groups.iter().filter(|it| !is_at_rest(*it)).map(|(name, _)| name.clone()).collect();
+        let busy: Vec<Name> = self.groups.iter().filter(|it| !is_idle(*it)).map(|(name, _)| name.clone()).collect();
         for name in &busy {
             let Some(group) = self.groups.get_mut(name) else { continue };
             let Some((listing, _)) = group.listed.clone() else { continue };

@@ -3,7 +3,7 @@
 //! Under a steady stream of pods, room that is free now is what the next arrivals need. To take it away saves minutes
 //! of a machine, and costs evictions and waiting.
 
-use crate::model::{Resources, Time};
+use crate::model::Resources;
 use crate::planner::draft::{Draft, Need, Origin, State};
 use crate::planner::memory::{PoolHints, Rest};
 use crate::planner::survey::Survey;
