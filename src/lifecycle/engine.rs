@@ -179,9 +179,11 @@ impl Engine {
 
     /// A simulation can promise that nothing will change for a while, which makes the ticks until then useless.
     fn next_useful_tick(&self, refreshed: bool) -> Instant {
-        let at_rest =
-            self.cx.calls.is_empty() && self.cx.overlay.is_empty() && self.pools.iter().all(PoolRun::is_at_rest);
-        if refreshed && at_rest { self.next_tick.max(self.cx.after(self.cx.clock.still_for())) } else { self.next_tick }
+        if !refreshed || !self.cx.calls.is_empty() || !self.cx.overlay.is_empty() {
+            return self.next_tick;
+        }
+        let idle_for = self.pools.iter().map(|pool| pool.idle_for(&self.cx)).fold(self.cx.clock.still_for(), Ord::min);
+        self.next_tick.max(self.cx.after(idle_for))
     }
 
     fn has_first_answers(&mut self) -> bool {

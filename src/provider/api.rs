@@ -27,9 +27,9 @@ pub trait Provider: Send + Sync {
         std::future::pending().await
     }
 
-    /// Changes whenever some listing does, where that is known without asking. Until then, `list` is not called again.
-    fn revision(&self) -> Option<u64> {
-        None
+    /// Whether `list` would give this listing again, where that is known at once. If so, it is not called.
+    fn vouches_for(&self, _group: &GroupSpec, _listing: &Arc<Listing>) -> bool {
+        false
     }
 
     /// A group whose listing has a target takes `Order::Target`, and any other `Order::Names`.

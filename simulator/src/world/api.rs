@@ -1,7 +1,6 @@
 //! The world as the loop sees it. Every call takes no time and fails only where the real one must.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -124,8 +123,9 @@ impl Provider for World {
         self.listing_changed.notified().await;
     }
 
-    fn revision(&self) -> Option<u64> {
-        Some(self.listing_revision.load(Ordering::Relaxed))
+    /// The loop takes the view first, which brings the world up to date.
+    fn vouches_for(&self, group: &GroupSpec, listing: &Arc<Listing>) -> bool {
+        self.as_last_seen().listing(&group.key).is_ok_and(|current| current == listing)
     }
 
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {

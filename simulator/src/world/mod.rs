@@ -22,7 +22,6 @@ mod truth;
 
 use std::convert::Infallible;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{self, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -54,7 +53,6 @@ pub struct World {
     agenda_changed: Notify,
     cluster_changed: Notify,
     listing_changed: Notify,
-    listing_revision: AtomicU64,
 }
 
 impl World {
@@ -68,16 +66,20 @@ impl World {
             agenda_changed: Notify::new(),
             cluster_changed: Notify::new(),
             listing_changed: Notify::new(),
-            listing_revision: AtomicU64::new(0),
         })
     }
 
     /// The world as it is now, to read or to change. Drop it before the next `await`.
     pub fn state(&self) -> StateGuard<'_> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.as_last_seen();
         let next_event = state.agenda.next_time();
         state.advance_to(self.now());
         StateGuard { world: self, state, next_event }
+    }
+
+    /// Without a look at the clock, which is the slow part.
+    fn as_last_seen(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Makes things happen when their time comes.
@@ -150,7 +152,6 @@ impl Drop for StateGuard<'_> {
             self.world.cluster_changed.notify_one();
         }
         if std::mem::take(&mut self.state.listing_changed) {
-            self.world.listing_revision.fetch_add(1, atomic::Ordering::Relaxed);
             self.world.listing_changed.notify_one();
         }
         if self.state.agenda.next_time().is_some_and(|next| self.next_event.is_none_or(|known| next < known)) {

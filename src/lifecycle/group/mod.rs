@@ -37,8 +37,6 @@ pub(super) struct GroupRun {
     listing: Retry,
     asked: Option<Instant>,
     pub wants_listing: bool,
-    /// Its provider's revision when it was last asked.
-    revision: Option<u64>,
     /// The listing that the records have taken in.
     observed: Option<Arc<Listing>>,
     /// The same, with a time of creation for every machine.
@@ -58,16 +56,11 @@ impl GroupRun {
             listing: Retry::default(),
             asked: None,
             wants_listing: false,
-            revision: None,
             observed: None,
             dated: None,
             target: Target::default(),
             joined: BTreeMap::new(),
         }
-    }
-
-    pub fn reconfigure(&mut self, spec: GroupSpec, provider: Arc<dyn Provider>) {
-        (self.spec, self.provider, self.revision) = (Arc::new(spec), provider, None);
     }
 
     pub fn is_same_group(&self, config: &Group) -> bool {
@@ -104,11 +97,9 @@ impl GroupRun {
 
     /// Asks for a listing, unless the provider vouches for the last.
     fn refresh(&mut self, cx: &mut Context) {
-        let is_vouched_for = self.revision.is_some() && self.revision == self.provider.revision();
+        let is_well = self.error.is_none() && !self.listing.in_flight;
         match &mut self.listed {
-            Some((_, asked)) if is_vouched_for && self.error.is_none() && !self.listing.in_flight => {
-                *asked = cx.instant
-            }
+            Some((listing, asked)) if is_well && self.provider.vouches_for(&self.spec, listing) => *asked = cx.instant,
             listed => self.wants_listing |= !self.listing.in_flight || listed.is_some(),
         }
         self.list(cx);
@@ -122,7 +113,7 @@ impl GroupRun {
     }
 
     fn ask(&mut self, cx: &mut Context) {
-        (self.wants_listing, self.asked, self.revision) = (false, Some(cx.instant), self.provider.revision());
+        (self.wants_listing, self.asked) = (false, Some(cx.instant));
         let (provider, spec, asked) = (self.provider.clone(), self.spec.clone(), cx.instant);
         let call = async move { (provider.list(&spec).await, spec) };
         cx.call(&self.spec.key.pool, call, move |pool, cx, (answer, spec)| {

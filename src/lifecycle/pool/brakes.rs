@@ -30,7 +30,8 @@ impl PoolRun {
                 .extend(self.store.problem().map(|problem| Brake::on_pool(BrakeKind::StateUnavailable, pool, problem)));
         }
         brakes.extend(state.node_loss.as_ref().map(|hold| held(BrakeKind::NodeLoss, hold)));
-        let any_troubled = !state.groups.is_empty() || !cx.foreign_groups.is_empty();
+        let is_troubled = |own: &GroupHistory| own.back_off.is_some() || !own.resized_by_others.is_empty();
+        let any_troubled = state.groups.values().any(is_troubled) || !cx.foreign_groups.is_empty();
         for group in self.config.groups.iter().take_while(|_| any_troubled) {
             if let Some(BackOff { until, detail, .. }) = self.history(&group.name).and_then(|own| own.back_off.as_ref())
             {

@@ -11,12 +11,13 @@ mod wave;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::context::Context;
 use super::departure::Progress;
 use super::group::{GroupRun, Sending};
 use super::pass::LazyIndex;
-use super::state::{Report, Store};
+use super::state::{Report, Stage, Store};
 use crate::cluster::ClusterError;
 use crate::config::{Mode, Pool};
 use crate::model::{Brake, Name};
@@ -74,7 +75,7 @@ impl PoolRun {
             let (spec, provider) = (GroupSpec::new(config, group), provider.clone());
             let run = match before.remove(&group.name) {
                 Some(mut run) if run.is_same_group(group) => {
-                    run.reconfigure(spec, provider);
+                    (run.spec, run.provider) = (Arc::new(spec), provider);
                     run
                 }
                 Some(_) => {
@@ -113,13 +114,16 @@ impl PoolRun {
         !self.is_configured || self.store.has_answered() && self.groups.values().all(GroupRun::has_answered)
     }
 
-    /// Whether only a change outside could give it something to do.
-    pub fn is_at_rest(&self) -> bool {
+    /// For how long only a change outside could give a tick something to do. A drain keeps its own deadlines.
+    pub fn idle_for(&self, cx: &Context) -> Duration {
         let state = self.store.state();
-        state.orders.is_empty()
-            && state.departures.is_empty()
-            && state.groups.values().all(|group| group.booting.is_empty() && group.unfilled_since.is_none())
-            && self.members.draining().is_empty()
+        let is_idle = state.orders.is_empty()
+            && state.departures.values().all(|departure| departure.stage == Stage::Draining)
+            && state.groups.values().all(|group| group.unfilled_since.is_none());
+        let first_boot = state.groups.values().flat_map(|group| group.booting.values()).min();
+        let until_overdue =
+            first_boot.map_or(Duration::MAX, |since| (*since + self.config.startup_timeout).since(cx.now));
+        if is_idle { until_overdue } else { Duration::ZERO }
     }
 
     /// Whether it is within moments of its next call.

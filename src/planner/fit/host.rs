@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Name, Node, Resources, SharedSpec};
+use super::rules::resources;
+use crate::model::{Name, Node, PodSpec, Resources, SharedSpec};
 use crate::snapshot::{MEASURES, Residents};
 
 /// A host's place on its [`Board`](super::Board).
@@ -70,6 +71,11 @@ impl Host {
         let mut room = self.free.clone();
         room += &self.preemptible;
         room
+    }
+
+    /// Whether it has the resources, were its fillers to go.
+    pub fn could_hold(&self, pod: &PodSpec) -> bool {
+        resources::fits(pod, true, self)
     }
 
     /// The CPU and the memory of [`Self::free_of_fillers`].

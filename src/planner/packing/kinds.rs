@@ -8,21 +8,20 @@ pub fn worth_trying(problem: &Problem) -> Vec<usize> {
     let is_allowed = |class: usize, kind: usize| problem.classes[class].allowed[problem.bins.len() + kind];
     let mut all_of_class = vec![Size::default(); problem.classes.len()];
     problem.items.iter().for_each(|item| give_back(&mut all_of_class[item.class], &problem.classes[item.class].size));
+    let mut by_price: Vec<usize> = (0..kinds.len()).collect();
+    by_price.sort_by(|a, b| kinds[*a].price.total_cmp(&kinds[*b].price));
+    let mut suited = Vec::new();
     let is_worth_trying = |&at: &usize| {
         let suits = |class: &usize| is_allowed(*class, at) && fits(&problem.classes[*class].size, &kinds[at].room);
-        let suited: Vec<usize> = (0..problem.classes.len()).filter(suits).collect();
+        suited.clear();
+        suited.extend((0..problem.classes.len()).filter(suits));
         let most = |part: usize| suited.iter().map(|class| all_of_class[*class][part]).fold(0, i64::saturating_add);
         let usable: Size = std::array::from_fn(|part| most(part).min(kinds[at].room[part]));
-        let is_better = |other: usize| {
-            kinds[other].price < kinds[at].price
-                && fits(&usable, &kinds[other].room)
-                && suited.iter().all(|class| is_allowed(*class, other))
-        };
-        !suited.is_empty() && !(0..kinds.len()).any(is_better)
+        let holds_all =
+            |other: &usize| fits(&usable, &kinds[*other].room) && suited.iter().all(|class| is_allowed(*class, *other));
+        !suited.is_empty() && !by_price.iter().take_while(|other| kinds[**other].price < kinds[at].price).any(holds_all)
     };
-    let mut left: Vec<usize> = (0..kinds.len()).filter(is_worth_trying).collect();
-    left.sort_by(|a, b| kinds[*a].price.total_cmp(&kinds[*b].price));
-    left
+    by_price.iter().copied().filter(is_worth_trying).collect()
 }
 
 #[cfg(test)]

@@ -202,7 +202,7 @@ fn remove<'a>(
     // In a full cluster most nodes fail on their largest pod, and that is quick to see.
     if let Some(pod) = draft.member(host).and_then(|member| member.largest).filter(|pod| rehome::needs_home(draft, pod))
         && homes.as_ref().is_none_or(|homes| !homes.has_booking(pod))
-        && draft.find(&pod.spec.requests, |other| other != host).is_none()
+        && draft.find(&pod.spec.requests, |other| other != host && draft.board[other].could_hold(&pod.spec)).is_none()
     {
         return Err(rehome::no_home(pod));
     }

@@ -16,7 +16,7 @@ onload = () => {
   document.body.textContent = 'FOUND' + JSON.stringify({
     heading: page.querySelector('h1').textContent,
     foreign: all('img, script, link, [src], [href]').length,
-    drawn: all('figure').filter((each) => each.querySelector('polygon').getBoundingClientRect().width > 10).length,
+    drawn: all('figure').filter((each) => each.querySelector('polygon, circle').getBoundingClientRect().width > 2).length,
     overflows: page.documentElement.scrollWidth > frames[0].innerWidth,
     dark: lightness(page.body, 'backgroundColor') < 128,
     contrast: Math.abs(lightness(page.body, 'backgroundColor') - lightness(all('svg text')[0], 'fill')) > 100,
@@ -42,22 +42,22 @@ fn inspect(desk: &Desk, browser: &str, dark: bool, width: &str) -> Value {
 }
 
 #[test]
-fn the_report_shows_in_light_and_dark_and_names_stay_text() {
+fn each_page_shows_in_light_and_dark_and_names_stay_text() {
     let desk = Desk::new();
     desk.write(
         "hostile.yaml",
         SCENARIO.replace("name: sample", &format!("name: '{HOSTILE}'\ndescription: \"\\e[2J\"")),
     );
-    assert!(!desk.text("run hostile.yaml --html report.html").contains('\x1b'));
-    assert!(!desk.read("report.html").contains("<img"));
-
     let browser = std::env::var("CHROMIUM").unwrap_or_else(|_| "chromium".into());
-    if !is_there("chromium", Command::new(&browser).arg("--version").output().is_ok()) {
-        return;
-    }
-    for (dark, width) in [(false, "1200"), (true, "380")] {
-        let expected =
-            json!({"heading": HOSTILE, "foreign": 0, "drawn": 5, "overflows": false, "dark": dark, "contrast": true});
-        assert_eq!(inspect(&desk, &browser, dark, width), expected);
+    let has_browser = is_there("chromium", Command::new(&browser).arg("--version").output().is_ok());
+    for (command, charts) in [("run", 5), ("compare", 1), ("sweep --set scale_down.after=1m,5m --max-wait 5m", 1)] {
+        assert!(!desk.text(&format!("{command} hostile.yaml --html report.html")).contains('\x1b'), "{command}");
+        assert!(!desk.read("report.html").contains("<img"), "{command}");
+        for (dark, width) in [(false, "1200"), (true, "380")].into_iter().filter(|_| has_browser) {
+            let expected = json!({
+                "heading": HOSTILE, "foreign": 0, "drawn": charts, "overflows": false, "dark": dark, "contrast": true,
+            });
+            assert_eq!(inspect(&desk, &browser, dark, width), expected, "{command}");
+        }
     }
 }
