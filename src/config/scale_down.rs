@@ -36,7 +36,7 @@ pub struct ScaleDown {
     pub replace: bool,
     /// A replacement must save at least this share of the price of the nodes that it replaces.
     pub min_saving: f64,
-    /// The longest that a pool stops evicting when it keeps having to buy soon after its drains. The default is 64
+    /// The longest that a pool stops evicting when it keeps needing room soon after its drains. The default is 64
     /// times `after`, and 0s turns resting off.
     #[serde(with = "values::optional_duration", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]

@@ -45,7 +45,7 @@ pub struct Rest {
     pub until: Time,
     /// This one included.
     pub in_a_row: u32,
-    /// The most that the pool's pods have requested at a purchase since it began.
+    /// The most that the pool's pods have requested when it needed room, since the rest began.
     pub workloads: Resources,
 }
 
@@ -157,7 +157,7 @@ pub(super) struct PoolHints {
     pub drained: Option<Time>,
     /// When a plan last named a pod that could be evicted.
     pub evicted: Option<Time>,
-    /// When a node with pods was last seen draining for lack of use, unless a purchase has followed.
+    /// When a plan last had a node with pods go for lack of use, unless the pool has needed more room since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrunk: Option<Time>,
     pub funnel: Option<Funnel>,

@@ -43,7 +43,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     }
     for floors in &floors {
         let hints = &mut hints[floors.pool];
-        let rest = shrink::follow_rest(&draft, floors.pool, hints);
+        let rest = shrink::follow_rest(&draft, floors.pool, &verdicts, hints);
         shrink::choose_underused(&mut draft, floors, rest.as_ref(), &booked, &mut budgets, &mut verdicts, hints);
         timers[floors.pool].rest = rest;
     }
@@ -56,6 +56,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     }
     shrink::confirm(&mut draft, &moves, &mut verdicts);
     for &pool in &order {
+        shrink::note_drains(survey, pool, &verdicts, &mut hints[pool]);
         waves[pool] = shrink::next_wave(&mut draft, pool, &moves, &verdicts, &mut budgets, &mut hints[pool]);
     }
 
@@ -104,12 +105,8 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
 fn recall_hints(survey: &Survey<'_>, pool: usize) -> PoolHints {
     let facts = &survey.pools[pool];
     let mut hints = survey.input.memory.hints.pools.get(&facts.config.name).cloned().unwrap_or_default();
-    let members = facts.members.iter().map(|at| &survey.members[*at]);
-    for member in members.filter(|member| matches!(member.standing, Standing::Draining(_))) {
+    if facts.members.iter().any(|at| matches!(survey.members[*at].standing, Standing::Draining(_))) {
         hints.drained = Some(survey.input.now);
-        if member.standing.is_draining_for_lack_of_use() && !member.is_empty() {
-            hints.shrunk = Some(survey.input.now);
-        }
     }
     hints
 }

@@ -172,7 +172,7 @@ reasons! {
         PaidFor,
         /// No window in `scale_down.windows` is open.
         OutsideWindow,
-        /// The pool had to buy soon after its last drain, so it evicts nothing for a while.
+        /// The pool needed room again soon after its last drain, so it evicts nothing for a while.
         Resting,
         /// It is removable, but not yet for `scale_down.after`.
         Waiting,

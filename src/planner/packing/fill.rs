@@ -18,6 +18,7 @@ pub struct Waiting<'p> {
     pub worth: Vec<f64>,
     /// By class: its size with each resource weighted, and a factor on its appeal.
     shapes: Vec<([f32; DIMENSIONS], f32)>,
+    rates: [f64; DIMENSIONS],
     weights: [f64; DIMENSIONS],
     /// The classes that a fill still weighs, each with how many items it has left.
     options: Vec<(usize, usize)>,
@@ -35,13 +36,13 @@ pub struct Pattern {
 impl<'p> Waiting<'p> {
     pub fn new(problem: &'p Problem, values: &Values) -> Self {
         let rates = values.blend(0.1);
-        let worth = |size: &Size| size.iter().zip(rates).map(|(amount, rate)| *amount as f64 * rate).sum();
         Self {
             problem,
             by_class: vec![Vec::new(); problem.classes.len()],
             classes: Vec::new(),
-            worth: problem.classes.iter().map(|class| worth(&class.size)).collect(),
+            worth: problem.classes.iter().map(|class| worth_at(&rates, &class.size)).collect(),
             shapes: vec![Default::default(); problem.classes.len()],
+            rates,
             weights: rates,
             options: Vec::new(),
             steps: 0,
@@ -75,6 +76,11 @@ impl<'p> Waiting<'p> {
 
     pub fn classes(&self) -> &[usize] {
         &self.classes
+    }
+
+    /// The most that items in so much room can be worth.
+    pub fn worth_of(&self, room: &Size) -> f64 {
+        worth_at(&self.rates, room)
     }
 
     /// Of all its items.
@@ -157,6 +163,10 @@ impl<'p> Waiting<'p> {
     pub fn is_weighed_whole(&self) -> bool {
         self.classes.len() <= WIDTH
     }
+}
+
+fn worth_at(rates: &[f64; DIMENSIONS], size: &Size) -> f64 {
+    size.iter().zip(rates).map(|(amount, rate)| *amount as f64 * rate).sum()
 }
 
 fn weigh(size: &Size, weights: &[f64; DIMENSIONS]) -> [f32; DIMENSIONS] {

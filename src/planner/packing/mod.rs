@@ -84,7 +84,7 @@ pub fn steps_for(items: usize) -> u64 {
 
 /// The same, where the answer will soon be out of date.
 pub fn brief_steps_for(items: usize) -> u64 {
-    (500 * items as u64).min(steps_for(items) / 10)
+    (400 * items as u64).min(steps_for(items) / 10)
 }
 
 #[inline]

@@ -1,29 +1,31 @@
-//! Stops evicting for a while when a pool has to buy again soon after its drains.
+//! Stops evicting for a while when a pool needs more room again soon after its drains.
 //!
 //! Under a steady stream of pods, room that is free now is what the next arrivals need. To take it away saves minutes
 //! of a machine, and costs evictions and waiting.
 
+use super::underused::is_landing;
 use crate::model::Resources;
 use crate::planner::draft::{Draft, Need, Origin, State};
 use crate::planner::memory::{PoolHints, Rest};
 use crate::planner::survey::Survey;
-use crate::planner::verdict::Hold;
-use crate::planner::{AddReason, KeepReason};
+use crate::planner::verdict::{Hold, Verdict, Verdicts};
+use crate::planner::{AddReason, KeepReason, ReclaimReason};
 
 /// A rest ends once the pool's pods request this share less of some resource: then there is something to save.
 const REAL_FALL: f64 = 0.03;
 
 /// The pool's rest, present or last. Demand, and the pods of the drains under way, have their homes by now.
-pub fn follow_rest(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) -> Option<Rest> {
+pub fn follow_rest(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts, hints: &mut PoolHints) -> Option<Rest> {
     let (facts, now) = (&draft.survey.pools[pool], draft.survey.input.now);
     let (after, longest) = (facts.config.scale_down.after, facts.config.scale_down.longest_rest());
     // The clock may have been set back, or `max_rest` lowered.
     let capped = |rest: Rest| Rest { until: rest.until.min(now + longest), ..rest };
-    let last = facts.timers.rest.clone().map(capped);
-    let mut last =
-        last.filter(|rest| now < rest.until + longest && !has_fallen(&rest.workloads, &settled_workloads(draft, pool)));
+    // An evicted pod counts nowhere until its successor is bound or refused.
+    let has_ended =
+        |rest: &Rest| has_fallen(&rest.workloads, &settled_workloads(draft, pool)) && !is_landing(draft.survey, hints);
+    let mut last = facts.timers.rest.clone().map(capped).filter(|rest| now < rest.until + longest && !has_ended(rest));
 
-    if !is_buying_for_demand(draft, pool) {
+    if !is_buying_for_demand(draft, pool) && !is_taking_a_node_back(draft, pool, verdicts) {
         return last;
     }
     let is_soon = hints.shrunk.take().is_some_and(|shrunk| now < shrunk + after);
@@ -41,10 +43,23 @@ pub fn follow_rest(draft: &Draft<'_>, pool: usize, hints: &mut PoolHints) -> Opt
     })
 }
 
+/// Notes when pods last had to leave a node of the pool for lack of use.
+pub fn note_drains(survey: &Survey<'_>, pool: usize, verdicts: &Verdicts, hints: &mut PoolHints) {
+    let moves_pods = verdicts.removals.iter().any(|host| {
+        let member = &survey.members[host.index()];
+        matches!(verdicts.of(*host), Some(Verdict::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
+            && member.pool == Some(pool)
+            && !member.is_empty()
+    });
+    if moves_pods {
+        hints.shrunk = Some(survey.input.now);
+    }
+}
+
 impl Rest {
     /// Why a node with pods stays, while the rest lasts.
     pub(super) fn hold(&self, survey: &Survey<'_>) -> Option<Hold> {
-        let detail = || format!("the pool grew soon after its last drain, and rests until {}", self.until);
+        let detail = || format!("the pool needed room soon after its last drain, and rests until {}", self.until);
         (!survey.has_passed(self.until)).then(|| Hold::new(KeepReason::Resting, detail()))
     }
 }
@@ -52,6 +67,14 @@ impl Rest {
 fn is_buying_for_demand(draft: &Draft<'_>, pool: usize) -> bool {
     let mut own = draft.planned().filter(|(_, site)| site.pool == Some(pool) && !site.promises.is_empty());
     own.any(|(_, site)| site.origin == Origin::New(AddReason::PendingPods))
+}
+
+/// As when evicted pods land elsewhere than planned, and leave the last of them no room.
+fn is_taking_a_node_back(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts) -> bool {
+    let lacks_room = |host| {
+        matches!(verdicts.of(host), Some(Verdict::Reclaim(ReclaimReason::PendingPods | ReclaimReason::NoHome, _)))
+    };
+    draft.survey.pools[pool].counts.leaving > 0 && draft.members_of(pool).any(|(host, _)| lacks_room(host))
 }
 
 /// Each pod counts once, where it is going to run.

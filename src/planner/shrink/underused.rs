@@ -12,7 +12,7 @@ use crate::planner::draft::{Bookings, Draft, Reach, State};
 use crate::planner::fit::HostId;
 use crate::planner::floors::Floors;
 use crate::planner::memory::{PoolHints, Rest};
-use crate::planner::survey::Member;
+use crate::planner::survey::{Member, Survey};
 use crate::planner::verdict::{Hold, Verdicts};
 use crate::planner::{KeepReason, RemoveReason};
 
@@ -108,8 +108,7 @@ fn candidates<'a>(
     let barriers = Barriers::new(survey, floors.pool);
     let resting = rest.and_then(|rest| rest.hold(survey));
     let is_recovering = || hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
-    let is_landing =
-        hints.evicted.is_some_and(|evicted| evicted <= survey.input.now && !survey.has_passed(evicted + LANDING));
+    let is_landing = is_landing(survey, hints);
     let mut candidates = Vec::new();
     for (host, member) in draft.members_of(floors.pool) {
         if verdicts.of(host).is_some() || matches!(draft.site(host).state, State::Leaving(_)) {
@@ -139,6 +138,11 @@ fn candidates<'a>(
         }
     }
     in_order_of_removal(draft, floors.pool, candidates)
+}
+
+/// Whether the successors of evicted pods may be on their way.
+pub fn is_landing(survey: &Survey<'_>, hints: &PoolHints) -> bool {
+    hints.evicted.is_some_and(|evicted| evicted <= survey.input.now && !survey.has_passed(evicted + LANDING))
 }
 
 /// Empty nodes, then the lowest score. Among equals, the zone with the most nodes left gives up the next.

@@ -1,4 +1,4 @@
-//! A pool that has to buy soon after a drain stops evicting for a while.
+//! A pool that needs room soon after a drain stops evicting for a while.
 
 use ebbtide::planner::{KeepReason, Plan};
 
@@ -81,4 +81,13 @@ fn there_is_no_rest_after_a_late_purchase_an_empty_node_or_with_max_rest_at_zero
     passes.at(0, &pool("").draining("old"));
     assert_eq!(passes.added(MINUTE, &pool("").waiting(1, "big", "4", "")), 1);
     assert_eq!(passes.0.timers["p"].rest, None);
+}
+
+#[test]
+fn a_drain_that_is_called_off_for_lack_of_room_begins_a_rest() {
+    let (case, mut passes) = (pool("").draining("old").running("web-1", "1", "old"), Passes::default());
+    passes.at(0, &case);
+    let plan = passes.at(200, &case.waiting(2, "evicted", "3", "").waiting(1, "more", "3", ""));
+    assert_eq!((plan.pools[0].add.len(), plan.pools[0].reclaim.len()), (0, 1));
+    assert_eq!(reason(&plan, "n"), KeepReason::Resting);
 }

@@ -86,7 +86,7 @@ impl Search<'_> {
             }
             // Now and then a poor bin leads to a better whole.
             let luck = if budget.is_some() { 1.0 + 0.02 / self.rng.random_range(0.005..1.0_f64) } else { 1.0 };
-            if best.is_some_and(|(_, (best, _))| most * luck / price < best) {
+            if best.is_some_and(|(_, (best, _))| most.min(self.waiting.worth_of(&room)) * luck / price < best) {
                 continue;
             }
             self.waiting.fill(room, self.problem.bins.len() + at, Some(class), &mut self.trial);
