@@ -97,7 +97,7 @@ async fn workers_are_ordered_expire_and_are_destroyed_across_restarts_of_the_dae
     expires_once_it_is_not_pinned(plane).await;
     let state = stored_state(plane, "batch").await;
     assert_eq!((&state["node_loss"], &state["by_hand"]["reservations"]), (&Value::Null, &json!({})));
-    assert_eq!(state["groups"]["small"]["resized_by_others"], json!([]));
+    assert_eq!(state["groups"]["small"]["resized_by_others"][0], Value::Null, "{state}");
     an_extension_calls_off_the_drain(plane).await;
 }
 

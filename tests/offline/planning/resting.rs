@@ -89,5 +89,5 @@ fn a_drain_that_is_called_off_for_lack_of_room_begins_a_rest() {
     passes.at(0, &case);
     let plan = passes.at(200, &case.waiting(2, "evicted", "3", "").waiting(1, "more", "3", ""));
     assert_eq!((plan.pools[0].add.len(), plan.pools[0].reclaim.len()), (0, 1));
-    assert_eq!(reason(&plan, "n"), KeepReason::Resting);
+    assert_eq!(passes.0.timers["p"].rest.as_ref().unwrap().until.to_string(), "2026-06-01T12:10:00.2Z");
 }
