@@ -1,6 +1,6 @@
 //! Stops buying for a workload when the machines bought for it do not help.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Demand;
@@ -52,7 +52,8 @@ struct Situation<'a> {
     pod: &'a Pod,
     waiting: u32,
     on_ready_nodes: u32,
-    is_bought_for: bool,
+    /// The groups that this plan buys from for them.
+    bought_from: BTreeSet<usize>,
     is_held: bool,
 }
 
@@ -72,7 +73,7 @@ pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) ->
         });
         let mut attempt = match earlier {
             Some(earlier) => earlier.clone(),
-            None if situation.is_bought_for && vacancies > 0 => {
+            None if !situation.bought_from.is_empty() && vacancies > 0 => {
                 vacancies -= 1;
                 Attempt { waiting: situation.waiting, failures: 0, bought: now, held_until: None }
             }
@@ -83,7 +84,9 @@ pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) ->
             room -= &member.totals.daemons;
             admits(&situation.pod.spec, member.node).is_err() || !situation.pod.spec.requests.fits_in(&room)
         };
-        if earlier.is_some() && situation.is_bought_for && joined_since(draft, pool, attempt.bought).any(is_useless) {
+        // A node of another group was bought for other pods, and says nothing against this purchase.
+        let is_alike = |member: &&Member<'_>| member.group.is_some_and(|group| situation.bought_from.contains(&group));
+        if earlier.is_some() && joined_since(draft, pool, attempt.bought).filter(is_alike).any(is_useless) {
             (attempt.failures, attempt.bought) = (attempt.failures + 1, now);
         }
         // The pods seem to fit, and yet the scheduler has refused them for as long as two machines take to start.
@@ -109,13 +112,14 @@ fn situations<'a>(draft: &Draft<'_>, demand: &Demand<'a>, pool: usize) -> BTreeM
     let held = demand.refused.iter().map(|(pod, it)| (*pod, None, it.reason == UnplacedReason::PurchasesDidNotHelp));
     let mut situations = BTreeMap::new();
     for (pod, host, is_held) in placed.chain(held) {
-        let fresh = Situation { pod, waiting: 0, on_ready_nodes: 0, is_bought_for: false, is_held };
+        let fresh = Situation { pod, waiting: 0, on_ready_nodes: 0, bought_from: BTreeSet::new(), is_held };
         let situation = situations.entry(workload_of(pod)).or_insert(fresh);
         situation.waiting += 1;
         if let Some(host) = host {
             let site = draft.site(host);
             situation.on_ready_nodes += u32::from(draft.is_ready(host));
-            situation.is_bought_for |= site.pool == Some(pool) && matches!(site.origin, Origin::New(_));
+            let is_bought = site.pool == Some(pool) && matches!(site.origin, Origin::New(_));
+            situation.bought_from.extend(site.group.filter(|_| is_bought));
         }
     }
     situations

@@ -82,6 +82,17 @@ fn purchases_stop_when_the_nodes_that_join_refuse_the_pod() {
 }
 
 #[test]
+fn small_nodes_that_were_bought_for_other_pods_do_not_stop_purchases_for_a_large_one() {
+    let mut case = Case::new().another_group(&group("big", 16, "price: 5")).waiting(1, "large", "8", "");
+    let mut passes = Passes::default();
+    for round in 0..4 {
+        assert_eq!(passes.added(round * 2 * MINUTE, &case), 1, "round {round}");
+        let joined = format!("metadata: {{creationTimestamp: '2026-06-01T12:0{}:00Z'}}", 2 * round + 1);
+        case = case.node(&format!("n{round}")).and(&joined);
+    }
+}
+
+#[test]
 fn a_booting_node_is_held_and_then_opened_for_its_own_pods() {
     let joined = |rest: &str| {
         let case = Case::new().waiting(1, "large", "3", "").waiting(1, "small", "1", "").node("n");
