@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::context::Context;
+use crate::model::doubled;
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
@@ -38,8 +39,4 @@ impl Retry {
         let wait = cx.jittered(doubled(FIRST_WAIT, self.failures).min(LONGEST_WAIT));
         *self = Self { in_flight: false, failures: self.failures.saturating_add(1), not_before: Some(cx.after(wait)) };
     }
-}
-
-pub(super) fn doubled(wait: Duration, times: u32) -> Duration {
-    wait.saturating_mul(2_u32.saturating_pow(times))
 }

@@ -36,4 +36,4 @@ pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, display_amo
 pub use selector::{NodeSelector, NodeTerm, Operator, Requirement, Selector, SelectorError};
 pub use storage::{Attachment, Claim, StorageClass, Volume, VolumeLimits};
 pub use taint::{Effect, Taint, Toleration};
-pub use time::{Time, TimeError};
+pub use time::{Time, TimeError, doubled};

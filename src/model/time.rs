@@ -39,6 +39,16 @@ impl Time {
         self.0 / 1000
     }
 
+    /// As the API server would state it.
+    pub fn whole_second(self) -> Self {
+        Self::from_seconds(self.seconds())
+    }
+
+    /// The first time that the API server would state as later than this one.
+    pub fn next_second(self) -> Self {
+        Self::from_seconds(self.seconds() + 1)
+    }
+
     /// Zero if `earlier` is in fact later, since clocks jump.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0 - earlier.0).unwrap_or(0))
@@ -51,6 +61,10 @@ impl Time {
 
 fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+pub fn doubled(wait: Duration, times: u32) -> Duration {
+    wait.saturating_mul(2_u32.saturating_pow(times))
 }
 
 impl Add<Duration> for Time {

@@ -68,8 +68,7 @@ impl Turn {
 
     /// Whether the node joined late enough. The API cuts times down to the second.
     pub(super) fn may_be_served_by(&self, node: &Node) -> bool {
-        let same_second = Some(Time::from_seconds(self.since.seconds())).filter(|second| *second < self.since);
-        node.created.is_some_and(|created| created > self.since || Some(created) == same_second)
+        node.created >= Some(self.since.whole_second())
     }
 
     pub(super) fn is_of(&self, node: &Name) -> bool {

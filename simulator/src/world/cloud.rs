@@ -198,7 +198,8 @@ impl State {
         let machines = &mut self.change_listing(group).machines;
         let at = machines.partition_point(|other| other.id < id);
         let (provider_id, hostname) = (Some(provider_id(&id)), Some(id.clone()));
-        machines.insert(at, Machine { id, created: Some(now), provider_id, hostname, ..Machine::default() });
+        machines
+            .insert(at, Machine { id, created: Some(now.whole_second()), provider_id, hostname, ..Machine::default() });
         machine
     }
 
@@ -217,7 +218,7 @@ impl State {
             provider_id: Some(provider_id(&name)),
             allocatable: model.node.allocatable.clone(),
             capacity: model.node.allocatable.clone(),
-            ready_changed: Some(self.now),
+            ready_changed: Some(self.now.whole_second()),
             info: image.clone(),
             ..Node::default()
         };

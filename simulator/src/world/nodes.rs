@@ -28,7 +28,7 @@ impl State {
     pub(super) fn register(&mut self, mut node: Node, is_paid: bool) {
         self.delete_node(&node.name);
         node.uid = format!("node-{}", self.new_uid()).into();
-        node.created = node.created.or(Some(self.now));
+        node.created = node.created.or(Some(self.now.whole_second()));
         let node = Arc::new(node);
         let limits = self.cluster.volume_limits.get(&node.name).map(|limits| limits.by_driver.clone());
         self.hosts.add(node.clone(), limits.unwrap_or_default(), is_paid);
@@ -163,6 +163,6 @@ impl State {
 fn set_ready(node: &mut Node, ready: bool, now: Time) {
     if node.ready != ready {
         node.ready = ready;
-        node.ready_changed = Some(now);
+        node.ready_changed = Some(now.whole_second());
     }
 }

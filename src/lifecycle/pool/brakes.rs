@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use super::PoolRun;
 use crate::lifecycle::context::Context;
-use crate::lifecycle::retry::doubled;
 use crate::lifecycle::state::{BackOff, GroupHistory, Hold};
-use crate::model::{Brake, BrakeKind, Name, Time};
+use crate::model::{Brake, BrakeKind, Name, Time, doubled};
 
 /// A watch that is broken for less than this is only reconnecting.
 const STALE_AFTER: Duration = Duration::from_secs(10);

@@ -239,7 +239,7 @@ fn is_no_better(survey: &Survey<'_>, wanted: &Wanted<'_>, turns: &[&Turn], membe
 fn never_joined<'a>(survey: &Survey<'a>, wanted: &Wanted<'_>, turns: &[&Turn], since: Time) -> Option<&'a Name> {
     let is_late = |born: Time| survey.has_passed(born + wanted.boot_timeout);
     let has_failed = |machine: &&&Machine| {
-        machine.created.filter(|born| born.seconds() >= since.seconds()).is_some_and(|born| match machine.state {
+        machine.created.filter(|born| *born >= since.whole_second()).is_some_and(|born| match machine.state {
             MachineState::Starting | MachineState::Running => is_late(born),
             MachineState::Failed { class, .. } => class != FailureClass::SoldOut,
             MachineState::Deleting => false,

@@ -132,8 +132,12 @@ impl<'a> Current<'a> {
         let delay = if writes && (stored.status, stored.progress.started) != (record.status, progress.started) {
             Some("its start is not yet recorded".to_owned())
         } else {
-            let begins = progress.attempt.begins;
-            (!survey.has_passed(begins)).then(|| format!("{}; the next attempt begins at {begins}", progress.note))
+            // The API server states whole seconds, so a node that joined any sooner would pass for an old one.
+            let begins = if writes { progress.attempt.begins.next_second() } else { progress.attempt.begins };
+            (!survey.has_passed(begins)).then(|| match progress.note.as_str() {
+                "" => format!("it begins at {begins}"),
+                note => format!("{note}; the next attempt begins at {begins}"),
+            })
         };
         // Scale-down would take prescaled room away again, and may buy from the very group that is being left.
         let holds_scale_down =

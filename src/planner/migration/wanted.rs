@@ -131,6 +131,6 @@ impl Member<'_> {
 
     /// Whether it was both launched and joined after that time. The API states times in whole seconds.
     pub fn is_newer_than(&self, time: Time) -> bool {
-        self.node.created > Some(time) && self.born().is_some_and(|born| born.seconds() >= time.seconds())
+        self.node.created > Some(time) && self.born().is_some_and(|born| born >= time.whole_second())
     }
 }

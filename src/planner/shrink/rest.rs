@@ -4,7 +4,7 @@
 //! of a machine, and costs evictions and waiting.
 
 use super::underused::is_landing;
-use crate::model::Resources;
+use crate::model::{Resources, doubled};
 use crate::planner::draft::{Draft, Need, Origin, State};
 use crate::planner::memory::{PoolHints, Rest};
 use crate::planner::survey::Survey;
@@ -35,7 +35,7 @@ pub fn follow_rest(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts, hints: &
         return last;
     }
     let earlier = last.map_or(0, |rest| rest.in_a_row);
-    let length = after.saturating_mul(2_u32.saturating_pow(earlier)).min(longest);
+    let length = doubled(after, earlier).min(longest);
     (!length.is_zero()).then(|| Rest {
         until: now + length,
         in_a_row: earlier.saturating_add(1),

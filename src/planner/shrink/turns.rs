@@ -128,7 +128,7 @@ impl Earlier {
         // The successor of a turn that is over must not pass for the one that another turn waits for.
         let over = rest.iter().filter_map(|turn| survey.cluster.nodes.get(turn.successor.as_ref()?)?.created);
         if let Some(latest) = over.max() {
-            open.iter_mut().chain(&mut spares).for_each(|turn| turn.since = turn.since.max(latest));
+            open.iter_mut().chain(&mut spares).for_each(|turn| turn.since = turn.since.max(latest.next_second()));
         }
         Self { under_way, open, spares }
     }

@@ -2,6 +2,7 @@
 
 mod ending;
 mod limits;
+mod quick_boots;
 mod replacing;
 
 use std::time::Duration;
