@@ -55,20 +55,30 @@ pub struct Turn {
     /// The node to replace. `None` for a spare node of `prescaling`.
     pub node: Option<Name>,
     pub reason: RemoveReason,
-    /// The group that its successor was ordered from, and a time before that can have joined.
+    /// The group that its successor was ordered from.
     pub group: Option<Name>,
+    /// A time before that can have joined. The API server cuts times down to the second, so a node of the same second
+    /// counts as later, unless this is that very second.
     pub since: Time,
     pub successor: Option<Name>,
 }
 
 impl Turn {
     pub(super) fn new(reason: RemoveReason, now: Time) -> Self {
-        Self { node: None, reason, group: None, since: now, successor: None }
+        let since = now.max(now.whole_second() + Duration::from_millis(1));
+        Self { node: None, reason, group: None, since, successor: None }
     }
 
-    /// Whether the node joined late enough. The API cuts times down to the second.
+    /// Whether the node joined late enough.
     pub(super) fn may_be_served_by(&self, node: &Node) -> bool {
-        node.created >= Some(self.since.whole_second())
+        node.created.is_some_and(|created| created >= self.since.whole_second() && created != self.since)
+    }
+
+    /// No node that joined in that second or before is its successor.
+    pub(super) fn rule_out(&mut self, joined: Time) {
+        if self.since.whole_second() <= joined {
+            self.since = joined;
+        }
     }
 
     pub(super) fn is_of(&self, node: &Name) -> bool {

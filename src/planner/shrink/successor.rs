@@ -1,7 +1,6 @@
 //! The node that takes another's place: one that has joined for it, one on its way, or a new machine.
 
 use super::rehome;
-use crate::model::Name;
 use crate::planner::draft::{Denial, Draft, Origin, State};
 use crate::planner::fit::HostId;
 use crate::planner::memory::Turn;
@@ -106,18 +105,29 @@ impl<'a> Successors<'a> {
                 turn.successor = Some(name);
                 return Ok(host);
             }
-            (turn.group, turn.since) = (None, self.survey.input.now);
+            *turn = Turn { node: turn.node.take(), ..Turn::new(turn.reason, self.survey.input.now) };
         }
-        let named = |name: &Name| {
-            self.survey.pools[self.pool].groups.clone().find(|at| self.survey.groups[*at].key.group == *name)
-        };
-        let host = match turn.group.as_ref().and_then(named).and_then(|group| self.coming(draft, group, turn, true)) {
+        let host = match self.ordered_for(draft, turn) {
             Some(host) => host,
             None => self.procure(draft, turn, model)?,
         };
         turn.group = draft.site(host).group.map(|group| self.survey.groups[group].key.group.clone());
         turn.successor = draft.member(host).map(|member| member.node.name.clone());
         Ok(host)
+    }
+
+    /// Names the turn's successor if that has joined, and buys none.
+    pub fn recognise(&mut self, draft: &Draft<'_>, turn: &mut Turn) {
+        let host = turn.successor.is_none().then(|| self.ordered_for(draft, turn)).flatten();
+        if let Some(member) = host.and_then(|host| draft.member(host)) {
+            turn.successor = Some(member.node.name.clone());
+            self.claim(host);
+        }
+    }
+
+    fn ordered_for(&self, draft: &Draft<'_>, turn: &Turn) -> Option<HostId> {
+        let (name, mut groups) = (turn.group.as_ref()?, self.survey.pools[self.pool].groups.clone());
+        self.coming(draft, groups.find(|at| self.survey.groups[*at].key.group == *name)?, turn, true)
     }
 
     /// A host of the group that is new and no other turn's. Unless it was ordered for this turn, no pod waits for it.

@@ -9,6 +9,7 @@ use super::barriers::Barriers;
 use super::due::house;
 use super::rehome::{self, Homes};
 use super::successor::{Lack, Successors};
+use crate::model::Time;
 use crate::planner::draft::{Bookings, Draft, Origin, State};
 use crate::planner::fit::HostId;
 use crate::planner::memory::Turn;
@@ -32,7 +33,12 @@ pub fn take_turns<'a>(
     let size = successors.size_without_them();
     let rate =
         config.migration.rate.of(size).max(1).min(config.max_remove.of(draft.fleets[pool].before.total)) as usize;
-    let Earlier { under_way: mut turns, mut open, spares } = Earlier::recall(draft, pool, roll, verdicts);
+    let Earlier { under_way: mut turns, mut open, mut spares, last_spent } =
+        Earlier::recall(draft, pool, roll, verdicts);
+    if last_spent.is_some() {
+        // Their own successors may have joined in the very second that is about to be ruled out.
+        open.iter_mut().chain(&mut spares).for_each(|turn| successors.recognise(draft, turn));
+    }
     let is_delayed = roll.current.as_ref().is_some_and(|current| current.delay.is_some());
 
     let mut queue: Vec<_> = roll.due.iter().filter(|(_, why)| !is_delayed || *why != RemoveReason::Migration).collect();
@@ -95,6 +101,10 @@ pub fn take_turns<'a>(
         }
     }
     turns.extend(spares);
+    // The successor of a turn that is over must not pass for the one that another turn waits for.
+    if let Some(joined) = last_spent {
+        turns.iter_mut().for_each(|turn| turn.rule_out(joined));
+    }
     turns
 }
 
@@ -104,6 +114,8 @@ struct Earlier {
     under_way: Vec<Turn>,
     open: Vec<Turn>,
     spares: Vec<Turn>,
+    /// When the last successor of the turns that are over joined.
+    last_spent: Option<Time>,
 }
 
 impl Earlier {
@@ -123,14 +135,10 @@ impl Earlier {
             }
         }
         let is_due = |turn: &mut Turn| roll.due.iter().any(|(at, _)| turn.is_of(&survey.members[*at].node.name));
-        let mut open: Vec<_> = rest.extract_if(.., is_due).collect();
-        let mut spares: Vec<_> = rest.extract_if(.., |turn| turn.node.is_none() && roll.current.is_some()).collect();
-        // The successor of a turn that is over must not pass for the one that another turn waits for.
-        let over = rest.iter().filter_map(|turn| survey.cluster.nodes.get(turn.successor.as_ref()?)?.created);
-        if let Some(latest) = over.max() {
-            open.iter_mut().chain(&mut spares).for_each(|turn| turn.since = turn.since.max(latest.next_second()));
-        }
-        Self { under_way, open, spares }
+        let open = rest.extract_if(.., is_due).collect();
+        let spares = rest.extract_if(.., |turn| turn.node.is_none() && roll.current.is_some()).collect();
+        let spent = rest.iter().filter_map(|turn| survey.cluster.nodes.get(turn.successor.as_ref()?)?.created);
+        Self { under_way, open, spares, last_spent: spent.max() }
     }
 }
 

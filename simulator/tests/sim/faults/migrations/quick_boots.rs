@@ -38,3 +38,38 @@ async fn each_node_gets_one_successor_of_its_own() {
         assert_eq!((new, made, bench.longest_wait().as_secs()), (4, 8, 0), "{offset} {boot}\n{}", bench.story());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_successor_of_a_node_that_is_gone_does_not_pass_for_the_next_one() {
+    let mut config = plain_config();
+    (config.pools[0].drain.settle, config.pools[0].scale_down.after) = (Duration::ZERO, mins(90));
+    let (mut bench, _) = filled(config, 2, 0).await;
+    let boot_in = |bench: &Bench, boot| {
+        bench.world.state().change_group(&bench.key("std"), |model| {
+            (model.boot, model.not_ready, model.shutdown) = (boot, Duration::ZERO, Duration::ZERO);
+        });
+    };
+    boot_in(&bench, secs(2));
+    bench.migrate();
+    bench.run(secs(2)).await;
+    boot_in(&bench, mins(1));
+    bench.run(secs(30)).await;
+    assert_eq!((bench.drained().len(), bench.usable()), (1, 2), "{}", bench.story());
+    bench.completes().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_held_keeps_a_successor_that_joined_in_one_second_with_another() {
+    let (mut bench, nodes) = old_pool(2, |pool| {
+        (pool.migration.rate, pool.scale_down.after) = (CountOrPercent::Count(2), mins(90));
+    })
+    .await;
+    bench.migrate();
+    bench.until(secs(10), |bench| bench.ever_made("std") == 4).await;
+    bench.world.state().update_node(&nodes[1], |node| node.cordoned = true);
+    bench.until(mins(5), |bench| bench.with_kernel(OLD) == 1).await;
+    bench.run(secs(30)).await;
+    bench.world.state().update_node(&nodes[1], |node| node.cordoned = false);
+    bench.completes().await;
+    assert_eq!(bench.ever_made("std"), 4, "{}", bench.story());
+}
