@@ -87,7 +87,8 @@ pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) ->
         // A node of another group was bought for other pods, and says nothing against this purchase.
         let is_alike = |member: &&Member<'_>| member.group.is_some_and(|group| situation.bought_from.contains(&group));
         if earlier.is_some() && joined_since(draft, pool, attempt.bought).filter(is_alike).any(is_useless) {
-            (attempt.failures, attempt.bought) = (attempt.failures + 1, now);
+            // A node of this very second must not count again.
+            (attempt.failures, attempt.bought) = (attempt.failures + 1, now.next_second());
         }
         // The pods seem to fit, and yet the scheduler has refused them for as long as two machines take to start.
         let is_misjudged =

@@ -82,6 +82,17 @@ fn purchases_stop_when_the_nodes_that_join_refuse_the_pod() {
 }
 
 #[test]
+fn a_useless_node_counts_once_even_if_it_is_ready_in_the_second_that_it_joins() {
+    let (case, mut passes) = (Case::new().group("node: {taints: []}").waiting(1, "web", "1", ""), Passes::default());
+    passes.at(0, &case);
+    let case = case.node("n").and("metadata: {creationTimestamp: '2026-06-01T12:01:00Z'}");
+    let case = case.and("spec: {taints: [{key: odd, effect: NoSchedule}]}");
+    for later in [600, 700, 1500, 5000] {
+        assert_eq!(passes.added(MINUTE + later, &case), 1, "{later}");
+    }
+}
+
+#[test]
 fn small_nodes_that_were_bought_for_other_pods_do_not_stop_purchases_for_a_large_one() {
     let mut case = Case::new().another_group(&group("big", 16, "price: 5")).waiting(1, "large", "8", "");
     let mut passes = Passes::default();
