@@ -44,7 +44,8 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     for floors in &floors {
         let hints = &mut hints[floors.pool];
         let rest = shrink::follow_rest(&draft, floors.pool, &verdicts, hints);
-        shrink::choose_underused(&mut draft, floors, rest.as_ref(), &booked, &mut budgets, &mut verdicts, hints);
+        let holding = rest.as_ref().filter(|_| !shrink::may_free_a_limit(&draft, floors.pool, &unplaced, &verdicts));
+        shrink::choose_underused(&mut draft, floors, holding, &booked, &mut budgets, &mut verdicts, hints);
         timers[floors.pool].rest = rest;
     }
 

@@ -3,13 +3,16 @@
 //! Under a steady stream of pods, room that is free now is what the next arrivals need. To take it away saves minutes
 //! of a machine, and costs evictions and waiting.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
 use super::underused::is_landing;
-use crate::model::{Resources, doubled};
+use crate::model::{Pod, Resources, doubled};
 use crate::planner::draft::{Draft, Need, Origin, State};
 use crate::planner::memory::{PoolHints, Rest};
 use crate::planner::survey::Survey;
 use crate::planner::verdict::{Hold, Verdict, Verdicts};
-use crate::planner::{AddReason, KeepReason, ReclaimReason};
+use crate::planner::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
 
 /// A rest ends once the pool's pods request this share less of some resource: then there is something to save.
 const REAL_FALL: f64 = 0.03;
@@ -20,9 +23,9 @@ pub fn follow_rest(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts, hints: &
     let (after, longest) = (facts.config.scale_down.after, facts.config.scale_down.longest_rest());
     // The clock may have been set back, or `max_rest` lowered.
     let capped = |rest: Rest| Rest { until: rest.until.min(now + longest), ..rest };
+    let workloads = LazyCell::new(|| settled_workloads(draft, pool));
     // An evicted pod counts nowhere until its successor is bound or refused.
-    let has_ended =
-        |rest: &Rest| has_fallen(&rest.workloads, &settled_workloads(draft, pool)) && !is_landing(draft.survey, hints);
+    let has_ended = |rest: &Rest| has_fallen(&rest.workloads, &workloads) && !is_landing(draft.survey, hints);
     let mut last = facts.timers.rest.clone().map(capped).filter(|rest| now < rest.until + longest && !has_ended(rest));
 
     if !is_buying_for_demand(draft, pool) && !is_taking_a_node_back(draft, pool, verdicts) {
@@ -31,7 +34,7 @@ pub fn follow_rest(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts, hints: &
     let is_soon = hints.shrunk.take().is_some_and(|shrunk| now < shrunk + after);
     if !is_soon || last.as_ref().is_some_and(|rest| now < rest.until) {
         // What is bought for a rise is to be given up when the rise is over.
-        last.iter_mut().for_each(|rest| rest.workloads.raise_to(&settled_workloads(draft, pool)));
+        last.iter_mut().for_each(|rest| rest.workloads.raise_to(&workloads));
         return last;
     }
     let earlier = last.map_or(0, |rest| rest.in_a_row);
@@ -39,8 +42,18 @@ pub fn follow_rest(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts, hints: &
     (!length.is_zero()).then(|| Rest {
         until: now + length,
         in_a_row: earlier.saturating_add(1),
-        workloads: settled_workloads(draft, pool),
+        workloads: workloads.clone(),
     })
+}
+
+/// Whether a pod or a migration waits at a limit that the pool's nodes count towards. No rest is worth that wait.
+pub fn may_free_a_limit(draft: &Draft<'_>, pool: usize, unplaced: &[(&Pod, Unplaced)], verdicts: &Verdicts) -> bool {
+    let pools = &draft.survey.pools;
+    let of_pods = unplaced.iter().filter(|(_, it)| it.reason == UnplacedReason::Limit);
+    let of_pods = of_pods.filter_map(|(_, it)| pools.iter().position(|own| it.pool.as_ref() == Some(&own.config.name)));
+    let of_migrations = verdicts.stalled.iter().filter_map(|(host, _)| draft.site(*host).pool);
+    let limited: BTreeSet<usize> = of_pods.chain(of_migrations).collect();
+    limited.into_iter().any(|limited| limited == pool || draft.limit_over_all_pools(limited).is_some())
 }
 
 /// Notes when pods last had to leave a node of the pool for lack of use.

@@ -1,6 +1,6 @@
 //! A pool that needs room soon after a drain stops evicting for a while.
 
-use ebbtide::planner::{KeepReason, Plan};
+use ebbtide::planner::{KeepReason, Plan, UnplacedReason};
 
 use super::remembering::{MINUTE, Passes};
 use crate::decisions::case::Case;
@@ -90,4 +90,18 @@ fn a_drain_that_is_called_off_for_lack_of_room_begins_a_rest() {
     let plan = passes.at(200, &case.waiting(2, "evicted", "3", "").waiting(1, "more", "3", ""));
     assert_eq!((plan.pools[0].add.len(), plan.pools[0].reclaim.len()), (0, 1));
     assert_eq!(passes.0.timers["p"].rest.as_ref().unwrap().until.to_string(), "2026-06-01T12:10:00.2Z");
+}
+
+#[test]
+fn a_rest_gives_way_to_a_pod_that_waits_at_a_limit() {
+    let at_max_nodes = |case: Case| case.pool("max_nodes: 3");
+    let at_the_limit_over_all_pools = |case: Case| case.config("limits: {max_nodes: 3}");
+    for limited in [at_max_nodes, at_the_limit_over_all_pools] {
+        let (pool, mut passes) = (pool(""), Passes::default());
+        drain_and_buy(&mut passes, &pool, 0, 1);
+        let full = limited(grown(&pool));
+        assert_eq!(reason(&passes.at(2 * MINUTE, &full), "n"), KeepReason::Resting);
+        let plan = passes.at(3 * MINUTE, &full.waiting(1, "late", "4", ""));
+        assert_eq!((plan.unplaced[0].reason, reason(&plan, "n")), (UnplacedReason::Limit, KeepReason::Waiting));
+    }
 }
