@@ -86,9 +86,8 @@ impl Overlay {
         }
         let mut state = ClusterState::clone(view);
         for (node, edits) in &self.edits {
-            if let Some(mut node) = find_node(view, node).cloned() {
-                edits.iter().for_each(|(edit, _)| edit.apply(&mut node));
-                state.upsert(Object::Node(Arc::new(node)));
+            if let Some(node) = find_node(view, node) {
+                state.upsert(edited(node, edits.iter().map(|(edit, _)| edit)));
             }
         }
         for node in self.deleted.keys().filter_map(|node| find_node(view, node)) {
@@ -109,6 +108,12 @@ impl Overlay {
 
 pub(super) fn find_node<'a>(state: &'a ClusterState, node: &NodeRef) -> Option<&'a Node> {
     state.nodes.get(&node.name).map(|found| &**found).filter(|found| found.uid == node.uid)
+}
+
+pub(super) fn edited<'e>(node: &Node, edits: impl IntoIterator<Item = &'e NodeEdit>) -> Object {
+    let mut node = node.clone();
+    edits.into_iter().for_each(|edit| edit.apply(&mut node));
+    Object::Node(Arc::new(node))
 }
 
 fn bound_pod<'a>(state: &'a ClusterState, node: &Name, pod: &PodRef) -> Option<&'a Pod> {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::by_hand::show_reserved;
 use super::context::Context;
-use super::overlay::find_node;
+use super::overlay::{edited, find_node};
 use super::pool::PoolRun;
 use super::{Inputs, PassReport, migrations};
 use crate::config::Mode;
 use crate::model::{Brake, GroupKey, Name, Node, Time};
 use crate::planner::{self, Hints, Input, Lull, Memory, Plan, Purpose};
-use crate::snapshot::{ClusterState, GroupView, NodeIndex, Object, Snapshot, all_alike, match_alike};
+use crate::snapshot::{ClusterState, GroupView, NodeIndex, Snapshot, all_alike, match_alike};
 
 #[derive(Default)]
 pub(super) struct Passes {
@@ -175,9 +175,8 @@ fn foresee_edits(plan: &Plan, cluster: &mut Arc<ClusterState>) {
     for adjustment in acting.flat_map(|pool| &pool.steps.adjustments) {
         // Nothing can be done with a node until it is Ready, and that is news in itself.
         let node = find_node(cluster, &adjustment.node).filter(|node| adjustment.only_steers() || !node.ready);
-        if let Some(mut node) = node.cloned() {
-            adjustment.edit.apply(&mut node);
-            Arc::make_mut(cluster).upsert(Object::Node(Arc::new(node)));
+        if let Some(node) = node.map(|node| edited(node, [&adjustment.edit])) {
+            Arc::make_mut(cluster).upsert(node);
         }
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::lifecycle::context::Context;
+use crate::lifecycle::overlay::edited;
 use crate::lifecycle::pass::LazyIndex;
 use crate::lifecycle::pool::PoolRun;
 use crate::lifecycle::state::PoolState;
 use crate::model::{Node, NodeEdit};
 use crate::planner::Adjustment;
-use crate::snapshot::{ClusterState, NodeIndex, Object};
+use crate::snapshot::{ClusterState, NodeIndex};
 
 /// How soon to look whether a claim has been stored, or another edit of its node has landed.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
@@ -76,9 +77,7 @@ impl PoolRun {
 pub(in crate::lifecycle) fn show_reserved(pools: &[PoolRun], cluster: Arc<ClusterState>) -> Arc<ClusterState> {
     let mut shown = cluster.clone();
     for (node, edit) in pools.iter().flat_map(|pool| pool.marks(pool.store.state(), &cluster)) {
-        let mut node = node.clone();
-        edit.apply(&mut node);
-        Arc::make_mut(&mut shown).upsert(Object::Node(Arc::new(node)));
+        Arc::make_mut(&mut shown).upsert(edited(node, [&edit]));
     }
     shown
 }
