@@ -87,7 +87,9 @@ async fn workers_are_ordered_expire_and_are_destroyed_across_restarts_of_the_dae
     assert_eq!(waited["nodes"], json!(["small-5"]));
     wait_for_reservation(plane, "small-5", &waited).await;
     destroys_under_the_daemon(plane).await;
-    assert!(!daemon.stderr().contains("underused"), "{}", daemon.stderr());
+    // A plan may name a node whose reservation it has not read yet, but the stored state then refuses the drain.
+    let is_drain_for_lack_of_use = |line: &str| line.contains("began a drain") && line.contains("underused");
+    assert!(!daemon.stderr().lines().any(is_drain_for_lack_of_use), "{}", daemon.stderr());
     daemon.stop().await.success();
 
     run(plane, "nodes destroy small-3 --config config.yaml --force").await.success();
