@@ -8,7 +8,7 @@ use super::floors::Floors;
 use super::grow::{self, Demand};
 use super::memory::{Memory, PoolHints, Timers};
 use super::report::Report;
-use super::shrink::{self, Budgets, Wave};
+use super::shrink::{self, Budgets, Resting, Wave};
 use super::survey::{Standing, Survey};
 use super::verdict::Verdicts;
 use super::{Lull, Outcome, Plan, Read, Steps, UnplacedReason, migration};
@@ -44,8 +44,8 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     for floors in &floors {
         let hints = &mut hints[floors.pool];
         let rest = shrink::follow_rest(&draft, floors.pool, &verdicts, hints);
-        let holding = rest.as_ref().filter(|_| !shrink::may_free_a_limit(&draft, floors.pool, &unplaced, &verdicts));
-        shrink::choose_underused(&mut draft, floors, holding, &booked, &mut budgets, &mut verdicts, hints);
+        let resting = rest.as_ref().and_then(|rest| Resting::of(rest, &mut draft, &unplaced, &verdicts));
+        shrink::choose_underused(&mut draft, floors, resting.as_ref(), &booked, &mut budgets, &mut verdicts, hints);
         timers[floors.pool].rest = rest;
     }
 

@@ -4,7 +4,7 @@ use super::{Draft, exceeds_pace};
 use crate::model::{BrakeKind, Name, display_amount};
 use crate::planner::UnplacedReason;
 use crate::planner::fit::HostId;
-use crate::planner::survey::GroupFacts;
+use crate::planner::survey::{GroupFacts, Member, Survey};
 
 /// Why a machine of a group may not be bought.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -21,8 +21,8 @@ pub enum Denial {
     MaxAdd(Name, u32),
     #[error("the pool {0} has as many spot nodes as it may")]
     SpotShare(Name),
-    #[error("all pools together are at their limit of {0}")]
-    OverAllPools(String),
+    #[error("all pools together are at their limit of {most}")]
+    OverAllPools { most: String, resource: Option<Name> },
 }
 
 impl Denial {
@@ -31,8 +31,22 @@ impl Denial {
             Self::NoTemplate(_) => UnplacedReason::NoGroupFits,
             Self::Brake { .. } => UnplacedReason::Brake,
             Self::MaxAdd(..) => UnplacedReason::MaxAdd,
-            Self::PoolFull(..) | Self::GroupFull(..) | Self::SpotShare(_) | Self::OverAllPools(_) => {
+            Self::PoolFull(..) | Self::GroupFull(..) | Self::SpotShare(_) | Self::OverAllPools { .. } => {
                 UnplacedReason::Limit
+            }
+        }
+    }
+
+    /// Whether the node counts towards the limit for which `group` was denied a machine.
+    pub fn counts(&self, survey: &Survey<'_>, group: usize, member: &Member<'_>) -> bool {
+        let is_of_pool = member.pool == Some(survey.groups[group].pool);
+        match self {
+            Self::NoTemplate(_) | Self::Brake { .. } | Self::MaxAdd(..) => false,
+            Self::PoolFull(..) => is_of_pool,
+            Self::GroupFull(..) => member.group == Some(group),
+            Self::SpotShare(_) => is_of_pool && member.group.is_some_and(|own| survey.groups[own].config.spot),
+            Self::OverAllPools { resource, .. } => {
+                resource.as_ref().is_none_or(|it| member.node.allocatable.get(it) > 0)
             }
         }
     }
@@ -73,7 +87,7 @@ impl Draft<'_> {
         if let Some(most) = most.filter(|most| machines >= *most) {
             return Err(Denial::GroupFull(group_name(), most));
         }
-        self.within_limits(facts).map_err(Denial::OverAllPools)?;
+        self.within_limits(facts)?;
         let starting = || fleet.before.starting.saturating_add(self.weight_bought(facts.pool));
         if let Some(most) = pool.config.max_add.filter(|most| exceeds_pace(starting(), weight, *most)) {
             return Err(Denial::MaxAdd(pool_name(), most));
@@ -87,7 +101,7 @@ impl Draft<'_> {
     /// The limit over all pools that stops one of this pool's groups, if any does.
     pub fn limit_over_all_pools(&self, pool: usize) -> Option<Denial> {
         let mut groups = self.survey.groups[self.survey.pools[pool].groups.clone()].iter();
-        groups.find_map(|group| self.within_limits(group).err()).map(Denial::OverAllPools)
+        groups.find_map(|group| self.within_limits(group).err())
     }
 
     /// How many more machines, or how much more weight, `max_nodes` allows.
@@ -97,25 +111,26 @@ impl Draft<'_> {
     }
 
     /// Fails with the limit that one more machine of the group would pass.
-    fn within_limits(&self, wanted: &GroupFacts<'_>) -> Result<(), String> {
+    fn within_limits(&self, wanted: &GroupFacts<'_>) -> Result<(), Denial> {
         let survey = self.survey;
         let limits = &survey.input.config.limits;
         let groups = || survey.groups.iter().zip(&self.group_fleets);
         let nodes = survey.pools.iter().zip(&self.fleets).map(|(pool, fleet)| pool.counts.total() + fleet.bought);
         if let Some(most) = limits.max_nodes.filter(|most| nodes.sum::<u32>() >= *most) {
-            return Err(format!("{most} nodes"));
+            return Err(Denial::OverAllPools { most: format!("{most} nodes"), resource: None });
         }
         let prices = groups().map(|(it, fleet)| it.price.unwrap_or(0.0) * f64::from(it.counts.total() + fleet.bought));
         let price = || prices.sum::<f64>() + wanted.price.unwrap_or(0.0);
         if let Some(most) = limits.max_price.filter(|most| price() > most + 1e-9) {
-            return Err(format!("{most} an hour"));
+            return Err(Denial::OverAllPools { most: format!("{most} an hour"), resource: None });
         }
         for (name, &most) in &limits.max_resources {
             let each = |group: &GroupFacts<'_>| group.template().map_or(0, |it| it.allocatable.get(name));
             let bought = groups().map(|(group, fleet)| each(group).saturating_mul(fleet.bought.into()));
             let total = bought.fold(survey.committed.get(name), i64::saturating_add);
             if each(wanted) > 0 && total.saturating_add(each(wanted)) > most {
-                return Err(format!("{} {name}", display_amount(name, most)));
+                let most = format!("{} {name}", display_amount(name, most));
+                return Err(Denial::OverAllPools { most, resource: Some(name.clone()) });
             }
         }
         Ok(())

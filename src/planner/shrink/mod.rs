@@ -20,7 +20,7 @@ pub use blockers::pins;
 pub use budgets::Budgets;
 pub use due::settle_due;
 pub use evictions::{Wave, next_wave};
-pub use rest::{follow_rest, has_fallen, may_free_a_limit, note_drains, settled_workloads};
+pub use rest::{Resting, follow_rest, has_fallen, note_drains, settled_workloads};
 pub use strays::strays;
 pub use turns::take_turns;
 pub use underused::choose_underused;

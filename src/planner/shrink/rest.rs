@@ -4,13 +4,14 @@
 //! of a machine, and costs evictions and waiting.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use super::underused::is_landing;
 use crate::model::{Pod, Resources, doubled};
-use crate::planner::draft::{Draft, Need, Origin, State};
+use crate::planner::draft::{Denial, Draft, Need, Origin, State};
 use crate::planner::memory::{PoolHints, Rest};
-use crate::planner::survey::Survey;
+use crate::planner::survey::{GroupFacts, Member, Survey};
 use crate::planner::verdict::{Hold, Verdict, Verdicts};
 use crate::planner::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
 
@@ -46,16 +47,6 @@ pub fn follow_rest(draft: &Draft<'_>, pool: usize, verdicts: &Verdicts, hints: &
     })
 }
 
-/// Whether a pod or a migration waits at a limit that the pool's nodes count towards. No rest is worth that wait.
-pub fn may_free_a_limit(draft: &Draft<'_>, pool: usize, unplaced: &[(&Pod, Unplaced)], verdicts: &Verdicts) -> bool {
-    let pools = &draft.survey.pools;
-    let of_pods = unplaced.iter().filter(|(_, it)| it.reason == UnplacedReason::Limit);
-    let of_pods = of_pods.filter_map(|(_, it)| pools.iter().position(|own| it.pool.as_ref() == Some(&own.config.name)));
-    let of_migrations = verdicts.stalled.iter().filter_map(|(host, _)| draft.site(*host).pool);
-    let limited: BTreeSet<usize> = of_pods.chain(of_migrations).collect();
-    limited.into_iter().any(|limited| limited == pool || draft.limit_over_all_pools(limited).is_some())
-}
-
 /// Notes when pods last had to leave a node of the pool for lack of use.
 pub fn note_drains(survey: &Survey<'_>, pool: usize, verdicts: &Verdicts, hints: &mut PoolHints) {
     let moves_pods = verdicts.removals.iter().any(|host| {
@@ -69,12 +60,53 @@ pub fn note_drains(survey: &Survey<'_>, pool: usize, verdicts: &Verdicts, hints:
     }
 }
 
-impl Rest {
-    /// Why a node with pods stays, while the rest lasts.
-    pub(super) fn hold(&self, survey: &Survey<'_>) -> Option<Hold> {
-        let detail = || format!("the pool needed room soon after its last drain, and rests until {}", self.until);
-        (!survey.has_passed(self.until)).then(|| Hold::new(KeepReason::Resting, detail()))
+/// A rest that is under way.
+pub struct Resting {
+    hold: Hold,
+    /// The groups that a pod or a migration waits for, each with the limit that it is at.
+    limits: Vec<(usize, Denial)>,
+}
+
+impl Resting {
+    /// `None` once the rest is over.
+    pub fn of(rest: &Rest, draft: &mut Draft<'_>, unplaced: &[(&Pod, Unplaced)], verdicts: &Verdicts) -> Option<Self> {
+        if draft.survey.has_passed(rest.until) {
+            return None;
+        }
+        let detail = format!("the pool needed room soon after its last drain, and rests until {}", rest.until);
+        Some(Self {
+            hold: Hold::new(KeepReason::Resting, detail),
+            limits: limits_in_the_way(draft, unplaced, verdicts),
+        })
     }
+
+    /// Why the node stays. No rest is worth a wait at a limit, where its removal may be what makes room.
+    pub(super) fn hold(&self, survey: &Survey<'_>, member: &Member<'_>) -> Option<Hold> {
+        let is_in_the_way = || self.limits.iter().any(|(group, limit)| limit.counts(survey, *group, member));
+        (!member.is_empty() && !is_in_the_way()).then(|| self.hold.clone())
+    }
+}
+
+fn limits_in_the_way(
+    draft: &mut Draft<'_>,
+    unplaced: &[(&Pod, Unplaced)],
+    verdicts: &Verdicts,
+) -> Vec<(usize, Denial)> {
+    let survey = draft.survey;
+    // A pod's reason tells of one group only, and another may be at a limit.
+    let denied = unplaced.iter().filter(|(_, it)| matches!(it.reason, UnplacedReason::Limit | UnplacedReason::Brake));
+    let specs: FxHashMap<_, _> = denied.map(|(pod, _)| (pod.spec.id(), &pod.spec)).collect();
+    if specs.is_empty() && verdicts.stalled.is_empty() {
+        return Vec::new();
+    }
+    let limit = |(at, group): (usize, &GroupFacts<'_>)| {
+        let denial = draft.may_buy(at).err().filter(|denial| denial.reason() == UnplacedReason::Limit)?;
+        let pods = &survey.pools[group.pool].config.pods;
+        let is_awaited = verdicts.stalled.iter().any(|(host, _)| draft.site(*host).pool == Some(group.pool))
+            || specs.values().any(|spec| pods.admits(spec) && draft.fits_new_node(spec, at));
+        is_awaited.then_some((at, denial))
+    };
+    survey.groups.iter().enumerate().filter_map(limit).collect()
 }
 
 fn is_buying_for_demand(draft: &Draft<'_>, pool: usize) -> bool {

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::Budgets;
 use super::barriers::Barriers;
 use super::consolidation::{self, Costs};
 use super::pacing;
 use super::rehome::{self, Homes};
+use super::{Budgets, Resting};
 use crate::planner::draft::{Bookings, Draft, Reach, State};
 use crate::planner::fit::HostId;
 use crate::planner::floors::Floors;
-use crate::planner::memory::{PoolHints, Rest};
+use crate::planner::memory::PoolHints;
 use crate::planner::survey::{Member, Survey};
 use crate::planner::verdict::{Hold, Verdicts};
 use crate::planner::{KeepReason, RemoveReason};
@@ -39,14 +39,14 @@ struct Choice {
 pub fn choose_underused<'a>(
     draft: &mut Draft<'a>,
     floors: &Floors,
-    rest: Option<&Rest>,
+    resting: Option<&Resting>,
     booked: &Bookings<'a>,
     budgets: &mut Budgets<'a>,
     verdicts: &mut Verdicts,
     hints: &mut PoolHints,
 ) {
     let pool = floors.pool;
-    let candidates = candidates(draft, floors, rest, budgets, verdicts, hints);
+    let candidates = candidates(draft, floors, resting, budgets, verdicts, hints);
     if candidates.is_empty() {
         return;
     }
@@ -99,14 +99,13 @@ pub fn choose_underused<'a>(
 fn candidates<'a>(
     draft: &Draft<'a>,
     floors: &Floors,
-    rest: Option<&Rest>,
+    resting: Option<&Resting>,
     budgets: &mut Budgets<'a>,
     verdicts: &mut Verdicts,
     hints: &PoolHints,
 ) -> Vec<HostId> {
     let (survey, pool) = (draft.survey, &draft.survey.pools[floors.pool]);
     let barriers = Barriers::new(survey, floors.pool);
-    let resting = rest.and_then(|rest| rest.hold(survey));
     let is_recovering = || hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
     let is_landing = is_landing(survey, hints);
     let mut candidates = Vec::new();
@@ -126,7 +125,7 @@ fn candidates<'a>(
             .or_else(|| barriers.brake(member, RemoveReason::Underused))
             .or_else(|| barriers.calm(member))
             .or_else(|| rehome::awaited(draft, host))
-            .or_else(|| resting.as_ref().filter(|_| !member.is_empty()).cloned())
+            .or_else(|| resting?.hold(survey, member))
             .or_else(|| must_wait().then(|| Hold::new(KeepReason::Waiting, "the pods of other nodes are still moving")))
             .or_else(|| {
                 (!floors.may_shrink)

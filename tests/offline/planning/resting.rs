@@ -92,16 +92,39 @@ fn a_drain_that_is_called_off_for_lack_of_room_begins_a_rest() {
     assert_eq!(passes.0.timers["p"].rest.as_ref().unwrap().until.to_string(), "2026-06-01T12:10:00.2Z");
 }
 
+/// Why `n` stays, once a pool that rests has changed like this.
+fn reason_in_a_rest(change: impl FnOnce(Case) -> Case) -> (KeepReason, Plan) {
+    let (pool, mut passes) = (pool(""), Passes::default());
+    drain_and_buy(&mut passes, &pool, 0, 1);
+    let plan = passes.at(2 * MINUTE, &change(grown(&pool)));
+    (reason(&plan, "n"), plan)
+}
+
 #[test]
-fn a_rest_gives_way_to_a_pod_that_waits_at_a_limit() {
-    let at_max_nodes = |case: Case| case.pool("max_nodes: 3");
-    let at_the_limit_over_all_pools = |case: Case| case.config("limits: {max_nodes: 3}");
-    for limited in [at_max_nodes, at_the_limit_over_all_pools] {
-        let (pool, mut passes) = (pool(""), Passes::default());
-        drain_and_buy(&mut passes, &pool, 0, 1);
-        let full = limited(grown(&pool));
-        assert_eq!(reason(&passes.at(2 * MINUTE, &full), "n"), KeepReason::Resting);
-        let plan = passes.at(3 * MINUTE, &full.waiting(1, "late", "4", ""));
-        assert_eq!((plan.unplaced[0].reason, reason(&plan, "n")), (UnplacedReason::Limit, KeepReason::Waiting));
+fn a_rest_gives_way_only_for_nodes_that_count_towards_the_limit_that_a_pod_waits_at() {
+    let gpu = "node: {allocatable: {cpu: '8', nvidia.com/gpu: '1'}}";
+    let gpu_pool = format!("name: q, groups: [{{name: h, {gpu}}}]");
+    let (other_pool, full_group) = (|case: Case| case.another_pool(&gpu_pool), format!("name: h, max_nodes: 0, {gpu}"));
+    // Only a machine of `h` takes a pod of 8 cores.
+    let cases: [(&dyn Fn(Case) -> Case, _, _); 7] = [
+        (&|case| case.pool("max_nodes: 3"), "4", KeepReason::Waiting),
+        (&|case| case.group("max_nodes: 2"), "4", KeepReason::Waiting),
+        (&|case| case.another_group(&full_group), "8", KeepReason::Resting),
+        (&|case| case.another_pool(&format!("max_nodes: 0, {gpu_pool}")), "8", KeepReason::Resting),
+        (&|case| other_pool(case).config("limits: {max_nodes: 3}"), "8", KeepReason::Waiting),
+        (&|case| other_pool(case).config("limits: {max_resources: {cpu: 12}}"), "8", KeepReason::Waiting),
+        (&|case| other_pool(case).config("limits: {max_resources: {nvidia.com/gpu: 0}}"), "8", KeepReason::Resting),
+    ];
+    for (at, (limited, cpu, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(reason_in_a_rest(limited).0, KeepReason::Resting, "case {at}, with no pod waiting");
+        let (reason, plan) = reason_in_a_rest(|case| limited(case).waiting(1, "late", cpu, ""));
+        assert_eq!((plan.unplaced[0].reason, reason), (UnplacedReason::Limit, expected), "case {at}");
     }
+}
+
+#[test]
+fn a_rest_gives_way_to_a_replacement_that_a_limit_stalls() {
+    let (reason, plan) = reason_in_a_rest(|case| case.pool("max_uptime: 1h, max_nodes: 2"));
+    assert!(plan.migrations[0].detail.contains("no successor"), "{:?}", plan.migrations);
+    assert_eq!(reason, KeepReason::Waiting);
 }
