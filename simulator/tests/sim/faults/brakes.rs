@@ -1,9 +1,10 @@
 //! Each brake holds what it should, and lifts by itself.
 
-use ebbtide::model::{BrakeKind, keys};
+use ebbtide::lifecycle::state::set_pause;
+use ebbtide::model::{BrakeKind, Effect, Taint, keys};
 use ebbtide::provider::Order;
 
-use super::bench::{Bench, config, group, in_pool, mins, plain_config, pod, pool, secs};
+use super::bench::{Bench, config, group, in_pool, mins, pinned, plain_config, pod, pool, secs};
 use super::draining::stuck_drain;
 use super::weather::Outage;
 
@@ -26,6 +27,31 @@ async fn a_pause_that_the_daemon_has_not_read_yet_still_stops_an_order() {
     bench.scale(&pod("web", 3900), 1);
     bench.run(mins(1)).await;
     assert_eq!(bench.ever_made("std"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commands_taint_outlasts_a_pause_whose_end_is_not_read_yet_but_not_one_that_goes_on() {
+    for resumes in [true, false] {
+        let mut bench = Bench::new(plain_config());
+        let node = bench.add_machine("std");
+        bench.place(&node, &pinned(pod("web", 3000)), 1);
+        bench.pause("main", mins(60)).await;
+        bench.run(secs(21)).await;
+        assert!(bench.is_braked(BrakeKind::Paused));
+        if resumes {
+            set_pause(&*bench.world, &"main".into(), |_| Ok(None)).await.unwrap();
+        }
+        let taint = Taint::new(keys::TERMINATING, bench.now().seconds().to_string(), Effect::NoSchedule);
+        bench.world.state().update_node(&node, |node| {
+            node.taints.push(taint);
+            node.annotations.insert(keys::DRAIN_REASON, "requested");
+        });
+        bench.run(secs(5)).await;
+        assert!(bench.is_draining(&node), "{}", bench.story());
+        if !resumes {
+            bench.until(mins(3), |bench| !bench.is_draining(&node)).await;
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
