@@ -1,5 +1,7 @@
 //! What has been decided for each node.
 
+use std::collections::BTreeSet;
+
 use super::fit::HostId;
 use super::{KeepReason, ReclaimReason, RemoveReason};
 use crate::model::Name;
@@ -42,6 +44,8 @@ pub struct Verdicts {
     pub awaiting: Vec<HostId>,
     /// The nodes that a limit keeps from being replaced. That is no verdict, since scale-down may still take them.
     pub stalled: Vec<(HostId, Hold)>,
+    /// The groups that their successors could be of.
+    pub wanted_groups: BTreeSet<usize>,
     /// Some node has to go whatever its use, whether or not it can yet.
     pub any_due: bool,
 }

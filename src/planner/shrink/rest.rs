@@ -96,13 +96,13 @@ fn limits_in_the_way(
     // A pod's reason tells of one group only, and another may be at a limit.
     let denied = unplaced.iter().filter(|(_, it)| matches!(it.reason, UnplacedReason::Limit | UnplacedReason::Brake));
     let specs: FxHashMap<_, _> = denied.map(|(pod, _)| (pod.spec.id(), &pod.spec)).collect();
-    if specs.is_empty() && verdicts.stalled.is_empty() {
+    if specs.is_empty() && verdicts.wanted_groups.is_empty() {
         return Vec::new();
     }
     let limit = |(at, group): (usize, &GroupFacts<'_>)| {
         let denial = draft.may_buy(at).err().filter(|denial| denial.reason() == UnplacedReason::Limit)?;
         let pods = &survey.pools[group.pool].config.pods;
-        let is_awaited = verdicts.stalled.iter().any(|(host, _)| draft.site(*host).pool == Some(group.pool))
+        let is_awaited = verdicts.wanted_groups.contains(&at)
             || specs.values().any(|spec| pods.admits(spec) && draft.fits_new_node(spec, at));
         is_awaited.then_some((at, denial))
     };

@@ -177,7 +177,7 @@ impl<'a> Successors<'a> {
     }
 
     /// Its own group and those that take each of its pods, the best first. Of equally fit ones, its zone's win.
-    fn groups_for(&self, draft: &mut Draft<'a>, model: HostId, reason: RemoveReason) -> Vec<usize> {
+    pub fn groups_for(&self, draft: &mut Draft<'a>, model: HostId, reason: RemoveReason) -> Vec<usize> {
         let (survey, member) = (self.survey, &self.survey.members[model.index()]);
         let pods: Vec<_> = member.pods.iter().filter(|pod| rehome::needs_home(draft, pod)).collect();
         let mut groups: Vec<usize> = survey.pools[self.pool].groups.clone().collect();

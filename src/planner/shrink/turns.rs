@@ -73,7 +73,10 @@ pub fn take_turns<'a>(
                 draft.roll_back(mark);
                 match refusal {
                     Refusal::Held(hold) => verdicts.keep(host, hold.though_due(reason)),
-                    Refusal::Stalled(hold) => verdicts.stalled.push((host, hold.though_due(reason))),
+                    Refusal::Stalled(hold) => {
+                        verdicts.stalled.push((host, hold.though_due(reason)));
+                        verdicts.wanted_groups.extend(successors.groups_for(draft, host, reason));
+                    }
                 }
             }
         }

@@ -128,3 +128,18 @@ fn a_rest_gives_way_to_a_replacement_that_a_limit_stalls() {
     assert!(plan.migrations[0].detail.contains("no successor"), "{:?}", plan.migrations);
     assert_eq!(reason, KeepReason::Waiting);
 }
+
+#[test]
+fn a_stalled_replacement_ends_no_rest_in_a_group_that_could_not_succeed_it() {
+    for (cpu, expected) in [("3", KeepReason::Waiting), ("7", KeepReason::Resting)] {
+        let (reason, plan) = reason_in_a_rest(|case| {
+            let case = case.pool("max_uptime: 3000d").group("max_nodes: 2");
+            let case = case.another_group("name: h, max_nodes: 0, node: {allocatable: {cpu: '8'}}").node("aged");
+            case.and("metadata: {creationTimestamp: '2001-01-01T00:00:00Z', labels: {ebbtide.dev/group: h}}")
+                .and("status: {allocatable: {cpu: '8'}}")
+                .running("db-0", cpu, "aged")
+        });
+        assert!(plan.migrations[0].detail.contains("no successor"), "{:?}", plan.migrations);
+        assert_eq!(reason, expected, "for a pod of {cpu} cores");
+    }
+}
