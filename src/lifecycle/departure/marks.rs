@@ -2,6 +2,7 @@
 
 use crate::lifecycle::state::Drain;
 use crate::model::{Effect, Name, Node, NodeEdit, Taint, Time, keys};
+use crate::planner::RemoveReason;
 
 /// The label counts whatever its value, so the value can say that it is ours to remove.
 const SET_BY_US: &str = "ebbtide";
@@ -27,6 +28,11 @@ pub fn undo(taint: &Name, node: Option<&Node>) -> NodeEdit {
         annotations: [(keys::DRAIN_REASON.into(), None)].into(),
         ..NodeEdit::default()
     }
+}
+
+/// Whether a command began the node's drain.
+pub fn is_requested(node: &Node) -> bool {
+    node.annotations.get(keys::DRAIN_REASON).and_then(|reason| reason.parse().ok()) == Some(RemoveReason::Requested)
 }
 
 fn exclusion(node: &Node) -> Option<&Name> {

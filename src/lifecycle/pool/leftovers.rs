@@ -5,21 +5,16 @@ use std::collections::BTreeSet;
 use super::PoolRun;
 use crate::config::Mode;
 use crate::lifecycle::Happening;
-use crate::lifecycle::by_hand::SHOWN_AFTER;
 use crate::lifecycle::context::Context;
 use crate::lifecycle::departure::marks;
 use crate::lifecycle::overlay::find_node;
 use crate::model::{Name, Node, Selector, Time, keys};
-use crate::planner::{Adjustment, PoolPlan, RemoveReason};
+use crate::planner::{Adjustment, PoolPlan};
 use crate::snapshot::ClusterState;
 
 /// The keys of the taints that we set.
 fn own_taints(drain_taint: &Name) -> Vec<&str> {
     keys::STEERING_TAINTS.into_iter().chain([drain_taint.as_str()]).collect()
-}
-
-fn is_requested(node: &Node) -> bool {
-    node.annotations.get(keys::DRAIN_REASON).and_then(|reason| reason.parse().ok()) == Some(RemoveReason::Requested)
 }
 
 impl PoolRun {
@@ -30,24 +25,23 @@ impl PoolRun {
         cluster: &ClusterState,
         cx: &mut Context,
     ) -> Vec<Adjustment> {
-        let key = &cx.config.drain_taint.clone();
+        let may_be_unread = self.members.may_have_unread_record(cx);
+        let key = &cx.config.drain_taint;
         let mut dealt_with: BTreeSet<&Name> = self.drains().map(|(_, drain)| &drain.node.name).collect();
         let reclaimed = plan.reclaim.iter().filter_map(|own| Some((&**cluster.nodes.get(&own.node)?, &*own.detail)));
         let is_paused = self.is_paused(cx);
-        let held = self.members.draining().iter().filter_map(|node| {
-            let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
-            let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
-            // A command stores its record and then taints. We may not have read that, nor the end of a pause before it.
-            let record_read_by = since + cx.config.interval + SHOWN_AFTER;
-            if is_requested(node) && cx.now < record_read_by {
-                cx.replan_at(cx.after(record_read_by.since(cx.now)));
-                return None;
-            }
-            let is_overdue = cx.now.since(since) >= self.config.drain.timeout;
-            (is_paused || is_overdue && !plan.remove.iter().any(|removal| removal.node == node.name))
-                .then_some((node, if is_paused { "the pool is paused" } else { "its drain was held for too long" }))
-        });
-        let returns: Vec<_> = reclaimed.chain(held).filter(|(node, _)| dealt_with.insert(&node.name)).collect();
+        let held =
+            self.members.draining().iter().filter(|node| !(may_be_unread && marks::is_requested(node))).filter_map(
+                |node| {
+                    let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
+                    let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
+                    let is_overdue = cx.now.since(since) >= self.config.drain.timeout;
+                    (is_paused || is_overdue && !plan.remove.iter().any(|removal| removal.node == node.name)).then_some(
+                        (node, if is_paused { "the pool is paused" } else { "its drain was held for too long" }),
+                    )
+                },
+            );
+        let returns = reclaimed.chain(held).filter(|(node, _)| dealt_with.insert(&node.name));
         let adjustment = |(node, why): (&Node, &str)| {
             if !self.adjustments.has_failed(&node.name) {
                 cx.tell(&Happening::DrainCancelled {
@@ -58,7 +52,7 @@ impl PoolRun {
             }
             Adjustment { node: node.reference(), nominate: Vec::new(), edit: marks::undo(key, Some(node)) }
         };
-        returns.into_iter().map(adjustment).collect()
+        returns.map(adjustment).collect()
     }
 
     /// A pool that acted until now, by its stored state, lifts its taints and then stores that it only observes.

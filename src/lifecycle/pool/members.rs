@@ -8,7 +8,9 @@ use rustc_hash::FxHashSet;
 use tokio::time::Instant;
 
 use super::PoolRun;
+use crate::lifecycle::by_hand::SHOWN_AFTER;
 use crate::lifecycle::context::Context;
+use crate::lifecycle::departure::marks;
 use crate::lifecycle::state::Hold;
 use crate::model::{Name, Node, NodeRef};
 
@@ -21,6 +23,8 @@ pub(in crate::lifecycle) struct Members {
     nodes: Vec<Arc<Node>>,
     /// Those with the drain's taint.
     draining: Vec<Arc<Node>>,
+    /// Counted from when we last saw a command's taint appear, since the time in the taint is by another clock.
+    records_read_by: Option<Instant>,
     losses: VecDeque<Instant>,
     compared_with_stored: bool,
 }
@@ -37,12 +41,25 @@ impl Members {
     pub fn draining(&self) -> &[Arc<Node>] {
         &self.draining
     }
+
+    /// A command stores its record and then taints. We may not have read that yet, nor the end of a pause before it.
+    pub fn may_have_unread_record(&self, cx: &mut Context) -> bool {
+        self.records_read_by.filter(|at| cx.instant < *at).inspect(|at| cx.replan_at(*at)).is_some()
+    }
+
+    fn follow_drains(&mut self, nodes: &[Arc<Node>], cx: &Context) {
+        let draining = nodes.iter().filter(|node| node.taint(&cx.config.drain_taint).is_some()).cloned().collect();
+        let before = std::mem::replace(&mut self.draining, draining);
+        let is_new = |node: &Arc<Node>| !before.iter().any(|old| old.uid == node.uid && marks::is_requested(old));
+        if self.draining.iter().any(|node| marks::is_requested(node) && is_new(node)) {
+            self.records_read_by = Some(cx.after(cx.config.interval.saturating_add(SHOWN_AFTER)));
+        }
+    }
 }
 
 impl PoolRun {
     pub fn count_members(&mut self, nodes: Vec<Arc<Node>>, cx: &mut Context) {
-        self.members.draining =
-            nodes.iter().filter(|node| node.taint(&cx.config.drain_taint).is_some()).cloned().collect();
+        self.members.follow_drains(&nodes, cx);
         let before = std::mem::replace(&mut self.members.nodes, nodes);
 
         let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());

@@ -31,7 +31,7 @@ async fn a_pause_that_the_daemon_has_not_read_yet_still_stops_an_order() {
 
 #[tokio::test(start_paused = true)]
 async fn a_commands_taint_outlasts_a_pause_whose_end_is_not_read_yet_but_not_one_that_goes_on() {
-    for resumes in [true, false] {
+    for (resumes, commands_clock_ahead) in [(true, 0), (true, -3600), (false, 0), (false, 3600)] {
         let mut bench = Bench::new(plain_config());
         let node = bench.add_machine("std");
         bench.place(&node, &pinned(pod("web", 3000)), 1);
@@ -41,7 +41,8 @@ async fn a_commands_taint_outlasts_a_pause_whose_end_is_not_read_yet_but_not_one
         if resumes {
             set_pause(&*bench.world, &"main".into(), |_| Ok(None)).await.unwrap();
         }
-        let taint = Taint::new(keys::TERMINATING, bench.now().seconds().to_string(), Effect::NoSchedule);
+        let stamp = bench.now().seconds() + commands_clock_ahead;
+        let taint = Taint::new(keys::TERMINATING, stamp.to_string(), Effect::NoSchedule);
         bench.world.state().update_node(&node, |node| {
             node.taints.push(taint);
             node.annotations.insert(keys::DRAIN_REASON, "requested");
