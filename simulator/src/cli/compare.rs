@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::inputs::InputArgs;
 use super::output::{OutputArgs, progress};
 use crate::report::Comparison;
-use crate::simulation::{Scaler, simulate_all};
+use crate::simulation::{Policy, Scaler, simulate_all};
 
 const BASELINES: [&str; 2] = [
     "The fixed fleet is the dearest fleet of run 1, kept for the whole time.",
@@ -32,16 +32,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if policies.is_empty() {
         policies.push(inputs.policy(None)?);
     }
+    args.output.spare(inputs.files().chain(policies.iter().flat_map(Policy::files)))?;
     let bar = progress(policies.len() + if args.no_baselines { 0 } else { BASELINES.len() });
     let runs: Vec<_> = policies.iter().map(|policy| (policy, Scaler::Ebbtide)).collect();
     let mut outcomes = simulate_all(&inputs.load, &runs, &bar)?;
-    let mut notes = outcomes[0].notes.clone();
     if !args.no_baselines {
         let baselines = [Scaler::FixedFleet(outcomes[0].dearest_fleet.clone()), Scaler::Clusterman];
         outcomes.extend(simulate_all(&inputs.load, &baselines.map(|scaler| (&policies[0], scaler)), &bar)?);
-        notes.extend(BASELINES.map(String::from));
     }
     drop(bar);
-    let summaries = outcomes.into_iter().map(|outcome| outcome.summary).collect();
-    args.output.comparison(&Comparison::new(&inputs.load, summaries, None, notes))
+    let mut comparison = Comparison::new(&inputs.load, outcomes, None);
+    if !args.no_baselines {
+        comparison.notes.extend(BASELINES.map(String::from));
+    }
+    args.output.comparison(&comparison)
 }

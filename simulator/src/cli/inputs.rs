@@ -6,13 +6,13 @@ use std::time::Duration;
 use ebbtide::cli::WrongCall;
 
 use crate::input::{DecimalMark, Sheet};
-use crate::scenario::Scenario;
+use crate::scenario::{BUILTIN, Scenario};
 use crate::simulation::{Load, Policy};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to simulate")]
 pub struct InputArgs {
-    /// A scenario file, or one of: shop, ci, gpu-batch, spot, sold-out, homelab
+    /// A scenario file, or one of: shop, ci, gpu-batch, spot, sold-out, homelab, migration
     scenario: Option<PathBuf>,
     /// A saved cluster to start from, or a recording whose workload is run again
     #[arg(long, value_name = "PATH", num_args = 1..)]
@@ -59,11 +59,18 @@ pub struct Inputs {
 impl InputArgs {
     pub fn read(self) -> anyhow::Result<Inputs> {
         let mut scenario = self.scenario.as_deref().map(Scenario::open).transpose()?.unwrap_or_default();
+        // `--from` takes every word that follows it.
+        let is_scenario = |path: &&PathBuf| !path.exists() && BUILTIN.iter().any(|(name, _)| path.as_os_str() == *name);
+        if let Some(name) = self.from.iter().find(is_scenario) {
+            return Err(WrongCall(format!("{} is a scenario; name it before --from", name.display())).into());
+        }
         scenario.from.extend(self.from);
         scenario.duration = self.duration.or(scenario.duration);
         scenario.step = self.step.or(scenario.step);
         scenario.seed = self.seed.unwrap_or(scenario.seed);
-        scenario.world.machines.boot = self.boot.or(scenario.world.machines.boot);
+        for machines in scenario.world.groups.values_mut().chain([&mut scenario.world.machines]) {
+            machines.boot = self.boot.or(machines.boot);
+        }
         if let Some(csv) = self.trace {
             scenario.trace.get_or_insert_default().csv = csv;
         }
@@ -85,6 +92,13 @@ impl InputArgs {
 impl Inputs {
     pub fn of(scenario: Scenario) -> anyhow::Result<Self> {
         Ok(Self { load: Load::of(&scenario)?, scenario })
+    }
+
+    /// The files and folders that the load was read from.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let Scenario { origin, trace, machine_types, from, .. } = &self.scenario;
+        let sheets = trace.iter().chain(machine_types).map(|sheet| &sheet.csv);
+        [origin].into_iter().chain(sheets).chain(from).map(PathBuf::as_path).filter(|path| path.exists())
     }
 
     /// That file, or else the config that comes with the input.

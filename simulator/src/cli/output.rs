@@ -38,7 +38,28 @@ pub fn file_to_write(text: &str) -> Result<PathBuf, WrongCall> {
     }
 }
 
+/// The one name of a file, which need not exist yet.
+fn resolved(path: &Path) -> Option<PathBuf> {
+    path.canonicalize().ok().or_else(|| {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    })
+}
+
 impl OutputArgs {
+    /// Refuses a page that would replace one of these files, or anything but a page in one of these folders.
+    pub fn spare<'a>(&self, others: impl Iterator<Item = &'a Path>) -> Result<(), WrongCall> {
+        let Some((named, page)) = self.html.as_ref().and_then(|path| Some((path, resolved(path)?))) else {
+            return Ok(());
+        };
+        let is_no_page = page.exists() && page.extension().is_none_or(|it| it != "html" && it != "htm");
+        if others.filter_map(resolved).any(|other| other == page || is_no_page && page.starts_with(other)) {
+            let named = named.display();
+            return Err(WrongCall(format!("--html would replace {named}, which this run needs; name another file")));
+        }
+        Ok(())
+    }
+
     pub fn report(&self, report: &Report, story: bool) -> anyhow::Result<()> {
         self.emit(report, terminal::report(report, story), || html::report(report))
     }

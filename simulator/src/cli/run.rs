@@ -6,7 +6,7 @@ use super::inputs::{InputArgs, Inputs};
 use super::output::{OutputArgs, progress};
 use crate::report::Report;
 use crate::scenario::{BUILTIN, Scenario};
-use crate::simulation::{Scaler, simulate};
+use crate::simulation::{Policy, Scaler, simulate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,14 +20,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    args.output.report(&run_one(&args.input.read()?, args.config.as_deref())?, false)
+    let inputs = args.input.read()?;
+    let policy = inputs.policy(args.config.as_deref())?;
+    args.output.spare(inputs.files().chain(policy.files()))?;
+    args.output.report(&run_one(&inputs, &policy)?, false)
 }
 
 pub fn demo(output: &OutputArgs) -> anyhow::Result<()> {
     let (name, text) = BUILTIN[0];
-    output.report(&run_one(&Inputs::of(Scenario::parse(text, Path::new(name))?)?, None)?, true)
+    let inputs = Inputs::of(Scenario::parse(text, Path::new(name))?)?;
+    output.report(&run_one(&inputs, &inputs.policy(None)?)?, true)
 }
 
-fn run_one(inputs: &Inputs, config: Option<&Path>) -> anyhow::Result<Report> {
-    simulate(&inputs.load, &inputs.policy(config)?, &Scaler::Ebbtide, &progress(1))
+fn run_one(inputs: &Inputs, policy: &Policy) -> anyhow::Result<Report> {
+    simulate(&inputs.load, policy, &Scaler::Ebbtide, &progress(1))
 }

@@ -44,13 +44,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let combinations = combinations(&args.set)?;
     let inputs = args.input.read()?;
     let base = inputs.policy(args.config.as_deref())?;
+    args.output.spare(inputs.files().chain(base.files()).chain(args.write.as_deref()))?;
     let policies = combinations.iter().map(|settings| base.with(settings)).collect::<Result<Vec<_>, _>>()?;
     let runs: Vec<_> = policies.iter().map(|policy| (policy, Scaler::Ebbtide)).collect();
     let outcomes = simulate_all(&inputs.load, &runs, &progress(runs.len()))?;
     let goal = args.max_wait.map(|wait| Goal { percentile: args.percentile, max_wait_seconds: wait.as_secs_f64() });
-    let notes = outcomes[0].notes.clone();
-    let comparison =
-        Comparison::new(&inputs.load, outcomes.into_iter().map(|outcome| outcome.summary).collect(), goal, notes);
+    let comparison = Comparison::new(&inputs.load, outcomes, goal);
     let written = args.write.map_or(Ok(()), |path| {
         let best = comparison.best.context("no run meets the goal, so no config was written; try other settings")?;
         write_file(&path, &policies[best].to_yaml()?)

@@ -1,11 +1,12 @@
 //! Several runs on one load, side by side.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
 
 use super::{Summary, VERSION, Wait, format};
-use crate::simulation::Load;
+use crate::simulation::{Load, Outcome};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -14,7 +15,7 @@ pub struct Comparison {
     pub seed: u64,
     pub seconds: f64,
     pub goal: Option<Goal>,
-    /// The place in `runs` of the cheapest that meets the goal.
+    /// The place in `runs` of the cheapest that meets the goal, of those that leave the fewest pods waiting.
     pub best: Option<usize>,
     pub runs: Vec<Summary>,
     pub notes: Vec<String>,
@@ -63,11 +64,29 @@ impl fmt::Display for Goal {
     }
 }
 
+impl Goal {
+    fn is_met_by(&self, run: &Summary) -> bool {
+        self.percentile.of(&run.wait) <= self.max_wait_seconds
+    }
+
+    /// The pods that have waited too long by the end, and may never run. A percentile can hide them.
+    fn stranded_by(&self, run: &Summary) -> usize {
+        run.wait.under_way.iter().filter(|wait| wait.as_secs_f64() > self.max_wait_seconds).count()
+    }
+
+    /// Work that is left undone is no saving, so the price decides only among the runs that leave least.
+    fn best_of(&self, runs: &[Summary]) -> Option<usize> {
+        let good = runs.iter().enumerate().filter(|(_, run)| self.is_met_by(run));
+        let ranked = good.map(|(at, run)| (self.stranded_by(run), run.cost.total, at));
+        ranked.min_by(|left, right| left.0.cmp(&right.0).then(left.1.total_cmp(&right.1))).map(|(.., at)| at)
+    }
+}
+
 impl Comparison {
-    pub fn new(load: &Load, runs: Vec<Summary>, goal: Option<Goal>, notes: Vec<String>) -> Self {
-        let meets = |run: &Summary| goal.is_some_and(|goal| goal.percentile.of(&run.wait) <= goal.max_wait_seconds);
-        let good = runs.iter().enumerate().filter(|(_, run)| meets(run));
-        let best = good.min_by(|(_, left), (_, right)| left.cost.total.total_cmp(&right.cost.total)).map(|(at, _)| at);
+    pub fn new(load: &Load, outcomes: Vec<Outcome>, goal: Option<Goal>) -> Self {
+        let notes = notes_of(&outcomes);
+        let runs: Vec<_> = outcomes.into_iter().map(|outcome| outcome.summary).collect();
+        let best = goal.and_then(|goal| goal.best_of(&runs));
         let (scenario, seed, seconds) = (load.name.clone(), load.settings.seed, load.duration.as_secs_f64());
         Self { version: VERSION, scenario, seed, seconds, goal, best, runs, notes }
     }
@@ -75,9 +94,30 @@ impl Comparison {
     /// What came of the goal, if there was one.
     pub fn verdict(&self) -> Option<String> {
         let goal = self.goal?;
-        Some(match self.best {
-            Some(at) => format!("The cheapest with {goal} is number {}: {}", at + 1, self.runs[at].policy),
-            None => format!("None has {goal}."),
-        })
+        let Some(at) = self.best else { return Some(format!("None has {goal}.")) };
+        let best = &self.runs[at];
+        let mut verdict = format!("The cheapest with {goal} is number {}: {}", at + 1, best.policy);
+        if self.runs.iter().any(|run| goal.is_met_by(run) && run.cost.total < best.cost.total) {
+            verdict += ". Cheaper ones leave more pods waiting at the end";
+        }
+        if let stranded @ 1.. = goal.stranded_by(best) {
+            verdict += &format!(". Pods that had waited longer and still did at its end: {stranded}");
+        }
+        Some(verdict)
     }
+}
+
+/// Each note once. One that holds for only some of the runs names them.
+fn notes_of(outcomes: &[Outcome]) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let name_runs = |note: &String| {
+        let runs = (1..).zip(outcomes).filter(|(_, outcome)| outcome.notes.contains(note));
+        let numbers: Vec<String> = runs.map(|(number, _)| format!("{number}")).collect();
+        match numbers.len() {
+            count if count == outcomes.len() => note.clone(),
+            1 => format!("In run {}: {note}", numbers[0]),
+            _ => format!("In runs {}: {note}", numbers.join(", ")),
+        }
+    };
+    outcomes.iter().flat_map(|outcome| &outcome.notes).filter(|note| seen.insert(*note)).map(name_runs).collect()
 }

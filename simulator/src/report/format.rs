@@ -66,6 +66,11 @@ pub fn headlines(report: &Report) -> [Headline; 4] {
     let (cost, wait, pods) = (&report.summary.cost, &report.summary.wait, &report.summary.pods);
     let drains = report.decisions.iter().filter(|decision| decision.step == Step::Drain).count();
     let removed: usize = report.groups.iter().map(|group| group.removed).sum();
+    let mut ends = format!("{drains} drained, {removed} removed");
+    let interrupted: usize = report.groups.iter().map(|group| group.interrupted).sum();
+    if interrupted > 0 {
+        ends += &format!(", {interrupted} interrupted");
+    }
     let against_bound = over_bound(cost).map(|ratio| format!("{ratio} the lower bound of {}", money(cost.lower_bound)));
     let mut waits = format!("95th {}, 99th {}", span(wait.p95), span(wait.p99));
     if wait.still_waiting > 0 {
@@ -82,7 +87,7 @@ pub fn headlines(report: &Report) -> [Headline; 4] {
     }
     [
         ("Paid", money(cost.total), against_bound.unwrap_or_else(|| "the lower bound is 0".into())),
-        ("Machines bought", cost.machines_bought.to_string(), format!("{drains} drained, {removed} removed")),
+        ("Machines bought", cost.machines_bought.to_string(), ends),
         ("Median pod wait", span(wait.median), waits),
         ("Evictions", pods.evicted.to_string(), harm),
     ]
@@ -103,6 +108,14 @@ pub fn reasons(report: &Report) -> Grid {
     let rows =
         report.reasons().into_iter().map(|((step, reason), count)| [step.word(), reason.into(), count.to_string()]);
     Grid::new(["Step", "Reason", "Count"], &[0, 1], rows)
+}
+
+pub fn unplaced(report: &Report) -> Grid {
+    let rows = report
+        .unplaced
+        .iter()
+        .map(|it| [it.reason.to_string(), it.pods.to_string(), format!("{}: {}", it.example, it.detail)]);
+    Grid::new(["Unplaced at the end", "Pods", "Such as"], &[0, 2], rows)
 }
 
 pub fn decisions<'a>(decisions: impl Iterator<Item = &'a Decision>) -> Grid {

@@ -27,17 +27,18 @@ pub fn report(report: &Report) -> anyhow::Result<String> {
         _ => "Decisions".into(),
     };
     let (length, policy) = (span(report.seconds), &report.summary.policy);
+    let mut tables = vec![("Groups".into(), format::groups(report)), ("Reasons".into(), format::reasons(report))];
+    if !report.unplaced.is_empty() {
+        tables.push(("Pods that nothing was bought for".into(), format::unplaced(report)));
+    }
+    tables.push((decisions, format::decisions(report.decisions.iter().take(MAX_DECISIONS))));
     let page = Page {
         title: &report.scenario,
         subtitle: format!("{length} from {}, under {policy}, seed {}", report.start, report.seed),
         description: report.description.clone(),
         headlines: format::headlines(report).into(),
         charts: charts::of_report(report)?,
-        tables: vec![
-            ("Groups".into(), format::groups(report)),
-            ("Reasons".into(), format::reasons(report)),
-            (decisions, format::decisions(report.decisions.iter().take(MAX_DECISIONS))),
-        ],
+        tables,
         notes: &report.notes,
     };
     Ok(page.render()?)

@@ -10,10 +10,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ebbtide::model::{Name, Time};
+use ebbtide::planner::UnplacedReason;
 use serde::Serialize;
 
 use crate::simulation::{Load, Offer};
-use crate::world::{DisruptionKind, EndCause, MachineRecord, State};
+use crate::world::{DisruptionKind, MachineRecord, State};
 
 pub use comparison::{Comparison, Goal, Percentile};
 
@@ -34,6 +35,7 @@ pub struct Report {
     pub groups: Vec<GroupTotals>,
     pub notes: Vec<String>,
     pub decisions: Vec<Decision>,
+    pub unplaced: Vec<Unplaced>,
     pub timeline: Timeline,
 }
 
@@ -63,6 +65,9 @@ pub struct Wait {
     pub p99: f64,
     pub max: f64,
     pub still_waiting: usize,
+    /// How long each of those has waited.
+    #[serde(skip)]
+    under_way: Vec<Duration>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -84,6 +89,7 @@ pub struct GroupTotals {
     pub initial: usize,
     pub bought: usize,
     pub removed: usize,
+    /// They ended after their provider's notice, whether or not the loop removed them first.
     pub interrupted: usize,
     pub machine_hours: f64,
     pub cost: f64,
@@ -111,6 +117,23 @@ pub enum Step {
     Destroy,
     Migrate,
     Fail,
+}
+
+/// The pods for which the last plan bought nothing, for one reason.
+#[derive(Debug, Serialize)]
+pub struct Unplaced {
+    pub reason: UnplacedReason,
+    pub pods: usize,
+    pub example: String,
+    /// About the example.
+    pub detail: String,
+}
+
+/// What the loop did, and what it left undone.
+#[derive(Default)]
+pub struct Deeds {
+    pub decisions: Vec<Decision>,
+    pub unplaced: Vec<Unplaced>,
 }
 
 /// Each series holds the mean over each of the run's equal steps.
@@ -149,7 +172,7 @@ impl Report {
         offers: &[Offer],
         state: &State,
         timeline: Timeline,
-        decisions: Vec<Decision>,
+        Deeds { decisions, unplaced }: Deeds,
         notes: Vec<String>,
     ) -> Self {
         let groups: Vec<_> = offers.iter().map(|offer| GroupTotals::new(offer, state)).collect();
@@ -170,6 +193,7 @@ impl Report {
             groups,
             notes,
             decisions,
+            unplaced,
             timeline,
         }
     }
@@ -192,9 +216,8 @@ impl GroupTotals {
         let life = |machine: &&MachineRecord| machine.gone.unwrap_or(state.now()).since(machine.created).as_secs_f64();
         let period = offer.model.billing_period.as_secs_f64().max(0.001);
         let billed: f64 = machines.iter().map(|machine| (life(machine) / period).ceil() * period).sum();
-        let ended = |cause| {
-            machines.iter().filter(|machine| machine.end.as_ref().is_some_and(|end| end.cause == cause)).count()
-        };
+        let (interrupted, removed): (Vec<&&MachineRecord>, Vec<_>) =
+            machines.iter().filter(|machine| machine.end.is_some()).partition(|machine| machine.was_warned);
         let initial = machines.iter().filter(|machine| machine.joined == Some(state.start())).count();
         Self {
             pool: offer.key.pool.clone(),
@@ -202,8 +225,8 @@ impl GroupTotals {
             price: rounded(offer.model.price),
             initial,
             bought: machines.len() - initial,
-            removed: ended(EndCause::Removed),
-            interrupted: ended(EndCause::Interrupted),
+            removed: removed.len(),
+            interrupted: interrupted.len(),
             machine_hours: rounded(machines.iter().map(life).sum::<f64>() / HOUR),
             cost: rounded(billed / HOUR * offer.model.price),
         }
@@ -212,14 +235,13 @@ impl GroupTotals {
 
 impl Wait {
     fn new(state: &State) -> Self {
-        let mut waits = state.waits_under_way();
-        let still_waiting = waits.len();
-        waits.extend(&state.truth().waits);
+        let under_way = state.waits_under_way();
+        let mut waits = [under_way.as_slice(), &state.truth().waits].concat();
         waits.sort_unstable();
         let rank = |percent: usize| (waits.len() * percent).div_ceil(100).checked_sub(1);
         let [median, p95, p99, max] =
             [50, 95, 99, 100].map(|percent| rank(percent).map_or(0.0, |at| waits[at].as_secs_f64()));
-        Self { pods: waits.len(), median, p95, p99, max, still_waiting }
+        Self { pods: waits.len(), median, p95, p99, max, still_waiting: under_way.len(), under_way }
     }
 }
 

@@ -20,7 +20,10 @@ pub fn report(report: &Report, story: bool) -> String {
         parts.push(format!("{} of its {} decisions:\n{}", sample.rows.len(), report.decisions.len(), table(&sample)));
     }
     parts.extend(
-        [format::groups(report), format::reasons(report)].iter().filter(|grid| !grid.rows.is_empty()).map(table),
+        [format::groups(report), format::reasons(report), format::unplaced(report)]
+            .iter()
+            .filter(|grid| !grid.rows.is_empty())
+            .map(table),
     );
     let headlines =
         format::headlines(report).map(|(label, figure, detail)| format!("{label:<16}{figure:>10}  {detail}"));

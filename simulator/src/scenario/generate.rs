@@ -75,17 +75,22 @@ impl Recipe {
             Kind::Bursty => {
                 let count = (pods * random.random_range(1.0..3.0)).round();
                 vec![
-                    format!("count: {count}\n    per_hour: {:.4}", per_hour.map_or(0.3, |jobs| jobs / count)),
+                    format!("count: {count}\n    per_hour: {}", rate(per_hour.map_or(0.3, |jobs| jobs / count))),
                     format!("runs_for: {}m\n    variation: 0.3", random.random_range(5..=30)),
                 ]
             }
             Kind::Batch => {
                 let per_hour = per_hour.unwrap_or(pods / 2.0);
                 vec![
-                    format!("initial: {pods}\n    per_hour: {per_hour:.4}"),
+                    format!("initial: {pods}\n    per_hour: {}", rate(per_hour)),
                     format!("runs_for: {}m\n    variation: 0.8", (pods / per_hour * 60.0).ceil()),
                 ]
             }
         }
     }
+}
+
+/// To four places, unless that would lose it.
+fn rate(per_hour: f64) -> String {
+    if per_hour < 0.01 { format!("{per_hour:.3e}") } else { format!("{per_hour:.4}") }
 }

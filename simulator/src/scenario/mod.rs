@@ -201,7 +201,10 @@ impl Scenario {
     /// Its name, or else that of the file that its load comes from.
     pub fn title(&self) -> String {
         let files = self.trace.iter().map(|sheet| &sheet.csv).chain(&self.from);
-        let file = [&self.origin].into_iter().chain(files).find_map(|path| path.file_stem());
+        let file = [&self.origin]
+            .into_iter()
+            .chain(files)
+            .find_map(|path| if path.is_dir() { path.file_name() } else { path.file_stem() });
         self.name.clone().unwrap_or_else(|| file.unwrap_or_default().to_string_lossy().into_owned())
     }
 

@@ -1,30 +1,48 @@
 //! Keeps what the loop did, and why.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ebbtide::lifecycle::{Happening, Observer};
+use ebbtide::lifecycle::{Happening, Observer, PassReport};
 use ebbtide::model::Time;
 
-use crate::report::{Decision, Step};
+use crate::report::{Decision, Deeds, Step, Unplaced};
 
 pub struct DecisionLog {
     start: Time,
-    decisions: Mutex<Vec<Decision>>,
+    deeds: Mutex<Deeds>,
 }
 
 impl DecisionLog {
     pub fn new(start: Time) -> Self {
-        Self { start, decisions: Mutex::default() }
+        Self { start, deeds: Mutex::default() }
     }
 
-    pub fn take(&self) -> Vec<Decision> {
-        std::mem::take(&mut self.decisions.lock().unwrap_or_else(PoisonError::into_inner))
+    pub fn take(&self) -> Deeds {
+        std::mem::take(&mut self.deeds())
+    }
+
+    fn deeds(&self) -> MutexGuard<'_, Deeds> {
+        self.deeds.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Observer for DecisionLog {
     fn reads_plans(&self) -> bool {
         false
+    }
+
+    fn planned(&self, pass: &PassReport<'_>) {
+        let by_reason = &mut self.deeds().unplaced;
+        by_reason.clear();
+        for pod in &pass.outcome.plan.unplaced {
+            match by_reason.iter_mut().find(|known| known.reason == pod.reason) {
+                Some(known) => known.pods += 1,
+                None => {
+                    let (example, detail) = (pod.pod.to_string(), pod.detail.clone());
+                    by_reason.push(Unplaced { reason: pod.reason, pods: 1, example, detail });
+                }
+            }
+        }
     }
 
     fn happened(&self, at: Time, what: &Happening) {
@@ -46,6 +64,6 @@ impl Observer for DecisionLog {
         };
         let (seconds, pool, subject) = (at.since(self.start).as_secs_f64(), pool.clone(), subject.clone());
         let decision = Decision { seconds, step, pool, subject, count, reason };
-        self.decisions.lock().unwrap_or_else(PoisonError::into_inner).push(decision);
+        self.deeds().decisions.push(decision);
     }
 }

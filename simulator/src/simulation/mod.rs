@@ -20,7 +20,7 @@ use decisions::DecisionLog;
 use timeline::Recorder;
 
 pub use load::Load;
-pub use parallel::simulate_all;
+pub use parallel::{Outcome, simulate_all};
 pub use policy::Policy;
 pub use stage::{Offer, is_load, service_of};
 pub use timeline::STEPS;

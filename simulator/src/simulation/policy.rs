@@ -55,7 +55,18 @@ impl Policy {
             return Err(WrongCall(format!("{name} has no pool; add one under `pools`")).into());
         };
         let mut groups = pool.get("groups").and_then(Value::as_array).cloned().unwrap_or_default();
-        groups.extend(load.machine_types.iter().cloned());
+        let stated = groups.len();
+        for machine_type in &load.machine_types {
+            match groups[..stated].iter().find(|group| group["name"] == machine_type["name"]) {
+                None => groups.push(machine_type.clone()),
+                // As in a config that a sweep of this load wrote.
+                Some(group) if group == machine_type => {}
+                Some(group) => {
+                    let (group, fix) = (&group["name"], "rename one, or leave out --machines");
+                    return Err(WrongCall(format!("{name} and the machines both have a group {group}; {fix}")).into());
+                }
+            }
+        }
         pool.insert("groups".into(), groups.into());
         let has_rates = ["per_core", "per_gib", "per_gpu"].iter().any(|rate| document["prices"][rate].is_number());
         let assumes_rates = !has_rates && load.machine_types.iter().any(|group| group["price"].is_null());
@@ -101,7 +112,13 @@ impl Policy {
     }
 
     pub fn to_yaml(&self) -> Result<String, serde_yaml::Error> {
-        serde_yaml::to_string(&self.document)
+        let warning = "# The simulator assumed the rates under `prices`. Put in your own.\n";
+        Ok(if self.assumes_rates { warning } else { "" }.to_owned() + &serde_yaml::to_string(&self.document)?)
+    }
+
+    /// The files that it was read from.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        [self.origin.as_path()].into_iter().chain(self.config.prices.csv.as_deref()).filter(|path| path.is_file())
     }
 }
 

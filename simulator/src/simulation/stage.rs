@@ -70,6 +70,11 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
     if config.pools.iter().any(|pool| pool.mode == Mode::Observe) {
         notes.push("Pools that only observe are simulated as if they were active.".into());
     }
+    let workers = || load.cluster.nodes.values().filter(|node| !node.is_always_permanent());
+    if let free @ 1.. = workers().filter(|node| group_of(config, node).is_none()).count() {
+        let all = workers().count();
+        notes.push(format!("Saved nodes that are in no group, so they cost nothing and never go: {free} of {all}."));
+    }
     Ok(offers)
 }
 
@@ -124,9 +129,14 @@ pub fn populate(
         state.add_group(offer.key.clone(), offer.model.clone());
     }
     for node in load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes) {
-        match group_of(config, node) {
-            Some(group) => state.adopt_node(&group, node.clone())?,
-            None => state.add_node(node.clone()),
+        let mut node = node.clone();
+        // Only the loop would ever lift its own taints.
+        if !matches!(scaler, Scaler::Ebbtide) {
+            node.taints.retain(|it| it.key != config.drain_taint && !keys::STEERING_TAINTS.contains(&it.key.as_str()));
+        }
+        match group_of(config, &node) {
+            Some(group) => state.adopt_node(&group, node)?,
+            None => state.add_node(node),
         }
     }
     for (at, offer) in offers.iter().enumerate() {

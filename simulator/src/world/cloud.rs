@@ -185,8 +185,15 @@ impl State {
     fn create(&mut self, group: usize, order: NewMachine) -> usize {
         let (machine, id, now) = (self.truth.machines.len(), order.name.clone(), self.now);
         let Group { key, model, random, .. } = &mut self.cloud.groups[group];
-        let record =
-            MachineRecord { group: key.clone(), id: id.clone(), created: now, joined: None, end: None, gone: None };
+        let record = MachineRecord {
+            group: key.clone(),
+            id: id.clone(),
+            created: now,
+            joined: None,
+            was_warned: false,
+            end: None,
+            gone: None,
+        };
         self.truth.machines.push(record);
         let image = model.image.clone();
         if let Some(mean) = model.interrupted_after {
@@ -293,6 +300,8 @@ impl State {
         if let Some(instance) = self.cloud.machines.get(&machine) {
             self.plan_event(self.cloud.groups[instance.group].model.notice, Event::MachineTaken(machine));
             self.change_machine(machine, |listed| listed.interrupted = true);
+            let record = &mut self.truth.machines[machine];
+            record.was_warned |= record.end.is_none();
         }
     }
 

@@ -26,6 +26,8 @@ pub struct MachineRecord {
     pub id: Name,
     pub created: Time,
     pub joined: Option<Time>,
+    /// Its provider gave notice before it began to go.
+    pub was_warned: bool,
     /// When it began to go.
     pub end: Option<End>,
     pub gone: Option<Time>,

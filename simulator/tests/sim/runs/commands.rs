@@ -1,8 +1,8 @@
-//! `run`, `compare`, `sweep` and `generate`.
+//! `run` and `generate`.
 
 use serde_json::{Value, json};
 
-use super::{Desk, SCENARIO, number};
+use super::{Desk, SCENARIO, number, saved_node};
 
 #[test]
 fn machines_are_bought_for_waiting_pods_and_removed_after_them() {
@@ -97,35 +97,8 @@ fn generated_loads_are_seeded_and_run() {
         desk.write("made.yaml", generate(3));
         assert!(number(&desk.json("run made.yaml")["wait"]["pods"]) > 0.0, "{kind}");
     }
-}
-
-#[test]
-fn compare_adds_two_labelled_baselines() {
-    let result = Desk::new().json("compare scenario.yaml --for 30m");
-    let [own, fixed, rule] = result["runs"].as_array().unwrap().as_slice() else { panic!("{result}") };
-    assert_eq!(
-        (&fixed["policy"], &rule["policy"]),
-        (&json!("baseline: fixed fleet"), &json!("baseline: Clusterman-style rule"))
-    );
-    assert_eq!(fixed["cost"]["total"], 0.6, "two machines for half an hour");
-    assert!(number(&fixed["wait"]["max"]) < 1.0);
-    assert!(number(&own["cost"]["total"]) < 0.6);
-    assert_eq!(rule["wait"]["still_waiting"], 0);
-}
-
-#[test]
-fn sweep_writes_the_cheapest_config_that_meets_the_wait() {
-    let desk = Desk::new();
-    let sweep =
-        "sweep scenario.yaml --set scale_up.after=0s,1m --set scale_down.after=1m,1h --write best.yaml --max-wait";
-    assert_eq!(desk.run(&format!("{sweep} 1s")).status.code(), Some(1));
-    assert!(!desk.path("best.yaml").exists());
-
-    let result = desk.json(&format!("{sweep} 40s"));
-    let best = &result["runs"][result["best"].as_u64().unwrap() as usize];
-    assert_eq!(best["policy"], "scale_up.after=0s scale_down.after=1m");
-    assert_eq!(desk.json("run scenario.yaml --config best.yaml")["cost"], best["cost"]);
-    assert!(desk.refusal(&format!("{sweep} 40s")).contains("exists already"));
+    desk.write("rare.yaml", desk.text("generate bursty --pods 10 --arrivals 1 --for 700d"));
+    desk.text("run rare.yaml --for 1m --trace pods.csv");
 }
 
 #[test]
@@ -144,6 +117,7 @@ fn a_wrong_scenario_or_call_names_its_cause() {
         assert!(message.contains(cause), "{wrong}: {message}");
     }
     assert!(desk.refusal("run nothing").contains("shop"));
+    assert!(desk.refusal("run --from pods.csv shop").contains("before --from"));
     assert!(desk.refusal("run --trace pods.csv").contains("--machines"));
     assert!(desk.refusal("sweep scenario.yaml --set setpont=0.5").contains("setpoint"));
 }
@@ -163,5 +137,72 @@ fn a_scenario_can_change_an_image_and_start_migrations() {
     {
         desk.write("wrong.yaml", scenario.replace(right, wrong));
         assert!(desk.refusal("run wrong.yaml").contains(said));
+    }
+}
+
+#[test]
+fn the_pods_that_no_machine_is_bought_for_are_named_with_the_reason() {
+    let desk = Desk::new();
+    assert_eq!(desk.json("run scenario.yaml")["unplaced"], json!([]));
+    assert!(!desk.text("run scenario.yaml").contains("Unplaced"));
+    desk.write("big.yaml", SCENARIO.replace("cpu: 1,", "cpu: 64,"));
+    let result = desk.json("run big.yaml --html page.html");
+    let [unplaced] = result["unplaced"].as_array().unwrap().as_slice() else { panic!("{}", result["unplaced"]) };
+    assert_eq!((&unplaced["reason"], &unplaced["pods"]), (&json!("too-big"), &json!(2)));
+    let pod = unplaced["example"].as_str().unwrap();
+    assert!(pod.contains("web") && desk.text("run big.yaml").contains(pod) && desk.read("page.html").contains(pod));
+}
+
+#[test]
+fn a_machine_counts_as_interrupted_whoever_ends_it() {
+    let desk = Desk::new();
+    for notice in ["1s", "10m"] {
+        let world =
+            format!("events: [{{at: 1m, group: medium, interrupt: 1}}]\nworld:\n  machines: {{notice: {notice},");
+        desk.write("spot.yaml", SCENARIO.replace("world:\n  machines: {", &format!("{world} ")));
+        let result = desk.json("run spot.yaml --for 20m");
+        let [bought, removed, interrupted] =
+            ["bought", "removed", "interrupted"].map(|it| number(&result["groups"][0][it]));
+        assert_eq!((interrupted, bought - removed - interrupted), (1.0, 1.0), "with a notice of {notice}");
+    }
+}
+
+#[test]
+fn the_boot_flag_overrides_a_groups_own_time() {
+    let desk = Desk::new();
+    desk.write("own.yaml", SCENARIO.replace("world:", "world:\n  groups: {medium: {boot: 1s}}"));
+    assert!(number(&desk.json("run own.yaml")["wait"]["max"]) < 20.0);
+    assert!(number(&desk.json("run own.yaml --boot 1m")["wait"]["max"]) > 60.0);
+}
+
+#[test]
+fn the_page_replaces_no_input_and_no_other_output() {
+    let desk = Desk::new();
+    desk.write("config.yaml", "pools: [{name: main, max_nodes: 5}]\nprices: {csv: prices.csv}");
+    desk.write("prices.csv", "instance_type,price\nsmall,1\n");
+    std::fs::create_dir(desk.path("saved")).unwrap();
+    desk.write("saved/nodes.yaml", saved_node("old", "medium", ""));
+    std::os::unix::fs::symlink("pods.csv", desk.path("link.html")).unwrap();
+    let inputs = "scenario.yaml --for 1m --trace pods.csv --machines machines.csv --config config.yaml --from saved";
+    for command in ["run", "compare", "sweep --set max_nodes=5"] {
+        for file in ["./scenario.yaml", "link.html", "machines.csv", "config.yaml", "prices.csv", "saved/nodes.yaml"] {
+            let before = desk.read(file);
+            assert!(desk.refusal(&format!("{command} {inputs} --html {file}")).contains("name another file"));
+            assert_eq!(desk.read(file), before);
+        }
+    }
+    let sweep = "sweep scenario.yaml --set max_nodes=5 --max-wait 1h --write same --html ./same";
+    assert!(desk.refusal(sweep).contains("name another file"));
+    for _ in 0..2 {
+        desk.text("run scenario.yaml --for 1m --html page.html");
+    }
+}
+
+#[test]
+fn the_help_names_every_scenario() {
+    let help = Desk::new().text("run --help");
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios")).unwrap() {
+        let path = file.unwrap().path();
+        assert!(help.contains(&format!(" {}", path.file_stem().unwrap().display())), "{path:?}");
     }
 }

@@ -1,6 +1,7 @@
 //! The program as it is used, and the world that it runs in.
 
 mod commands;
+mod comparing;
 mod inputs;
 mod page;
 mod skipping;
@@ -77,6 +78,16 @@ fn is_there(what: &str, found: bool) -> bool {
         let _ = writeln!(std::io::stderr(), "left out: {} needs {what}", test.name().unwrap_or("a test"));
     }
     found
+}
+
+/// A Ready node of the pool `main`, as `kubectl` saves it.
+fn saved_node(name: &str, group: &str, taints: &str) -> String {
+    format!(
+        "apiVersion: v1\nkind: Node\n\
+        metadata: {{name: {name}, labels: {{clusterman.com/pool: main, ebbtide.dev/group: {group}}}}}\n\
+        spec: {{taints: [{taints}]}}\n\
+        status: {{allocatable: {{cpu: '4', memory: 16Gi, pods: '110'}}, conditions: [{{type: Ready, status: 'True'}}]}}\n"
+    )
 }
 
 fn number(value: &Value) -> f64 {
