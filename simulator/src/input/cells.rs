@@ -13,6 +13,8 @@ const SERIAL_OF_1970: f64 = 25_569.0;
 pub enum Measure {
     Text,
     Number,
+    /// For an hour, in any one currency.
+    Price,
     Millicores,
     Bytes,
     /// A length of time.
@@ -27,6 +29,10 @@ impl Measure {
         const KI: f64 = 1024.0;
         match self {
             Self::Text | Self::Number => &[],
+            Self::Price => &[
+                (&["h", "hr", "hour", "perhour", "usd", "eur"], 1.0),
+                (&["usdh", "usdhr", "usdhour", "usdperhour", "eurh", "eurhr", "eurhour", "eurperhour"], 1.0),
+            ],
             Self::Millicores => &[
                 (&["cores", "core", "cpu", "cpus", "vcpu", "vcpus"], 1000.0),
                 (&["m", "milli", "millis", "millicores", "mcpu"], 1.0),
@@ -59,12 +65,21 @@ impl Measure {
     }
 
     pub fn unit_names(self) -> String {
-        self.units().iter().map(|(names, _)| names[0]).collect::<Vec<_>>().join(", ")
+        // Those of a price only tell its column apart.
+        let units = self.units().iter().filter(|_| self != Self::Price);
+        units.map(|(names, _)| names[0]).collect::<Vec<_>>().join(", ")
     }
 }
 
 pub fn is_blank(cell: &str) -> bool {
     ["", "-", "na", "n/a", "null", "none"].iter().any(|blank| cell.eq_ignore_ascii_case(blank))
+}
+
+/// As 20260601 or 20260601093000.
+pub fn is_compact_date(cell: &str) -> bool {
+    let is_shaped =
+        matches!(cell.len(), 8 | 12 | 14) && cell.starts_with("20") && cell.bytes().all(|it| it.is_ascii_digit());
+    is_shaped && cell[..8].parse::<Time>().is_ok()
 }
 
 /// A cell in its measure's own unit. `unit` is the column's, which one in the cell overrides.
@@ -106,7 +121,7 @@ pub fn amount(cell: &str, measure: Measure, unit: Option<f64>, mark: Option<Deci
 
 fn date(cell: &str) -> Result<f64, String> {
     let time = cell.trim_end_matches(" UTC").replace('/', "-").parse::<Time>();
-    let unclear = |_| "it is not a time that can be read in one way only; write it as 2026-06-01 14:30:00".to_owned();
+    let unclear = |_| "it is not a date with the year first; write it as 2026-06-01 14:30:00".to_owned();
     Ok(time.map_err(unclear)?.millis() as f64 / 1000.0)
 }
 

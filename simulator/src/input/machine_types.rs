@@ -21,7 +21,7 @@ const FIELDS: [Field; 8] = [
     field("arch", Measure::Text, false, &["arch", "architecture"]),
     field(
         "price",
-        Measure::Number,
+        Measure::Price,
         false,
         &["usdperhour", "priceperhour", "hourlyprice", "price", "costperhour", "cost"],
     ),
@@ -40,7 +40,8 @@ pub fn read(sheet: &Sheet, notes: &mut Vec<String>) -> Result<Vec<Value>, WrongC
         *counts.entry(shape(&row)?).or_default() += 1;
     }
     notes.push(format!(
-        "It has no prices, so it is taken as a list of nodes: {} shapes, each a group of at most as many.",
+        "It has no prices, so it is taken as a list of nodes: {} shapes, each a group of at most as many. \
+         Name a column of prices with --machine-column price=HEADER.",
         counts.len()
     ));
     let groups = counts.iter().enumerate().map(|(at, ((allocatable, labels), count))| {

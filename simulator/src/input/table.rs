@@ -77,6 +77,10 @@ impl Table {
         if rows.is_empty() {
             return Err(fail("it has a header and no rows".into()));
         }
+        if let Some((field, Column { header, .. })) = columns.iter().find(|(_, column)| may_hold_dates(column, &rows)) {
+            let fix = format!("write dates as 2026-06-01, or give the unit, as in {flag} {field}={header}:s");
+            return Err(fail(format!("{header} may hold dates or numbers; {fix}")));
+        }
         let mark = sheet.decimal.or_else(|| decimal_mark(&columns, &rows, separator));
         Ok(Self { origin, columns, rows, mark, notes })
     }
@@ -131,8 +135,7 @@ fn find_header(text: &str, sheet: &Sheet, fields: &[Field], flag: &str) -> Resul
     let mut best: Option<(u8, usize, Columns, spreadsheet::Row)> = None;
     for separator in spreadsheet::separators(text) {
         for (at, record) in spreadsheet::rows(text, separator).take(HEADER_WITHIN).enumerate() {
-            let found = fields.iter().filter_map(|field| Some((field.name, find_column(&record, field, sheet)?)));
-            let columns: Columns = found.collect();
+            let columns = find_columns(&record, fields, sheet);
             if best.as_ref().is_none_or(|(_, _, known, _)| columns.len() > known.len()) {
                 best = Some((separator, at, columns, record));
             }
@@ -153,6 +156,19 @@ fn find_header(text: &str, sheet: &Sheet, fields: &[Field], flag: &str) -> Resul
     }
 }
 
+/// A header that is usual for two fields goes to the first.
+fn find_columns(header: &spreadsheet::Row, fields: &[Field], sheet: &Sheet) -> Columns {
+    let mut columns = Columns::new();
+    for field in fields {
+        let is_free =
+            |found: &Column| sheet.columns.contains_key(field.name) || columns.values().all(|it| it.at != found.at);
+        if let Some(column) = find_column(header, field, sheet).filter(is_free) {
+            columns.insert(field.name, column);
+        }
+    }
+    columns
+}
+
 fn find_column(header: &spreadsheet::Row, field: &Field, sheet: &Sheet) -> Option<Column> {
     let column = |at: usize, unit| Column { at, header: header.cell(at).to_owned(), measure: field.measure, unit };
     if let Some(named) = sheet.columns.get(field.name) {
@@ -171,6 +187,14 @@ fn find_column(header: &spreadsheet::Row, field: &Field, sheet: &Sheet) -> Optio
             unit => Some(column(at, Some(field.measure.unit(unit)?))),
         })
     })
+}
+
+/// One cell such as 20260601 may be chance, but not a whole column.
+fn may_hold_dates(column: &Column, rows: &[spreadsheet::Row]) -> bool {
+    let mut filled = rows.iter().map(|row| row.cell(column.at)).filter(|cell| !cells::is_blank(cell)).peekable();
+    (column.measure, column.unit) == (Measure::Instant, None)
+        && filled.peek().is_some()
+        && filled.all(cells::is_compact_date)
 }
 
 fn plain(header: &str) -> String {

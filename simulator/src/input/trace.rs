@@ -24,7 +24,7 @@ const FIELDS: [Field; 10] = [
         true,
         &["creationtime", "created", "submittime", "submitted", "arrival", "start", "starttime"],
     ),
-    field("scheduled", Measure::Instant, false, &["scheduledtime", "scheduled"]),
+    field("scheduled", Measure::Instant, false, &["scheduledtime", "scheduled", "starttime", "start", "started"]),
     field("end", Measure::Instant, false, &["deletiontime", "end", "endtime", "finished", "finishtime"]),
     field("duration", Measure::Seconds, false, &["duration", "runtime", "elapsed"]),
     field("cpu", Measure::Millicores, true, &["cpu", "cpus", "cores", "vcpu", "cpurequest"]),

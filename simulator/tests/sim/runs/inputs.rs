@@ -7,7 +7,7 @@ use ebbtide::recording::{Recorder, Settings};
 use ebbtide::snapshot::{ClusterState, Object, Snapshot};
 use serde_json::{Value, json};
 
-use super::{Desk, number};
+use super::{Desk, number, saved_node};
 
 const TRACE: &str = "run --for 5m --machines machines.csv --trace";
 
@@ -37,6 +37,16 @@ fn a_trace_gives_the_same_result_however_it_was_saved() {
     );
     let mapping = "--column start=t0 --column end=t1 --column cpu=size:m --column memory=RAM-use:GiB";
     assert_eq!(figures(desk.json(&format!("{TRACE} own.csv {mapping}"))), clean);
+
+    desk.write(
+        "queued.csv",
+        "name,submit_time,start_time,end_time,cpu,memory_gib\nalpha,0,10,130,1.5,2\nbeta,30,30,90,0.25,0.5\n\
+        gamma,60,3600,3690,3,12\n",
+    );
+    assert_eq!(figures(desk.json(&format!("{TRACE} queued.csv"))), clean, "time in a queue is no work");
+
+    desk.write("machines.csv", desk.read("machines.csv").replace("price", "Price (USD/h)"));
+    assert_eq!(figures(desk.json(&format!("{TRACE} pods.csv"))), clean);
 }
 
 #[test]
@@ -47,12 +57,16 @@ fn a_trace_that_is_unclear_is_refused_with_its_line() {
         ("start,end,cpu,memory_mib\n\n01/02/2026,5,1,512\n", "odd.csv:3: start"),
         ("start;end;cpu;memory_mib\n0;5;1.250;512\n", "--decimal"),
         ("start,end,cpu,memory_mib\n9,5,1,512\n", "before the pod's start"),
+        ("start,duration,cpu,memory_mib\n20260601,5,1,512\n20260602,5,1,512\n", "start may hold dates or numbers"),
+        ("start,duration,cpu,memory_mib\n20260601093000,5,1,512\n", "start may hold dates or numbers"),
         ("start,end,size,memory_mib\n0,5,1,512\n", "--column cpu=HEADER"),
     ] {
         desk.write("odd.csv", text);
         let message = desk.refusal(&format!("{TRACE} odd.csv"));
         assert!(message.contains(cause), "{text}: {message}");
     }
+    desk.write("late.csv", "start,duration,cpu,memory_mib\n20260601,5,1,512\n");
+    desk.text(&format!("{TRACE} late.csv --column start=start:s"));
 }
 
 #[test]
@@ -79,6 +93,14 @@ fn a_saved_cluster_runs_with_no_config() {
         let (paid, bound) = (number(&result["cost"]["total"]), number(&result["cost"]["lower_bound"]));
         assert!(0.0 < bound && bound <= paid + 1e-5, "the bound holds even though a node is overcommitted");
     }
+}
+
+#[test]
+fn a_saved_cluster_is_named_after_its_whole_folder() {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("prod-1.35")).unwrap();
+    desk.write("prod-1.35/nodes.yaml", saved_node("old", "medium", ""));
+    assert_eq!(desk.json("run --for 1m --from prod-1.35")["scenario"], "prod-1.35");
 }
 
 #[test]
