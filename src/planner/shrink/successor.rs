@@ -21,8 +21,8 @@ pub struct Successors<'a> {
 pub enum Lack {
     /// Every group that would do is at a limit, and one has room once the node is gone.
     Limit(Denial),
-    /// The same, but to remove the node would gain no successor.
-    Stalled(Denial),
+    /// The same, but to remove the node would gain no successor. With the groups that would do.
+    Stalled(Denial, Vec<usize>),
     Other(Hold),
 }
 
@@ -165,8 +165,8 @@ impl<'a> Successors<'a> {
                 let lasting: Option<Vec<_>> =
                     groups.iter().map(|group| draft.may_buy_after(*group, Some(model)).err()).collect();
                 match lasting.and_then(|denials| denials.into_iter().next()) {
-                    Some(denial) => Lack::Stalled(denial),
-                    None if self.has_relapsed(turn.reason) => Lack::Stalled(limit.clone()),
+                    Some(denial) => Lack::Stalled(denial, groups),
+                    None if self.has_relapsed(turn.reason) => Lack::Stalled(limit.clone(), groups),
                     None => Lack::Limit(limit.clone()),
                 }
             }
@@ -177,7 +177,7 @@ impl<'a> Successors<'a> {
     }
 
     /// Its own group and those that take each of its pods, the best first. Of equally fit ones, its zone's win.
-    pub fn groups_for(&self, draft: &mut Draft<'a>, model: HostId, reason: RemoveReason) -> Vec<usize> {
+    fn groups_for(&self, draft: &mut Draft<'a>, model: HostId, reason: RemoveReason) -> Vec<usize> {
         let (survey, member) = (self.survey, &self.survey.members[model.index()]);
         let pods: Vec<_> = member.pods.iter().filter(|pod| rehome::needs_home(draft, pod)).collect();
         let mut groups: Vec<usize> = survey.pools[self.pool].groups.clone().collect();

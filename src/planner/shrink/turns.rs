@@ -73,9 +73,9 @@ pub fn take_turns<'a>(
                 draft.roll_back(mark);
                 match refusal {
                     Refusal::Held(hold) => verdicts.keep(host, hold.though_due(reason)),
-                    Refusal::Stalled(hold) => {
+                    Refusal::Stalled(hold, groups) => {
                         verdicts.stalled.push((host, hold.though_due(reason)));
-                        verdicts.wanted_groups.extend(successors.groups_for(draft, host, reason));
+                        verdicts.wanted_groups.extend(groups);
                     }
                 }
             }
@@ -167,8 +167,8 @@ fn obstacle<'a>(
 /// Why a node is not replaced now.
 enum Refusal {
     Held(Hold),
-    /// A limit leaves it no successor. Scale-down may still take it, and may be what makes room.
-    Stalled(Hold),
+    /// A limit leaves it no successor in these groups. Scale-down may still take it, and may be what makes room.
+    Stalled(Hold, Vec<usize>),
 }
 
 /// Finds the node a successor, and its pods homes. At a limit that its removal frees it has none, and drains first.
@@ -186,8 +186,9 @@ fn replace<'a>(
         Err(Lack::Limit(denial)) => {
             return Err(Refusal::Held(Hold::new(KeepReason::Queued, format!("{denial} until a machine is gone"))));
         }
-        Err(Lack::Stalled(denial)) => {
-            return Err(Refusal::Stalled(Hold::new(KeepReason::Queued, format!("it can have no successor: {denial}"))));
+        Err(Lack::Stalled(denial, groups)) => {
+            let hold = Hold::new(KeepReason::Queued, format!("it can have no successor: {denial}"));
+            return Err(Refusal::Stalled(hold, groups));
         }
         Err(Lack::Other(hold)) => return Err(Refusal::Held(hold)),
     };

@@ -143,3 +143,20 @@ fn a_stalled_replacement_ends_no_rest_in_a_group_that_could_not_succeed_it() {
         assert_eq!(reason, expected, "for a pod of {cpu} cores");
     }
 }
+
+#[test]
+fn a_pod_that_repels_its_like_does_not_rule_out_its_own_zone_for_the_successor() {
+    let term = "{topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: db}}}";
+    let rule = format!("podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}");
+    let (reason, plan) = reason_in_a_rest(|case| {
+        let zone = "topology.kubernetes.io/zone: a";
+        let case = case.pool("max_uptime: 3000d").group(&format!("max_nodes: 2, node: {{labels: {{{zone}}}}}"));
+        (case.another_group("name: h, max_nodes: 0").node("aged"))
+            .and("metadata: {creationTimestamp: '2001-01-01T00:00:00Z', labels: {ebbtide.dev/group: h}}")
+            .and(&format!("metadata: {{labels: {{{zone}}}}}"))
+            .running("db-0", "3", "aged")
+            .and(&format!("metadata: {{labels: {{app: db}}}}, spec: {{affinity: {{{rule}}}}}"))
+    });
+    assert!(plan.migrations[0].detail.contains("no successor"), "{:?}", plan.migrations);
+    assert_eq!(reason, KeepReason::Waiting);
+}
