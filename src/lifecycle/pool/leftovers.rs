@@ -25,22 +25,19 @@ impl PoolRun {
         cluster: &ClusterState,
         cx: &mut Context,
     ) -> Vec<Adjustment> {
-        let may_be_unread = self.members.may_have_unread_record(cx);
+        let known: Vec<_> =
+            self.members.draining().iter().filter(|node| !self.members.may_have_unread_record(node, cx)).collect();
         let key = &cx.config.drain_taint;
         let mut dealt_with: BTreeSet<&Name> = self.drains().map(|(_, drain)| &drain.node.name).collect();
         let reclaimed = plan.reclaim.iter().filter_map(|own| Some((&**cluster.nodes.get(&own.node)?, &*own.detail)));
         let is_paused = self.is_paused(cx);
-        let held =
-            self.members.draining().iter().filter(|node| !(may_be_unread && marks::is_requested(node))).filter_map(
-                |node| {
-                    let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
-                    let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
-                    let is_overdue = cx.now.since(since) >= self.config.drain.timeout;
-                    (is_paused || is_overdue && !plan.remove.iter().any(|removal| removal.node == node.name)).then_some(
-                        (node, if is_paused { "the pool is paused" } else { "its drain was held for too long" }),
-                    )
-                },
-            );
+        let held = known.into_iter().filter_map(|node| {
+            let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
+            let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
+            let is_overdue = cx.now.since(since) >= self.config.drain.timeout;
+            (is_paused || is_overdue && !plan.remove.iter().any(|removal| removal.node == node.name))
+                .then_some((node, if is_paused { "the pool is paused" } else { "its drain was held for too long" }))
+        });
         let returns = reclaimed.chain(held).filter(|(node, _)| dealt_with.insert(&node.name));
         let adjustment = |(node, why): (&Node, &str)| {
             if !self.adjustments.has_failed(&node.name) {

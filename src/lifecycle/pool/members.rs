@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::time::Instant;
 
 use super::PoolRun;
@@ -23,8 +23,8 @@ pub(in crate::lifecycle) struct Members {
     nodes: Vec<Arc<Node>>,
     /// Those with the drain's taint.
     draining: Vec<Arc<Node>>,
-    /// Counted from when we last saw a command's taint appear, since the time in the taint is by another clock.
-    records_read_by: Option<Instant>,
+    /// By uid. Counted from when we saw a command's taint appear, since the time in the taint is by another clock.
+    records_read_by: FxHashMap<Name, Instant>,
     losses: VecDeque<Instant>,
     compared_with_stored: bool,
 }
@@ -43,17 +43,16 @@ impl Members {
     }
 
     /// A command stores its record and then taints. We may not have read that yet, nor the end of a pause before it.
-    pub fn may_have_unread_record(&self, cx: &mut Context) -> bool {
-        self.records_read_by.filter(|at| cx.instant < *at).inspect(|at| cx.replan_at(*at)).is_some()
+    pub fn may_have_unread_record(&self, node: &Node, cx: &mut Context) -> bool {
+        self.records_read_by.get(&node.uid).filter(|at| cx.instant < **at).inspect(|at| cx.replan_at(**at)).is_some()
     }
 
     fn follow_drains(&mut self, nodes: &[Arc<Node>], cx: &Context) {
-        let draining = nodes.iter().filter(|node| node.taint(&cx.config.drain_taint).is_some()).cloned().collect();
-        let before = std::mem::replace(&mut self.draining, draining);
-        let is_new = |node: &Arc<Node>| !before.iter().any(|old| old.uid == node.uid && marks::is_requested(old));
-        if self.draining.iter().any(|node| marks::is_requested(node) && is_new(node)) {
-            self.records_read_by = Some(cx.after(cx.config.interval.saturating_add(SHOWN_AFTER)));
-        }
+        self.draining = nodes.iter().filter(|node| node.taint(&cx.config.drain_taint).is_some()).cloned().collect();
+        let from_now = cx.after(cx.config.interval.saturating_add(SHOWN_AFTER));
+        self.records_read_by = (self.draining.iter().filter(|node| marks::is_requested(node)))
+            .map(|node| (node.uid.clone(), self.records_read_by.get(&node.uid).copied().unwrap_or(from_now)))
+            .collect();
     }
 }
 

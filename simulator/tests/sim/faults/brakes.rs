@@ -56,6 +56,23 @@ async fn a_commands_taint_outlasts_a_pause_whose_end_is_not_read_yet_but_not_one
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_commands_taint_does_not_prolong_anothers() {
+    let mut bench = Bench::new(plain_config());
+    let nodes = [(); 2].map(|()| bench.add_machine("std"));
+    bench.pause("main", mins(60)).await;
+    bench.run(secs(21)).await;
+    for node in &nodes {
+        let taint = Taint::new(keys::TERMINATING, bench.now().seconds().to_string(), Effect::NoSchedule);
+        bench.world.state().update_node(node, |node| {
+            node.taints.push(taint);
+            node.annotations.insert(keys::DRAIN_REASON, "requested");
+        });
+        bench.run(secs(90)).await;
+    }
+    assert_eq!(nodes.each_ref().map(|node| bench.is_draining(node)), [false, true], "{}", bench.story());
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_is_removed_on_a_stale_view() {
     let mut bench = Bench::new(plain_config());
     let node = bench.add_machine("std");
