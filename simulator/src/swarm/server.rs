@@ -85,6 +85,11 @@ impl Server {
         let served = timed(client.list_api_groups()).await.with_context(|| format!("cannot reach {url}"))?;
         let group = served.groups.into_iter().find(|group| group.name == CLUSTER_API);
         let has_cluster_api = group.is_some();
+        if let Some((group, wanted)) = group.as_ref().zip(version.map(Version::as_str)) {
+            let served: Vec<_> = group.versions.iter().map(|it| it.version.as_str()).collect();
+            let cause = format!("{url} serves Cluster API as {}, not as {wanted}", served.join(" and "));
+            anyhow::ensure!(served.contains(&wanted), WrongCall(format!("{cause}; leave out --api-version")));
+        }
         let preferred = group.and_then(|group| group.preferred_version);
         let is_old = preferred.is_some_and(|preferred| preferred.version == Version::V1beta1.as_str());
         let version = version.unwrap_or(if is_old { Version::V1beta1 } else { Version::V1beta2 });
@@ -185,11 +190,22 @@ fn guarded(object: &Object, mut patch: Value) -> Value {
 }
 
 async fn timed<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.context("the API server did not answer")??)
+    match tokio::time::timeout(CALL_TIMEOUT, call).await.context("the API server did not answer")? {
+        Err(kube::Error::Api(status)) => Err(Refusal { code: status.code, message: status.message }.into()),
+        answer => Ok(answer?),
+    }
+}
+
+/// In place of kube's error, which prints the whole `Status`.
+#[derive(Debug, thiserror::Error)]
+#[error("the API server answered {code}: {message}")]
+struct Refusal {
+    code: u16,
+    message: String,
 }
 
 fn has_code(error: &anyhow::Error, code: u16) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
 }
 
 /// The object has changed or gone since we read it, which is no fault.

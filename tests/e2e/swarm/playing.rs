@@ -55,6 +55,9 @@ async fn it_plays_machines_and_pods_and_removes_only_its_own() {
 
     // Neither a new swarm nor a new API server loses a machine or makes one too many.
     swarm.stop().await.success();
+    let unserved = ["swarm", "--api-version", "v1beta1", "--kubeconfig"];
+    let refused = Process::run(simulator().args(unserved).arg(&plane.kubeconfig)).await;
+    assert!(refused.code == Some(2) && refused.stderr.contains("as v1beta2, not as v1beta1"), "{refused:?}");
     let mut swarm = plane.swarm(Some(&config), &[]).await;
     plane.start_api_server().await;
     resize(&plane, "v1beta2", 3).await;
