@@ -1,6 +1,7 @@
 //! Where results go.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -46,6 +47,12 @@ fn resolved(path: &Path) -> Option<PathBuf> {
     })
 }
 
+/// A hard link resolves to another name.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    one == other || identity(one).is_some_and(|one| identity(other) == Some(one))
+}
+
 impl OutputArgs {
     /// Refuses a page that would replace one of these files, or anything but a page in one of these folders.
     pub fn spare<'a>(&self, others: impl Iterator<Item = &'a Path>) -> Result<(), WrongCall> {
@@ -53,7 +60,8 @@ impl OutputArgs {
             return Ok(());
         };
         let is_no_page = page.exists() && page.extension().is_none_or(|it| it != "html" && it != "htm");
-        if others.filter_map(resolved).any(|other| other == page || is_no_page && page.starts_with(other)) {
+        if others.filter_map(resolved).any(|other| is_same_file(&other, &page) || is_no_page && page.starts_with(other))
+        {
             let named = named.display();
             return Err(WrongCall(format!("--html would replace {named}, which this run needs; name another file")));
         }

@@ -183,9 +183,18 @@ fn the_page_replaces_no_input_and_no_other_output() {
     std::fs::create_dir(desk.path("saved")).unwrap();
     desk.write("saved/nodes.yaml", saved_node("old", "medium", ""));
     std::os::unix::fs::symlink("pods.csv", desk.path("link.html")).unwrap();
+    std::fs::hard_link(desk.path("pods.csv"), desk.path("hard.html")).unwrap();
     let inputs = "scenario.yaml --for 1m --trace pods.csv --machines machines.csv --config config.yaml --from saved";
     for command in ["run", "compare", "sweep --set max_nodes=5"] {
-        for file in ["./scenario.yaml", "link.html", "machines.csv", "config.yaml", "prices.csv", "saved/nodes.yaml"] {
+        for file in [
+            "./scenario.yaml",
+            "link.html",
+            "hard.html",
+            "machines.csv",
+            "config.yaml",
+            "prices.csv",
+            "saved/nodes.yaml",
+        ] {
             let before = desk.read(file);
             assert!(desk.refusal(&format!("{command} {inputs} --html {file}")).contains("name another file"));
             assert_eq!(desk.read(file), before);
