@@ -72,7 +72,7 @@ impl Measure {
 }
 
 pub fn is_blank(cell: &str) -> bool {
-    ["", "-", "na", "n/a", "null", "none"].iter().any(|blank| cell.eq_ignore_ascii_case(blank))
+    ["", "-", "na", "n/a", "null", "none", "unknown"].iter().any(|blank| cell.eq_ignore_ascii_case(blank))
 }
 
 /// As 20260601 or 20260601093000.
@@ -96,6 +96,9 @@ pub fn amount(cell: &str, measure: Measure, unit: Option<f64>, mark: Option<Deci
     }
     let value = number(&digits, mark).map_err(|error| match error {
         NumberError::Ambiguous => format!("it {error}; say which mark is decimal with --decimal"),
+        NumberError::Other if measure == Measure::Instant => {
+            "it is no time; write seconds, or a date as 2026-06-01 09:30".into()
+        }
         _ => format!("it {error}"),
     })?;
     if measure == Measure::Instant && SERIAL_DATES.contains(&value) {

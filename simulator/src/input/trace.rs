@@ -95,12 +95,8 @@ impl Reader {
     }
 
     fn work(&mut self, row: &Row<'_>, start: f64) -> Result<Duration, WrongCall> {
-        let scheduled = row.amount("scheduled")?;
-        if scheduled.is_none() && row.has("scheduled") {
-            self.note(row, "of pods that were never scheduled, and here run for as long as they existed");
-        }
-        let by_end = row.amount("end")?.map(|end| end - scheduled.unwrap_or(start));
-        let Some(work) = row.amount("duration")?.or(by_end) else {
+        let stated = row.amount("duration")?;
+        let Some(work) = stated.map_or_else(|| self.time_until_end(row, start), |_| Ok(stated))? else {
             self.note(row, "with no end, whose pods run until the simulation ends");
             return Ok(Duration::MAX);
         };
@@ -111,6 +107,15 @@ impl Reader {
             self.note(row, "of pods that live for no time, and here end as soon as they start");
         }
         Ok(seconds(work))
+    }
+
+    fn time_until_end(&mut self, row: &Row<'_>, start: f64) -> Result<Option<f64>, WrongCall> {
+        // Some schedulers write 0 for never.
+        let scheduled = row.amount("scheduled")?.filter(|at| *at > 0.0 || start == 0.0);
+        if scheduled.is_none() && row.has("scheduled") {
+            self.note(row, "of pods that were never scheduled, and here run for as long as they existed");
+        }
+        Ok(row.amount("end")?.map(|end| end - scheduled.unwrap_or(start)))
     }
 
     fn spec(&mut self, row: &Row<'_>) -> Result<SharedSpec, WrongCall> {
