@@ -78,6 +78,10 @@ async fn over_time(
     config: Option<Config>,
     settings: &Settings,
 ) -> anyhow::Result<()> {
+    if settings.hash_names && recording::holds_real_names(folder) {
+        let cause = format!("{} holds a recording with real names", folder.display());
+        return Err(WrongCall(format!("{cause}; give --to another folder for a hashed one")).into());
+    }
     let recorder = Arc::new(Recorder::start(folder, settings)?);
     let stop = CancellationToken::new();
     tokio::spawn(daemon::stop_on_signal(stop.clone()).context("cannot listen for signals")?);

@@ -25,9 +25,9 @@ pub struct Group {
     /// In place of `id`: tags. Each Auto Scaling group that has them becomes a group like this one, under its own name.
     #[serde(default)]
     pub discover: Option<Tags>,
-    /// It is one of those that a `discover` found. No file can say so.
+    /// The entry whose `discover` found it. No file can say so.
     #[serde(skip)]
-    pub is_discovered: bool,
+    pub found_by: Option<Name>,
     /// Its nodes when no provider is asked. The default is `ebbtide.dev/group=<name>`, and with `discover` any.
     #[serde(default, with = "values::optional_selector")]
     #[schemars(with = "Option<String>")]

@@ -1,6 +1,7 @@
 //! The config file: its types, and loading it with errors that name the line and the fix.
 
 mod brakes;
+mod discovered;
 mod drain;
 mod group;
 mod infer;

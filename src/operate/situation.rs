@@ -24,6 +24,7 @@ pub struct Situation {
 impl Situation {
     /// The config is the given one, else the frame's, else inferred from the nodes' labels.
     pub fn new(given: Option<Config>, frame: Frame) -> Self {
+        let given = given.map(|given| given.with_groups_found_in(frame.config.as_deref()));
         let config = given.or(frame.config.map(Arc::unwrap_or_clone));
         Self {
             is_inferred: config.is_none(),

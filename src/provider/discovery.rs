@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::Provider;
 use crate::config::provider::{ProviderConfig, Tags};
 use crate::config::{Config, Group};
-use crate::model::{GroupKey, Name, Requirement, keys};
+use crate::model::{GroupKey, Name, keys};
 
 /// The daemon's start and its reloads wait for a search.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ impl Discovery {
                         }
                         taken.push((&query.settings, id));
                         let name = name_for(id, |name| written.group(name).or(pool.group(name)).is_some());
-                        pool.groups.push(instance_of(group, name, id));
+                        pool.groups.push(group.instance(name, id));
                     }
                 }
                 if pool.groups.len() == count {
@@ -98,20 +98,6 @@ impl Search {
             Ok(Err(error)) => tracing::warn!(%group, %error, "cannot discover groups"),
             Err(_) => tracing::warn!(%group, "cannot discover groups: the provider did not answer"),
         }
-    }
-}
-
-fn instance_of(pattern: &Group, name: Name, id: &Name) -> Group {
-    let mut selector = pattern.selector();
-    selector.requirements.retain(|rule| rule.key != keys::GROUP);
-    selector.requirements.push(Requirement::equals(keys::GROUP, name.clone()));
-    Group {
-        name,
-        id: Some(id.clone()),
-        discover: None,
-        is_discovered: true,
-        selector: Some(selector),
-        ..pattern.clone()
     }
 }
 
@@ -188,7 +174,7 @@ pools:
             let expanded = discovery.expand(&config).await;
             assert_eq!(Vec::from_iter(expanded.groups().map(|(key, ..)| key.to_string())).join(" "), expected);
             let is_found = |group: &Group| ["a", "c"].contains(&group.name.as_str());
-            assert!(expanded.groups().all(|(.., group)| group.is_discovered == is_found(group)));
+            assert!(expanded.groups().all(|(.., group)| group.found_by.is_some() == is_found(group)));
         }
     }
 

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::Frame;
 use super::entry::{Entry, Header, Moment, VERSION};
-use crate::model::{SharedSpec, Time};
+use crate::config::Config;
+use crate::model::{GroupKey, Name, SharedSpec, Time};
 use crate::snapshot::{Object, Snapshot};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
@@ -24,6 +25,23 @@ pub struct Decoder<'a> {
     specs: Vec<SharedSpec>,
 }
 
+pub enum Opened<'a> {
+    Readable(Box<Decoder<'a>>),
+    /// Not even the header is there, as after a crash.
+    Empty {
+        is_damaged: bool,
+    },
+}
+
+impl<'a> Opened<'a> {
+    pub fn decoder(self) -> Option<Decoder<'a>> {
+        match self {
+            Self::Readable(decoder) => Some(*decoder),
+            Self::Empty { .. } => None,
+        }
+    }
+}
+
 /// The text of a segment, compressed or not, and as an editor may have saved it.
 pub fn text_of<'a>(source: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     let mut source = BufReader::new(source);
@@ -36,23 +54,32 @@ pub fn text_of<'a>(source: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> 
 }
 
 impl<'a> Decoder<'a> {
-    /// `None` if a crash left not even the header.
-    pub fn open(name: String, source: impl Read + 'a) -> anyhow::Result<Option<Self>> {
+    pub fn open(name: String, source: impl Read + 'a) -> anyhow::Result<Opened<'a>> {
         #[derive(Deserialize)]
         struct Versioned {
             ebbtide_recording: u32,
         }
         let text = text_of(source).with_context(|| format!("cannot read {name}"))?;
-        let mut lines = Lines { name, text, number: 0, line: Vec::new() };
+        let mut lines = Lines { name, text, number: 0, line: Vec::new(), is_damaged: false };
         if !lines.advance()? {
-            return Ok(None);
+            return Ok(Opened::Empty { is_damaged: lines.is_damaged });
         }
         let wrong = || format!("{} is not a recording", lines.name);
         let version = serde_json::from_slice::<Versioned>(&lines.line).with_context(wrong)?.ebbtide_recording;
         ensure!(version == VERSION, "{} is a recording of version {version}; use a newer ebbtide", lines.name);
         let Header { start, hashed, .. } = serde_json::from_slice(&lines.line).with_context(wrong)?;
         let frame = Frame { hashed, ..Frame::unplanned(start, Snapshot::default()) };
-        Ok(Some(Self { lines, start, frame, plan: None, specs: Vec::new() }))
+        Ok(Opened::Readable(Box::new(Self { lines, start, frame, plan: None, specs: Vec::new() })))
+    }
+
+    pub fn is_hashed(&self) -> bool {
+        self.frame.hashed
+    }
+
+    /// Reads on to the end, where the checksum is.
+    pub fn proves_damaged(mut self) -> bool {
+        while self.lines.advance().unwrap_or(false) {}
+        self.lines.is_damaged
     }
 
     pub fn next_frame(&mut self) -> anyhow::Result<Option<Frame>> {
@@ -83,7 +110,10 @@ impl<'a> Decoder<'a> {
             Entry::Memory(memory) => frame.memory = memory,
             Entry::Plan(plan) => self.plan = Some(plan),
             Entry::Happened { .. } => {}
-            Entry::Moment(Moment { at, planned, follows, purpose, seed, brakes }) => {
+            Entry::Moment(Moment { at, planned, follows, purpose, seed, brakes, discovered }) => {
+                if let Some(config) = frame.config.as_mut().filter(|_| !discovered.is_empty()) {
+                    mark_discovered(Arc::make_mut(config), discovered);
+                }
                 let plan = self.plan.clone().filter(|_| planned);
                 *frame = Frame { at, follows, purpose, seed, brakes, plan, ..frame.clone() };
                 return Ok(true);
@@ -93,11 +123,19 @@ impl<'a> Decoder<'a> {
     }
 }
 
+fn mark_discovered(config: &mut Config, discovered: Vec<(GroupKey, Name)>) {
+    for (key, entry) in discovered {
+        let groups = config.pools.iter_mut().filter(|pool| pool.name == key.pool).flat_map(|pool| &mut pool.groups);
+        groups.filter(|group| group.name == key.group).for_each(|group| group.found_by = Some(entry.clone()));
+    }
+}
+
 struct Lines<'a> {
     name: String,
     text: Box<dyn BufRead + 'a>,
     number: usize,
     line: Vec<u8>,
+    is_damaged: bool,
 }
 
 impl Lines<'_> {
@@ -105,13 +143,20 @@ impl Lines<'_> {
     /// anywhere.
     fn advance(&mut self) -> anyhow::Result<bool> {
         self.line.clear();
+        if self.is_damaged {
+            return Ok(false);
+        }
         self.number += 1;
         match self.text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
             Ok(length) => ensure!((length as u64) < LONGEST_LINE, "{}: a line is longer than 256 MiB", self.name),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
             Err(error) => {
+                self.is_damaged = true;
                 let Self { name, number, .. } = self;
-                let _ = writeln!(io::stderr(), "warning: {name} is damaged from entry {number} on: {error}");
+                let _ = writeln!(
+                    io::stderr(),
+                    "warning: {name} is damaged, and was read only up to entry {number}: {error}"
+                );
             }
         }
         Ok(self.line.ends_with(b"\n"))

@@ -33,7 +33,9 @@ impl Encoder {
 
     pub fn frame(&mut self, out: &mut dyn Write, frame: &Frame) -> io::Result<()> {
         let last = std::mem::replace(&mut self.last, frame.clone());
+        let mut discovered = Vec::new();
         if let Some(config) = frame.config.as_ref().filter(|_| frame.config != last.config) {
+            discovered.extend(config.groups().filter_map(|(key, _, group)| Some((key, group.found_by.clone()?))));
             let providers = Default::default();
             self.write(out, Entry::Config(Arc::new(Config { providers, ..Config::clone(config) })))?;
         }
@@ -45,8 +47,8 @@ impl Encoder {
             self.write(out, Entry::Plan(plan.clone()))?;
         }
         let Frame { at, follows, purpose, seed, .. } = *frame;
-        let moment = Moment { at, planned: frame.plan.is_some(), follows, purpose, seed, brakes: frame.brakes.clone() };
-        self.write(out, Entry::Moment(moment))
+        let (planned, brakes) = (frame.plan.is_some(), frame.brakes.clone());
+        self.write(out, Entry::Moment(Moment { at, planned, follows, purpose, seed, brakes, discovered }))
     }
 
     fn snapshot(&mut self, out: &mut dyn Write, old: &Snapshot, new: &Snapshot) -> io::Result<()> {

@@ -66,6 +66,9 @@ pub struct Moment {
     pub purpose: Purpose,
     pub seed: u64,
     pub brakes: Vec<Brake>,
+    /// With a new config: its discovered groups, each with the entry that found it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discovered: Vec<(GroupKey, Name)>,
 }
 
 /// A pod, with a number in place of its spec.

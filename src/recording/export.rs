@@ -7,16 +7,25 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, ensure};
 
+use super::reader::is_hashed;
 use super::segments;
 
-/// A daemon may be recording meanwhile. Returns the number of segments.
+/// A daemon may be recording meanwhile. If it hashes names now, what it wrote before is left out. Returns the number
+/// of segments.
 pub fn export(folder: &Path, out: impl Write) -> anyhow::Result<usize> {
-    let segments = segments::list(folder).with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    let mut segments =
+        segments::list(folder).with_context(|| format!("cannot read the folder {}", folder.display()))?;
     ensure!(
         !segments.is_empty(),
         "{} holds no recording; of several replicas, only a leader records",
         folder.display()
     );
+    if segments.values().rev().find_map(|path| is_hashed(path)) == Some(true) {
+        let plain = segments.extract_if(.., |_, path| is_hashed(path) != Some(true)).count();
+        if plain > 0 {
+            let _ = writeln!(io::stderr(), "segments left out, since they may hold real names: {plain}");
+        }
+    }
     let (mut archive, mut count) = (tar::Builder::new(out), 0);
     for path in segments.values() {
         let file = match File::open(path) {

@@ -27,7 +27,7 @@ use crate::planner::{Input, Memory, Plan, Purpose};
 use crate::snapshot::Snapshot;
 
 pub use export::export;
-pub use reader::{Frames, is_recording, is_recording_text, moment, moment_of, read};
+pub use reader::{Frames, holds_real_names, is_recording, is_recording_text, moment, moment_of, read};
 pub use recorder::Recorder;
 pub use segments::save_snapshot;
 pub use settings::Settings;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 
 use super::Frame;
-use super::decode::{Decoder, text_of};
+use super::decode::{Decoder, Opened, text_of};
 use super::entry::MAGIC;
 use super::segments;
 use crate::cli::WrongCall;
@@ -30,21 +30,35 @@ pub fn is_recording_text(start: &[u8]) -> bool {
 pub struct Frames {
     paths: std::vec::IntoIter<PathBuf>,
     decoder: Option<Decoder<'static>>,
+    damaged: usize,
 }
 
 pub fn read(path: &Path) -> anyhow::Result<Frames> {
-    Ok(Frames { paths: paths_of(path)?.into_iter(), decoder: None })
+    Ok(Frames { paths: paths_of(path)?.into_iter(), decoder: None, damaged: 0 })
 }
 
 impl Frames {
+    /// How many of the segments begun so far are damaged. To be cut short is no damage.
+    pub fn count_damaged(mut self) -> usize {
+        self.close_segment();
+        self.damaged
+    }
+
+    fn close_segment(&mut self) {
+        self.damaged += usize::from(self.decoder.take().is_some_and(Decoder::proves_damaged));
+    }
+
     fn try_next(&mut self) -> anyhow::Result<Option<Frame>> {
         loop {
             if let Some(frame) = self.decoder.as_mut().map(Decoder::next_frame).transpose()?.flatten() {
                 return Ok(Some(frame));
             }
             let Some(path) = self.paths.next() else { return Ok(None) };
-            self.decoder = None;
-            self.decoder = open(&path)?;
+            self.close_segment();
+            match open(&path)? {
+                Opened::Readable(decoder) => self.decoder = Some(*decoder),
+                Opened::Empty { is_damaged } => self.damaged += usize::from(is_damaged),
+            }
         }
     }
 }
@@ -61,7 +75,7 @@ impl Iterator for Frames {
 pub fn moment(path: &Path, now: Option<Time>) -> anyhow::Result<Frame> {
     let mut earliest = None;
     for segment in paths_of(path)?.iter().rev() {
-        let Some(decoder) = open(segment)? else { continue };
+        let Some(decoder) = open(segment)?.decoder() else { continue };
         if now.is_some_and(|now| now < decoder.start) {
             earliest = Some(decoder);
         } else if let Some(frame) = last_until(decoder, now)? {
@@ -74,7 +88,7 @@ pub fn moment(path: &Path, now: Option<Time>) -> anyhow::Result<Frame> {
 /// As [`moment`], for one segment or snapshot in a stream.
 pub fn moment_of(source: impl Read, now: Option<Time>) -> anyhow::Result<Frame> {
     let name = "the recording";
-    match Decoder::open(name.to_owned(), source)? {
+    match Decoder::open(name.to_owned(), source)?.decoder() {
         Some(decoder) if now.is_none_or(|now| decoder.start <= now) => {
             last_until(decoder, now)?.map_or_else(|| before_the_start(None, name), Ok)
         }
@@ -112,7 +126,17 @@ fn paths_of(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(segments.into_values().collect())
 }
 
-fn open(path: &Path) -> anyhow::Result<Option<Decoder<'static>>> {
+/// `None` if the segment does not say.
+pub(super) fn is_hashed(segment: &Path) -> Option<bool> {
+    Some(open(segment).ok()?.decoder()?.is_hashed())
+}
+
+/// Whether a folder has segments whose names were not hashed.
+pub fn holds_real_names(folder: &Path) -> bool {
+    segments::list(folder).is_ok_and(|segments| segments.values().any(|path| is_hashed(path) == Some(false)))
+}
+
+fn open(path: &Path) -> anyhow::Result<Opened<'static>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     Decoder::open(path.display().to_string(), file)
 }

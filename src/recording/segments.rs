@@ -11,7 +11,8 @@ use anyhow::{Context, bail};
 use super::encode::Encoder;
 use super::entry::Entry;
 use super::hashing::{Hasher, Salt};
-use super::{Frame, Settings};
+use super::{Frame, Settings, holds_real_names};
+use crate::cli::WrongCall;
 use crate::model::Time;
 
 const PREFIX: &str = "segment-";
@@ -54,12 +55,21 @@ struct Segment {
 impl Folder {
     /// A recording that is there is carried on.
     pub fn open(path: &Path, settings: &Settings) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            path != "-",
+            WrongCall("a recording over time cannot go to standard output; name a folder".into())
+        );
         let cannot = || format!("cannot record to the folder {}", path.display());
         fs::create_dir_all(path).with_context(cannot)?;
         let lock = File::create(path.join(".lock")).with_context(cannot)?;
         // Some network file systems have no locks, which is no reason not to record.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             bail!("another process is recording to {}; choose another folder", path.display());
+        }
+        // To refuse would keep the daemon from starting on a volume that nobody can clean.
+        if settings.hash_names && holds_real_names(path) {
+            let folder = path.display();
+            tracing::warn!(%folder, "older segments hold real names; share only what `ebbtide record --export` gives");
         }
         let segments = list(path).with_context(cannot)?;
         let sized = |path: &PathBuf| (path.clone(), fs::metadata(path).map_or(0, |file| file.len()));
@@ -116,6 +126,7 @@ impl Folder {
         let mut out = zstd::Encoder::new(File::create_new(&path)?, 0)?;
         out.window_log(WINDOW_LOG)?;
         out.long_distance_matching(true)?;
+        out.include_checksum(true)?;
         let hasher = self.salt.map(|salt| Hasher::new(salt, first.config.as_deref()));
         let encoder = Encoder::begin(&mut out, first.at, hasher)?;
         Ok(Segment { path, out, encoder, start: first.at, size: 0, first_size: None })

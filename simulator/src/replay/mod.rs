@@ -46,6 +46,7 @@ struct Replay {
     until: Time,
     /// Of the plan at `until`.
     differences: Vec<Difference>,
+    damaged_segments: usize,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -55,6 +56,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Format::Text => print(&replay),
         Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&replay)?),
     };
+    let fix = "so the replay proves nothing; copy it again, or replay its other segments";
+    anyhow::ensure!(replay.damaged_segments == 0, "{} is damaged, {fix}", args.recording.display());
     anyhow::ensure!(replay.differences.is_empty(), "the plan of {} is not the recorded one", replay.until);
     Ok(printed?)
 }
@@ -64,8 +67,10 @@ fn replay(args: &Args, given: Option<&Config>) -> anyhow::Result<Replay> {
     let progress = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {pos} plans")?);
     let mut result: Option<Replay> = None;
     let mut remembered: Option<Memory> = None;
-    for frame in recording::read(&args.recording)? {
+    let (mut frames, mut has_frames) = (recording::read(&args.recording)?, false);
+    for frame in frames.by_ref() {
         let frame = frame?;
+        has_frames = true;
         let (Some(recorded), Some(config)) = (&frame.plan, &frame.config) else { continue };
         if frame.hashed {
             let why = "hashes sort differently from names, so plans would differ; `ebbtide-sim run` can use it";
@@ -73,7 +78,8 @@ fn replay(args: &Args, given: Option<&Config>) -> anyhow::Result<Replay> {
         }
         // Under another config the planner keeps other timers, so it is given its own wherever the daemon was.
         let memory = remembered.as_ref().filter(|_| frame.follows).unwrap_or(&frame.memory);
-        let outcome = planner::plan(frame.input(given.unwrap_or(config), memory));
+        let given = given.map(|given| given.with_groups_found_in(Some(config)));
+        let outcome = planner::plan(frame.input(given.as_ref().unwrap_or(config), memory));
         let mut differences = difference::between(recorded, &recording::decisions(&outcome.plan));
         if given.is_some() {
             differences.retain(Difference::is_of_an_action);
@@ -81,15 +87,21 @@ fn replay(args: &Args, given: Option<&Config>) -> anyhow::Result<Replay> {
         remembered = Some(outcome.memory);
         let (same, from) = result.map_or((0, frame.at), |so_far| (so_far.same, so_far.from));
         let is_same = differences.is_empty();
-        result = Some(Replay { version: 1, same: same + usize::from(is_same), from, until: frame.at, differences });
+        let same = same + usize::from(is_same);
+        result = Some(Replay { version: 1, same, from, until: frame.at, differences, damaged_segments: 0 });
         if !is_same {
             break;
         }
         progress.inc(1);
     }
     progress.finish_and_clear();
+    anyhow::ensure!(
+        has_frames,
+        "{name} ends before its first pass is whole; it was cut short, or is still being written"
+    );
     let fix = "record with `ebbtide run --record`, or give `ebbtide record --for` a --config";
-    Ok(result.ok_or_else(|| WrongCall(format!("{name} holds no plans; {fix}")))?)
+    let result = result.ok_or_else(|| WrongCall(format!("{name} holds no plans; {fix}")))?;
+    Ok(Replay { damaged_segments: frames.count_damaged(), ..result })
 }
 
 fn print(Replay { same, from, until, differences, .. }: &Replay) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! A config to try, kept as a document as well so that it can be varied and written out.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ebbtide::cli::WrongCall;
 use ebbtide::config::{Config, Prices, read_yaml};
@@ -20,6 +21,8 @@ pub struct Policy {
     pub assumes_rates: bool,
     document: Value,
     origin: PathBuf,
+    /// It knows what each `discover` finds.
+    recorded: Option<Arc<Config>>,
 }
 
 impl Policy {
@@ -79,8 +82,9 @@ impl Policy {
         if let Some(Value::String(csv)) = document.pointer_mut("/prices/csv") {
             *csv = std::path::absolute(origin.with_file_name(&*csv))?.display().to_string();
         }
-        let config = parse(&document, origin, &name)?;
-        Ok(Self { name, config, assumes_rates, document, origin: origin.to_owned() })
+        let recorded = load.recorded_config.clone();
+        let config = parse(&document, origin, &name)?.with_groups_found_in(recorded.as_deref());
+        Ok(Self { name, config, assumes_rates, document, origin: origin.to_owned(), recorded })
     }
 
     /// The same with some keys set. A key such as `scale_down.after` is set in every pool, one such as
@@ -108,7 +112,8 @@ impl Policy {
         }
         let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let name = settings.iter().map(|(key, value)| format!("{key}={}", shown(value))).collect::<Vec<_>>().join(" ");
-        Ok(Self { config: parse(&document, &self.origin, &name)?, name, document, ..self.clone() })
+        let config = parse(&document, &self.origin, &name)?.with_groups_found_in(self.recorded.as_deref());
+        Ok(Self { config, name, document, ..self.clone() })
     }
 
     pub fn to_yaml(&self) -> Result<String, serde_yaml::Error> {

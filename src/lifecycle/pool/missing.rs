@@ -22,7 +22,7 @@ impl PoolRun {
             return;
         }
         let (config, state) = (&self.config, self.store.state());
-        let finds_any = config.groups.iter().any(|group| group.is_discovered);
+        let finds_any = config.groups.iter().any(|group| group.found_by.is_some());
         let discovers = finds_any || config.groups.iter().any(|group| group.discover.is_some());
         let recorded = (state.groups.keys().chain(state.timers.learned.keys()))
             .chain(state.orders.values().map(|order| &order.group))

@@ -162,3 +162,36 @@ fn a_saved_snapshot_is_recognised_and_serves_any_time() {
     fs::write(dir.path().join("pods.json"), r#"{"kind": "List", "apiVersion": "v1", "items": []}"#).unwrap();
     assert!(!is_recording(&dir.path().join("pods.json")) && !is_recording(dir.path()));
 }
+
+#[test]
+fn a_discovered_group_comes_back_with_the_entry_that_found_it() {
+    let mut frames = two_passes();
+    for config in frames.iter_mut().filter_map(|frame| frame.config.as_mut()) {
+        Arc::make_mut(config).pools[0].groups[0].found_by = Some("tagged".into());
+    }
+    let read = read_all(write(&frames, &PLAIN).path());
+    assert_eq!(read[1].config.as_ref().unwrap().pools, frames[1].config.as_ref().unwrap().pools);
+}
+
+#[test]
+fn no_flipped_bit_changes_a_frame_unnoticed_and_a_cut_is_no_damage() {
+    let frames = churn(8);
+    let dir = write(&frames, &PLAIN);
+    let (whole, path) = (first_segment(&dir), dir.path().join("segment-000001.jsonl.zst"));
+    let (mut noticed, places) = (0, (0..whole.len()).step_by(37));
+    for at in places.clone() {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 1 << (at % 8);
+        fs::write(&path, flipped).unwrap();
+        let mut reader = read(dir.path()).unwrap();
+        match reader.by_ref().collect::<Result<Vec<_>, _>>() {
+            // A block that claims to be longer than the file looks like a crash.
+            Ok(read) if reader.count_damaged() == 0 => assert!(frames.starts_with(&read), "byte {at}"),
+            _ => noticed += 1,
+        }
+        fs::write(&path, &whole[..at]).unwrap();
+        let mut reader = read(dir.path()).unwrap();
+        assert!(reader.by_ref().all(|frame| frame.is_ok()) && reader.count_damaged() == 0, "cut at {at}");
+    }
+    assert!(noticed * 10 > places.len() * 9, "{noticed} of {}", places.len());
+}

@@ -1,5 +1,6 @@
 use super::*;
 use crate::model::{Name, keys};
+use crate::recording::{export, holds_real_names};
 
 const HASHED: Settings = Settings { hash_names: true, ..PLAIN };
 
@@ -50,4 +51,18 @@ fn hashed_names_still_match_each_other_and_the_config() {
         (kept, plan.pools[0].destroy.len(), plan.unplaced[0].reason)
     };
     assert_eq!(reasons(&frames[1]), reasons(&two_passes()[1]));
+}
+
+#[test]
+fn an_export_holds_no_real_names_once_they_are_hashed() {
+    let dir = write(&two_passes(), &PLAIN);
+    let exported = || {
+        let (mut archive, copy) = (Vec::new(), TempDir::new().unwrap());
+        let count = export(dir.path(), &mut archive).unwrap();
+        tar::Archive::new(archive.as_slice()).unpack(copy.path()).unwrap();
+        (count, holds_real_names(copy.path()))
+    };
+    assert_eq!(exported(), (1, true));
+    Folder::open(dir.path(), &HASHED).unwrap().frame(&two_passes()[0]).unwrap();
+    assert_eq!(exported(), (1, false));
 }

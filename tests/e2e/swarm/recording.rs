@@ -55,6 +55,14 @@ async fn a_real_run_replays_with_no_difference_and_says_why_a_node_went() {
     let other = replay(&plane, &["run", "--config", "patient.yaml"]).await;
     assert!(other.code == Some(1) && other.stdout.contains("pools.batch.remove.small-"), "{other:?}");
 
+    let mut segment = std::fs::read(plane.dir().join("run/segment-000001.jsonl.zst")).unwrap();
+    *segment.last_mut().unwrap() ^= 1;
+    for (bytes, cause) in [(&segment[..], "is damaged, so"), (&segment[..20], "cut short")] {
+        std::fs::write(plane.dir().join("bad.zst"), bytes).unwrap();
+        let bad = replay(&plane, &["bad.zst"]).await;
+        assert!(bad.code == Some(1) && bad.stderr.contains(cause), "{bad:?}");
+    }
+
     let entries = entries(&plane, "run");
     let removes = |entry: &Value| entry["plan"]["pools"][0]["remove"][0].is_object();
     let from_the_plan: Vec<_> = entries.iter().skip_while(|entry| !removes(entry)).collect();
@@ -98,6 +106,10 @@ async fn record_saves_a_cluster_with_no_secrets_and_changes_nothing() {
     assert_eq!(watched["read"], plan["read"]);
     let no_plans = replay(&plane, &["ebbtide-recording"]).await;
     assert!(no_plans.code == Some(2) && no_plans.stderr.contains("holds no plans"), "{no_plans:?}");
+    for (flag, fix) in [("--hash-names", "another folder"), ("--to=-", "name a folder")] {
+        let refused = plane.ebbtide(&["record", "--for", "1s", flag]).await;
+        assert!(refused.code == Some(2) && refused.stderr.contains(fix), "{refused:?}");
+    }
 
     let args = ["record", "--for", "24h", "--to", "dry", "--config", "config.yaml"];
     let mut recorder = Process::spawn("ebbtide record", &mut plane.command(&args));

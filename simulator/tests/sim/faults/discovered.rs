@@ -17,8 +17,8 @@ const WRITTEN: &str = "written";
 
 fn leave_only(bench: &Bench, name: &str) {
     let discover = (name == UNRESOLVED).then(|| Tags([("role".into(), TagValue::Any)].into()));
-    let is_discovered = ![UNRESOLVED, WRITTEN].contains(&name);
-    let group = Group { name: name.into(), discover, is_discovered, ..Group::default() };
+    let found_by = (![UNRESOLVED, WRITTEN].contains(&name)).then(|| UNRESOLVED.into());
+    let group = Group { name: name.into(), discover, found_by, ..Group::default() };
     bench.reload(|config| config.pools[0].groups = vec![group]);
 }
 

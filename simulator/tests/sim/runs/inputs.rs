@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use ebbtide::config::Config;
 use ebbtide::model::{Owner, Pod, PodSpec, Resources, Time};
-use ebbtide::recording::{Recorder, Settings};
+use ebbtide::recording::{Frame, Recorder, Settings, decisions, save_snapshot};
 use ebbtide::snapshot::{ClusterState, Object, Snapshot};
 use serde_json::{Value, json};
 
@@ -44,6 +45,16 @@ fn a_trace_gives_the_same_result_however_it_was_saved() {
         gamma,60,3600,3690,3,12\n",
     );
     assert_eq!(figures(desk.json(&format!("{TRACE} queued.csv"))), clean, "time in a queue is no work");
+    for never in ["0", "Unknown"] {
+        desk.write("never.csv", desk.read("queued.csv").replace("beta,30,30", &format!("beta,30,{never}")));
+        assert_eq!(figures(desk.json(&format!("{TRACE} never.csv"))), clean, "{never}");
+    }
+    desk.write(
+        "flagged.csv",
+        "name,submit_time,started,duration,cpu,memory_gib\nalpha,0,yes,120,1.5,2\nbeta,30,no,60,0.25,0.5\n\
+        gamma,60,yes,90,3,12\n",
+    );
+    assert_eq!(figures(desk.json(&format!("{TRACE} flagged.csv"))), clean, "a duration needs no other time");
 
     desk.write("machines.csv", desk.read("machines.csv").replace("price", "Price (USD/h)"));
     assert_eq!(figures(desk.json(&format!("{TRACE} pods.csv"))), clean);
@@ -59,6 +70,7 @@ fn a_trace_that_is_unclear_is_refused_with_its_line() {
         ("start,end,cpu,memory_mib\n9,5,1,512\n", "before the pod's start"),
         ("start,duration,cpu,memory_mib\n20260601,5,1,512\n20260602,5,1,512\n", "start may hold dates or numbers"),
         ("start,duration,cpu,memory_mib\n20260601093000,5,1,512\n", "start may hold dates or numbers"),
+        ("start,end,cpu,memory_mib\n0,soon,1,512\n", "it is no time"),
         ("start,end,size,memory_mib\n0,5,1,512\n", "--column cpu=HEADER"),
     ] {
         desk.write("odd.csv", text);
@@ -129,4 +141,28 @@ fn a_recordings_pods_come_and_go_as_they_did() {
     let result = desk.json("run --from recording --machines machines.csv");
     assert_eq!((&result["seconds"], &result["pods"]["jobs_finished"]), (&json!(600.0), &json!(2)));
     assert_eq!(result["timeline"]["resources"]["cpu"]["requested"][479], 2.0);
+}
+
+#[test]
+fn a_given_config_discovers_what_the_recorded_one_had() {
+    let desk = Desk::new();
+    let written = "providers: {aws: {kind: aws-asg, region: r, endpoint: 'http://127.0.0.1:1'}}
+pools:
+- name: main
+  max_nodes: 5
+  min_nodes: 1
+  groups: [{name: tagged, provider: aws, discover: {k: v}, price: 1, node: {allocatable: {cpu: 4, memory: 8Gi}}}]";
+    desk.write("written.yaml", written);
+    desk.write("found.yaml", written.replace("tagged", "asg-1").replace("discover: {k: v}", "id: asg-1"));
+    let mut config = Config::load(&desk.path("found.yaml")).unwrap();
+    config.pools[0].groups[0].found_by = Some("tagged".into());
+    let frame = Frame::unplanned(Time::from_seconds(1_800_000_000), Snapshot::default());
+    let plan = decisions(&ebbtide::planner::plan(frame.input(&config, &frame.memory)).plan);
+    assert_eq!(plan["pools"][0]["add"][0]["group"], "asg-1");
+    let frame = Frame { config: Some(Arc::new(config)), plan: Some(Arc::new(plan)), ..frame };
+    save_snapshot(&desk.path("recording"), &frame, false).unwrap();
+
+    assert_eq!(desk.json("replay recording --config written.yaml")["same"], 1);
+    let result = desk.json("run --for 1m --from recording --trace pods.csv --config written.yaml");
+    assert_eq!((&result["groups"][0]["name"], &result["groups"][0]["bought"]), (&json!("asg-1"), &json!(1)));
 }
