@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::pin::pin;
 use std::time::Duration;
 
+use ebbtide::cluster::kubernetes::root_cause;
 use futures::stream::{self, FuturesUnordered, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use kube::runtime::watcher::{self, Event};
@@ -117,7 +118,7 @@ fn watch(swarm: &Swarm, kind: Kind) -> LocalBoxStream<'static, (Kind, Event<Obje
     };
     let events = watcher::watcher(swarm.server.api(kind, None), config).filter_map(move |event| async move {
         if let Err(error) = &event {
-            warn(&format!("watching {kind:?}s: {error}; trying again"));
+            warn(&format!("watching {kind:?}s: {}; trying again", root_cause(error)));
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         Some((kind, event.ok()?))

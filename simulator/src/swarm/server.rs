@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ebbtide::cli::WrongCall;
+use ebbtide::cluster::kubernetes::{Connection, root_cause};
 use ebbtide::model::Time;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::core::GroupVersionKind;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
@@ -71,17 +72,11 @@ impl Server {
         version: Option<Version>,
     ) -> anyhow::Result<Self> {
         let wrong = |what: String| WrongCall(format!("{}: {what}", path.display()));
-        let kubeconfig = Kubeconfig::read_from(path).map_err(|error| wrong(error.to_string()))?;
-        if context.is_none() && kubeconfig.contexts.len() > 1 {
+        if context.is_none() && Kubeconfig::read_from(path).is_ok_and(|kubeconfig| kubeconfig.contexts.len() > 1) {
             return Err(wrong("it has several contexts; name the one to play in with --context".into()).into());
         }
-        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        let mut config =
-            kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|e| wrong(e.to_string()))?;
-        // The queue retries.
-        config.default_retry = false;
-        let url = config.cluster_url.to_string();
-        let client = Client::try_from(config)?;
+        let Connection { client, server: url } =
+            Connection::open(Some(path), context.as_deref()).await.map_err(|error| wrong(error.to_string()))?;
         let served = timed(client.list_api_groups()).await.with_context(|| format!("cannot reach {url}"))?;
         let group = served.groups.into_iter().find(|group| group.name == CLUSTER_API);
         let has_cluster_api = group.is_some();
@@ -192,7 +187,7 @@ fn guarded(object: &Object, mut patch: Value) -> Value {
 async fn timed<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     match tokio::time::timeout(CALL_TIMEOUT, call).await.context("the API server did not answer")? {
         Err(kube::Error::Api(status)) => Err(Refusal { code: status.code, message: status.message }.into()),
-        answer => Ok(answer?),
+        answer => answer.map_err(|error| anyhow::anyhow!(root_cause(&error))),
     }
 }
 

@@ -57,8 +57,8 @@ pub fn classify(verb: &str, object: &str, error: &kube::Error) -> ClusterError {
 }
 
 /// The innermost error says what happened. The outer ones only name layers of the client.
-pub(super) fn root_cause(error: &kube::Error) -> String {
-    let mut cause: &dyn Error = error;
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let mut cause = error;
     loop {
         // Their own messages hold the plugin's environment and output, and so perhaps a token.
         if let Some(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_)) = cause.downcast_ref() {

@@ -13,7 +13,7 @@ mod pods;
 mod state;
 mod watch;
 
-pub use call::{CALL_DEADLINE, call, classify, status_of, within};
+pub use call::{CALL_DEADLINE, call, classify, root_cause, status_of, within};
 pub use client::Kubernetes;
 pub use connect::{ConnectError, Connection};
 pub use kinds::load;

@@ -156,3 +156,23 @@ async fn it_never_picks_a_cluster_by_itself() {
     let ambiguous = Process::run(simulator().args(["swarm", "--kubeconfig"]).arg(file.path())).await;
     assert!(ambiguous.code == Some(2) && ambiguous.stderr.contains("--context"), "{ambiguous:?}");
 }
+
+#[tokio::test]
+async fn its_errors_hold_no_credentials() {
+    let kubeconfig = |login: &str, user: &str| {
+        let cluster = format!("clusters: [{{name: a, cluster: {{server: 'https://{login}127.0.0.1:1'}}}}]");
+        let context = "current-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]";
+        format!("{cluster}\n{context}\nusers: [{{name: a, user: {{{user}}}}}]")
+    };
+    let plugin = "exec: {apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, 'echo hunter2; exit 1']}";
+    for (text, cause) in [
+        (kubeconfig("", plugin), "credential plugin"),
+        (kubeconfig("me:hunter2@", "token: hunter2"), "cannot reach https://127.0.0.1:1"),
+        (kubeconfig("", "token: [hunter2"), "malformed"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        let failed = Process::run(simulator().args(["swarm", "--kubeconfig"]).arg(file.path())).await;
+        assert!(failed.stderr.contains(cause) && !failed.stderr.contains("hunter2"), "{failed:?}");
+    }
+}
