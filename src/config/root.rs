@@ -68,6 +68,11 @@ impl Config {
         self.pools.iter().find(|pool| pool.name == name)
     }
 
+    /// The keys of the taints that we set.
+    pub fn own_taints(&self) -> Vec<&str> {
+        keys::STEERING_TAINTS.into_iter().chain([self.drain_taint.as_str()]).collect()
+    }
+
     /// Takes the queue from each provider that no such pool uses. To read a notice hides it from whoever acts on it.
     pub(crate) fn keep_notices_for(&mut self, acts_on_them: impl Fn(&Pool) -> bool) {
         for (name, settings) in &mut self.providers {

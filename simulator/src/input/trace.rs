@@ -95,8 +95,11 @@ impl Reader {
     }
 
     fn work(&mut self, row: &Row<'_>, start: f64) -> Result<Duration, WrongCall> {
-        let stated = row.amount("duration")?;
-        let Some(work) = stated.map_or_else(|| self.time_until_end(row, start), |_| Ok(stated))? else {
+        let work = match row.amount("duration")? {
+            None => self.time_until_end(row, start)?,
+            stated => stated,
+        };
+        let Some(work) = work else {
             self.note(row, "with no end, whose pods run until the simulation ends");
             return Ok(Duration::MAX);
         };

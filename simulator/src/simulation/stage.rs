@@ -128,12 +128,11 @@ pub fn populate(
     for offer in offers {
         state.add_group(offer.key.clone(), offer.model.clone());
     }
+    // Only the loop would ever lift its own taints.
+    let dropped_taints = if matches!(scaler, Scaler::Ebbtide) { Vec::new() } else { config.own_taints() };
     for node in load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes) {
         let mut node = node.clone();
-        // Only the loop would ever lift its own taints.
-        if !matches!(scaler, Scaler::Ebbtide) {
-            node.taints.retain(|it| it.key != config.drain_taint && !keys::STEERING_TAINTS.contains(&it.key.as_str()));
-        }
+        node.taints.retain(|taint| !dropped_taints.contains(&taint.key.as_str()));
         match group_of(config, &node) {
             Some(group) => state.adopt_node(&group, node)?,
             None => state.add_node(node),

@@ -32,7 +32,7 @@ pub fn undo(taint: &Name, node: Option<&Node>) -> NodeEdit {
 
 /// Whether a command began the node's drain.
 pub fn is_requested(node: &Node) -> bool {
-    node.annotations.get(keys::DRAIN_REASON).and_then(|reason| reason.parse().ok()) == Some(RemoveReason::Requested)
+    node.annotations.has(keys::DRAIN_REASON, RemoveReason::Requested.into())
 }
 
 fn exclusion(node: &Node) -> Option<&Name> {

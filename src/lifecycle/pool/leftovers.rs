@@ -8,14 +8,9 @@ use crate::lifecycle::Happening;
 use crate::lifecycle::context::Context;
 use crate::lifecycle::departure::marks;
 use crate::lifecycle::overlay::find_node;
-use crate::model::{Name, Node, Selector, Time, keys};
+use crate::model::{Name, Node, Selector, Time};
 use crate::planner::{Adjustment, PoolPlan};
 use crate::snapshot::ClusterState;
-
-/// The keys of the taints that we set.
-fn own_taints(drain_taint: &Name) -> Vec<&str> {
-    keys::STEERING_TAINTS.into_iter().chain([drain_taint.as_str()]).collect()
-}
 
 impl PoolRun {
     /// For tainted nodes with no departure: those that the plan reclaims, and those that it has held for too long.
@@ -61,7 +56,7 @@ impl PoolRun {
         let selector = state.report.selector.parse::<Selector>().ok();
         let acting = cx.config.pools.iter().filter(|pool| pool.mode != Mode::Observe);
         let others: Vec<_> = acting.map(|pool| pool.selector()).collect();
-        let own = own_taints(&cx.config.drain_taint);
+        let own = cx.config.own_taints();
         let left = cx.view.state.nodes.values().filter(|node| {
             node.taints.iter().any(|taint| own.contains(&taint.key.as_str()))
                 && selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))

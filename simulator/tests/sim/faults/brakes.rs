@@ -1,7 +1,7 @@
 //! Each brake holds what it should, and lifts by itself.
 
 use ebbtide::lifecycle::state::set_pause;
-use ebbtide::model::{BrakeKind, Effect, Taint, keys};
+use ebbtide::model::{BrakeKind, Effect, Name, Taint, keys};
 use ebbtide::provider::Order;
 
 use super::bench::{Bench, config, group, in_pool, mins, pinned, plain_config, pod, pool, secs};
@@ -29,6 +29,14 @@ async fn a_pause_that_the_daemon_has_not_read_yet_still_stops_an_order() {
     assert_eq!(bench.ever_made("std"), 0);
 }
 
+fn taint_as_a_command(bench: &Bench, node: &Name, clock_ahead: i64) {
+    let taint = Taint::new(keys::TERMINATING, (bench.now().seconds() + clock_ahead).to_string(), Effect::NoSchedule);
+    bench.world.state().update_node(node, |node| {
+        node.taints.push(taint);
+        node.annotations.insert(keys::DRAIN_REASON, "requested");
+    });
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_commands_taint_outlasts_a_pause_whose_end_is_not_read_yet_but_not_one_that_goes_on() {
     for (resumes, commands_clock_ahead) in [(true, 0), (true, -3600), (false, 0), (false, 3600)] {
@@ -41,12 +49,7 @@ async fn a_commands_taint_outlasts_a_pause_whose_end_is_not_read_yet_but_not_one
         if resumes {
             set_pause(&*bench.world, &"main".into(), |_| Ok(None)).await.unwrap();
         }
-        let stamp = bench.now().seconds() + commands_clock_ahead;
-        let taint = Taint::new(keys::TERMINATING, stamp.to_string(), Effect::NoSchedule);
-        bench.world.state().update_node(&node, |node| {
-            node.taints.push(taint);
-            node.annotations.insert(keys::DRAIN_REASON, "requested");
-        });
+        taint_as_a_command(&bench, &node, commands_clock_ahead);
         bench.run(secs(5)).await;
         assert!(bench.is_draining(&node), "{}", bench.story());
         if !resumes {
@@ -62,11 +65,7 @@ async fn one_commands_taint_does_not_prolong_anothers() {
     bench.pause("main", mins(60)).await;
     bench.run(secs(21)).await;
     for node in &nodes {
-        let taint = Taint::new(keys::TERMINATING, bench.now().seconds().to_string(), Effect::NoSchedule);
-        bench.world.state().update_node(node, |node| {
-            node.taints.push(taint);
-            node.annotations.insert(keys::DRAIN_REASON, "requested");
-        });
+        taint_as_a_command(&bench, node, 0);
         bench.run(secs(90)).await;
     }
     assert_eq!(nodes.each_ref().map(|node| bench.is_draining(node)), [false, true], "{}", bench.story());
