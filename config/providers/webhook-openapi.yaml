@@ -117,4 +117,5 @@ components:
         provider_id: {type: string, description: What its Node's spec.providerID will be.}
         node_name: {type: string, description: "Its Node's name, if that is not its own."}
         system_uuid: {type: string, description: Its SMBIOS UUID.}
-        interrupted: {type: boolean, description: "The platform is about to take it, so its node is replaced and drained."}
+        interrupted: {type: boolean, description: "The platform is about to take it, so its node is replaced and drained at once, whatever is pinned there."}
+        at_risk: {type: boolean, description: "The platform may take it, so its node is replaced at the usual pace, unless it is pinned."}

@@ -36,8 +36,12 @@ pub struct Machine {
     pub system_uuid: Option<Name>,
     /// The name that it is expected to join under.
     pub hostname: Option<Name>,
-    /// The provider has given notice that it will, or may soon, take the machine away.
+    /// The provider has given notice that it will take the machine away.
     pub interrupted: bool,
+    /// The provider advises that an interruption has become more likely. The machine may yet run for days, so the
+    /// advice lifts no protection. An interrupted machine is no longer merely at risk.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub at_risk: bool,
     /// What it counts as in its group's capacity, where that is not one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<u16>,

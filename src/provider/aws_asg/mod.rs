@@ -24,7 +24,7 @@ use super::shared::secrets::quote;
 use super::shared::{failure_class, lock, now, target_of};
 use super::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 use crate::config::provider::{AwsConfig, Tags};
-use crate::model::{FailureClass, Listing, Machine, Name, Time, keys};
+use crate::model::{FailureClass, Listing, Name, Time, keys};
 
 /// An older failure says little of whether a launch would work now.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(900);
@@ -78,10 +78,7 @@ impl AwsAsg {
             if fleet.target() > fleet.live() { clients.activities(fleet.name()).await? } else { Vec::new() };
         let Described { template, varying_labels, .. } = Described::new(&self.aws.config, &fleet);
         Ok(Listing {
-            machines: fleet
-                .machines()
-                .map(|it| Machine { interrupted: self.notices.has_notice(&it.id), ..it })
-                .collect(),
+            machines: fleet.machines().map(|machine| self.notices.apply_to(machine)).collect(),
             target: Some(fleet.target()),
             min: fleet.min(),
             max: Some(fleet.max()),

@@ -11,12 +11,11 @@ use aws_sdk_sqs::types::MessageSystemAttributeName::SentTimestamp;
 use serde_json::Value;
 
 use super::client::Aws;
-use crate::model::{Name, Time};
+use crate::model::{Machine, Name, Time};
 use crate::provider::ProviderError;
 use crate::provider::shared::listings::Listings;
 use crate::provider::shared::{lock, now};
 
-const KINDS: [&str; 2] = ["EC2 Spot Instance Interruption Warning", "EC2 Instance Rebalance Recommendation"];
 const LONG_POLL_SECONDS: i32 = 10;
 /// Short, since whoever else reads the queue waits this long for a notice that we got first.
 const HIDDEN_SECONDS: i32 = 10;
@@ -25,10 +24,17 @@ const STALE: Duration = Duration::from_secs(900);
 const PAUSE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
+/// In order of gravity.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Notice {
+    RebalanceRecommendation,
+    InterruptionWarning,
+}
+
 #[derive(Default)]
 pub struct Notices {
-    /// When we last saw a notice for each instance, ours or not.
-    noticed: Mutex<BTreeMap<Name, Time>>,
+    /// The gravest notice for each instance, ours or not, and when we last saw any.
+    noticed: Mutex<BTreeMap<Name, (Notice, Time)>>,
     /// The instances of each of our groups, as last listed.
     listed: Mutex<BTreeMap<Name, BTreeSet<Name>>>,
     /// Set by the first write to a group, so that a dry run deletes no message.
@@ -36,8 +42,22 @@ pub struct Notices {
 }
 
 impl Notices {
-    pub fn has_notice(&self, instance: &str) -> bool {
-        lock(&self.noticed).contains_key(instance)
+    pub fn apply_to(&self, machine: Machine) -> Machine {
+        let notice = lock(&self.noticed).get(&machine.id).map(|(notice, _)| *notice);
+        Machine {
+            interrupted: notice == Some(Notice::InterruptionWarning),
+            at_risk: notice == Some(Notice::RebalanceRecommendation),
+            ..machine
+        }
+    }
+
+    /// Says whether the notice is news. The queue delivers an instance's recommendation and its warning again and
+    /// again, in any order, so the lesser notice never replaces the graver.
+    fn take_in(&self, instance: &Name, notice: Notice, now: Time) -> bool {
+        let mut noticed = lock(&self.noticed);
+        let known = noticed.get(instance).map(|(known, _)| *known);
+        noticed.insert(instance.clone(), (known.map_or(notice, |known| known.max(notice)), now));
+        known < Some(notice)
     }
 
     pub fn note_listing(&self, group: &Name, instances: BTreeSet<Name>) {
@@ -72,20 +92,20 @@ impl Notices {
         let received = request.send().await.map_err(|error| clients.classify("ReceiveMessage", &error))?;
         let (now, mut spent) = (now(), Vec::new());
         for message in received.messages() {
-            let instance = message.body().and_then(instance_of);
-            if let Some(instance) = &instance
-                && lock(&self.noticed).insert(instance.clone(), now).is_none()
+            let notice = message.body().and_then(parse);
+            if let Some((instance, notice)) = &notice
+                && self.take_in(instance, *notice, now)
                 && self.is_listed(instance)
             {
                 listings.announce_change();
             }
             let sent =
                 message.attributes().and_then(|all| all.get(&SentTimestamp)?.parse().ok()).map(Time::from_millis);
-            if sent.is_some_and(|sent| now.since(sent) > STALE) && !instance.is_some_and(|it| self.is_listed(&it)) {
+            if sent.is_some_and(|sent| now.since(sent) > STALE) && !notice.is_some_and(|(it, _)| self.is_listed(&it)) {
                 spent.extend(message.receipt_handle());
             }
         }
-        lock(&self.noticed).retain(|instance, seen| now.since(*seen) < STALE || self.is_listed(instance));
+        lock(&self.noticed).retain(|instance, (_, seen)| now.since(*seen) < STALE || self.is_listed(instance));
         for receipt in spent.into_iter().filter(|_| self.may_delete.load(Ordering::Relaxed)) {
             let deleted = clients.sqs.delete_message().queue_url(queue).receipt_handle(receipt).send().await;
             deleted.map_err(|error| clients.classify("DeleteMessage", &error))?;
@@ -94,8 +114,31 @@ impl Notices {
     }
 }
 
-fn instance_of(body: &str) -> Option<Name> {
+fn parse(body: &str) -> Option<(Name, Notice)> {
     let event: Value = serde_json::from_str(body).ok()?;
-    let is_notice = event["source"] == "aws.ec2" && KINDS.iter().any(|kind| event["detail-type"] == *kind);
-    event["detail"]["instance-id"].as_str().filter(|_| is_notice).map(Name::from)
+    let notice = match (event["source"].as_str()?, event["detail-type"].as_str()?) {
+        ("aws.ec2", "EC2 Spot Instance Interruption Warning") => Notice::InterruptionWarning,
+        ("aws.ec2", "EC2 Instance Rebalance Recommendation") => Notice::RebalanceRecommendation,
+        _ => return None,
+    };
+    Some((event["detail"]["instance-id"].as_str()?.into(), notice))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_is_news_after_a_recommendation_and_is_never_taken_back() {
+        let (notices, machine) = (Notices::default(), Machine { id: "i-1".into(), ..Machine::default() });
+        let deliver = |notice| {
+            let is_news = notices.take_in(&machine.id, notice, Time::from_seconds(0));
+            let Machine { at_risk, interrupted, .. } = notices.apply_to(machine.clone());
+            (is_news, at_risk, interrupted)
+        };
+        assert_eq!(deliver(Notice::RebalanceRecommendation), (true, true, false));
+        assert_eq!(deliver(Notice::RebalanceRecommendation), (false, true, false));
+        assert_eq!(deliver(Notice::InterruptionWarning), (true, false, true));
+        assert_eq!(deliver(Notice::RebalanceRecommendation), (false, false, true));
+    }
 }

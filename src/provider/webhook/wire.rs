@@ -22,6 +22,7 @@ pub struct Listed {
     system_uuid: Option<Name>,
     node_name: Option<Name>,
     interrupted: Option<bool>,
+    at_risk: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -53,6 +54,7 @@ impl From<Listed> for Machine {
             system_uuid: known(listed.system_uuid),
             hostname: Some(listed.name),
             interrupted: listed.interrupted.unwrap_or(false),
+            at_risk: listed.at_risk == Some(true) && listed.interrupted != Some(true),
             weight: None,
         }
     }
@@ -80,4 +82,21 @@ pub struct Size {
 #[derive(Deserialize)]
 pub struct Problem {
     pub message: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn advice_is_told_from_a_notice() {
+        let flags = |more: &str| {
+            let json = format!(r#"{{"name": "a", "state": "running"{more}}}"#);
+            let machine = Machine::from(serde_json::from_str::<Listed>(&json).unwrap());
+            (machine.at_risk, machine.interrupted)
+        };
+        assert_eq!(flags(""), (false, false));
+        assert_eq!(flags(r#", "at_risk": true"#), (true, false));
+        assert_eq!(flags(r#", "at_risk": true, "interrupted": true"#), (false, true));
+    }
 }

@@ -126,9 +126,10 @@ async fn a_notice_reaches_a_restarted_provider_too(moto: &Moto) {
     moto.give_notice("EC2 Instance Rebalance Recommendation", &machines[2]).await;
     for _start in 0..2 {
         let subject = Subject::with(moto, "spot", json!({"refresh": "1h"}));
-        let interrupted =
-            async || Vec::from_iter(subject.list().await.unwrap().machines.iter().map(|it| it.interrupted));
-        while interrupted().await != [true, false, true] {
+        let notices = async || {
+            Vec::from_iter(subject.list().await.unwrap().machines.iter().map(|it| (it.interrupted, it.at_risk)))
+        };
+        while notices().await != [(true, false), (false, false), (false, true)] {
             tokio::time::timeout(DEADLINE, subject.provider.changed()).await.unwrap();
         }
     }
