@@ -11,6 +11,9 @@ pub struct Budget {
     /// `None` matches no pod, and an empty selector every pod of the namespace.
     pub selector: Option<Selector>,
     pub disruptions_allowed: u32,
+    /// How many of its pods are Ready, and how many have to be.
+    pub current_healthy: u32,
+    pub desired_healthy: u32,
     /// It has no status, or one from an older generation.
     pub stale: bool,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
@@ -18,6 +21,11 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// Whether the Eviction API lets a running pod that is not Ready go without using up a disruption.
+    pub fn lets_unready_pods_go(&self) -> bool {
+        self.always_allows_unready || self.desired_healthy > 0 && self.current_healthy >= self.desired_healthy
+    }
+
     pub fn covers(&self, pod: &PodSpec) -> bool {
         self.key.namespace == pod.namespace && self.selector.as_ref().is_some_and(|own| own.matches(&pod.labels))
     }

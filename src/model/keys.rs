@@ -15,6 +15,7 @@ pub const ARCH: &str = "kubernetes.io/arch";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const BETA_ARCH: &str = "beta.kubernetes.io/arch";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
 pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
@@ -35,6 +36,9 @@ pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-do
 pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
 /// On pods too.
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+// Pod labels.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 
 // Pod annotations.
 pub const SAFE_TO_EVICT: [&str; 2] = ["clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict"];

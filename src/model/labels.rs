@@ -29,6 +29,10 @@ impl Labels {
         self.get(keys::ZONE).or_else(|| self.get(keys::BETA_ZONE))
     }
 
+    pub fn architecture(&self) -> Option<&Name> {
+        self.get(keys::ARCH).or_else(|| self.get(keys::BETA_ARCH))
+    }
+
     pub fn insert(&mut self, key: impl Into<Name>, value: impl Into<Name>) {
         let key = key.into();
         match self.0.binary_search_by(|(own, _)| own.cmp(&key)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Attachment, Labels, Name, NodeSelector, ObjectKey, Resources, Selector, Time, Toleration};
+use super::{Attachment, Labels, Name, NodeSelector, ObjectKey, Resources, Selector, Time, Toleration, keys};
 
 /// What sets one pod apart from the others of its workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +101,9 @@ pub struct PodSpec {
     /// The controlling owner.
     pub owner: Option<Owner>,
     pub role: Role,
+    /// `restartPolicy: Never` or `OnFailure`. An eviction throws away the work that such a pod has done.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub runs_to_completion: bool,
     /// The scheduler's effective request, with one of `pods`.
     pub requests: Resources,
     pub unrequested: Unrequested,
@@ -118,6 +121,15 @@ pub struct PodSpec {
     pub anti_affinity: Vec<AffinityTerm>,
     /// Constraints with `whenUnsatisfiable: DoNotSchedule`.
     pub spread: Vec<SpreadConstraint>,
+    /// The pods that it would rather not be near: its preferred anti-affinity, and its `ScheduleAnyway` constraints.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prefers_apart: Vec<AffinityTerm>,
+    /// The CPU architectures that its preferred node affinity names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preferred_architectures: Vec<Name>,
+    /// No real pod has any. The planner sets them on a pod that it moves: those that the pod is not known to run on.
+    #[serde(skip)]
+    pub untried_architectures: Vec<Name>,
     /// Claims in its namespace, those made for its generic ephemeral volumes included.
     pub claims: Vec<Name>,
     /// In-tree disks named in the pod itself, under the CSI driver that now serves them.
@@ -126,6 +138,29 @@ pub struct PodSpec {
     /// `terminationGracePeriodSeconds`.
     pub grace_seconds: u32,
     pub unmodelled: Option<Unmodelled>,
+}
+
+impl PodSpec {
+    /// The kind and the name of the controller whose pods stand in for each other. The ReplicaSets of one Deployment
+    /// are one workload, since a rollout spreads its replicas over two of them.
+    pub fn workload(&self) -> Option<(&str, &str)> {
+        let Owner { kind, name } = self.owner.as_ref()?;
+        let hash = self.labels.get(keys::POD_TEMPLATE_HASH).filter(|_| kind == "ReplicaSet");
+        let deployment = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+        Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
+    }
+
+    /// Whether its selector, its affinity or a toleration says that it runs on this CPU architecture.
+    pub fn names_architecture(&self, architecture: &Name) -> bool {
+        let terms = self.node_affinity.iter().flat_map(|affinity| &affinity.terms).map(|term| &term.labels);
+        let tolerates = |toleration: &Toleration| {
+            toleration.key.as_ref().is_some_and(|key| key == keys::ARCH)
+                && toleration.value.as_ref() == Some(architecture)
+        };
+        terms.chain([&self.node_selector]).flat_map(Selector::architectures).any(|named| named == architecture)
+            || self.preferred_architectures.contains(architecture)
+            || self.tolerations.iter().any(tolerates)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

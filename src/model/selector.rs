@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name};
+use super::{Labels, Name, keys};
 
 pub use parse::SelectorError;
 
@@ -86,6 +86,14 @@ impl Selector {
     pub fn equalities(&self) -> Labels {
         let pairs = self.requirements.iter().filter_map(|each| Some((each.key.clone(), each.only_value()?.clone())));
         pairs.collect()
+    }
+
+    /// The CPU architectures that it asks for by name.
+    pub fn architectures(&self) -> impl Iterator<Item = &Name> {
+        let names_some = |each: &&Requirement| {
+            each.operator == Operator::In && [keys::ARCH, keys::BETA_ARCH].contains(&each.key.as_str())
+        };
+        self.requirements.iter().filter(names_some).flat_map(|each| &each.values)
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Claim {
     /// The node that the scheduler chose, while the volume is being made.
     pub selected_node: Option<Name>,
     pub deleting: bool,
+    /// A pod owns it, as one does the claim of a generic ephemeral volume. Its data ends with that pod.
+    pub ephemeral: bool,
 }
 
 /// A PersistentVolume.
@@ -38,6 +40,10 @@ pub struct Volume {
     pub zones: BTreeMap<Name, Vec<Name>>,
     /// An in-tree disk stands under the CSI driver that now serves it.
     pub attachment: Option<Attachment>,
+    /// Its source is `local` or `hostPath`.
+    pub local: bool,
+    /// Its phase is `Bound`.
+    pub bound: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,7 +32,7 @@ const PUBLIC_DOMAINS: [&str; 11] = [
     "nvidia.com",
 ];
 /// Keys whose values describe a machine, and which a config is written against.
-const DESCRIPTIVE_KEYS: [&str; 13] = [
+const DESCRIPTIVE_KEYS: [&str; 14] = [
     keys::POOL,
     keys::GROUP,
     keys::WORKER_TYPE,
@@ -42,6 +42,7 @@ const DESCRIPTIVE_KEYS: [&str; 13] = [
     keys::ZONE,
     keys::REGION,
     keys::INSTANCE_TYPE,
+    keys::BETA_ARCH,
     keys::BETA_ZONE,
     keys::BETA_REGION,
     keys::BETA_INSTANCE_TYPE,
@@ -101,7 +102,9 @@ impl Hasher {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         let is_public = |public: &&str| domain.strip_suffix(public).is_some_and(|s| s.is_empty() || s.ends_with('.'));
         let taints = [&keys::STARTUP_TAINT_PREFIXES[..], &keys::STATUS_TAINT_PREFIXES, &keys::FOREIGN_DRAIN_TAINTS];
-        let is_known = DESCRIPTIVE_KEYS.contains(&key) || taints.concat().iter().any(|known| key.starts_with(known));
+        let is_known = DESCRIPTIVE_KEYS.contains(&key)
+            || key == keys::POD_TEMPLATE_HASH
+            || taints.concat().iter().any(|known| key.starts_with(known));
         if is_known || PUBLIC_DOMAINS.iter().any(is_public) { key.into() } else { self.name(key) }
     }
 

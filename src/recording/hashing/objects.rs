@@ -6,7 +6,7 @@ use super::Hasher;
 use crate::model::{
     AffinityTerm, Attachment, Budget, Claim, DaemonSet, HostPort, Labels, LocalVolume, Name, Namespace, Node, NodeInfo,
     NodeSelector, NodeTerm, Nomination, ObjectKey, Owner, Pod, PodSpec, Requirement, Selector, SharedSpec,
-    SpreadConstraint, StorageClass, Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting,
+    SpreadConstraint, StorageClass, Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting, keys,
 };
 use crate::snapshot::Object;
 
@@ -18,26 +18,36 @@ impl Hasher {
             Object::DaemonSet(DaemonSet { key, template }) => {
                 Object::DaemonSet(DaemonSet { key: self.object_key(&key), template: self.spec(&template) })
             }
-            Object::Budget(Budget { key, selector, disruptions_allowed, stale, always_allows_unready }) => {
-                let (key, selector) = (self.object_key(&key), self.optional_selector(&selector));
-                Object::Budget(Budget { key, selector, disruptions_allowed, stale, always_allows_unready })
-            }
+            Object::Budget(budget) => Object::Budget(Budget {
+                key: self.object_key(&budget.key),
+                selector: self.optional_selector(&budget.selector),
+                disruptions_allowed: budget.disruptions_allowed,
+                current_healthy: budget.current_healthy,
+                desired_healthy: budget.desired_healthy,
+                stale: budget.stale,
+                always_allows_unready: budget.always_allows_unready,
+            }),
             Object::Namespace(Namespace { name, labels }) => {
                 Object::Namespace(Namespace { name: self.name(&name), labels: self.labels(&labels) })
             }
-            Object::Claim(Claim { key, volume, class, single_pod, selected_node, deleting }) => Object::Claim(Claim {
-                key: self.object_key(&key),
-                volume: self.optional(volume),
-                class: self.optional(class),
-                selected_node: self.optional(selected_node),
-                single_pod,
-                deleting,
-            }),
-            Object::Volume(Volume { name, node_affinity, zones, attachment }) => Object::Volume(Volume {
+            Object::Claim(Claim { key, volume, class, single_pod, selected_node, deleting, ephemeral }) => {
+                Object::Claim(Claim {
+                    key: self.object_key(&key),
+                    volume: self.optional(volume),
+                    class: self.optional(class),
+                    selected_node: self.optional(selected_node),
+                    single_pod,
+                    deleting,
+                    ephemeral,
+                })
+            }
+            Object::Volume(Volume { name, node_affinity, zones, attachment, local, bound }) => Object::Volume(Volume {
                 name: self.name(&name),
                 node_affinity: self.node_selector(&node_affinity),
                 attachment: attachment.map(|disk| self.disk(&disk)),
                 zones,
+                local,
+                bound,
             }),
             Object::StorageClass(StorageClass { name, driver, waits_for_consumer, allowed_topologies }) => {
                 let (name, allowed_topologies) = (self.name(&name), self.node_selector(&allowed_topologies));
@@ -98,7 +108,7 @@ impl Hasher {
             namespace: self.name(&spec.namespace),
             labels: self.labels(&spec.labels),
             annotations: self.annotations(&spec.annotations),
-            owner: spec.owner.as_ref().map(|Owner { kind, name }| Owner { kind: kind.clone(), name: self.name(name) }),
+            owner: spec.owner.as_ref().map(|owner| self.owner(owner, spec)),
             requests: spec.requests.clone(),
             node_selector: self.selector(&spec.node_selector),
             node_affinity: self.node_selector(&spec.node_affinity),
@@ -107,6 +117,9 @@ impl Hasher {
             affinity: spec.affinity.iter().map(|term| self.affinity(term)).collect(),
             anti_affinity: spec.anti_affinity.iter().map(|term| self.affinity(term)).collect(),
             spread: spec.spread.iter().map(spread).collect(),
+            prefers_apart: spec.prefers_apart.iter().map(|term| self.affinity(term)).collect(),
+            preferred_architectures: spec.preferred_architectures.clone(),
+            untried_architectures: Vec::new(),
             claims: self.names(&spec.claims),
             inline_disks: spec.inline_disks.iter().map(|disk| self.disk(disk)).collect(),
             local_volumes: spec.local_volumes.iter().map(volume).collect(),
@@ -118,6 +131,18 @@ impl Hasher {
             // Only `Copy` fields can be left to this, and those hold no text.
             ..*spec
         })
+    }
+
+    /// A ReplicaSet's name stays that of its Deployment and its hash, by which the planner knows them as one workload.
+    fn owner(&self, Owner { kind, name }: &Owner, spec: &PodSpec) -> Owner {
+        let deployment = spec.workload().filter(|(workload_kind, _)| kind != *workload_kind);
+        let name = match deployment.zip(spec.labels.get(keys::POD_TEMPLATE_HASH)) {
+            Some(((_, deployment), hash)) => {
+                format!("{}-{}", self.name(deployment), self.value(keys::POD_TEMPLATE_HASH, hash)).into()
+            }
+            None => self.name(name),
+        };
+        Owner { kind: kind.clone(), name }
     }
 
     fn affinity(&self, term: &AffinityTerm) -> AffinityTerm {

@@ -27,6 +27,8 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     disruptions_allowed: i64,
+    current_healthy: i64,
+    desired_healthy: i64,
     observed_generation: i64,
 }
 
@@ -48,11 +50,14 @@ impl Fields for PodDisruptionBudget {
             });
         }
         let status = self.status.as_ref();
+        let count = |field: fn(&Status) -> i64| status.map_or(0, |status| u32::try_from(field(status)).unwrap_or(0));
         Object::Budget(Budget {
             key,
             // In v1beta1 an empty selector matches no pod.
             selector: selector.filter(|selector| !selector.is_empty() || self.api_version != "policy/v1beta1"),
-            disruptions_allowed: status.map_or(0, |status| u32::try_from(status.disruptions_allowed).unwrap_or(0)),
+            disruptions_allowed: count(|status| status.disruptions_allowed),
+            current_healthy: count(|status| status.current_healthy),
+            desired_healthy: count(|status| status.desired_healthy),
             stale: status.is_none_or(|status| status.observed_generation < self.metadata.generation),
             always_allows_unready: self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         })

@@ -106,6 +106,21 @@ pub(super) struct Affinity {
 pub(super) struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<NodeSelector>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<PreferredNodes>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PreferredNodes {
+    preference: NodeSelectorTerm,
+}
+
+impl NodeAffinity {
+    pub fn preferred_architectures(&self, reducer: &mut Reducer) -> Vec<Name> {
+        let expressions = self.preferred.iter().flat_map(|each| &each.preference.match_expressions);
+        expressions.map(|each| each.reduce(reducer)).collect::<Selector>().architectures().cloned().collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -113,6 +128,14 @@ pub(super) struct NodeAffinity {
 pub(super) struct PodAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Vec<AffinityTerm>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<PreferredPods>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PreferredPods {
+    pod_affinity_term: AffinityTerm,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -129,6 +152,15 @@ struct AffinityTerm {
 impl PodAffinity {
     pub fn reduce(&self, namespace: &Name, labels: &Labels, reducer: &mut Reducer) -> Vec<model::AffinityTerm> {
         self.required.iter().map(|term| term.reduce(namespace, labels, reducer)).collect()
+    }
+
+    pub fn reduce_preferred(
+        &self,
+        namespace: &Name,
+        labels: &Labels,
+        reducer: &mut Reducer,
+    ) -> Vec<model::AffinityTerm> {
+        self.preferred.iter().map(|each| each.pod_affinity_term.reduce(namespace, labels, reducer)).collect()
     }
 }
 
@@ -176,15 +208,38 @@ pub(super) struct SpreadConstraint {
 }
 
 impl SpreadConstraint {
+    fn is_preference(&self) -> bool {
+        self.when_unsatisfiable == "ScheduleAnyway"
+    }
+
+    fn selector(&self, labels: &Labels, reducer: &mut Reducer) -> Option<Selector> {
+        let mut selector = self.label_selector.as_ref()?.reduce(reducer);
+        merge_label_keys(&mut selector, &self.match_label_keys, Operator::In, labels);
+        Some(selector)
+    }
+
+    /// The pods that it would rather be apart from. `None` if it is more than a preference.
+    pub fn reduce_preferred(
+        &self,
+        namespace: &Name,
+        labels: &Labels,
+        reducer: &mut Reducer,
+    ) -> Option<model::AffinityTerm> {
+        self.is_preference().then(|| model::AffinityTerm {
+            topology_key: reducer.name(&self.topology_key),
+            // For a spread constraint, the scheduler counts no pod under an empty selector.
+            selector: self.selector(labels, reducer).filter(|selector| !selector.is_empty()),
+            namespaces: vec![namespace.clone()],
+            namespace_selector: None,
+        })
+    }
+
     /// `None` if it is only a preference.
     pub fn reduce(&self, labels: &Labels, reducer: &mut Reducer) -> Option<model::SpreadConstraint> {
-        if self.when_unsatisfiable == "ScheduleAnyway" {
+        if self.is_preference() {
             return None;
         }
-        let mut selector = self.label_selector.as_ref().map(|selector| selector.reduce(reducer));
-        if let Some(selector) = &mut selector {
-            merge_label_keys(selector, &self.match_label_keys, Operator::In, labels);
-        }
+        let selector = self.selector(labels, reducer);
         let at_least_one = |count: i64| u32::try_from(count.max(1)).unwrap_or(u32::MAX);
         Some(model::SpreadConstraint {
             topology_key: reducer.name(&self.topology_key),

@@ -38,6 +38,7 @@ pub(super) struct Spec {
     topology_spread_constraints: Vec<SpreadConstraint>,
     volumes: Vec<VolumeSource>,
     host_network: bool,
+    restart_policy: String,
     priority: Option<i64>,
     priority_class_name: String,
     preemption_policy: String,
@@ -166,9 +167,15 @@ impl Spec {
         let owner = controller.map(|owner| Owner { kind: reducer.name(&owner.kind), name: reducer.name(&owner.name) });
         let grace = self.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
         let volumes = || self.volumes.iter();
+        let spread = || self.topology_spread_constraints.iter();
+        let mut prefers_apart = self.affinity.pod_anti_affinity.reduce_preferred(&namespace, &labels, reducer);
+        prefers_apart.extend(spread().filter_map(|each| each.reduce_preferred(&namespace, &labels, reducer)));
         PodSpec {
             annotations: known_annotations(&metadata.annotations, reducer),
             role: role(metadata, owner.as_ref()),
+            // The API server allows a Job no other policy, and a file that was written by hand may leave it out.
+            runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure")
+                || owner.as_ref().is_some_and(|owner| owner.kind == "Job"),
             owner,
             requests: requests::effective(self, status, reducer),
             unrequested: requests::unrequested(self),
@@ -180,7 +187,10 @@ impl Spec {
             host_ports: self.host_ports(reducer),
             affinity: self.affinity.pod_affinity.reduce(&namespace, &labels, reducer),
             anti_affinity: self.affinity.pod_anti_affinity.reduce(&namespace, &labels, reducer),
-            spread: self.topology_spread_constraints.iter().filter_map(|each| each.reduce(&labels, reducer)).collect(),
+            spread: spread().filter_map(|each| each.reduce(&labels, reducer)).collect(),
+            prefers_apart,
+            preferred_architectures: self.affinity.node_affinity.preferred_architectures(reducer),
+            untried_architectures: Vec::new(),
             claims: volumes().filter_map(|volume| volume.claim(&metadata.name)).collect(),
             inline_disks: volumes().filter_map(|volume| volume.in_tree_disk(reducer)).collect(),
             local_volumes: volumes().filter_map(|volume| volume.local(reducer)).collect(),

@@ -28,6 +28,7 @@ pub(super) struct VolumeSource {
     ephemeral: Option<Box<Source>>,
     empty_dir: Option<Box<Source>>,
     host_path: Option<Box<Source>>,
+    local: Option<Box<Source>>,
     csi: Option<Box<Source>>,
     aws_elastic_block_store: Option<Box<Source>>,
     gce_persistent_disk: Option<Box<Source>>,
@@ -94,6 +95,13 @@ impl VolumeSource {
 pub struct PersistentVolume {
     metadata: Metadata,
     spec: VolumeSource,
+    status: VolumeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct VolumeStatus {
+    phase: String,
 }
 
 impl Fields for PersistentVolume {
@@ -102,7 +110,7 @@ impl Fields for PersistentVolume {
     }
 
     fn reduce(&self, reducer: &mut Reducer) -> Object {
-        let Self { metadata, spec } = self;
+        let Self { metadata, spec, status } = self;
         let required = spec.node_affinity.as_ref().and_then(|affinity| affinity.required.as_ref());
         let node_affinity = required.map(|required| required.reduce(reducer));
         let zones = [keys::ZONE, keys::REGION, keys::BETA_ZONE, keys::BETA_REGION].into_iter().filter_map(|key| {
@@ -115,7 +123,8 @@ impl Fields for PersistentVolume {
             None => spec.in_tree_disk(reducer),
         };
         let node_affinity = nowhere_if_odd(node_affinity, reducer);
-        Object::Volume(Volume { name: reducer.name(&metadata.name), node_affinity, zones, attachment })
+        let (local, bound) = (spec.local.is_some() || spec.host_path.is_some(), status.phase == "Bound");
+        Object::Volume(Volume { name: reducer.name(&metadata.name), node_affinity, zones, attachment, local, bound })
     }
 }
 
@@ -156,6 +165,7 @@ impl Fields for PersistentVolumeClaim {
             single_pod: spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
             selected_node: selected_node.and_then(|node| reducer.optional_name(node)),
             deleting: metadata.is_deleting(),
+            ephemeral: metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod"),
         })
     }
 }
