@@ -50,6 +50,7 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
     let holds = match removal.reason {
         RemoveReason::Dead => !node.ready,
         RemoveReason::Interrupted => was_asked_for || machine.is_some_and(|machine| machine.interrupted),
+        RemoveReason::AtRisk => was_asked_for || machine.is_some_and(|machine| machine.at_risk),
         RemoveReason::Requested => was_asked_for,
         RemoveReason::Underused | RemoveReason::Replaced | RemoveReason::TtlExpired => true,
         // These have a check of their own.

@@ -10,7 +10,8 @@ use super::{CountOrPercent, values};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Brakes {
-    /// Nothing is removed while more of the pool's nodes than this are unready. One unready node never is too many.
+    /// Nothing is removed while more of the pool's nodes than this have turned unready within
+    /// `scale_down.partition_timeout`. One unready node never is too many.
     pub max_unready: CountOrPercent,
     /// The most machines with no Node that are being removed at once.
     pub max_strays: u32,

@@ -24,7 +24,7 @@ pub struct Drain {
     pub force: bool,
     /// Delete pods instead of evicting them, so that the API server does not check their budgets.
     pub delete_pods: bool,
-    /// How long to wait for an emptied node's volumes to detach.
+    /// How long to wait for an emptied node's volumes to detach. The node is then given back, unless `force` is set.
     #[serde(with = "values::duration")]
     #[schemars(with = "String")]
     pub volume_timeout: Duration,
@@ -42,7 +42,7 @@ impl Default for Drain {
             retry_after: Duration::from_mins(30),
             force: false,
             delete_pods: false,
-            volume_timeout: Duration::from_mins(2),
+            volume_timeout: Duration::from_mins(10),
             settle: Duration::from_secs(5),
         }
     }

@@ -101,6 +101,8 @@ pub struct PodRules {
     pub default_request: Resources,
     /// The annotations that say whether a pod is safe to evict.
     pub safe_to_evict_keys: Vec<Name>,
+    /// Every image runs on every CPU architecture of the cluster, so a pod may be moved from one to another.
+    pub any_architecture: bool,
 }
 
 impl Default for PodRules {
@@ -109,6 +111,7 @@ impl Default for PodRules {
             filler_priority_below: -10,
             default_request: Resources::new(100, 200_000_000, 0),
             safe_to_evict_keys: keys::SAFE_TO_EVICT.map(Name::from).into(),
+            any_architecture: false,
         }
     }
 }

@@ -47,11 +47,22 @@ pub struct ScaleDown {
     #[serde(with = "values::duration")]
     #[schemars(with = "String")]
     pub dead_after: Duration,
+    /// The same for nodes that fell silent together, which may only be cut off, and for a node that someone cordoned.
+    #[serde(with = "values::duration")]
+    #[schemars(with = "String")]
+    pub partition_timeout: Duration,
+    /// Take no saving that would bring pods together which prefer to be apart.
+    pub keep_apart: bool,
 }
 
 impl ScaleDown {
     pub fn longest_rest(&self) -> Duration {
         self.max_rest.unwrap_or(self.after.saturating_mul(64))
+    }
+
+    /// How long a node must have been unready to count as dead, where there is a likely other cause.
+    pub fn surely_dead_after(&self) -> Duration {
+        self.partition_timeout.max(self.dead_after)
     }
 }
 
@@ -71,6 +82,8 @@ impl Default for ScaleDown {
             max_rest: None,
             steer: true,
             dead_after: Duration::from_mins(15),
+            partition_timeout: Duration::from_hours(2),
+            keep_apart: true,
         }
     }
 }
@@ -84,4 +97,6 @@ pub struct Evict {
     pub host_path: bool,
     /// Evict pods that no controller will make again.
     pub bare_pods: bool,
+    /// Evict pods that run to completion, such as those of Jobs. The work that they have done is lost.
+    pub jobs: bool,
 }

@@ -7,7 +7,13 @@ const SEE_STATUS: &str = "`ebbtide status` shows each brake, and when it lifts."
 pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
     use KeepReason::*;
     Some(match reason {
-        Starting | LeavingElsewhere | PodFinishing | Needed => return None,
+        Starting | LeavingElsewhere | Needed => return None,
+        PodFinishing => "Wait. If the work may be lost, mark the pod safe to evict, or set `scale_down.evict.jobs`.",
+        Partition => "Mend the network. If the machines are lost, remove them with `ebbtide nodes destroy --force`.",
+        LocalVolume => "Move the data, and delete the volume's claim.",
+        LastReplica => "Wait for the workload's other pods, or find out why they are not Ready.",
+        KeptApart => "Take the preference off the pods, or set `scale_down.keep_apart` to false.",
+        Architecture => "Name the pod's architectures in its node affinity, or set `pods.any_architecture`.",
         Permanent => "Only a node of a group can go. Check the group's `selector` and the node's `worker-type` label.",
         NotOurs => "If a provider does own its machine, add that group to the config, or check the group's `selector`.",
         OutsideSelector => "Give the node the labels of its pool's `selector`, or correct the selector.",
@@ -45,7 +51,7 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
 pub fn for_removed(reason: RemoveReason) -> Option<&'static str> {
     use RemoveReason::*;
     match reason {
-        Underused | Replaced | TtlExpired | Dead | Migration | MaxUptime => {
+        Underused | Replaced | TtlExpired | AtRisk | Dead | Migration | MaxUptime => {
             Some("To keep it, annotate it with `cluster-autoscaler.kubernetes.io/scale-down-disabled=true`.")
         }
         Interrupted | Requested => None,

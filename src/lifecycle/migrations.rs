@@ -58,7 +58,8 @@ fn write(migration: Migration, record: MigrationRecord, cx: &mut Context) {
 fn tell(before: Migration, after: MigrationRecord, cx: &Context) {
     // One that is run again counts from zero, and may fail in the same write.
     let attempt_failed = after.attempts > before.record.attempts || after.status == MigrationStatus::Failed;
-    if attempt_failed || after.status != before.record.status {
+    let met_a_limit = after.progress.attempt.limit.is_some() && before.record.progress.attempt.limit.is_none();
+    if attempt_failed || met_a_limit || after.status != before.record.status {
         let detail = if after.progress.note.is_empty() { before.wanted() } else { after.progress.note };
         cx.tell(&Happening::Migration {
             pool: before.pool,

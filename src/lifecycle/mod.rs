@@ -10,6 +10,7 @@
 //! providers show, and starts the calls that are missing. An answer changes the records, and the next turn goes on.
 
 pub mod by_hand;
+mod clock_jumps;
 mod context;
 mod departure;
 mod engine;

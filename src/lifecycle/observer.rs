@@ -76,7 +76,7 @@ pub enum Happening {
         machine: Name,
         reason: DestroyReason,
     },
-    /// A migration has a new status, or begins another attempt.
+    /// A migration has a new status, meets a limit, or begins another attempt.
     Migration {
         pool: Name,
         name: Name,

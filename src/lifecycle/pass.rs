@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::by_hand::show_reserved;
+use super::clock_jumps::ClockJumps;
 use super::context::Context;
 use super::overlay::{edited, find_node};
 use super::pool::PoolRun;
@@ -21,6 +22,7 @@ pub(super) struct Passes {
     nodes: Option<Arc<BTreeMap<Name, Arc<Node>>>>,
     groups: BTreeMap<GroupKey, GroupView>,
     hints: Hints,
+    clock_jumps: ClockJumps,
 }
 
 /// What the last plan holds for, beside the groups.
@@ -73,7 +75,7 @@ impl Passes {
     pub fn inputs(&mut self, pools: &mut [PoolRun], cx: &mut Context) -> Inputs {
         self.observe(pools, cx);
         self.view_groups(pools, cx);
-        let snapshot = Snapshot { cluster: cluster(pools, cx), groups: self.groups.clone() };
+        let snapshot = Snapshot { cluster: self.cluster(pools, cx), groups: self.groups.clone() };
         Inputs { snapshot, memory: self.take_memory(pools), brakes: brakes(pools, cx) }
     }
 
@@ -81,7 +83,7 @@ impl Passes {
         self.observe(pools, cx);
         cx.wants_pass = false;
         let is_due = self.view_groups(pools, cx) || cx.replan.is_some_and(|at| at <= cx.instant);
-        let (cluster, brakes) = (cluster(pools, cx), brakes(pools, cx));
+        let (cluster, brakes) = (self.cluster(pools, cx), brakes(pools, cx));
         if !is_due && self.last.as_ref().is_some_and(|last| last.holds_for(&cluster, &brakes, cx)) {
             return;
         }
@@ -125,9 +127,9 @@ impl Passes {
         let state = cx.view.state.clone();
         cx.overlay.prune(&cx.view, cx.instant);
         let before = self.nodes.replace(state.nodes.clone());
-        let mut must_match_again = false;
+        let mut must_match_again = self.clock_jumps.follow(pools, cx);
         if before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &state.nodes)) {
-            must_match_again = before.is_none_or(|before| !all_alike(&before, &state.nodes, match_alike));
+            must_match_again |= before.is_none_or(|before| !all_alike(&before, &state.nodes, match_alike));
             count_members(pools, &state, cx);
         }
         let index = LazyIndex { state: &state, index: OnceCell::new() };
@@ -155,6 +157,10 @@ impl Passes {
         any_changed
     }
 
+    fn cluster(&self, pools: &[PoolRun], cx: &Context) -> Arc<ClusterState> {
+        self.clock_jumps.date_unready_nodes(show_reserved(pools, cx.overlay.apply(&cx.view.state)))
+    }
+
     fn take_memory(&mut self, pools: &[PoolRun]) -> Memory {
         let timers = configured(pools).map(|pool| (pool.name.clone(), pool.store.state().timers.clone())).collect();
         Memory { timers, hints: std::mem::take(&mut self.hints) }
@@ -163,10 +169,6 @@ impl Passes {
 
 fn configured(pools: &[PoolRun]) -> impl Iterator<Item = &PoolRun> {
     pools.iter().filter(|pool| pool.is_configured)
-}
-
-fn cluster(pools: &[PoolRun], cx: &Context) -> Arc<ClusterState> {
-    show_reserved(pools, cx.overlay.apply(&cx.view.state))
 }
 
 /// Makes those of a plan's edits after which the next plan would do no more.

@@ -31,6 +31,8 @@ pub enum BrakeKind {
     /// Nodes vanished that we did not remove.
     NodeLoss,
     ManyUnready,
+    /// Nodes fell silent together, and are kept in case they are only cut off.
+    Partition,
     /// The group is sold out, is failing, or its machines do not join.
     BackOff,
     /// Someone else keeps changing the group's size, or another autoscaler manages it.

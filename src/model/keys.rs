@@ -28,6 +28,9 @@ pub const CONTROL_PLANE_ROLES: [&str; 4] = [
 pub const LEGACY_ROLE: &str = "kubernetes.io/role";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
+/// A planned node's zone, where its provider will choose among several. No selector can name it.
+pub const SOME_ZONE: &str = "(any)";
+
 // Node annotations.
 pub const WORKER_TTL: &str = "worker-ttl";
 pub const RESERVED: &str = "ebbtide.dev/reserved";
@@ -59,8 +62,10 @@ pub const CANDIDATE: &str = "ebbtide.dev/candidate";
 pub const STARTING: &str = "ebbtide.dev/starting";
 /// On a node whose room is promised to pods that are still to be evicted.
 pub const PROMISED: &str = "ebbtide.dev/promised";
+/// On a node that has to go, while it waits for pods that run to completion.
+pub const FINISHING: &str = "ebbtide.dev/finishing";
 /// The taints that a plan's adjustments set and lift.
-pub const STEERING_TAINTS: [&str; 3] = [CANDIDATE, STARTING, PROMISED];
+pub const STEERING_TAINTS: [&str; 4] = [CANDIDATE, STARTING, PROMISED, FINISHING];
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
@@ -71,20 +76,19 @@ pub const FOREIGN_DRAIN_TAINTS: [&str; 4] = [
     "clusterman.yelp.com/terminating",
     "atlassian.com/escalator",
 ];
-/// Taints that something lifts once a new node is set up.
-pub const STARTUP_TAINT_PREFIXES: [&str; 11] = [
-    NOT_READY,
+/// Taints that something lifts once a new node is set up, beside those with one of [`STARTUP_TAINT_WORDS`].
+pub const STARTUP_TAINT_PREFIXES: [&str; 6] = [
     UNREACHABLE,
     "node.kubernetes.io/network-unavailable",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.cluster.x-k8s.io/uninitialized",
-    "node.cilium.io/agent-not-ready",
-    "ebs.csi.aws.com/agent-not-ready",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
     "karpenter.sh/unregistered",
     "readiness.k8s.io/",
 ];
+/// Each network, storage or mesh agent has a key of its own, such as `efs.csi.aws.com/agent-not-ready`,
+/// `cni.istio.io/not-ready` or Kuma's `NodeReadiness`. No list of keys could be whole, but their words are few.
+const STARTUP_TAINT_WORDS: [&str; 7] =
+    ["not-ready", "notready", "NotReady", "unready", "uninitialized", "not-initialized", "NodeReadiness"];
 /// Taints that tell of one node's condition, and so nothing of the next node of its group.
 pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
     OWN_PREFIX,
@@ -94,6 +98,16 @@ pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "DeletionCandidateOfClusterAutoscaler",
 ];
+
+/// Whether a taint of this key is one that something lifts once a new node is set up.
+pub fn is_startup_taint(key: &str) -> bool {
+    STARTUP_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || startup_taint_word(key).is_some()
+}
+
+/// The word that makes this the key of a startup taint, if one does.
+pub fn startup_taint_word(key: &str) -> Option<&'static str> {
+    STARTUP_TAINT_WORDS.into_iter().find(|word| key.contains(word))
+}
 
 /// Whether the API server takes this as the key of a label, an annotation or a taint.
 pub fn is_label_key(key: &str) -> bool {

@@ -36,6 +36,9 @@ pub struct Machine {
     pub system_uuid: Option<Name>,
     /// The name that it is expected to join under.
     pub hostname: Option<Name>,
+    /// The hypervisor that it runs on, where its provider tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Name>,
     /// The provider has given notice that it will take the machine away.
     pub interrupted: bool,
     /// The provider advises that an interruption has become more likely. The machine may yet run for days, so the
@@ -86,6 +89,9 @@ pub struct Listing {
     pub template: NodeTemplate,
     /// Labels that differ among the group's machines, such as the zone of a group over several zones.
     pub varying_labels: Vec<Name>,
+    /// The zones that a new machine may come up in, where the provider tells.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<Name>,
     pub unsettled: Option<Unsettled>,
     /// Why the provider is failing to reach its target, where no machine shows it.
     pub launch_failure: Option<(FailureClass, String)>,

@@ -1,8 +1,13 @@
 //! Nodes and namespaces.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, Name, Resources, Taint, Time, TimeError, keys};
+
+/// A kubelet posts its first status within this time of registering its Node.
+const FIRST_STATUS: Duration = Duration::from_secs(60);
 
 /// What ebbtide keeps of a Node. A heartbeat changes none of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +63,12 @@ impl Node {
 
     pub fn taint(&self, key: &str) -> Option<&Taint> {
         self.taints.iter().find(|taint| taint.key == key)
+    }
+
+    /// Whether it has been unready ever since it registered.
+    pub fn was_never_ready(&self) -> bool {
+        let has_changed = |changed: Time| self.created.is_none_or(|created| changed > created + FIRST_STATUS);
+        !self.ready && !self.ready_changed.is_some_and(has_changed)
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -26,9 +26,10 @@ pub fn adjustments(
     let steers = is_mixed && draft.survey.pools[pool].config.scale_up.steer;
     let mut adjustments = Vec::new();
     for (host, member) in draft.members_of(pool) {
-        let is_chosen = matches!(draft.site(host).state, State::Leaving(_)) && member.standing == Standing::Ready;
-        let is_warded = warded.binary_search(&host).is_ok();
-        if member.is_plain && !is_chosen && !is_warded {
+        let is_chosen = matches!(draft.site(host).state, State::Leaving(_)) && member.standing == Standing::Ready
+            || verdicts.emptying.contains(&host);
+        let (is_warded, is_closed) = (warded.binary_search(&host).is_ok(), verdicts.closed.contains(&host));
+        if member.is_plain && !is_chosen && !is_warded && !is_closed {
             continue;
         }
         let mut edit = NodeEdit::default();
@@ -42,6 +43,7 @@ pub fn adjustments(
             want(keys::CANDIDATE, Effect::PreferNoSchedule, is_chosen);
         }
         want(keys::PROMISED, Effect::PreferNoSchedule, is_warded);
+        want(keys::FINISHING, Effect::NoSchedule, is_closed);
         let is_held = steers && should_hold(draft, host, member);
         want(keys::STARTING, Effect::NoSchedule, is_held);
 

@@ -17,6 +17,8 @@ pub struct NodeFacts<'a> {
     pub is_leaving: bool,
     pub score: f64,
     pub allocated: &'a Resources,
+    /// A bound volume of which it has the only copy.
+    pub local_volume: Option<&'a Name>,
 }
 
 /// A machine with no Node.
@@ -40,6 +42,7 @@ impl Survey<'_> {
             is_leaving: member.standing.has_our_taint() || member.standing == Standing::LeavingElsewhere,
             score: member.score,
             allocated: &member.totals.allocated,
+            local_volume: self.local_volumes.on_node(member),
         })
     }
 

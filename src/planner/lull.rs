@@ -37,6 +37,7 @@ impl Lull {
                 && config.setpoint.is_none()
                 && survey.migrations.roll(pool).is_none()
                 && does_nothing(&plan.pools[pool])
+                && timers(pool).is_some_and(|timers| timers.evicted.is_empty())
                 && timers(pool).is_some_and(|timers| !grow::is_judging_purchases(draft, pool, &timers.attempts))
         };
         let awaits_a_machine = |need, host: Option<_>| {

@@ -1,6 +1,6 @@
 //! What the planner asks to have remembered from one pass to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +36,22 @@ pub struct Timers {
     pub weights: BTreeMap<Name, u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rest: Option<Rest>,
+    /// By the pod's uid.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub evicted: BTreeMap<Name, Evicted>,
+}
+
+/// A replica that a plan named for eviction, and whose successor may not be Ready yet. It is stored before the
+/// eviction is sent. Without it, the replica that is left would pass for a lone one until the successor appears.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evicted {
+    pub namespace: Name,
+    /// The kind and the name of its workload.
+    pub kind: Name,
+    pub workload: Name,
+    /// When a plan last named it.
+    pub at: Time,
 }
 
 /// A spell in which a pool evicts nothing for lack of use. It is kept after its end, since the next one is longer.
@@ -108,13 +124,19 @@ impl Learned {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attempt {
-    /// How many of its pods waited. Once fewer do, something helped.
+    /// How many of its pods waited at the last plan.
     pub waiting: u32,
     /// Purchases whose machines joined and left the pods waiting.
     pub failures: u32,
-    /// The last purchase.
+    /// Purchases whose machines would have done, but were filled by other pods.
+    pub crowded_out: u32,
+    /// The first purchase that has not been judged yet, or else the last judgement.
     pub bought: Time,
+    /// The groups that were bought from since the last judgement.
+    pub groups: BTreeSet<Name>,
     pub held_until: Option<Time>,
+    /// A digest of what the config said of the pool's groups. A change there may be the cure.
+    pub definition: Option<u64>,
 }
 
 /// Packings already found, and the pace of recent events. They are never stored: losing them costs a search, not a

@@ -27,13 +27,13 @@ use crate::snapshot::Snapshot;
 pub use grow::PodVerdicts;
 pub use inquiry::{MachineFacts, NodeFacts};
 pub use lull::{Lull, same_but_for_untried_pods};
-pub use memory::{Hints, Learned, Memory, Rest, Timers, Turn};
+pub use memory::{Evicted, Hints, Learned, Memory, Rest, Timers, Turn};
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,
     Placement, Plan, PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
 };
 pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
-pub use shrink::pins;
+pub use shrink::{pins, pins_of_the_dead};
 pub use survey::Survey;
 
 /// Everything that a plan depends on.

@@ -11,7 +11,7 @@ use super::report::Report;
 use super::shrink::{self, Budgets, Resting, Wave};
 use super::survey::{Standing, Survey};
 use super::verdict::Verdicts;
-use super::{Lull, Outcome, Plan, Read, Steps, UnplacedReason, migration};
+use super::{KeepReason, Lull, Outcome, Plan, Read, Steps, UnplacedReason, migration};
 use crate::model::{Brake, BrakeKind};
 
 /// A pod that ends does not wake the loop unless it is its node's last, so a wave that was cut looks again this soon.
@@ -20,7 +20,7 @@ const LOOK_AT_THE_CAP: Duration = Duration::from_millis(500);
 pub fn decide(survey: &Survey<'_>) -> Outcome {
     let mut draft = Draft::new(survey);
     let mut verdicts = Verdicts::new(survey.members.len());
-    let mut budgets = Budgets::of(survey.cluster);
+    let mut budgets = Budgets::of(survey);
     let mut hints: Vec<PoolHints> = (0..survey.pools.len()).map(|pool| recall_hints(survey, pool)).collect();
     let booked = Bookings::recall(&draft);
     let order = survey.pool_order();
@@ -29,12 +29,11 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     let mut demand = Demand::gather(&mut draft);
     grow::place_demand(&mut draft, &mut demand, &booked, &mut verdicts);
     let unplaced = demand.unplaced(&mut draft);
-    let mut timers: Vec<Timers> = (0..survey.pools.len())
-        .map(|pool| Timers { attempts: grow::remember_attempts(&draft, &demand, pool), ..Timers::default() })
-        .collect();
+    let mut timers = vec![Timers::default(); survey.pools.len()];
     let mut floors = Vec::new();
     for &pool in &order {
-        shrink::settle_due(&mut draft, pool, &booked, &mut budgets, &mut verdicts);
+        shrink::close_to_finish(&mut draft, pool, &mut budgets, &mut verdicts);
+        shrink::settle_due(&mut draft, pool, &booked, &unplaced, &mut budgets, &mut verdicts);
         timers[pool].turns = shrink::take_turns(&mut draft, pool, &booked, &mut budgets, &mut verdicts);
         floors.push(Floors::of(&draft, pool, &booked));
     }
@@ -55,6 +54,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
     for floors in &floors {
         timers[floors.pool].removable = shrink::admit(&draft, floors, &moves, &mut budgets, &mut verdicts);
     }
+    shrink::keep_to_architectures(&mut draft, &moves, &mut verdicts);
     shrink::confirm(&mut draft, &moves, &mut verdicts);
     for &pool in &order {
         shrink::note_drains(survey, pool, &verdicts, &mut hints[pool]);
@@ -75,6 +75,10 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         let mut pool_plan = report.pool(pool, &moves, &mut verdicts, &unplaced);
         pool_plan.steps = Steps { adjustments, evictions: wave.evictions };
         pool_plan.destroy = strays.destroy;
+        let cut_off = pool_plan.keep.iter().find(|keep| keep.reason == KeepReason::Partition);
+        plan.brakes.extend(
+            cut_off.map(|it| Brake::on_pool(BrakeKind::Partition, name, format!("{}: {}", it.node, it.detail))),
+        );
         plan.pools.push(pool_plan);
         plan.brakes.extend(strays.brake);
         let is_limited =
@@ -82,6 +86,8 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
         let limit = draft.limit_over_all_pools(pool).filter(|_| is_limited);
         plan.brakes.extend(limit.map(|denial| Brake::on_pool(BrakeKind::Limit, name, denial.to_string())));
 
+        timers.attempts = grow::remember_attempts(&draft, &demand, pool, |host| report.home(host).is_some());
+        timers.evicted = budgets.replicas.remember(pool);
         timers.learned = survey.learned(pool);
         timers.nodeless = strays.nodeless;
         timers.weights = draft.weights_to_remember(pool);

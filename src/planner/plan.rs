@@ -267,7 +267,7 @@ impl Adjustment {
         let NodeEdit { add_taints, remove_taints, labels, annotations, cordoned } = &self.edit;
         let is_steering = |key: &Name| keys::STEERING_TAINTS.contains(&key.as_str());
         add_taints.iter().all(|taint| is_steering(&taint.key))
-            && remove_taints.iter().all(|key| is_steering(key) && key != keys::STARTING)
+            && remove_taints.iter().all(|key| is_steering(key) && key != keys::STARTING && key != keys::FINISHING)
             && labels.is_empty()
             && annotations.is_empty()
             && cordoned.is_none()

@@ -66,6 +66,8 @@ reasons! {
         Dead,
         /// Its provider is about to take it away.
         Interrupted,
+        /// Its provider has warned that it may soon take it away.
+        AtRisk,
         /// Someone asked for it.
         Requested,
         /// It fails the condition of a migration.
@@ -95,7 +97,7 @@ impl RemoveReason {
     pub(super) fn urgency(self) -> u8 {
         match self {
             Self::Interrupted | Self::Requested => 0,
-            Self::TtlExpired => 1,
+            Self::AtRisk | Self::TtlExpired => 1,
             Self::Dead => 2,
             Self::Migration | Self::MaxUptime => 3,
             Self::Underused | Self::Replaced => 4,
@@ -134,26 +136,36 @@ reasons! {
         Starting,
         /// It is unready, but not yet for `scale_down.dead_after`.
         Unready,
+        /// It fell silent together with other nodes, and may only be cut off.
+        Partition,
         /// An annotation on the node forbids its removal.
         NodePinned,
         /// It was ordered by hand, and its TTL has not run out.
         Reserved,
         /// An annotation on one of its pods forbids eviction.
         PodPinned,
-        /// One of its pods is to be left to finish.
+        /// One of its pods runs to completion, and is left to finish.
         PodFinishing,
         /// One of its pods has no controller.
         BarePod,
         /// One of its pods has a `hostPath` or an `emptyDir` on disk.
         LocalStorage,
+        /// It holds the only copy of a bound PersistentVolume.
+        LocalVolume,
         /// One of its pods tolerates the drain's taint, and would come back.
         ToleratesDrain,
         /// One of its pods uses something that the planner does not model.
         NotModelled,
         /// A disruption budget has no disruption left or a stale status, or two cover one pod.
         Budget,
+        /// One of its pods is the last Ready replica of its workload, or will be once other nodes have drained.
+        LastReplica,
         /// One of its pods fits on no node that stays.
         NoHome,
+        /// One of its pods could only move next to pods that it prefers to be apart from.
+        KeptApart,
+        /// One of its pods would land on a CPU architecture that it is not known to run on.
+        Architecture,
         /// It is promised to pending pods, or to pods of nodes that go.
         Needed,
         /// The pool is at its `min_nodes`, or the group at its provider's minimum.

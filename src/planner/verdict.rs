@@ -46,6 +46,10 @@ pub struct Verdicts {
     pub stalled: Vec<(HostId, Hold)>,
     /// The groups that their successors could be of.
     pub wanted_groups: BTreeSet<usize>,
+    /// The nodes that have to go, and take no new pods while those that run to completion finish.
+    pub closed: BTreeSet<HostId>,
+    /// The nodes that could go for lack of use but for such pods. New pods are steered elsewhere.
+    pub emptying: BTreeSet<HostId>,
     /// Some node has to go whatever its use, whether or not it can yet.
     pub any_due: bool,
 }

@@ -34,6 +34,9 @@ pub struct GroupView {
     pub ordered: u32,
     /// It failed lately, so groups that did not are tried first, even once its back-off is over.
     pub failed_lately: bool,
+    /// Its latest machines did not become Ready nodes, so it is tried with one machine at a time until one does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_trial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +52,7 @@ pub enum Answer {
 
 impl GroupView {
     pub fn listed(listing: impl Into<Arc<Listing>>) -> Self {
-        Self { answer: Answer::Listed(listing.into()), ordered: 0, failed_lately: false }
+        Self { answer: Answer::Listed(listing.into()), ordered: 0, failed_lately: false, on_trial: false }
     }
 
     /// The newest listing, however old.

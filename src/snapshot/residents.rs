@@ -29,6 +29,7 @@ pub struct Totals {
     pub daemons_digest: u64,
     pub lowest_priority: Option<i32>,
     pub any_anti_affinity: bool,
+    pub any_prefers_apart: bool,
     pub any_annotations: bool,
     pub any_unrequested: bool,
     /// Whether some config could find a workload pod unsafe to evict for what it is, whatever its annotations say.
@@ -106,6 +107,7 @@ impl Totals {
             totals.allocated += &spec.requests;
             totals.lowest_priority = Some(totals.lowest_priority.map_or(spec.priority, |it| it.min(spec.priority)));
             totals.any_anti_affinity |= !spec.anti_affinity.is_empty();
+            totals.any_prefers_apart |= !spec.prefers_apart.is_empty();
             totals.any_annotations |= !spec.annotations.is_empty();
             totals.any_unrequested |= spec.unrequested != Unrequested::default();
             match spec.role {
@@ -132,6 +134,7 @@ impl Totals {
 fn is_delicate(spec: &PodSpec) -> bool {
     spec.unmodelled.is_some()
         || spec.owner.is_none()
+        || spec.runs_to_completion
         || !spec.local_volumes.is_empty()
         || spec.tolerations.iter().any(|it| it.effect.is_none_or(|effect| effect == Effect::NoSchedule))
 }

@@ -179,7 +179,13 @@ fn log_step(what: &Happening) {
             );
         }
         Happening::Migration { pool, name, status, detail, .. } => {
-            info!(pool = &**pool, migration = &**name, status = word(status), detail, "a migration has a new status");
+            info!(
+                pool = &**pool,
+                migration = &**name,
+                status = word(status),
+                detail,
+                "a migration has a new status, or has met a limit"
+            );
         }
         Happening::Failed { pool, step, error } => warn!(pool = &**pool, step = &**step, error, "a step failed"),
     }

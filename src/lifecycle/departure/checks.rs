@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, ClusterError};
 use crate::config::{Config, Pool};
 use crate::lifecycle::state::Drain;
 use crate::model::{Machine, Name, Node, Pod, Time};
-use crate::planner::{RemoveReason, pins};
+use crate::planner::{RemoveReason, pins, pins_of_the_dead};
 use crate::snapshot::{ClusterState, NodeIndex, Object};
 
 /// A node and its pods, read afresh.
@@ -63,9 +63,7 @@ impl Inspection {
             // Its provider takes it whatever is pinned there, or someone has already weighed what is on it.
             return None;
         } else if drain.reason == RemoveReason::Dead {
-            // Its pods are as good as ended, so only an explicit pin counts.
-            let ended: Vec<_> = self.pods.iter().map(|pod| Pod { terminating: true, ..pod.clone() }).collect();
-            return pins(rules.config, rules.pool, node, &ended, rules.now);
+            return pins_of_the_dead(rules.config, rules.pool, node, &self.pods, rules.now);
         } else {
             return pins(rules.config, rules.pool, node, &self.pods, rules.now);
         };

@@ -220,16 +220,28 @@ impl Progress {
                 (None, true) => {}
             }
         }
-        if self.has_settled(node, pods, settings, cx) { Next::Terminate } else { Next::Wait }
+        self.settle(node, pods, drain, settings, cx)
     }
 
-    fn has_settled(&mut self, node: &Node, pods: &[Pod], settings: &config::Drain, cx: &mut Context) -> bool {
+    /// The waits between a node's last pod and the end of its machine.
+    fn settle(&mut self, node: &Node, pods: &[Pod], drain: &Drain, settings: &config::Drain, cx: &mut Context) -> Next {
         let since = *self.empty_since.get_or_insert(cx.instant);
+        let is_delayed = node.annotations.iter().any(|(key, _)| key.starts_with(keys::DELAY_DELETION_PREFIX));
+        if !cx.waited(since, settings.settle) || is_delayed && !cx.waited(since, MAX_DELAY) {
+            return Next::Wait;
+        }
         let staying = pods.iter().filter(|pod| pod.occupies() && !pod.must_leave());
         let staying_volumes: usize = staying.map(|pod| pod.spec.claims.len() + pod.spec.inline_disks.len()).sum();
-        let is_delayed = node.annotations.iter().any(|(key, _)| key.starts_with(keys::DELAY_DELETION_PREFIX));
-        cx.waited(since, settings.settle)
-            && (node.attached_volumes.len() <= staying_volumes || cx.waited(since, settings.volume_timeout))
-            && (!is_delayed || cx.waited(since, MAX_DELAY))
+        if node.attached_volumes.len() <= staying_volumes {
+            Next::Terminate
+        } else if !cx.waited(since, settings.volume_timeout) {
+            Next::Wait
+        } else if settings.force || drain.reason == RemoveReason::Interrupted {
+            Next::Terminate
+        } else {
+            // Some platforms destroy the disks that are attached to a VM along with it.
+            let timeout = humantime::format_duration(settings.volume_timeout);
+            Next::GiveBack(format!("its volumes did not detach within {timeout}"), settings.retry_after)
+        }
     }
 }

@@ -243,6 +243,7 @@ impl PoolRun {
             (None, Some(listing)) => Answer::Listed(listing),
             (error, last) => Answer::Failed { error: error.unwrap_or_default().into(), last },
         };
-        GroupView { answer, ordered, failed_lately: history.is_some_and(|history| history.back_off.is_some()) }
+        let failed = history.filter(|history| history.back_off.is_some());
+        GroupView { answer, ordered, failed_lately: failed.is_some(), on_trial: failed.is_some_and(|it| it.on_trial) }
     }
 }

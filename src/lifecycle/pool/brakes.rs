@@ -12,7 +12,7 @@ const STALE_AFTER: Duration = Duration::from_secs(10);
 /// A group is contested once others have changed its size this often within the window.
 const CONTESTED_AFTER: usize = 3;
 const CONTESTED_WINDOW: Duration = Duration::from_hours(1);
-/// The shortest time after its back-off for which a group that failed is tried last.
+/// The time after its back-off for which a group that failed is tried last.
 const TRIED_LAST_FOR: Duration = Duration::from_mins(30);
 
 impl PoolRun {
@@ -91,10 +91,19 @@ impl PoolRun {
         self.store.note().groups.entry(group.clone()).or_default()
     }
 
+    /// Whether groups keep failing, and none has brought a node since the last did. To forget a failure now would put
+    /// that group back ahead of those that have not had their turn.
+    fn is_searching_for_a_group(&self, cx: &Context) -> bool {
+        let failures = self.store.state().groups.values().filter_map(|history| history.back_off.as_ref());
+        failures.map(|back_off| back_off.since).max().is_some_and(|last| {
+            cx.now < last + self.config.startup_timeout + TRIED_LAST_FOR
+                && !self.groups.keys().any(|group| self.has_node_launched_since(group, last))
+        })
+    }
+
     pub(super) fn expire_history(&mut self, cx: &Context) {
-        // Long enough for every other group to have its turn and time out.
-        let turns = self.config.startup_timeout.saturating_mul(self.config.groups.len() as u32 + 1);
-        let is_forgotten = |back_off: &BackOff| back_off.until + turns.max(TRIED_LAST_FOR) <= cx.now;
+        let is_searching = self.is_searching_for_a_group(cx);
+        let is_forgotten = |back_off: &BackOff| back_off.until + TRIED_LAST_FOR <= cx.now && !is_searching;
         let is_over = |until: Time| until <= cx.now;
         let is_blank = |history: &GroupHistory| *history == GroupHistory::default();
         let config = self.config.clone();
@@ -110,6 +119,7 @@ impl PoolRun {
             state.groups.retain(|name, _| config.group(name).is_some() || state.missing.contains_key(name));
             for group in state.groups.values_mut() {
                 group.back_off.take_if(|back_off| is_forgotten(back_off));
+                group.on_trial &= group.back_off.is_some();
             }
             state.groups.retain(|_, history| !is_blank(history));
         }

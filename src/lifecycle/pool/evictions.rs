@@ -31,7 +31,7 @@ impl Evictions {
 impl PoolRun {
     pub(super) fn offer_evictions(&mut self, plan: &PoolPlan, cluster: &ClusterState, cx: &mut Context) {
         let forced: BTreeSet<Name> = self.forced_nodes().collect();
-        let named = plan.steps.evictions.iter().filter(|_| !self.config.drain.passive);
+        let named = plan.steps.evictions.iter();
         let mut evictions: VecDeque<_> = named.filter(|eviction| !forced.contains(&eviction.node)).cloned().collect();
         for node in &forced {
             let left = cluster.pods_on(node).iter().filter(|pod| pod.must_leave() && !pod.terminating);
@@ -52,7 +52,10 @@ impl PoolRun {
         let is_answered = self.evictions.awaited.is_none();
         let Some(eviction) = self.evictions.wave.due(is_gathered, is_answered, cx).cloned() else { return };
         self.evictions.awaited = None;
-        match self.clear_eviction(&eviction.node, cx) {
+        // After a crash, the record is all that keeps the workload's last replica from being evicted next.
+        let [wanted, stored] =
+            [self.store.state(), self.store.saved()].map(|state| state.timers.evicted.contains_key(&eviction.pod.uid));
+        match if wanted && !stored { Clearance::Checking } else { self.clear_eviction(&eviction.node, cx) } {
             Clearance::Checking if !self.evictions.wave.is_out_of_patience(cx) => return,
             Clearance::Checking | Clearance::Refused => {}
             Clearance::Given { group, is_forced } => {

@@ -163,8 +163,9 @@ impl PoolRun {
         for (group, learned) in state.missing.keys().filter_map(|group| state.timers.learned.get_key_value(group)) {
             Arc::make_mut(&mut timers.learned).insert(group.clone(), learned.clone());
         }
-        if self.is_configured && timers != self.store.state().timers {
-            self.store.note().timers = timers;
+        if self.is_configured && timers != state.timers {
+            let is_awaited = timers.evicted.keys().any(|pod| !state.timers.evicted.contains_key(pod));
+            if is_awaited { self.store.record() } else { self.store.note() }.timers = timers;
         }
     }
 

@@ -146,6 +146,9 @@ pub struct GroupHistory {
     /// The same, for machines that are no longer expected to join.
     pub overdue: BTreeMap<Name, Time>,
     pub back_off: Option<BackOff>,
+    /// Its latest machines did not become Ready nodes. It counts only while there is a `back_off`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_trial: bool,
     /// Since when the provider has come no closer to its target.
     pub unfilled_since: Option<Time>,
     /// By how many machines. They count towards limits after a restart, until the group is listed.

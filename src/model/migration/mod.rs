@@ -101,6 +101,9 @@ pub struct Attempt {
     /// Since when a brake or the windows have held it, and for how long they did before.
     pub held_since: Option<Time>,
     pub held_seconds: u64,
+    /// The limit that kept every node from being replaced at the last plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

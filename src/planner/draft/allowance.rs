@@ -68,6 +68,10 @@ impl Draft<'_> {
         if let Some(brake) = self.survey.growth_brake(facts) {
             return Err(Denial::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
         }
+        if facts.view.is_some_and(|view| view.on_trial) && facts.counts.starting + self.group_fleets[group].bought > 0 {
+            let detail = "its last machines did not become Ready nodes, so it is tried with one at a time".into();
+            return Err(Denial::Brake { group: group_name(), kind: BrakeKind::BackOff, detail });
+        }
         if let Some(unlisted) = fleet.before.in_doubt {
             return Err(Denial::Brake {
                 group: self.survey.groups[unlisted].key.group.clone(),
@@ -115,7 +119,7 @@ impl Draft<'_> {
         let survey = self.survey;
         let limits = &survey.input.config.limits;
         let groups = || survey.groups.iter().zip(&self.group_fleets);
-        let nodes = survey.pools.iter().zip(&self.fleets).map(|(pool, fleet)| pool.counts.total() + fleet.bought);
+        let nodes = survey.pools.iter().zip(&self.fleets).map(|(pool, fleet)| pool.size() + fleet.bought);
         if let Some(most) = limits.max_nodes.filter(|most| nodes.sum::<u32>() >= *most) {
             return Err(Denial::OverAllPools { most: format!("{most} nodes"), resource: None });
         }

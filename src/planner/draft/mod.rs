@@ -6,25 +6,32 @@ mod allowance;
 mod bookings;
 mod fleet;
 mod holes;
+mod locations;
 mod lookup;
+mod movers;
 mod problem;
 mod room;
 mod setup;
 mod weights;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::fit::{Board, HostId, Probe};
+use super::fit::{Apart, Board, HostId, Probe, Refusal};
+use super::memory::Attempt;
 use super::survey::{Member, Standing, Survey};
 use super::{AddReason, RemoveReason};
-use crate::model::{Name, Pod, PodSpec, SharedSpec, SpecId, Unrequested};
+use crate::model::{Labels, Name, Pod, SharedSpec};
 
 pub use allowance::Denial;
 pub use bookings::{Bookings, JOIN_SLACK, Target};
 pub use fleet::Fleet;
 use holes::Holes;
+use locations::Unlocated;
+use movers::MoverSpecs;
 pub use problem::is_exclusive;
 use room::RoomIndex;
 pub use weights::exceeds_pace;
@@ -46,7 +53,13 @@ pub struct Draft<'a> {
     room: OnceCell<RoomIndex>,
     holes: Option<Holes>,
     journal: Vec<Change>,
-    assumed: FxHashMap<SpecId, SharedSpec>,
+    pub mover_specs: MoverSpecs<'a>,
+    /// By pool and workload. What a plan finds out about earlier purchases is a fact, so the journal leaves it alone.
+    pub attempts: Vec<BTreeMap<Name, Attempt>>,
+    unlocated: BTreeMap<HostId, Unlocated>,
+    topology_keys: OnceCell<Vec<Name>>,
+    /// By group, and by the topology keys that a host lacks.
+    locations: FxHashMap<(usize, Vec<Name>), Rc<[Labels]>>,
 }
 
 pub struct Site {
@@ -197,8 +210,14 @@ impl<'a> Draft<'a> {
 
     /// Gives a promise that host if it offers room and the pod fits.
     pub fn try_assign(&mut self, id: PromiseId, host: HostId) -> bool {
-        let probe = self.probe(id);
-        let fits = self.site(host).state == State::Open && self.may_enter(id, host) && self.board.fits(&probe, host);
+        let (apart, probe) = (self.apart(id), self.probe(id));
+        let fits = self.site(host).state == State::Open
+            && self.may_enter(id, host)
+            && self.is_apart(&apart, host)
+            && match probe.is_entangled() && self.may_be_anywhere(host) {
+                true => self.board[host].could_hold(probe.spec()) && self.locate_for(probe.spec(), host, Some(id)),
+                false => self.board.fits(&probe, host),
+            };
         if fits {
             self.assign(id, Some(host));
         }
@@ -207,14 +226,53 @@ impl<'a> Draft<'a> {
 
     /// Gives a promise the first host that it fits on. Ready nodes come first, those least likely to go ahead.
     pub fn first_fit(&mut self, id: PromiseId, reach: Reach) -> bool {
-        let probe = self.probe(id);
+        let (apart, probe) = (self.apart(id), self.probe(id));
+        let needs_location = |host: HostId| probe.is_entangled() && self.may_be_anywhere(host);
         let found = self.find(&probe.spec().requests, |host| {
-            self.reaches(reach, host) && self.may_enter(id, host) && self.board.fits(&probe, host)
+            self.reaches(reach, host)
+                && self.may_enter(id, host)
+                && self.board.fits(&probe, host)
+                && self.is_apart(&apart, host)
+                && !needs_location(host)
         });
         if found.is_some() {
             self.assign(id, found);
+            return true;
         }
-        found.is_some()
+        let unlocated = self.unlocated.keys().copied().take_while(|_| probe.is_entangled());
+        let unlocated: Vec<HostId> =
+            unlocated.filter(|host| self.reaches(reach, *host) && needs_location(*host)).collect();
+        unlocated.into_iter().any(|host| self.try_assign(id, host))
+    }
+
+    /// Whether some Ready node has room for the pod, if only the scheduler's own rules count.
+    pub fn scheduler_could_place(&mut self, spec: &SharedSpec) -> bool {
+        let probe = self.board.probe(spec);
+        self.find(&spec.requests, |host| self.is_ready(host) && self.board.fits(&probe, host)).is_some()
+    }
+
+    /// What a pod's preferences forbid, if it is to move only for a saving. Once its drain has begun the saving is
+    /// taken, and the scheduler does the weighing.
+    pub fn apart(&mut self, id: PromiseId) -> Apart {
+        let Need::Moving { from, .. } = self.promise(id).need else { return Apart::default() };
+        let is_for_a_saving = matches!(self.site(from).state, State::Leaving(reason) if reason.is_for_lack_of_use());
+        if !is_for_a_saving || !self.keeps_apart(from) {
+            return Apart::default();
+        }
+        // The promises to the pods of one node are made one after another.
+        let is_companion = |it: &&Promise<'_>| matches!(it.need, Need::Moving { from: own, .. } if own == from);
+        let (before, after) = (self.promises[..id.0].iter().rev(), self.promises[id.0 + 1..].iter());
+        let companions = before.take_while(is_companion).chain(after.take_while(is_companion));
+        self.board.apart(&self.promises[id.0].spec, from, companions.filter_map(|it| Some((&it.spec, it.host?))))
+    }
+
+    fn keeps_apart(&self, from: HostId) -> bool {
+        let member = self.member(from).filter(|member| !member.standing.has_our_taint());
+        member.and_then(|member| member.pool).is_some_and(|pool| self.survey.pools[pool].config.scale_down.keep_apart)
+    }
+
+    fn is_apart(&self, apart: &Apart, host: HostId) -> bool {
+        apart.is_empty() || self.board.is_apart(apart, host, self.is_located(host))
     }
 
     /// The spare room of a pool with a setpoint is not for other pools to save on: it would buy that room again.
@@ -283,31 +341,37 @@ impl<'a> Draft<'a> {
     }
 
     /// Asks a question about a new node of the group, which is on the board only meanwhile.
-    pub fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Board, HostId) -> T) -> Option<T> {
+    fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Self, HostId) -> T) -> Option<T> {
         let host = self.trials[group].or_else(|| self.add_planned(group, Origin::Trial))?;
         self.trials[group] = Some(host);
         self.board.set_present(host, true);
-        let answer = ask(&mut self.board, host);
+        let answer = ask(self, host);
         self.board.set_present(host, false);
         Some(answer)
     }
 
-    pub fn fits_new_node(&mut self, spec: &SharedSpec, group: usize) -> bool {
-        let fits = |board: &mut Board, host| {
-            let probe = board.probe(spec);
-            board.fits(&probe, host)
-        };
-        spec.requests.fits_in(&self.survey.groups[group].room) && self.on_new_node(group, fits) == Some(true)
+    fn fits_trial_host(&mut self, spec: &SharedSpec, host: HostId) -> bool {
+        let probe = self.board.probe(spec);
+        match probe.is_entangled() && self.may_be_anywhere(host) {
+            true => self.locate_for(spec, host, None),
+            false => self.board.fits(&probe, host),
+        }
     }
 
-    /// A pod as it counts when it needs a new home.
-    pub fn assumed(&mut self, spec: &SharedSpec) -> SharedSpec {
-        if spec.unrequested == Unrequested::default() {
-            return spec.clone();
-        }
-        let requests = || self.survey.input.config.pods.assumed_requests(spec);
-        let sized = || PodSpec { requests: requests(), unrequested: Unrequested::default(), ..PodSpec::clone(spec) };
-        self.assumed.entry(spec.id()).or_insert_with(|| sized().into()).clone()
+    pub fn fits_new_node(&mut self, spec: &SharedSpec, group: usize) -> bool {
+        spec.requests.fits_in(&self.survey.groups[group].room)
+            && self.on_new_node(group, |draft, host| draft.fits_trial_host(spec, host)) == Some(true)
+    }
+
+    /// What each rule says of the pod on a new node of the group. `None` if too little is known of such a node.
+    pub fn refusals_on_new_node(&mut self, spec: &SharedSpec, group: usize) -> Option<Vec<Refusal>> {
+        self.on_new_node(group, |draft, host| {
+            if draft.fits_trial_host(spec, host) {
+                return Vec::new();
+            }
+            let probe = draft.board.probe(spec);
+            draft.board.refusals(&probe, host)
+        })
     }
 
     pub fn mark(&self) -> Mark {

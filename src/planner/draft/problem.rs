@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Draft;
 use crate::model::{CPU, MEMORY, PODS, PodSpec, Resources, SharedSpec, SpecId};
-use crate::planner::fit::HostId;
+use crate::planner::fit::{Apart, HostId};
 use crate::planner::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
 
 /// Far above any real amount, and far enough below overflow to add up thousands.
@@ -32,14 +32,24 @@ impl Draft<'_> {
         };
         let mut rooms: Vec<Resources> = bins.iter().map(|(host, _)| self.board[*host].free().clone()).collect();
         let mut problem = Problem::default();
-        let mut class_of: FxHashMap<SpecId, usize> = FxHashMap::default();
+        let mut class_of: FxHashMap<(SpecId, Option<usize>), usize> = FxHashMap::default();
         let mut alike: FxHashMap<(Size, Vec<bool>), usize> = FxHashMap::default();
         for (spec, start) in items {
             if let Start::Placed(bin) = start {
                 rooms[*bin] += &spec.requests;
             }
-            let class = *class_of.entry(spec.id()).or_insert_with(|| {
-                let allowed = self.allowed(spec, bins, kinds);
+            // Where a pod that prefers to be apart from others may go depends on where it is now.
+            let (apart, from) = match *start {
+                Start::Resident(bin) if !spec.prefers_apart.is_empty() && self.keeps_apart(bins[bin].0) => {
+                    (self.board.apart(spec, bins[bin].0, std::iter::empty()), Some(bin))
+                }
+                _ => (Apart::default(), None),
+            };
+            let class = *class_of.entry((spec.id(), from)).or_insert_with(|| {
+                let mut allowed = self.allowed(spec, &apart, bins, kinds);
+                if let Some(own) = from {
+                    allowed[own] = true;
+                }
                 let class = Class { size: size(&spec.requests), allowed, exclusive: is_exclusive(spec) };
                 let next = problem.classes.len();
                 let at = if class.exclusive {
@@ -60,12 +70,22 @@ impl Draft<'_> {
         problem
     }
 
-    fn allowed(&mut self, spec: &SharedSpec, bins: &[(HostId, Option<f64>)], kinds: &[(usize, f64)]) -> Vec<bool> {
+    fn allowed(
+        &mut self,
+        spec: &SharedSpec,
+        apart: &Apart,
+        bins: &[(HostId, Option<f64>)],
+        kinds: &[(usize, f64)],
+    ) -> Vec<bool> {
         let probe = self.board.probe(spec);
         // What depends on the other moves is left to the packing, and to the check that follows it.
-        let on_bin = |&(host, _): &(HostId, _)| self.board.may_come_to_fit(&probe, host);
+        let on_bin = |&(host, _): &(HostId, _)| self.board.may_come_to_fit(&probe, host) && self.is_apart(apart, host);
         let mut allowed: Vec<bool> = bins.iter().map(on_bin).collect();
-        allowed.extend(kinds.iter().map(|(group, _)| self.fits_new_node(spec, *group)));
+        allowed.extend(kinds.iter().map(|&(group, _)| {
+            self.fits_new_node(spec, group)
+                && (apart.is_empty()
+                    || self.on_new_node(group, |draft, host| draft.is_apart(apart, host)) == Some(true))
+        }));
         allowed
     }
 }

@@ -1,11 +1,12 @@
 //! Puts the survey's nodes and ordered machines on a board.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Draft, Fleet, Origin, Site, State};
+use super::{Draft, Fleet, MoverSpecs, Origin, Site, State};
 use crate::model::{Node, Taint, keys};
 use crate::planner::fit::{Board, Host, HostId};
 use crate::planner::survey::{Member, Standing, Survey, is_startup_taint, planned_node};
@@ -23,7 +24,11 @@ impl<'a> Draft<'a> {
             room: OnceCell::new(),
             holes: None,
             journal: Vec::new(),
-            assumed: FxHashMap::default(),
+            mover_specs: MoverSpecs::new(survey),
+            attempts: vec![BTreeMap::new(); survey.pools.len()],
+            unlocated: BTreeMap::new(),
+            topology_keys: OnceCell::new(),
+            locations: FxHashMap::default(),
         };
         draft.board.reserve(survey.members.len() + survey.groups.len());
         for member in &survey.members {
@@ -64,9 +69,13 @@ impl<'a> Draft<'a> {
         if member.standing == Standing::Starting {
             let node = self.board[host].node.clone();
             survey.daemons.missing_from(&node, member.pods).for_each(|daemon| self.board.place(daemon, host));
+            if let Some(group) = member.group {
+                self.note_if_unlocated(host, group);
+            }
         }
         let state = match member.standing {
             Standing::Ready | Standing::Starting if member.is_interrupted() => State::Lost,
+            Standing::Ready if member.is_closed_to_finish() => State::Closed,
             Standing::Ready | Standing::Starting => State::Open,
             Standing::Cordoned | Standing::Unready => State::Closed,
             Standing::Draining(reason) | Standing::Terminating(reason) => State::Leaving(reason),
@@ -96,6 +105,7 @@ impl<'a> Draft<'a> {
         self.board.set_present(host, false);
         let site = Site { origin, pool: Some(facts.pool), group: Some(group), state: State::Absent, promises: vec![] };
         self.sites.push(site);
+        self.note_if_unlocated(host, group);
         self.room.get_mut().into_iter().for_each(|room| room.push(host));
         Some(host)
     }

@@ -67,14 +67,14 @@ impl Draft<'_> {
     pub(super) fn weigh(&self, pool: usize) -> Weighed {
         let (survey, facts) = (self.survey, &self.survey.pools[pool]);
         if facts.config.limits_in == LimitUnit::Nodes {
-            return Weighed { total: facts.counts.total(), starting: facts.counts.starting, in_doubt: None };
+            return Weighed { total: facts.size(), starting: facts.counts.starting, in_doubt: None };
         }
         let mut weighed = Weighed::default();
         let mut add = |weight: u32, is_starting: bool| {
             weighed.total = weighed.total.saturating_add(weight);
             weighed.starting = weighed.starting.saturating_add(if is_starting { weight } else { 0 });
         };
-        for (host, member) in self.members_of(pool) {
+        for (host, member) in self.members_of(pool).filter(|(_, member)| !member.is_written_off(survey)) {
             add(self.weight(host), member.standing == Standing::Starting);
         }
         for at in facts.groups.clone() {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::census::Census;
+use super::census::{Census, Strength};
 use super::probe::Prepared;
 use super::rules::Storage;
 use super::{Host, HostId};
-use crate::model::{Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
+use crate::model::{Labels, Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
 use crate::snapshot::ClusterState;
 
 /// Hosts and the pods on them. Every change can be undone by its opposite.
@@ -68,7 +68,8 @@ impl Board {
                 let fillers = residents.iter().filter(|pod| pod.occupies() && self.is_filler(&pod.spec));
                 fillers.for_each(|pod| host.preemptible += &pod.spec.requests);
             }
-            self.census.expect(totals.any_anti_affinity);
+            self.census.expect(Strength::Required, totals.any_anti_affinity);
+            self.census.expect(Strength::Preferred, totals.any_prefers_apart);
         }
         let id = HostId(self.hosts.len() as u32);
         self.census.locate(id, &host);
@@ -79,13 +80,24 @@ impl Board {
 
     /// Gives a host another node, and leaves its pods on it.
     pub fn set_node(&mut self, id: HostId, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>) {
+        self.change_host(id, |host| {
+            host.free -= &host.node.allocatable;
+            host.free += &node.allocatable;
+            (host.node, host.volume_limits) = (node, volume_limits);
+        });
+    }
+
+    /// Says which zone, or the like, a planned node is taken to be in.
+    pub fn set_location(&mut self, id: HostId, location: Labels) {
+        self.change_host(id, |host| host.location = location);
+    }
+
+    /// Makes a change that may put the host in other topology domains.
+    fn change_host(&mut self, id: HostId, change: impl FnOnce(&mut Host)) {
         let was_present = self[id].present;
         self.set_present(id, false);
-        let host = &mut self.hosts[id.index()];
-        host.free -= &host.node.allocatable;
-        host.free += &node.allocatable;
-        (host.node, host.volume_limits) = (node, volume_limits);
-        self.census.locate(id, host);
+        change(&mut self.hosts[id.index()]);
+        self.census.locate(id, &self.hosts[id.index()]);
         self.set_present(id, was_present);
     }
 
@@ -113,7 +125,8 @@ impl Board {
         }
         host.any_unrequested |= spec.unrequested != Unrequested::default();
         host.placed.push(spec.clone());
-        self.census.expect(!spec.anti_affinity.is_empty());
+        self.census.expect(Strength::Required, !spec.anti_affinity.is_empty());
+        self.census.expect(Strength::Preferred, !spec.prefers_apart.is_empty());
         self.census.count_placed(id, host, spec, 1);
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::rules::resources;
-use crate::model::{Name, Node, PodSpec, Resources, SharedSpec};
+use crate::model::{Labels, Name, Node, PodSpec, Resources, SharedSpec, keys};
 use crate::snapshot::{MEASURES, Residents};
 
 /// A host's place on its [`Board`](super::Board).
@@ -27,6 +27,8 @@ pub struct Host {
     pub node: Arc<Node>,
     /// By CSI driver.
     pub volume_limits: BTreeMap<Name, u32>,
+    /// The zone and the like that a planned node is taken to be in, where its own labels do not tell.
+    pub(super) location: Labels,
     /// The pods that were bound to it. Finished ones count for nothing.
     pub(super) residents: Option<Arc<Residents>>,
     /// The pods that were placed on it since.
@@ -46,6 +48,7 @@ impl Host {
             free: node.allocatable.clone(),
             node,
             volume_limits: BTreeMap::new(),
+            location: Labels::default(),
             residents: None,
             placed: Vec::new(),
             preemptible: Resources::default(),
@@ -81,6 +84,11 @@ impl Host {
     /// The CPU and the memory of [`Self::free_of_fillers`].
     pub fn spare(&self) -> [i64; 2] {
         MEASURES.map(|amount_of| amount_of(&self.free).saturating_add(amount_of(&self.preemptible)))
+    }
+
+    /// Its domain of a topology key, for the rules that count pods.
+    pub(super) fn domain(&self, key: &str) -> Option<&Name> {
+        self.location.get(key).or_else(|| self.node.labels.get(key).filter(|value| *value != keys::SOME_ZONE))
     }
 
     pub fn is_present(&self) -> bool {

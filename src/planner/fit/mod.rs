@@ -3,6 +3,7 @@
 //! A [`Board`] holds hosts and the pods on them. Work that depends only on the pod is done once, by
 //! [`Board::probe`]; a cheap check then runs for each host.
 
+mod apart;
 mod board;
 mod census;
 mod host;
@@ -11,6 +12,7 @@ mod refusal;
 mod rules;
 mod scoring;
 
+pub use apart::Apart;
 pub use board::Board;
 pub use host::{Host, HostId};
 pub use probe::{Probe, admits};

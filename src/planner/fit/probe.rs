@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use super::census::Strength;
 use super::rules::{
     claim_users, cordon, host_ports, node_affinity, pod_affinity, resources, taints, topology_spread, volume_limits,
     volume_topology,
@@ -51,7 +52,7 @@ pub fn admits(spec: &SharedSpec, node: &Node) -> Result<(), Refusal> {
 
 impl Board {
     pub fn probe(&mut self, spec: &SharedSpec) -> Probe {
-        let repelling = self.census.register_repelling(&self.hosts);
+        let repelling = self.census.register_repelling(Strength::Required, &self.hosts);
         let prepared = match self.prepared.get(&spec.id()) {
             Some(prepared) if prepared.repelling == repelling => prepared.clone(),
             _ => {

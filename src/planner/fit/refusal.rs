@@ -10,6 +10,8 @@ pub enum Refusal {
     Taint(Taint),
     /// The pod's node selector or required node affinity.
     NodeAffinity(SharedSpec, Option<Name>),
+    /// The pod is being moved, and is not known to run on this CPU architecture.
+    Architecture(Name),
     Resource {
         name: Name,
         needs: i64,
@@ -63,7 +65,7 @@ impl Refusal {
         match self {
             Self::Cordoned => "cordon",
             Self::Taint(_) => "taints",
-            Self::NodeAffinity(..) => "node-affinity",
+            Self::NodeAffinity(..) | Self::Architecture(_) => "node-affinity",
             Self::Resource { .. } => "resources",
             Self::HostPort { .. } => "host-ports",
             Self::PodAffinity { .. } | Self::AntiAffinity { .. } | Self::Repelled { .. } => "pod-affinity",
@@ -89,6 +91,7 @@ impl fmt::Display for Refusal {
                     (None, None) => write!(f, "needs another node"),
                 }
             }
+            Self::Architecture(architecture) => write!(f, "is not known to run on {architecture}"),
             Self::Resource { name, needs, free } => {
                 write!(f, "needs {} {name}, and {} is free", display_amount(name, *needs), display_amount(name, *free))
             }

@@ -68,8 +68,8 @@ fn spreading(spec: &SharedSpec, hosts: &[&Host]) -> Vec<i64> {
     if !spec.spread.is_empty() || !matches!(kind, "ReplicaSet" | "ReplicationController" | "StatefulSet") {
         return vec![0; hosts.len()];
     }
-    // The pods of a StatefulSet each have labels of their own, and so a spec of their own.
-    let by_owner = kind == "StatefulSet";
+    // The pods of a StatefulSet each have labels of their own, and a pod that is being moved may have another spec.
+    let by_owner = kind == "StatefulSet" || !spec.untried_architectures.is_empty();
     let is_sibling = |pod: &SharedSpec| pod.id() == spec.id() || by_owner && pod.owner == spec.owner;
     let count = |host: &&Host| host.pods().filter(|(pod, terminating)| !terminating && is_sibling(pod)).count() as f64;
     let on_host: Vec<f64> = hosts.iter().map(count).collect();

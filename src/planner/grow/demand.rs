@@ -45,7 +45,7 @@ impl<'a> Demand<'a> {
             }
         }
         let burst = follow_burst(survey, &waiting);
-        let (mut refused, brakes) = futility::take_held(survey, &mut waiting);
+        let (mut refused, brakes) = futility::recall(draft, &mut waiting);
         for pod in waiting.extract_if(.., |pod| pod.spec.unmodelled.is_some()) {
             let detail = pod.spec.unmodelled.iter().map(|what| format!("it {what}")).collect();
             refused.push((pod, Unplaced { pod: pod.key(), reason: UnplacedReason::NotModelled, detail, pool: None }));

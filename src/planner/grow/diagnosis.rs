@@ -22,16 +22,9 @@ impl Survey<'_> {
         let probe = board.probe(pod);
         let nodes = board.ids().map(|host| (board[host].node.name.clone(), board.refusals(&probe, host))).collect();
         let mut draft = Draft::new(self);
-        let of_group = |at: usize| (self.groups[at].key.clone(), on_new_node(&mut draft, pod, at));
+        let of_group = |at: usize| (self.groups[at].key.clone(), draft.refusals_on_new_node(pod, at));
         PodVerdicts { nodes, groups: (0..self.groups.len()).map(of_group).collect() }
     }
-}
-
-fn on_new_node(draft: &mut Draft<'_>, pod: &SharedSpec, group: usize) -> Option<Vec<Refusal>> {
-    draft.on_new_node(group, |board, host| {
-        let probe = board.probe(pod);
-        board.refusals(&probe, host)
-    })
 }
 
 type Diagnosis = (Option<usize>, UnplacedReason, String);
@@ -63,7 +56,7 @@ fn diagnose(draft: &mut Draft<'_>, pod: &SharedSpec) -> Diagnosis {
     let mut refusing = Vec::new();
     for (at, group) in survey.groups.iter().enumerate().filter(|(_, it)| survey.pools[it.pool].config.pods.admits(pod))
     {
-        match on_new_node(draft, pod, at).as_deref() {
+        match draft.refusals_on_new_node(pod, at).as_deref() {
             Some([]) => {
                 return match draft.may_buy(at) {
                     Err(denial) => (Some(group.pool), denial.reason(), denial.to_string()),

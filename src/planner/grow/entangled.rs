@@ -25,10 +25,8 @@ pub fn place(draft: &mut Draft<'_>, order: Purchase, tier: &[usize], wanted: &[P
         groups.sort_by(|a, b| preference(draft, *a, *b, each));
         let group = groups.into_iter().find(|group| draft.fits_new_node(&spec, *group));
         match group.and_then(|group| draft.buy(group, order.reason)) {
-            Some(host) => {
-                draft.assign(id, Some(host));
-                opened.push(host);
-            }
+            Some(host) if draft.try_assign(id, host) => opened.push(host),
+            Some(host) => draft.set_state(host, State::Absent),
             None => hopeless = Some(spec.id()),
         }
     }

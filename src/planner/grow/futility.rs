@@ -1,138 +1,308 @@
 //! Stops buying for a workload when the machines bought for it do not help.
+//!
+//! The model of the scheduler may be wrong, and so may the idea of what a new node will be. Either way a machine joins
+//! and the pod still has no place, so purchases are judged by that, whichever rule is at fault. After one failure a
+//! workload gets one machine at a time. After two it gets none for a while, and each further failure lengthens the
+//! while. A pod of the workload that runs on a new node ends all of this.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 use std::time::Duration;
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
 use super::Demand;
-use crate::model::{Brake, BrakeKind, Name, Pod, Time};
-use crate::planner::draft::{Draft, Origin};
-use crate::planner::fit::admits;
+use crate::model::{Brake, BrakeKind, Labels, Name, Pod, PodSpec, SharedSpec, SpecId, Time, doubled};
+use crate::planner::draft::{Draft, Need, Origin, Promise, PromiseId, State};
+use crate::planner::fit::{HostId, Refusal};
 use crate::planner::memory::Attempt;
 use crate::planner::survey::{Member, Standing, Survey};
 use crate::planner::{Unplaced, UnplacedReason};
 
-/// After this many purchases in vain, the next is the last for a while.
+/// After this many purchases in vain, nothing is bought for a while.
 const MOST_FAILURES: u32 = 2;
-/// That while, as a multiple of `startup_timeout`.
-const HOLD: u32 = 4;
+/// Other pods may take a new node first, and then it was no waste. If that keeps happening, it counts as a failure:
+/// something may be putting a pod on every node that joins.
+const MOST_CROWDED_OUT: u32 = 3;
+/// The first such while, as a multiple of `startup_timeout`. Each next one is four times as long.
+const FIRST_HOLD: u32 = 4;
+/// Also how long failures are remembered once no pod waits, since a CronJob comes back with the same pods.
+const LONGEST_HOLD: Duration = Duration::from_hours(24);
 /// Keeps the stored state small. The workloads beyond it get their turn as these are served.
-const MOST_TRACKED: usize = 100;
+const MOST_TRACKED: usize = 300;
 /// A Node's creation time is in whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);
 
-fn workload_of(pod: &Pod) -> Name {
-    let (kind, name) = pod.spec.owner.as_ref().map_or(("Pod", &pod.name), |owner| (&owner.kind, &owner.name));
-    format!("{}/{kind}/{name}", pod.spec.namespace).into()
+/// The names under which attempts are stored.
+#[derive(Default)]
+struct Workloads(FxHashMap<SpecId, Name>);
+
+impl Workloads {
+    /// Jobs and bare pods come under ever new names, so those that ask the scheduler for the same are one workload.
+    fn of(&mut self, spec: &SharedSpec) -> Name {
+        let name = || match spec.owner.as_ref().filter(|_| !spec.runs_to_completion) {
+            Some(owner) => format!("{}/{}/{}", spec.namespace, owner.kind, owner.name),
+            None => {
+                let (labels, annotations) = (Labels::default(), Labels::default());
+                let shape =
+                    PodSpec { labels, annotations, owner: None, local_volumes: Vec::new(), ..PodSpec::clone(spec) };
+                format!("{}/Pod/{:x}", spec.namespace, FxBuildHasher.hash_one(shape))
+            }
+        };
+        self.0.entry(spec.id()).or_insert_with(|| name().into()).clone()
+    }
 }
 
-/// Takes the pods of held workloads out of `waiting`.
-pub fn take_held<'a>(survey: &Survey<'_>, waiting: &mut Vec<&'a Pod>) -> (Vec<(&'a Pod, Unplaced)>, Vec<Brake>) {
+/// Puts the attempts that have not helped yet in the draft, and takes the pods of held workloads out of `waiting`.
+pub fn recall<'a>(draft: &mut Draft<'a>, waiting: &mut Vec<&'a Pod>) -> (Vec<(&'a Pod, Unplaced)>, Vec<Brake>) {
+    let survey = draft.survey;
     let (mut held, mut brakes) = (Vec::new(), Vec::new());
-    for pool in &survey.pools {
-        for (workload, attempt) in &pool.timers.attempts {
+    if survey.pools.iter().all(|pool| pool.timers.attempts.is_empty()) {
+        return (held, brakes);
+    }
+    let mut workloads = Workloads::default();
+    let mut counts: BTreeMap<Name, u32> = BTreeMap::new();
+    waiting.iter().for_each(|pod| *counts.entry(workloads.of(&pod.spec)).or_default() += 1);
+    for (at, pool) in survey.pools.iter().enumerate().filter(|(_, pool)| !pool.timers.attempts.is_empty()) {
+        let definition = definition(survey, at);
+        let mut attempts = pool.timers.attempts.clone();
+        attempts.retain(|workload, attempt| {
+            let waiting = counts.get(workload).copied().unwrap_or(0);
+            attempt.definition.is_none_or(|own| own == definition)
+                && !has_helped(draft, at, (workload, attempt), waiting, &mut workloads)
+        });
+        for (workload, attempt) in &attempts {
             let Some(until) = attempt.held_until.filter(|until| !survey.has_passed(*until)) else { continue };
-            let is_its = |pod: &Pod| workload_of(pod) == *workload;
-            if waiting.iter().filter(|pod| is_its(pod)).count() < attempt.waiting as usize {
-                continue;
-            }
-            let detail = format!("machines bought for {workload} did not help it; the next is tried at {until}");
-            for pod in waiting.extract_if(.., |pod| is_its(pod)) {
+            let pods: Vec<_> = waiting.extract_if(.., |pod| workloads.of(&pod.spec) == *workload).collect();
+            let Some(first) = pods.first() else { continue };
+            let detail = format!("{}; the next is tried at {until}", did_not_help(first));
+            for pod in pods {
                 let (reason, pool) = (UnplacedReason::PurchasesDidNotHelp, Some(pool.config.name.clone()));
                 held.push((pod, Unplaced { pod: pod.key(), reason, detail: detail.clone(), pool }));
             }
             let brake = Brake::on_pool(BrakeKind::FutilePurchases, &pool.config.name, detail);
             brakes.push(Brake { until: Some(until), ..brake });
         }
+        draft.attempts[at] = attempts;
     }
     (held, brakes)
 }
 
-/// Where the waiting pods of one workload stand.
-struct Situation<'a> {
-    pod: &'a Pod,
-    waiting: u32,
-    on_ready_nodes: u32,
-    /// The groups that this plan buys from for them.
-    bought_from: BTreeSet<usize>,
-    is_held: bool,
+fn did_not_help(pod: &Pod) -> String {
+    let (kind, name) = pod.spec.owner.as_ref().map_or(("Pod", &pod.name), |owner| (&owner.kind, &owner.name));
+    format!("machines bought for {}/{kind}/{name} did not help it", pod.spec.namespace)
 }
 
-pub fn remember_attempts(draft: &Draft<'_>, demand: &Demand<'_>, pool: usize) -> BTreeMap<Name, Attempt> {
+fn definition(survey: &Survey<'_>, pool: usize) -> u64 {
+    let groups = survey.pools[pool].config.groups.iter().map(|group| (&group.name, group.id(), group.promised()));
+    FxBuildHasher.hash_one(groups.collect::<Vec<_>>())
+}
+
+fn has_helped(
+    draft: &Draft<'_>,
+    pool: usize,
+    (workload, attempt): (&Name, &Attempt),
+    waiting: u32,
+    workloads: &mut Workloads,
+) -> bool {
+    let mut is_its = |pod: &Pod| workloads.of(&pod.spec) == *workload;
+    if joined_since(draft, pool, attempt.bought).any(|(_, member)| member.pods.iter().any(&mut is_its)) {
+        return true;
+    }
+    // After a failure, it is not enough that fewer pods wait: they may have been deleted.
+    let mut started = draft.survey.members.iter().flat_map(|member| member.pods);
+    waiting < attempt.waiting
+        && (attempt.failures == 0
+            || started.any(|pod| pod.started.is_none_or(|at| at >= attempt.bought) && is_its(pod)))
+}
+
+fn joined_since<'a>(
+    draft: &Draft<'a>,
+    pool: usize,
+    time: Time,
+) -> impl Iterator<Item = (HostId, &'a Member<'a>)> + use<'a> {
+    draft
+        .members_of(pool)
+        .filter(move |(_, it)| it.standing == Standing::Ready && it.node.created > Some(time - ROUNDING))
+}
+
+/// Judges the last purchase for each workload that wants another, and returns the promises that may have one.
+pub fn worth_buying_for(draft: &mut Draft<'_>, pool: usize, wanted: &[PromiseId]) -> Vec<PromiseId> {
+    if draft.attempts[pool].is_empty() {
+        return wanted.to_vec();
+    }
+    let mut workloads = Workloads::default();
+    let mut by_workload: BTreeMap<Name, Vec<PromiseId>> = BTreeMap::new();
+    wanted.iter().for_each(|id| by_workload.entry(workloads.of(&draft.promise(*id).spec)).or_default().push(*id));
+    let mut refused = BTreeSet::new();
+    for (workload, ids) in by_workload {
+        let Some(mut attempt) = draft.attempts[pool].remove(&workload) else { continue };
+        judge(draft, pool, (&workload, &mut attempt), &ids, &mut workloads);
+        if attempt.failures > 0 {
+            let mut coming = draft.promises().filter(|(_, it)| it.host.is_some_and(|host| !draft.is_ready(host)));
+            let may_try = attempt.held_until.is_none_or(|until| draft.survey.has_passed(until))
+                && !coming.any(|(_, promise)| workloads.of(&promise.spec) == workload);
+            refused.extend(ids.into_iter().skip(may_try.into()));
+        }
+        draft.attempts[pool].insert(workload, attempt);
+    }
+    wanted.iter().copied().filter(|id| !refused.contains(id)).collect()
+}
+
+fn judge(
+    draft: &mut Draft<'_>,
+    pool: usize,
+    (workload, attempt): (&Name, &mut Attempt),
+    homeless: &[PromiseId],
+    workloads: &mut Workloads,
+) {
     let survey = draft.survey;
-    let (facts, now) = (&survey.pools[pool], survey.input.now);
-    let mut attempts = BTreeMap::new();
-    if facts.timers.attempts.is_empty() && draft.fleets[pool].bought == 0 {
+    // A node of another group was bought for other pods, and says nothing against this purchase.
+    let was_bought =
+        |member: &Member<'_>| member.group.is_some_and(|it| attempt.groups.contains(&survey.groups[it].key.group));
+    let joined: Vec<_> = joined_since(draft, pool, attempt.bought).filter(|(_, member)| was_bought(member)).collect();
+    let is_its = |promise: &Promise<'_>| workloads.of(&promise.spec) == *workload;
+    if joined.is_empty() || joined.iter().flat_map(|(host, _)| draft.promises_on(*host)).any(is_its) {
+        return;
+    }
+    let mut specs: Vec<SharedSpec> = homeless.iter().map(|id| draft.promise(*id).spec.clone()).collect();
+    specs.dedup_by_key(|spec| spec.id());
+    let any_would_have_done = joined.iter().any(|(host, member)| {
+        let room = member.node.allocatable.less(&draft.overhead(*host));
+        specs.iter().filter(|spec| spec.requests.fits_in(&room)).any(|spec| {
+            let probe = draft.board.probe(spec);
+            draft.board.refusals(&probe, *host).iter().all(|refusal| matches!(refusal, Refusal::Resource { .. }))
+        })
+    });
+    // Headroom is there to be taken by other pods.
+    let is_waiting = homeless.iter().any(|id| matches!(draft.promise(*id).need, Need::Pending(_)));
+    attempt.crowded_out += u32::from(any_would_have_done && is_waiting);
+    let has_failed = !any_would_have_done || is_waiting && attempt.crowded_out >= MOST_CROWDED_OUT;
+    conclude(survey, pool, attempt, attempt.failures.saturating_add(has_failed.into()));
+}
+
+/// Closes the judgement of one purchase, so that no other node of it counts again.
+fn conclude(survey: &Survey<'_>, pool: usize, attempt: &mut Attempt, failures: u32) {
+    let now = survey.input.now;
+    if let Some(holds) = failures.checked_sub(MOST_FAILURES).filter(|_| failures > attempt.failures) {
+        let first = survey.pools[pool].config.startup_timeout.saturating_mul(FIRST_HOLD);
+        attempt.held_until = Some(now + doubled(first, holds.saturating_mul(2)).min(LONGEST_HOLD));
+        survey.wake_at(now + ROUNDING);
+    }
+    (attempt.failures, attempt.bought) = (failures, now.next_second());
+    attempt.groups.clear();
+}
+
+/// Why nothing more is bought for a pod that waits, if earlier purchases are the cause.
+pub fn why_refused(draft: &Draft<'_>, pod: &Pod) -> Option<(usize, String)> {
+    let has_failed = |attempt: &Attempt| attempt.failures > 0;
+    let failing = draft.attempts.iter().enumerate().filter(|(_, attempts)| attempts.values().any(has_failed));
+    let mut own = failing.filter(|(_, it)| it.get(&Workloads::default().of(&pod.spec)).is_some_and(has_failed));
+    own.next().map(|(pool, _)| (pool, format!("{}, so it gets one at a time", did_not_help(pod))))
+}
+
+/// Where the pods of one workload stand once a plan is made.
+#[derive(Default)]
+struct Situation {
+    waiting: u32,
+    /// Some promise is to a host that is not Ready yet.
+    awaits_a_machine: bool,
+    /// The Ready nodes that waiting pods, or headroom, are promised.
+    ready_homes: Vec<HostId>,
+    /// The groups that this plan buys from for them.
+    bought_from: BTreeSet<Name>,
+}
+
+/// `is_ordered` tells the new hosts that stand in `add`.
+pub fn remember_attempts(
+    draft: &Draft<'_>,
+    demand: &Demand<'_>,
+    pool: usize,
+    is_ordered: impl Fn(HostId) -> bool,
+) -> BTreeMap<Name, Attempt> {
+    let (survey, mut attempts) = (draft.survey, draft.attempts[pool].clone());
+    if attempts.is_empty() && draft.fleets[pool].bought == 0 {
         return attempts;
     }
-    let timeout = facts.config.startup_timeout;
-    let mut vacancies = MOST_TRACKED.saturating_sub(facts.timers.attempts.len());
-    for (workload, situation) in situations(draft, demand, pool) {
-        let earlier = facts.timers.attempts.get(&workload).filter(|earlier| match earlier.held_until {
-            Some(_) => situation.is_held,
-            None => situation.waiting >= earlier.waiting && !has_run_since(draft, pool, earlier.bought, situation.pod),
-        });
-        let mut attempt = match earlier {
-            Some(earlier) => earlier.clone(),
-            None if !situation.bought_from.is_empty() && vacancies > 0 => {
-                vacancies -= 1;
-                Attempt { waiting: situation.waiting, failures: 0, bought: now, held_until: None }
-            }
-            None => continue,
-        };
-        let is_useless = |member: &Member<'_>| {
-            let mut room = member.node.allocatable.clone();
-            room -= &member.totals.daemons;
-            admits(&situation.pod.spec, member.node).is_err() || !situation.pod.spec.requests.fits_in(&room)
-        };
-        // A node of another group was bought for other pods, and says nothing against this purchase.
-        let is_alike = |member: &&Member<'_>| member.group.is_some_and(|group| situation.bought_from.contains(&group));
-        if earlier.is_some() && joined_since(draft, pool, attempt.bought).filter(is_alike).any(is_useless) {
-            // A node of this very second must not count again.
-            (attempt.failures, attempt.bought) = (attempt.failures + 1, now.next_second());
+    let (now, timeout) = (survey.input.now, survey.pools[pool].config.startup_timeout);
+    let mut situations = situations(draft, demand, pool, is_ordered);
+    attempts.retain(|workload, attempt| {
+        let situation = situations.remove(workload).unwrap_or_default();
+        let homes = situation.ready_homes.iter().filter_map(|host| draft.member(*host));
+        let mut new_homes = homes.filter(|member| member.node.created > Some(attempt.bought - ROUNDING)).peekable();
+        if situation.waiting == 0 && new_homes.peek().is_some() {
+            return false;
         }
-        // The pods seem to fit, and yet the scheduler has refused them for as long as two machines take to start.
-        let is_misjudged =
-            situation.on_ready_nodes == situation.waiting && survey.has_passed(attempt.bought + timeout + timeout);
-        if attempt.held_until.is_none() && (attempt.failures >= MOST_FAILURES || is_misjudged) {
-            attempt.held_until = Some(now + timeout.saturating_mul(HOLD));
-            survey.wake_at(now + ROUNDING);
+        // The pods seem to fit, and yet the scheduler has refused them for as long as a machine may take to start.
+        let is_long_ready = |member: &Member<'_>| {
+            member.node.ready_changed.max(member.node.created).is_some_and(|since| survey.has_passed(since + timeout))
+                && survey.has_passed(attempt.bought + timeout + timeout)
+        };
+        if !attempt.groups.is_empty() && new_homes.any(is_long_ready) {
+            conclude(survey, pool, attempt, attempt.failures.saturating_add(1).max(MOST_FAILURES));
         }
-        attempts.insert(workload, attempt);
+        let is_open = situation.waiting > 0 || situation.awaits_a_machine;
+        note(attempt, situation, now);
+        is_open
+            || attempt.failures > 0 && now < attempt.bought.max(attempt.held_until.unwrap_or_default()) + LONGEST_HOLD
+    });
+    let fresh = situations.into_iter().filter(|(_, situation)| !situation.bought_from.is_empty());
+    for (workload, situation) in fresh.take(MOST_TRACKED.saturating_sub(attempts.len())) {
+        let attempt = attempts.entry(workload).or_default();
+        attempt.definition = Some(definition(survey, pool));
+        note(attempt, situation, now);
     }
     attempts
 }
 
-/// Whether what runs on the pool's new nodes can end one of these attempts.
+fn note(attempt: &mut Attempt, situation: Situation, now: Time) {
+    if attempt.groups.is_empty() && !situation.bought_from.is_empty() {
+        attempt.bought = attempt.bought.clamp(now, now.next_second());
+    }
+    attempt.groups.extend(situation.bought_from);
+    // With none waiting the last count stays, so that a pod which starts later still shows that the trouble is over.
+    if situation.waiting > 0 {
+        attempt.waiting = situation.waiting;
+    }
+}
+
+/// Whether what runs on the pool's nodes can end one of these attempts.
 pub fn is_judging_purchases(draft: &Draft<'_>, pool: usize, attempts: &BTreeMap<Name, Attempt>) -> bool {
     let first = attempts.values().map(|attempt| attempt.bought).min();
     first.is_some_and(|bought| joined_since(draft, pool, bought).next().is_some())
+        || attempts.values().any(|attempt| attempt.failures > 0)
 }
 
-fn situations<'a>(draft: &Draft<'_>, demand: &Demand<'a>, pool: usize) -> BTreeMap<Name, Situation<'a>> {
-    let placed = demand.pods.iter().map(|(id, pod)| (*pod, draft.promise(*id).host, false));
-    let held = demand.refused.iter().map(|(pod, it)| (*pod, None, it.reason == UnplacedReason::PurchasesDidNotHelp));
-    let mut situations = BTreeMap::new();
-    for (pod, host, is_held) in placed.chain(held) {
-        let fresh = Situation { pod, waiting: 0, on_ready_nodes: 0, bought_from: BTreeSet::new(), is_held };
-        let situation = situations.entry(workload_of(pod)).or_insert(fresh);
-        situation.waiting += 1;
-        if let Some(host) = host {
-            let site = draft.site(host);
-            situation.on_ready_nodes += u32::from(draft.is_ready(host));
-            let is_bought = site.pool == Some(pool) && matches!(site.origin, Origin::New(_));
-            situation.bought_from.extend(site.group.filter(|_| is_bought));
+fn situations(
+    draft: &Draft<'_>,
+    demand: &Demand<'_>,
+    pool: usize,
+    is_ordered: impl Fn(HostId) -> bool,
+) -> BTreeMap<Name, Situation> {
+    let mut workloads = Workloads::default();
+    let mut situations: BTreeMap<Name, Situation> = BTreeMap::new();
+    for (pod, _) in &demand.refused {
+        situations.entry(workloads.of(&pod.spec)).or_default().waiting += 1;
+    }
+    let is_for_a_saving =
+        |from: HostId| matches!(draft.site(from).state, State::Leaving(it) if it.is_for_lack_of_use());
+    for (_, promise) in draft.promises() {
+        // The search for a cheaper fleet has a brake of its own.
+        if matches!(promise.need, Need::Moving { from, .. } if is_for_a_saving(from)) {
+            continue;
+        }
+        let situation = situations.entry(workloads.of(&promise.spec)).or_default();
+        situation.waiting += u32::from(matches!(promise.need, Need::Pending(_)));
+        let Some(host) = promise.host else { continue };
+        let site = draft.site(host);
+        if !draft.is_ready(host) {
+            situation.awaits_a_machine = true;
+        } else if matches!(promise.need, Need::Pending(_) | Need::Headroom) {
+            situation.ready_homes.push(host);
+        }
+        if site.pool == Some(pool) && matches!(site.origin, Origin::New(_)) && is_ordered(host) {
+            situation.bought_from.extend(site.group.map(|group| draft.survey.groups[group].key.group.clone()));
         }
     }
     situations
-}
-
-fn joined_since<'a>(draft: &Draft<'a>, pool: usize, time: Time) -> impl Iterator<Item = &'a Member<'a>> + use<'a> {
-    let members = draft.members_of(pool).map(|(_, member)| member);
-    members.filter(move |member| member.node.created > Some(time - ROUNDING) && member.standing == Standing::Ready)
-}
-
-/// Whether a sibling of the pod runs on a node that has joined since.
-fn has_run_since(draft: &Draft<'_>, pool: usize, time: Time, pod: &Pod) -> bool {
-    let is_sibling = |other: &Pod| other.spec.owner == pod.spec.owner && other.spec.namespace == pod.spec.namespace;
-    pod.spec.owner.is_some() && joined_since(draft, pool, time).any(|member| member.pods.iter().any(is_sibling))
 }

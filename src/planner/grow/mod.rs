@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::draft::{Bookings, Draft, PromiseId, Reach, State, Target};
 use super::fit::HostId;
+use super::survey::Standing;
 use super::verdict::Verdicts;
 use super::{AddReason, ReclaimReason, UnplacedReason};
 use crate::model::SpecId;
@@ -49,6 +50,19 @@ pub fn place_demand<'a>(
     // Pods that no pool buys for may still run on what was bought for others.
     let mut homeless = demand.homeless(draft);
     first_fit_all(draft, &mut homeless, Reach::Any);
+
+    // A Job may run for days, so a node that was closed for its sake takes the pods that nothing can be bought for.
+    homeless.retain(|id| !demand.holds.contains_key(id));
+    let members = draft.board.ids().zip(&draft.survey.members).take_while(|_| !homeless.is_empty());
+    let closed =
+        members.filter(|(_, it)| it.standing == Standing::Ready && it.is_closed_to_finish() && !it.is_interrupted());
+    reopen_for(draft, closed.map(|(host, _)| host).collect(), &homeless);
+    for id in homeless {
+        let pod = draft.promise(id).need.pod().filter(|_| draft.promise(id).host.is_none());
+        if let Some((pool, detail)) = pod.and_then(|pod| futility::why_refused(draft, pod)) {
+            demand.hold(id, pool, UnplacedReason::PurchasesDidNotHelp, detail);
+        }
+    }
 }
 
 fn honour_earlier_homes<'a>(draft: &mut Draft<'a>, demand: &Demand<'a>, booked: &Bookings<'a>) {
@@ -80,10 +94,18 @@ fn first_fit_all(draft: &mut Draft<'_>, homeless: &mut Vec<PromiseId>, reach: Re
 }
 
 fn reclaim_for(draft: &mut Draft<'_>, pool: usize, homeless: Vec<PromiseId>, verdicts: &mut Verdicts) {
-    let mut draining = if homeless.is_empty() { Vec::new() } else { draft.reclaimable(pool) };
-    let mut reclaimed: Vec<HostId> = Vec::new();
-    for id in homeless {
-        if reclaimed.iter().any(|host| draft.try_assign(id, *host)) {
+    let draining = if homeless.is_empty() { Vec::new() } else { draft.reclaimable(pool) };
+    for host in reopen_for(draft, draining, &homeless) {
+        let detail = format!("{} would run on it", pods(draft.site(host).promises.len()));
+        verdicts.reclaim(host, ReclaimReason::PendingPods, detail);
+    }
+}
+
+/// Opens as few of the `closed` hosts as the homeless need, and returns those that it opened.
+fn reopen_for(draft: &mut Draft<'_>, mut closed: Vec<HostId>, homeless: &[PromiseId]) -> Vec<HostId> {
+    let mut opened: Vec<HostId> = Vec::new();
+    for &id in homeless {
+        if opened.iter().any(|host| draft.try_assign(id, *host)) {
             continue;
         }
         let takes_it = |host: &HostId| {
@@ -95,12 +117,9 @@ fn reclaim_for(draft: &mut Draft<'_>, pool: usize, homeless: Vec<PromiseId>, ver
             }
             fits
         };
-        reclaimed.extend(draining.iter().position(takes_it).map(|at| draining.remove(at)));
+        opened.extend(closed.iter().position(takes_it).map(|at| closed.remove(at)));
     }
-    for host in reclaimed {
-        let detail = format!("{} would run on it", pods(draft.site(host).promises.len()));
-        verdicts.reclaim(host, ReclaimReason::PendingPods, detail);
-    }
+    opened
 }
 
 fn pods(count: usize) -> String {

@@ -2,7 +2,7 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use super::{entangled, first_fit_all};
+use super::{entangled, first_fit_all, futility};
 use crate::model::{Resources, SharedSpec};
 use crate::planner::AddReason;
 use crate::planner::draft::{Denial, Draft, Need, PromiseId, Reach, State};
@@ -27,6 +27,7 @@ pub struct Purchase {
 /// Finds these promises homes on new machines, as far as the limits allow. Returns those that were put off.
 pub fn purchase(draft: &mut Draft<'_>, order: Purchase, wanted: &[PromiseId]) -> Vec<PromiseId> {
     let mut put_off = Vec::new();
+    let wanted = futility::worth_buying_for(draft, order.pool, wanted);
     if wanted.is_empty() {
         return put_off;
     }

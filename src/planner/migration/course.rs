@@ -16,7 +16,7 @@ use super::{Fitness, Outcome, Wanted};
 use crate::config::Mode;
 use crate::model::{
     Attempt, BrakeKind, FailureClass, Goal, Machine, MachineState, Migration, MigrationRecord, MigrationStatus, Name,
-    Progress, Time,
+    Pod, Progress, Time,
 };
 use crate::planner::RemoveReason;
 use crate::planner::memory::Turn;
@@ -78,7 +78,7 @@ pub fn advance(survey: &Survey<'_>, wanted: &Wanted<'_>) -> MigrationRecord {
         record.progress = Progress { started: Some(now), attempt, counted, ..Progress::default() };
     }
     let progress = &mut record.progress;
-    keep_time(&mut progress.attempt, is_blind || is_held(survey, wanted.pool), now);
+    keep_time(&mut progress.attempt, is_blind || is_held(survey, wanted.pool) || awaits_jobs(survey, wanted), now);
     if is_blind {
         return record;
     }
@@ -132,6 +132,12 @@ fn is_held(survey: &Survey<'_>, pool: usize) -> bool {
     config.mode == Mode::GrowOnly
         || survey.brakes.iter().any(|brake| brake.kind.stops_removal() && brake.covers(&config.name, None, None))
         || !windows.is_empty() && !windows.iter().any(|window| window.is_open(now))
+}
+
+/// Whether a node is closed until its pods that run to completion have finished, which may take days.
+fn awaits_jobs(survey: &Survey<'_>, wanted: &Wanted<'_>) -> bool {
+    let is_running = |pod: &Pod| pod.must_leave() && pod.spec.runs_to_completion;
+    members(survey, wanted).any(|it| it.is_closed_to_finish() && wanted.covers(it) && it.pods.iter().any(is_running))
 }
 
 fn keep_time(attempt: &mut Attempt, is_held: bool, now: Time) {
@@ -216,7 +222,9 @@ fn setback(survey: &Survey<'_>, wanted: &Wanted<'_>, progress: &Progress) -> Opt
         return Some(Setback::Failed(format!("more drains were given up than the {most} that are allowed")));
     }
     let end = attempt.begins + settings.expected_duration + Duration::from_secs(attempt.held_seconds);
-    (attempt.held_since.is_none() && survey.has_passed(end)).then_some(Setback::Slow)
+    let is_over = attempt.held_since.is_none() && survey.has_passed(end);
+    let limit = attempt.limit.as_ref().filter(|_| progress.left >= attempt.left_before);
+    is_over.then(|| limit.cloned().map_or(Setback::Slow, Setback::Hopeless))
 }
 
 fn is_successor(turns: &[&Turn], member: &Member<'_>) -> bool {

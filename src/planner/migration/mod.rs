@@ -38,6 +38,8 @@ pub struct Current<'a> {
     /// Why none of its nodes may be taken up now. Drains that are under way go on.
     pub delay: Option<String>,
     pub holds_scale_down: bool,
+    /// Whether this plan's findings are written to its object.
+    pub is_recorded: bool,
 }
 
 impl<'a> Migrations<'a> {
@@ -142,7 +144,7 @@ impl<'a> Current<'a> {
         // Scale-down would take prescaled room away again, and may buy from the very group that is being left.
         let holds_scale_down =
             settings.hold_scale_down || settings.prescaling.of(100) > 0 || wanted.misfits().next().is_some();
-        Self { wanted, delay, holds_scale_down }
+        Self { wanted, delay, holds_scale_down, is_recorded: writes }
     }
 }
 

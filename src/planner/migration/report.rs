@@ -28,6 +28,12 @@ pub fn report(draft: &Draft<'_>, floors: &[Floors], verdicts: &Verdicts, pools: 
             if plan.status == MigrationStatus::InProgress {
                 describe(survey, roll, RemoveReason::Migration, &stalled, &mut pools[pool], plan);
                 current.delay.iter().for_each(|delay| plan.detail.clone_from(delay));
+                let is_stalled = plan.leaving == 0 && draft.survey.pools[pool].counts.leaving == 0;
+                let limit = plan.nodes.iter().filter(|_| is_stalled).find_map(|node| Some((node, stalled.get(node)?)));
+                let limit = limit.map(|(node, hold)| format!("{node}: {}", hold.detail));
+                if current.is_recorded {
+                    record_limit(plan, &current.wanted, limit);
+                }
             } else if let Some(why) = relapse(draft, floors, &current.wanted, &pools[pool]) {
                 reopen(plan, &current.wanted, why);
             }
@@ -57,6 +63,18 @@ fn relapse(draft: &Draft<'_>, floors: &[Floors], wanted: &Wanted<'_>, pool: &Poo
     }
     let least = floors.iter().find(|floors| floors.pool == wanted.pool)?.min_nodes;
     (draft.fleets[wanted.pool].staying_weight < least).then(|| format!("the pool is below its min_nodes of {least}"))
+}
+
+/// Puts on the object that a limit is in the way, so that its owner learns of it at once and not when the time is up.
+fn record_limit(plan: &mut MigrationPlan, wanted: &Wanted<'_>, limit: Option<String>) {
+    let stored = &wanted.migration.record;
+    let mut record = plan.record.take().unwrap_or_else(|| stored.clone());
+    let progress = &mut record.progress;
+    if progress.attempt.limit.is_some() != limit.is_some() {
+        progress.note = limit.clone().unwrap_or_default();
+        progress.attempt.limit = limit;
+    }
+    plan.record = Some(record).filter(|record| record != stored);
 }
 
 fn reopen(plan: &mut MigrationPlan, wanted: &Wanted<'_>, why: String) {
@@ -107,6 +125,17 @@ fn keeps_only_from_scale_down(reason: KeepReason) -> bool {
     use KeepReason::*;
     matches!(
         reason,
-        NoHome | Needed | MinNodes | Setpoint | Headroom | OnDemandFloor | InUse | TooYoung | Resting | Migration
+        NoHome
+            | KeptApart
+            | Architecture
+            | Needed
+            | MinNodes
+            | Setpoint
+            | Headroom
+            | OnDemandFloor
+            | InUse
+            | TooYoung
+            | Resting
+            | Migration
     )
 }

@@ -4,10 +4,14 @@ use super::Budgets;
 use super::blockers::Blockers;
 use crate::config::Mode;
 use crate::model::{Brake, BrakeKind, Node, Time};
-use crate::planner::survey::{Member, Standing, Survey};
+use crate::planner::survey::{Member, Partition, Standing, Survey};
 use crate::planner::verdict::Hold;
 use crate::planner::{KeepReason, RemoveReason};
 use crate::snapshot::Totals;
+
+/// While no node of their zone, group or host is Ready, silent nodes are kept for this many times
+/// `scale_down.partition_timeout`: a day by default, which is longer than most outages of a zone.
+const CUT_OFF_WAITS: u32 = 12;
 
 pub struct Barriers<'a> {
     survey: &'a Survey<'a>,
@@ -47,7 +51,8 @@ impl<'a> Barriers<'a> {
         Some(Hold::new(KeepReason::Brake, format!("{}: {}", brake.kind, brake.detail)))
     }
 
-    /// What on the node forbids removing it for this reason.
+    /// What on the node forbids removing it for this reason. A pod that is finishing is told only if nothing else is
+    /// in the way, since the node can then be emptied by waiting.
     pub fn contents(&self, member: &'a Member<'a>, reason: RemoveReason, budgets: &mut Budgets<'a>) -> Option<Hold> {
         let mut wake = |time: Time| self.survey.wake_at(time);
         let pods_if = |may_object: bool| if may_object { member.pods } else { &[] };
@@ -55,13 +60,30 @@ impl<'a> Barriers<'a> {
         let may_be_pinned = any_annotations || !member.is_plain;
         let mut explicit =
             || may_be_pinned.then(|| self.blockers.explicit(member.node, pods_if(any_annotations), &mut wake))?;
-        let implicit = || self.blockers.implicit(pods_if(any_annotations || any_delicate));
+        let delicate = pods_if(any_annotations || any_delicate);
+        let volume = || {
+            let volume = self.survey.local_volumes.on_node(member)?;
+            Some(Hold::new(KeepReason::LocalVolume, format!("it has the only copy of the bound volume {volume}")))
+        };
         match reason {
             // The machine goes whatever we do, or someone has already weighed what is on it.
             RemoveReason::Interrupted | RemoveReason::Requested => None,
-            RemoveReason::Dead => explicit(),
-            _ => explicit().or_else(implicit).or_else(|| budgets.overlap(member.pods)),
+            RemoveReason::Dead => explicit().or_else(volume),
+            _ => (explicit().or_else(volume))
+                .or_else(|| self.blockers.implicit(delicate))
+                .or_else(|| budgets.overlap(member.pods))
+                .or_else(|| self.blockers.finishing(delicate)),
         }
+    }
+
+    /// Why a dead node may only be cut off. `is_in_the_way` says that pods wait at a limit which the node counts
+    /// towards: in the end they matter more than the chance that it comes back.
+    pub fn partition(&self, member: &Member<'_>, is_in_the_way: bool) -> Option<Hold> {
+        let Partition { since, place, is_cut_off } = self.survey.partitions.of(member)?;
+        let wait = self.survey.pools[self.pool].config.scale_down.surely_dead_after();
+        let end = *since + if *is_cut_off && !is_in_the_way { wait.saturating_mul(CUT_OFF_WAITS) } else { wait };
+        let detail = || format!("it fell silent together with other nodes of {place}, and is kept until {end}");
+        (!self.survey.has_passed(end)).then(|| Hold::new(KeepReason::Partition, detail()))
     }
 
     /// Why a node that has to go regardless of its use does.
@@ -79,6 +101,7 @@ impl<'a> Barriers<'a> {
             Standing::Ready | Standing::Cordoned if end.is_some_and(|end| self.survey.has_passed(end)) => {
                 Some(RemoveReason::TtlExpired)
             }
+            Standing::Ready if member.machine.is_some_and(|machine| machine.at_risk) => Some(RemoveReason::AtRisk),
             _ => None,
         }
     }

@@ -16,8 +16,13 @@ fn is_one_of(value: &str, words: &[&str]) -> bool {
 /// What keeps a node that is about to be drained, judged from the node and its pods alone.
 pub fn pins(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
     let blockers = Blockers::new(config, pool, now);
-    let mut wake = |_| {};
-    blockers.explicit(node, pods, &mut wake).or_else(|| blockers.implicit(pods)).map(|hold| hold.detail.to_string())
+    let hold = blockers.explicit(node, pods, &mut |_| {}).or_else(|| blockers.implicit(pods));
+    hold.or_else(|| blockers.finishing(pods)).map(|hold| hold.detail.to_string())
+}
+
+/// The same for a dead node. Its pods are as good as ended, so only what someone asked for in so many words counts.
+pub fn pins_of_the_dead(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
+    Blockers::new(config, pool, now).explicit(node, pods, &mut |_| {}).map(|hold| hold.detail.to_string())
 }
 
 pub struct Blockers<'a> {
@@ -56,10 +61,14 @@ impl<'a> Blockers<'a> {
                 }
             }
         }
-        pods.iter().filter(|pod| pod.occupies() && !pod.spec.annotations.is_empty()).find_map(|pod| {
-            let pin = self.pin(pod, wake)?;
-            Some(Hold::new(KeepReason::PodPinned, format!("{} has {pin}", pod.key())))
-        })
+        // With no kubelet to end it, a deleted pod would pin its node for ever, and keep its own successor waiting.
+        let is_left_over = |pod: &Pod| pod.terminating && !node.ready;
+        pods.iter().filter(|pod| pod.occupies() && !pod.spec.annotations.is_empty() && !is_left_over(pod)).find_map(
+            |pod| {
+                let pin = self.pin(pod, wake)?;
+                Some(Hold::new(KeepReason::PodPinned, format!("{} has {pin}", pod.key())))
+            },
+        )
     }
 
     fn pin(&self, pod: &Pod, wake: &mut impl FnMut(Time)) -> Option<String> {
@@ -85,9 +94,21 @@ impl<'a> Blockers<'a> {
         self.config.pods.safe_to_evict_keys.iter().filter_map(|key| Some((key, pod.annotations.get(key)?)))
     }
 
-    /// The pod is to be left to finish, and never evicted.
+    fn is_safe_to_evict(&self, pod: &PodSpec) -> bool {
+        self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &TRUE))
+    }
+
+    /// The pod is to be left to finish, and is evicted only if its machine is about to be taken away.
     pub fn is_finishing(&self, pod: &PodSpec) -> bool {
         self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &[ON_COMPLETION]))
+            || pod.runs_to_completion && !self.pool.scale_down.evict.jobs && !self.is_safe_to_evict(pod)
+    }
+
+    /// A pod that has yet to finish. A passive drain waits for it in any case.
+    pub fn finishing(&self, pods: &[Pod]) -> Option<Hold> {
+        let mut left = pods.iter().filter(|pod| pod.must_leave() && !pod.terminating && !self.pool.drain.passive);
+        let pod = left.find(|pod| self.is_finishing(&pod.spec))?;
+        Some(Hold::new(KeepReason::PodFinishing, format!("{} runs to completion, and is left to finish", pod.key())))
     }
 
     /// What an eviction would lose. A passive drain evicts nothing, and so loses nothing.
@@ -103,13 +124,8 @@ impl<'a> Blockers<'a> {
             return Some((KeepReason::NotModelled, unmodelled.to_string()));
         }
         let evicts = !self.pool.drain.passive;
-        if !pod.annotations.is_empty() {
-            if evicts && self.is_finishing(pod) {
-                return Some((KeepReason::PodFinishing, format!("is safe to evict only {ON_COMPLETION}")));
-            }
-            if self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &TRUE)) {
-                return None;
-            }
+        if self.is_safe_to_evict(pod) || evicts && self.is_finishing(pod) {
+            return None;
         }
         if evicts && pod.owner.is_none() && !self.pool.scale_down.evict.bare_pods {
             return Some((KeepReason::BarePod, "has no controller".into()));

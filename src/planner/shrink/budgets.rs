@@ -1,14 +1,16 @@
-//! Disruption budgets. Each disruption that one has left is promised once.
+//! Disruption budgets, and the one that every replicated workload has without asking. Each disruption that a budget
+//! has left is promised once.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Budget, Name, ObjectKey, Pod, SpecId};
+use super::replicas::Replicas;
+use crate::model::{Budget, Name, ObjectKey, Phase, Pod, SpecId};
 use crate::planner::KeepReason;
+use crate::planner::survey::Survey;
 use crate::planner::verdict::Hold;
-use crate::snapshot::ClusterState;
 
 /// A budget, with a label that the pods it covers must have.
 type Filed<'a> = FxHashMap<(&'a Name, Option<(&'a Name, &'a Name)>), Vec<&'a Budget>>;
@@ -20,10 +22,12 @@ pub struct Budgets<'a> {
     promised: BTreeMap<&'a ObjectKey, u32>,
     any_exhausted: bool,
     may_overlap: bool,
+    pub replicas: Replicas<'a>,
 }
 
 impl<'a> Budgets<'a> {
-    pub fn of(cluster: &'a ClusterState) -> Self {
+    pub fn of(survey: &'a Survey<'a>) -> Self {
+        let cluster = survey.cluster;
         let mut filed = Filed::default();
         for budget in cluster.budgets.values() {
             let mut requirements = budget.selector.iter().flat_map(|selector| &selector.requirements);
@@ -37,11 +41,13 @@ impl<'a> Budgets<'a> {
             let key = label.map(|(key, _)| key);
             budgets.len() > 1 || *label_in.entry(namespace).or_insert(key) != key
         });
-        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new(), any_exhausted, may_overlap }
+        let replicas = Replicas::new(survey);
+        Self { filed, covering: FxHashMap::default(), promised: BTreeMap::new(), any_exhausted, may_overlap, replicas }
     }
 
+    /// The Eviction API looks at no budget for a pod that is still Pending.
     fn covering(&mut self, pod: &'a Pod) -> &[&'a Budget] {
-        if self.filed.is_empty() || !pod.must_leave() || pod.terminating {
+        if self.filed.is_empty() || !pod.must_leave() || pod.terminating || pod.phase == Phase::Pending {
             return &[];
         }
         self.covering.entry(pod.spec.id()).or_insert_with(|| {
@@ -53,7 +59,7 @@ impl<'a> Budgets<'a> {
 
     /// The budget that evicting this pod draws on.
     fn drawn_on(&mut self, pod: &'a Pod) -> Option<&'a Budget> {
-        self.covering(pod).first().copied().filter(|budget| pod.ready || !budget.always_allows_unready)
+        self.covering(pod).first().copied().filter(|budget| pod.ready || !budget.lets_unready_pods_go())
     }
 
     /// The API server refuses for ever to evict a pod that two budgets cover.
@@ -83,12 +89,17 @@ impl<'a> Budgets<'a> {
         })
     }
 
+    /// Why one of these pods cannot be evicted at the moment.
+    pub fn forbid(&mut self, pods: &'a [Pod]) -> Option<Hold> {
+        self.exhausted(pods).or_else(|| self.replicas.last_among(pods))
+    }
+
     /// Whether these pods can be evicted on top of what is promised.
     ///
     /// A node with more pods than a budget has disruptions left may have that budget to itself: its drain is then paced
     /// by the budget. Otherwise it could never go.
     pub fn can_afford(&mut self, pods: &'a [Pod]) -> Result<(), Hold> {
-        self.exhausted(pods).map_or(Ok(()), Err)?;
+        self.forbid(pods).map_or(Ok(()), Err)?;
         let mut wanted: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
         for pod in pods {
             let Some(budget) = self.drawn_on(pod) else { continue };
@@ -100,10 +111,11 @@ impl<'a> Budgets<'a> {
                 return Err(hold(pod, format!("has the budget {name}, whose disruptions are promised to other nodes")));
             }
         }
-        Ok(())
+        self.replicas.can_spare(pods)
     }
 
     pub fn promise(&mut self, pods: &'a [Pod]) {
+        self.replicas.promise(pods);
         for pod in pods {
             if let Some(budget) = self.drawn_on(pod) {
                 *self.promised.entry(&budget.key).or_default() += 1;

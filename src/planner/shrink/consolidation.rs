@@ -104,10 +104,11 @@ pub fn search<'a>(
     let mut pods: Vec<Option<&'a Pod>> = Vec::new();
     let mut items: Vec<(SharedSpec, Start)> = Vec::new();
     for (bin, &(host, _)) in bins.iter().enumerate().filter(|(_, (_, price))| price.is_some()) {
-        for pod in draft.member(host).iter().flat_map(|member| member.pods) {
+        let member = &survey.members[host.index()];
+        for pod in member.pods {
             if needs_home(draft, pod) {
                 pods.push(Some(pod));
-                items.push((draft.assumed(&pod.spec), Start::Resident(bin)));
+                items.push((draft.mover_specs.of(&pod.spec, member.node), Start::Resident(bin)));
             }
         }
         for promise in draft.promises_on(host) {
@@ -117,7 +118,7 @@ pub fn search<'a>(
     }
     let may_replace = survey.pools[pool].config.scale_down.replace && replacing.fruitless < MOST_FRUITLESS;
     let on_offer =
-        |group: &usize| may_replace && draft.may_buy(*group).is_ok() && !survey.groups[*group].failed_lately();
+        |group: &usize| may_replace && draft.may_buy(*group).is_ok() && !survey.groups[*group].is_likely_to_fail();
     let groups = survey.pools[pool].groups.clone().filter(on_offer);
     let kinds: Vec<(usize, f64)> = groups.map(|group| (group, costs.by_group[group] * costs.markup)).collect();
     let mut problem = draft.pose(&items, &bins, &kinds);

@@ -4,19 +4,21 @@ use super::Budgets;
 use super::admission::outside_windows;
 use super::barriers::Barriers;
 use super::rehome::{self, Homes};
-use crate::model::MachineState;
+use super::rest::limits_in_the_way;
+use crate::model::{MachineState, Pod, keys};
 use crate::planner::draft::{Bookings, Draft, PromiseId, Reach, State};
 use crate::planner::fit::HostId;
 use crate::planner::grow::{Purchase, purchase};
 use crate::planner::survey::{Member, Standing};
 use crate::planner::verdict::{Hold, Verdicts};
-use crate::planner::{AddReason, KeepReason, ReclaimReason, RemoveReason};
+use crate::planner::{AddReason, KeepReason, ReclaimReason, RemoveReason, Unplaced};
 
 /// Leaves each such node in the state `Leaving` with homes for its pods, or with a verdict that says why not.
 pub fn settle_due<'a>(
     draft: &mut Draft<'a>,
     pool: usize,
     booked: &Bookings<'a>,
+    unplaced: &[(&Pod, Unplaced)],
     budgets: &mut Budgets<'a>,
     verdicts: &mut Verdicts,
 ) {
@@ -50,14 +52,27 @@ pub fn settle_due<'a>(
 
     verdicts.any_due |= !due.is_empty();
     due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
+    // Nodes that may only be cut off give way to waiting pods one at a time, so that no more go than must.
+    let is_going = |member: &Member<'_>| {
+        matches!(member.standing, Standing::Draining(RemoveReason::Dead) | Standing::Terminating(RemoveReason::Dead))
+    };
+    let may_give_way = !draft.survey.partitions.is_empty() && !draft.members_of(pool).any(|(_, it)| is_going(it));
+    let mut limits = if may_give_way { limits_in_the_way(draft, unplaced, verdicts) } else { Vec::new() };
     for (host, member, reason) in due {
-        let brake = || barriers.brake(member, reason);
-        let mut hold = barriers.ownership(member).or_else(brake).or_else(|| barriers.contents(member, reason, budgets));
+        let is_dead = reason == RemoveReason::Dead;
+        let is_in_the_way = limits.iter().any(|(group, limit)| limit.counts(draft.survey, *group, member));
+        let mut hold = (barriers.ownership(member))
+            .or_else(|| barriers.partition(member, is_in_the_way).filter(|_| is_dead))
+            .or_else(|| barriers.brake(member, reason))
+            .or_else(|| barriers.contents(member, reason, budgets));
+        if hold.is_none() && is_dead && is_in_the_way {
+            limits.clear();
+        }
         hold = hold.or_else(|| rehome::awaited(draft, host).filter(|_| draft.site(host).state == State::Open));
         // Nothing is bought, and no room is counted on, for a node that cannot leave yet.
-        if reason == RemoveReason::TtlExpired {
+        if matches!(reason, RemoveReason::TtlExpired | RemoveReason::AtRisk) {
             let evicts = !draft.survey.pools[pool].config.drain.passive;
-            hold = hold.or_else(|| budgets.exhausted(member.pods).filter(|_| evicts));
+            hold = hold.or_else(|| budgets.forbid(member.pods).filter(|_| evicts));
             hold = hold.or_else(|| outside_windows(draft.survey, pool, member));
         }
         if hold.is_none() {
@@ -94,8 +109,12 @@ fn objection_to_drain<'a>(
         let hold = Hold::new(KeepReason::Cordoned, "someone else cordoned it");
         return Some(Objection::CalledOff(ReclaimReason::NotRemovable, hold));
     }
-    let pinned =
-        barriers.contents(member, reason, budgets).map(|hold| Objection::CalledOff(ReclaimReason::Pinned, hold));
+    // A node that falls silent in the middle of a drain still has its pods.
+    let died_meanwhile =
+        reason == RemoveReason::Dead && !member.node.annotations.has(keys::DRAIN_REASON, reason.into());
+    let partition = || barriers.partition(member, false).filter(|_| died_meanwhile);
+    let pinned = barriers.contents(member, reason, budgets).or_else(partition);
+    let pinned = pinned.map(|hold| Objection::CalledOff(ReclaimReason::Pinned, hold));
     let held = || barriers.brake(member, reason);
     let not_due = || barriers.not_due(member, reason).map(|hold| Objection::CalledOff(ReclaimReason::NotDue, hold));
     pinned.or_else(|| held().map(Objection::Held)).or_else(not_due)
@@ -147,7 +166,7 @@ pub(super) fn house(
     }
     match homeless.into_iter().find(|id| draft.promise(*id).host.is_none()) {
         Some(id) if !reason.is_forced() => {
-            let mut hold = rehome::homeless(draft, host, id);
+            let mut hold = rehome::unplaceable(draft, host, id);
             let denial = draft.site(host).group.and_then(|group| draft.may_buy(group).err());
             if let Some(denial) = denial.filter(|_| !reason.is_for_lack_of_use()) {
                 hold.detail = format!("{}, and {denial}", hold.detail).into();

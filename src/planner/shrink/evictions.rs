@@ -34,6 +34,7 @@ pub struct Wave {
 struct Leaver<'a> {
     pod: &'a Pod,
     from: HostId,
+    reason: RemoveReason,
     /// Its promise and its home, if it is worth steering.
     home: Option<(PromiseId, HostId)>,
 }
@@ -48,6 +49,7 @@ pub fn next_wave<'a>(
 ) -> Wave {
     let survey = draft.survey;
     let mut leavers = leavers(draft, pool, moves, verdicts);
+    leavers.retain(|leaver| budgets.replicas.may_evict(leaver.pod, leaver.reason));
     let mut is_free = |leaver: &Leaver<'a>| budgets.exhausted(std::slice::from_ref(leaver.pod)).is_none();
     let destinations: Vec<HostId> = leavers.iter().filter(|it| is_free(it)).filter_map(|it| Some(it.home?.1)).collect();
     let name = |host: HostId| survey.members[host.index()].node.name.clone();
@@ -70,6 +72,7 @@ pub fn next_wave<'a>(
         wave.warded = others.map(|(host, _)| host).filter(|host| is_promised(*host)).collect();
         hints.funnel = Some(funnel);
     }
+    leavers.retain(|leaver| budgets.replicas.evict(leaver.pod, pool, leaver.reason));
     wave.evictions = leavers.iter().map(|it| Eviction { pod: it.pod.reference(), node: name(it.from) }).collect();
     wave
 }
@@ -104,7 +107,12 @@ fn leavers<'a>(draft: &Draft<'a>, pool: usize, moves: &Moves, verdicts: &Verdict
             if pod.must_leave() && !pod.terminating && (reason.is_forced() || !blockers.is_finishing(&pod.spec)) {
                 let is_its = |id: &&PromiseId| draft.promise(**id).need.pod().is_some_and(|it| std::ptr::eq(it, pod));
                 let promise = moves.from(from).iter().find(is_its).filter(|_| !reason.is_forced());
-                leavers.push(Leaver { pod, from, home: promise.and_then(|id| Some((*id, draft.promise(*id).host?))) });
+                leavers.push(Leaver {
+                    pod,
+                    from,
+                    reason,
+                    home: promise.and_then(|id| Some((*id, draft.promise(*id).host?))),
+                });
             }
         }
     }

@@ -76,7 +76,7 @@ fn digest(draft: &Draft<'_>, pool: usize, candidates: &[HostId]) -> u64 {
     }
     candidates.hash(&mut hasher);
     for group in &draft.survey.groups[draft.survey.pools[pool].groups.clone()] {
-        let is_on_offer = draft.survey.growth_brake(group).is_none() && !group.failed_lately();
+        let is_on_offer = draft.survey.growth_brake(group).is_none() && !group.is_likely_to_fail();
         (&group.room, group.cost.to_bits(), group.config.priority, is_on_offer).hash(&mut hasher);
     }
     hasher.finish()

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::model::Pod;
+use crate::model::{Pod, PodSpec};
 use crate::planner::draft::{Bookings, Draft, Need, PromiseId, Reach, State, Target};
 use crate::planner::fit::HostId;
 use crate::planner::verdict::Hold;
@@ -56,9 +56,10 @@ pub fn vacate(draft: &mut Draft<'_>, host: HostId, reason: RemoveReason) -> Vec<
     movers.reserve(draft.member(host).map_or(0, |member| member.pods.len()));
     movers.iter().for_each(|id| draft.assign(*id, None));
     draft.set_state(host, State::Leaving(reason));
-    for pod in draft.member(host).iter().flat_map(|member| member.pods) {
+    let member = &draft.survey.members[host.index()];
+    for pod in member.pods {
         if needs_home(draft, pod) && reason != RemoveReason::Dead {
-            let spec = draft.assumed(&pod.spec);
+            let spec = draft.mover_specs.of(&pod.spec, member.node);
             movers.push(draft.need(spec, Need::Moving { pod, from: host }));
         }
     }
@@ -80,10 +81,29 @@ pub fn find_homes(draft: &mut Draft<'_>, host: HostId, movers: &[PromiseId], rea
             _ => reach,
         };
         if !draft.first_fit(id, reach) {
-            return Err(homeless(draft, host, id));
+            return Err(unplaceable(draft, host, id));
         }
     }
     Ok(())
+}
+
+/// As [`homeless`], but it tells apart a pod that the scheduler could place, though not without harm.
+pub fn unplaceable(draft: &mut Draft<'_>, host: HostId, id: PromiseId) -> Hold {
+    let spec = draft.promise(id).spec.clone();
+    if let Need::Moving { pod, from } = draft.promise(id).need
+        && from == host
+    {
+        if !draft.apart(id).is_empty() && draft.scheduler_could_place(&spec) {
+            let detail = format!("{} fits only next to pods that it prefers to be apart from", pod.key());
+            return Hold::new(KeepReason::KeptApart, detail);
+        }
+        let anywhere = || PodSpec { untried_architectures: Vec::new(), ..PodSpec::clone(&spec) }.into();
+        if !spec.untried_architectures.is_empty() && draft.scheduler_could_place(&anywhere()) {
+            let detail = format!("{} fits only on a CPU architecture that it is not known to run on", pod.key());
+            return Hold::new(KeepReason::Architecture, detail);
+        }
+    }
+    homeless(draft, host, id)
 }
 
 /// Why a host stays, given a promise that found no other.

@@ -87,7 +87,8 @@ impl Resting {
     }
 }
 
-fn limits_in_the_way(
+/// The groups that a pod or a migration waits for, each with the limit that it is at.
+pub(super) fn limits_in_the_way(
     draft: &mut Draft<'_>,
     unplaced: &[(&Pod, Unplaced)],
     verdicts: &Verdicts,

@@ -34,6 +34,9 @@ pub fn strays(survey: &Survey<'_>, pool: usize) -> Strays {
         let is_unmatched = |member: &&Member<'_>| member.machine.is_none();
         if let Some(member) = survey.members.iter().filter(is_unmatched).find(|member| could_be(machine, member.node)) {
             spared.push(format!("{} may be the node {}, which matches no machine", machine.id, member.node.name));
+        } else if let Some(volume) = survey.local_volumes.on_machine(machine).filter(|_| reason == DestroyReason::Stray)
+        {
+            spared.push(format!("{} has the only copy of the bound volume {volume}", machine.id));
         } else if strays.destroy.len() >= most {
             spared.push(format!("{} waits for its turn", machine.id));
         } else {

@@ -180,10 +180,11 @@ impl<'a> Successors<'a> {
     fn groups_for(&self, draft: &mut Draft<'a>, model: HostId, reason: RemoveReason) -> Vec<usize> {
         let (survey, member) = (self.survey, &self.survey.members[model.index()]);
         let pods: Vec<_> = member.pods.iter().filter(|pod| rehome::needs_home(draft, pod)).collect();
+        let specs: Vec<_> = pods.iter().map(|pod| draft.mover_specs.of(&pod.spec, member.node)).collect();
         let mut groups: Vec<usize> = survey.pools[self.pool].groups.clone().collect();
         groups.retain(|&group| {
             self.may_be_of(group, reason)
-                && (member.group == Some(group) || pods.iter().all(|pod| draft.fits_new_node(&pod.spec, group)))
+                && (member.group == Some(group) || specs.iter().all(|spec| draft.fits_new_node(spec, group)))
         });
         let rank = |at: usize| {
             let group = &survey.groups[at];
@@ -193,7 +194,7 @@ impl<'a> Successors<'a> {
             (
                 self.fitness(at, reason),
                 is_elsewhere,
-                group.failed_lately(),
+                group.is_likely_to_fail(),
                 member.group != Some(at),
                 is_too_small,
                 group.tier(),

@@ -159,7 +159,7 @@ fn obstacle<'a>(
         .or_else(|| barriers.standing(member))
         .or_else(|| barriers.brake(member, reason))
         .or_else(|| barriers.contents(member, reason, budgets))
-        .or_else(|| budgets.exhausted(member.pods).filter(|_| !survey.pools[pool].config.drain.passive))
+        .or_else(|| budgets.forbid(member.pods).filter(|_| !survey.pools[pool].config.drain.passive))
         .or_else(|| outside_windows(survey, pool, member))
         .or_else(|| rehome::awaited(draft, host))
 }
@@ -180,9 +180,9 @@ fn replace<'a>(
     booked: &Bookings<'a>,
 ) -> Result<Option<HostId>, Refusal> {
     let mut movers = rehome::vacate(draft, host, turn.reason);
-    let successor = match successors.find(draft, turn, host) {
-        Ok(successor) => Some(successor),
-        Err(Lack::Limit(_)) if !is_room_coming(draft.survey, pool) => None,
+    let (successor, limit) = match successors.find(draft, turn, host) {
+        Ok(successor) => (Some(successor), None),
+        Err(Lack::Limit(denial)) if !is_room_coming(draft.survey, pool) => (None, Some(denial)),
         Err(Lack::Limit(denial)) => {
             return Err(Refusal::Held(Hold::new(KeepReason::Queued, format!("{denial} until a machine is gone"))));
         }
@@ -203,7 +203,12 @@ fn replace<'a>(
     }
     movers.retain(|id| successor.is_none_or(|successor| !draft.try_assign(*id, successor)));
     let movers = rehome::take_booked(draft, movers, &mut Homes::new(booked, false));
-    house(draft, pool, host, turn.reason, &movers).map_err(Refusal::Held)?;
+    if let Err(hold) = house(draft, pool, host, turn.reason, &movers) {
+        let Some(denial) = limit else { return Err(Refusal::Held(hold)) };
+        let detail = format!("its pods fit on no other node, and it can have no successor: {denial}");
+        let groups = draft.survey.pools[pool].groups.clone().filter(|group| successors.may_be_of(*group, turn.reason));
+        return Err(Refusal::Stalled(Hold::new(KeepReason::NoHome, detail), groups.collect()));
+    }
     // Such a machine would only be due in its turn.
     let is_in_vain = |home: HostId| {
         let site = draft.site(home);

@@ -45,22 +45,52 @@ pub fn choose_underused<'a>(
     verdicts: &mut Verdicts,
     hints: &mut PoolHints,
 ) {
-    let pool = floors.pool;
-    let candidates = candidates(draft, floors, resting, budgets, verdicts, hints);
-    if candidates.is_empty() {
-        return;
+    let Candidates { drainable, finishing } = candidates(draft, floors, resting, budgets, verdicts, hints);
+    if !drainable.is_empty() {
+        choose(draft, floors, &drainable, booked, verdicts, hints);
     }
-    let costs = Costs::new(draft, pool, &candidates);
-    let timed = draft.survey.pools[pool].timers.removable.keys().filter_map(|name| draft.survey.member_named(name));
+    choose_emptying(draft, floors, finishing, verdicts);
+}
+
+/// The nodes that were removable at the last plan.
+fn chosen_before(survey: &Survey<'_>, pool: usize, candidates: &[HostId]) -> Vec<HostId> {
+    let timed = survey.pools[pool].timers.removable.keys().filter_map(|name| survey.member_named(name));
     // Both the timers and the members are in the order of their names.
     let timed: Vec<HostId> = timed.map(HostId::at).collect();
-    let chosen_before = candidates.iter().copied().filter(|host| timed.binary_search(host).is_ok()).collect();
+    candidates.iter().copied().filter(|host| timed.binary_search(host).is_ok()).collect()
+}
+
+/// Finds the nodes that the pool could do without, were it not for pods that run to completion. No pod moves for their
+/// sake, so the draft is left as it was: they are only spared new pods, and go once their own have finished.
+fn choose_emptying(draft: &mut Draft<'_>, floors: &Floors, mut finishing: Vec<HostId>, verdicts: &mut Verdicts) {
+    finishing.retain(|host| draft.site(*host).promises.is_empty());
+    if finishing.is_empty() {
+        return;
+    }
+    let (start, costs) = (draft.mark(), Costs::new(draft, floors.pool, &finishing));
+    let first = chosen_before(draft.survey, floors.pool, &finishing);
+    sweep(draft, floors, &finishing, &Proposal { first, booked: &Bookings::default(), may_buy: false }, &costs);
+    verdicts.emptying.extend(finishing.into_iter().filter(|host| matches!(draft.site(*host).state, State::Leaving(_))));
+    draft.roll_back(start);
+}
+
+fn choose<'a>(
+    draft: &mut Draft<'a>,
+    floors: &Floors,
+    candidates: &[HostId],
+    booked: &Bookings<'a>,
+    verdicts: &mut Verdicts,
+    hints: &mut PoolHints,
+) {
+    let pool = floors.pool;
+    let costs = Costs::new(draft, pool, candidates);
+    let chosen_before = chosen_before(draft.survey, pool, candidates);
 
     // The earlier choice stands unless another is clearly better, or no timer would ever run out.
     let start = draft.mark();
     let try_out = |draft: &mut Draft<'a>, proposal: &Proposal<'_, 'a>| {
         draft.roll_back(start);
-        sweep(draft, floors, &candidates, proposal, &costs)
+        sweep(draft, floors, candidates, proposal, &costs)
     };
     let mut best = Proposal { first: chosen_before, booked, may_buy: false };
     let mut choice = try_out(draft, &best);
@@ -70,13 +100,13 @@ pub fn choose_underused<'a>(
         best.may_buy = with_purchases.cost < choice.cost;
         choice = if best.may_buy { with_purchases } else { try_out(draft, &best) };
     }
-    if let Some(search) = pacing::due_search(draft, pool, &candidates, hints) {
-        let is_small = consolidation::is_small(&candidates);
+    if let Some(search) = pacing::due_search(draft, pool, candidates, hints) {
+        let is_small = consolidation::is_small(candidates);
         if is_small {
             draft.roll_back(start);
         }
         let replacing = consolidation::replacing(draft, pool, &costs, hints);
-        let found = consolidation::search(draft, pool, &candidates, &costs, &replacing, pacing::is_brief(&search));
+        let found = consolidation::search(draft, pool, candidates, &costs, &replacing, pacing::is_brief(&search));
         let buys = found.as_ref().is_some_and(|(_, booked)| !booked.purchases.is_empty());
         let other = found.map(|(first, booked)| try_out(draft, &Proposal { first, booked: &booked, may_buy: true }));
         let stake = if best.first.is_empty() { 0.0 } else { choice.cost };
@@ -95,7 +125,14 @@ pub fn choose_underused<'a>(
     choice.holds.into_iter().for_each(|(host, hold)| verdicts.keep(host, hold));
 }
 
-/// The nodes that nothing but room keeps, in the order in which they are tried.
+/// Each in the order in which they are tried.
+struct Candidates {
+    /// The nodes that nothing but room keeps.
+    drainable: Vec<HostId>,
+    /// The nodes that pods which run to completion keep as well. They have their verdict.
+    finishing: Vec<HostId>,
+}
+
 fn candidates<'a>(
     draft: &Draft<'a>,
     floors: &Floors,
@@ -103,12 +140,12 @@ fn candidates<'a>(
     budgets: &mut Budgets<'a>,
     verdicts: &mut Verdicts,
     hints: &PoolHints,
-) -> Vec<HostId> {
+) -> Candidates {
     let (survey, pool) = (draft.survey, &draft.survey.pools[floors.pool]);
     let barriers = Barriers::new(survey, floors.pool);
     let is_recovering = || hints.drained.is_some_and(|drained| !survey.has_passed(drained + BUDGET_RECOVERY));
     let is_landing = is_landing(survey, hints);
-    let mut candidates = Vec::new();
+    let (mut drainable, mut finishing) = (Vec::new(), Vec::new());
     for (host, member) in draft.members_of(floors.pool) {
         if verdicts.of(host).is_some() || matches!(draft.site(host).state, State::Leaving(_)) {
             continue;
@@ -118,10 +155,13 @@ fn candidates<'a>(
         let is_queued = || has_timer() && is_recovering();
         // A young, empty node may be the replacement that they are landing on.
         let must_wait = || is_landing && !has_timer() && (!member.is_empty() || member.is_young(survey));
-        let hold = (barriers.ownership(member))
+        let mut hold = (barriers.ownership(member))
             .or_else(|| barriers.standing(member))
-            .or_else(|| barriers.contents(member, RemoveReason::Underused, budgets))
-            .or_else(|| budgets.exhausted(member.pods).filter(|_| !pool.config.drain.passive && !is_queued()))
+            .or_else(|| barriers.contents(member, RemoveReason::Underused, budgets));
+        let unfinished = hold.take_if(|hold| hold.reason == KeepReason::PodFinishing);
+        let evicts_now = || !pool.config.drain.passive && !is_queued();
+        let hold = hold
+            .or_else(|| budgets.exhausted(member.pods).filter(|_| evicts_now()))
             .or_else(|| barriers.brake(member, RemoveReason::Underused))
             .or_else(|| barriers.calm(member))
             .or_else(|| rehome::awaited(draft, host))
@@ -130,13 +170,17 @@ fn candidates<'a>(
             .or_else(|| {
                 (!floors.may_shrink)
                     .then(|| Hold::new(KeepReason::Setpoint, "the pool is not below its setpoint by the margin"))
-            });
-        match hold {
-            Some(hold) => verdicts.keep(host, hold),
-            None => candidates.push(host),
+            })
+            .or_else(|| budgets.replicas.last_among(member.pods).filter(|_| evicts_now()));
+        if hold.is_none() {
+            if unfinished.is_some() { &mut finishing } else { &mut drainable }.push(host);
+        }
+        if let Some(hold) = unfinished.or(hold) {
+            verdicts.keep(host, hold);
         }
     }
-    in_order_of_removal(draft, floors.pool, candidates)
+    let [drainable, finishing] = [drainable, finishing].map(|hosts| in_order_of_removal(draft, floors.pool, hosts));
+    Candidates { drainable, finishing }
 }
 
 /// Whether the successors of evicted pods may be on their way.

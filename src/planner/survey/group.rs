@@ -37,6 +37,8 @@ pub struct GroupFacts<'a> {
     pub upcoming: u32,
     /// Its new nodes are less likely than another group's to meet the pool's migration.
     pub is_misfit: bool,
+    /// Every node of its zone has fallen silent, so a new one is unlikely to join.
+    pub is_cut_off: bool,
 }
 
 impl<'a> GroupFacts<'a> {
@@ -57,6 +59,7 @@ impl<'a> GroupFacts<'a> {
             nodeless: Vec::new(),
             upcoming: 0,
             is_misfit: false,
+            is_cut_off: false,
         }
     }
 
@@ -80,13 +83,13 @@ impl<'a> GroupFacts<'a> {
         self.outline.as_ref()?.outline.learned.as_ref()
     }
 
-    pub fn failed_lately(&self) -> bool {
-        self.view.is_some_and(|view| view.failed_lately)
+    pub fn is_likely_to_fail(&self) -> bool {
+        self.is_cut_off || self.view.is_some_and(|view| view.failed_lately)
     }
 
     /// Groups are tried in this order, whatever their prices. The lowest comes first.
     pub fn tier(&self) -> (bool, bool, i64) {
-        (self.is_misfit, self.failed_lately(), -i64::from(self.config.priority))
+        (self.is_misfit, self.is_likely_to_fail(), -i64::from(self.config.priority))
     }
 }
 

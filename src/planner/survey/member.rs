@@ -1,10 +1,12 @@
 //! One node, and how it stands.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Survey;
 use super::roster::Ties;
 use super::template::is_startup_taint;
+use crate::config::ScaleDown;
 use crate::model::{Machine, MachineState, Node, Phase, Pod, Time, keys};
 use crate::planner::{NodeCounts, RemoveReason};
 use crate::snapshot::{Residents, Totals};
@@ -76,7 +78,7 @@ impl<'a> Member<'a> {
             && !(node.cordoned || node.deleting)
             && node.taints.is_empty()
             && node.annotations.is_empty()
-            && machine.is_none_or(|machine| machine.state == MachineState::Running && !machine.interrupted)
+            && machine.is_none_or(|it| it.state == MachineState::Running && !it.interrupted && !it.at_risk)
             && member.youth_ends(survey).is_none_or(|end| end <= survey.input.now);
         member
     }
@@ -94,6 +96,11 @@ impl<'a> Member<'a> {
         !self.is_plain && self.machine.is_some_and(|machine| machine.interrupted)
     }
 
+    /// Whether we keep new pods off it until those that run to completion have finished.
+    pub fn is_closed_to_finish(&self) -> bool {
+        !self.is_plain && self.node.taint(keys::FINISHING).is_some()
+    }
+
     pub fn is_drained_elsewhere(&self, survey: &Survey<'_>) -> bool {
         self.node.has_foreign_drain_taint(&survey.input.config.drain_taint)
     }
@@ -108,8 +115,10 @@ impl<'a> Member<'a> {
         self.youth_ends(survey).is_some_and(|end| survey.input.now < end && condition() && !survey.has_passed(end))
     }
 
+    /// The loop dates a booting machine by its own clock, which may be ahead of the API server's.
     fn youth_ends(&self, survey: &Survey<'_>) -> Option<Time> {
-        Some(self.node.created? + survey.pools[self.pool?].config.startup_timeout)
+        let began = self.node.created?.max(self.machine.and_then(|machine| machine.created).unwrap_or_default());
+        Some(began + survey.pools[self.pool?].config.startup_timeout)
     }
 
     /// Whether it is Ready, and has no startup taint but perhaps ours.
@@ -137,10 +146,41 @@ impl<'a> Member<'a> {
         })
     }
 
-    fn is_dead(&self, survey: &Survey<'_>) -> bool {
-        let wait = self.pool.map(|pool| survey.pools[pool].config.scale_down.dead_after);
+    fn has_worked(&self) -> bool {
+        self.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running)
+    }
+
+    /// Since when it has been unready, if it was Ready before. A node with a bad image never was.
+    pub fn silent_since(&self) -> Option<Time> {
+        let since = self.node.ready_changed.or(self.node.created).filter(|_| !self.node.ready)?;
+        (!self.node.was_never_ready() || self.has_worked()).then_some(since)
+    }
+
+    /// Whether its provider says that its machine has failed, is going, or is gone.
+    pub fn has_lost_its_machine(&self) -> bool {
+        match self.machine {
+            Some(it) => it.interrupted || matches!(it.state, MachineState::Failed { .. } | MachineState::Deleting),
+            None => self.is_burst && self.group.is_none(),
+        }
+    }
+
+    fn is_unready_for(&self, survey: &Survey<'_>, wait: impl FnOnce(&ScaleDown) -> Duration) -> bool {
+        let wait = self.pool.map(|pool| wait(&survey.pools[pool].config.scale_down));
         let since = self.node.ready_changed.or(self.node.created);
         !self.node.ready && since.zip(wait).is_some_and(|(since, wait)| survey.has_passed(since + wait))
+    }
+
+    fn is_dead(&self, survey: &Survey<'_>) -> bool {
+        self.is_unready_for(survey, |options| options.dead_after)
+    }
+
+    /// Whether it is dead and no group has its machine. ebbtide neither pays for such a Node nor may delete it, so
+    /// counting it would hold the pool at its limit for ever.
+    pub fn is_written_off(&self, survey: &Survey<'_>) -> bool {
+        let is_listed = |group: usize| survey.groups[group].view.is_none_or(|view| view.latest().is_some());
+        self.standing == Standing::Dead
+            && self.group.is_none()
+            && self.pool.is_some_and(|pool| survey.pools[pool].groups.clone().all(is_listed))
     }
 }
 
@@ -172,13 +212,18 @@ impl Standing {
                 _ => Self::Draining(reason),
             };
         }
-        let has_worked = || member.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running);
         let is_starting = || member.is_young_and(survey, || member.is_unfinished(survey));
-        if deleting || member.is_drained_elsewhere(survey) {
+        let is_drained_elsewhere = member.is_drained_elsewhere(survey);
+        if deleting {
             Self::LeavingElsewhere
-        } else if node.cordoned {
-            Self::Cordoned
-        } else if is_starting() && (node.ready || !has_worked()) {
+        } else if is_drained_elsewhere || node.cordoned {
+            // Whoever took the node out of service may be rebooting or repairing it, so it has longer to come back.
+            match member.is_unready_for(survey, ScaleDown::surely_dead_after) {
+                true => Self::Dead,
+                false if is_drained_elsewhere => Self::LeavingElsewhere,
+                false => Self::Cordoned,
+            }
+        } else if is_starting() && (node.ready || !member.has_worked()) {
             Self::Starting
         } else if member.is_dead(survey) {
             Self::Dead

@@ -3,8 +3,10 @@
 mod cache;
 mod daemons;
 mod group;
+mod local_volumes;
 mod member;
 mod outline;
+mod partitions;
 mod roster;
 mod template;
 
@@ -19,11 +21,14 @@ use crate::config::{Mode, Pool};
 use crate::model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
 use crate::snapshot::{Answer, ClusterState, GroupView};
 use cache::Contents;
+use local_volumes::LocalVolumes;
+use partitions::Partitions;
 
 pub(super) use cache::Cache;
 pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
 pub(super) use member::{Member, Standing};
+pub(super) use partitions::Partition;
 pub(super) use roster::Roster;
 pub(super) use template::{is_startup_taint, planned_node};
 
@@ -40,6 +45,8 @@ pub struct Survey<'a> {
     /// The allocatable of all pools' nodes and machines, where a limit needs it.
     pub(super) committed: Resources,
     pub(super) migrations: Migrations<'a>,
+    pub(super) partitions: Partitions<'a>,
+    pub(super) local_volumes: LocalVolumes<'a>,
     /// How many values a member's `zone` takes.
     pub(super) zones: usize,
     /// For the hints.
@@ -55,12 +62,21 @@ pub(super) struct PoolFacts<'a> {
     pub members: Vec<usize>,
     /// Its nodes and its machines with no Node.
     pub counts: NodeCounts,
+    /// The part of `counts` that no limit counts. See [`Member::is_written_off`].
+    pub written_off: u32,
     /// Of all its nodes.
     pub allocatable: Resources,
     /// The sums of their [`Totals`](crate::snapshot::Totals).
     pub allocated: Resources,
     pub daemons: Resources,
     pub workloads: Resources,
+}
+
+impl PoolFacts<'_> {
+    /// The nodes and machines that count towards limits.
+    pub fn size(&self) -> u32 {
+        self.counts.total() - self.written_off
+    }
 }
 
 impl<'a> Survey<'a> {
@@ -76,6 +92,8 @@ impl<'a> Survey<'a> {
             brakes: input.brakes.to_vec(),
             committed: Resources::default(),
             migrations: Migrations::default(),
+            partitions: Partitions::default(),
+            local_volumes: LocalVolumes::default(),
             zones: 0,
             cache: Cache::default(),
             next_pass: Cell::new(None),
@@ -91,6 +109,12 @@ impl<'a> Survey<'a> {
         let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
         survey.cache = Cache::new(Contents { config, roster, remembered, outlines });
         survey.count();
+        survey.local_volumes = LocalVolumes::find(cluster, &survey.members);
+        survey.partitions = Partitions::find(&survey);
+        for group in &mut survey.groups {
+            let zone = group.template().and_then(|template| template.labels.zone());
+            group.is_cut_off = zone.is_some_and(|zone| survey.partitions.cuts_off(zone));
+        }
         survey.apply_brakes();
         survey.migrations = Migrations::assess(&survey);
         survey.migrations.misfits().into_iter().for_each(|group| survey.groups[group].is_misfit = true);
@@ -109,6 +133,7 @@ impl<'a> Survey<'a> {
                 groups: first..self.groups.len(),
                 members: Vec::new(),
                 counts: NodeCounts::default(),
+                written_off: 0,
                 allocatable: Resources::default(),
                 allocated: Resources::default(),
                 daemons: Resources::default(),
@@ -144,11 +169,13 @@ impl<'a> Survey<'a> {
     fn count(&mut self) {
         for at in 0..self.members.len() {
             let standing = Standing::of(&self.members[at], self);
-            let member = &mut self.members[at];
-            member.standing = standing;
+            self.members[at].standing = standing;
+            let member = &self.members[at];
             if let Some(pool) = member.pool {
                 *standing.counter(&mut self.pools[pool].counts) += 1;
-                if !self.input.config.limits.max_resources.is_empty() {
+                if member.is_written_off(self) {
+                    self.pools[pool].written_off += 1;
+                } else if !self.input.config.limits.max_resources.is_empty() {
                     let mut allocatable = member.node.allocatable.clone();
                     let template = member.group.and_then(|group| self.groups[group].template());
                     template
@@ -207,11 +234,16 @@ impl<'a> Survey<'a> {
                 self.brakes.push(brake(BrakeKind::Unsettled, &unsettled.detail));
             }
         }
-        let is_down = |member: &&Member<'_>| matches!(member.standing, Standing::Unready | Standing::Dead);
-        let in_cluster = (self.members.iter().filter(is_down).count(), self.members.len(), "cluster");
-        for pool in &self.pools {
-            let members = pool.members.iter().map(|at| &self.members[*at]);
-            let in_pool = (members.filter(is_down).count(), pool.members.len(), "pool");
+        // The brake is for trouble that is under way and has no known cause. It does not count a node that never was
+        // Ready, that has lost its machine, or that has had its time to come back, or it could stay on for ever.
+        let silent = self.members.iter().filter(|member| matches!(member.standing, Standing::Unready | Standing::Dead));
+        let silent = silent.filter(|member| !member.has_lost_its_machine());
+        let silent: Vec<_> = silent.filter_map(|member| Some((member.pool, member.silent_since()?))).collect();
+        for (at, pool) in self.pools.iter().enumerate() {
+            let wait = pool.config.scale_down.surely_dead_after();
+            let down = || silent.iter().filter(|(_, since)| !self.has_passed(*since + wait));
+            let in_pool = (down().filter(|(own, _)| *own == Some(at)).count(), pool.members.len(), "pool");
+            let in_cluster = (down().count(), self.members.len(), "cluster");
             let too_many = |&(down, all, _): &_| down > pool.config.brakes.max_unready.of(all as u32).max(1) as usize;
             if let Some((down, all, place)) = [in_pool, in_cluster].into_iter().find(too_many) {
                 let detail = format!("{down} of the {place}'s {all} nodes are unready");

@@ -13,12 +13,9 @@ use crate::planner::Learned;
 const SAMPLES: usize = 16;
 /// The kubelet's default.
 const DEFAULT_POD_SLOTS: i64 = 110;
-/// Stands for a zone that the provider will choose. No selector can name it, and yet pods can spread over it.
-const SOME_ZONE: &str = "(any)";
 
 pub fn is_startup_taint(taint: &Taint, group: Option<&Group>) -> bool {
-    keys::STARTUP_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
-        || group.is_some_and(|group| group.node.startup_taints.contains(&taint.key))
+    keys::is_startup_taint(&taint.key) || group.is_some_and(|group| group.node.startup_taints.contains(&taint.key))
 }
 
 /// Keeps the group's newest nodes that have finished booting, the newest first.
@@ -88,6 +85,10 @@ fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate
             && ![keys::HOSTNAME, keys::EXCLUDE_FROM_LOAD_BALANCERS].contains(&key.as_str())
             && samples.iter().all(|sample| sample.node.labels.get(key) == Some(value))
     });
+    let mut zones = samples.iter().filter_map(|sample| sample.node.labels.get(keys::ZONE));
+    if zones.next().is_some_and(|zone| zones.any(|other| other != zone)) {
+        seen.labels.insert(keys::ZONE, keys::SOME_ZONE);
+    }
     seen.taints.retain(|taint| {
         let is_passing = keys::STATUS_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
             || keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())
@@ -134,7 +135,7 @@ fn merge(sources: &Sources<'_>, learned: &Learned, seen: NodeTemplate) -> NodeTe
     labels.overlay(&provided.labels);
     labels.overlay(&configured.labels);
     for key in varying {
-        if key == keys::ZONE { labels.insert(keys::ZONE, SOME_ZONE) } else { labels.remove(key) }
+        if key == keys::ZONE { labels.insert(keys::ZONE, keys::SOME_ZONE) } else { labels.remove(key) }
     }
 
     let mut taints = configured.taints.clone();

@@ -85,6 +85,7 @@ impl AwsAsg {
             weight: fleet.weight_of_new(),
             template,
             varying_labels,
+            zones: fleet.group.availability_zones().iter().map(|zone| zone.as_str().into()).collect(),
             unsettled: fleet.unsettled(),
             launch_failure: launch_failure(&activities, lock(&self.before_order).get(id)),
         })

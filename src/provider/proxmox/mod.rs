@@ -90,6 +90,7 @@ impl Proxmox {
             provider_id: self.config.region.as_ref().map(|region| format!("proxmox://{region}/{}", vm.vmid).into()),
             system_uuid: vm.property("smbios1", "uuid").map(Name::from),
             hostname: Some(name.clone()),
+            host: Some(vm.host.as_str().into()),
             id: name,
             ..Machine::default()
         }

@@ -53,6 +53,7 @@ impl From<Listed> for Machine {
             node_ref: known(listed.node_name),
             system_uuid: known(listed.system_uuid),
             hostname: Some(listed.name),
+            host: None,
             interrupted: listed.interrupted.unwrap_or(false),
             at_risk: listed.at_risk == Some(true) && listed.interrupted != Some(true),
             weight: None,

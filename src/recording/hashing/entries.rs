@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Hasher;
 use crate::model::{Brake, Listing, Machine, MachineState, NodeTemplate, Unsettled};
-use crate::planner::{Memory, Timers};
+use crate::planner::{Evicted, Memory, Timers};
 use crate::recording::entry::{Entry, Moment};
 use crate::snapshot::{Answer, GroupView};
 
@@ -52,6 +52,7 @@ impl Hasher {
                 volume_limits: template.volume_limits.clone(),
             },
             varying_labels: listing.varying_labels.iter().map(|key| self.key(key)).collect(),
+            zones: listing.zones.clone(),
             unsettled: listing.unsettled.as_ref().map(|unsettled| Unsettled { detail: String::new(), ..*unsettled }),
             launch_failure: listing.launch_failure.as_ref().map(|(class, _)| (*class, String::new())),
             ..*listing
@@ -69,6 +70,7 @@ impl Hasher {
             node_ref: self.optional(machine.node_ref.clone()),
             system_uuid: machine.system_uuid.as_ref().map(|uuid| self.name(&uuid.to_lowercase())),
             hostname: self.optional(machine.hostname.clone()),
+            host: self.optional(machine.host.clone()),
             ..*machine
         }
     }
@@ -84,11 +86,20 @@ impl Hasher {
                     turns: timers.turns.iter().map(|turn| self.turn(turn)).collect(),
                     weights: timers.weights.iter().map(|(node, weight)| (self.name(node), *weight)).collect(),
                     rest: timers.rest.clone(),
+                    evicted: timers
+                        .evicted
+                        .iter()
+                        .map(|(uid, evicted)| (self.name(uid), self.evicted(evicted)))
+                        .collect(),
                     ..Timers::default()
                 },
             )
         });
         Memory { timers: timers.collect(), ..Memory::default() }
+    }
+
+    fn evicted(&self, Evicted { namespace, kind, workload, at }: &Evicted) -> Evicted {
+        Evicted { namespace: self.name(namespace), kind: kind.clone(), workload: self.name(workload), at: *at }
     }
 
     fn plan(&self, field: &str, value: &Value) -> Value {

@@ -1,7 +1,7 @@
 //! Hashes migrations, and the versions that they compare.
 
 use super::Hasher;
-use crate::model::{Condition, Goal, Migration, MigrationRecord, Name, PRE_RELEASE, Progress, Trait};
+use crate::model::{Attempt, Condition, Goal, Migration, MigrationRecord, Name, PRE_RELEASE, Progress, Trait};
 use crate::planner::Turn;
 
 impl Hasher {
@@ -10,6 +10,7 @@ impl Hasher {
         let MigrationRecord { status, attempts, progress } = record;
         let Progress { started, done, left, attempt, counted, note: _ } = progress;
         let counted = counted.iter().map(|(node, until)| (self.name(node), *until)).collect();
+        let attempt = Attempt { limit: attempt.limit.map(|_| String::new()), ..attempt };
         let progress = Progress { started, done, left, attempt, counted, note: String::new() };
         let goal = goal.map_err(|_| String::new()).map(|Goal { selector, condition }| Goal {
             selector: self.selector(&selector),

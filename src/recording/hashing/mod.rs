@@ -105,7 +105,11 @@ impl Hasher {
         let is_known = DESCRIPTIVE_KEYS.contains(&key)
             || key == keys::POD_TEMPLATE_HASH
             || taints.concat().iter().any(|known| key.starts_with(known));
-        if is_known || PUBLIC_DOMAINS.iter().any(is_public) { key.into() } else { self.name(key) }
+        if is_known || PUBLIC_DOMAINS.iter().any(is_public) {
+            return key.into();
+        }
+        // The planner knows a startup taint by a word in its key.
+        keys::startup_taint_word(key).map_or_else(|| self.name(key), |word| format!("{}-{word}", self.name(key)).into())
     }
 
     /// Numbers stay, since selectors compare them.

@@ -39,7 +39,8 @@ fn the_providers_weights_come_before_the_configs() {
     let machines = vec![joined, machine("b", 5)];
     // One more is on order, so 8 + 5 + 2 is there. The booting one is planned on as the least that it could be.
     let listing = Listing { machines, target: Some(3), weight: Some(2), ..Listing::default() };
-    let view = GroupView { answer: Answer::Listed(Arc::new(listing)), ordered: 0, failed_lately: false };
+    let view =
+        GroupView { answer: Answer::Listed(Arc::new(listing)), ordered: 0, failed_lately: false, on_trial: false };
     snapshot.groups.insert(config.groups().next().unwrap().0, view);
     let added = |max_nodes| {
         let mut config = config.clone();
@@ -79,7 +80,12 @@ fn listed(nodes: usize) -> GroupView {
 }
 
 fn never_listed(ordered: u32) -> GroupView {
-    GroupView { answer: Answer::Failed { error: "down".into(), last: None }, ordered, failed_lately: false }
+    GroupView {
+        answer: Answer::Failed { error: "down".into(), last: None },
+        ordered,
+        failed_lately: false,
+        on_trial: false,
+    }
 }
 
 fn bought(plan: &Plan) -> u32 {

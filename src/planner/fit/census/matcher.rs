@@ -12,18 +12,36 @@ pub enum Matcher {
     /// Pods that every one of these terms selects.
     SelectedByAll(Vec<AffinityTerm>),
     /// Pods that have this anti-affinity term, and whose [`own_label`] for it is `label`.
-    Holding { term: AffinityTerm, label: Option<(Name, Name)> },
+    Holding { strength: Strength, term: AffinityTerm, label: Option<(Name, Name)> },
     /// Pods that a spread constraint counts.
     Spreading { namespace: Name, selector: Option<Selector> },
     /// Pods that use this claim.
     Claiming(ObjectKey),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Strength {
+    Required,
+    Preferred,
+}
+
+impl Strength {
+    /// The terms by which a pod keeps others away.
+    pub fn terms_of(self, pod: &PodSpec) -> &[AffinityTerm] {
+        match self {
+            Self::Required => &pod.anti_affinity,
+            Self::Preferred => &pod.prefers_apart,
+        }
+    }
+}
+
 impl Matcher {
     pub fn matches(&self, pod: &PodSpec, namespaces: &BTreeMap<Name, Namespace>) -> bool {
         match self {
             Self::SelectedByAll(terms) => terms.iter().all(|term| selects(term, pod, namespaces)),
-            Self::Holding { term, label } => pod.anti_affinity.contains(term) && own_label(term, pod) == *label,
+            Self::Holding { strength, term, label } => {
+                strength.terms_of(pod).contains(term) && own_label(term, pod) == *label
+            }
             // Unlike everywhere else, the scheduler counts no pod for an empty selector here.
             Self::Spreading { namespace, selector } => {
                 pod.namespace == *namespace

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Host, HostId};
 use crate::model::{AffinityTerm, Name, Namespace, PodSpec, SharedSpec, SpecId};
 
-pub use matcher::{Matcher, selects};
+pub use matcher::{Matcher, Strength, selects};
 pub use topology::Scope;
 use topology::{Domain, Topology};
 
@@ -42,10 +42,19 @@ struct Workload {
     tallies: Vec<TallyId>,
 }
 
+/// The anti-affinity terms of one strength that are in use. Every other pod must respect them.
+#[derive(Default)]
+struct Repelling {
+    is_any: bool,
+    /// Each with the tally of the pods that have it.
+    terms: ByLabel<(AffinityTerm, TallyId)>,
+    count: usize,
+    /// Workloads from this one on have not had their terms put in.
+    unregistered: usize,
+}
+
 pub struct Census {
     namespaces: Arc<BTreeMap<Name, Namespace>>,
-    /// Whether any pod has anti-affinity, which every other pod must then respect.
-    any_repels: bool,
     started: bool,
     drained: FxHashSet<HostId>,
     workloads: Vec<Workload>,
@@ -56,18 +65,14 @@ pub struct Census {
     tallies: Vec<Tally>,
     tally_of: FxHashMap<(Matcher, usize), TallyId>,
     tallies_wanting: ByLabel<TallyId>,
-    /// Each anti-affinity term in use, with the tally of the pods that have it.
-    repelling: ByLabel<(AffinityTerm, TallyId)>,
-    repelling_count: usize,
-    /// Workloads from this one on have not had their anti-affinity terms put in `repelling`.
-    unregistered: usize,
+    /// By [`Strength`].
+    repelling: [Repelling; 2],
 }
 
 impl Census {
     pub fn new(namespaces: Arc<BTreeMap<Name, Namespace>>) -> Self {
         Self {
             namespaces,
-            any_repels: false,
             started: false,
             drained: FxHashSet::default(),
             workloads: Vec::new(),
@@ -78,9 +83,7 @@ impl Census {
             tallies: Vec::new(),
             tally_of: FxHashMap::default(),
             tallies_wanting: FxHashMap::default(),
-            repelling: FxHashMap::default(),
-            repelling_count: 0,
-            unregistered: 0,
+            repelling: Default::default(),
         }
     }
 
@@ -93,15 +96,15 @@ impl Census {
     }
 
     #[inline]
-    pub fn expect(&mut self, anti_affinity: bool) {
-        self.any_repels |= anti_affinity;
+    pub fn expect(&mut self, strength: Strength, any_terms: bool) {
+        self.repelling[strength as usize].is_any |= any_terms;
     }
 
     /// Finds the domains of a host that is not counted at the moment.
     #[inline]
     pub fn locate(&mut self, id: HostId, host: &Host) {
         for topology in &mut self.topologies {
-            topology.locate(id, &host.node);
+            topology.locate(id, host);
         }
     }
 
@@ -224,31 +227,43 @@ impl Census {
     }
 
     /// Brings the list of anti-affinity terms in use up to date, and returns its length, which only grows.
-    pub fn register_repelling(&mut self, hosts: &[Host]) -> usize {
-        if !self.any_repels {
+    pub fn register_repelling(&mut self, strength: Strength, hosts: &[Host]) -> usize {
+        let own = strength as usize;
+        if !self.repelling[own].is_any {
             return 0;
         }
         self.start(hosts);
-        while let Some(spec) = self.workloads.get(self.unregistered).map(|workload| workload.spec.clone()) {
-            self.unregistered += 1;
-            for term in &spec.anti_affinity {
+        while let Some(spec) = self.workloads.get(self.repelling[own].unregistered).map(|it| it.spec.clone()) {
+            self.repelling[own].unregistered += 1;
+            for term in strength.terms_of(&spec) {
                 let known = self.tallies.len();
-                let holders = Matcher::Holding { term: term.clone(), label: matcher::own_label(term, &spec) };
+                let holders = Matcher::Holding { strength, term: term.clone(), label: matcher::own_label(term, &spec) };
                 let id = self.tally(hosts, holders, Scope::whole(&term.topology_key));
                 if id.0 >= known {
                     let label = matcher::required_label(term.selector.as_ref());
-                    self.repelling.entry(label).or_default().push((term.clone(), id));
-                    self.repelling_count += 1;
+                    self.repelling[own].terms.entry(label).or_default().push((term.clone(), id));
+                    self.repelling[own].count += 1;
                 }
             }
         }
-        self.repelling_count
+        self.repelling[own].count
     }
 
     /// The tallies of the pods whose anti-affinity selects this one.
-    pub fn repelling(&self, spec: &PodSpec) -> Vec<TallyId> {
-        let selecting = by_label(&self.repelling, spec).filter(|(term, _)| selects(term, spec, &self.namespaces));
-        selecting.map(|(_, id)| *id).collect()
+    pub fn repelling(&self, strength: Strength, spec: &PodSpec) -> Vec<TallyId> {
+        let terms = &self.repelling[strength as usize].terms;
+        if terms.is_empty() {
+            return Vec::new();
+        }
+        by_label(terms, spec).filter(|(term, _)| selects(term, spec, &self.namespaces)).map(|(_, id)| *id).collect()
+    }
+
+    pub fn counts(&self, id: TallyId, spec: &PodSpec) -> bool {
+        self.tallies[id.0].matcher.matches(spec, &self.namespaces)
+    }
+
+    pub fn is_drained(&self, host: HostId) -> bool {
+        self.drained.contains(&host)
     }
 
     /// How many matching pods are in the host's domain. `None` if the host is in no domain.

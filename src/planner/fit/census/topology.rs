@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Name, Node, NodeSelector, Selector, Toleration};
+use crate::model::{Name, NodeSelector, Selector, Toleration};
 use crate::planner::fit::{Host, HostId};
 
 pub type Domain = u32;
@@ -26,14 +26,15 @@ impl Scope {
         Self { key: key.clone(), ..Self::default() }
     }
 
-    fn value_of<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
+    fn value_of<'a>(&'a self, host: &'a Host) -> Option<&'a Name> {
+        let node = &host.node;
         let tolerated =
             |with: &Vec<Toleration>| node.taints.iter().all(|taint| !taint.is_hard() || taint.is_tolerated_by(with));
         let counts = self.other_keys.iter().all(|key| node.labels.contains(key))
             && self.node_selector.matches(&node.labels)
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
             && self.tolerations.as_ref().is_none_or(tolerated);
-        if self.key.is_empty() { Some(&self.key) } else { node.labels.get(&self.key).filter(|_| counts) }
+        if self.key.is_empty() { Some(&self.key) } else { host.domain(&self.key).filter(|_| counts) }
     }
 }
 
@@ -51,7 +52,7 @@ impl Topology {
     pub fn new(scope: Scope, hosts: &[Host]) -> Self {
         let mut topology = Self { scope, by_value: FxHashMap::default(), by_host: vec![], hosts: vec![], domains: 0 };
         for (at, host) in hosts.iter().enumerate() {
-            topology.locate(HostId(at as u32), &host.node);
+            topology.locate(HostId(at as u32), host);
             if host.is_present() {
                 topology.count(HostId(at as u32), 1);
             }
@@ -60,15 +61,15 @@ impl Topology {
     }
 
     /// Takes note of a host's domain, without counting it yet.
-    pub fn locate(&mut self, host: HostId, node: &Node) {
-        let domain = self.scope.value_of(node).map(|value| {
+    pub fn locate(&mut self, id: HostId, host: &Host) {
+        let domain = self.scope.value_of(host).map(|value| {
             *self.by_value.entry(value.clone()).or_insert_with(|| {
                 self.hosts.push(0);
                 self.hosts.len() as Domain - 1
             })
         });
-        self.by_host.resize(self.by_host.len().max(host.index() + 1), None);
-        self.by_host[host.index()] = domain;
+        self.by_host.resize(self.by_host.len().max(id.index() + 1), None);
+        self.by_host[id.index()] = domain;
     }
 
     pub fn count(&mut self, host: HostId, change: i32) {

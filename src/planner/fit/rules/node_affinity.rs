@@ -8,6 +8,11 @@ pub fn check(pod: &SharedSpec, node: &Node) -> Result<(), Refusal> {
     if let Some(unmet) = pod.node_selector.first_unmet(&node.labels) {
         return Err(Refusal::NodeAffinity(pod.clone(), Some(unmet.key.clone())));
     }
+    if !pod.untried_architectures.is_empty()
+        && let Some(architecture) = node.labels.architecture().filter(|own| pod.untried_architectures.contains(own))
+    {
+        return Err(Refusal::Architecture(architecture.clone()));
+    }
     match &pod.node_affinity {
         Some(affinity) if !affinity.matches(&node.name, &node.labels) => Err(Refusal::NodeAffinity(pod.clone(), None)),
         _ => Ok(()),

@@ -1,7 +1,7 @@
 //! `InterPodAffinity`: the pod's required affinity and anti-affinity, and the anti-affinity of the pods already there.
 
 use crate::model::{AffinityTerm, PodSpec};
-use crate::planner::fit::census::{Census, Matcher, Scope, TallyId, selects};
+use crate::planner::fit::census::{Census, Matcher, Scope, Strength, TallyId, selects};
 use crate::planner::fit::{Host, HostId, Refusal};
 
 pub struct Prepared {
@@ -21,7 +21,7 @@ impl Prepared {
         let attracting = pod.affinity.iter().map(|term| tally(&pod.affinity, term)).collect();
         let avoided = pod.anti_affinity.iter().map(|term| tally(std::slice::from_ref(term), term)).collect();
         let attracts_itself = pod.affinity.iter().all(|term| selects(term, pod, census.namespaces()));
-        Self { attracting, attracts_itself, avoided, repelling: census.repelling(pod) }
+        Self { attracting, attracts_itself, avoided, repelling: census.repelling(Strength::Required, pod) }
     }
 
     pub fn is_empty(&self) -> bool {

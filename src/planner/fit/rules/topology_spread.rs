@@ -46,13 +46,11 @@ fn scope(pod: &PodSpec, constraint: &SpreadConstraint) -> Scope {
 pub fn check(constraints: &[Prepared], least: &[u32], board: &Board, host: HostId) -> Result<(), Refusal> {
     for (constraint, least) in constraints.iter().zip(least) {
         let topology_key = board.census.topology_key(constraint.tally);
-        let Some(count) = board.census.count_near(constraint.tally, host) else {
-            // A node that has the key and yet does not count is refused by another constraint or another rule.
-            if board[host].node.labels.contains(topology_key) {
-                continue;
-            }
+        if !board[host].node.labels.contains(topology_key) {
             return Err(Refusal::MissingTopologyKey { topology_key: topology_key.clone() });
-        };
+        }
+        // A node that has the key and yet does not count is refused by another constraint or another rule.
+        let Some(count) = board.census.count_near(constraint.tally, host) else { continue };
         let skew = (count + u32::from(constraint.counts_itself)).saturating_sub(*least);
         if skew > constraint.max_skew {
             return Err(Refusal::Skew { topology_key: topology_key.clone(), skew, max_skew: constraint.max_skew });

@@ -1,0 +1,106 @@
+//! The nodes whose own disks hold a bound PersistentVolume. Its data outlives any pod, but not the machine.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Member, Standing};
+use crate::model::{Machine, Name, NodeTerm, Operator, Requirement, Volume};
+use crate::snapshot::ClusterState;
+
+/// How the topology keys end by which storage drivers name one node, such as `topology.topolvm.io/node` and
+/// `openebs.io/nodeid`. A volume that is tied only to a zone is a network disk, even if that zone has a single node.
+const NODE_KEYS: [&str; 7] = ["/hostname", "/host", "/node", "/nodeid", "/node-id", "/nodename", "/node-name"];
+
+#[derive(Default)]
+pub struct LocalVolumes<'a> {
+    /// By node: a volume of which it has the only copy.
+    by_node: FxHashMap<&'a Name, &'a Name>,
+    /// The same, by the name of a Node that is gone.
+    by_lost_node: FxHashMap<&'a Name, &'a Name>,
+}
+
+impl<'a> LocalVolumes<'a> {
+    pub(super) fn find(cluster: &'a ClusterState, members: &[Member<'a>]) -> Self {
+        let mut found = Self::default();
+        let mut index = LabelIndex { members, by_key: FxHashMap::default() };
+        for volume in bound_local_volumes(cluster) {
+            let holders = index.holders(volume);
+            // Where a driver keeps copies on several nodes, the one that is least likely to be lost stays.
+            let is_lasting = |member: &&Member<'_>| member.standing == Standing::Ready && member.group.is_none();
+            let keeper =
+                holders.iter().min_by_key(|it| (!is_lasting(it), it.standing != Standing::Ready, !it.node.ready));
+            match keeper {
+                Some(keeper) => drop(found.by_node.entry(&keeper.node.name).or_insert(&volume.name)),
+                None => {
+                    found.by_lost_node.extend(listed(volume).flat_map(|it| &it.values).map(|it| (it, &volume.name)))
+                }
+            }
+        }
+        found
+    }
+
+    pub fn on_node(&self, member: &Member<'_>) -> Option<&'a Name> {
+        self.by_node.get(&member.node.name).copied()
+    }
+
+    /// For a machine whose Node was deleted.
+    pub fn on_machine(&self, machine: &Machine) -> Option<&'a Name> {
+        machine.node_ref.iter().chain(&machine.hostname).find_map(|name| self.by_lost_node.get(name).copied())
+    }
+}
+
+fn bound_local_volumes(cluster: &ClusterState) -> Vec<&Volume> {
+    let names_a_node = |requirement: &Requirement| {
+        NODE_KEYS.iter().any(|end| requirement.key.ends_with(end))
+            || requirement.values.iter().any(|value| cluster.nodes.contains_key(value))
+    };
+    let mut volumes: Vec<_> = cluster.volumes.values().filter(|it| it.local || listed(it).any(names_a_node)).collect();
+    if !volumes.is_empty() {
+        let claims = cluster.claims.values().filter_map(|claim| Some((claim.volume.as_ref()?, claim.ephemeral)));
+        let is_ephemeral: FxHashMap<&Name, bool> = claims.collect();
+        // A saved cluster may have the volumes without their claims.
+        volumes.retain(|volume| is_ephemeral.get(&volume.name).map_or(volume.bound, |ephemeral| !ephemeral));
+    }
+    volumes
+}
+
+fn terms(volume: &Volume) -> impl Iterator<Item = &NodeTerm> {
+    volume.node_affinity.iter().flat_map(|affinity| &affinity.terms)
+}
+
+/// The requirements of its node affinity that list values.
+fn listed(volume: &Volume) -> impl Iterator<Item = &Requirement> {
+    let all = terms(volume).flat_map(|term| term.labels.requirements.iter().chain(&term.fields.requirements));
+    all.filter(|requirement| requirement.operator == Operator::In)
+}
+
+/// Finds the nodes of a volume without a walk over all nodes for each volume.
+struct LabelIndex<'m, 'a> {
+    members: &'m [Member<'a>],
+    by_key: FxHashMap<&'a Name, FxHashMap<&'a Name, Vec<usize>>>,
+}
+
+impl<'m, 'a> LabelIndex<'m, 'a> {
+    /// In the order of their names.
+    fn holders(&mut self, volume: &'a Volume) -> Vec<&'m Member<'a>> {
+        let members = self.members;
+        let mut likely: FxHashSet<usize> = FxHashSet::default();
+        for requirement in listed(volume) {
+            let by_value = self.by_key.entry(&requirement.key).or_insert_with_key(|key| {
+                let mut by_value: FxHashMap<_, Vec<_>> = FxHashMap::default();
+                for (at, Member { node, .. }) in members.iter().enumerate() {
+                    let value = if *key == "metadata.name" { Some(&node.name) } else { node.labels.get(key) };
+                    if let Some(value) = value {
+                        by_value.entry(value).or_default().push(at);
+                    }
+                }
+                by_value
+            });
+            likely.extend(requirement.values.iter().filter_map(|value| by_value.get(value)).flatten());
+        }
+        let mut holders: Vec<_> = likely.into_iter().map(|at| &members[at]).collect();
+        holders
+            .retain(|it| volume.node_affinity.as_ref().is_some_and(|own| own.matches(&it.node.name, &it.node.labels)));
+        holders.sort_by_key(|member| &member.node.name);
+        holders
+    }
+}
