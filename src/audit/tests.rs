@@ -1,6 +1,7 @@
 //! A sound plan, spoilt in one way at a time.
 
 mod migrations;
+mod placement;
 
 use std::sync::Arc;
 

@@ -1,14 +1,15 @@
 //! The workload of a recording, apart from what the recorded policy did to it.
 //!
-//! A Job's pod, or one with no owner, becomes a job that runs for as long as it did. For any other owner only the
-//! number of its pods counts, so a pod that was evicted and made again is no new load.
+//! A pod that runs to completion, or has no owner, becomes a job that runs for as long as it did. If it was stopped
+//! and its owner tried again, the two are one job. Of any other owner only the number of pods counts, so a pod that
+//! was evicted and made again is no new load.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::model::{Name, Pod, SharedSpec, Time};
+use ebbtide::model::{Name, ObjectKey, Pod, SharedSpec, Time};
 use ebbtide::recording::{self, Frame};
 use ebbtide::snapshot::{ClusterState, Object};
 
@@ -18,8 +19,17 @@ use crate::world::{Action, Job};
 struct Reader<'a> {
     load: &'a mut Load,
     sizes: BTreeMap<Name, (SharedSpec, u32)>,
-    /// The jobs that have not ended, by uid: the pod as it was last seen, and when it was first.
-    jobs: BTreeMap<Name, (Pod, Time)>,
+    /// The jobs that have not ended, by the uid of their pod.
+    jobs: BTreeMap<Name, RecordedJob>,
+    /// The jobs whose pod was deleted before it finished, by owner, with how long the pod had run.
+    stopped: BTreeMap<Name, Vec<(RecordedJob, Duration)>>,
+}
+
+struct RecordedJob {
+    /// Its first pod, and when that was first seen.
+    first: (ObjectKey, Time),
+    /// Its latest pod as it was last seen, and when that was first seen.
+    latest: (Pod, Time),
 }
 
 /// Returns how long the recording lasts, unless it is of a single moment.
@@ -29,7 +39,7 @@ pub fn read_into(load: &mut Load, path: &Path) -> anyhow::Result<Option<Duration
     load.settings.start = first.at;
     load.recorded_config.clone_from(&first.config);
     load.cluster = first.snapshot.cluster.clone();
-    let mut reader = Reader { load, sizes: BTreeMap::new(), jobs: BTreeMap::new() };
+    let mut reader = Reader { load, sizes: BTreeMap::new(), jobs: BTreeMap::new(), stopped: BTreeMap::new() };
     let mut end = first.at;
     for frame in [Ok(first)].into_iter().chain(frames) {
         let frame: Frame = frame?;
@@ -38,14 +48,15 @@ pub fn read_into(load: &mut Load, path: &Path) -> anyhow::Result<Option<Duration
         reader.follow_services(&frame);
         reader.follow_jobs(&frame);
     }
-    for (pod, seen) in std::mem::take(&mut reader.jobs).into_values() {
-        reader.add_job(&pod, seen, Duration::MAX);
+    let running = std::mem::take(&mut reader.jobs).into_values().map(|job| (job, Duration::MAX));
+    for (job, work) in std::mem::take(&mut reader.stopped).into_values().flatten().chain(running) {
+        reader.add_job(job, work);
     }
     Ok(Some(end.since(load.settings.start)).filter(|length| length.as_secs() > 0))
 }
 
 fn is_job(pod: &Pod) -> bool {
-    pod.spec.owner.as_ref().is_none_or(|owner| owner.kind == "Job")
+    pod.spec.runs_to_completion || pod.spec.owner.as_ref().is_none_or(|owner| owner.kind == "Job")
 }
 
 impl Reader<'_> {
@@ -79,25 +90,38 @@ impl Reader<'_> {
     }
 
     fn follow_jobs(&mut self, frame: &Frame) {
-        let mut ended = std::mem::take(&mut self.jobs);
-        for pod in frame.snapshot.cluster.pods().filter(|pod| is_load(pod) && is_job(pod)) {
-            let seen = ended.remove(&pod.uid).map_or(frame.at, |(_, seen)| seen);
-            self.jobs.insert(pod.uid.clone(), (pod.clone(), seen));
+        let cluster = &frame.snapshot.cluster;
+        let pods: Vec<&Pod> = cluster.pods().filter(|pod| is_load(pod) && is_job(pod)).collect();
+        let present: BTreeSet<&Name> = pods.iter().map(|pod| &pod.uid).collect();
+        for (_, job) in self.jobs.extract_if(.., |uid, _| !present.contains(uid)).collect::<Vec<_>>() {
+            let (pod, seen) = &job.latest;
+            let work = frame.at.since(pod.started.unwrap_or(*seen).max(self.load.settings.start));
+            let last = pod.node.as_ref().and_then(|node| cluster.pod_on(node, &pod.key()));
+            if pod.spec.owner.is_some() && last.is_some_and(|last| last.terminating && last.occupies()) {
+                self.stopped.entry(service_of(pod)).or_default().push((job, work));
+            } else {
+                self.add_job(job, work);
+            }
         }
-        for (pod, seen) in ended.into_values() {
-            let began = pod.started.unwrap_or(seen).max(self.load.settings.start);
-            self.add_job(&pod, seen, frame.at.since(began));
+        for pod in pods {
+            if let Some(job) = self.jobs.get_mut(&pod.uid) {
+                job.latest.0 = pod.clone();
+                continue;
+            }
+            let retried = self.stopped.get_mut(&service_of(pod)).and_then(Vec::pop);
+            let first = retried.map_or_else(|| (pod.key(), frame.at), |(job, _)| job.first);
+            self.jobs.insert(pod.uid.clone(), RecordedJob { first, latest: (pod.clone(), frame.at) });
         }
     }
 
-    fn add_job(&mut self, pod: &Pod, seen: Time, work: Duration) {
+    fn add_job(&mut self, RecordedJob { first: (pod, seen), latest }: RecordedJob, work: Duration) {
         let start = self.load.settings.start;
         let action = if seen == start {
-            Action::EndPod { pod: pod.key(), work }
+            Action::EndPod { pod, work }
         } else {
             // A name may be used again while the simulated pod that first had it still runs.
             let name = format!("{}-{}", pod.name, self.load.actions.len()).into();
-            Action::Submit(Job { name, spec: pod.spec.clone(), work })
+            Action::Submit(Job { name, spec: latest.0.spec, work })
         };
         self.load.actions.push((seen.since(start), action));
     }

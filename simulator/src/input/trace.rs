@@ -136,7 +136,7 @@ impl Reader {
         let spec = self.specs.entry(key).or_insert_with_key(|(requests, models)| {
             let mut template = PodTemplate::default();
             template.requests = requests.clone();
-            let mut spec = template.spec("Job", &"trace".into());
+            let mut spec = template.job_spec(&"trace".into());
             spec.node_affinity = models.as_deref().map(any_of_models);
             spec.into()
         });

@@ -1,5 +1,6 @@
 //! Several runs on one load, side by side.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -15,7 +16,8 @@ pub struct Comparison {
     pub seed: u64,
     pub seconds: f64,
     pub goal: Option<Goal>,
-    /// The place in `runs` of the cheapest that meets the goal, of those that leave the fewest pods waiting.
+    /// The place in `runs` of the cheapest that meets the goal, of those that leave the fewest pods waiting and
+    /// then do the least harm.
     pub best: Option<usize>,
     pub runs: Vec<Summary>,
     pub notes: Vec<String>,
@@ -74,12 +76,17 @@ impl Goal {
         run.wait.under_way.iter().filter(|wait| wait.as_secs_f64() > self.max_wait_seconds).count()
     }
 
-    /// Work that is left undone is no saving, so the price decides only among the runs that leave least.
+    /// Work that is left undone or thrown away is no saving, and nor is an outage, so the price decides last.
     fn best_of(&self, runs: &[Summary]) -> Option<usize> {
         let good = runs.iter().enumerate().filter(|(_, run)| self.is_met_by(run));
-        let ranked = good.map(|(at, run)| (self.stranded_by(run), run.cost.total, at));
-        ranked.min_by(|left, right| left.0.cmp(&right.0).then(left.1.total_cmp(&right.1))).map(|(.., at)| at)
+        let ranked = good.map(|(at, run)| ((self.stranded_by(run), harm(run), run.cost.total), at));
+        ranked.min_by(|left, right| left.partial_cmp(right).unwrap_or(Ordering::Equal)).map(|(_, at)| at)
     }
+}
+
+/// The worst kind first.
+fn harm(run: &Summary) -> [f64; 3] {
+    [run.outage.of_replicated_seconds(), run.lost_work.hours, run.outage.of_lone_replicas_seconds]
 }
 
 impl Comparison {
@@ -97,8 +104,14 @@ impl Comparison {
         let Some(at) = self.best else { return Some(format!("None has {goal}.")) };
         let best = &self.runs[at];
         let mut verdict = format!("The cheapest with {goal} is number {}: {}", at + 1, best.policy);
-        if self.runs.iter().any(|run| goal.is_met_by(run) && run.cost.total < best.cost.total) {
+        let cheaper = self.runs.iter().filter(|run| goal.is_met_by(run) && run.cost.total < best.cost.total);
+        let (stranding, harmful): (Vec<_>, Vec<_>) =
+            cheaper.partition(|run| goal.stranded_by(run) > goal.stranded_by(best));
+        if !stranding.is_empty() {
             verdict += ". Cheaper ones leave more pods waiting at the end";
+        }
+        if !harmful.is_empty() {
+            verdict += ". Cheaper ones cause more outage or lose more work";
         }
         if let stranded @ 1.. = goal.stranded_by(best) {
             verdict += &format!(". Pods that had waited longer and still did at its end: {stranded}");

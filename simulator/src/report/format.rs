@@ -2,7 +2,9 @@
 
 use std::borrow::Borrow;
 
-use super::{Comparison, Cost, Decision, Report, Step};
+use super::{Comparison, Cost, Decision, HOUR, Report, Step, Summary};
+
+const WITH_NODES: &str = "with dead or interrupted nodes";
 
 /// Text that is not escaped yet.
 pub struct Grid {
@@ -62,7 +64,7 @@ impl Step {
 /// A label, a figure, and what goes with it.
 pub type Headline = (&'static str, String, String);
 
-pub fn headlines(report: &Report) -> [Headline; 4] {
+pub fn headlines(report: &Report) -> [Headline; 6] {
     let (cost, wait, pods) = (&report.summary.cost, &report.summary.wait, &report.summary.pods);
     let drains = report.decisions.iter().filter(|decision| decision.step == Step::Drain).count();
     let removed: usize = report.groups.iter().map(|group| group.removed).sum();
@@ -70,6 +72,10 @@ pub fn headlines(report: &Report) -> [Headline; 4] {
     let interrupted: usize = report.groups.iter().map(|group| group.interrupted).sum();
     if interrupted > 0 {
         ends += &format!(", {interrupted} interrupted");
+    }
+    let never_ready: usize = report.groups.iter().map(|group| group.never_ready).sum();
+    if never_ready > 0 {
+        ends += &format!(", {never_ready} never became Ready");
     }
     let against_bound = over_bound(cost).map(|ratio| format!("{ratio} the lower bound of {}", money(cost.lower_bound)));
     let mut waits = format!("95th {}, 99th {}", span(wait.p95), span(wait.p99));
@@ -82,15 +88,33 @@ pub fn headlines(report: &Report) -> [Headline; 4] {
             harm += &format!(", {count} {what}");
         }
     }
-    if pods.lost_work_hours > 0.0 {
-        harm += &format!(", {} of work lost", span(pods.lost_work_hours * 3600.0));
-    }
     [
         ("Paid", money(cost.total), against_bound.unwrap_or_else(|| "the lower bound is 0".into())),
         ("Machines bought", cost.machines_bought.to_string(), ends),
         ("Median pod wait", span(wait.median), waits),
         ("Evictions", pods.evicted.to_string(), harm),
+        lost_work(&report.summary),
+        outage(&report.summary),
     ]
+}
+
+fn lost_work(Summary { lost_work: lost, pods, .. }: &Summary) -> Headline {
+    let mut detail = format!("{} running jobs stopped", lost.pods);
+    let preempted = pods.lost_work_hours - lost.hours - lost.hours_with_node;
+    for (hours, cause) in [(lost.hours_with_node, WITH_NODES), (preempted, "by preemption")] {
+        if hours * HOUR >= 1.0 {
+            detail += &format!("; another {} {cause}", span(hours * HOUR));
+        }
+    }
+    ("Lost work", span(lost.hours * HOUR), detail)
+}
+
+fn outage(Summary { outage, .. }: &Summary) -> Headline {
+    let mut detail = format!("{} of it of lone replicas", span(outage.of_lone_replicas_seconds));
+    if outage.seconds_with_node > 0.0 {
+        detail += &format!("; another {} {WITH_NODES}", span(outage.seconds_with_node));
+    }
+    ("Outage", span(outage.seconds), detail)
 }
 
 /// The groups that had a machine.
@@ -133,9 +157,25 @@ pub fn runs(comparison: &Comparison) -> Grid {
         let [number, waiting, evicted, bought] =
             [at + 1, run.wait.still_waiting, run.pods.evicted, run.cost.machines_bought].map(|count| count.to_string());
         let ratio = over_bound(&run.cost).unwrap_or_default();
-        [number, run.policy.clone(), money(run.cost.total), ratio, median, p95, p99, waiting, evicted, bought]
+        let [lost, outage, lone] =
+            [run.lost_work.hours * HOUR, run.outage.seconds, run.outage.of_lone_replicas_seconds].map(span);
+        let (policy, paid) = (run.policy.clone(), money(run.cost.total));
+        [number, policy, paid, ratio, median, p95, p99, waiting, evicted, bought, lost, outage, lone]
     });
-    let headers =
-        ["#", "Policy", "Paid", "Of bound", "Median wait", "95th", "99th", "Still waiting", "Evicted", "Bought"];
+    let headers = [
+        "#",
+        "Policy",
+        "Paid",
+        "Of bound",
+        "Median wait",
+        "95th",
+        "99th",
+        "Still waiting",
+        "Evicted",
+        "Bought",
+        "Lost work",
+        "Outage",
+        "Of lone",
+    ];
     Grid::new(headers, &[1], rows)
 }

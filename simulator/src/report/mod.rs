@@ -3,6 +3,7 @@
 mod charts;
 mod comparison;
 mod format;
+mod harm;
 pub mod html;
 pub mod terminal;
 
@@ -17,6 +18,7 @@ use crate::simulation::{Load, Offer};
 use crate::world::{DisruptionKind, MachineRecord, State};
 
 pub use comparison::{Comparison, Goal, Percentile};
+pub use harm::{LostWork, OutageTotals};
 
 const VERSION: u32 = 1;
 const HOUR: f64 = 3600.0;
@@ -46,6 +48,8 @@ pub struct Summary {
     pub cost: Cost,
     pub wait: Wait,
     pub pods: PodTotals,
+    pub lost_work: LostWork,
+    pub outage: OutageTotals,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -91,6 +95,10 @@ pub struct GroupTotals {
     pub removed: usize,
     /// They ended after their provider's notice, whether or not the loop removed them first.
     pub interrupted: usize,
+    /// They had their pool's `startup_timeout`, and did not become Ready nodes.
+    pub never_ready: usize,
+    /// The part of `never_ready` that had no Node at all.
+    pub never_joined: usize,
     pub machine_hours: f64,
     pub cost: f64,
 }
@@ -173,9 +181,10 @@ impl Report {
         state: &State,
         timeline: Timeline,
         Deeds { decisions, unplaced }: Deeds,
-        notes: Vec<String>,
+        mut notes: Vec<String>,
     ) -> Self {
         let groups: Vec<_> = offers.iter().map(|offer| GroupTotals::new(offer, state)).collect();
+        notes.extend(groups.iter().filter_map(GroupTotals::note_on_failed_boots));
         let cost = Cost {
             total: rounded(groups.iter().map(|group| group.cost).sum()),
             lower_bound: rounded(timeline.lower_bound.iter().sum::<f64>() * timeline.step_seconds / HOUR),
@@ -189,7 +198,14 @@ impl Report {
             seed: load.settings.seed,
             start: load.settings.start,
             seconds: load.duration.as_secs_f64(),
-            summary: Summary { policy, cost, wait: Wait::new(state), pods: PodTotals::new(state) },
+            summary: Summary {
+                policy,
+                cost,
+                wait: Wait::new(state),
+                pods: PodTotals::new(state),
+                lost_work: LostWork::new(state),
+                outage: OutageTotals::new(state),
+            },
             groups,
             notes,
             decisions,
@@ -219,6 +235,12 @@ impl GroupTotals {
         let (interrupted, removed): (Vec<&&MachineRecord>, Vec<_>) =
             machines.iter().filter(|machine| machine.end.is_some()).partition(|machine| machine.was_warned);
         let initial = machines.iter().filter(|machine| machine.joined == Some(state.start())).count();
+        // A listing gives a machine's creation in whole seconds, and the loop counts from that.
+        let has_had_its_time = |machine: &MachineRecord| {
+            let end = machine.end.as_ref().map_or(state.now(), |end| end.at);
+            end.since(machine.created.whole_second()) >= offer.startup_timeout
+        };
+        let never_ready = machines.iter().filter(|machine| machine.ready.is_none() && has_had_its_time(machine));
         Self {
             pool: offer.key.pool.clone(),
             name: offer.key.group.clone(),
@@ -227,9 +249,24 @@ impl GroupTotals {
             bought: machines.len() - initial,
             removed: removed.len(),
             interrupted: interrupted.len(),
+            never_ready: never_ready.clone().count(),
+            never_joined: never_ready.filter(|machine| machine.joined.is_none()).count(),
             machine_hours: rounded(machines.iter().map(life).sum::<f64>() / HOUR),
             cost: rounded(billed / HOUR * offer.model.price),
         }
+    }
+
+    fn note_on_failed_boots(&self) -> Option<String> {
+        let Self { pool, name, bought, never_ready, never_joined, .. } = self;
+        let causes = [(never_ready - never_joined, "joined and stayed NotReady"), (*never_joined, "never joined")];
+        let causes: Vec<_> =
+            causes.iter().filter(|(count, _)| *count > 0).map(|(count, how)| format!("{count} {how}")).collect();
+        (*never_ready > 0).then(|| {
+            format!(
+                "Of the {bought} machines bought for {pool}/{name}, {never_ready} never became Ready: {}.",
+                causes.join(", and ")
+            )
+        })
     }
 }
 
@@ -249,7 +286,7 @@ impl PodTotals {
     fn new(state: &State) -> Self {
         let truth = state.truth();
         let count = |kind| truth.disruptions.iter().filter(|disruption| disruption.kind == kind).count();
-        let lost_work: Duration = truth.disruptions.iter().map(|disruption| disruption.lost_work).sum();
+        let lost_work: Duration = truth.disruptions.iter().filter_map(|disruption| disruption.lost_work).sum();
         Self {
             evicted: count(DisruptionKind::Evicted) + count(DisruptionKind::Deleted),
             evictions_refused: truth.evictions_refused,

@@ -64,6 +64,8 @@ pub struct WorldSpec {
     #[serde(with = "humantime_serde")]
     pub pod_start: Option<Duration>,
     #[serde(with = "humantime_serde")]
+    pub pod_ready: Option<Duration>,
+    #[serde(with = "humantime_serde")]
     pub pod_stop: Option<Duration>,
     /// For every group.
     pub machines: MachineSpec,
@@ -79,6 +81,7 @@ pub struct MachineSpec {
     pub initial: Option<u32>,
     ordering: Option<Ordering>,
     image: Image,
+    zones: Option<Vec<Name>>,
     #[serde(with = "humantime_serde")]
     pub boot: Option<Duration>,
     #[serde(with = "humantime_serde")]
@@ -100,6 +103,9 @@ pub struct MachineSpec {
 impl MachineSpec {
     pub fn apply(&self, model: &mut GroupModel) {
         self.image.apply(&mut model.image);
+        if let Some(zones) = &self.zones {
+            model.span_zones(zones);
+        }
         model.ordering = self.ordering.unwrap_or(model.ordering);
         model.boot = self.boot.unwrap_or(model.boot);
         model.boot_jitter = self.boot_jitter.unwrap_or(model.boot_jitter);
@@ -147,22 +153,47 @@ pub struct DaemonSetSpec {
     pub pod: PodTemplate,
 }
 
-/// Something that befalls the groups of one name.
+/// Something that befalls the groups of one name, or a zone.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Incident {
     #[serde(with = "humantime_serde")]
     pub at: Duration,
-    pub group: Name,
+    #[serde(default)]
+    pub group: Option<Name>,
     #[serde(default)]
     pub sold_out: Option<bool>,
     #[serde(default)]
     pub kill_nodes: u32,
     #[serde(default)]
     pub interrupt: u32,
+    /// How many nodes get a bound volume on their own disk.
+    #[serde(default)]
+    pub local_volumes: u32,
     /// For the machines that are made from then on.
     #[serde(default)]
     pub image: Option<Image>,
+    /// The zone that falls silent.
+    #[serde(default)]
+    pub zone_outage: Option<Name>,
+    /// How long until that zone is back, if it ever is.
+    #[serde(default, with = "humantime_serde")]
+    pub lasts: Option<Duration>,
+}
+
+impl Incident {
+    pub fn check(&self) -> Result<(), &'static str> {
+        let counts = [self.kill_nodes, self.interrupt, self.local_volumes];
+        let befalls_a_group = self.sold_out.is_some() || self.image.is_some() || counts != [0; 3];
+        match (&self.group, &self.zone_outage) {
+            (None, None) => Err("it befalls nothing; give it a `group` or a `zone_outage`"),
+            (_, Some(_)) if self.group.is_some() || befalls_a_group => {
+                Err("a `zone_outage` befalls every group in the zone; make it an event of its own")
+            }
+            (_, None) if self.lasts.is_some() => Err("only a `zone_outage` has `lasts`; remove it"),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A NodeMigration that someone creates.

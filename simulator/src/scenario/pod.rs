@@ -91,6 +91,10 @@ impl PodTemplate {
         }
     }
 
+    pub fn job_spec(&self, job: &Name) -> PodSpec {
+        PodSpec { runs_to_completion: true, ..self.spec("Job", job) }
+    }
+
     /// It tolerates every taint, as most daemons do, unless the template lists some.
     pub fn daemon_spec(&self, set: &Name) -> PodSpec {
         let mut spec = PodSpec { role: Role::Daemon, ..self.spec("DaemonSet", set) };

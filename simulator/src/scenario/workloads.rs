@@ -161,7 +161,7 @@ impl Jobs {
                 _ => break,
             }
         }
-        let spec = SharedSpec::from(self.pod.spec("Job", &self.name));
+        let spec = SharedSpec::from(self.pod.job_spec(&self.name));
         let arrivals = arrivals.iter().flat_map(|at| std::iter::repeat_n(Some(*at), self.count as usize));
         for (number, at) in std::iter::repeat_n(None, self.initial as usize).chain(arrivals).enumerate() {
             let sigma = self.variation.0;

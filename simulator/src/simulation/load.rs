@@ -64,9 +64,11 @@ impl Load {
             start: scenario.start.unwrap_or(load.settings.start),
             seed: scenario.seed,
             pod_start: scenario.world.pod_start.unwrap_or(load.settings.pod_start),
+            pod_ready: scenario.world.pod_ready.unwrap_or(load.settings.pod_ready),
             pod_stop: scenario.world.pod_stop,
             step: scenario.step.unwrap_or_default(),
             keeps_state: false,
+            ..load.settings
         };
         load.check_step()?;
         load.add_workloads(scenario)
@@ -150,6 +152,9 @@ impl Load {
             let migration =
                 Migration::new(format!("migration-{number}"), spec.pool.clone(), goal, self.settings.start + spec.at);
             self.actions.push((spec.at, Action::AddMigration(Box::new(migration))));
+        }
+        for (number, incident) in (1..).zip(&scenario.events) {
+            incident.check().map_err(|problem| format!("event {number}: {problem}"))?;
         }
         for set in &scenario.daemon_sets {
             let template = set.pod.daemon_spec(&set.name);

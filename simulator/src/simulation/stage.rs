@@ -1,10 +1,11 @@
 //! Fills an empty world with a load and with the groups of a config.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ebbtide::cli::WrongCall;
 use ebbtide::config::{Config, CountOrPercent, Group, Mode, Pool};
-use ebbtide::model::{GroupKey, Name, Node, NodeInfo, Pod, Role, keys};
+use ebbtide::model::{Budget, GroupKey, Labels, Name, Node, NodeInfo, Pod, Role, keys};
 use ebbtide::snapshot::ClusterState;
 
 use super::load::MAX_NODES;
@@ -16,13 +17,14 @@ use crate::world::{Action, BudgetRule, GroupModel, State};
 pub struct Offer {
     pub key: GroupKey,
     pub model: GroupModel,
+    pub startup_timeout: Duration,
     initial: u32,
 }
 
 /// In the order of the config.
 pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, WrongCall> {
     let config = &policy.config;
-    let mut named = load.world.groups.keys().chain(load.incidents.iter().map(|incident| &incident.group));
+    let mut named = load.world.groups.keys().chain(load.incidents.iter().flat_map(|incident| &incident.group));
     if let Some(name) = named.find(|name| !config.groups().any(|(key, ..)| key.group == **name)) {
         return Err(WrongCall(format!("the scenario names the group {name:?}, which is not in {}", policy.name)));
     }
@@ -36,10 +38,20 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             )));
         }
     }
+    let mut saved: BTreeMap<GroupKey, Vec<&Node>> = BTreeMap::new();
+    for node in load.cluster.nodes.values() {
+        if let Some(key) = group_of(config, node) {
+            saved.entry(key).or_default().push(node);
+        }
+    }
     let (mut offers, mut assumes_rates) = (Vec::new(), policy.assumes_rates);
     for (key, pool, group) in config.groups() {
-        let live = load.cluster.nodes.values().find(|node| group_of(config, node).as_ref() == Some(&key));
-        let mut model = GroupModel::promised(pool, &completed(group, live.map(|node| &**node)));
+        let nodes = saved.get(&key).map_or(&[][..], Vec::as_slice);
+        let live = nodes.first().copied();
+        let mut model = GroupModel::promised(pool, &completed(group, live));
+        if GroupModel::promised(pool, group).node.labels.zone().is_none() {
+            model.zones = zones_of(nodes);
+        }
         if model.node.allocatable.cpu() == 0 || model.node.allocatable.memory() == 0 {
             let fix = "give it `node.allocatable` with cpu and memory, since no provider is asked";
             return Err(WrongCall(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
@@ -58,8 +70,9 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         if initial > MAX_NODES {
             return Err(WrongCall(format!("the `initial` of group {key} is above the limit of {MAX_NODES}")));
         }
-        offers.push(Offer { key, model, initial });
+        offers.push(Offer { key, model, startup_timeout: pool.startup_timeout, initial });
     }
+    check_zones(load, &offers)?;
     if assumes_rates {
         let [core, gib, gpu] =
             [ASSUMED_RATES.per_core, ASSUMED_RATES.per_gib, ASSUMED_RATES.per_gpu].map(Option::unwrap_or_default);
@@ -76,6 +89,29 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         notes.push(format!("Saved nodes that are in no group, so they cost nothing and never go: {free} of {all}."));
     }
     Ok(offers)
+}
+
+/// The zones that a group's saved nodes are in, if there are several. Cloud and CSI drivers have zone labels of their
+/// own, such as `topology.ebs.csi.aws.com/zone`, which must agree with the standard one.
+fn zones_of(nodes: &[&Node]) -> Vec<Labels> {
+    let mut zones = BTreeMap::new();
+    for (zone, node) in nodes.iter().filter_map(|node| Some((node.zone()?, node))) {
+        let mut labels = node.labels.clone();
+        labels.retain(|key, _| key.contains("zone"));
+        zones.entry(zone).or_insert(labels);
+    }
+    if zones.len() > 1 { zones.into_values().collect() } else { Vec::new() }
+}
+
+/// An outage of a misspelt zone would pass for one that did no harm.
+fn check_zones(load: &Load, offers: &[Offer]) -> Result<(), WrongCall> {
+    let nodes = load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes).map(|node| &node.labels);
+    let groups = offers.iter().flat_map(|offer| offer.model.zones.iter().chain([&offer.model.node.labels]));
+    let known = nodes.chain(groups).filter_map(Labels::zone);
+    let mut named = load.incidents.iter().flat_map(|incident| &incident.zone_outage);
+    named.find(|zone| !known.clone().any(|known| known == *zone)).map_or(Ok(()), |zone| {
+        Err(WrongCall(format!("no node or group is in the zone {zone:?}; list it in a group's `zones` under `world`")))
+    })
 }
 
 /// The config as it is run: a pool that only observes is active, as it is for `plan`.
@@ -123,7 +159,7 @@ pub fn populate(
     offers: &[Offer],
     scaler: &Scaler,
 ) -> anyhow::Result<()> {
-    state.waits_count_from_priority = config.pods.filler_priority_below;
+    state.filler_priority_below = config.pods.filler_priority_below;
     state.adopt_storage(&load.cluster);
     for offer in offers {
         state.add_group(offer.key.clone(), offer.model.clone());
@@ -166,10 +202,20 @@ fn adopt_workloads(state: &mut State, cluster: &ClusterState) {
     for pod in cluster.pods().filter(|pod| is_load(pod) || pod.occupies() && pod.spec.role != Role::Workload) {
         state.adopt_pod(&service_of(pod), pod);
     }
-    // A saved budget has a status and no rule, so it goes on allowing as many disruptions as it did.
     for budget in cluster.budgets.values() {
-        state.add_budget(budget.clone(), BudgetRule::MaxUnavailable(CountOrPercent::Count(budget.disruptions_allowed)));
+        state.add_budget(budget.clone(), rule_of(budget, cluster));
     }
+}
+
+/// A saved budget has a status and no rule. If a pod happened to be unready when the cluster was saved, the status
+/// allows less than the rule does, so the rule is taken to spare all the pods beyond `desiredHealthy`.
+fn rule_of(budget: &Budget, cluster: &ClusterState) -> BudgetRule {
+    let mut spare = budget.disruptions_allowed;
+    if budget.desired_healthy > 0 {
+        let expected = cluster.pods().filter(|pod| is_load(pod) && budget.covers(&pod.spec)).count() as u32;
+        spare = spare.max(expected.saturating_sub(budget.desired_healthy));
+    }
+    BudgetRule::MaxUnavailable(CountOrPercent::Count(spare))
 }
 
 /// Whether a saved or recorded pod is one that wants to run, and that the simulated scheduler can place.
@@ -188,7 +234,13 @@ pub fn service_of(pod: &Pod) -> Name {
 
 fn add_incidents(state: &mut State, load: &Load, offers: &[Offer]) {
     for incident in &load.incidents {
-        for offer in offers.iter().filter(|offer| offer.key.group == incident.group) {
+        if let Some(zone) = &incident.zone_outage {
+            state.after(incident.at, Action::SilenceZone(zone.clone()));
+            if let Some(lasts) = incident.lasts {
+                state.after(incident.at.saturating_add(lasts), Action::RestoreZone(zone.clone()));
+            }
+        }
+        for offer in offers.iter().filter(|offer| Some(&offer.key.group) == incident.group.as_ref()) {
             let group = || offer.key.clone();
             if let Some(sold_out) = incident.sold_out {
                 let stock = if sold_out { Some(0) } else { offer.model.stock };
@@ -197,6 +249,7 @@ fn add_incidents(state: &mut State, load: &Load, offers: &[Offer]) {
             if let Some(image) = incident.image.clone() {
                 state.after(incident.at, Action::SetImage { group: group(), image });
             }
+            state.after(incident.at, Action::AddLocalVolumes { group: group(), count: incident.local_volumes });
             state.after(incident.at, Action::KillNodes { group: group(), count: incident.kill_nodes });
             state.after(incident.at, Action::InterruptMachines { group: group(), count: incident.interrupt });
         }

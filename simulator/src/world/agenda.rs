@@ -20,12 +20,17 @@ pub enum Action {
     AddMigration(Box<Migration>),
     KillNodes { group: GroupKey, count: u32 },
     InterruptMachines { group: GroupKey, count: u32 },
+    AddLocalVolumes { group: GroupKey, count: u32 },
+    SilenceZone(Name),
+    RestoreZone(Name),
 }
 
 pub enum Event {
     Act(Action),
     Schedule,
+    SuccessorMade(PodId),
     PodStarts(PodId),
+    PodReady(PodId),
     PodFinishes(PodId),
     PodStops(PodId),
     /// These hold the machine's place in `Truth::machines`.

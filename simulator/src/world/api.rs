@@ -46,6 +46,7 @@ impl Cluster for World {
         if let Some(known) = state.find_node(node) {
             let deleted = (state.now, known, state.undrained_pods(&node.name));
             state.truth.deleted_nodes.push(deleted);
+            state.note_destruction(&node.name);
             state.delete_node(&node.name);
         }
         Ok(())

@@ -33,6 +33,15 @@ impl Tracked {
         self.healthy.saturating_sub(self.required())
     }
 
+    /// Says whether the status has changed.
+    fn update_status(&mut self) -> bool {
+        let status = (self.allowed(), self.healthy, self.required());
+        let Budget { disruptions_allowed, current_healthy, desired_healthy, .. } = &mut self.published;
+        let has_changed = status != (*disruptions_allowed, *current_healthy, *desired_healthy);
+        (*disruptions_allowed, *current_healthy, *desired_healthy) = status;
+        has_changed
+    }
+
     fn count(&mut self, pod: &Pod, sign: i32) {
         if !pod.terminating {
             self.expected = self.expected.saturating_add_signed(sign);
@@ -40,8 +49,10 @@ impl Tracked {
         }
     }
 
+    /// An unready pod takes no disruption if the budget asks for some healthy pods, and has them.
     fn forbids(&self, pod: &Pod) -> bool {
-        let spare_unready = self.published.always_allows_unready || self.healthy >= self.required().max(1);
+        let is_met = (1..=self.healthy).contains(&self.required());
+        let spare_unready = self.published.always_allows_unready || is_met;
         (pod.ready || !spare_unready) && (self.published.stale || self.allowed() == 0)
     }
 }
@@ -64,6 +75,7 @@ impl Budgets {
         }
     }
 
+    /// The Eviction API looks up no budget for a pod that is Pending, has finished or is being deleted.
     fn guarding<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Tracked> {
         let is_guarded = pod.phase == Phase::Running && !pod.terminating;
         self.all.iter().filter(move |budget| is_guarded && budget.published.covers(&pod.spec))
@@ -83,7 +95,7 @@ impl Budgets {
 }
 
 impl State {
-    /// Adds or replaces a budget. Its `disruptions_allowed` is worked out from the rule.
+    /// Adds or replaces a budget. Its status is worked out from the rule.
     pub fn add_budget(&mut self, budget: Budget, rule: BudgetRule) {
         let mut tracked = Tracked { published: budget, rule, expected: 0, healthy: 0 };
         for entry in self.pods.values() {
@@ -92,7 +104,7 @@ impl State {
             }
         }
         self.budgets.covering.clear();
-        tracked.published.disruptions_allowed = tracked.allowed();
+        tracked.update_status();
         self.publish(Object::Budget(tracked.published.clone()));
         self.budgets.all.retain(|other| other.published.key != tracked.published.key);
         self.budgets.all.push(tracked);
@@ -101,8 +113,7 @@ impl State {
     pub(super) fn publish_budgets(&mut self) {
         for at in 0..self.budgets.all.len() {
             let budget = &mut self.budgets.all[at];
-            if budget.published.disruptions_allowed != budget.allowed() {
-                budget.published.disruptions_allowed = budget.allowed();
+            if budget.update_status() {
                 let published = budget.published.clone();
                 self.publish(Object::Budget(published));
             }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide::model::{
-    Effect, FailureClass, GroupKey, Listing, Machine, MachineState, Name, Node, NodeInfo, Taint, VolumeLimits, keys,
+    Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, NodeInfo, Taint, VolumeLimits,
+    keys,
 };
 use ebbtide::provider::{NewMachine, Order, ProviderError};
 use ebbtide::snapshot::Object;
@@ -40,11 +41,14 @@ struct Instance {
     group: usize,
     order: NewMachine,
     image: NodeInfo,
+    /// The labels of the zone that it landed in, if its group spans zones.
+    zone: Labels,
 }
 
 impl State {
     pub fn add_group(&mut self, key: GroupKey, model: GroupModel) {
-        let listing = Listing { target: (model.ordering == Ordering::Target).then_some(0), ..Listing::default() };
+        let target = (model.ordering == Ordering::Target).then_some(0);
+        let listing = Listing { target, varying_labels: model.varying_labels(), ..Listing::default() };
         let mut random = ChaCha8Rng::seed_from_u64(self.settings.seed);
         random.set_stream(self.cloud.groups.len() as u64 + 1);
         self.cloud.by_key.insert(key.clone(), self.cloud.groups.len());
@@ -83,15 +87,18 @@ impl State {
         self.change_listing(group).machines.iter_mut().find(|listed| listed.id == id).map(change);
     }
 
-    /// Adds a machine whose node is Ready already, and returns the name of both.
+    /// Adds a machine whose node is Ready already, and returns the name of both. Such machines take the group's zones
+    /// in turn.
     pub fn add_machine(&mut self, key: &GroupKey) -> Result<Name, ProviderError> {
         let group = self.group(key)?;
         let order = self.unnamed_order(group);
         let name = order.name.clone();
-        let machine = self.create(group, order);
+        let zones = &self.cloud.groups[group].model.zones;
+        let zone = zones.iter().cycle().nth(self.gauges.machines[group] as usize).cloned().unwrap_or_default();
+        let machine = self.create(group, order, zone);
         self.shift_target(group, 1);
         self.join(machine);
-        self.report_ready(&name);
+        self.finish_boot(&name);
         Ok(name)
     }
 
@@ -99,9 +106,10 @@ impl State {
     pub fn adopt_node(&mut self, key: &GroupKey, mut node: Node) -> Result<(), ProviderError> {
         let group = self.group(key)?;
         let (name, ready) = (node.name.clone(), node.ready);
-        let machine = self.create(group, plain_order(name.clone()));
+        let machine = self.create(group, plain_order(name.clone()), Labels::default());
         self.shift_target(group, 1);
         self.truth.machines[machine].joined = Some(self.now);
+        self.note_ready(&name);
         self.change_machine(machine, |listed| {
             listed.state = MachineState::Running;
             listed.created = node.created.or(listed.created);
@@ -174,7 +182,9 @@ impl State {
     }
 
     fn launch(&mut self, group: usize, order: NewMachine) {
-        let machine = self.create(group, order);
+        let Group { model, random, .. } = &mut self.cloud.groups[group];
+        let zone = model.zones.choose(random).cloned().unwrap_or_default();
+        let machine = self.create(group, order, zone);
         let Group { model, random, .. } = &mut self.cloud.groups[group];
         let boot = model.boot + model.boot_jitter.mul_f64(random.random());
         if random.random::<f64>() >= model.never_joins {
@@ -182,7 +192,7 @@ impl State {
         }
     }
 
-    fn create(&mut self, group: usize, order: NewMachine) -> usize {
+    fn create(&mut self, group: usize, order: NewMachine, zone: Labels) -> usize {
         let (machine, id, now) = (self.truth.machines.len(), order.name.clone(), self.now);
         let Group { key, model, random, .. } = &mut self.cloud.groups[group];
         let record = MachineRecord {
@@ -190,6 +200,7 @@ impl State {
             id: id.clone(),
             created: now,
             joined: None,
+            ready: None,
             was_warned: false,
             end: None,
             gone: None,
@@ -199,7 +210,7 @@ impl State {
         if let Some(mean) = model.interrupted_after {
             self.agenda.add(now + mean.mul_f64(random.sample(Exp1)), Event::MachineWarned(machine));
         }
-        self.cloud.machines.insert(machine, Instance { group, order, image });
+        self.cloud.machines.insert(machine, Instance { group, order, image, zone });
         self.cloud.by_id.insert(id.clone(), machine);
         self.gauges.machines[group] += 1;
         let machines = &mut self.change_listing(group).machines;
@@ -212,11 +223,11 @@ impl State {
 
     pub(super) fn join(&mut self, machine: usize) {
         let record = &mut self.truth.machines[machine];
-        let Some(Instance { group, order, image }) = self.cloud.machines.get(&machine).filter(|_| record.end.is_none())
+        let Some(Instance { group, order, image, zone }) =
+            self.cloud.machines.get(&machine).filter(|_| record.end.is_none())
         else {
             return;
         };
-        record.joined = Some(self.now);
         let (model, name) = (&self.cloud.groups[*group].model, order.name.clone());
         let mut node = Node {
             name: name.clone(),
@@ -230,6 +241,12 @@ impl State {
             ..Node::default()
         };
         node.labels.overlay(&order.labels);
+        node.labels.overlay(zone);
+        if node.zone().is_some_and(|zone| self.silent_zones.hold_back(zone, machine)) {
+            return self.change_machine(machine, |listed| listed.state = MachineState::Running);
+        }
+        record.joined = Some(self.now);
+        let is_doomed = record.was_warned;
         node.labels.insert(keys::HOSTNAME, name.clone());
         for taint in order.taints.iter().chain([&Taint::new(keys::NOT_READY, "", Effect::NoSchedule)]) {
             if !node.taints.contains(taint) {
@@ -237,12 +254,21 @@ impl State {
             }
         }
         let limits = VolumeLimits { node: name.clone(), by_driver: model.node.volume_limits.clone() };
-        self.plan_event(model.not_ready, Event::NodeReady(name));
+        self.plan_event(model.not_ready, Event::NodeReady(name.clone()));
         if !limits.by_driver.is_empty() {
             self.publish(Object::VolumeLimits(limits));
         }
         self.change_machine(machine, |listed| listed.state = MachineState::Running);
         self.register(node, true);
+        if let Some(host) = self.hosts.get_mut(&name) {
+            (host.is_booting, host.is_doomed) = (true, is_doomed);
+        }
+    }
+
+    pub(super) fn note_ready(&mut self, node: &Name) {
+        if let Some(&machine) = self.cloud.by_id.get(node) {
+            self.truth.machines[machine].ready.get_or_insert(self.now);
+        }
     }
 
     /// What `Provider::remove` does.
@@ -252,6 +278,7 @@ impl State {
         if self.truth.machines[machine].group != *key {
             return Err(ProviderError::Refused(format!("{id} is not a machine of {key}")));
         }
+        self.note_destruction(id);
         if self.end(machine, EndCause::Removed) {
             self.shift_target(group, -1);
             self.plan_event(self.cloud.groups[group].model.shutdown, Event::MachineGone(machine));
@@ -302,6 +329,9 @@ impl State {
             self.change_machine(machine, |listed| listed.interrupted = true);
             let record = &mut self.truth.machines[machine];
             record.was_warned |= record.end.is_none();
+            if let Some(host) = self.hosts.get_mut(&record.id) {
+                host.is_doomed = record.was_warned;
+            }
         }
     }
 
@@ -323,7 +353,7 @@ impl State {
         }
     }
 
-    fn some_running(&mut self, key: &GroupKey, count: u32) -> Vec<Name> {
+    pub(super) fn some_running(&mut self, key: &GroupKey, count: u32) -> Vec<Name> {
         let Ok(group) = self.group(key) else { return Vec::new() };
         let ids = self.cloud.groups[group].listing.machines.iter().map(|machine| machine.id.clone());
         let running: Vec<_> = ids.filter(|id| self.is_alive(id)).collect();

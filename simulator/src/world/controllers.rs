@@ -10,6 +10,7 @@ use rand::RngExt;
 use rustc_hash::FxHashMap;
 
 use super::State;
+use super::agenda::Event;
 use super::pods::PodId;
 
 /// One pod that ends once it has run for `work` at a stretch. If it is disrupted, its owner starts it from nothing.
@@ -43,13 +44,17 @@ impl State {
     pub fn scale(&mut self, service: &Name, spec: &SharedSpec, replicas: u32) {
         let current = self.services.0.get(service).map_or(0, BTreeSet::len);
         for _ in current..replicas as usize {
-            self.add_replica(service, spec);
+            let id = self.add_replica(service, spec);
+            self.enqueue(id);
         }
         if current > replicas as usize {
             for id in self.deletion_order(service).into_iter().take(current - replicas as usize) {
                 self.services.0.entry(service.clone()).or_default().remove(&id);
                 self.terminate(id, None);
             }
+        }
+        if let Some(workload) = self.workload_of(spec).filter(|_| current != replicas as usize) {
+            self.workload_resized(workload);
         }
     }
 
@@ -70,8 +75,10 @@ impl State {
         match pod.node.as_ref().filter(|node| self.hosts.get(node).is_some()) {
             Some(node) => {
                 self.seat(id, node);
-                self.start_pod(id);
+                self.start_pod(id, Duration::ZERO);
                 self.update_pod(id, |own| (own.created, own.started) = (pod.created, pod.started));
+                let head_start = pod.started.map_or(Duration::ZERO, |started| self.now.since(started));
+                self.pods.entry(id).and_modify(|entry| entry.head_start = head_start);
             }
             None if is_workload => self.enqueue(id),
             None => self.remove_pod(id),
@@ -87,7 +94,7 @@ impl State {
             self.services.0.entry(service).or_default().remove(&id);
         }
         if entry.pod.phase == Phase::Running {
-            self.start_pod(id);
+            self.start_pod(id, Duration::ZERO);
         }
     }
 
@@ -110,27 +117,43 @@ impl State {
     }
 
     pub(super) fn replace(&mut self, old: PodId, controller: Controller, spec: &SharedSpec) {
-        let has_owner = spec.owner.is_some();
-        match &controller {
-            Controller::Service(service) => {
-                self.services.0.entry(service.clone()).or_default().remove(&old);
-                if has_owner {
-                    self.add_replica(service, spec);
-                }
-            }
-            Controller::Job { name, .. } if has_owner => {
-                let id = self.new_pod(|id| numbered(name, id), spec, controller.clone());
-                self.enqueue(id);
-            }
-            Controller::Job { .. } | Controller::Node => {}
+        if let Controller::Service(service) = &controller {
+            self.services.0.entry(service.clone()).or_default().remove(&old);
+        }
+        let Some(owner) = &spec.owner else { return };
+        let successor = match &controller {
+            Controller::Service(service) => self.add_replica(service, spec),
+            Controller::Job { name, .. } => self.new_pod(|id| numbered(name, id), spec, controller.clone()),
+            Controller::Node => return,
+        };
+        // The successor of a StatefulSet's pod has the same identity, so the two never exist together.
+        if owner.kind == "StatefulSet" {
+            self.pods.entry(old).and_modify(|entry| entry.successor = Some(successor));
+        } else {
+            self.order_successor(successor);
         }
     }
 
-    fn add_replica(&mut self, service: &Name, spec: &SharedSpec) {
+    pub(super) fn order_successor(&mut self, id: PodId) {
+        match self.settings.successor_delay {
+            Duration::ZERO => self.make_successor(id),
+            delay => self.plan_event(delay, Event::SuccessorMade(id)),
+        }
+    }
+
+    /// Its service may have shrunk meanwhile, and then there is nothing to make.
+    pub(super) fn make_successor(&mut self, id: PodId) {
+        if let Some(entry) = self.pods.get_mut(&id) {
+            entry.since = self.now;
+            self.enqueue(id);
+        }
+    }
+
+    fn add_replica(&mut self, service: &Name, spec: &SharedSpec) -> PodId {
         let stem = spec.owner.as_ref().map_or(service, |owner| &owner.name);
         let id = self.new_pod(|id| numbered(stem, id), spec, Controller::Service(service.clone()));
         self.services.0.entry(service.clone()).or_default().insert(id);
-        self.enqueue(id);
+        id
     }
 
     /// The ReplicaSet controller's: pods that are not running, then those that share a node with most others of the

@@ -17,6 +17,12 @@ pub struct Host {
     pub is_paid: bool,
     /// When its kubelet stopped.
     pub died: Option<Time>,
+    /// Its machine is new, and has not yet had the time that it takes to become Ready.
+    pub is_booting: bool,
+    /// Its provider has given notice.
+    pub is_doomed: bool,
+    /// The scaler removed its machine or its Node while its kubelet ran.
+    pub was_destroyed: bool,
     pub pods: Vec<PodId>,
 }
 
@@ -61,7 +67,17 @@ impl Hosts {
         self.board.set_node(id, node.clone(), volume_limits);
         self.board.set_present(id, true);
         self.present.push(id);
-        self.by_name.insert(node.name.clone(), Host { id, node, is_paid, died: None, pods: Vec::new() });
+        let host = Host {
+            id,
+            node,
+            is_paid,
+            died: None,
+            is_booting: false,
+            is_doomed: false,
+            was_destroyed: false,
+            pods: Vec::new(),
+        };
+        self.by_name.insert(host.node.name.clone(), host);
     }
 
     pub fn update(&mut self, node: Arc<Node>) {

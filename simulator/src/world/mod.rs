@@ -13,12 +13,15 @@ mod hosts;
 mod meter;
 mod migrations;
 mod nodes;
+mod outages;
 mod pods;
 mod preemption;
 mod scheduler;
 mod settings;
 mod state;
 mod truth;
+mod volumes;
+mod zones;
 
 use std::convert::Infallible;
 use std::ops::{Deref, DerefMut};
@@ -39,7 +42,7 @@ pub use meter::{Gauges, Meter};
 pub use migrations::Image;
 pub use settings::{GroupModel, MAX_PODS, Ordering, Settings};
 pub use state::State;
-pub use truth::{Disruption, DisruptionKind, End, EndCause, MachineRecord, Truth};
+pub use truth::{Blame, Disruption, DisruptionKind, End, EndCause, MachineRecord, Outage, Truth};
 
 /// The name under which the world is every group's provider.
 pub const PROVIDER: &str = "simulated";

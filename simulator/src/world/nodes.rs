@@ -99,7 +99,7 @@ impl State {
             if self.pods.get(&id).is_some_and(|entry| entry.pod.terminating) {
                 self.remove_pod(id);
             } else {
-                self.start_pod(id);
+                self.start_pod(id, self.settings.pod_ready);
             }
         }
     }
@@ -108,10 +108,25 @@ impl State {
         self.hosts.get(node).is_some_and(|host| host.died.is_none())
     }
 
-    pub(super) fn report_ready(&mut self, name: &Name) {
-        if !self.is_alive(name) {
+    /// The scaler is about to remove the node's machine or its Node, and answers for the pods if the kubelet runs.
+    pub(super) fn note_destruction(&mut self, name: &Name) {
+        if let Some(host) = self.hosts.get_mut(name) {
+            host.was_destroyed |= host.died.is_none();
+        }
+    }
+
+    pub(super) fn finish_boot(&mut self, name: &Name) {
+        if let Some(host) = self.hosts.get_mut(name) {
+            host.is_booting = false;
+            self.report_ready(name);
+        }
+    }
+
+    fn report_ready(&mut self, name: &Name) {
+        if self.hosts.get(name).is_none_or(|host| host.died.is_some() || host.is_booting) {
             return;
         }
+        self.note_ready(name);
         let now = self.now;
         self.update_node(name, |node| {
             set_ready(node, true, now);
@@ -135,7 +150,7 @@ impl State {
                 .extend([Effect::NoSchedule, Effect::NoExecute].map(|how| Taint::new(keys::UNREACHABLE, "", how)));
         });
         for id in self.pods_on(name) {
-            self.update_pod(id, |pod| pod.ready = false);
+            self.mark_unready(id);
         }
         self.plan_event(GIVEN_UP_AFTER, Event::NodeGivenUp(name.clone(), died));
     }

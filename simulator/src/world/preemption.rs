@@ -25,7 +25,11 @@ impl State {
         let hosts = if self.hosts.any_priority_below(spec.priority) { self.hosts.present.clone() } else { Vec::new() };
         let options: Vec<_> =
             hosts.into_iter().filter_map(|host| Some((host, self.victims(id, spec, host)?))).collect();
-        let harm = |victims: &[PodId]| (victims.iter().map(|id| self.pods[id].pod.spec.priority).max(), victims.len());
+        let harm = |victims: &[PodId]| {
+            let pods = || victims.iter().map(|id| &self.pods[id].pod);
+            let guarded = pods().filter(|pod| self.budgets.forbids(pod).is_some()).count();
+            (guarded, pods().map(|pod| pod.spec.priority).max(), victims.len())
+        };
         let Some((host, victims)) = options.into_iter().min_by_key(|(_, victims)| harm(victims)) else {
             self.set_nomination(id, None);
             return false;
@@ -37,13 +41,15 @@ impl State {
         true
     }
 
-    /// Takes every pod of lower priority off the host, and then spares as many as it can, the most important first.
+    /// Takes every pod of lower priority off the host, and then spares as many as it can: first those that a
+    /// budget guards, then the most important.
     fn victims(&mut self, id: PodId, spec: &SharedSpec, host: HostId) -> Option<Vec<PodId>> {
         admits(spec, &self.hosts.board[host].node).ok()?;
         let residents = self.hosts.get(self.hosts.name(host))?.pods.iter().map(|id| (*id, &self.pods[id].pod));
         let lower = residents.filter(|(_, pod)| pod.must_leave() && pod.spec.priority < spec.priority);
         let mut lower: Vec<_> = lower.map(|(id, pod)| (id, pod.spec.clone(), pod.terminating)).collect();
-        lower.sort_by_key(|(id, spec, terminating)| (*terminating, Reverse(spec.priority), *id));
+        let is_free = |id: &PodId| self.budgets.forbids(&self.pods[id].pod).is_none();
+        lower.sort_by_cached_key(|(id, spec, terminating)| (*terminating, is_free(id), Reverse(spec.priority), *id));
         let fits = |state: &mut Self| {
             let probe = state.hosts.board.probe(spec);
             state.has_room(id, &probe, host)

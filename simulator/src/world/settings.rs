@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ebbtide::config::{Group, Pool};
-use ebbtide::model::{NodeInfo, NodeTemplate, PODS, Time};
+use ebbtide::model::{Labels, Name, NodeInfo, NodeTemplate, PODS, Time, keys};
 use serde::{Deserialize, Serialize};
 
 /// The kubelet's default.
@@ -13,8 +13,12 @@ pub const MAX_PODS: i64 = 110;
 pub struct Settings {
     pub start: Time,
     pub seed: u64,
-    /// From a pod's binding until it is Ready.
+    /// From a pod's binding until it runs.
     pub pod_start: Duration,
+    /// From then until it is Ready. A job is Ready as soon as it runs.
+    pub pod_ready: Duration,
+    /// How long a controller takes to make the successor of a pod that was disrupted.
+    pub successor_delay: Duration,
     /// How long a pod takes to stop, if that is less than its grace period. `None` takes the whole period.
     pub pod_stop: Option<Duration>,
     /// The least time between the passes of the loop.
@@ -31,6 +35,8 @@ impl Default for Settings {
             start,
             seed: 0,
             pod_start: Duration::from_secs(2),
+            pod_ready: Duration::ZERO,
+            successor_delay: Duration::ZERO,
             pod_stop: None,
             step: Duration::ZERO,
             keeps_state: true,
@@ -52,6 +58,8 @@ pub enum Ordering {
 #[derive(Clone, Debug)]
 pub struct GroupModel {
     pub node: NodeTemplate,
+    /// The labels of each zone that the group spans. A machine that is bought lands in any of them.
+    pub zones: Vec<Labels>,
     /// The versions that the image of a new machine has.
     pub image: NodeInfo,
     /// For an hour.
@@ -83,6 +91,7 @@ impl Default for GroupModel {
     fn default() -> Self {
         Self {
             node: NodeTemplate::default(),
+            zones: Vec::new(),
             image: NodeInfo::default(),
             price: 0.0,
             billing_period: Duration::from_secs(1),
@@ -109,5 +118,16 @@ impl GroupModel {
             node.allocatable.set(PODS, MAX_PODS);
         }
         Self { node, price: group.price.unwrap_or(0.0), ..Self::default() }
+    }
+
+    pub fn span_zones(&mut self, zones: &[Name]) {
+        self.zones = zones.iter().map(|zone| Labels::from_iter([(keys::ZONE, zone.clone())])).collect();
+    }
+
+    /// The labels whose value depends on where a machine lands.
+    pub fn varying_labels(&self) -> Vec<Name> {
+        let labels = self.zones.first().into_iter().flat_map(Labels::iter);
+        let varying = labels.filter(|(key, value)| !self.zones.iter().all(|zone| zone.has(key, value)));
+        varying.map(|(key, _)| key.clone()).collect()
     }
 }

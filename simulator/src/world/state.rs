@@ -17,8 +17,10 @@ use super::cloud::Cloud;
 use super::controllers::Services;
 use super::hosts::Hosts;
 use super::meter::{Gauges, Meter};
+use super::outages::Workloads;
 use super::pods::{PodEntry, PodId};
 use super::scheduler::Queue;
+use super::zones::SilentZones;
 use super::{Settings, Truth};
 
 pub struct State {
@@ -33,16 +35,18 @@ pub struct State {
     pub(super) last_uid: u64,
     pub(super) queue: Queue,
     pub(super) services: Services,
+    pub(super) workloads: Workloads,
     pub(super) budgets: Budgets,
     pub(super) cloud: Cloud,
+    pub(super) silent_zones: SilentZones,
     pub(super) truth: Truth,
     pub(super) gauges: Gauges,
     meter: Option<Box<dyn Meter>>,
     /// Something happened that `Cluster::changed` reports.
     pub(super) cluster_changed: bool,
     pub(super) listing_changed: bool,
-    /// Fillers are meant to wait, so their waits are left out.
-    pub waits_count_from_priority: i32,
+    /// Fillers are meant to wait, so their waits and outages are left out.
+    pub filler_priority_below: i32,
     /// Each pool's ConfigMap.
     pub stored: BTreeMap<Name, StoredState>,
     /// The groups that a Cluster Autoscaler claims.
@@ -62,14 +66,16 @@ impl State {
             last_uid: 0,
             queue: Queue::default(),
             services: Services::default(),
+            workloads: Workloads::default(),
             budgets: Budgets::default(),
             cloud: Cloud::default(),
+            silent_zones: SilentZones::default(),
             truth: Truth::default(),
             gauges: Gauges::default(),
             meter: None,
             cluster_changed: false,
             listing_changed: false,
-            waits_count_from_priority: i32::MIN,
+            filler_priority_below: i32::MIN,
             stored: BTreeMap::new(),
             foreign_groups: Vec::new(),
         }
@@ -154,14 +160,16 @@ impl State {
         match event {
             Event::Act(action) => self.act(action),
             Event::Schedule => self.schedule(),
-            Event::PodStarts(pod) => self.start_pod(pod),
+            Event::SuccessorMade(pod) => self.make_successor(pod),
+            Event::PodStarts(pod) => self.start_pod(pod, self.settings.pod_ready),
+            Event::PodReady(pod) => self.pass_readiness_probe(pod),
             Event::PodFinishes(pod) => self.finish_pod(pod),
             Event::PodStops(pod) => self.stop_pod(pod),
             Event::MachineJoins(machine) => self.join(machine),
             Event::MachineWarned(machine) => self.warn(machine),
             Event::MachineTaken(machine) => self.take_back(machine),
             Event::MachineGone(machine) => self.forget_machine(machine),
-            Event::NodeReady(node) => self.report_ready(&node),
+            Event::NodeReady(node) => self.finish_boot(&node),
             Event::NodeMissed(node, died) => self.mark_unreachable(&node, died),
             Event::NodeGivenUp(node, died) => self.give_up_on(&node, died),
         }
@@ -177,6 +185,9 @@ impl State {
             Action::AddMigration(migration) => self.add_migration(*migration),
             Action::KillNodes { group, count } => self.kill_nodes(&group, count),
             Action::InterruptMachines { group, count } => self.interrupt_machines(&group, count),
+            Action::AddLocalVolumes { group, count } => self.add_local_volumes(&group, count),
+            Action::SilenceZone(zone) => self.silence_zone(&zone),
+            Action::RestoreZone(zone) => self.restore_zone(&zone),
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct Truth {
     pub deleted_nodes: Vec<(Time, Arc<Node>, Vec<Pod>)>,
     /// For each pod that was bound, or deleted before it was: how long it waited. Daemons are left out.
     pub waits: Vec<Duration>,
+    /// Every time in which a workload that had a Ready replica had none, in the order of their beginnings.
+    pub outages: Vec<Outage>,
     pub jobs_finished: u64,
     pub evictions_refused: u64,
 }
@@ -26,6 +28,8 @@ pub struct MachineRecord {
     pub id: Name,
     pub created: Time,
     pub joined: Option<Time>,
+    /// When its Node was first Ready.
+    pub ready: Option<Time>,
     /// Its provider gave notice before it began to go.
     pub was_warned: bool,
     /// When it began to go.
@@ -57,12 +61,37 @@ pub enum EndCause {
 pub struct Disruption {
     pub at: Time,
     pub kind: DisruptionKind,
+    pub blame: Blame,
     /// As it was just before.
     pub pod: Pod,
     /// A budget forbade it. The Eviction API never lets that happen.
     pub broke_budget: bool,
-    /// How long a job had run, which it must now do again.
-    pub lost_work: Duration,
+    /// How long it had run, if it runs to completion and had begun. It must now do that again.
+    pub lost_work: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outage {
+    /// As `namespace/kind/name`.
+    pub workload: Name,
+    pub from: Time,
+    pub until: Option<Time>,
+    /// What took the last Ready replica.
+    pub blame: Blame,
+    /// How many the workload was meant to have then.
+    pub replicas: u32,
+    /// For how long before that nothing but the scaler had resized the workload or taken a Ready replica.
+    pub calm_before: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// It evicted or deleted the pod, or destroyed the node under it, while the node was in good order.
+    Scaler,
+    /// The node died, or its provider took it back. An eviction after the provider's notice only forestalls that.
+    Node,
+    /// The pod was preempted.
+    Scheduler,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

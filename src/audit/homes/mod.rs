@@ -1,12 +1,17 @@
-//! Each home stays, admits its pods, and has room for all of them.
+//! Each home stays, admits its pods, has room for all of them, and suits their affinities, spread and volumes.
 
+mod affinity;
+mod crowd;
 mod site;
+mod spread;
+mod volumes;
 
 use std::collections::BTreeMap;
 
 use super::facts::Facts;
 use crate::model::{HostPort, Pod, PodSpec, Resources};
 use crate::planner::Home;
+use crowd::Crowd;
 use site::{Site, Sites};
 
 struct Arrival<'a> {
@@ -18,6 +23,7 @@ struct Arrival<'a> {
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     let mut sites = Sites::new(facts);
+    let mut homes = Vec::new();
     for (home, arrivals) in arrivals(facts) {
         let site = match sites.of(home) {
             Ok(site) => site,
@@ -31,6 +37,13 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
             found.extend(objection.map(|why| format!("pod {} goes to {home:?}, but {why}", arrival.pod.key())));
         }
         found.extend(overcommitted(facts, &site, &arrivals).map(|what| format!("{home:?} is overcommitted: {what}")));
+        found.extend(volumes::over_limit(facts, &site, &arrivals).map(|what| format!("{home:?} would have {what}")));
+        homes.push((home, site, arrivals));
+    }
+    if let Some(crowd) = Crowd::gather(facts, &homes) {
+        affinity::check(facts, &crowd, found);
+        spread::check(facts, &crowd, found);
+        volumes::check_sole_users(facts, &crowd, found);
     }
 }
 
@@ -70,6 +83,8 @@ fn objection(facts: &Facts<'_>, site: &Site<'_>, arrival: &Arrival<'_>, earlier:
         Some("its selectors do not match".to_owned())
     } else if let Some(taint) = site.untolerated_by(spec) {
         Some(format!("it does not tolerate {taint}"))
+    } else if let Some(claim) = volumes::out_of_reach(facts, site, spec) {
+        Some(format!("the volume of its claim {claim} cannot be reached from there"))
     } else {
         spec.host_ports.iter().find(is_taken).map(|taken| format!("host port {} is taken", taken.port))
     }

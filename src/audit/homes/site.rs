@@ -1,6 +1,7 @@
 //! What a home is, or will be.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
@@ -18,13 +19,23 @@ pub struct Site<'a> {
     labels: Vec<Cow<'a, Labels>>,
     taints: Vec<&'a Taint>,
     pub allocatable: Resources,
+    /// By CSI driver.
+    pub volume_limits: Option<&'a BTreeMap<Name, u32>>,
     pub residents: Vec<(&'a PodSpec, Cow<'a, Resources>)>,
     pub is_ready: bool,
 }
 
 impl Site<'_> {
+    pub fn label(&self, key: &str) -> Option<&Name> {
+        self.labels.last()?.get(key)
+    }
+
+    pub fn may_have_labels(&self, are_right: impl Fn(&Labels) -> bool) -> bool {
+        self.labels.iter().any(|labels| are_right(labels))
+    }
+
     pub fn is_selected_by(&self, spec: &PodSpec) -> bool {
-        self.labels.iter().any(|labels| {
+        self.may_have_labels(|labels| {
             spec.node_selector.matches(labels)
                 && spec.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(&self.name, labels))
         })
@@ -74,6 +85,7 @@ impl<'f, 'a> Sites<'f, 'a> {
             labels: vec![Cow::Owned(labels)],
             taints: template.taints.iter().collect(),
             allocatable: template.allocatable.clone(),
+            volume_limits: Some(&template.volume_limits),
             residents: Vec::new(),
             is_ready: false,
         };
@@ -130,6 +142,7 @@ fn existing<'f>(facts: &'f Facts<'_>, node: &'f Node) -> Result<Site<'f>, &'stat
         labels: vec![Cow::Borrowed(&node.labels)],
         taints: node.taints.iter().filter(|taint| taint.key != keys::STARTING && !will_be_lifted(taint)).collect(),
         allocatable: node.allocatable.clone(),
+        volume_limits: facts.cluster.volume_limits.get(&node.name).map(|limits| &limits.by_driver),
         residents: pods.map(|pod| (&*pod.spec, Cow::Borrowed(&pod.spec.requests))).collect(),
         is_ready: node.ready,
     };

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::invariants::Referee;
+use super::protections::ZoneOutage;
 use super::weather::Outage;
 use super::wrappers::Faulty;
 
@@ -65,6 +66,12 @@ pub fn pod(service: &str, millicores: i64) -> PodSpec {
     }
 }
 
+/// A pod that runs to completion.
+pub fn job(name: &str, millicores: i64) -> PodSpec {
+    let owner = Some(Owner { kind: "Job".into(), name: name.into() });
+    PodSpec { owner, runs_to_completion: true, ..pod(name, millicores) }
+}
+
 pub fn pinned(spec: PodSpec) -> PodSpec {
     PodSpec { annotations: Labels::from_iter([(keys::SAFE_TO_EVICT[0], "false")]), ..spec }
 }
@@ -88,8 +95,13 @@ impl Bench {
         Self::seeded(config, 0, |_, _| {})
     }
 
-    pub fn seeded(config: Config, seed: u64, mut shape: impl FnMut(&str, &mut GroupModel)) -> Self {
-        let world = World::new(Settings { seed, ..Settings::default() });
+    pub fn seeded(config: Config, seed: u64, shape: impl FnMut(&str, &mut GroupModel)) -> Self {
+        let successor_delay = Duration::from_millis(100);
+        Self::in_world(config, Settings { seed, successor_delay, ..Settings::default() }, shape)
+    }
+
+    pub fn in_world(config: Config, settings: Settings, mut shape: impl FnMut(&str, &mut GroupModel)) -> Self {
+        let (seed, world) = (settings.seed, World::new(settings));
         for (key, pool, group) in config.groups() {
             let mut model = GroupModel { boot: secs(30), ..GroupModel::promised(pool, group) };
             shape(&group.name, &mut model);
@@ -213,6 +225,33 @@ impl Bench {
         let selector = Some(Selector::from_labels(&Labels::from_iter([("app", service)])));
         let budget = Budget { key: ObjectKey::new("apps", service), selector, ..Budget::default() };
         self.world.state().add_budget(budget, BudgetRule::MaxUnavailable(CountOrPercent::Count(max_unavailable)));
+    }
+
+    pub fn add_volume(&self, node: &Name) {
+        self.world.state().add_local_volume(node);
+        self.referee.notes().volumes.insert(node.clone(), (self.now(), None));
+    }
+
+    pub fn delete_volume(&self, node: &Name) {
+        self.world.state().delete_local_volume(node);
+        self.referee.notes().volumes.get_mut(node).unwrap().1 = Some(self.now());
+    }
+
+    pub fn silence_zone(&self, zone: &str) {
+        let (zone, mut state) = (Name::from(zone), self.world.state());
+        let is_hit = |node: &&Arc<Node>| node.zone() == Some(&zone) && node.ready && state.is_alive(&node.name);
+        let nodes = state.cluster().nodes.values().filter(is_hit).map(|node| node.name.clone()).collect();
+        state.silence_zone(&zone);
+        self.referee.notes().zone_outages.push(ZoneOutage { zone, nodes, from: state.now(), until: None });
+    }
+
+    /// Ends the zone outage that is under way, and says whether there was one.
+    pub fn restore_zone(&self) -> bool {
+        let (mut state, mut notes) = (self.world.state(), self.referee.notes());
+        let Some(outage) = notes.zone_outages.iter_mut().find(|outage| outage.until.is_none()) else { return false };
+        state.restore_zone(&outage.zone);
+        outage.until = Some(state.now());
+        true
     }
 
     pub fn outage(&self, call: &str, outage: Option<Outage>) {

@@ -10,10 +10,13 @@ use ebbtide::model::{Brake, GroupKey, MachineState, Name, Node, Pod, Time, keys}
 use ebbtide::planner::Keep;
 use ebbtide_sim::world::{DisruptionKind, EndCause, MachineRecord, World};
 
+use super::hopeless::HOPELESS;
+use super::owed::OwedEvictions;
+use super::protections::{self, ZoneOutage};
 use super::weather::SLOWEST;
 
 /// No check can close the gap between the last look at a node and the call that follows it.
-const PIN_RACE: Duration = Duration::from_secs(2 + 4 * SLOWEST.as_secs());
+pub const PIN_RACE: Duration = Duration::from_secs(2 + 4 * SLOWEST.as_secs());
 
 #[derive(Default)]
 pub struct Notes {
@@ -28,6 +31,14 @@ pub struct Notes {
     pub pinned: BTreeMap<Name, Time>,
     /// Nodes whose provider has given notice. No pin can save them, so their pods are moved while there is time.
     pub doomed: BTreeSet<Name>,
+    /// From when until when each node has held the only copy of a bound volume.
+    pub volumes: BTreeMap<Name, (Time, Option<Time>)>,
+    pub zone_outages: Vec<ZoneOutage>,
+    /// No machine of this group helps the pod that it is bought for.
+    pub useless_group: Option<GroupKey>,
+    pub owed: OwedEvictions,
+    /// Nodes that were seen to be silent. They may be replaced past a limit, and may then come back.
+    written_off: BTreeSet<Name>,
     planned: BTreeMap<GroupKey, usize>,
 }
 
@@ -42,6 +53,7 @@ impl Observer for Referee {
         notes.brakes = pass.outcome.plan.brakes.clone();
         notes.kept = pass.outcome.plan.pools.iter().flat_map(|pool| pool.keep.clone()).collect();
         notes.plans += 1;
+        notes.owed.planned(pass.input.config, &pass.outcome.plan, state.now());
         for pool in &pass.outcome.plan.pools {
             for addition in &pool.add {
                 let key = GroupKey { pool: pool.name.clone(), group: addition.group.clone() };
@@ -64,17 +76,24 @@ impl Observer for Referee {
         }
     }
 
+    fn ticked(&self, _: Time) {
+        let (state, mut notes) = (self.world.state(), self.notes());
+        let overdue = notes.owed.overdue(&state).filter(|overdue| !notes.violations.contains(overdue));
+        notes.violations.extend(overdue);
+    }
+
     fn happened(&self, at: Time, what: &Happening) {
         self.notes().happenings.push((at, what.clone()));
     }
 }
 
-pub fn is_interrupted(machine: &MachineRecord) -> bool {
+fn is_interrupted(machine: &MachineRecord) -> bool {
     machine.end.as_ref().is_some_and(|end| end.cause == EndCause::Interrupted)
 }
 
-pub fn is_pinned(pod: &Pod) -> bool {
-    pod.spec.annotations.has(keys::SAFE_TO_EVICT[0], "false")
+/// A pod that was deleted keeps nothing: on a dead node, no kubelet will ever end it.
+fn is_pinned(pod: &Pod) -> bool {
+    !pod.terminating && pod.spec.annotations.has(keys::SAFE_TO_EVICT[0], "false")
 }
 
 pub fn has_our_marks(node: &Node) -> bool {
@@ -101,15 +120,20 @@ impl Referee {
     pub fn check_limits(&self) {
         let (state, mut notes) = (self.world.state(), self.notes());
         let (config, now) = (notes.config.clone(), state.now());
+        let silent = state.cluster().nodes.values().filter(|node| !node.ready && !state.is_alive(&node.name));
+        notes.written_off.extend(silent.map(|node| node.name.clone()));
         let mut total = 0;
         for pool in &config.pools {
             let selector = pool.selector();
             let nodes = || state.cluster().nodes.values().filter(|node| selector.matches(&node.labels));
             let listings = pool.groups.iter().map(|group| state.listing(&pool.key_of(group)).unwrap());
-            let machines: u32 = listings.map(|listing| listing.machines.len() as u32 + listing.unfilled()).sum();
+            let machines: u32 =
+                listings.clone().map(|listing| listing.machines.len() as u32 + listing.unfilled()).sum();
+            let listed = listings.flat_map(|listing| &listing.machines);
+            let written_off = listed.filter(|machine| notes.written_off.contains(&machine.id)).count() as u32;
             let size = machines + nodes().filter(|node| node.is_always_permanent()).count() as u32;
-            total += size;
-            if size > pool.max_nodes {
+            total += size - written_off;
+            if size - written_off > pool.max_nodes {
                 notes.violations.push(format!("{now}: limit passed: pool {} has {size} machines", pool.name));
             }
             let is_unused = |node: &&Arc<Node>| node.annotations.has(keys::DRAIN_REASON, "underused");
@@ -164,6 +188,7 @@ impl Referee {
                 found.push(format!("bought twice: {key} made {made} machines, and plans asked for {planned}"));
             }
         }
+        found.extend(protections::breaches(&state, &notes));
         found
     }
 
@@ -178,8 +203,9 @@ impl Referee {
             }
             for machine in &listing.machines {
                 let is_in_use = cluster.nodes.get(&machine.id).is_some_and(|node| {
-                    let is_held =
-                        cluster.pods_on(&node.name).iter().any(is_pinned) || notes.pinned.contains_key(&node.name);
+                    let is_held = cluster.pods_on(&node.name).iter().any(is_pinned)
+                        || notes.pinned.contains_key(&node.name)
+                        || notes.volumes.get(&node.name).is_some_and(|(_, until)| until.is_none());
                     node.ready || is_held
                 });
                 if !is_in_use || machine.state == MachineState::Deleting {
@@ -188,11 +214,16 @@ impl Referee {
             }
         }
         for node in cluster.nodes.values() {
-            if has_our_marks(node) {
+            // A passive drain lasts for as long as the pods run.
+            let is_passive =
+                notes.config.pools.iter().any(|pool| pool.drain.passive && pool.selector().matches(&node.labels));
+            let may_wait = is_passive && node.ready && cluster.pods_on(&node.name).iter().any(Pod::must_leave);
+            if has_our_marks(node) && !may_wait {
                 found.push(format!("{} keeps our marks: {:?}", node.name, node.taints));
             }
         }
-        found.extend(cluster.unbound_pods.keys().map(|pod| format!("{pod} still waits")));
+        let waiting = cluster.unbound_pods.values().filter(|pod| !pod.spec.labels.has("app", HOPELESS));
+        found.extend(waiting.map(|pod| format!("{} still waits", pod.key())));
         found
     }
 }

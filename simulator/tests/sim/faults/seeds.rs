@@ -2,21 +2,23 @@
 
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::time::Duration;
 
 use ebbtide::config::CountOrPercent;
-use ebbtide::model::{BrakeKind, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
-use ebbtide_sim::world::{EndCause, Ordering};
+use ebbtide::model::{AffinityTerm, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
+use ebbtide_sim::world::{EndCause, GroupModel, Job, Ordering, Settings};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::bench::{Bench, config, group, in_pool, mins, pinned, pod, pool, secs};
-use super::invariants::{is_interrupted, is_pinned};
+use super::bench::{Bench, config, group, in_pool, job, mins, pinned, pod, pool, secs};
+use super::hopeless::{break_promise, hopeless_pods, lab};
 use super::weather::{Chances, Guard};
 use super::wrappers::{LONGEST_LAG, LONGEST_VIEW_LAG};
 
 const QUICK_SEEDS: Range<u64> = 0..40;
 const GROUPS: [&str; 3] = ["spot", "std", "worker"];
+const ZONES: [&str; 2] = ["a", "b"];
 const EVENTS: u32 = 30;
 const FOREIGN_TAINT: &str = "example.com/theirs";
 
@@ -25,6 +27,8 @@ struct Day {
     rng: ChaCha8Rng,
     /// With the most replicas of each.
     services: Vec<(PodSpec, u32)>,
+    hopeless: PodSpec,
+    jobs: u32,
     /// Nodes that someone else tainted.
     tainted: Vec<Name>,
 }
@@ -34,16 +38,32 @@ struct Outcome {
     story: String,
 }
 
+/// Nothing would ever move it from the permanent node.
+fn on_burst_nodes(spec: PodSpec) -> PodSpec {
+    PodSpec { node_selector: format!("{}!={}", keys::WORKER_TYPE, keys::PERMANENT).parse().unwrap(), ..spec }
+}
+
 impl Day {
     fn new(seed: u64, without: Option<Guard>) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let mut config =
-            config(&[pool("main", &[group("spot", 0.4), group("std", 1.0)]), pool("batch", &[group("worker", 1.0)])]);
+        let mut config = config(&[
+            pool("main", &[group("spot", 0.4), group("std", 1.0), lab()]),
+            pool("batch", &[group("worker", 1.0)]),
+        ]);
         (config.pools[0].max_nodes, config.pools[1].max_nodes, config.limits.max_nodes) = (8, 3, Some(10));
         config.pools[0].max_remove = CountOrPercent::Count(rng.random_range(1..=3));
         config.pools[0].scale_down.after = secs(rng.random_range(0..60));
         config.pools[0].scale_up.steer = rng.random();
-        let bench = Bench::seeded(config, seed, |_, model| {
+        config.pools[1].drain.passive = rng.random_bool(0.3);
+        let (pod_ready, successor_delay) =
+            (secs(rng.random_range(0..20)), Duration::from_millis(rng.random_range(20..2000)));
+        let settings = Settings { seed, pod_ready, successor_delay, ..Settings::default() };
+        let bench = Bench::in_world(config, settings, |group, model| {
+            if group == "lab" {
+                break_promise(model)
+            } else {
+                model.span_zones(&ZONES.map(Name::from))
+            }
             model.ordering = if rng.random() { Ordering::Target } else { Ordering::Names };
             (model.boot_jitter, model.notice, model.deletes_nodes) = (secs(20), secs(60), rng.random());
         });
@@ -64,18 +84,38 @@ impl Day {
             ..Node::default()
         });
         bench.budget("web", 1);
-        let services = vec![
+        bench.referee.notes().useless_group = Some(bench.key("lab"));
+        let selector = Some("app=ingress".parse().unwrap());
+        let one_a_pool = AffinityTerm {
+            topology_key: keys::POOL.into(),
+            selector,
+            namespaces: vec!["apps".into()],
+            namespace_selector: None,
+        };
+        // These pairs have no budget. They run from the start, so that they are mostly at rest when a drain begins.
+        let pairs = [
+            on_burst_nodes(pod("dns", 300)),
+            PodSpec { anti_affinity: vec![one_a_pool], ..on_burst_nodes(pod("ingress", 100)) },
+        ];
+        pairs.iter().for_each(|pair| bench.scale(pair, 2));
+        let mut services = vec![
             (in_pool("main", pod("web", 700)), 8),
             (in_pool("main", pod("api", 2500)), 3),
             (in_pool("main", pinned(pod("db", 300))), 2),
             (in_pool("batch", pod("crunch", 1800)), 4),
         ];
-        Self { bench, rng, services, tainted: Vec::new() }
+        services.extend(pairs.map(|pair| (pair, 2)));
+        let hopeless = hopeless_pods().choose(&mut rng).unwrap().clone();
+        Self { bench, rng, services, hopeless, jobs: 0, tainted: Vec::new() }
     }
 
     fn some_node(&mut self) -> Option<Name> {
         let cluster = self.bench.world.state().cluster().clone();
-        let burst: Vec<_> = cluster.nodes.keys().filter(|name| **name != "base").collect();
+        let burst: Vec<_> = cluster
+            .nodes
+            .keys()
+            .filter(|name| **name != "base" && !cluster.nodes[*name].labels.has(keys::GROUP, "lab"))
+            .collect();
         let draining: Vec<_> = burst.iter().copied().filter(|name| self.bench.is_draining(name)).collect();
         draining.choose(&mut self.rng).or(burst.choose(&mut self.rng)).map(|name| (*name).clone())
     }
@@ -84,7 +124,7 @@ impl Day {
         let (node, group) = (self.some_node(), self.bench.key(GROUPS.choose(&mut self.rng).unwrap()));
         let Self { bench, rng, .. } = self;
         let (spec, most) = self.services.choose(rng).unwrap();
-        match (rng.random_range(0..24), node) {
+        match (rng.random_range(0..33), node) {
             (0, _) => bench.world.state().change_group(&group, |model| model.stock = rng.random_bool(0.7).then_some(1)),
             (1, _) => bench.world.state().change_group(&group, |model| model.never_joins = rng.random()),
             (2, _) => bench.faulty.weather.now().clock_error = rng.random_range(-600..600),
@@ -128,6 +168,43 @@ impl Day {
                 bench.scale(spec, *most);
                 bench.run(LONGEST_VIEW_LAG).await;
             }
+            (24..27, _) => {
+                for _ in 0..rng.random_range(1..=3) {
+                    self.jobs += 1;
+                    let spec = on_burst_nodes(job("encode", rng.random_range(1..=8) * 100));
+                    let (name, work) = (format!("encode-{}", self.jobs).into(), secs(rng.random_range(20..400)));
+                    bench.world.state().submit(Job { name, spec: spec.into(), work });
+                }
+            }
+            (27, _) => {
+                if !bench.restore_zone() {
+                    bench.silence_zone(ZONES.choose(rng).unwrap());
+                }
+            }
+            // A volume is made only where a pod could run.
+            (28, Some(node))
+                if bench.referee.notes().volumes.is_empty()
+                    && !bench.is_draining(&node)
+                    && bench.world.state().is_alive(&node) =>
+            {
+                bench.add_volume(&node)
+            }
+            (29, _) => bench.scale(&self.hopeless, 1),
+            (30, _) => {
+                // The clock jumps past `startup_timeout` while the machines for this load boot.
+                bench.scale(spec, *most);
+                bench.run(secs(rng.random_range(5..40))).await;
+                let error = &mut bench.faulty.weather.now().clock_error;
+                *error = (*error + rng.random_range(200..600)).min(600);
+            }
+            (31, _) => {
+                let not_ready = if rng.random() { mins(6000) } else { GroupModel::default().not_ready };
+                bench.world.state().change_group(&group, |model| model.not_ready = not_ready);
+            }
+            (32, Some(node)) if rng.random() => {
+                bench.world.state().kill_node(&node);
+                bench.world.state().update_node(&node, |node| node.cordoned = true);
+            }
             (14..18, _) => bench.scale(spec, 0),
             _ => bench.scale(spec, rng.random_range(0..=*most)),
         }
@@ -137,20 +214,11 @@ impl Day {
         let mut weather = self.bench.faulty.weather.now();
         (weather.chances, weather.clock_error) = (Chances::default(), 0);
         for group in GROUPS.map(|group| self.bench.key(group)) {
-            self.bench.world.state().change_group(&group, |model| (model.stock, model.never_joins) = (None, 0.0));
+            self.bench.world.state().change_group(&group, |model| {
+                (model.stock, model.never_joins, model.not_ready) = (None, 0.0, GroupModel::default().not_ready);
+            });
         }
-    }
-
-    /// With many nodes unready nothing is removed, by design, until someone mends them.
-    fn mend_nodes(&self) {
-        let mut state = self.bench.world.state();
-        for name in state.cluster().clone().nodes.keys() {
-            if state.truth().machines.iter().any(|machine| machine.id == *name && is_interrupted(machine)) {
-                state.delete_node(name);
-            } else {
-                state.revive_node(name);
-            }
-        }
+        self.bench.restore_zone();
     }
 
     /// Waits until `unfinished` finds nothing three minutes running, and otherwise returns what it finds.
@@ -158,9 +226,6 @@ impl Day {
         let mut calm = 0;
         for _ in 0..60 {
             self.bench.run(mins(1)).await;
-            if self.bench.is_braked(BrakeKind::ManyUnready) {
-                self.mend_nodes();
-            }
             calm = if unfinished(&self.bench).is_empty() { calm + 1 } else { 0 };
             if calm == 3 {
                 return Vec::new();
@@ -182,16 +247,14 @@ impl Day {
         violations.extend(robbed.map(|node| format!("{} lost someone else's taint", node.name)));
         violations.extend(self.bench.referee.harm());
 
-        // With no load and no pin left, any machine that stays has leaked.
+        // With no load, no pin and no volume left, any machine that stays has leaked.
         for node in std::mem::take(&mut self.bench.referee.notes().pinned).keys() {
             self.bench.world.state().update_node(node, |node| node.annotations.remove(keys::DO_NOT_DISRUPT));
         }
         self.services.iter().for_each(|(spec, _)| self.bench.scale(spec, 0));
-        // A pinned pod keeps even a dead node, and only a kubelet can end it.
-        let cluster = self.bench.world.state().cluster().clone();
-        for node in cluster.nodes.keys().filter(|node| cluster.pods_on(node).iter().any(is_pinned)) {
-            self.bench.world.state().revive_node(node);
-        }
+        self.bench.scale(&self.hopeless, 0);
+        let volumes = self.bench.referee.notes().volumes.clone();
+        volumes.keys().for_each(|node| self.bench.delete_volume(node));
         violations.extend(self.calms(leftovers).await);
         violations.extend(
             self.bench.referee.harm().into_iter().filter(|harm| !violations.contains(harm)).collect::<Vec<_>>(),

@@ -73,6 +73,7 @@ impl Faulty {
     pub fn restarted(&self) {
         let mut lags = self.lags.lock().unwrap();
         (lags.view, lags.stored) = (None, BTreeMap::new());
+        self.hinder();
         if self.weather.lacks(Guard::StoredIntent) {
             self.world.state().stored.clear();
         }
@@ -87,7 +88,10 @@ impl Faulty {
         name: &'static str,
         effect: impl Future<Output = Result<T, ClusterError>>,
     ) -> Result<T, ClusterError> {
-        self.weather.call(name, "", effect, |_| ClusterError::Unavailable("429 or 500".into())).await
+        self.weather
+            .call(name, "", effect, |_| ClusterError::Unavailable("429 or 500".into()))
+            .await
+            .inspect_err(|_| self.hinder())
     }
 
     async fn write<T>(
@@ -107,7 +111,11 @@ impl Faulty {
             true => ClusterError::Conflict("it".into()),
             false => ClusterError::Unavailable("429, 500 or a timeout".into()),
         };
-        self.weather.call(name, "", effect, fault).await
+        self.weather.call(name, "", effect, fault).await.inspect_err(|_| self.hinder())
+    }
+
+    fn hinder(&self) {
+        self.referee.notes().owed.hindered(self.world.now());
     }
 
     async fn change<T>(
@@ -173,6 +181,7 @@ impl Cluster for Faulty {
     }
 
     async fn evict(&self, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError> {
+        self.referee.notes().owed.sent(pod);
         if self.weather.lacks(Guard::EvictionApi) {
             return self.delete_pod(pod).await.map(|()| Evicted::Accepted);
         }

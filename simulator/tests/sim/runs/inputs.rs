@@ -144,6 +144,34 @@ fn a_recordings_pods_come_and_go_as_they_did() {
 }
 
 #[test]
+fn a_recorded_job_that_was_evicted_and_tried_again_is_one_job() {
+    let attempt = |name: &str, terminating| {
+        let owner = Some(Owner { kind: "Workflow".into(), name: "encode".into() });
+        let requests = Resources::new(1000, 1 << 30, 1);
+        let spec =
+            PodSpec { namespace: "default".into(), owner, requests, runs_to_completion: true, ..PodSpec::default() };
+        let node = Some("gone".into());
+        Object::Pod(Pod { name: name.into(), uid: name.into(), spec: spec.into(), node, terminating, ..Pod::default() })
+    };
+    let moments = [
+        (0, vec![]),
+        (60, vec![attempt("first", false)]),
+        (600, vec![attempt("first", true), attempt("retry", false)]),
+        (1500, vec![]),
+    ];
+    let desk = Desk::new();
+    let recorder =
+        Recorder::start(&desk.path("recording"), &Settings { max_size: 1 << 20, hash_names: false }).unwrap();
+    for (second, pods) in moments {
+        let snapshot = Snapshot { cluster: Arc::new(ClusterState::from_iter(pods)), ..Snapshot::default() };
+        recorder.saw(Time::from_seconds(1_800_000_000 + second), snapshot);
+    }
+    recorder.finish();
+    let result = desk.json("run --from recording --machines machines.csv");
+    assert_eq!((&result["wait"]["pods"], &result["pods"]["jobs_finished"]), (&json!(1), &json!(1)));
+}
+
+#[test]
 fn a_given_config_discovers_what_the_recorded_one_had() {
     let desk = Desk::new();
     let written = "providers: {aws: {kind: aws-asg, region: r, endpoint: 'http://127.0.0.1:1'}}

@@ -2,7 +2,9 @@
 
 mod commands;
 mod comparing;
+mod harm;
 mod inputs;
+mod mishaps;
 mod page;
 mod skipping;
 mod world;

@@ -1,0 +1,54 @@
+//! Every eviction that a plan names in a passive pool, for a node that its provider is taking back, is sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ebbtide::config::Config;
+use ebbtide::model::{Name, PodRef, Time};
+use ebbtide::planner::{Plan, RemoveReason};
+use ebbtide_sim::world::State;
+
+/// The longest wait before a failed call is repeated, and then the slow calls that come before an eviction.
+const PATIENCE: Duration = Duration::from_secs(35);
+
+#[derive(Default)]
+pub struct OwedEvictions {
+    /// With its node, and since when every plan has named it.
+    named: BTreeMap<PodRef, (Name, Time)>,
+    sent: BTreeSet<PodRef>,
+    /// When a call to the API server last failed, or the daemon last started.
+    hindered: Option<Time>,
+}
+
+impl OwedEvictions {
+    pub fn planned(&mut self, config: &Config, plan: &Plan, now: Time) {
+        let before = std::mem::take(&mut self.named);
+        for (_, pool) in config.pools.iter().zip(&plan.pools).filter(|(pool, _)| pool.drain.passive) {
+            let is_interrupted =
+                |node: &Name| pool.remove.iter().any(|it| it.node == *node && it.reason == RemoveReason::Interrupted);
+            for eviction in pool.steps.evictions.iter().filter(|it| is_interrupted(&it.node)) {
+                let since = before.get(&eviction.pod).map_or(now, |(_, since)| *since);
+                self.named.insert(eviction.pod.clone(), (eviction.node.clone(), since));
+            }
+        }
+    }
+
+    pub fn sent(&mut self, pod: &PodRef) {
+        self.sent.insert(pod.clone());
+    }
+
+    pub fn hindered(&mut self, now: Time) {
+        self.hindered = Some(now);
+    }
+
+    pub fn overdue(&self, state: &State) -> Option<String> {
+        let is_overdue = |(pod, (node, since)): &(&PodRef, &(Name, Time))| {
+            !self.sent.contains(pod)
+                && state.now().since(self.hindered.map_or(*since, |hindered| hindered.max(*since))) > PATIENCE
+                && state.is_alive(node)
+                && state.cluster().pod_on(node, &pod.key).is_some_and(|pod| !pod.terminating)
+        };
+        let (pod, (node, since)) = self.named.iter().find(is_overdue)?;
+        Some(format!("{since}: the eviction of {} from the interrupted {node} was never sent", pod.key))
+    }
+}
