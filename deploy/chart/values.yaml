@@ -74,6 +74,10 @@ rbac:
     - proxmoxmachinetemplates
     - vspheremachinetemplates
 
+crd:
+  # Installs the definition of NodeMigration, unless the cluster has one. Uninstalling leaves it.
+  create: true
+
 priorityClass:
   # With false, `name` is an existing class, or empty for none.
   create: true

@@ -38,7 +38,8 @@ impl Config {
         for provider in config.providers.values_mut() {
             provider.resolve_paths(folder);
         }
-        prices::fill_from_csv(&mut config, folder).map_err(|problem| placed(&[problem]))?;
+        config.prices.csv = config.prices.csv.map(|path| folder.join(path));
+        prices::fill_from_csv(&mut config).map_err(|problem| placed(&[problem]))?;
         let problems = validate::problems(&config);
         if problems.is_empty() { Ok(config) } else { Err(placed(&problems)) }
     }

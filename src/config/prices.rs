@@ -1,7 +1,6 @@
 //! Prices by instance type, from a CSV file.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use super::spreadsheet::{self, CURRENCY_SIGNS, DecimalMark, NumberError, Row};
 use super::yaml::{KeyPath, Problem, nearest};
@@ -15,8 +14,8 @@ const TYPE_HEADINGS: [&str; 8] =
     ["instancetype", "apiname", "machinetype", "vmsize", "instance", "type", "sku", "name"];
 
 /// Gives each group that states no price the one in its row.
-pub(super) fn fill_from_csv(config: &mut Config, folder: &Path) -> Result<(), Problem> {
-    let Some(path) = config.prices.csv.as_ref().map(|path| folder.join(path)) else {
+pub(super) fn fill_from_csv(config: &mut Config) -> Result<(), Problem> {
+    let Some(path) = config.prices.csv.clone() else {
         return Ok(());
     };
     let file = path.display();

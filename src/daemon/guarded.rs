@@ -103,6 +103,10 @@ impl Provider for GuardedProvider {
         self.gate.pass(self.inner.remove(group, machine)).await.map_err(ProviderError::Unavailable)?
     }
 
+    async fn unmark(&self, group: &GroupSpec, machine: &Name) -> Result<(), ProviderError> {
+        self.gate.pass(self.inner.unmark(group, machine)).await.map_err(ProviderError::Unavailable)?
+    }
+
     async fn joined(&self, group: &GroupSpec, machine: &Name) -> Result<(), ProviderError> {
         self.gate.pass(self.inner.joined(group, machine)).await.map_err(ProviderError::Unavailable)?
     }

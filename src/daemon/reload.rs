@@ -185,6 +185,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_price_list_beside_the_config_is_watched() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config.yaml");
+        std::fs::write(&path, "prices: {csv: prices.csv}\npools: [{name: web, max_nodes: 9, groups: [{name: small}]}]")
+            .unwrap();
+        let set_price =
+            |price| std::fs::write(folder.path().join("prices.csv"), format!("type,price\nsmall,{price}\n"));
+        set_price(1).unwrap();
+        let mut file = ConfigFile::open(&path, true).unwrap();
+        assert_eq!(file.contents(), file.judged);
+        set_price(2).unwrap();
+        assert_ne!(file.contents(), file.judged);
+        file.reload().unwrap();
+        assert_eq!(file.config.pools[0].groups[0].price, Some(2.0));
+    }
+
+    #[test]
     fn only_a_pool_that_acts_needs_providers() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config.yaml");

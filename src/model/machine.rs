@@ -45,6 +45,10 @@ pub struct Machine {
     /// advice lifts no protection. An interrupted machine is no longer merely at risk.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub at_risk: bool,
+    /// A removal of ours has left its mark on the machine, and the provider has not begun to delete it. Once the
+    /// provider may act on the mark at any moment, the machine is `Deleting` as well.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub marked: bool,
     /// What it counts as in its group's capacity, where that is not one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<u16>,
@@ -79,6 +83,9 @@ pub struct Listing {
     pub machines: Vec<Machine>,
     /// The size that the provider works towards, in machines. `None` where machines are ordered by name.
     pub target: Option<u32>,
+    /// A machine that is being deleted keeps its place in the target, so a new one is made only once it is gone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub counts_deleting: bool,
     /// The provider's own bounds on the group.
     pub min: u32,
     pub max: Option<u32>,

@@ -38,6 +38,12 @@ pub trait Provider: Send + Sync {
     /// Removes this machine and no other, and lowers the target with it, once however often it is called.
     async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError>;
 
+    /// Takes back what `remove` left on a machine that is listed as `marked`, unless the provider may act on that at
+    /// any moment. The listing tells which.
+    async fn unmark(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
+        Ok(())
+    }
+
     /// The machine has become a node, so whatever it needed only to join can go.
     async fn joined(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
         Ok(())

@@ -1,8 +1,11 @@
+# Generated from templates/crd.yaml by deploy/generate, for kubectl. Helm ignores this folder.
 # It takes every object that Clusterman's definition does, and adds the traits kubelet and label:KEY.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodemigrations.clusterman.yelp.com
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: clusterman.yelp.com
   scope: Cluster

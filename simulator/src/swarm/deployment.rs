@@ -9,16 +9,20 @@ use super::fault::{self, Rule};
 use super::group::{DEPLOYMENT_LABEL, Group, serial_of};
 use super::machine::{FINALIZER, has_node};
 use super::queue::CONCURRENCY;
-use super::server::{Kind, Object, Version};
+use super::server::{Kind, Object, Version, condition};
 use super::{Step, Swarm};
 
 const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// On a MachineDeployment, it stands for `spec.paused` of the Cluster, of which the swarm has none.
+const CLUSTER_PAUSED: &str = "swarm.ebbtide.dev/cluster-paused";
 /// The most machines created in one step, so that a changed target or a signal is soon noticed.
 const BATCH: usize = 200;
 
 pub async fn step(swarm: &Swarm, group: &Group, deployment: &Object) -> Step {
-    if deployment.annotations().contains_key(PAUSED) || deployment.metadata.deletion_timestamp.is_some() {
+    let is_paused = [PAUSED, CLUSTER_PAUSED].iter().any(|key| deployment.annotations().contains_key(*key));
+    let deployment = &report_pause(swarm, deployment, is_paused).await?;
+    if is_paused || deployment.metadata.deletion_timestamp.is_some() {
         return Ok(None);
     }
     let (mut total, mut ready) = (0, 0);
@@ -48,6 +52,20 @@ pub async fn step(swarm: &Swarm, group: &Group, deployment: &Object) -> Step {
         swarm.server.set_status(kind, object, status).await?;
     }
     Ok(None)
+}
+
+/// Keeps the condition `Paused`, which is all that a MachineDeployment shows of a paused Cluster.
+async fn report_pause(swarm: &Swarm, deployment: &Object, is_paused: bool) -> anyhow::Result<Object> {
+    let reason = if is_paused { "Paused" } else { "NotPaused" };
+    let conditions = json!({"conditions": [condition("Paused", is_paused, reason)]});
+    let (known, status) = match swarm.server.version {
+        Version::V1beta1 => (&deployment.data["status"]["v1beta2"], json!({"v1beta2": conditions})),
+        Version::V1beta2 => (&deployment.data["status"], conditions),
+    };
+    if known["conditions"][0]["reason"] == reason {
+        return Ok(deployment.clone());
+    }
+    swarm.server.set_status(Kind::MachineDeployment, deployment, status).await
 }
 
 fn replicas(object: &Object) -> usize {

@@ -1,5 +1,7 @@
 //! Plays one machine: ordered, provisioned, joined, deleting, gone.
 
+use std::time::Duration;
+
 use ebbtide::model::keys;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -7,10 +9,14 @@ use serde_json::{Value, json};
 use super::cache::{Entry, remaining};
 use super::fault::{self, Fault};
 use super::group::{Group, quantities};
-use super::server::{Kind, Object, Server, Version, condition};
+use super::server::{Kind, Object, Server, Version, condition, is_ready};
 use super::{Step, Swarm};
 
 pub const FINALIZER: &str = "swarm.ebbtide.dev/machine";
+/// They start the annotations with which others hold a Machine's deletion.
+const HOOKS: [&str; 2] =
+    ["pre-drain.delete.hook.machine.cluster.x-k8s.io", "pre-terminate.delete.hook.machine.cluster.x-k8s.io"];
+const VOLUME_POLL: Duration = Duration::from_millis(500);
 
 pub fn has_node(machine: &Object) -> bool {
     machine.data["status"]["nodeRef"].is_object()
@@ -21,10 +27,8 @@ pub async fn step(swarm: &Swarm, group: &Group, entry: &Entry) -> Step {
     if let Some(since) = entry.deleting_since {
         let machine = server.set_status(Kind::Machine, machine, json!({"phase": "Deleting"})).await?;
         let left = remaining(since, swarm.timing.shutdown);
-        if left.is_none() {
-            shut_down(server, &machine).await?;
-        }
-        return Ok(left);
+        let is_hooked = machine.annotations().keys().any(|key| HOOKS.iter().any(|hook| key.starts_with(hook)));
+        return if left.is_some() || is_hooked { Ok(left) } else { shut_down(server, &machine).await };
     }
     if has_node(machine) || machine.data["status"]["conditions"].is_array() {
         return Ok(None);
@@ -103,14 +107,18 @@ async fn join(swarm: &Swarm, group: &Group, machine: &Object, fault: Option<Faul
     server.set_status(Kind::Machine, machine, status).await.map(drop)
 }
 
-/// Cluster API would drain the node first. The swarm does not, so that a removal with no drain shows.
-async fn shut_down(server: &Server, machine: &Object) -> anyhow::Result<()> {
+/// Cluster API would drain the node first. The swarm does not, so that a removal with no drain shows. Like Cluster
+/// API, it waits for the volumes of a Ready node to detach, and for nothing if the Node is gone.
+async fn shut_down(server: &Server, machine: &Object) -> Step {
     let node = server.get(Kind::Node, None, &machine.name_any()).await?;
     let is_its_node = |node: &Object| node.data["spec"]["providerID"] == machine.data["spec"]["providerID"];
     if let Some(node) = node.filter(|node| server.owns(node) && is_its_node(node)) {
+        if is_ready(&node) && node.data["status"]["volumesAttached"][0].is_object() {
+            return Ok(Some(VOLUME_POLL));
+        }
         server.delete(Kind::Node, &node).await?;
     }
-    release(server, machine).await
+    release(server, machine).await.map(|()| None)
 }
 
 /// Takes off our finalizer.

@@ -13,16 +13,24 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::context::MAX_LAG;
+use crate::config::Pool;
 use crate::model::{Name, Time};
 
 pub(crate) use super::departure::marks;
 pub(super) use follow::show_reserved;
-pub(crate) use records::{last_objection, machines_named};
+pub(crate) use records::{detaching_volumes, last_objection, machines_named};
 pub(crate) use reservation::RESERVATION;
 pub use reservation::Reservation;
 
 /// After this long, every view and listing shows what a command did, whatever its clock said.
 pub(crate) const SHOWN_AFTER: Duration = MAX_LAG.saturating_mul(2);
+/// The least time for which a command's taint shows, so that a daemon does not count the node as lost.
+const NOTICE: Duration = Duration::from_secs(3);
+
+/// How long a node that a command has tainted stays.
+pub(crate) fn settling(pool: &Pool) -> Duration {
+    pool.drain.settle.max(NOTICE)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,9 +4,10 @@ use super::{Reservation, SHOWN_AFTER};
 use crate::cluster::{Cluster, ClusterError};
 use crate::config::{Config, Group, Pool};
 use crate::lifecycle::departure::checks::{Inspection, Rules, has_joined};
+use crate::lifecycle::departure::objection_to;
 use crate::lifecycle::group::{Namer, new_machines};
 use crate::lifecycle::state::{Cause, Departure, PoolState, Purchase, Stage, Wanted};
-use crate::model::{Listing, Machine, Name, Time};
+use crate::model::{Listing, Machine, Name, Node, Pod, Time};
 use crate::planner::{AddReason, DestroyReason, RemoveReason};
 use crate::provider::NewMachine;
 
@@ -20,6 +21,7 @@ impl PoolState {
         };
         self.orders.retain(|_, order| order.reason != AddReason::Requested || !is_old(order.since));
         self.departures.retain(|_, own| own.stage != Stage::Gone || !is_requested(&own.cause) || !is_old(own.since));
+        self.by_hand.resized.retain(|_, at| !is_old(*at));
     }
 
     /// Whether a raise of the group's target is under way, which any other change of it has to wait for.
@@ -89,18 +91,23 @@ pub(crate) fn machines_named(pool: &Pool, group: &Group, count: u32, seed: u64) 
     new_machines(pool, group, &(0..count).map(|_| namer.next()).collect::<Vec<_>>())
 }
 
-/// The loop's last look before a machine goes. `spares_pods` is false where its pods are to go with it.
+/// The loop's last look before a machine goes.
 pub(crate) async fn last_objection(
     cluster: &dyn Cluster,
     (config, pool): (&Config, &Pool),
     departure: &Departure,
     machine: &Machine,
-    spares_pods: bool,
 ) -> Result<Option<String>, ClusterError> {
     let Some(drain) = departure.drain() else {
         return Ok(has_joined(cluster, machine).await?.then(|| "it has joined".into()));
     };
-    let mut inspection = Inspection::read(cluster, &drain.node.name).await?;
-    inspection.pods.retain(|_| spares_pods);
-    Ok(inspection.against_destroying(&Rules { config, pool, drain, now: departure.since }, false))
+    let inspection = Inspection::read(cluster, &drain.node.name).await?;
+    Ok(objection_to(inspection, &Rules { config, pool, drain, now: departure.since }, false))
+}
+
+/// How many of the node's attached volumes belong to no pod that is still on it.
+pub(crate) fn detaching_volumes(node: &Node, pods: &[Pod]) -> usize {
+    let in_use =
+        pods.iter().filter(|pod| pod.occupies()).map(|pod| pod.spec.claims.len() + pod.spec.inline_disks.len());
+    node.attached_volumes.len().saturating_sub(in_use.sum())
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod checks;
 mod draining;
+mod gone;
 pub(crate) mod marks;
 mod terminating;
 
@@ -24,9 +25,8 @@ use crate::planner::{Destruction, PoolPlan, Removal};
 use crate::snapshot::ClusterState;
 
 pub(super) use draining::Clearance;
+pub(super) use terminating::objection_to;
 
-/// More records than this might not fit in the ConfigMap.
-const MAX_DEPARTURES: usize = 1000;
 /// The most departures of one group with a call in flight.
 const MAX_CALLS: usize = 32;
 
@@ -53,6 +53,8 @@ pub(super) struct Progress {
     /// What the last check before its removal had against it.
     objection: Option<String>,
     is_node_deleted: bool,
+    /// Its provider took the removal on long ago, and so has long since lowered its target.
+    is_lingering: bool,
 }
 
 impl Progress {
@@ -74,6 +76,7 @@ impl Progress {
             is_calling_remove: false,
             objection: None,
             is_node_deleted: false,
+            is_lingering: false,
         }
     }
 
@@ -97,7 +100,9 @@ impl PoolRun {
     }
 
     pub fn is_removing(&self, group: &Name) -> bool {
-        self.store.state().departures.values().any(|departure| departure.group == *group && departure.is_committed())
+        let is_lingering = |key| self.progress.get(key).is_some_and(|progress| progress.is_lingering);
+        let mut departures = self.store.state().departures.iter();
+        departures.any(|(key, departure)| departure.group == *group && departure.is_committed() && !is_lingering(key))
     }
 
     pub fn is_calling_remove(&self, group: &Name) -> bool {
@@ -138,7 +143,12 @@ impl PoolRun {
 
     fn begin_drain(&mut self, removal: &Removal, node: &Node, cx: &mut Context) {
         let Some(machine) = &removal.machine else { return };
-        let drain = Drain { node: node.reference(), reason: removal.reason, taint: cx.config.drain_taint.clone() };
+        let drain = Drain {
+            node: node.reference(),
+            reason: removal.reason,
+            taint: cx.config.drain_taint.clone(),
+            forced: false,
+        };
         // A taint that is there already is taken over as it is, so that one which someone just lifted is not put back.
         let edit = node.taint(&drain.taint).is_none().then(|| marks::apply(&drain, cx.now, Some(node)));
         if let Some(progress) = self.begin(&removal.group, machine, Cause::Drain(drain), Stage::Draining, cx) {
@@ -160,15 +170,17 @@ impl PoolRun {
         stage: Stage,
         cx: &mut Context,
     ) -> Option<&mut Progress> {
-        let (key, departures) = (Departure::key(group, machine), &self.store.state().departures);
-        if departures.contains_key(&key) || departures.len() >= MAX_DEPARTURES || !self.groups.contains_key(group) {
+        let key = Departure::key(group, machine);
+        if self.store.state().departures.contains_key(&key) || !self.groups.contains_key(group) {
             return None;
         }
         let listed = self.groups.get(group).and_then(|group| find_machine(group.latest()?, machine));
         let straggler = listed.filter(|_| matches!(cause, Cause::NoNode(_)));
         let straggler = straggler.map(|machine| Machine { state: MachineState::Deleting, ..machine.clone() });
-        let departure =
-            Departure { group: group.clone(), machine: machine.clone(), cause, stage, since: cx.now, straggler };
+        let departure = Departure { straggler, ..Departure::new(group, machine, cause, stage, cx.now) };
+        if !self.store.state().has_room_for(&departure) {
+            return None;
+        }
         self.progress.insert(key.clone(), Progress { last_remove: None, ..Progress::new(&departure, cx) });
         self.store.record().departures.insert(key.clone(), departure);
         cx.wants_pass = true;
@@ -185,16 +197,17 @@ impl PoolRun {
                 continue;
             };
             let is_untouched = !progress.retry.in_flight && progress.retry.failures == 0;
+            let is_unsent = progress.last_remove.is_none() && !progress.is_calling_remove;
             match (&departure.cause, departure.stage) {
                 (Cause::Drain(drain), Stage::Draining) if progress.needs_taint && is_untouched => {
                     let node = find_node(&cx.view.state, &drain.node);
                     cx.overlay.withdraw(&drain.node, &marks::apply(drain, departure.since, node));
                     self.forget(&key, cx);
                 }
-                (Cause::Drain(_), Stage::Terminating) if progress.last_remove.is_none() => {
+                (Cause::Drain(_), Stage::Terminating) if is_unsent => {
                     self.move_to(&key, Stage::Draining, cx);
                 }
-                (Cause::NoNode(_), Stage::Terminating) if progress.last_remove.is_none() => self.forget(&key, cx),
+                (Cause::NoNode(_), Stage::Terminating) if is_unsent => self.forget(&key, cx),
                 _ => {}
             }
         }

@@ -1,4 +1,4 @@
-//! Removes a machine by its identity, after one more look, and then its Node.
+//! Removes a machine by its identity, after one more look.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use super::checks::{Inspection, Rules, has_joined};
 use super::draining::SPARE_BRIEFLY;
 use crate::cluster::ClusterError;
 use crate::lifecycle::Happening;
+use crate::lifecycle::by_hand::settling;
 use crate::lifecycle::context::{Context, MAX_LAG};
 use crate::lifecycle::group::find_machine;
 use crate::lifecycle::overlay::find_node;
@@ -16,24 +17,31 @@ use crate::planner::RemoveReason;
 use crate::provider::{ProviderError, Removed};
 use crate::snapshot::NodeIndex;
 
-/// How long a provider is asked to remove a machine, and how long its listing may then go on showing it.
-const DEADLINE: Duration = Duration::from_mins(15);
+/// How long a provider is asked to remove a machine, and how long it may then take to begin.
+pub(super) const DEADLINE: Duration = Duration::from_mins(15);
 
 impl PoolRun {
     pub(super) fn advance_terminating(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
-        let group = self.groups.get(&departure.group).filter(|_| self.acts());
+        let group = self.groups.get(&departure.group);
         let listed = group.and_then(|group| group.current(cx)).map(|listing| find_machine(listing, &departure.machine));
         // With its machine on the way out there is nothing left to protect, and nothing to give back.
         let alive = listed.map(|machine| machine.filter(|machine| machine.state != MachineState::Deleting).cloned());
+        let is_leaving = matches!(alive, Some(None));
+        let is_marked = listed.map_or(departure.marked, |machine| machine.is_some_and(|machine| machine.marked));
+        let (can_call, awaits_listing) = (group.is_some() && self.acts(), group.is_some() && listed.is_none());
+        if is_marked != departure.marked {
+            self.store.record().departures.insert(key.clone(), Departure { marked: is_marked, ..departure.clone() });
+            return;
+        }
         let is_turn = self.is_recorded(key, departure) && !self.must_order_first(&departure.group, &departure.machine);
-        let (called_off, can_call) = (self.why_called_off(departure, cx), group.is_some());
+        let called_off = self.why_called_off(departure, cx);
         let Some(progress) = self.progress.get_mut(key) else { return };
 
         let is_overdue = cx.waited(progress.staged, DEADLINE);
-        if matches!(alive, Some(None)) && is_overdue {
+        if is_leaving && !is_marked && (is_overdue || !can_call) {
             return self.move_to(key, Stage::Gone, cx);
         }
-        if !matches!(alive, Some(None)) {
+        if !is_leaving || !can_call {
             // A removal that the provider has heard of is finished, even in a pause.
             let called_off = called_off.filter(|_| progress.last_remove.is_none() || !can_call);
             let end = (called_off.map(|why| (why.to_owned(), Duration::ZERO)))
@@ -42,12 +50,22 @@ impl PoolRun {
                     is_overdue.then(|| ("its provider did not remove it".into(), self.config.drain.retry_after))
                 });
             if let Some((why, spare_for)) = end {
-                // No pod may be let back until a listing could have shown that an earlier call took effect.
-                if progress.last_remove.is_none_or(|at| cx.waited(at, MAX_LAG)) {
+                // No pod may be let back until a listing could have shown what an earlier call did, nor while that
+                // stands: the provider would destroy the node in use.
+                let is_known = progress.last_remove.is_none_or(|at| cx.waited(at, MAX_LAG) && !awaits_listing);
+                let has_node = departure.drain().is_some_and(|drain| find_node(&cx.view.state, &drain.node).is_some());
+                if is_marked && has_node {
+                    self.unmark(&departure.group, &departure.machine, cx);
+                } else if is_known {
                     self.call_off(key, departure, &why, spare_for, cx);
                 }
                 return;
             }
+        }
+        // A command stores its removal first, and then taints the node and lets it settle.
+        let is_requested = departure.drain().is_some_and(|drain| drain.reason == RemoveReason::Requested);
+        if is_requested && !is_leaving && !progress.is_older_than(settling(&self.config), cx) {
+            return;
         }
         // Only the view vouches that a machine has no Node.
         let is_vouched_for = departure.drain().is_some() || cx.view.stale_for.is_zero();
@@ -101,7 +119,7 @@ impl PoolRun {
                     move |pool, cx, answer| {
                         let rules = Rules { config: &cx.config, pool: &pool.config, drain: &drain, now: cx.now };
                         let is_forced = pool.progress.get(&key).is_some_and(|progress| progress.is_forced);
-                        let objection = answer.map(|inspection| inspection.against_destroying(&rules, is_forced));
+                        let objection = answer.map(|inspection| objection_to(inspection, &rules, is_forced));
                         pool.checked(&key, objection, cx);
                     },
                 );
@@ -172,55 +190,14 @@ impl PoolRun {
         });
         self.move_to(key, Stage::Gone, cx);
     }
+}
 
-    pub(super) fn advance_gone(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
-        let Some(progress) = self.progress.get_mut(key).filter(|progress| !progress.is_node_deleted) else { return };
-        let late_node = || {
-            let machine = departure.straggler.as_ref()?;
-            let node = NodeIndex::new(&cx.view.state).node_of(machine)?;
-            (!node.is_always_permanent()).then(|| node.reference())
-        };
-        let Some(node) = departure.drain().map(|drain| drain.node.clone()).or_else(late_node) else { return };
-        if !progress.retry.begin(cx) {
-            return;
-        }
-        let (cluster, key) = (cx.cluster.clone(), key.clone());
-        cx.call(
-            &self.name,
-            async move { (cluster.delete_node(&node).await, node) },
-            move |pool, cx, (answer, node)| {
-                if let Err(error) = answer {
-                    return pool.step_failed(&key, "delete-node", &node.name, &error, cx);
-                }
-                if let Some(progress) = pool.progress.get_mut(&key) {
-                    progress.is_node_deleted = true;
-                    progress.retry.succeed();
-                }
-                cx.overlay.delete(&node, cx.instant);
-                cx.wants_pass = true;
-            },
-        );
-    }
-
-    /// A record stays until the view and the listing show what it would otherwise have to tell the planner.
-    pub fn forget_departed(&mut self, cx: &mut Context) {
-        self.progress.retain(|key, _| self.store.state().departures.contains_key(key));
-        for (key, departure) in self.store.state().departures.clone() {
-            let progress = self.progress.entry(key.clone()).or_insert_with(|| super::Progress::new(&departure, cx));
-            if departure.stage != Stage::Gone || departure.drain().is_some() && !progress.is_node_deleted {
-                continue;
-            }
-            let may_yet_show = departure.straggler.is_some() && !progress.is_node_deleted;
-            if may_yet_show && !cx.waited(progress.staged, 2 * MAX_LAG) {
-                continue;
-            }
-            let is_listed = self.groups.get(&departure.group).is_some_and(|group| {
-                group.latest().is_none_or(|listing| find_machine(listing, &departure.machine).is_some())
-            });
-            let is_in_view = departure.drain().is_some_and(|drain| find_node(&cx.view.state, &drain.node).is_some());
-            if !is_listed && !is_in_view || cx.instant - progress.staged > DEADLINE {
-                self.forget(&key, cx);
-            }
-        }
-    }
+/// The last look before a machine goes, which the loop and `nodes destroy` share.
+pub(in crate::lifecycle) fn objection_to(
+    mut inspection: Inspection,
+    rules: &Rules<'_>,
+    is_forced: bool,
+) -> Option<String> {
+    inspection.pods.retain(|_| !rules.drain.forced);
+    inspection.against_destroying(rules, is_forced)
 }

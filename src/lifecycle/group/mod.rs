@@ -1,6 +1,8 @@
 //! One group while the loop runs: its listing, and what the planner is shown of it.
 
 mod booting;
+mod deletions;
+mod marks;
 mod names;
 mod orders;
 mod target;
@@ -20,6 +22,7 @@ use crate::config::Group;
 use crate::model::{Listing, Machine, MachineState, Name};
 use crate::provider::{GroupSpec, Provider, ProviderError};
 use crate::snapshot::{Answer, GroupView};
+use deletions::Deletions;
 use target::Target;
 
 pub(super) use names::{Namer, new_machines};
@@ -42,6 +45,9 @@ pub(super) struct GroupRun {
     /// The same, with a time of creation for every machine.
     dated: Option<Arc<Listing>>,
     target: Target,
+    deletions: Deletions,
+    /// The machines that the listing shows as marked.
+    marked: BTreeMap<Name, Retry>,
     /// Machines that joined, of which the provider has yet to hear.
     joined: BTreeMap<Name, Retry>,
 }
@@ -59,6 +65,8 @@ impl GroupRun {
             observed: None,
             dated: None,
             target: Target::default(),
+            deletions: Deletions::default(),
+            marked: BTreeMap::new(),
             joined: BTreeMap::new(),
         }
     }
@@ -77,7 +85,20 @@ impl GroupRun {
             Arc::ptr_eq(listing, observed)
                 && (!nodes_changed || listing.machines.is_empty())
                 && self.target.is_settled(listing)
+                && self.deletions.is_empty()
         })
+    }
+
+    /// Whether what is known of its target follows from the newest listing.
+    fn is_observed(&self) -> bool {
+        self.listed.as_ref().zip(self.observed.as_ref()).is_some_and(|((listing, _), seen)| Arc::ptr_eq(listing, seen))
+    }
+
+    /// Whether the first listing since that instant is still to come.
+    fn awaits_listing_after(&self, at: Instant) -> bool {
+        self.error.is_none()
+            && (self.wants_listing || self.listing.in_flight)
+            && self.listed.as_ref().is_some_and(|(_, asked)| *asked <= at)
     }
 
     /// The newest listing, however old.
@@ -129,11 +150,14 @@ impl GroupRun {
             Ok(mut listing) => {
                 match self.listed.take() {
                     Some((known, _)) if known == listing => listing = known,
-                    // A machine that a search misses would be taken for gone.
-                    _ if !listing.machines.is_sorted_by_key(|machine| &machine.id) => {
-                        sort(&mut Arc::make_mut(&mut listing).machines);
+                    _ => {
+                        // A machine that a search misses would be taken for gone.
+                        if !listing.machines.is_sorted_by_key(|machine| &machine.id) {
+                            sort(&mut Arc::make_mut(&mut listing).machines);
+                        }
+                        self.deletions.follow(&listing, cx.instant);
+                        self.follow_marks(&listing);
                     }
-                    _ => {}
                 }
                 (self.listed, self.error) = (Some((listing, asked)), None);
                 self.listing.succeed();
@@ -178,6 +202,7 @@ impl PoolRun {
             let Some(group) = self.groups.get_mut(name) else { continue };
             let Some((listing, _)) = group.listed.clone() else { continue };
             let before = group.observed.replace(listing.clone());
+            group.deletions.expire(cx.instant);
             if nodes_changed || before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &listing)) {
                 self.track_machines(name, &listing, before.as_deref(), index.get(), cx);
             }
@@ -187,16 +212,20 @@ impl PoolRun {
     }
 
     pub fn advance_groups(&mut self, cx: &mut Context) {
-        let (acts, mut any_given_up) = (self.acts(), false);
+        let (acts, mut any_given_up, mut any_marks) = (self.acts(), false, false);
         for group in self.groups.values_mut() {
             group.list(cx);
             any_given_up |= group.target.is_given_up;
+            any_marks |= !group.marked.is_empty();
             if acts && !group.joined.is_empty() {
                 group.announce_joined(cx);
             }
         }
         if acts && any_given_up {
             self.cancel_unfilled(cx);
+        }
+        if acts && any_marks && self.store.is_known() {
+            self.clear_leftover_marks(cx);
         }
     }
 
@@ -208,9 +237,8 @@ impl PoolRun {
         let mut listing = group.dated.clone().or_else(|| Some(group.listed.as_ref()?.0.clone()));
         if let Some(listing) = &mut listing {
             let mut unfilled = group.target.unfilled(listing);
-            if group.target.is_given_up {
-                in_doubt += std::mem::take(&mut unfilled);
-            }
+            let not_coming = if group.target.is_given_up { unfilled } else { unfilled.min(group.target.stalled) };
+            (unfilled, in_doubt) = (unfilled - not_coming, in_doubt + not_coming);
             let departures = self.store.state().departures.values();
             let removed: Vec<_> = departures.filter(|own| own.group == *name && own.is_committed()).collect();
             if in_doubt > 0 || !removed.is_empty() || unfilled != listing.unfilled() {
@@ -244,6 +272,7 @@ impl PoolRun {
             (error, last) => Answer::Failed { error: error.unwrap_or_default().into(), last },
         };
         let failed = history.filter(|history| history.back_off.is_some());
-        GroupView { answer, ordered, failed_lately: failed.is_some(), on_trial: failed.is_some_and(|it| it.on_trial) }
+        let failed_lately = group.target.stalled > 0 || failed.is_some();
+        GroupView { answer, ordered, failed_lately, on_trial: failed.is_some_and(|it| it.on_trial) }
     }
 }

@@ -82,7 +82,10 @@ impl PoolRun {
         let (mut coming, mut in_doubt) = (0, 0);
         for (id, order) in self.orders_of(&group.spec.key.group) {
             let closed = self.sending.get(id).and_then(|sending| sending.closed);
-            let sum = if matches!(closed, Some((_, Closed::Refused))) { &mut in_doubt } else { &mut coming };
+            // Some machines of a refused batch may have been made. Until a listing tells which, another group would be
+            // bought from for their pods too.
+            let is_refused = matches!(closed, Some((at, Closed::Refused)) if !group.awaits_listing_after(at));
+            let sum = if is_refused { &mut in_doubt } else { &mut coming };
             *sum += listing.map_or(order.wanted.count(), |listing| not_shown(&order.wanted, listing).count());
         }
         (coming, in_doubt)
@@ -111,7 +114,9 @@ impl PoolRun {
             };
             let id = namer.next();
             let order = Purchase { group: name.clone(), wanted, reason: *reason, since: cx.now, closed: false };
-            self.store.record().orders.insert(id.clone(), order);
+            if !self.store.record().admit_order(&id, order) {
+                continue;
+            }
             self.sending.insert(id, Sending::new(false, cx));
             if by_others && !self.is_removing(name) {
                 self.note_resized_by_others(name, cx);

@@ -21,6 +21,9 @@ pub(in crate::lifecycle) struct Target {
     touched: Option<Instant>,
     /// What is unfilled is not coming.
     pub is_given_up: bool,
+    /// How many places in it are held by machines whose deletion has stalled. An order for those makes nothing for
+    /// now, so their pods are bought for again, and the group is tried last.
+    pub stalled: u32,
     pub cancelling: Retry,
     /// A cancellation that the listing does not show yet: from, to, and when.
     cancelled: Option<(u32, u32, Instant)>,
@@ -66,8 +69,18 @@ impl PoolRun {
         }
 
         let unfilled = target.unfilled(listing);
-        let progressed = unfilled > 0 && before.is_some_and(|before| before.live() < listing.live());
-        let next = (unfilled > 0).then(|| since.filter(|_| !progressed).unwrap_or(cx.now));
+        let (mut held, stalled_before) = (0, target.stalled);
+        if listing.counts_deleting {
+            held = group.deletions.under_way().count() as u32;
+            target.stalled = group.deletions.stalled(cx.instant).count() as u32;
+        }
+        if let Some(machine) = group.deletions.stalled(cx.instant).next().filter(|_| target.stalled > stalled_before) {
+            tracing::warn!(group = %group.spec.key, %machine, "a slow deletion holds the place of a new machine");
+        }
+        // The provider fills a held place the moment that the deletion ends, and every place the moment that a pause
+        // does. A cancellation then would destroy the new machine, so the provider's time only starts there.
+        let progressed = unfilled > held && before.is_some_and(|before| has_progressed(before, listing));
+        let next = (unfilled > held).then(|| since.filter(|_| !progressed).unwrap_or(cx.now));
         let timeout = self.config.startup_timeout;
         let failure = next.and_then(|since| match &listing.launch_failure {
             Some((FailureClass::SoldOut, message)) => Some(format!("sold out: {message}")),
@@ -77,7 +90,7 @@ impl PoolRun {
         });
         target.is_given_up = failure.is_some();
 
-        let unfilled = next.map(|_| unfilled);
+        let unfilled = (unfilled > 0).then_some(unfilled);
         if (next, unfilled) != (since, known) {
             let history = self.history_mut(name);
             (history.unfilled_since, history.unfilled) = (next, unfilled);
@@ -92,7 +105,7 @@ impl PoolRun {
 
     /// It follows from the listing alone and can be repeated, so it needs no record.
     pub(super) fn cancel_unfilled(&mut self, cx: &mut Context) {
-        let given_up = self.groups.iter().filter(|(_, group)| group.target.is_given_up);
+        let given_up = self.groups.iter().filter(|(_, group)| group.target.is_given_up && group.is_observed());
         let cancellable = given_up.filter_map(|(name, group)| {
             let listing = group.current(cx).filter(|listing| listing.unsettled.is_none())?;
             let (from, to) = (listing.target?, listing.live().max(listing.min));
@@ -128,4 +141,11 @@ impl PoolRun {
             }
         }
     }
+}
+
+/// Whether the provider has made a machine, or has only now become able to.
+fn has_progressed(before: &Listing, after: &Listing) -> bool {
+    before.live() < after.live()
+        || after.counts_deleting && before.machines.len() > after.machines.len()
+        || before.unsettled.is_some() && after.unsettled.is_none()
 }

@@ -26,7 +26,7 @@ impl PoolRun {
         let mut dealt_with: BTreeSet<&Name> = self.drains().map(|(_, drain)| &drain.node.name).collect();
         let reclaimed = plan.reclaim.iter().filter_map(|own| Some((&**cluster.nodes.get(&own.node)?, &*own.detail)));
         let is_paused = self.is_paused(cx);
-        let held = known.into_iter().filter_map(|node| {
+        let held = self.not_being_deleted(known).into_iter().filter_map(|node| {
             let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
             let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
             let is_overdue = cx.now.since(since) >= self.config.drain.timeout;

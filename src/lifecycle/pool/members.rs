@@ -1,4 +1,4 @@
-//! The pool's nodes, and the brake that comes on when many vanish that we did not remove.
+//! The pool's nodes, and the brake that comes on when many vanish that nobody was seen to remove.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -64,11 +64,14 @@ impl PoolRun {
         let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
         let ours: FxHashSet<&Name> = drains.map(|drain| &drain.node.uid).collect();
         let mut after = self.members.nodes.iter().peekable();
-        let mut lost = 0;
-        for node in &before {
+        let vanished = before.iter().filter(|node| {
             while after.next_if(|other| other.name < node.name).is_some() {}
-            lost += usize::from(after.peek().is_none_or(|other| other.uid != node.uid) && !ours.contains(&node.uid));
-        }
+            after.peek().is_none_or(|other| other.uid != node.uid)
+                && !ours.contains(&node.uid)
+                && !node.has_foreign_drain_taint(&cx.config.drain_taint)
+        });
+        // A rollout replaces every node, and its provider says so of each.
+        let lost = self.not_being_deleted(vanished.collect()).len();
         if lost > 0 {
             let losses = &mut self.members.losses;
             losses.retain(|at| cx.instant - *at < LOSS_WINDOW);

@@ -30,7 +30,7 @@ impl Ledger {
             return Ok(true);
         }
         self.state.serial = self.state.serial.saturating_add(1);
-        let stored = StoredState { document: self.state.document()?, revision: self.revision };
+        let stored = StoredState { document: self.state.shed_to_fit()?, revision: self.revision };
         match cluster.store_state(&self.pool, &stored).await {
             Ok(_) => Ok(true),
             Err(ClusterError::Conflict(_)) => Ok(false),

@@ -3,6 +3,7 @@
 mod ledger;
 mod merge;
 mod pause;
+mod size;
 mod store;
 
 use std::collections::BTreeMap;
@@ -89,6 +90,9 @@ pub struct Departure {
     /// What tells the Node of a machine that goes for having none, in case it was joining at that very moment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub straggler: Option<Machine>,
+    /// The last listing showed its machine as marked. That still keeps its node closed once no provider can be asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +108,9 @@ pub struct Drain {
     pub reason: RemoveReason,
     /// The key of its taint, which the config may have changed since.
     pub taint: Name,
+    /// Someone gave `nodes destroy --force`, so the pods on the node go with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -116,11 +123,15 @@ pub enum Stage {
     Returning,
     /// Its provider is being asked to remove it.
     Terminating,
-    /// Its provider has removed it. Its Node goes next.
+    /// Its provider is deleting it, or has. Its Node goes once it is no longer listed.
     Gone,
 }
 
 impl Departure {
+    pub fn new(group: &Name, machine: &Name, cause: Cause, stage: Stage, since: Time) -> Self {
+        Self { group: group.clone(), machine: machine.clone(), cause, stage, since, straggler: None, marked: false }
+    }
+
     pub fn key(group: &Name, machine: &Name) -> Name {
         format!("{group}/{machine}").into()
     }

@@ -184,7 +184,7 @@ impl Store {
             let written = just_after.map_or(cx.now, |last| cx.now.max(last + Duration::from_millis(1)));
             PoolState { serial: self.saved.serial.saturating_add(1), written: Some(written), ..self.state.clone() }
         });
-        let document = if cx.cluster.keeps_state() { attempt.document() } else { Ok(String::new()) };
+        let document = if cx.cluster.keeps_state() { attempt.shed_to_fit() } else { Ok(String::new()) };
         let (cluster, name, revision) = (cx.cluster.clone(), pool.clone(), self.revision.clone());
         let call = async move {
             let document = document.map_err(|error| ClusterError::Forbidden(error.to_string()))?;

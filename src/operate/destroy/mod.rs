@@ -1,8 +1,10 @@
-//! Destroys one burst node: its record, the drain's taint, a last look, its machine, and then its Node.
+//! Destroys one burst node: a wait for its volumes, its record, the drain's taint, a last look, its machine, and then
+//! its Node.
 //!
 //! The record is the one that the loop keeps, so a daemon or a second call finishes what this one could not.
 
 mod subject;
+mod waits;
 
 use std::time::Duration;
 
@@ -12,17 +14,15 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::session::{Live, Supply};
-use super::{POLL, Progress, Session, VERSION, now};
+use super::{POLL, Progress, Session, VERSION, now, span};
 use crate::cluster::{Cluster, ClusterError};
-use crate::lifecycle::by_hand::{last_objection, marks};
+use crate::lifecycle::by_hand::{last_objection, marks, settling};
 use crate::lifecycle::state::{Cause, Departure, Drain, Ledger, Stage};
 use crate::model::{Machine, Name, Node};
 use crate::planner::{DestroyReason, RemoveReason};
 use crate::provider::{ProviderError, Removed};
 use subject::Subject;
 
-/// The least time for which the taint shows, so that a daemon does not count the node as lost.
-const NOTICE: Duration = Duration::from_secs(3);
 /// Failures in a row after which a provider is left alone.
 const MAX_FAILURES: u32 = 3;
 
@@ -64,7 +64,7 @@ impl<'a> Destruction<'a> {
     }
 
     pub fn outcome(&self) -> Destroyed {
-        let Subject { group, node, machine, pods } = &self.subject;
+        let Subject { group, node, machine, pods, .. } = &self.subject;
         Destroyed {
             version: VERSION,
             dry_run: self.request.dry_run,
@@ -80,6 +80,7 @@ impl<'a> Destruction<'a> {
         if self.request.dry_run {
             return Ok(self.outcome());
         }
+        self.await_volumes(progress).await?;
         // A question may have been open for hours.
         let again = Subject::find(&self.live, self.request).await?;
         if !again.is_part_of(&self.subject) {
@@ -91,6 +92,9 @@ impl<'a> Destruction<'a> {
             self.end_machine(&supply, machine, progress).await?;
         }
         if let Some(node) = &self.subject.node {
+            if let Some(machine) = &self.subject.listed_as {
+                waits::until_unlisted(&supply, machine, self.request.timeout, progress).await?;
+            }
             let name = &node.name;
             let deleted = self.live.cluster.delete_node(&node.reference()).await;
             deleted.with_context(|| {
@@ -100,20 +104,35 @@ impl<'a> Destruction<'a> {
         Ok(self.outcome())
     }
 
+    /// It comes before the record, since a daemon that reads the record removes the machine.
+    async fn await_volumes(&self, progress: Progress<'_>) -> anyhow::Result<()> {
+        let (Some(node), Some(_)) = (&self.subject.node, &self.subject.machine) else { return Ok(()) };
+        let timeout = self.live.supply(&self.subject.group)?.pool.drain.volume_timeout;
+        let attached = waits::for_volumes(&*self.live.cluster, &node.name, timeout, progress).await?;
+        if attached > 0 && !self.request.force {
+            bail!(
+                "{} was not destroyed: after {}, volumes are still attached to it ({attached}); try again, or pass --force",
+                node.name,
+                span(timeout)
+            );
+        }
+        Ok(())
+    }
+
     async fn end_machine(&self, supply: &Supply<'_>, machine: &Machine, progress: Progress<'_>) -> anyhow::Result<()> {
         let (cluster, key) = (&*self.live.cluster, &supply.spec.key);
         let drain = |node: &Node| Drain {
             node: node.reference(),
             reason: RemoveReason::Requested,
             taint: self.live.setup.config.drain_taint.clone(),
+            forced: self.request.force,
         };
         let cause = self
             .subject
             .node
             .as_ref()
             .map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
-        let (group, stage) = (key.group.clone(), Stage::Terminating);
-        let departure = Departure { group, machine: machine.id.clone(), cause, stage, since: now(), straggler: None };
+        let departure = Departure::new(&key.group, &machine.id, cause, Stage::Terminating, now());
         let was_begun = self.record(supply, &departure, progress).await?;
         if let Err(error) = self.take_out_of_service(supply, &departure, machine, progress).await {
             return Err(if was_begun { error } else { self.call_off(supply, &departure, error).await });
@@ -191,10 +210,10 @@ impl<'a> Destruction<'a> {
                 Err(error) => return Err(error.into()),
             }
             progress(&format!("letting load balancers finish with {}", drain.node.name));
-            sleep(supply.pool.drain.settle.max(NOTICE)).await;
+            sleep(settling(supply.pool)).await;
         }
         let rules = (&*self.live.setup.config, supply.pool);
-        let objection = last_objection(cluster, rules, departure, machine, !self.request.force).await?;
+        let objection = last_objection(cluster, rules, departure, machine).await?;
         objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Subject {
     pub group: GroupKey,
     pub node: Option<Node>,
     pub machine: Option<Machine>,
+    /// The id of the Node's machine while that is listed, even if it is being deleted already.
+    pub listed_as: Option<Name>,
     /// Those that would be lost.
     pub pods: Vec<String>,
 }
@@ -126,6 +128,7 @@ impl Subject {
             group: group.clone(),
             node: Some(node.clone()),
             machine: machine.cloned(),
+            listed_as: facts.machine.map(|machine| machine.id.clone()),
             pods: Vec::new(),
         };
         match (recorded, facts.group) {
@@ -162,7 +165,13 @@ impl Subject {
                 [Some(id), hostname.as_ref(), node_ref.as_ref()].contains(&Some(name)) || was_recorded(facts.group, id)
             })
             .collect();
-        let subject = |group: &GroupKey, machine| Self { group: group.clone(), node: None, machine, pods: Vec::new() };
+        let subject = |group: &GroupKey, machine| Self {
+            group: group.clone(),
+            node: None,
+            machine,
+            listed_as: None,
+            pods: Vec::new(),
+        };
         let facts = match (found.as_slice(), recorded) {
             ([facts], _) => facts,
             ([], Some((group, _))) => return Ok(subject(group, None)),

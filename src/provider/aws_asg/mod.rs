@@ -80,6 +80,7 @@ impl AwsAsg {
         Ok(Listing {
             machines: fleet.machines().map(|machine| self.notices.apply_to(machine)).collect(),
             target: Some(fleet.target()),
+            counts_deleting: false,
             min: fleet.min(),
             max: Some(fleet.max()),
             weight: fleet.weight_of_new(),

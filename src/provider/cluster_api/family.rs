@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::objects::{DELETE_MARK, Kind, Mark, Member, Object, Scalable};
-use crate::model::{Name, Unsettled};
+use crate::model::{Machine, MachineState, Name, Unsettled};
 use crate::provider::ProviderError;
 
-const SIZE_PREFIX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-";
+pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 
 /// The objects of a namespace, or those of one group, by name.
 #[derive(Clone, Default)]
@@ -77,13 +78,12 @@ impl Objects {
 impl Scalable {
     /// The least and the most replicas, by the annotations that Cluster Autoscaler reads too.
     pub fn bounds(&self) -> Result<(u32, Option<u32>), ProviderError> {
-        let bound = |suffix: &str| {
-            let key = format!("{SIZE_PREFIX}{suffix}");
-            self.annotations.get(&key).map(|text| text.trim().parse()).transpose().map_err(|_| {
+        let bound = |key: &str| {
+            self.annotations.get(key).map(|text| text.trim().parse()).transpose().map_err(|_| {
                 ProviderError::Refused(format!("{key} on {} {} must be a whole number", self.kind, self.name))
             })
         };
-        Ok((bound("min-size")?.unwrap_or(0), bound("max-size")?))
+        Ok((bound(MIN_SIZE)?.unwrap_or(0), bound(MAX_SIZE)?))
     }
 }
 
@@ -97,6 +97,36 @@ impl<'a> Family<'a> {
         self.live().filter(|member| !self.scalable.lowered_for(member))
     }
 
+    /// Whether the replicas allow for every live Machine, so that the controller has no reason to delete one.
+    pub fn has_no_surplus(&self) -> bool {
+        self.live().count() <= self.scalable.replicas as usize
+    }
+
+    /// Whether our mark on the Machine has no decrement behind it, or one that something else has absorbed.
+    pub fn has_idle_mark(&self, member: &Member) -> bool {
+        member.is_live()
+            && if self.scalable.lowered_for(member) { self.has_no_surplus() } else { member.mark == Some(Mark::Ours) }
+    }
+
+    /// A Machine whose decrement is written is listed as being deleted, since the controller may take it at any moment.
+    /// As a live one it would seem to fill the next order, and that order would be placed again.
+    pub fn machines(&self) -> impl Iterator<Item = Machine> {
+        self.members.iter().map(|member| {
+            let is_lowered_for = self.scalable.lowered_for(member);
+            Machine {
+                state: if is_lowered_for { MachineState::Deleting } else { member.machine.state.clone() },
+                marked: member.is_live() && (is_lowered_for || member.mark == Some(Mark::Ours)),
+                ..member.machine.clone()
+            }
+        })
+    }
+
+    /// What is scaled or one of its active MachineSets, if its controller is paused.
+    pub fn paused(&self) -> Option<&'a Scalable> {
+        let active = self.sets.iter().copied().filter(|set| set.has_replicas);
+        std::iter::once(self.scalable).chain(active).find(|it| it.is_paused)
+    }
+
     pub fn is_rolling_out(&self) -> bool {
         let active = || self.sets.iter().filter(|set| set.has_replicas);
         let is_due = !self.scalable.is_observed && active().any(|set| set.machine_spec != self.scalable.machine_spec);
@@ -105,10 +135,13 @@ impl<'a> Family<'a> {
 
     /// Why lowering the replicas now might cost a machine other than those in `leaving`.
     pub fn unsettled(&self, leaving: &[Name]) -> Option<Unsettled> {
-        let Scalable { kind, name, .. } = self.scalable;
-        if self.scalable.is_paused {
-            return Some(Unsettled { detail: format!("{kind} {name} is paused"), stops_growth: true });
+        if let Some(Scalable { kind, name, .. }) = self.paused() {
+            return Some(Unsettled {
+                detail: format!("{kind} {name} is paused, or its Cluster is"),
+                stops_growth: true,
+            });
         }
+        let Scalable { kind, name, .. } = self.scalable;
         let detail = if self.is_rolling_out() {
             format!("{kind} {name} is in a rollout")
         } else {

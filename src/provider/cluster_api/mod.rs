@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use self::family::Objects;
+use self::family::{Family, MAX_SIZE, MIN_SIZE, Objects};
 use self::objects::{GROUP, Kind, Reference, Scalable};
 use self::watch::Watches;
 use super::shared::kubernetes::{Kubernetes, Right};
@@ -163,12 +163,7 @@ impl ClusterApi {
             .iter()
             .map(|key| Finding::failure(format!("cannot read {key} on {id}"), "correct the annotation, or remove it"))
             .collect();
-        if scalable.labels.contains("topology.cluster.x-k8s.io/owned") {
-            findings.push(Finding::warning(
-                format!("a ClusterClass manages {id}, and will undo any scaling if its topology sets `replicas`"),
-                "leave `replicas` out of the Cluster's spec.topology.workers",
-            ));
-        }
+        findings.extend(check_replicas(scalable));
         let reference = &scalable.machine_spec.infrastructure_ref;
         if template.allocatable.is_empty()
             && !reference.name.is_empty()
@@ -181,6 +176,28 @@ impl ClusterApi {
         }
         findings
     }
+}
+
+/// When an update leaves `replicas` out, Cluster API's webhook keeps the old number only if both size annotations are
+/// there. Otherwise the webhook writes 1, and the controller drains every other Machine.
+fn check_replicas(scalable: &Scalable) -> Option<Finding> {
+    let Scalable { name, replicas, .. } = scalable;
+    let missing: Vec<&str> =
+        [MIN_SIZE, MAX_SIZE].into_iter().filter(|key| !scalable.annotations.contains(key)).collect();
+    let fix = if scalable.labels.contains("topology.cluster.x-k8s.io/owned") {
+        "in one edit of the Cluster's spec.topology.workers, take `replicas` out and put both size annotations in"
+    } else {
+        "before `replicas` is taken out of any manifest, set both size annotations"
+    };
+    (!missing.is_empty()).then(|| {
+        Finding::warning(
+            format!(
+                "{name} lacks {}, so a manifest with `replicas` undoes any scaling, and one without sets it to 1",
+                missing.join(" and ")
+            ),
+            format!("{fix}, with bounds that include the present {replicas}"),
+        )
+    })
 }
 
 #[async_trait]
@@ -198,8 +215,9 @@ impl Provider for ClusterApi {
         let family = objects.family(id)?;
         let (min, max) = family.scalable.bounds()?;
         let listing = Listing {
-            machines: family.members.iter().map(|member| member.machine.clone()).collect(),
+            machines: family.machines().collect(),
             target: Some(family.scalable.replicas),
+            counts_deleting: true,
             min,
             max,
             template: template::annotated(family.scalable, infrastructure.clone()).0,
@@ -227,7 +245,12 @@ impl Provider for ClusterApi {
             return Ok(Removed::Yes);
         }
         // The watch only says when to look again: it may not even have seen this Machine yet.
-        let stays = |objects: Objects| objects.machines.get(machine).is_some_and(|member| member.is_live());
+        let stays = |objects: Objects| {
+            let Some(member) = objects.machines.get(machine).filter(|member| member.is_live()) else { return false };
+            // The controller will not act on a decrement that was absorbed.
+            let is_absorbed = |family: Family<'_>| family.scalable.lowered_for(member) && family.has_no_surplus();
+            !objects.family(group.config.id()).is_ok_and(is_absorbed)
+        };
         let going = async {
             while self.watches.read(&self.management).await.is_ok_and(stays) {
                 tokio::time::sleep(CONTROLLER_POLL).await;
@@ -235,6 +258,12 @@ impl Provider for ClusterApi {
         };
         tokio::time::timeout(CONTROLLER_WAIT, going).await.ok();
         self.start_removal(group, machine).await
+    }
+
+    async fn unmark(&self, group: &GroupSpec, machine: &Name) -> Result<(), ProviderError> {
+        let state = self.state(group);
+        let _turn = state.turn.lock().await;
+        self.management.unmark(group.config.id(), machine).await
     }
 
     async fn check(&self, group: &GroupSpec) -> Vec<Finding> {

@@ -125,6 +125,8 @@ struct Status {
     failure_message: Option<String>,
     conditions: Vec<Condition>,
     deprecated: Deprecated,
+    /// Where v1beta1 keeps the conditions of v1beta2.
+    v1beta2: Option<Box<Status>>,
 }
 
 /// Where v1beta2 keeps the failure that an infrastructure provider on the older contract reports.
@@ -144,6 +146,12 @@ struct Condition {
 }
 
 impl Status {
+    /// The condition also follows `spec.paused` of the Cluster, which we have no right to read.
+    fn is_paused(&self) -> bool {
+        self.conditions.iter().any(|it| it.r#type == "Paused" && it.status == "True")
+            || self.v1beta2.as_ref().is_some_and(|status| status.is_paused())
+    }
+
     fn failure(&self) -> Option<(FailureClass, String)> {
         let parts: Vec<&str> =
             [&self.failure_reason, &self.failure_message].into_iter().flatten().map(|s| &**s).collect();
@@ -187,7 +195,9 @@ impl Scalable {
             kind,
             replicas: spec.replicas,
             has_replicas: spec.replicas > 0 || status.replicas > 0,
-            is_paused: spec.paused || metadata.annotations.contains_key("cluster.x-k8s.io/paused"),
+            is_paused: spec.paused
+                || metadata.annotations.contains_key("cluster.x-k8s.io/paused")
+                || status.is_paused(),
             is_observed: status.observed_generation >= metadata.generation,
             deployment: owner.map(|owner| &owner.name).or(metadata.labels.get(DEPLOYMENT_LABEL)).cloned(),
             name: metadata.name,

@@ -7,7 +7,8 @@
 //! 2. In a rollout the mark is ignored. So nothing is lowered during one.
 //! 3. The decrement may be absorbed, by a Machine that was being deleted anyway or by an order. Ours is then deleted
 //!    directly.
-//! 4. A mark on another Machine ties with ours. So our leftover marks are cleared first, and others' stop the removal.
+//! 4. A mark on another Machine ties with ours. So our leftover marks are cleared first, those whose decrement was
+//!    absorbed too, and others' stop the removal.
 
 use std::collections::BTreeMap;
 
@@ -62,7 +63,7 @@ impl Management {
                 if family.staying().count() > to as usize {
                     return Err(ProviderError::Conflict(format!("lowering {id} to {to} would cost a machine")));
                 }
-                if fresh.clear_leftover_marks(&family, &[]).await? {
+                if fresh.clear_idle_marks(&family, |_| true).await? {
                     continue;
                 }
             }
@@ -83,6 +84,18 @@ impl Management {
                 Ok(None) | Err(ProviderError::Conflict(_)) => {}
                 Ok(Some(outcomes)) => return Ok(outcomes),
                 Err(error) => return Err(error),
+            }
+        }
+        Err(contended(id))
+    }
+
+    pub async fn unmark(&self, id: &str, machine: &Name) -> Result<(), ProviderError> {
+        for _ in 0..ATTEMPTS {
+            let mut fresh = self.read_scalable(id).await?;
+            fresh.read_members(id).await?;
+            match fresh.clear_idle_marks(&fresh.objects.family(id)?, |name| name == machine).await {
+                Err(ProviderError::Conflict(_)) => {}
+                result => return result.map(drop),
             }
         }
         Err(contended(id))
@@ -147,7 +160,8 @@ impl Fresh<'_> {
         let Scalable { kind, replicas, .. } = *family.scalable;
         let min = family.scalable.bounds()?.0;
         let unsettled = family.unsettled(machines);
-        let is_absorbed = family.live().count() <= replicas as usize || family.is_rolling_out();
+        // A paused Cluster may be in the middle of `clusterctl move`, and is left as it is.
+        let is_absorbed = (family.has_no_surplus() || family.is_rolling_out()) && family.paused().is_none();
         let is_shrinking = family.staying().count() > replicas as usize;
         let (mut outcomes, mut leaving) = (Outcomes::new(), Vec::new());
         for name in machines {
@@ -174,7 +188,7 @@ impl Fresh<'_> {
             if let Some(unsettled) = family.unsettled(&names) {
                 let held = Err(ProviderError::Conflict(unsettled.detail));
                 outcomes.extend(names.into_iter().map(|name| (name, held.clone())));
-            } else if self.clear_leftover_marks(&family, &names).await? {
+            } else if self.clear_idle_marks(&family, |name| !machines.contains(name)).await? {
                 return Ok(None);
             } else {
                 self.mark_and_lower(&family, &leaving).await?;
@@ -192,10 +206,9 @@ impl Fresh<'_> {
         let result = match marked.iter().find_map(|marked| marked.as_ref().err()) {
             Some(error) => Err(error.clone()),
             None => {
-                let pending = family.live().filter(|member| family.scalable.lowered_for(member));
-                let uids: Vec<&str> = pending.chain(leaving.iter().copied()).map(|it| it.uid.as_str()).collect();
+                let uids = uids(pending(family).chain(leaving.iter().copied()));
                 let replicas = family.scalable.replicas - leaving.len() as u32;
-                self.write(json!({LOWERED_FOR: uids.join(",")}), json!({"replicas": replicas})).await
+                self.write(json!({LOWERED_FOR: uids}), json!({"replicas": replicas})).await
             }
         };
         // After any other failure the replicas may have been lowered, by this write or by a rival's.
@@ -210,15 +223,20 @@ impl Fresh<'_> {
     }
 
     /// Returns whether there were any, in which case this read is used up.
-    async fn clear_leftover_marks(&self, family: &Family<'_>, leaving: &[Name]) -> Result<bool, ProviderError> {
-        let is_leftover = |member: &&Member| member.mark == Some(Mark::Ours) && !leaving.contains(&member.machine.id);
-        let leftovers: Vec<&Name> = family.staying().filter(is_leftover).map(|member| &member.machine.id).collect();
+    async fn clear_idle_marks(
+        &self,
+        family: &Family<'_>,
+        is_to_stay: impl Fn(&Name) -> bool,
+    ) -> Result<bool, ProviderError> {
+        let is_leftover = |member: &&Member| family.has_idle_mark(member) && is_to_stay(&member.machine.id);
+        let leftovers: Vec<&Member> = family.live().filter(is_leftover).collect();
         if leftovers.is_empty() {
             return Ok(false);
         }
         // The decrement that a mark was set for may still be on its way, and must not land once the mark is gone.
-        self.write(json!({FENCE: self.resource_version}), json!({})).await?;
-        for name in leftovers {
+        let still_pending = uids(pending(family).filter(|member| !is_leftover(member)));
+        self.write(json!({FENCE: self.resource_version, LOWERED_FOR: still_pending}), json!({})).await?;
+        for name in leftovers.iter().filter(|it| it.mark == Some(Mark::Ours)).map(|it| &it.machine.id) {
             self.management.set_mark(name, json!({"resourceVersion": self.machine_versions.get(name)}), None).await?;
         }
         Ok(true)
@@ -240,6 +258,16 @@ impl Fresh<'_> {
         let metadata = json!({"resourceVersion": self.resource_version, "annotations": annotations});
         self.management.api.patch::<IgnoredAny>(&self.path, json!({"metadata": metadata, "spec": spec})).await.map(drop)
     }
+}
+
+/// The live Machines that a decrement of ours is meant for.
+fn pending<'a>(family: &Family<'a>) -> impl Iterator<Item = &'a Member> {
+    family.live().filter(|member| family.scalable.lowered_for(member))
+}
+
+/// The value of [`LOWERED_FOR`]. With no Machine, the annotation is removed.
+fn uids<'a>(members: impl Iterator<Item = &'a Member>) -> Option<String> {
+    Some(members.map(|member| member.uid.as_str()).collect::<Vec<_>>().join(",")).filter(|uids| !uids.is_empty())
 }
 
 fn contended(id: &str) -> ProviderError {

@@ -41,6 +41,9 @@ impl Proxmox {
             .wait_until("an earlier clone of the template", || async { Ok(!self.is_cloning(&before).await?) })
             .await?;
         let survey = self.survey().await?;
+        if let Err(error) = self.delete_orphaned_seeds(&survey).await {
+            tracing::warn!(%error, "cannot delete the join images of VMs that are gone");
+        }
         let batch = Batch {
             group,
             size,

@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod create;
+mod iso;
 mod placement;
 mod seed;
 mod survey;

@@ -1,22 +1,19 @@
 //! The `cidata` image that tells a new VM how to join. It holds secrets, so it lives only until the VM has.
 
-use std::io::{self, Cursor, Write};
 use std::net::Ipv4Addr;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::client::encode;
+use super::client::{encode, text};
+use super::survey::Survey;
 use super::vm::Vm;
-use super::{Proxmox, talos};
+use super::{Proxmox, iso, talos};
 use crate::config::provider::Addresses;
 use crate::provider::shared::user_data;
 use crate::provider::{GroupSpec, NewMachine, ProviderError};
 
-/// That of a CD drive. Linux mounts no FAT volume whose sectors are smaller than its device's.
-const SECTOR: u16 = 2048;
-/// Room for the file system's own tables.
-const OVERHEAD: usize = 256 << 10;
+const FILE_PREFIX: &str = "ebbtide-";
 
 impl Proxmox {
     /// `None` where a snippet does the joining.
@@ -42,8 +39,7 @@ impl Proxmox {
         {
             files.push(("network-config", network_config(addresses, address, vm.mac_address()).to_string()));
         }
-        let image =
-            image(&files).map_err(|error| ProviderError::Refused(format!("cannot build a cidata image: {error}")))?;
+        let image = iso::image("CIDATA", &files);
         self.client.upload_iso(&self.iso_storage_path(&vm.host), &file_name(vm), &image).await?;
         Ok(format!("{},media=cdrom", self.seed_volume(vm)))
     }
@@ -65,6 +61,27 @@ impl Proxmox {
         Ok(())
     }
 
+    /// Someone else may delete a VM before it has joined, and the image with its secrets would then stay for good.
+    pub(super) async fn delete_orphaned_seeds(&self, survey: &Survey) -> Result<(), ProviderError> {
+        let prefix = format!("{}:iso/{FILE_PREFIX}", self.config.join.iso_storage);
+        let vmid_of =
+            |volume: &str| volume.strip_prefix(&prefix)?.strip_suffix(".iso")?.split_once('-')?.0.parse().ok();
+        let hosts = survey.sources.keys().filter(|host| survey.is_online(host) && self.config.join.snippet.is_none());
+        for content in hosts.map(|host| format!("{}/content", self.iso_storage_path(host))) {
+            for item in self.client.get_list(&format!("{content}?content=iso")).await? {
+                let volume = text(&item["volid"]);
+                if let Some(vmid) = vmid_of(volume)
+                    && (self.config.vmids.first..=self.config.vmids.last).contains(&vmid)
+                    && !survey.guests.contains_key(&vmid)
+                    && self.client.is_free(vmid).await?
+                {
+                    self.client.delete(&format!("{content}/{}", encode(volume))).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn iso_storage_path(&self, host: &str) -> String {
         format!("/nodes/{}/storage/{}", encode(host), self.config.join.iso_storage)
     }
@@ -75,7 +92,7 @@ impl Proxmox {
 }
 
 fn file_name(vm: &Vm) -> String {
-    format!("ebbtide-{}-{}.iso", vm.vmid, vm.setting("name"))
+    format!("{FILE_PREFIX}{}-{}.iso", vm.vmid, vm.setting("name"))
 }
 
 /// Version 1 of cloud-init's format, which Talos reads too.
@@ -87,21 +104,4 @@ fn network_config(addresses: &Addresses, address: Ipv4Addr, mac_address: Option<
         config.push(json!({"type": "nameserver", "address": addresses.nameservers}));
     }
     json!({"version": 1, "config": config})
-}
-
-/// A FAT volume, which NoCloud takes as well as an ISO 9660 one.
-fn image(files: &[(&str, String)]) -> io::Result<Vec<u8>> {
-    let content: usize = files.iter().map(|(_, text)| text.len()).sum();
-    let mut disk = Cursor::new(vec![0; (content + OVERHEAD).next_multiple_of(OVERHEAD)]);
-    let format = fatfs::FormatVolumeOptions::new().bytes_per_sector(SECTOR).bytes_per_cluster(SECTOR.into());
-    fatfs::format_volume(&mut disk, format.volume_label(*b"CIDATA     "))?;
-    disk.set_position(0);
-    let volume = fatfs::FileSystem::new(&mut disk, fatfs::FsOptions::new())?;
-    for (name, text) in files {
-        let mut file = volume.root_dir().create_file(name)?;
-        file.write_all(text.as_bytes())?;
-        file.flush()?;
-    }
-    volume.unmount()?;
-    Ok(disk.into_inner())
 }

@@ -56,7 +56,7 @@ impl From<Listed> for Machine {
             host: None,
             interrupted: listed.interrupted.unwrap_or(false),
             at_risk: listed.at_risk == Some(true) && listed.interrupted != Some(true),
-            weight: None,
+            ..Self::default()
         }
     }
 }

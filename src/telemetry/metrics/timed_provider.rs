@@ -61,6 +61,10 @@ impl Provider for TimedProvider {
         self.time("remove", self.inner.remove(group, machine)).await
     }
 
+    async fn unmark(&self, group: &GroupSpec, machine: &Name) -> Result<(), ProviderError> {
+        self.time("remove", self.inner.unmark(group, machine)).await
+    }
+
     async fn joined(&self, group: &GroupSpec, machine: &Name) -> Result<(), ProviderError> {
         self.time("joined", self.inner.joined(group, machine)).await
     }

@@ -9,7 +9,7 @@ use crate::harness::*;
 pub const TERMINATING: &str = "ebbtide.dev/terminating";
 pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ebbtide";
 pub const GROUP: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machinedeployments/small";
-const MACHINES: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machines";
+pub const MACHINES: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machines";
 
 /// Nodes of 4 cores, which go one at a time once they have been removable for `after`.
 pub fn config(after: &str) -> String {

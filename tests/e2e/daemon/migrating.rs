@@ -96,10 +96,7 @@ async fn twenty_nodes_under_a_budget_get_a_new_kernel_across_a_restart_and_no_po
     assert_eq!(wait_for_status(&plane, "roll", "completed").await, "0");
     assert_eq!(waiting.wait().await.success(), "roll: completed, 20/20 nodes replaced\n");
     wait_for_pods(&plane, "web", 40).await;
-    let (old, new) = (with_kernel(&plane, OLD).await, with_kernel(&plane, NEW).await);
-    // Each of the four turns that were open at the crash may have cost a spare machine.
-    assert!(old == 0 && (20..=24).contains(&new), "{old} old nodes and {new} new ones");
-    assert_eq!(replicas(&plane).await as usize, new);
+    assert_eq!((with_kernel(&plane, OLD).await, with_kernel(&plane, NEW).await, replicas(&plane).await), (0, 20, 20));
     for number in 1..=20 {
         history.up_to(&format!("removed small-{number}")).await;
     }

@@ -5,5 +5,6 @@ mod fixture;
 mod history;
 mod migrating;
 mod operating;
+mod removing;
 mod scaling;
 mod writes;

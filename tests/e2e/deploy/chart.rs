@@ -140,3 +140,48 @@ async fn the_api_server_accepts_the_manifests_at_the_restricted_level() {
     let breach = run(&plane, &chart("--set securityContext.allowPrivilegeEscalation=true")).await;
     assert!(breach.code == Some(1) && breach.stderr.contains("violate PodSecurity"), "{breach:?}");
 }
+
+#[tokio::test]
+async fn the_definition_is_installed_unless_the_cluster_has_one_and_is_never_removed() {
+    const DEFINITION: &str =
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodemigrations.clusterman.yelp.com";
+    let Some(clustermans) = shared_data("crds/clusterman.yelp.com_nodemigrations.yaml") else { return };
+    if !are_installed(&["helm"]) {
+        return;
+    }
+    let Some(plane) = ControlPlane::start(Options::API_ONLY).await else { return };
+    let helm = async |line: &str| run(&plane, &format!("helm -n ebbtide {line}")).await.success();
+    let install = |chart: &str| format!("install ebbtide {chart} --create-namespace --set image.repository={IMAGE}");
+    let definition = async || plane.get(DEFINITION).await.map(|it| (it["metadata"]["uid"].clone(), it["spec"].clone()));
+    let survives_a_release = async || {
+        let before = definition().await;
+        assert!(before.is_some());
+        for line in ["upgrade ebbtide deploy/chart --reuse-values", "rollback ebbtide", "uninstall ebbtide"] {
+            helm(line).await;
+            assert_eq!(definition().await, before, "{line}");
+        }
+        helm(&install("deploy/chart")).await;
+        helm("uninstall ebbtide").await;
+        assert_eq!(definition().await, before);
+        plane.delete(DEFINITION).await;
+        wait_until("the definition is gone", async || definition().await.is_none()).await;
+    };
+
+    plane.apply_yaml(&std::fs::read_to_string(clustermans).unwrap()).await;
+    let theirs = definition().await;
+    helm(&install("deploy/chart")).await;
+    assert_eq!(definition().await, theirs);
+    survives_a_release().await;
+
+    helm(&install("deploy/chart")).await;
+    assert!(definition().await.unwrap().1.to_string().contains("kubelet"));
+    survives_a_release().await;
+
+    // A release whose definition came from the folder crds.
+    run(&plane, "cp -rL deploy/chart old && rm old/.helmignore old/templates/crd.yaml").await.success();
+    helm(&install("old")).await;
+    survives_a_release().await;
+
+    helm(&format!("{} --set crd.create=false", install("deploy/chart"))).await;
+    assert_eq!(definition().await, None);
+}

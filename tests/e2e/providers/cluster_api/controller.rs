@@ -18,6 +18,7 @@ pub struct ClusterApi<'a> {
     gate: Gate,
     serial: Cell<u32>,
     sold_out: RefCell<Names>,
+    paused: RefCell<Names>,
 }
 
 impl<'a> ClusterApi<'a> {
@@ -34,7 +35,14 @@ impl<'a> ClusterApi<'a> {
         }
         write(plane.dir(), "gate-token", "unchecked");
         let gate = Gate::start(None, gate::kubernetes(&plane.client)).await;
-        Some(Self { plane, version, gate, serial: Cell::new(100), sold_out: RefCell::default() })
+        Some(Self {
+            plane,
+            version,
+            gate,
+            serial: Cell::new(100),
+            sold_out: RefCell::default(),
+            paused: RefCell::default(),
+        })
     }
 
     pub fn path(&self, rest: &str) -> String {
@@ -87,6 +95,44 @@ impl<'a> ClusterApi<'a> {
             .unwrap() as usize
     }
 
+    /// As `spec.paused` of the group's Cluster does, which shows only in a condition.
+    pub async fn set_paused(&self, id: &str, is_paused: bool) {
+        self.paused.borrow_mut().retain(|other| other != id);
+        self.paused.borrow_mut().extend(is_paused.then(|| id.to_owned()));
+        let (status, reason) = if is_paused { ("True", "Paused") } else { ("False", "NotPaused") };
+        let mut status = json!({"conditions": [{
+            "type": "Paused", "status": status, "reason": reason, "message": "", "lastTransitionTime": "2026-06-01T12:00:00Z",
+        }]});
+        if self.version == "v1beta1" {
+            status = json!({"v1beta2": status});
+        }
+        self.plane.patch(&self.path(&format!("machinedeployments/{id}/status")), json!({"status": status})).await;
+    }
+
+    /// An update without `replicas`, as upstream's webhook defaults it.
+    pub async fn leave_replicas_out(&self, id: &str) {
+        let path = self.path(&format!("machinedeployments/{id}"));
+        let old = self.plane.get(&path).await.unwrap();
+        let bound = |which| old["metadata"]["annotations"][size_key(which)].as_str()?.parse::<u64>().ok();
+        let kept =
+            bound("min").zip(bound("max")).map(|(min, max)| old["spec"]["replicas"].as_u64().unwrap().clamp(min, max));
+        self.plane.patch(&path, json!({"spec": {"replicas": kept.unwrap_or(1)}})).await;
+    }
+
+    /// Ends the deletion of the group's Machines that are being deleted.
+    pub async fn finish_deletions(&self, id: &str) {
+        for machine in self.members(id).await.iter().filter(|it| is_deleting(it)) {
+            let path = self.path(&format!("machines/{}", name(machine)));
+            self.plane.patch(&path, json!({"metadata": {"finalizers": null}})).await;
+        }
+    }
+
+    /// The live Machines with a delete mark.
+    pub async fn marked(&self, id: &str) -> Names {
+        let is_marked = |it: &&Value| !is_deleting(it) && it["metadata"]["annotations"][MARK].is_string();
+        self.members(id).await.iter().filter(is_marked).map(|it| name(it).to_owned()).collect()
+    }
+
     async fn members(&self, id: &str) -> Vec<Value> {
         let mut machines =
             self.plane.list(&self.path(&format!("machines?labelSelector={DEPLOYMENT_LABEL}={id}"))).await;
@@ -104,6 +150,10 @@ impl<'a> ClusterApi<'a> {
         };
         self.plane.patch(&self.path(&format!("machines/{machine}/status")), json!({"status": status})).await;
     }
+}
+
+pub fn size_key(bound: &str) -> String {
+    format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{bound}-size")
 }
 
 fn is_deleting(machine: &Value) -> bool {
@@ -130,6 +180,9 @@ impl Platform for ClusterApi<'_> {
     /// As upstream does, it counts Machines that are being deleted, and takes those first, then marked ones, then by
     /// name. A deleted Machine lingers, as one does while its infrastructure is torn down.
     async fn work(&self, id: &str) {
+        if self.paused.borrow().contains(id) {
+            return;
+        }
         let replicas = self.replicas(id).await;
         let mut machines = self.members(id).await;
         for _ in machines.len()..replicas {

@@ -1,6 +1,7 @@
 //! The Cluster API provider, against its real definitions in both versions.
 
 mod controller;
+mod interference;
 
 use ebbtide::model::{Effect, Resources, Taint};
 use ebbtide::provider::{Order, ProviderError, Removed};
@@ -8,7 +9,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 pub use self::controller::ClusterApi;
-use self::controller::MARK;
+use self::controller::{MARK, size_key};
 use super::conformance;
 use super::platform::{Platform, Subject, assert_has, grant_documented_roles, names};
 use crate::harness::{ControlPlane, DEADLINE, Options, wait_until};
@@ -152,8 +153,7 @@ async fn keeps_to_its_bounds_and_cancels_only_what_is_unmade(capi: &ClusterApi<'
     assert!(matches!(order(4, 1).await, Err(ProviderError::Conflict(_))));
     order(4, 2).await.unwrap();
 
-    let key = |bound| format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{bound}-size");
-    capi.annotate("machinedeployments/bounds", json!({key("min"): "2", key("max"): "3"})).await;
+    capi.annotate("machinedeployments/bounds", json!({size_key("min"): "2", size_key("max"): "3"})).await;
     subject.listed(|listing| (listing.min, listing.max) == (2, Some(3))).await;
     assert!(matches!(order(2, 4).await, Err(ProviderError::Refused(_))));
     assert!(matches!(subject.remove_once(&machines[0]).await, Err(ProviderError::Refused(_))));

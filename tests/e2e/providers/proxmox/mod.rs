@@ -57,6 +57,23 @@ async fn a_talos_vm_is_sized_tagged_and_addressed_and_loses_its_image_once_it_ha
 }
 
 #[tokio::test]
+async fn the_image_of_a_vm_that_someone_else_deleted_goes_with_the_next_order() {
+    let proxmox = Proxmox::start().await;
+    let subject = Subject::new(&proxmox, "g").await;
+    subject.order(&by_name(&["a", "b"])).await.unwrap();
+    let (vmid, vm) = proxmox.vm("a").unwrap();
+    proxmox.cluster().vms.remove(&vmid);
+    for other in ["ebbtide-7000-other.iso", "ebbtide-installer.iso"] {
+        proxmox.cluster().isos.insert((vm.host.clone(), format!("local:iso/{other}")), Vec::new());
+    }
+    subject.order(&by_name(&["c"])).await.unwrap();
+    let mut endings =
+        Vec::from_iter(proxmox.cluster().isos.keys().map(|(_, it)| it.rsplit('-').next().unwrap().to_owned()));
+    endings.sort();
+    assert_eq!(endings, ["b.iso", "c.iso", "installer.iso", "other.iso"]);
+}
+
+#[tokio::test]
 async fn cloud_init_comes_from_a_template_or_a_shared_snippet() {
     let proxmox = Proxmox::start().await;
     let template = write(proxmox.folder.path(), "user-data", "#cloud-config\nlabels: {{ node_labels }}\n");

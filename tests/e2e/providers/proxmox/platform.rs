@@ -1,6 +1,5 @@
 //! The stand-in behind HTTPS, and what its VMs do when they boot.
 
-use std::io::{Cursor, read_to_string};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
@@ -61,11 +60,26 @@ impl Proxmox {
     pub fn seed(&self, vm: &Vm, file: &str) -> Option<Vec<Value>> {
         let volume = vm.config.get("ide2")?.strip_suffix(",media=cdrom")?;
         let image = self.cluster().isos.get(&(vm.host.clone(), volume.to_owned()))?.clone();
-        let disk = fatfs::FileSystem::new(Cursor::new(image), fatfs::FsOptions::new()).unwrap();
-        assert_eq!(disk.read_volume_label_from_root_dir().unwrap().as_deref(), Some("CIDATA"));
-        let text = read_to_string(disk.root_dir().open_file(file).ok()?).unwrap();
-        Some(serde_yaml::Deserializer::from_str(&text).map(|it| Value::deserialize(it).unwrap()).collect())
+        let text = read_cidata(&image, file)?;
+        Some(serde_yaml::Deserializer::from_slice(text).map(|it| Value::deserialize(it).unwrap()).collect())
     }
+}
+
+/// Finds a file as Linux does in an ISO 9660 volume when it has no Joliet.
+fn read_cidata<'a>(image: &'a [u8], file: &str) -> Option<&'a [u8]> {
+    let number = |bytes: &[u8]| u32::from_le_bytes(bytes[..4].try_into().unwrap()) as usize;
+    let extent = |record: &[u8]| &image[number(&record[2..]) * 2048..][..number(&record[10..])];
+    let descriptor = &image[16 * 2048..];
+    assert_eq!((&descriptor[..6], descriptor[40..72].trim_ascii_end()), (&b"\x01CD001"[..], &b"CIDATA"[..]));
+    let mut records = extent(&descriptor[156..]);
+    while records[0] > 0 {
+        let name = String::from_utf8_lossy(&records[33..][..records[32].into()]).to_lowercase();
+        if name.strip_suffix(".;1") == Some(file) {
+            return Some(extent(records));
+        }
+        records = &records[records[0].into()..];
+    }
+    None
 }
 
 #[async_trait(?Send)]

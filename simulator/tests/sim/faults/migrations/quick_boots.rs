@@ -73,3 +73,26 @@ async fn a_node_that_is_held_keeps_a_successor_that_joined_in_one_second_with_an
     bench.completes().await;
     assert_eq!(bench.ever_made("std"), 4, "{}", bench.story());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_at_any_moment_costs_no_spare_machine() {
+    for (boot, crash_at) in [0, 500].into_iter().flat_map(|boot| (0..20).map(move |step| (boot, 170 * step))) {
+        let (mut bench, _) = old_pool(8, |pool| {
+            (pool.migration.rate, pool.max_remove) = (CountOrPercent::Count(3), CountOrPercent::Count(3));
+            (pool.drain.settle, pool.scale_down.after) = (Duration::ZERO, mins(90));
+        })
+        .await;
+        bench.world.state().change_group(&bench.key("std"), |model| {
+            (model.boot, model.not_ready) = (Duration::from_millis(boot), Duration::from_millis(boot));
+            model.shutdown = Duration::from_millis(200);
+        });
+        bench.migrate();
+        bench
+            .until(mins(5), |bench| bench.ever_made("std") > 11 || crash_at % 340 == 0 && bench.with_kernel(OLD) < 8)
+            .await;
+        bench.run(Duration::from_millis(crash_at)).await;
+        bench.crash(secs(3));
+        bench.completes().await;
+        assert_eq!((bench.with_kernel(NEW), bench.ever_made("std")), (8, 16), "{boot} {crash_at}\n{}", bench.story());
+    }
+}
