@@ -165,9 +165,15 @@ impl<'a> Facts<'a> {
         self.fates.get(node).map(|(_, fate)| *fate)
     }
 
+    /// Whether limits count the node. An unready Node whose machine no group has may be left out.
+    pub fn counts_towards_limits(&self, node: &str) -> bool {
+        self.owners.contains_key(node) || self.cluster.nodes.get(node).is_some_and(|node| node.ready)
+    }
+
     /// Every node and machine, booting or leaving.
     pub fn size(&self, pool: &Pool, planned: &PoolPlan) -> u32 {
-        listed_nodes(planned).count() as u32 + self.groups_of(pool).map(GroupFacts::not_joined).sum::<u32>()
+        listed_nodes(planned).filter(|(node, _)| self.counts_towards_limits(node)).count() as u32
+            + self.groups_of(pool).map(GroupFacts::not_joined).sum::<u32>()
     }
 
     pub fn leaving_from(&self, pool: &'a Pool, planned: &'a PoolPlan) -> impl Iterator<Item = Leaving<'a>> {

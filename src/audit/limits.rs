@@ -39,7 +39,8 @@ fn check_growth(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, found: &mut 
             check_most(found, &format!("the provider's maximum for {key}"), (live, group.added), listing.max);
         }
     }
-    let (name, size, weight) = (&pool.name, facts.total_weight(pool, planned), facts.added_weight(pool));
+    let (name, weight) = (&pool.name, facts.added_weight(pool));
+    let size = facts.total_weight(pool, planned) - facts.written_off_weight(planned);
     check_most(found, &format!("max_nodes of pool {name}"), (size, weight), Some(pool.max_nodes));
     if added > 0 && facts.is_weight_unknown(pool, planned) {
         found.push(format!("pool {name} grows, though what it weighs is not known"));
@@ -87,7 +88,8 @@ fn check_all_pools(facts: &Facts<'_>, found: &mut Vec<String>) {
         let each = |group: &GroupFacts<'_>| group.template().map_or(0, |new| i128::from(new.allocatable.get(resource)));
         let added: i128 = groups().map(|group| each(group) * i128::from(bought(group))).sum();
         let on_order: i128 = groups().map(|group| each(group) * i128::from(group.not_joined())).sum();
-        let nodes = facts.fates.keys().filter_map(|name| facts.cluster.nodes.get(*name));
+        let nodes = facts.fates.keys().filter(|name| facts.counts_towards_limits(name));
+        let nodes = nodes.filter_map(|name| facts.cluster.nodes.get(*name));
         let total = nodes.map(|node| i128::from(node.allocatable.get(resource))).sum::<i128>() + on_order + added;
         if added > 0 && total > i128::from(limit) {
             found.push(format!("limits.max_resources allows {limit} of {resource}, and the plan makes it {total}"));

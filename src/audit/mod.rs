@@ -6,6 +6,7 @@
 mod additions;
 mod budgets;
 mod facts;
+mod harm;
 mod homes;
 mod limits;
 mod lists;
@@ -32,6 +33,7 @@ pub fn violations(input: Input<'_>, plan: &Plan) -> Vec<String> {
         limits::check,
         removals::check,
         budgets::check,
+        harm::check,
         homes::check,
         migrations::check,
     ] {

@@ -23,6 +23,11 @@ pub fn is_left_to_finish(config: &Config, pod: &Pod) -> bool {
     safe_to_evict(config, pod).any(|value| value == ON_COMPLETION)
 }
 
+/// Whether the pod says that it is safe to evict, or is a filler, which is there to be displaced.
+pub fn is_expendable(config: &Config, pod: &Pod) -> bool {
+    config.pods.is_filler(&pod.spec) || safe_to_evict(config, pod).any(|value| YES.contains(&value.as_str()))
+}
+
 pub fn is_pinned(config: &Config, pod: &Pod, now: Time) -> bool {
     let is_undisruptable = pod.spec.annotations.get(keys::DO_NOT_DISRUPT).is_some_and(|value| {
         // Go and humantime agree on these units.
@@ -42,7 +47,7 @@ pub fn blocker(config: &Config, evict: &Evict, pod: &Pod) -> Option<&'static str
     if spec.unmodelled.is_some() {
         return Some("is not modelled");
     }
-    if safe_to_evict(config, pod).any(|value| YES.contains(&value.as_str())) {
+    if is_expendable(config, pod) {
         return None;
     }
     let expendable = spec.annotations.get(keys::SAFE_LOCAL_VOLUMES).map_or("", |names| names);

@@ -312,6 +312,28 @@ fn forbidden_removals_are_found() {
 }
 
 #[test]
+fn lost_work_lost_data_and_outages_are_found() {
+    assert_each_is_found(&[
+        ("mover runs to completion", |s| s.spec(MOVER, |spec| spec.runs_to_completion = true)),
+        ("last Ready replica of apps/ReplicaSet/mover", |s| {
+            s.pods.push(Pod { name: "sibling".into(), ready: false, ..pod("mover", Some("idle"), 1) });
+        }),
+        ("only copy of disk", |s| {
+            s.nodes[OLD].labels.insert(keys::HOSTNAME, "old");
+            let term = NodeTerm { labels: "kubernetes.io/hostname=old".parse().unwrap(), ..NodeTerm::default() };
+            let node_affinity = Some(NodeSelector { terms: vec![term] });
+            s.others.push(Object::Volume(Volume {
+                name: "disk".into(),
+                node_affinity,
+                local: true,
+                ..Volume::default()
+            }));
+            s.others.push(Object::Claim(Claim { key: key("data"), volume: Some("disk".into()), ..Claim::default() }));
+        }),
+    ]);
+}
+
+#[test]
 fn forbidden_evictions_are_found() {
     assert_each_is_found(&[
         ("its node is not removed", |s| s.planned().steps.evictions[0].node = "home".into()),

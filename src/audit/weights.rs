@@ -44,6 +44,12 @@ impl Facts<'_> {
             && unlisted.any(|group| group.unlisted > 0 || listed_nodes(planned).any(|(node, _)| is_unweighed(node)))
     }
 
+    /// The part of `total_weight` that a purchase need not count.
+    pub fn written_off_weight(&self, planned: &PoolPlan) -> u32 {
+        let written_off = listed_nodes(planned).filter(|(node, _)| !self.counts_towards_limits(node));
+        written_off.map(|(node, _)| self.weight_of(node)).sum()
+    }
+
     /// Of every node and machine, booting or leaving.
     pub fn total_weight(&self, pool: &Pool, planned: &PoolPlan) -> u32 {
         let not_joined = |group: &GroupFacts<'_>| {

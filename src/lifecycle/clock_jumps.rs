@@ -17,9 +17,9 @@ use crate::model::{Name, Node, NodeRef, Time};
 use crate::snapshot::{ClusterState, Object};
 
 /// A smaller difference between the two clocks is drift.
-const LEAST_JUMP: Duration = Duration::from_secs(30);
-/// No more of the time between two processes counts. A longer gap cannot be told from a jump.
-const LONGEST_RESTART: Duration = Duration::from_mins(2);
+const LEAST_JUMP: Duration = Duration::from_secs(3);
+/// The time between two processes cannot be told from a jump, so it counts as at most `startup_timeout` over this.
+const RESTARTS_PER_TIMEOUT: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct ClockJumps {
@@ -65,7 +65,8 @@ impl ClockJumps {
     fn resume(&mut self, pool: &PoolRun, cx: &Context) -> Option<Jump> {
         self.resumed.insert(pool.name.clone());
         let written = pool.store.state().written?;
-        Some(Jump { from: cx.now.clamp(written, written + LONGEST_RESTART), to: cx.now })
+        let longest_gap = pool.config.startup_timeout / RESTARTS_PER_TIMEOUT;
+        Some(Jump { from: cx.now.clamp(written, written + longest_gap), to: cx.now })
     }
 
     fn follow_unready_nodes(&mut self, jump: Option<Jump>, cx: &Context) {

@@ -42,6 +42,12 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 // Pod labels.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+/// The labels with which a Deployment and an Argo Rollout end the names of their ReplicaSets.
+pub const TEMPLATE_HASHES: [&str; 2] = [POD_TEMPLATE_HASH, "rollouts-pod-template-hash"];
+/// The revision of a StatefulSet's pod.
+pub const REVISION_HASH: &str = "controller-revision-hash";
+/// Names the OpenShift DeploymentConfig of a pod whose ReplicationController is one of its revisions.
+pub const DEPLOYMENT_CONFIG: &str = "deploymentconfig";
 
 // Pod annotations.
 pub const SAFE_TO_EVICT: [&str; 2] = ["clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict"];
@@ -76,10 +82,13 @@ pub const FOREIGN_DRAIN_TAINTS: [&str; 4] = [
     "clusterman.yelp.com/terminating",
     "atlassian.com/escalator",
 ];
+/// What termination handlers put on a node whose machine is about to be taken away.
+pub const TERMINATION_TAINT_PREFIXES: [&str; 2] =
+    ["aws-node-termination-handler/", "cloud.google.com/impending-node-termination"];
 /// Taints that something lifts once a new node is set up, beside those with one of [`STARTUP_TAINT_WORDS`].
 pub const STARTUP_TAINT_PREFIXES: [&str; 6] = [
     UNREACHABLE,
-    "node.kubernetes.io/network-unavailable",
+    "nidhogg.uswitch.com/",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
     "karpenter.sh/unregistered",
@@ -87,8 +96,16 @@ pub const STARTUP_TAINT_PREFIXES: [&str; 6] = [
 ];
 /// Each network, storage or mesh agent has a key of its own, such as `efs.csi.aws.com/agent-not-ready`,
 /// `cni.istio.io/not-ready` or Kuma's `NodeReadiness`. No list of keys could be whole, but their words are few.
-const STARTUP_TAINT_WORDS: [&str; 7] =
-    ["not-ready", "notready", "NotReady", "unready", "uninitialized", "not-initialized", "NodeReadiness"];
+const STARTUP_TAINT_WORDS: [&str; 8] = [
+    "network-unavailable",
+    "not-ready",
+    "notready",
+    "NotReady",
+    "unready",
+    "uninitialized",
+    "not-initialized",
+    "NodeReadiness",
+];
 /// Taints that tell of one node's condition, and so nothing of the next node of its group.
 pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
     OWN_PREFIX,

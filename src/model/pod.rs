@@ -145,9 +145,16 @@ impl PodSpec {
     /// are one workload, since a rollout spreads its replicas over two of them.
     pub fn workload(&self) -> Option<(&str, &str)> {
         let Owner { kind, name } = self.owner.as_ref()?;
-        let hash = self.labels.get(keys::POD_TEMPLATE_HASH).filter(|_| kind == "ReplicaSet");
+        if let Some(config) = self.labels.get(keys::DEPLOYMENT_CONFIG).filter(|_| kind == "ReplicationController") {
+            return Some(("DeploymentConfig", config));
+        }
+        let hash = self.template_hash().filter(|_| kind == "ReplicaSet");
         let deployment = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
         Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
+    }
+
+    pub fn template_hash(&self) -> Option<&Name> {
+        keys::TEMPLATE_HASHES.iter().find_map(|key| self.labels.get(key))
     }
 
     /// Whether its selector, its affinity or a toleration says that it runs on this CPU architecture.

@@ -26,6 +26,8 @@ pub struct MachineFacts<'a> {
     pub machine: &'a Machine,
     pub group: &'a GroupKey,
     pub is_booting: bool,
+    /// A bound volume of which it has the only copy.
+    pub local_volume: Option<&'a Name>,
 }
 
 impl Survey<'_> {
@@ -52,6 +54,7 @@ impl Survey<'_> {
                 machine,
                 group: &group.key,
                 is_booting: self.is_booting(group, machine),
+                local_volume: self.local_volumes.on_machine(machine),
             };
             group.nodeless.iter().map(facts)
         })

@@ -39,6 +39,9 @@ pub struct Timers {
     /// By the pod's uid.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evicted: BTreeMap<Name, Evicted>,
+    /// The silent nodes that fell silent together with others. Each stays so when the others come back or are removed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub partitioned: BTreeSet<Name>,
 }
 
 /// A replica that a plan named for eviction, and whose successor may not be Ready yet. It is stored before the
@@ -132,6 +135,9 @@ pub struct Attempt {
     pub crowded_out: u32,
     /// The first purchase that has not been judged yet, or else the last judgement.
     pub bought: Time,
+    /// The creation time of the pool's newest Node at that moment. Later Nodes may have come from the purchase. Both
+    /// times are the API server's, so it does not matter what our own clock says.
+    pub newest_node: Time,
     /// The groups that were bought from since the last judgement.
     pub groups: BTreeSet<Name>,
     pub held_until: Option<Time>,

@@ -88,6 +88,7 @@ pub fn decide(survey: &Survey<'_>) -> Outcome {
 
         timers.attempts = grow::remember_attempts(&draft, &demand, pool, |host| report.home(host).is_some());
         timers.evicted = budgets.replicas.remember(pool);
+        timers.partitioned = survey.partitions.to_remember(facts.members.iter().map(|at| &survey.members[*at]));
         timers.learned = survey.learned(pool);
         timers.nodeless = strays.nodeless;
         timers.weights = draft.weights_to_remember(pool);

@@ -77,6 +77,20 @@ impl Object {
 }
 
 impl ClusterState {
+    /// How many of the volumes that are attached to the node are used by none of these pods. A claim such as one for
+    /// NFS has no attachment, so volumes are matched by their handles and not merely counted.
+    pub fn volumes_not_used_by<'p>(&self, node: &Node, pods: impl Iterator<Item = &'p Pod>) -> usize {
+        let mut handles = Vec::new();
+        for spec in pods.map(|pod| &pod.spec).take_while(|_| !node.attached_volumes.is_empty()) {
+            let claim = |name: &Name| self.claims.get(&ObjectKey::new(spec.namespace.clone(), name.clone()));
+            let volumes = spec.claims.iter().filter_map(|name| self.volumes.get(claim(name)?.volume.as_ref()?));
+            let disks = volumes.filter_map(|volume| volume.attachment.as_ref()).chain(&spec.inline_disks);
+            // An in-tree disk's handle has a prefix, such as `aws://zone/`, that its attachment's name lacks.
+            handles.extend(disks.filter_map(|disk| disk.handle.rsplit('/').next()));
+        }
+        node.attached_volumes.iter().filter(|name| !handles.iter().any(|handle| name.ends_with(handle))).count()
+    }
+
     /// Adds or replaces an object, and says whether that changed anything.
     ///
     /// A pod never changes its node, so one that comes back elsewhere under the same name must be removed first.

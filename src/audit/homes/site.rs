@@ -133,6 +133,12 @@ fn existing<'f>(facts: &'f Facts<'_>, node: &'f Node) -> Result<Site<'f>, &'stat
         if taint.key == facts.config.drain_taint {
             return is_reclaimed;
         }
+        if taint.key == keys::FINISHING {
+            let adjustments = facts.plan.pools.iter().flat_map(|pool| &pool.steps.adjustments);
+            return adjustments
+                .filter(|it| it.node.name == node.name)
+                .any(|it| it.edit.remove_taints.contains(&taint.key));
+        }
         let tells_status = keys::STATUS_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix));
         taint.key == keys::CANDIDATE || (is_starting && (tells_status || is_startup_taint(facts, node, taint)))
     };
@@ -160,7 +166,7 @@ fn existing<'f>(facts: &'f Facts<'_>, node: &'f Node) -> Result<Site<'f>, &'stat
 }
 
 fn is_startup_taint(facts: &Facts<'_>, node: &Node, taint: &Taint) -> bool {
-    keys::STARTUP_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+    keys::is_startup_taint(&taint.key)
         || facts.group_of(&node.name).is_some_and(|group| group.group.node.startup_taints.contains(&taint.key))
 }
 
@@ -171,7 +177,8 @@ fn is_starting(facts: &Facts<'_>, node: &Node) -> bool {
     let template = facts.group_of(&node.name).and_then(|group| group.template());
     let lacks_resource =
         template.is_some_and(|promised| promised.allocatable.iter().any(|(name, _)| node.allocatable.get(name) == 0));
-    let is_young = node.created.is_none_or(|created| facts.input.now <= created + pool.startup_timeout);
+    let launched = facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine?.created);
+    let is_young = node.created.max(launched).is_none_or(|began| facts.input.now <= began + pool.startup_timeout);
     is_young
         && (*fate == Fate::Kept(KeepReason::Starting)
             || !node.ready

@@ -45,7 +45,7 @@ pub struct ProvisionArgs {
 pub struct DestroyArgs {
     /// A burst node, or a machine that has no node
     name: Name,
-    /// Destroy it even if it is pinned or not drained. Its pods are lost, whatever their budgets say
+    /// Destroy it even if it is pinned or not drained. ebbtide evicts none of its pods, and they are lost with it
     #[arg(long)]
     force: bool,
     /// Do not ask. Nothing is asked unless standard input is a terminal

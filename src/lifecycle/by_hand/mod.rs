@@ -18,7 +18,7 @@ use crate::model::{Name, Time};
 
 pub(crate) use super::departure::marks;
 pub(super) use follow::show_reserved;
-pub(crate) use records::{detaching_volumes, last_objection, machines_named};
+pub(crate) use records::{last_objection, machines_named};
 pub(crate) use reservation::RESERVATION;
 pub use reservation::Reservation;
 

@@ -7,7 +7,7 @@ use crate::lifecycle::departure::checks::{Inspection, Rules, has_joined};
 use crate::lifecycle::departure::objection_to;
 use crate::lifecycle::group::{Namer, new_machines};
 use crate::lifecycle::state::{Cause, Departure, PoolState, Purchase, Stage, Wanted};
-use crate::model::{Listing, Machine, Name, Node, Pod, Time};
+use crate::model::{Listing, Machine, Name, Time};
 use crate::planner::{AddReason, DestroyReason, RemoveReason};
 use crate::provider::NewMachine;
 
@@ -103,11 +103,4 @@ pub(crate) async fn last_objection(
     };
     let inspection = Inspection::read(cluster, &drain.node.name).await?;
     Ok(objection_to(inspection, &Rules { config, pool, drain, now: departure.since }, false))
-}
-
-/// How many of the node's attached volumes belong to no pod that is still on it.
-pub(crate) fn detaching_volumes(node: &Node, pods: &[Pod]) -> usize {
-    let in_use =
-        pods.iter().filter(|pod| pod.occupies()).map(|pod| pod.spec.claims.len() + pod.spec.inline_disks.len());
-    node.attached_volumes.len().saturating_sub(in_use.sum())
 }

@@ -13,6 +13,7 @@ use crate::lifecycle::pool::PoolRun;
 use crate::lifecycle::state::{Departure, Drain, Stage};
 use crate::model::{GroupKey, Name, Node, NodeEdit, Pod, keys};
 use crate::planner::RemoveReason;
+use crate::snapshot::ClusterState;
 
 /// How long ago a node may have been read afresh for a pod to be evicted from it.
 const FRESH: Duration = Duration::from_secs(2);
@@ -158,6 +159,12 @@ impl PoolRun {
     }
 }
 
+/// Whether the node has pods to evict, and an attached volume that no eviction will detach.
+fn has_stray_volume(state: &ClusterState, node: &Node) -> bool {
+    let pods = state.pods_on(&node.name);
+    pods.iter().any(Pod::must_leave) && state.volumes_not_used_by(node, pods.iter()) > 0
+}
+
 impl Progress {
     fn next(&mut self, drain: &Drain, settings: &config::Drain, cx: &mut Context) -> Next {
         let state = cx.view.state.clone();
@@ -165,10 +172,15 @@ impl Progress {
             return Next::GiveBack("its Node is gone".into(), Duration::ZERO);
         };
         if self.needs_taint {
+            let is_going_anyway = drain.reason.is_forced() || drain.reason == RemoveReason::Dead;
             return match self.held {
                 Some(_) => Next::GiveBack("the plan changed before it began".into(), Duration::ZERO),
                 None if cx.waited(self.seen, MAX_LAG) => {
                     Next::GiveBack("it could not be tainted".into(), SPARE_BRIEFLY)
+                }
+                // After the evictions the node would be given back for that volume, time and again.
+                None if has_stray_volume(&state, node) && !settings.force && !is_going_anyway => {
+                    Next::GiveBack("a volume that none of its pods uses is attached to it".into(), SPARE_BRIEFLY)
                 }
                 None => Next::Taint,
             };
@@ -231,8 +243,7 @@ impl Progress {
             return Next::Wait;
         }
         let staying = pods.iter().filter(|pod| pod.occupies() && !pod.must_leave());
-        let staying_volumes: usize = staying.map(|pod| pod.spec.claims.len() + pod.spec.inline_disks.len()).sum();
-        if node.attached_volumes.len() <= staying_volumes {
+        if cx.view.state.volumes_not_used_by(node, staying) == 0 {
             Next::Terminate
         } else if !cx.waited(since, settings.volume_timeout) {
             Next::Wait

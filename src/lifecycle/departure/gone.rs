@@ -15,12 +15,16 @@ use crate::snapshot::NodeIndex;
 
 impl PoolRun {
     pub(super) fn advance_gone(&mut self, key: &Name, departure: &Departure, cx: &mut Context) {
-        let listing = self.groups.get(&departure.group).and_then(|group| group.current(cx));
-        if listing.is_none_or(|listing| find_machine(listing, &departure.machine).is_some()) {
-            return;
-        }
         let Some(progress) = self.progress.get_mut(key).filter(|progress| !progress.is_node_deleted) else { return };
         let Some(node) = node_left_by(departure, cx) else { return };
+        let is_machine_gone = match self.groups.get(&departure.group) {
+            Some(group) => group.current(cx).is_some_and(|listing| find_machine(listing, &departure.machine).is_none()),
+            // With no provider left to ask, a Node that has fallen silent must do as the sign.
+            None => progress.is_lingering && find_node(&cx.view.state, &node).is_some_and(|node| !node.ready),
+        };
+        if !is_machine_gone {
+            return;
+        }
         if !progress.retry.begin(cx) {
             return;
         }
@@ -65,7 +69,7 @@ impl PoolRun {
                 },
                 Some(None) => false,
                 // No provider is left to say when the machine is gone.
-                None => !has_node() || progress.is_lingering && !is_missing,
+                None => !has_node() || cx.instant - progress.staged > 2 * DEADLINE && !is_missing,
             };
             if is_over {
                 self.forget(&key, cx);

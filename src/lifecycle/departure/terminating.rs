@@ -27,7 +27,8 @@ impl PoolRun {
         // With its machine on the way out there is nothing left to protect, and nothing to give back.
         let alive = listed.map(|machine| machine.filter(|machine| machine.state != MachineState::Deleting).cloned());
         let is_leaving = matches!(alive, Some(None));
-        let is_marked = listed.map_or(departure.marked, |machine| machine.is_some_and(|machine| machine.marked));
+        let marked = listed.flatten().filter(|machine| machine.marked).cloned();
+        let is_marked = if listed.is_some() { marked.is_some() } else { departure.marked };
         let (can_call, awaits_listing) = (group.is_some() && self.acts(), group.is_some() && listed.is_none());
         if is_marked != departure.marked {
             self.store.record().departures.insert(key.clone(), Departure { marked: is_marked, ..departure.clone() });
@@ -69,12 +70,17 @@ impl PoolRun {
         }
         // Only the view vouches that a machine has no Node.
         let is_vouched_for = departure.drain().is_some() || cx.view.stale_for.is_zero();
-        match alive {
+        // A marked machine still runs, and pods may have come back to it. So each call needs another look first.
+        let is_objected_to = is_marked && progress.objection.is_some();
+        match alive.map(|alive| alive.or(marked)) {
             Some(None) if is_turn && progress.retry.begin(cx) => self.remove(key, departure, cx),
             Some(Some(machine)) if is_turn && is_vouched_for && progress.retry.begin(cx) => {
                 self.check_then_remove(key, departure, machine, cx);
             }
             _ => {}
+        }
+        if is_objected_to {
+            self.unmark(&departure.group, &departure.machine, cx);
         }
     }
 
@@ -141,6 +147,9 @@ impl PoolRun {
         let Some(progress) = self.progress.get_mut(key) else { return };
         if objection.is_none() && may_call && (!is_paused || progress.last_remove.is_some()) {
             return self.remove(key, &departure, cx);
+        }
+        if objection.is_some() && departure.marked {
+            progress.retry.fail(cx);
         }
         (progress.objection, progress.retry.in_flight, cx.wants_pass) = (objection, false, true);
     }

@@ -48,12 +48,15 @@ impl PoolRun {
                 Some(_) => earlier.peek().is_none_or(|it| it.id != *id),
                 None => ordered.contains(id) || was_raising && node.is_none_or(Node::was_never_ready),
             };
+            let is_launching = machine.state == MachineState::Starting && node.is_none() && machine.node_ref.is_none();
             let (since, is_expected) = match (known.booting.get(id), known.overdue.get(id)) {
                 _ if machine.state == MachineState::Deleting => continue,
                 (Some(since), _) => (*since, true),
                 (_, Some(since)) => (*since, false),
                 // By its provider's clock it might look overdue already.
-                _ if is_new => (machine.created.filter(|it| cx.now.since(*it) < MAX_LAG).unwrap_or(cx.now), true),
+                _ if is_new || is_launching => {
+                    (machine.created.filter(|it| cx.now.since(*it) < MAX_LAG).unwrap_or(cx.now), true)
+                }
                 // We may have stopped between its joining and telling its provider.
                 _ if before.is_none() && listing.target.is_none() && node.is_some_and(|node| node.ready) => {
                     (cx.now, false)

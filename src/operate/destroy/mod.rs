@@ -107,7 +107,7 @@ impl<'a> Destruction<'a> {
     /// It comes before the record, since a daemon that reads the record removes the machine.
     async fn await_volumes(&self, progress: Progress<'_>) -> anyhow::Result<()> {
         let (Some(node), Some(_)) = (&self.subject.node, &self.subject.machine) else { return Ok(()) };
-        let timeout = self.live.supply(&self.subject.group)?.pool.drain.volume_timeout;
+        let timeout = self.live.supply(&self.subject.group)?.pool.drain.volume_timeout.min(self.request.timeout);
         let attached = waits::for_volumes(&*self.live.cluster, &node.name, timeout, progress).await?;
         if attached > 0 && !self.request.force {
             bail!(

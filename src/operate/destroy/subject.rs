@@ -21,6 +21,8 @@ pub(super) struct Subject {
     pub listed_as: Option<Name>,
     /// Those that would be lost.
     pub pods: Vec<String>,
+    /// A bound volume whose only copy would be lost.
+    local_volume: Option<Name>,
 }
 
 /// This needs no config, so that the answer is never to come back with one.
@@ -53,6 +55,9 @@ impl Subject {
         }
         let mut subject = Self::identify(&situation, &departures, request)?;
         let pool = live.supply(&subject.group)?.pool;
+        if let Some(volume) = subject.local_volume.as_ref().filter(|_| subject.machine.is_some() && !request.force) {
+            bail!("{name} has the only copy of the bound volume {volume}; delete its claim first, or pass --force");
+        }
         let Some(node) = &subject.node else { return Ok(subject) };
 
         let pods = live.cluster.read_pods_on(&node.name).await?;
@@ -130,6 +135,7 @@ impl Subject {
             machine: machine.cloned(),
             listed_as: facts.machine.map(|machine| machine.id.clone()),
             pods: Vec::new(),
+            local_volume: facts.local_volume.cloned(),
         };
         match (recorded, facts.group) {
             (Some((group, departure)), _) => {
@@ -171,6 +177,7 @@ impl Subject {
             machine,
             listed_as: None,
             pods: Vec::new(),
+            local_volume: None,
         };
         let facts = match (found.as_slice(), recorded) {
             ([facts], _) => facts,
@@ -187,6 +194,6 @@ impl Subject {
                 other.node.name
             );
         }
-        Ok(subject(facts.group, Some(facts.machine.clone())))
+        Ok(Self { local_volume: facts.local_volume.cloned(), ..subject(facts.group, Some(facts.machine.clone())) })
     }
 }

@@ -6,7 +6,6 @@ use anyhow::bail;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::Cluster;
-use crate::lifecycle::by_hand::detaching_volumes;
 use crate::model::Name;
 use crate::operate::session::Supply;
 use crate::operate::{POLL, Progress, span};
@@ -21,7 +20,9 @@ pub(super) async fn for_volumes(
     let began = Instant::now();
     loop {
         let (node, pods) = futures::try_join!(cluster.read_node(name), cluster.read_pods_on(name))?;
-        let attached = node.filter(|node| node.ready).map_or(0, |node| detaching_volumes(&node, &pods));
+        let (state, running) =
+            (cluster.view().map(|view| view.state).unwrap_or_default(), pods.iter().filter(|pod| pod.occupies()));
+        let attached = node.filter(|node| node.ready).map_or(0, |node| state.volumes_not_used_by(&node, running));
         if attached == 0 || began.elapsed() >= timeout {
             return Ok(attached);
         }

@@ -341,7 +341,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Asks a question about a new node of the group, which is on the board only meanwhile.
-    fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Self, HostId) -> T) -> Option<T> {
+    pub fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Self, HostId) -> T) -> Option<T> {
         let host = self.trials[group].or_else(|| self.add_planned(group, Origin::Trial))?;
         self.trials[group] = Some(host);
         self.board.set_present(host, true);
@@ -411,7 +411,14 @@ impl<'a> Draft<'a> {
         self.count(host, 1);
         self.board.set_present(host, state != State::Absent);
         // A node stays a topology domain until its drain is over, so its pods must fit with it there and empty.
-        self.board.set_drained(host, matches!(state, State::Leaving(_)));
+        self.board.set_drained(host, self.is_being_emptied(host));
         self.reindex(host);
+    }
+
+    /// The pods of a passive drain may stay for days, so a waiting pod that must avoid them cannot count on their end.
+    fn is_being_emptied(&self, host: HostId) -> bool {
+        let Site { state, pool, .. } = self.site(host);
+        let is_passive = || pool.is_some_and(|pool| self.survey.pools[pool].config.drain.passive);
+        matches!(state, State::Leaving(reason) if reason.is_forced() || !is_passive())
     }
 }

@@ -5,15 +5,22 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Name, Node, Owner, PodSpec, SharedSpec, SpecId, Unrequested};
+use crate::model::{Name, Node, Owner, PodSpec, SharedSpec, SpecId, Unrequested, keys};
 use crate::planner::survey::Survey;
+
+/// The namespace, the owner and a StatefulSet's revision. Pods that share these have the same images.
+type Revision<'a> = (&'a Name, &'a Owner, Option<&'a Name>);
+
+fn revision(spec: &PodSpec) -> Option<Revision<'_>> {
+    Some((&spec.namespace, spec.owner.as_ref()?, spec.labels.get(keys::REVISION_HASH)))
+}
 
 pub struct MoverSpecs<'a> {
     survey: &'a Survey<'a>,
     /// Those of all nodes, and of every group's new ones.
     architectures: OnceCell<BTreeSet<&'a Name>>,
-    /// The namespace and the owner of each Ready pod, with the architecture that it runs on.
-    proven: OnceCell<FxHashSet<(&'a Name, &'a Owner, &'a Name)>>,
+    /// The revision of each Ready pod, with the architecture that it runs on.
+    proven: OnceCell<FxHashSet<(Revision<'a>, &'a Name)>>,
     known: FxHashMap<(SpecId, Option<&'a Name>), SharedSpec>,
 }
 
@@ -42,7 +49,7 @@ impl<'a> MoverSpecs<'a> {
         moved
     }
 
-    fn are_architectures_mixed(&self) -> bool {
+    pub fn are_architectures_mixed(&self) -> bool {
         !self.survey.input.config.pods.any_architecture && self.architectures().len() > 1
     }
 
@@ -57,20 +64,19 @@ impl<'a> MoverSpecs<'a> {
     }
 
     fn untried(&self, spec: &PodSpec, own: &Name) -> Vec<Name> {
-        let is_proven = |other: &Name| {
-            spec.owner.as_ref().is_some_and(|owner| self.proven().contains(&(&spec.namespace, owner, other)))
-        };
+        let is_proven =
+            |other: &Name| revision(spec).is_some_and(|revision| self.proven().contains(&(revision, other)));
         let others = self.architectures().iter().copied().filter(|other| *other != own);
         others.filter(|other| !spec.names_architecture(other) && !is_proven(other)).cloned().collect()
     }
 
-    fn proven(&self) -> &FxHashSet<(&'a Name, &'a Owner, &'a Name)> {
+    fn proven(&self) -> &FxHashSet<(Revision<'a>, &'a Name)> {
         self.proven.get_or_init(|| {
             let mut proven = FxHashSet::default();
             for member in &self.survey.members {
                 let Some(architecture) = member.node.labels.architecture() else { continue };
                 let specs = member.pods.iter().filter(|pod| pod.ready && pod.must_leave()).map(|pod| &pod.spec);
-                proven.extend(specs.filter_map(|spec| Some((&spec.namespace, spec.owner.as_ref()?, architecture))));
+                proven.extend(specs.filter_map(|spec| Some((revision(spec)?, architecture))));
             }
             proven
         })

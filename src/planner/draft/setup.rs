@@ -89,7 +89,7 @@ impl<'a> Draft<'a> {
             promises: vec![],
         });
         self.count(host, 1);
-        if matches!(state, State::Leaving(_)) {
+        if self.is_being_emptied(host) {
             self.board.set_drained(host, true);
         }
     }

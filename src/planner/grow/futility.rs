@@ -30,8 +30,8 @@ const FIRST_HOLD: u32 = 4;
 const LONGEST_HOLD: Duration = Duration::from_hours(24);
 /// Keeps the stored state small. The workloads beyond it get their turn as these are served.
 const MOST_TRACKED: usize = 300;
-/// A Node's creation time is in whole seconds.
-const ROUNDING: Duration = Duration::from_secs(1);
+/// A hold that begins in the middle of a pass is shown as a brake by the next.
+const SHOW_HOLD_AFTER: Duration = Duration::from_secs(1);
 
 /// The names under which attempts are stored.
 #[derive(Default)]
@@ -106,7 +106,7 @@ fn has_helped(
     workloads: &mut Workloads,
 ) -> bool {
     let mut is_its = |pod: &Pod| workloads.of(&pod.spec) == *workload;
-    if joined_since(draft, pool, attempt.bought).any(|(_, member)| member.pods.iter().any(&mut is_its)) {
+    if joined_since(draft, pool, attempt.newest_node).any(|(_, member)| member.pods.iter().any(&mut is_its)) {
         return true;
     }
     // After a failure, it is not enough that fewer pods wait: they may have been deleted.
@@ -121,9 +121,11 @@ fn joined_since<'a>(
     pool: usize,
     time: Time,
 ) -> impl Iterator<Item = (HostId, &'a Member<'a>)> + use<'a> {
-    draft
-        .members_of(pool)
-        .filter(move |(_, it)| it.standing == Standing::Ready && it.node.created > Some(time - ROUNDING))
+    draft.members_of(pool).filter(move |(_, it)| it.standing == Standing::Ready && it.node.created > Some(time))
+}
+
+fn newest_node(draft: &Draft<'_>, pool: usize) -> Time {
+    draft.members_of(pool).filter_map(|(_, member)| member.node.created).max().unwrap_or_default()
 }
 
 /// Judges the last purchase for each workload that wants another, and returns the promises that may have one.
@@ -160,20 +162,32 @@ fn judge(
     // A node of another group was bought for other pods, and says nothing against this purchase.
     let was_bought =
         |member: &Member<'_>| member.group.is_some_and(|it| attempt.groups.contains(&survey.groups[it].key.group));
-    let joined: Vec<_> = joined_since(draft, pool, attempt.bought).filter(|(_, member)| was_bought(member)).collect();
+    let is_new = |member: &Member<'_>| {
+        matches!(member.standing, Standing::Ready | Standing::Starting)
+            && member.node.created > Some(attempt.newest_node)
+    };
+    let joined: Vec<_> = draft.members_of(pool).filter(|(_, member)| is_new(member) && was_bought(member)).collect();
     let is_its = |promise: &Promise<'_>| workloads.of(&promise.spec) == *workload;
     if joined.is_empty() || joined.iter().flat_map(|(host, _)| draft.promises_on(*host)).any(is_its) {
         return;
     }
     let mut specs: Vec<SharedSpec> = homeless.iter().map(|id| draft.promise(*id).spec.clone()).collect();
     specs.dedup_by_key(|spec| spec.id());
-    let any_would_have_done = joined.iter().any(|(host, member)| {
+    let would_have_done = joined.iter().filter(|(host, member)| {
         let room = member.node.allocatable.less(&draft.overhead(*host));
-        specs.iter().filter(|spec| spec.requests.fits_in(&room)).any(|spec| {
+        let is_starting = member.standing == Standing::Starting;
+        specs.iter().filter(|spec| is_starting || spec.requests.fits_in(&room)).any(|spec| {
             let probe = draft.board.probe(spec);
             draft.board.refusals(&probe, *host).iter().all(|refusal| matches!(refusal, Refusal::Resource { .. }))
         })
     });
+    // A Node shows its zone and its labels long before it is Ready. If those refuse the pods, to wait for it would let
+    // one machine after another be bought. Whether it has room for them is judged only once it is Ready.
+    let standings: Vec<Standing> = would_have_done.map(|(_, member)| member.standing).collect();
+    if standings.contains(&Standing::Starting) && !standings.contains(&Standing::Ready) {
+        return;
+    }
+    let any_would_have_done = !standings.is_empty();
     // Headroom is there to be taken by other pods.
     let is_waiting = homeless.iter().any(|id| matches!(draft.promise(*id).need, Need::Pending(_)));
     attempt.crowded_out += u32::from(any_would_have_done && is_waiting);
@@ -187,9 +201,9 @@ fn conclude(survey: &Survey<'_>, pool: usize, attempt: &mut Attempt, failures: u
     if let Some(holds) = failures.checked_sub(MOST_FAILURES).filter(|_| failures > attempt.failures) {
         let first = survey.pools[pool].config.startup_timeout.saturating_mul(FIRST_HOLD);
         attempt.held_until = Some(now + doubled(first, holds.saturating_mul(2)).min(LONGEST_HOLD));
-        survey.wake_at(now + ROUNDING);
+        survey.wake_at(now + SHOW_HOLD_AFTER);
     }
-    (attempt.failures, attempt.bought) = (failures, now.next_second());
+    (attempt.failures, attempt.bought) = (failures, now);
     attempt.groups.clear();
 }
 
@@ -225,11 +239,11 @@ pub fn remember_attempts(
         return attempts;
     }
     let (now, timeout) = (survey.input.now, survey.pools[pool].config.startup_timeout);
-    let mut situations = situations(draft, demand, pool, is_ordered);
+    let (mut situations, newest) = (situations(draft, demand, pool, is_ordered), newest_node(draft, pool));
     attempts.retain(|workload, attempt| {
         let situation = situations.remove(workload).unwrap_or_default();
         let homes = situation.ready_homes.iter().filter_map(|host| draft.member(*host));
-        let mut new_homes = homes.filter(|member| member.node.created > Some(attempt.bought - ROUNDING)).peekable();
+        let mut new_homes = homes.filter(|member| member.node.created > Some(attempt.newest_node)).peekable();
         if situation.waiting == 0 && new_homes.peek().is_some() {
             return false;
         }
@@ -242,7 +256,7 @@ pub fn remember_attempts(
             conclude(survey, pool, attempt, attempt.failures.saturating_add(1).max(MOST_FAILURES));
         }
         let is_open = situation.waiting > 0 || situation.awaits_a_machine;
-        note(attempt, situation, now);
+        note(attempt, situation, now, newest);
         is_open
             || attempt.failures > 0 && now < attempt.bought.max(attempt.held_until.unwrap_or_default()) + LONGEST_HOLD
     });
@@ -250,15 +264,17 @@ pub fn remember_attempts(
     for (workload, situation) in fresh.take(MOST_TRACKED.saturating_sub(attempts.len())) {
         let attempt = attempts.entry(workload).or_default();
         attempt.definition = Some(definition(survey, pool));
-        note(attempt, situation, now);
+        note(attempt, situation, now, newest);
     }
     attempts
 }
 
-fn note(attempt: &mut Attempt, situation: Situation, now: Time) {
+fn note(attempt: &mut Attempt, situation: Situation, now: Time, newest_node: Time) {
     if attempt.groups.is_empty() && !situation.bought_from.is_empty() {
-        attempt.bought = attempt.bought.clamp(now, now.next_second());
+        (attempt.bought, attempt.newest_node) = (now, newest_node);
     }
+    // A Node that was dated in the future must not hide the ones that follow it, once it is gone.
+    attempt.newest_node = attempt.newest_node.min(newest_node);
     attempt.groups.extend(situation.bought_from);
     // With none waiting the last count stays, so that a pod which starts later still shows that the trouble is over.
     if situation.waiting > 0 {
@@ -268,8 +284,8 @@ fn note(attempt: &mut Attempt, situation: Situation, now: Time) {
 
 /// Whether what runs on the pool's nodes can end one of these attempts.
 pub fn is_judging_purchases(draft: &Draft<'_>, pool: usize, attempts: &BTreeMap<Name, Attempt>) -> bool {
-    let first = attempts.values().map(|attempt| attempt.bought).min();
-    first.is_some_and(|bought| joined_since(draft, pool, bought).next().is_some())
+    let first = attempts.values().map(|attempt| attempt.newest_node).min();
+    first.is_some_and(|time| joined_since(draft, pool, time).next().is_some())
         || attempts.values().any(|attempt| attempt.failures > 0)
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::Budgets;
 use super::underused::in_order_of_removal;
 use crate::model::{Name, Time};
-use crate::planner::draft::{Draft, Moves, Origin, Promise, PromiseId, State, exceeds_pace};
+use crate::planner::draft::{Draft, Moves, Origin, State, exceeds_pace};
 use crate::planner::fit::HostId;
 use crate::planner::floors::Floors;
 use crate::planner::survey::{Member, Survey};
-use crate::planner::verdict::{Hold, Verdict, Verdicts};
+use crate::planner::verdict::{Hold, Verdicts};
 use crate::planner::{AddReason, KeepReason, RemoveReason};
 
 /// A node may go in the last fifth of its billing period, but no earlier than this before its end.
@@ -135,42 +135,6 @@ pub fn confirm(draft: &mut Draft<'_>, moves: &Moves, verdicts: &mut Verdicts) {
         }
     }
     draft.roll_back(mark);
-}
-
-/// Withdraws each drain that is about to begin if the scheduler would rather put one of its pods on a CPU architecture
-/// that the pod is not known to run on. That the pod has a home elsewhere does not bind the scheduler.
-pub fn keep_to_architectures(draft: &mut Draft<'_>, moves: &Moves, verdicts: &mut Verdicts) {
-    for host in verdicts.removals.clone() {
-        let begins = matches!(verdicts.of(host), Some(Verdict::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
-            && draft.member(host).is_some_and(|member| !member.standing.has_our_taint());
-        let straying = moves.from(host).iter().filter(|_| begins).find(|id| would_change_architecture(draft, **id));
-        if let Some(pod) = straying.and_then(|id| draft.promise(*id).need.pod()) {
-            let detail =
-                format!("the scheduler would put {} on a CPU architecture that it is not known to run on", pod.key());
-            verdicts.removals.retain(|other| *other != host);
-            verdicts.keep(host, Hold::new(KeepReason::Architecture, detail));
-        }
-    }
-}
-
-fn would_change_architecture(draft: &mut Draft<'_>, id: PromiseId) -> bool {
-    let Promise { spec, need, .. } = draft.promise(id);
-    let (spec, Some(pod)) = (spec.clone(), need.pod()) else { return false };
-    if spec.untried_architectures.is_empty() {
-        return false;
-    }
-    let mark = draft.mark();
-    draft.assign(id, None);
-    let (probe, board) = (draft.board.probe(&pod.spec), &draft.board);
-    let is_usable = |host: &HostId| draft.site(*host).state == State::Open && draft.is_ready(*host);
-    let fitting: Vec<HostId> = board.ids().filter(is_usable).filter(|host| board.fits(&probe, *host)).collect();
-    let is_untried = |host: &HostId| {
-        board[*host].node.labels.architecture().is_some_and(|it| spec.untried_architectures.contains(it))
-    };
-    // The scheduler breaks a tie by chance.
-    let likeliest = board.scores(&pod.spec, &fitting).into_iter().zip(fitting.iter().map(is_untried)).max();
-    draft.roll_back(mark);
-    likeliest.is_some_and(|(_, is_untried)| is_untried)
 }
 
 /// Already draining, interrupted, past their TTL, dead, empty, then the lowest score.

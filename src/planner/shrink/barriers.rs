@@ -4,7 +4,7 @@ use super::Budgets;
 use super::blockers::Blockers;
 use crate::config::Mode;
 use crate::model::{Brake, BrakeKind, Node, Time};
-use crate::planner::survey::{Member, Partition, Standing, Survey};
+use crate::planner::survey::{Extent, Member, Partition, Standing, Survey};
 use crate::planner::verdict::Hold;
 use crate::planner::{KeepReason, RemoveReason};
 use crate::snapshot::Totals;
@@ -79,10 +79,16 @@ impl<'a> Barriers<'a> {
     /// Why a dead node may only be cut off. `is_in_the_way` says that pods wait at a limit which the node counts
     /// towards: in the end they matter more than the chance that it comes back.
     pub fn partition(&self, member: &Member<'_>, is_in_the_way: bool) -> Option<Hold> {
-        let Partition { since, place, is_cut_off } = self.survey.partitions.of(member)?;
-        let wait = self.survey.pools[self.pool].config.scale_down.surely_dead_after();
-        let end = *since + if *is_cut_off && !is_in_the_way { wait.saturating_mul(CUT_OFF_WAITS) } else { wait };
-        let detail = || format!("it fell silent together with other nodes of {place}, and is kept until {end}");
+        let Partition { since, place, extent, healing } = self.survey.partitions.of(member)?;
+        let options = &self.survey.pools[self.pool].config.scale_down;
+        let longest = *since + options.surely_dead_after().saturating_mul(CUT_OFF_WAITS);
+        let end = match extent {
+            Extent::Alone => *since,
+            Extent::WholePlace if !is_in_the_way => longest,
+            Extent::Several | Extent::WholePlace => *since + options.surely_dead_after(),
+        };
+        let end = healing.map_or(end, |healing| end.max((healing + options.dead_after).min(longest)));
+        let detail = || format!("it may only be cut off, like other nodes of {place}, and is kept until {end}");
         (!self.survey.has_passed(end)).then(|| Hold::new(KeepReason::Partition, detail()))
     }
 

@@ -62,7 +62,8 @@ impl<'a> Blockers<'a> {
             }
         }
         // With no kubelet to end it, a deleted pod would pin its node for ever, and keep its own successor waiting.
-        let is_left_over = |pod: &Pod| pod.terminating && !node.ready;
+        // So would a daemon, since nothing deletes a daemon from an unreachable node.
+        let is_left_over = |pod: &Pod| (pod.terminating || !pod.must_leave()) && !node.ready;
         pods.iter().filter(|pod| pod.occupies() && !pod.spec.annotations.is_empty() && !is_left_over(pod)).find_map(
             |pod| {
                 let pin = self.pin(pod, wake)?;

@@ -2,6 +2,7 @@
 
 use super::Budgets;
 use super::admission::outside_windows;
+use super::architectures::Forecast;
 use super::barriers::Barriers;
 use super::rehome::{self, Homes};
 use super::rest::limits_in_the_way;
@@ -74,6 +75,7 @@ pub fn settle_due<'a>(
             let evicts = !draft.survey.pools[pool].config.drain.passive;
             hold = hold.or_else(|| budgets.forbid(member.pods).filter(|_| evicts));
             hold = hold.or_else(|| outside_windows(draft.survey, pool, member));
+            hold = hold.or_else(|| Forecast::hold_if_replaced(draft, host));
         }
         if hold.is_none() {
             let mark = draft.mark();

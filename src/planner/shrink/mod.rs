@@ -1,6 +1,7 @@
 //! Removal: which nodes may go, where their pods would land, and which go now.
 
 mod admission;
+mod architectures;
 mod barriers;
 mod blockers;
 mod budgets;
@@ -17,7 +18,8 @@ mod successor;
 mod turns;
 mod underused;
 
-pub use admission::{admit, confirm, keep_to_architectures, promise_to_drains};
+pub use admission::{admit, confirm, promise_to_drains};
+pub use architectures::keep_to_architectures;
 pub use blockers::{pins, pins_of_the_dead};
 pub use budgets::Budgets;
 pub use due::settle_due;

@@ -56,6 +56,8 @@ pub fn vacate(draft: &mut Draft<'_>, host: HostId, reason: RemoveReason) -> Vec<
     movers.reserve(draft.member(host).map_or(0, |member| member.pods.len()));
     movers.iter().for_each(|id| draft.assign(*id, None));
     draft.set_state(host, State::Leaving(reason));
+    // The pods of a passive drain need homes too, for the day that they end.
+    draft.board.set_drained(host, true);
     let member = &draft.survey.members[host.index()];
     for pod in member.pods {
         if needs_home(draft, pod) && reason != RemoveReason::Dead {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::config::Mode;
-use crate::model::{Name, Pod, SpecId, Time};
+use crate::model::{Name, Pod, SpecId, Taint, Time, keys};
 use crate::planner::memory::Evicted;
 use crate::planner::survey::{Member, Standing, Survey};
 use crate::planner::verdict::Hold;
@@ -140,7 +140,9 @@ impl<'a> Counted<'a> {
 }
 
 fn is_doomed(member: &Member<'_>) -> bool {
+    let is_notice = |taint: &Taint| keys::TERMINATION_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix));
     member.is_interrupted()
+        || member.node.taints.iter().any(is_notice)
         || matches!(member.standing, Standing::Terminating(_) | Standing::LeavingElsewhere)
         || member.standing == Standing::Draining(RemoveReason::Requested)
 }

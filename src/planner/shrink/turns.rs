@@ -5,6 +5,7 @@
 
 use super::Budgets;
 use super::admission::outside_windows;
+use super::architectures::Forecast;
 use super::barriers::Barriers;
 use super::due::house;
 use super::rehome::{self, Homes};
@@ -147,7 +148,7 @@ impl Earlier {
 
 /// Nothing is bought for a node that cannot leave yet.
 fn obstacle<'a>(
-    draft: &Draft<'a>,
+    draft: &mut Draft<'a>,
     barriers: &Barriers<'a>,
     host: HostId,
     member: &'a Member<'a>,
@@ -162,6 +163,7 @@ fn obstacle<'a>(
         .or_else(|| budgets.forbid(member.pods).filter(|_| !survey.pools[pool].config.drain.passive))
         .or_else(|| outside_windows(survey, pool, member))
         .or_else(|| rehome::awaited(draft, host))
+        .or_else(|| Forecast::hold_if_replaced(draft, host))
 }
 
 /// Why a node is not replaced now.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::architectures::Forecast;
 use super::barriers::Barriers;
 use super::consolidation::{self, Costs};
 use super::pacing;
@@ -45,7 +46,9 @@ pub fn choose_underused<'a>(
     verdicts: &mut Verdicts,
     hints: &mut PoolHints,
 ) {
-    let Candidates { drainable, finishing } = candidates(draft, floors, resting, budgets, verdicts, hints);
+    let Candidates { mut drainable, finishing } = candidates(draft, floors, resting, budgets, verdicts, hints);
+    let mut forecast = Forecast::default();
+    drainable.retain(|host| forecast.hold(draft, *host).map(|hold| verdicts.keep(*host, hold)).is_none());
     if !drainable.is_empty() {
         choose(draft, floors, &drainable, booked, verdicts, hints);
     }

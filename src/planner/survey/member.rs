@@ -198,7 +198,10 @@ impl Standing {
             return Self::Ready;
         }
         let node = member.node;
-        let deleting = node.deleting || member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
+        let is_machine_deleting = member.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
+        // A finalizer whose controller is gone can hold a deleted Node for ever.
+        let is_stuck = node.deleting && member.is_unready_for(survey, ScaleDown::surely_dead_after);
+        let deleting = is_machine_deleting || node.deleting && !is_stuck;
         if node.taint(&survey.input.config.drain_taint).is_some() {
             let stated = node.annotations.get(keys::DRAIN_REASON);
             // A reason that we do not know lifts no protection.

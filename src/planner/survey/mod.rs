@@ -28,7 +28,7 @@ pub(super) use cache::Cache;
 pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
 pub(super) use member::{Member, Standing};
-pub(super) use partitions::Partition;
+pub(super) use partitions::{Extent, Partition};
 pub(super) use roster::Roster;
 pub(super) use template::{is_startup_taint, planned_node};
 

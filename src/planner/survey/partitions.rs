@@ -21,13 +21,23 @@ enum Domain<'a> {
     Group(&'a Name, &'a Name),
 }
 
-/// What is known of a node that fell silent together with others.
+/// What is known of a node that may only be cut off.
 pub struct Partition {
     pub since: Time,
-    /// What it shares with them, such as `the zone b`.
+    /// What it shares with the others, such as `the zone b`.
     pub place: String,
-    /// No node of that place is Ready, so nothing shows that the place can be reached.
-    pub is_cut_off: bool,
+    pub extent: Extent,
+    /// When the place last showed that it is coming back. Its nodes return minutes apart, so the wait starts again.
+    pub healing: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extent {
+    /// No other node is known to have fallen silent with it.
+    Alone,
+    Several,
+    /// No node of the place is Ready either, so nothing shows that the place can be reached.
+    WholePlace,
 }
 
 #[derive(Default)]
@@ -36,34 +46,54 @@ pub struct Partitions<'a> {
     cut_off_zones: BTreeSet<&'a Name>,
 }
 
+/// The nodes of one domain that has a silent node.
+#[derive(Default)]
+struct Place<'a> {
+    /// Sorted, each with the time at which it fell silent, and whether an earlier plan found it in a partition.
+    silent: Vec<(Time, &'a Name, bool)>,
+    /// Since when some node has been Ready.
+    reachable: Option<Time>,
+    /// The last change of a Ready condition, with the creation of that Node.
+    last_change: Option<(Time, Time)>,
+}
+
+impl Place<'_> {
+    fn healing(&self, since: Time) -> Option<Time> {
+        let returned = self.last_change.filter(|(_, created)| *created < since).map(|(changed, _)| changed);
+        returned.max(self.reachable).filter(|at| *at > since + TOGETHER)
+    }
+}
+
 impl<'a> Partitions<'a> {
     pub(super) fn find(survey: &Survey<'a>) -> Self {
-        let mut silent: BTreeMap<Domain<'a>, Vec<(Time, &'a Name)>> = BTreeMap::new();
-        for member in &survey.members {
-            if let Some(since) = member.silent_since().filter(|_| !member.has_lost_its_machine()) {
-                domains(survey, member).for_each(|it| silent.entry(it).or_default().push((since, &member.node.name)));
-            }
-        }
-        silent.retain(|_, nodes| nodes.len() > 1);
         let mut found = Self::default();
-        if silent.is_empty() {
-            return found;
-        }
-        let ready = survey.members.iter().filter(|member| member.node.ready);
-        let reachable: BTreeSet<Domain<'a>> = ready.flat_map(|member| domains(survey, member)).collect();
-        for (domain, mut nodes) in silent {
-            nodes.sort_unstable();
-            let is_cut_off = !reachable.contains(&domain);
-            for &(since, node) in nodes.windows(2).filter(|pair| pair[1].0 <= pair[0].0 + TOGETHER).flatten() {
-                if found.by_node.get(node).is_none_or(|known| is_cut_off && !known.is_cut_off) {
-                    found.by_node.insert(node, Partition { since, place: domain.describe(), is_cut_off });
-                }
-                if let (Domain::Zone(Some(zone)), true) = (domain, is_cut_off) {
+        for (domain, place) in places(survey) {
+            for (at, &(since, node, was_partitioned)) in place.silent.iter().enumerate() {
+                let mut neighbours =
+                    at.checked_sub(1).into_iter().chain([at + 1]).filter_map(|at| place.silent.get(at));
+                let is_together = neighbours.any(|(other, ..)| other.since(since).max(since.since(*other)) <= TOGETHER);
+                let extent = match place.reachable {
+                    _ if !is_together && !was_partitioned => Extent::Alone,
+                    Some(_) => Extent::Several,
+                    None => Extent::WholePlace,
+                };
+                if let (Domain::Zone(Some(zone)), Extent::WholePlace) = (domain, extent) {
                     found.cut_off_zones.insert(zone);
                 }
+                let mut own = Partition { since, place: domain.describe(), extent, healing: place.healing(since) };
+                if let Some(known) = found.by_node.remove(node) {
+                    let healing = own.healing.max(known.healing);
+                    own = Partition { healing, ..if own.extent > known.extent { own } else { known } };
+                }
+                found.by_node.insert(node, own);
             }
         }
         found
+    }
+
+    pub fn to_remember<'m>(&self, members: impl Iterator<Item = &'m Member<'m>>) -> BTreeSet<Name> {
+        let is_partitioned = |member: &&Member<'_>| self.of(member).is_some_and(|it| it.extent > Extent::Alone);
+        members.take_while(|_| !self.is_empty()).filter(is_partitioned).map(|it| it.node.name.clone()).collect()
     }
 
     pub fn of(&self, member: &Member<'_>) -> Option<&Partition> {
@@ -77,6 +107,38 @@ impl<'a> Partitions<'a> {
     pub fn cuts_off(&self, zone: &Name) -> bool {
         self.cut_off_zones.contains(zone)
     }
+}
+
+fn places<'a>(survey: &Survey<'a>) -> BTreeMap<Domain<'a>, Place<'a>> {
+    let mut places: BTreeMap<Domain<'a>, Place<'a>> = BTreeMap::new();
+    for member in &survey.members {
+        if let Some(since) = member.silent_since().filter(|_| !member.has_lost_its_machine()) {
+            let name = &member.node.name;
+            let was_partitioned = member.pool.is_some_and(|pool| survey.pools[pool].timers.partitioned.contains(name));
+            for domain in domains(survey, member) {
+                places.entry(domain).or_default().silent.push((since, name, was_partitioned));
+            }
+        }
+    }
+    if places.is_empty() {
+        return places;
+    }
+    for member in &survey.members {
+        let created = member.node.created.unwrap_or_default();
+        let changed = member.node.ready_changed.unwrap_or(created);
+        for domain in domains(survey, member) {
+            let Some(place) = places.get_mut(&domain) else { continue };
+            if member.node.ready {
+                place.reachable = Some(place.reachable.map_or(changed, |known| known.min(changed)));
+            }
+            // A new node's first status says nothing of the old ones.
+            if place.silent.iter().any(|(since, ..)| created < *since) {
+                place.last_change = place.last_change.max(Some((changed, created)));
+            }
+        }
+    }
+    places.values_mut().for_each(|place| place.silent.sort_unstable());
+    places
 }
 
 fn domains<'a>(survey: &Survey<'a>, member: &Member<'a>) -> impl Iterator<Item = Domain<'a>> + use<'a> {

@@ -72,7 +72,6 @@ impl Proxmox {
                 let volume = text(&item["volid"]);
                 if let Some(vmid) = vmid_of(volume)
                     && (self.config.vmids.first..=self.config.vmids.last).contains(&vmid)
-                    && !survey.guests.contains_key(&vmid)
                     && self.client.is_free(vmid).await?
                 {
                     self.client.delete(&format!("{content}/{}", encode(volume))).await?;

@@ -86,6 +86,7 @@ impl Hasher {
                     turns: timers.turns.iter().map(|turn| self.turn(turn)).collect(),
                     weights: timers.weights.iter().map(|(node, weight)| (self.name(node), *weight)).collect(),
                     rest: timers.rest.clone(),
+                    partitioned: timers.partitioned.iter().map(|node| self.name(node)).collect(),
                     evicted: timers
                         .evicted
                         .iter()

@@ -103,7 +103,7 @@ impl Hasher {
         let is_public = |public: &&str| domain.strip_suffix(public).is_some_and(|s| s.is_empty() || s.ends_with('.'));
         let taints = [&keys::STARTUP_TAINT_PREFIXES[..], &keys::STATUS_TAINT_PREFIXES, &keys::FOREIGN_DRAIN_TAINTS];
         let is_known = DESCRIPTIVE_KEYS.contains(&key)
-            || key == keys::POD_TEMPLATE_HASH
+            || keys::TEMPLATE_HASHES.contains(&key)
             || taints.concat().iter().any(|known| key.starts_with(known));
         if is_known || PUBLIC_DOMAINS.iter().any(is_public) {
             return key.into();

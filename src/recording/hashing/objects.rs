@@ -136,7 +136,7 @@ impl Hasher {
     /// A ReplicaSet's name stays that of its Deployment and its hash, by which the planner knows them as one workload.
     fn owner(&self, Owner { kind, name }: &Owner, spec: &PodSpec) -> Owner {
         let deployment = spec.workload().filter(|(workload_kind, _)| kind != *workload_kind);
-        let name = match deployment.zip(spec.labels.get(keys::POD_TEMPLATE_HASH)) {
+        let name = match deployment.zip(spec.template_hash()) {
             Some(((_, deployment), hash)) => {
                 format!("{}-{}", self.name(deployment), self.value(keys::POD_TEMPLATE_HASH, hash)).into()
             }

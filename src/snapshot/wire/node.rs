@@ -13,6 +13,10 @@ use crate::snapshot::Object;
 /// An annotation that exists only in a snapshot. It says what could not be read of a node, which is then pinned.
 pub const UNREADABLE: &str = "ebbtide.dev/unreadable";
 
+/// The node controller sets the Ready condition with this reason when a kubelet has never posted a status. That is
+/// no change from Ready.
+const NEVER_POSTED: &str = "NodeStatusNeverUpdated";
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Node {
@@ -86,7 +90,9 @@ impl Fields for Node {
             allocatable: Amounts::parse(allocatable, reducer).rounded(),
             capacity: Amounts::parse(&status.capacity, reducer).rounded(),
             ready: ready.is_some_and(Condition::holds),
-            ready_changed: ready.and_then(|ready| reducer.time(&ready.last_transition_time)),
+            ready_changed: ready
+                .filter(|ready| ready.reason != NEVER_POSTED)
+                .and_then(|ready| reducer.time(&ready.last_transition_time)),
             attached_volumes: status.volumes_attached.iter().map(|volume| volume.name.as_str().into()).collect(),
             info: model::NodeInfo {
                 system_uuid: status.node_info.system_uuid.as_str().into(),

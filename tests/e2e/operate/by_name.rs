@@ -124,6 +124,26 @@ async fn finishes_when_repeated(plane: &ControlPlane, host: &Shared, nodes: &[St
     let destroy = |at: usize| format!("nodes destroy {} --config config.yaml", nodes[at]);
     run(plane, &format!("nodes drain {}", nodes.join(" "))).await.success();
 
+    let on_the_node = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [nodes[0]]}]}]);
+    let spec = json!({
+        "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/disk"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": on_the_node}},
+    });
+    plane
+        .apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}))
+        .await;
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "disk"});
+    let metadata = json!({"namespace": "default", "name": "data"});
+    plane
+        .apply(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim}))
+        .await;
+    refused(plane, &destroy(0), 1, &["only copy of the bound volume disk", "--force"]).await;
+    for path in ["/api/v1/namespaces/default/persistentvolumeclaims/data", "/api/v1/persistentvolumes/disk"] {
+        plane.patch(path, json!({"metadata": {"finalizers": null}})).await;
+        plane.delete(path).await;
+    }
+
     host.lock().unwrap().fault = Some(StatusCode::FORBIDDEN);
     refused(plane, &destroy(0), 1, &["was not destroyed", "403"]).await;
     assert!(!has_taint(&plane.node(&nodes[0]).await.unwrap(), TERMINATING));

@@ -30,6 +30,9 @@ pub trait Platform {
     /// Lets whatever works in the background do what it has been asked to.
     async fn work(&self, _id: &str) {}
 
+    /// Ends the deletions that linger after `work`.
+    async fn finish_deletions(&self, _id: &str) {}
+
     /// The truth about what the group has that is not being deleted.
     async fn machines(&self, id: &str) -> Names;
 

@@ -47,6 +47,7 @@ impl<'a> Scenario<'a> {
     /// Lets the platform work, and each new machine register its Node.
     async fn play(&mut self) {
         self.platform.work(self.id).await;
+        self.platform.finish_deletions(self.id).await;
         for machine in &self.platform.machines(self.id).await - &self.joined {
             if let Some(node) = self.platform.node_of(self.id, &machine).await {
                 self.plane.apply(node).await;

@@ -175,6 +175,11 @@ impl Case {
             .object(&format!("apiVersion: v1, kind: PersistentVolume, metadata: {{name: {name}}}, spec: {{{patch}}}"))
     }
 
+    /// A bound claim whose volume is a disk of that node.
+    pub fn local_volume(self, name: &str, node: &str) -> Self {
+        self.bound_claim(name, &format!("local: {{path: /disk}}, {}", tied_to("kubernetes.io/hostname", node)))
+    }
+
     pub fn state_yaml(&self) -> String {
         serde_yaml::to_string(&json!({"apiVersion": "v1", "kind": "List", "items": self.objects})).unwrap()
     }
@@ -233,6 +238,18 @@ pub fn uses_claim(name: &str) -> String {
 pub fn one_a_host(app: &str) -> String {
     let term = format!("topologyKey: kubernetes.io/hostname, labelSelector: {{matchLabels: {{app: {app}}}}}");
     format!("affinity: {{podAntiAffinity: {{{REQUIRED}: [{{{term}}}]}}}}")
+}
+
+/// The node affinity of a volume. `values` are separated by commas.
+pub fn tied_to(key: &str, values: &str) -> String {
+    let term = format!("matchExpressions: [{{key: {key}, operator: In, values: [{values}]}}]");
+    format!("nodeAffinity: {{required: {{nodeSelectorTerms: [{{{term}}}]}}}}")
+}
+
+pub fn rather_apart(app: &str, key: &str) -> String {
+    let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}});
+    let preferred = json!([{"weight": 100, "podAffinityTerm": term}]);
+    format!("affinity: {{podAntiAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: {preferred}}}}}")
 }
 
 pub fn spread_over(app: &str, keys: &[&str]) -> String {

@@ -6,3 +6,4 @@ mod explaining;
 mod peer_keys;
 mod properties;
 mod rules;
+mod saved;

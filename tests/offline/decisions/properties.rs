@@ -14,7 +14,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::case::{Case, NOW, audited_plan, one_a_host, spread_over};
+use super::case::{Case, NOW, audited_plan, one_a_host, rather_apart, spread_over};
 
 const GROUPS: [(&str, u32, &str); 3] = [("g", 4, "a"), ("h", 8, "b"), ("tainted", 2, "a")];
 const POOL_SETTINGS: [&str; 14] = [
@@ -34,7 +34,10 @@ const POOL_SETTINGS: [&str; 14] = [
     "groups: [{priority: 1}]",
 ];
 const LIMITS: [&str; 3] = ["max_nodes: 9", "max_resources: {cpu: 40}", "max_price: 10"];
-const NODE_STATES: [&str; 10] = [
+const NODE_STATES: [&str; 13] = [
+    "metadata: {labels: {kubernetes.io/arch: arm64}}",
+    "spec: {taints: [{key: ebbtide.dev/finishing, effect: NoSchedule}]}",
+    "status: {conditions: [{status: Unknown, lastTransitionTime: '2026-06-01T11:30:00Z'}]}",
     "spec: {unschedulable: true}",
     "spec: {taints: [{key: ebbtide.dev/terminating, value: '1780315100', effect: NoSchedule}]}",
     "spec: {taints: [{key: ebbtide.dev/terminating, value: '1780315100', effect: NoSchedule}]}",
@@ -46,7 +49,8 @@ const NODE_STATES: [&str; 10] = [
     "metadata: {annotations: {worker-ttl: '2026-06-01T11:00:00Z'}}",
     "metadata: {annotations: {karpenter.sh/do-not-disrupt: 'true'}}",
 ];
-const POD_STATES: [&str; 8] = [
+const POD_STATES: [&str; 9] = [
+    "status: {phase: Pending, conditions: null}",
     "metadata: {ownerReferences: null}",
     "metadata: {deletionTimestamp: '2026-06-01T12:00:10Z'}",
     "metadata: {annotations: {clusterman.com/safe_to_evict: 'false'}}",
@@ -70,6 +74,8 @@ fn apps() -> Vec<(&'static str, &'static str, String)> {
         ("tolerant", "1", "tolerations: [{key: spot, operator: Exists}]".into()),
         ("port", "100m", "containers: [{ports: [{hostPort: 80}]}]".into()),
         ("filler", "2", "priority: -20".into()),
+        ("job", "500m", "restartPolicy: Never".into()),
+        ("shy", "500m", rather_apart("shy", HOSTNAME)),
         ("patient", "1500m", "preemptionPolicy: Never".into()),
     ]
 }
@@ -102,6 +108,9 @@ fn random_case(rng: &mut ChaCha8Rng) -> Case {
         case = case.node(&node).and(&format!("metadata: {{labels: {{{}: {group}, {ZONE}: {zone}}}}}", keys::GROUP));
         case = case.and(&format!("status: {{allocatable: {{cpu: '{cpu}'}}}}")).and(maybe(rng, 0.4, &NODE_STATES));
         case = case.daemon(&format!("agent-{node}"), "200m", &node);
+        if rng.random_bool(0.05) {
+            case = case.local_volume(&format!("disk-{node}"), &node);
+        }
         for at in 0..rng.random_range(0..4) {
             let (app, cpu, spec) = apps.choose(rng).unwrap();
             case = case.running(&format!("{app}-{node}-{at}"), cpu, &node).and(&format!("spec: {{{spec}}}"));

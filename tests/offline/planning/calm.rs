@@ -31,11 +31,16 @@ fn an_empty_node_goes_at_any_threshold_and_outside_any_window() {
 
 #[test]
 fn nothing_is_removed_while_many_nodes_are_unready() {
-    let unready = |case: Case, name: &str| case.node(name).and("status: {conditions: [{status: Unknown}]}");
-    let one = unready(Case::new().node("empty"), "d1");
-    assert_eq!(one.outcome(), "remove d1; remove empty");
-    let several = unready(unready(one, "d2"), "d3");
+    let pool = |names: &[&str], since: &str| {
+        let silent =
+            format!("status: {{conditions: [{{status: Unknown, lastTransitionTime: '2026-06-01T{since}:00Z'}}]}}");
+        names.iter().fold(Case::new().node("empty"), |case, name| case.node(name).and(&silent))
+    };
+    assert_eq!(pool(&["d1"], "11:00").outcome(), "remove d1; remove empty");
+    let several = pool(&["d1", "d2", "d3"], "11:00");
     assert_eq!((several.outcome(), several.reason("empty")), ("nothing".into(), "brake".into()));
+    let long_dead = pool(&["d1", "d2", "d3"], "09:00");
+    assert_eq!(long_dead.outcome(), "remove d1; remove d2; remove d3; remove empty");
 }
 
 #[test]

@@ -17,10 +17,14 @@ fn a_large_node_with_little_on_it_is_replaced_first() {
 
 #[test]
 fn several_nodes_are_merged_into_one() {
-    let case = (0..5).fold(with_big(3.0), |case, at| {
-        case.node(&format!("n{at}")).running(&format!("web-{at}"), "3", &format!("n{at}"))
-    });
-    assert_eq!(case.outcome(), "add 1 big; remove n0; remove n1; remove n2; remove n3; remove n4");
+    let with_pods = |name: fn(u32) -> String| {
+        let node = |case: Case, at| case.node(&format!("n{at}")).running(&name(at), "3", &format!("n{at}"));
+        (0..5).fold(with_big(3.0), node)
+    };
+    let all_but_one = "add 1 big; remove n0; remove n1; remove n2; remove n3";
+    assert_eq!(with_pods(|at| format!("app{at}-0")).outcome(), format!("{all_but_one}; remove n4"));
+    let replicas = with_pods(|at| format!("web-{at}"));
+    assert_eq!((replicas.outcome(), replicas.reason("n4")), (all_but_one.into(), "last-replica".into()));
 }
 
 #[test]

@@ -1,14 +1,21 @@
 //! What the planner buys and gives up under each of a pool's options, and what it remembers.
 
+mod at_risk;
 mod buying;
 mod calm;
 mod consolidating;
+mod dead_nodes;
+mod jobs;
+mod local_volumes;
 mod migrating;
+mod moves;
 mod oddities;
 mod optimality;
 mod reasons;
 mod remembering;
+mod replicas;
 mod resting;
+mod runaway;
 mod setpoint;
 mod weights;
 

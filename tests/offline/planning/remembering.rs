@@ -69,13 +69,13 @@ fn full_machines_are_ordered_at_once_and_the_remainder_when_the_pods_stop_coming
 fn purchases_stop_when_the_nodes_that_join_refuse_the_pod() {
     let mut case = Case::new().group("node: {taints: []}").waiting(1, "web", "1", "");
     let mut passes = Passes::default();
-    for round in 0..3 {
+    for round in 0..2 {
         assert_eq!(passes.added(round * 2 * MINUTE, &case), 1);
         let joined = format!("metadata: {{creationTimestamp: '2026-06-01T12:0{}:00Z'}}", 2 * round + 1);
         case = case.node(&format!("n{round}")).and(&joined).and("spec: {taints: [{key: odd, effect: NoSchedule}]}");
     }
     passes.restart();
-    let plan = passes.at(6 * MINUTE, &case);
+    let plan = passes.at(4 * MINUTE, &case);
     assert!(plan.pools[0].add.is_empty());
     assert_eq!(plan.unplaced[0].reason.to_string(), "purchases-did-not-help");
     assert_eq!(passes.added(65 * MINUTE, &case), 1, "the brake lifts by itself");
@@ -137,8 +137,8 @@ fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
 
 #[test]
 fn evictions_that_the_cap_holds_back_are_looked_at_again_soon() {
-    let case = Case::new().config("limits: {max_evictions: 1}").permanent("home", 8).draining("n");
-    let case = case.running("web-0", "1", "n").and(&format!("metadata: {{deletionTimestamp: '{NOW}'}}"));
+    let case = Case::new().config("limits: {max_evictions: 1}").permanent("home", 8).running("web-2", "1", "home");
+    let case = case.draining("n").running("web-0", "1", "n").and(&format!("metadata: {{deletionTimestamp: '{NOW}'}}"));
     let plan = Passes::default().at(0, &case.running("web-1", "1", "n"));
     assert!(plan.pools[0].steps.evictions.is_empty());
     assert_eq!(plan.next_pass.unwrap().to_string(), "2026-06-01T12:00:00.5Z");

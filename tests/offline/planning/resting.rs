@@ -18,7 +18,7 @@ fn grown(pool: &Case) -> Case {
 
 /// A drain is seen at that minute, and a machine is bought `later`.
 fn drain_and_buy(passes: &mut Passes, pool: &Case, minute: u64, later: u64) {
-    passes.at(minute * MINUTE, &pool.clone().draining("old").running("web-1", "1", "old"));
+    passes.at(minute * MINUTE, &pool.clone().draining("old").running("api-0", "1", "old"));
     assert_eq!(passes.added((minute + later) * MINUTE, &pool.clone().waiting(1, "big", "4", "")), 1);
 }
 

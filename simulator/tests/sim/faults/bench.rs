@@ -39,7 +39,8 @@ pub fn group(name: &str, price: f64) -> String {
 /// A pool with short timers.
 pub fn pool(name: &str, groups: &[String]) -> String {
     format!(
-        "{{name: {name}, max_nodes: 20, startup_timeout: 3m, scale_down: {{after: 1m, dead_after: 2m}}, \
+        "{{name: {name}, max_nodes: 20, startup_timeout: 3m, \
+         scale_down: {{after: 1m, dead_after: 2m, partition_timeout: 20m}}, \
          drain: {{timeout: 4m, retry_after: 5m}}, brakes: {{hold: 5m, max_back_off: 4m}}, groups: [{}]}}",
         groups.join(", ")
     )

@@ -227,3 +227,21 @@ async fn nothing_is_bought_or_tainted_that_cannot_be_recorded() {
     bench.outage("store_state", None);
     bench.settles(mins(2)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_failure_demotes_a_group_for_half_an_hour_however_many_groups_there_are() {
+    let dearer = (0..40).map(|at| group(&format!("dear{at}"), 2.0));
+    let mut bench = Bench::new(config(&[pool("main", &Vec::from_iter(dearer.chain([group("cheap", 1.0)])))]));
+    let sell =
+        |bench: &Bench, stock| bench.world.state().change_group(&bench.key("cheap"), |model| model.stock = stock);
+    sell(&bench, Some(0));
+    bench.scale(&pinned(pod("web", 3000)), 1);
+    bench.until(mins(5), |bench| bench.waiting() == 0).await;
+    sell(&bench, None);
+    for (replicas, later, from_cheap) in [(2, 10, 0), (3, 25, 1)] {
+        bench.run(mins(later)).await;
+        bench.scale(&pinned(pod("web", 3000)), replicas);
+        bench.run(mins(2)).await;
+        assert_eq!((bench.waiting(), bench.machines("cheap")), (0, from_cheap), "{}", bench.story());
+    }
+}

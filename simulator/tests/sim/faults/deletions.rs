@@ -30,6 +30,7 @@ struct Controller {
     lowered_for: BTreeSet<Name>,
     /// Orders that lowered the replicas.
     cancellations: u32,
+    removals: u32,
 }
 
 impl MachineDeployment {
@@ -83,6 +84,7 @@ impl Provider for MachineDeployment {
             return Ok(Removed::Yes);
         }
         let mut controller = self.controller();
+        controller.removals += 1;
         controller.marked.insert(machine.clone());
         if controller.refuses_decrements {
             return Err(ProviderError::Unavailable("its webhook is down".into()));
@@ -154,6 +156,20 @@ async fn a_node_whose_decrement_is_written_is_never_reopened() {
         rig.bench.run(mins(60)).await;
         assert!(rig.bench.is_draining(&rig.nodes[0]) && rig.bench.waiting() == 1, "{}", rig.bench.story());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_marked_machine_whose_node_someone_put_back_to_work_is_not_removed_again() {
+    let mut rig = Rig::new(plain_config(), 1, secs(30));
+    let (node, capi) = (rig.nodes[0].clone(), rig.capi.clone());
+    capi.controller().is_down = true;
+    rig.bench.run(mins(3)).await;
+    rig.bench.world.state().update_node(&node, |node| node.taints.clear());
+    rig.bench.place(&node, &pinned(pod("db", 1000)), 1);
+    rig.bench.run(secs(5)).await;
+    let calls = capi.controller().removals;
+    rig.bench.run(mins(30)).await;
+    assert!(calls > 0 && capi.controller().removals == calls, "{}", rig.bench.story());
 }
 
 #[tokio::test(start_paused = true)]

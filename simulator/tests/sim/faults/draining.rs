@@ -2,7 +2,7 @@
 
 use ebbtide::config::{Config, Drain};
 use ebbtide::lifecycle::Happening;
-use ebbtide::model::{BrakeKind, Effect, Name, Node, PodSpec, Taint, keys};
+use ebbtide::model::{BrakeKind, Effect, Name, Node, PodSpec, Role, Taint, keys};
 use ebbtide_sim::world::DisruptionKind;
 
 use super::bench::{Bench, mins, plain_config, pod, secs};
@@ -45,8 +45,40 @@ async fn an_empty_node_settles_and_waits_for_volumes_and_delays_up_to_their_dead
     let delay = |node: &mut Node| node.annotations.insert(format!("{}logs", keys::DELAY_DELETION_PREFIX), "yes");
     assert_eq!(stay_of(|_| {}, |_| {}).await, 5);
     assert_eq!(stay_of(attach, |node| node.attached_volumes.clear()).await, 60);
-    assert_eq!(stay_of(attach, |_| {}).await, 120);
     assert_eq!(stay_of(delay, |_| {}).await, 120);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_volume_does_not_detach_is_given_back_unless_the_drain_is_forced() {
+    for force in [false, true] {
+        let mut bench = Bench::new(with_drain(|drain| drain.force = force));
+        let node = bench.add_machine("std");
+        bench.world.state().update_node(&node, |node| node.attached_volumes.push("disk".into()));
+        bench.until(mins(2), |bench| bench.is_draining(&node)).await;
+        let waited = bench.until(mins(11), |bench| bench.has_ended(&node) || !bench.is_draining(&node)).await;
+        assert_eq!((waited.as_secs() / 60, bench.has_ended(&node)), (10, force));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_claim_of_a_daemon_does_not_pass_for_an_attached_disk() {
+    let mut bench = Bench::new(plain_config());
+    let node = bench.add_machine("std");
+    bench.place(&node, &PodSpec { role: Role::Daemon, claims: vec!["nfs".into()], ..pod("agent", 100) }, 1);
+    bench.world.state().update_node(&node, |node| node.attached_volumes.push("disk".into()));
+    bench.run(mins(8)).await;
+    assert!(bench.is_draining(&node) && !bench.has_ended(&node), "{}", bench.story());
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_pod_is_evicted_from_a_node_that_a_stray_volume_would_keep_anyway() {
+    let mut bench = Bench::new(plain_config());
+    let node = bench.node_to_drain(2);
+    bench.world.state().update_node(&node, |node| node.attached_volumes.push("disk".into()));
+    bench.run(mins(30)).await;
+    assert_eq!(bench.disruptions(), 0);
+    bench.world.state().update_node(&node, |node| node.attached_volumes.clear());
+    bench.until(mins(5), |bench| bench.has_ended(&node)).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,7 +12,7 @@ const RACK: &str = "example.com/rack";
 pub fn lab() -> String {
     format!(
         "{{name: lab, price: 1, node: {{allocatable: {{cpu: 4, memory: 16Gi}}, labels: {{{RACK}: one}}, \
-         taints: ['lab:NoSchedule']}}}}"
+         taints: [{{key: lab, effect: NoSchedule}}]}}}}"
     )
 }
 

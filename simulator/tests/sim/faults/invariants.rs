@@ -7,7 +7,7 @@ use std::time::Duration;
 use ebbtide::config::Config;
 use ebbtide::lifecycle::{Happening, Observer, PassReport};
 use ebbtide::model::{Brake, GroupKey, MachineState, Name, Node, Pod, Time, keys};
-use ebbtide::planner::Keep;
+use ebbtide::planner::{Keep, Unplaced};
 use ebbtide_sim::world::{DisruptionKind, EndCause, MachineRecord, World};
 
 use super::hopeless::HOPELESS;
@@ -26,6 +26,7 @@ pub struct Notes {
     /// Those of the latest plan.
     pub brakes: Vec<Brake>,
     pub kept: Vec<Keep>,
+    unplaced: Vec<Unplaced>,
     pub plans: u32,
     /// Since when each node has had an annotation that pins it.
     pub pinned: BTreeMap<Name, Time>,
@@ -37,8 +38,6 @@ pub struct Notes {
     /// No machine of this group helps the pod that it is bought for.
     pub useless_group: Option<GroupKey>,
     pub owed: OwedEvictions,
-    /// Nodes that were seen to be silent. They may be replaced past a limit, and may then come back.
-    written_off: BTreeSet<Name>,
     planned: BTreeMap<GroupKey, usize>,
 }
 
@@ -52,6 +51,7 @@ impl Observer for Referee {
         let (state, mut notes) = (self.world.state(), self.notes());
         notes.brakes = pass.outcome.plan.brakes.clone();
         notes.kept = pass.outcome.plan.pools.iter().flat_map(|pool| pool.keep.clone()).collect();
+        notes.unplaced = pass.outcome.plan.unplaced.clone();
         notes.plans += 1;
         notes.owed.planned(pass.input.config, &pass.outcome.plan, state.now());
         for pool in &pass.outcome.plan.pools {
@@ -120,20 +120,15 @@ impl Referee {
     pub fn check_limits(&self) {
         let (state, mut notes) = (self.world.state(), self.notes());
         let (config, now) = (notes.config.clone(), state.now());
-        let silent = state.cluster().nodes.values().filter(|node| !node.ready && !state.is_alive(&node.name));
-        notes.written_off.extend(silent.map(|node| node.name.clone()));
         let mut total = 0;
         for pool in &config.pools {
             let selector = pool.selector();
             let nodes = || state.cluster().nodes.values().filter(|node| selector.matches(&node.labels));
             let listings = pool.groups.iter().map(|group| state.listing(&pool.key_of(group)).unwrap());
-            let machines: u32 =
-                listings.clone().map(|listing| listing.machines.len() as u32 + listing.unfilled()).sum();
-            let listed = listings.flat_map(|listing| &listing.machines);
-            let written_off = listed.filter(|machine| notes.written_off.contains(&machine.id)).count() as u32;
+            let machines: u32 = listings.map(|listing| listing.machines.len() as u32 + listing.unfilled()).sum();
             let size = machines + nodes().filter(|node| node.is_always_permanent()).count() as u32;
-            total += size - written_off;
-            if size - written_off > pool.max_nodes {
+            total += size;
+            if size > pool.max_nodes {
                 notes.violations.push(format!("{now}: limit passed: pool {} has {size} machines", pool.name));
             }
             let is_unused = |node: &&Arc<Node>| node.annotations.has(keys::DRAIN_REASON, "underused");
@@ -222,8 +217,16 @@ impl Referee {
                 found.push(format!("{} keeps our marks: {:?}", node.name, node.taints));
             }
         }
-        let waiting = cluster.unbound_pods.values().filter(|pod| !pod.spec.labels.has("app", HOPELESS));
-        found.extend(waiting.map(|pod| format!("{} still waits", pod.key())));
+        // The scheduler counts a deleted pod on a dead node for anti-affinity, for as long as a pin keeps that node.
+        let is_repelled = |pod: &Pod| {
+            let mut on_dead_nodes =
+                cluster.nodes.values().filter(|node| !node.ready).flat_map(|it| cluster.pods_on(&it.name));
+            !pod.spec.anti_affinity.is_empty() && on_dead_nodes.any(|other| other.spec.owner == pod.spec.owner)
+        };
+        let waiting =
+            cluster.unbound_pods.values().filter(|pod| !pod.spec.labels.has("app", HOPELESS) && !is_repelled(pod));
+        let why = |pod: &Pod| notes.unplaced.iter().find(|it| it.pod == pod.key()).map(|it| (it.reason, &it.detail));
+        found.extend(waiting.map(|pod| format!("{} still waits: {:?}", pod.key(), why(pod))));
         found
     }
 }

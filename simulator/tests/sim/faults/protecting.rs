@@ -25,7 +25,8 @@ async fn a_job_finishes_before_its_node_goes() {
     bench.run(secs(5)).await;
     bench.add_pinned_machine("std");
     bench.runs_harmlessly(25).await;
-    assert_eq!((bench.world.state().truth().jobs_finished, bench.disruptions()), (1, 0));
+    assert_eq!(bench.disruptions(), 0);
+    assert_eq!(bench.world.state().truth().jobs_finished, 1);
     assert!(bench.has_ended(&node), "{}", bench.story());
 }
 
@@ -53,19 +54,34 @@ async fn a_node_stays_for_its_volume_alive_or_dead() {
     bench.until(mins(5), |bench| bench.has_ended(&node)).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_silent_zone_is_replaced_past_the_limit_and_not_destroyed() {
+/// Six full nodes in three zones, of which one has just fallen silent.
+async fn with_a_silent_zone(max_nodes: u32) -> (Bench, [Name; 6]) {
     let mut config = config(&[pool("main", &[group("std", 1.0)])]);
-    config.pools[0].max_nodes = 6;
+    config.pools[0].max_nodes = max_nodes;
     let mut bench = Bench::seeded(config, 0, |_, model| model.span_zones(&["a", "b", "c"].map(Name::from)));
     let nodes = [(); 6].map(|()| bench.add_machine("std"));
     bench.scale(&pod("web", 3000), 6);
     bench.run(mins(1)).await;
     bench.silence_zone("c");
-    bench.runs_harmlessly(30).await;
+    (bench, nodes)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_zone_is_replaced_and_not_destroyed() {
+    let (mut bench, nodes) = with_a_silent_zone(20).await;
+    bench.runs_harmlessly(120).await;
     assert!(bench.waiting() == 0 && !nodes.iter().any(|node| bench.has_ended(node)), "{}", bench.story());
     bench.restore_zone();
     bench.until(mins(30), |bench| bench.machines("std") == 6).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_the_limit_a_silent_zone_gives_way_to_waiting_pods_after_the_timeout() {
+    let (mut bench, nodes) = with_a_silent_zone(6).await;
+    bench.runs_harmlessly(20).await;
+    assert!(bench.waiting() == 2 && !nodes.iter().any(|node| bench.has_ended(node)), "{}", bench.story());
+    bench.until(mins(60), |bench| bench.waiting() == 0).await;
+    assert_eq!(bench.referee.harm(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]

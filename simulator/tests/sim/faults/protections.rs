@@ -10,8 +10,9 @@ use super::invariants::{Notes, PIN_RACE};
 
 /// The promises assume that a view which gives no sign of trouble lags by less than a minute.
 const UNSEEN: Duration = Duration::from_secs(60 + PIN_RACE.as_secs());
-/// A listing gives a machine's creation in whole seconds, and a slow order is stored before the machine exists.
-const BOOT_SLACK: Duration = Duration::from_secs(5);
+/// A provider's date for a new machine is believed if it is less than a minute old, since a listing may lag that much.
+const BOOT_SLACK: Duration = Duration::from_secs(60);
+const MOST_CLOCK_ERROR: Duration = Duration::from_mins(10);
 /// How many machines a day may be bought for a pod that none of them helps.
 pub const A_FEW: usize = 6;
 
@@ -68,11 +69,13 @@ fn lost_volumes(state: &State, notes: &Notes) -> Vec<String> {
         .collect()
 }
 
-/// A node may still go for a reason other than its silence, such as a drain that had begun.
+/// A node may still go for a reason other than its silence, such as a drain that had begun. A daemon that starts with
+/// a wrong clock cannot know that it is wrong, so the wait may be shorter by the clock's error.
 fn destroyed_partitions(state: &State, notes: &Notes) -> Vec<String> {
     let mut found = Vec::new();
     for (machine, end) in removals(state) {
         let went_as_dead = end.node.as_ref().is_some_and(|node| node.annotations.has(keys::DRAIN_REASON, "dead"));
+        let wait = notes.config.pool(&machine.group.pool).unwrap().scale_down.partition_timeout - MOST_CLOCK_ERROR;
         let is_cut_off = |outage: &&ZoneOutage| {
             let is_fellow = |other: &MachineRecord| {
                 other.id != machine.id
@@ -81,7 +84,7 @@ fn destroyed_partitions(state: &State, notes: &Notes) -> Vec<String> {
                     && other.end.as_ref().is_none_or(|its| its.at >= end.at)
             };
             outage.nodes.contains(&machine.id)
-                && outage.from < end.at
+                && (outage.from..outage.from + wait).contains(&end.at)
                 && outage.until.is_none_or(|until| end.at < until)
                 && state.truth().machines.iter().any(is_fellow)
         };
@@ -92,12 +95,13 @@ fn destroyed_partitions(state: &State, notes: &Notes) -> Vec<String> {
     found
 }
 
-/// By the world's clock, whatever the daemon's says.
+/// By the world's clock, whatever the daemon's says. A jump while the daemon is down looks like downtime, which counts
+/// as up to a sixth of the timeout.
 fn destroyed_boots(state: &State, notes: &Notes) -> Vec<String> {
     let was_booting = |machine: &MachineRecord, end: &End| {
         let timeout = notes.config.pool(&machine.group.pool).map_or(Duration::ZERO, |pool| pool.startup_timeout);
         let had_died = machine.joined.is_some() && !end.alive;
-        machine.ready.is_none() && !had_died && end.at.since(machine.created) + BOOT_SLACK < timeout
+        machine.ready.is_none() && !had_died && end.at.since(machine.created) + BOOT_SLACK < timeout - timeout / 6
     };
     removals(state)
         .filter(|(machine, end)| was_booting(machine, end))

@@ -17,7 +17,7 @@ fn unattended() -> (Bench, [Name; 2]) {
 
 impl Bench {
     async fn evict_from(&self, node: &Name) {
-        let pod = self.world.state().cluster().pods_on(node)[0].reference();
+        let pod = self.world.state().cluster().pods_on(node).iter().find(|pod| pod.ready).unwrap().reference();
         self.world.evict(&pod, None).await.unwrap();
     }
 

@@ -219,19 +219,24 @@ impl Day {
             });
         }
         self.bench.restore_zone();
+        // Whoever cordoned a node that has come back to life uncordons it. The dead ones stay cordoned.
+        let mut state = self.bench.world.state();
+        let alive: Vec<Name> = state.cluster().nodes.keys().filter(|name| state.is_alive(name)).cloned().collect();
+        alive.iter().for_each(|name| state.update_node(name, |node| node.cordoned = false));
     }
 
     /// Waits until `unfinished` finds nothing three minutes running, and otherwise returns what it finds.
     async fn calms(&mut self, unfinished: impl Fn(&Bench) -> Vec<String>) -> Vec<String> {
         let mut calm = 0;
-        for _ in 0..60 {
+        // A group whose nodes have all died together is kept for twelve times `partition_timeout`.
+        for _ in 0..60 + 12 * 20 {
             self.bench.run(mins(1)).await;
             calm = if unfinished(&self.bench).is_empty() { calm + 1 } else { 0 };
             if calm == 3 {
                 return Vec::new();
             }
         }
-        [unfinished(&self.bench), vec!["it did not come to rest within an hour".into()]].concat()
+        [unfinished(&self.bench), vec!["it did not come to rest".into()]].concat()
     }
 
     async fn live(mut self) -> Outcome {

@@ -119,14 +119,6 @@ impl<'a> ClusterApi<'a> {
         self.plane.patch(&path, json!({"spec": {"replicas": kept.unwrap_or(1)}})).await;
     }
 
-    /// Ends the deletion of the group's Machines that are being deleted.
-    pub async fn finish_deletions(&self, id: &str) {
-        for machine in self.members(id).await.iter().filter(|it| is_deleting(it)) {
-            let path = self.path(&format!("machines/{}", name(machine)));
-            self.plane.patch(&path, json!({"metadata": {"finalizers": null}})).await;
-        }
-    }
-
     /// The live Machines with a delete mark.
     pub async fn marked(&self, id: &str) -> Names {
         let is_marked = |it: &&Value| !is_deleting(it) && it["metadata"]["annotations"][MARK].is_string();
@@ -175,6 +167,13 @@ impl Platform for ClusterApi<'_> {
         // The set first, so that whoever sees the deployment has as good as seen it too.
         self.add_scalable("MachineSet", &format!("{id}-set"), Some(id), 0).await;
         self.add_scalable("MachineDeployment", id, Some(id), 0).await;
+    }
+
+    async fn finish_deletions(&self, id: &str) {
+        for machine in self.members(id).await.iter().filter(|it| is_deleting(it)) {
+            let path = self.path(&format!("machines/{}", name(machine)));
+            self.plane.patch(&path, json!({"metadata": {"finalizers": null}})).await;
+        }
     }
 
     /// As upstream does, it counts Machines that are being deleted, and takes those first, then marked ones, then by
