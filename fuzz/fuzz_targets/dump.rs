@@ -1,6 +1,6 @@
 #![no_main]
 
-use ebbtide_fuzz::snapshot::{dump, wire::Reducer};
+use ebbtide_formats::{dump, wire::Reducer};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(dump) = dump::read_stream("input", bytes, Reducer::default()) {

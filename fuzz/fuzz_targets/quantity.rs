@@ -1,6 +1,6 @@
 #![no_main]
 
-use ebbtide_fuzz::model::Quantity;
+use ebbtide_model::Quantity;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(quantity) = text.parse::<Quantity>() {

@@ -1,6 +1,6 @@
 #![no_main]
 
-use ebbtide_fuzz::model::Selector;
+use ebbtide_model::Selector;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     // Recordings store a selector as its text.

@@ -8,11 +8,10 @@ mod replay;
 mod report;
 mod scenario;
 mod simulation;
-mod swarm;
 #[doc(hidden)]
 pub mod world;
 
 /// Runs the `ebbtide-sim` command with the arguments of this process.
 pub fn main() -> std::process::ExitCode {
-    ebbtide::cli::exit_code(cli::run())
+    ebbtide_formats::exit::exit_code(cli::run())
 }

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
+use ebbtide_model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
+
 use super::Adjustment;
 use super::draft::{Draft, JOIN_SLACK, Need, State};
 use super::fit::{HostId, admits};
 use super::survey::{Member, Standing};
 use super::verdict::{Verdict, Verdicts};
-use crate::model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
 
 /// A node is never held for longer than this, in case the hold itself keeps it from becoming Ready.
 const LONGEST_HOLD: Duration = Duration::from_secs(300);

@@ -1,12 +1,13 @@
 //! How small a pool may get: `min_nodes`, the setpoint and the on-demand floor.
 
+use ebbtide_model::config::Usage;
+use ebbtide_model::{CPU, MEMORY, Name, Resources};
+
 use super::KeepReason;
 use super::draft::{Bookings, Draft, Need, Origin, State};
 use super::fit::HostId;
 use super::survey::Standing;
 use super::verdict::Hold;
-use crate::config::Usage;
-use crate::model::{CPU, MEMORY, Name, Resources};
 
 /// Shares are compared with this slack, since 0.7 has no exact binary form.
 const ROUNDING: f64 = 1e-9;

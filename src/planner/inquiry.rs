@@ -1,9 +1,10 @@
 //! What the survey tells commands that list or change nodes by hand.
 
+use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, Pod, Resources};
+
 use super::draft::Draft;
 use super::survey::Standing;
 use super::{AddReason, Survey};
-use crate::model::{Brake, GroupKey, Machine, Name, Node, Pod, Resources};
 
 pub struct NodeFacts<'a> {
     pub node: &'a Node,

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use ebbtide_model::config::Mode;
+use ebbtide_model::snapshot::{ClusterState, Residents};
+use ebbtide_model::{Pod, Resources};
+
 use super::draft::{Draft, Need};
 use super::shrink::{has_fallen, settled_workloads};
 use super::survey::{Member, Roster, Standing};
 use super::verdict::Verdicts;
 use super::{Memory, Plan, PoolPlan, grow};
-use crate::config::Mode;
-use crate::model::{Pod, Resources};
-use crate::snapshot::{ClusterState, Residents};
 
 /// The plan buys and removes nothing, counts on no room of any node, and may evict from none. So it holds while pods
 /// come and go on the nodes.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_model::{GroupKey, Name, Node, NodeTemplate, ObjectKey, Resources, Time};
 use serde::{Deserialize, Serialize};
 
 use super::RemoveReason;
 use super::survey::Cache;
-use crate::model::{GroupKey, Name, Node, NodeTemplate, ObjectKey, Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ebbtide_model::{Brake, BrakeKind};
+
 use super::adjustments::adjustments;
 use super::draft::{Bookings, Draft};
 use super::floors::Floors;
@@ -12,7 +14,6 @@ use super::shrink::{self, Budgets, Resting, Wave};
 use super::survey::{Standing, Survey};
 use super::verdict::Verdicts;
 use super::{KeepReason, Lull, Outcome, Plan, Read, Steps, UnplacedReason, migration};
-use crate::model::{Brake, BrakeKind};
 
 /// A pod that ends does not wake the loop unless it is its node's last, so a wave that was cut looks again this soon.
 const LOOK_AT_THE_CAP: Duration = Duration::from_millis(500);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_model::{CPU, MEMORY, Name, Pod, Resources, natural_amount};
 use rustc_hash::FxHashMap;
 
 use super::draft::{Draft, Moves, Need, Origin, Promise};
@@ -12,7 +13,6 @@ use super::{
     AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, Placement, PoolPlan, Reclaim, Removal, Unplaced,
     Usage,
 };
-use crate::model::{CPU, MEMORY, Name, Pod, Resources, natural_amount};
 
 pub struct Report<'d, 'a> {
     draft: &'d Draft<'a>,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_model::Name;
+
 use super::fit::HostId;
 use super::{KeepReason, ReclaimReason, RemoveReason};
-use crate::model::Name;
 
 #[derive(Clone, Debug)]
 pub enum Verdict {

@@ -1,7 +1,11 @@
-//! Tests that need no cluster.
+//! The real `ebbtide` on saved clusters and files, with no cluster.
 #![allow(clippy::unwrap_used)]
 
-mod decisions;
+/// The planner's own tests use all of it.
+#[allow(dead_code)]
+#[path = "../../src/planner/tests/case.rs"]
+mod case;
+mod explaining;
 mod importing;
-mod planning;
 mod reading;
+mod saved;

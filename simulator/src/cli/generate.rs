@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ebbtide::cli::WrongCall;
+use ebbtide_model::UsageError;
 
 use super::output::print;
 use crate::scenario::generate::{Kind, Recipe};
@@ -27,10 +27,10 @@ pub struct Args {
 
 pub fn run(Args { kind, pods, arrivals, duration, seed }: Args) -> anyhow::Result<()> {
     if kind == Kind::Daily && arrivals.is_some() {
-        return Err(WrongCall("a daily load has no jobs; leave out --arrivals".into()).into());
+        return Err(UsageError("a daily load has no jobs; leave out --arrivals".into()).into());
     }
     if duration.as_secs() == 0 {
-        return Err(WrongCall("--for must be at least 1s".into()).into());
+        return Err(UsageError("--for must be at least 1s".into()).into());
     }
     print(&Recipe { kind, seed, duration, pods, arrivals }.scenario())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ebbtide::cli::WrongCall;
+use ebbtide_model::UsageError;
 
 use crate::input::{DecimalMark, Sheet};
 use crate::scenario::{BUILTIN, Scenario};
@@ -62,7 +62,7 @@ impl InputArgs {
         // `--from` takes every word that follows it.
         let is_scenario = |path: &&PathBuf| !path.exists() && BUILTIN.iter().any(|(name, _)| path.as_os_str() == *name);
         if let Some(name) = self.from.iter().find(is_scenario) {
-            return Err(WrongCall(format!("{} is a scenario; name it before --from", name.display())).into());
+            return Err(UsageError(format!("{} is a scenario; name it before --from", name.display())).into());
         }
         scenario.from.extend(self.from);
         scenario.duration = self.duration.or(scenario.duration);
@@ -77,7 +77,7 @@ impl InputArgs {
         match &mut scenario.trace {
             Some(trace) => trace.columns.extend(self.column),
             None if self.column.is_empty() => {}
-            None => return Err(WrongCall("--column needs a trace; pass one with --trace".into()).into()),
+            None => return Err(UsageError("--column needs a trace; pass one with --trace".into()).into()),
         }
         let columns = self.machine_column.into_iter().collect();
         let sheet = Sheet { columns, ..Sheet::default() };

@@ -5,11 +5,12 @@ mod generate;
 mod inputs;
 mod output;
 mod run;
+mod swarm;
 mod sweep;
 
 use clap::Parser;
 
-use crate::{replay, swarm};
+use crate::replay;
 
 /// Runs ebbtide's own planner and lifecycle on a virtual clock.
 #[derive(Parser)]
@@ -28,6 +29,7 @@ enum Command {
     /// Make the plans of a recording again, and show the first that differs.
     Replay(replay::Args),
     /// Play machines and kubelets against a real API server.
+    #[command(disable_help_flag = true)]
     Swarm(swarm::Args),
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use ebbtide::cli::WrongCall;
+use ebbtide_model::UsageError;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -30,11 +30,11 @@ enum Format {
 }
 
 /// Refuses a path that cannot be written before the long work, not after it.
-pub fn file_to_write(text: &str) -> Result<PathBuf, WrongCall> {
+pub fn file_to_write(text: &str) -> Result<PathBuf, UsageError> {
     let path = PathBuf::from(text);
     match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-        _ if path.is_dir() => Err(WrongCall("it is a folder; name a file".into())),
-        Some(folder) if !folder.is_dir() => Err(WrongCall(format!("there is no folder {}", folder.display()))),
+        _ if path.is_dir() => Err(UsageError("it is a folder; name a file".into())),
+        Some(folder) if !folder.is_dir() => Err(UsageError(format!("there is no folder {}", folder.display()))),
         _ => Ok(path),
     }
 }
@@ -55,7 +55,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 
 impl OutputArgs {
     /// Refuses a page that would replace one of these files, or anything but a page in one of these folders.
-    pub fn spare<'a>(&self, others: impl Iterator<Item = &'a Path>) -> Result<(), WrongCall> {
+    pub fn spare<'a>(&self, others: impl Iterator<Item = &'a Path>) -> Result<(), UsageError> {
         let Some((named, page)) = self.html.as_ref().and_then(|path| Some((path, resolved(path)?))) else {
             return Ok(());
         };
@@ -63,7 +63,7 @@ impl OutputArgs {
         if others.filter_map(resolved).any(|other| is_same_file(&other, &page) || is_no_page && page.starts_with(other))
         {
             let named = named.display();
-            return Err(WrongCall(format!("--html would replace {named}, which this run needs; name another file")));
+            return Err(UsageError(format!("--html would replace {named}, which this run needs; name another file")));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use ebbtide::cli::WrongCall;
+use ebbtide_model::UsageError;
 use serde_json::Value;
 
 use super::inputs::{InputArgs, key_and_value};
@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(path) = args.write.as_ref().filter(|path| path.exists()) {
-        return Err(WrongCall(format!("{} exists already; name a new file", path.display())).into());
+        return Err(UsageError(format!("{} exists already; name a new file", path.display())).into());
     }
     let combinations = combinations(&args.set)?;
     let inputs = args.input.read()?;
@@ -57,14 +57,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     written.and(args.output.comparison(&comparison))
 }
 
-fn combinations(ranges: &[(String, Vec<Value>)]) -> Result<Vec<Vec<(String, Value)>>, WrongCall> {
+fn combinations(ranges: &[(String, Vec<Value>)]) -> Result<Vec<Vec<(String, Value)>>, UsageError> {
     let mut all = vec![Vec::new()];
     for (at, (key, values)) in ranges.iter().enumerate() {
         if ranges[..at].iter().any(|(earlier, _)| earlier == key) {
-            return Err(WrongCall(format!("{key} is set twice; list its values in one --set")));
+            return Err(UsageError(format!("{key} is set twice; list its values in one --set")));
         }
         if all.len() * values.len() > MAX_RUNS {
-            return Err(WrongCall(format!("that makes more than {MAX_RUNS} runs; try fewer values")));
+            return Err(UsageError(format!("that makes more than {MAX_RUNS} runs; try fewer values")));
         }
         let extend = |settings: &Vec<_>| {
             values

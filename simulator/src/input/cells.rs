@@ -1,7 +1,7 @@
 //! Numbers, units and times, as people and spreadsheets write them.
 
-use ebbtide::config::spreadsheet::{DecimalMark, NumberError, number, split_unit};
-use ebbtide::model::Time;
+use ebbtide_formats::spreadsheet::{DecimalMark, NumberError, number, split_unit};
+use ebbtide_model::Time;
 
 const DAY: f64 = 86_400.0;
 /// A spreadsheet keeps a date as a count of days. These are the years 2000 to 2099.

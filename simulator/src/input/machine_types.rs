@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::model::{Labels, Resources, keys};
+use ebbtide_model::{Labels, Resources, UsageError, keys};
 use serde_json::{Value, json};
 
 use super::cells::Measure;
@@ -28,7 +27,7 @@ const FIELDS: [Field; 8] = [
 ];
 
 /// Groups as the config writes them. Notes on what was read are added to `notes`.
-pub fn read(sheet: &Sheet, notes: &mut Vec<String>) -> Result<Vec<Value>, WrongCall> {
+pub fn read(sheet: &Sheet, notes: &mut Vec<String>) -> Result<Vec<Value>, UsageError> {
     let table = Table::read(sheet, &FIELDS, "--machine-column")?;
     notes.push(table.describe());
     notes.extend(table.notes.iter().cloned());
@@ -53,7 +52,7 @@ pub fn read(sheet: &Sheet, notes: &mut Vec<String>) -> Result<Vec<Value>, WrongC
     Ok(groups.collect())
 }
 
-fn priced_group(row: &Row<'_>) -> Result<Value, WrongCall> {
+fn priced_group(row: &Row<'_>) -> Result<Value, UsageError> {
     let (allocatable, mut labels) = shape(row)?;
     let written = row.text("name").filter(|name| name.is_ascii() && !label_value(name).is_empty());
     let name = written.map_or_else(|| format!("line-{}", row.line()), label_value);
@@ -61,7 +60,7 @@ fn priced_group(row: &Row<'_>) -> Result<Value, WrongCall> {
     Ok(json!({"name": name, "price": row.required("price")?, "node": node(&allocatable, &labels)}))
 }
 
-fn shape(row: &Row<'_>) -> Result<(Resources, Labels), WrongCall> {
+fn shape(row: &Row<'_>) -> Result<(Resources, Labels), UsageError> {
     let pods = row.amount("pods")?.map_or(MAX_PODS, |pods| pods as i64);
     let mut allocatable =
         Resources::new(row.required("cpu")?.round() as i64, row.required("memory")?.round() as i64, pods);

@@ -9,7 +9,7 @@ pub mod trace;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use ebbtide::config::spreadsheet::DecimalMark;
+pub use ebbtide_formats::spreadsheet::DecimalMark;
 use serde::Deserialize;
 
 pub const GPU: &str = "nvidia.com/gpu";

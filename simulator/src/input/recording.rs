@@ -9,9 +9,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::model::{Name, ObjectKey, Pod, SharedSpec, Time};
-use ebbtide::recording::{self, Frame};
-use ebbtide::snapshot::{ClusterState, Object};
+use ebbtide_controller::recording::{self, Frame};
+use ebbtide_model::snapshot::{ClusterState, Object};
+use ebbtide_model::{Name, ObjectKey, Pod, SharedSpec, Time};
 
 use crate::simulation::{Load, is_load, service_of};
 use crate::world::{Action, Job};

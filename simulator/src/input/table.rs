@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::config::spreadsheet;
-use ebbtide::snapshot::dump::text::{printable, read_file};
+use ebbtide_formats::spreadsheet;
+use ebbtide_formats::text::{printable, read_file};
+use ebbtide_model::UsageError;
 
 use super::cells::{self, Measure};
 use super::{DecimalMark, Sheet};
@@ -50,9 +50,9 @@ pub struct Row<'a> {
 
 impl Table {
     /// `flag` is how the user names a column.
-    pub fn read(sheet: &Sheet, fields: &[Field], flag: &str) -> Result<Self, WrongCall> {
+    pub fn read(sheet: &Sheet, fields: &[Field], flag: &str) -> Result<Self, UsageError> {
         let origin = sheet.csv.display().to_string();
-        let fail = |problem: String| WrongCall(printable(&format!("{origin}: {problem}")).into_owned());
+        let fail = |problem: String| UsageError(printable(&format!("{origin}: {problem}")).into_owned());
         if let Some(unknown) = sheet.columns.keys().find(|name| !fields.iter().any(|field| field.name == *name)) {
             let known: Vec<_> = fields.iter().map(|field| field.name).collect();
             return Err(fail(format!("there is no field {unknown:?}; the fields are {}", known.join(", "))));
@@ -114,19 +114,19 @@ impl Row<'_> {
         Some(self.cells.cell(self.table.columns.get(field)?.at)).filter(|cell| !cells::is_blank(cell))
     }
 
-    pub fn amount(&self, field: &str) -> Result<Option<f64>, WrongCall> {
+    pub fn amount(&self, field: &str) -> Result<Option<f64>, UsageError> {
         let Some((column, cell)) = self.table.columns.get(field).zip(self.text(field)) else { return Ok(None) };
         let amount = cells::amount(cell, column.measure, column.unit, self.table.mark);
         amount.map(Some).map_err(|problem| self.error(field, &format!("is {cell:?}: {problem}")))
     }
 
-    pub fn required(&self, field: &str) -> Result<f64, WrongCall> {
+    pub fn required(&self, field: &str) -> Result<f64, UsageError> {
         self.amount(field)?.ok_or_else(|| self.error(field, "is blank; fill it in, or remove the row"))
     }
 
-    pub fn error(&self, field: &str, problem: &str) -> WrongCall {
+    pub fn error(&self, field: &str, problem: &str) -> UsageError {
         let header = self.table.columns.get(field).map_or(field, |column| &column.header);
-        WrongCall(printable(&format!("{}:{}: {header} {problem}", self.table.origin, self.line())).into_owned())
+        UsageError(printable(&format!("{}:{}: {header} {problem}", self.table.origin, self.line())).into_owned())
     }
 }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::model::{Name, NodeSelector, NodeTerm, Operator, Requirement, Resources, Selector, SharedSpec, Time};
+use ebbtide_model::{
+    Name, NodeSelector, NodeTerm, Operator, Requirement, Resources, Selector, SharedSpec, Time, UsageError,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cells::Measure;
@@ -51,11 +52,11 @@ struct Reader {
     oddities: BTreeMap<&'static str, (usize, usize)>,
 }
 
-pub fn read(sheet: &Sheet) -> Result<Trace, WrongCall> {
+pub fn read(sheet: &Sheet) -> Result<Trace, UsageError> {
     let table = Table::read(sheet, &FIELDS, "--column")?;
     if !table.has("end") && !table.has("duration") {
         let fix = "name one with --column end=HEADER or --column duration=HEADER";
-        return Err(WrongCall(format!("{}: no column says when a pod ends; {fix}", sheet.csv.display())));
+        return Err(UsageError(format!("{}: no column says when a pod ends; {fix}", sheet.csv.display())));
     }
     let mut reader = Reader::default();
     let jobs = table.rows().map(|row| reader.job(&row)).collect::<Result<Vec<_>, _>>()?;
@@ -84,7 +85,7 @@ impl Reader {
         self.oddities.entry(what).or_insert((0, row.line())).0 += 1;
     }
 
-    fn job(&mut self, row: &Row<'_>) -> Result<(f64, Job), WrongCall> {
+    fn job(&mut self, row: &Row<'_>) -> Result<(f64, Job), UsageError> {
         let start = row.required("start")?;
         let mut name = row.text("name").map_or_else(|| format!("pod-{}", self.names.len() + 1), str::to_owned);
         while !self.names.insert(name.as_str().into()) {
@@ -94,7 +95,7 @@ impl Reader {
         Ok((start, Job { name: name.into(), spec: self.spec(row)?, work: self.work(row, start)? }))
     }
 
-    fn work(&mut self, row: &Row<'_>, start: f64) -> Result<Duration, WrongCall> {
+    fn work(&mut self, row: &Row<'_>, start: f64) -> Result<Duration, UsageError> {
         let work = match row.amount("duration")? {
             None => self.time_until_end(row, start)?,
             stated => stated,
@@ -112,7 +113,7 @@ impl Reader {
         Ok(seconds(work))
     }
 
-    fn time_until_end(&mut self, row: &Row<'_>, start: f64) -> Result<Option<f64>, WrongCall> {
+    fn time_until_end(&mut self, row: &Row<'_>, start: f64) -> Result<Option<f64>, UsageError> {
         // Some schedulers write 0 for never.
         let scheduled = row.amount("scheduled")?.filter(|at| *at > 0.0 || start == 0.0);
         if scheduled.is_none() && row.has("scheduled") {
@@ -121,7 +122,7 @@ impl Reader {
         Ok(row.amount("end")?.map(|end| end - scheduled.unwrap_or(start)))
     }
 
-    fn spec(&mut self, row: &Row<'_>) -> Result<SharedSpec, WrongCall> {
+    fn spec(&mut self, row: &Row<'_>) -> Result<SharedSpec, UsageError> {
         let [cpu, memory, gpus] =
             [row.amount("cpu")?, row.amount("memory")?, row.amount("gpu")?].map(Option::unwrap_or_default);
         if cpu == 0.0 || memory == 0.0 {

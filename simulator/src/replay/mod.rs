@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::bail;
-use ebbtide::cli::WrongCall;
-use ebbtide::config::Config;
-use ebbtide::model::Time;
-use ebbtide::planner::{self, Memory};
-use ebbtide::recording;
+use ebbtide_controller::recording;
+use ebbtide_formats::config::load_config;
+use ebbtide_model::config::Config;
+use ebbtide_model::{Time, UsageError};
+use ebbtide_planner::Memory;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ struct Replay {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.config.as_deref().map(Config::load).transpose()?;
+    let config = args.config.as_deref().map(load_config).transpose()?;
     let replay = replay(&args, config.as_ref())?;
     let printed = match args.output {
         Format::Text => print(&replay),
@@ -74,12 +74,12 @@ fn replay(args: &Args, given: Option<&Config>) -> anyhow::Result<Replay> {
         let (Some(recorded), Some(config)) = (&frame.plan, &frame.config) else { continue };
         if frame.hashed {
             let why = "hashes sort differently from names, so plans would differ; `ebbtide-sim run` can use it";
-            bail!(WrongCall(format!("{name} was recorded with --hash-names: {why}")));
+            bail!(UsageError(format!("{name} was recorded with --hash-names: {why}")));
         }
         // Under another config the planner keeps other timers, so it is given its own wherever the daemon was.
         let memory = remembered.as_ref().filter(|_| frame.follows).unwrap_or(&frame.memory);
         let given = given.map(|given| given.with_groups_found_in(Some(config)));
-        let outcome = planner::plan(frame.input(given.as_ref().unwrap_or(config), memory));
+        let outcome = ebbtide_planner::plan(frame.input(given.as_ref().unwrap_or(config), memory));
         let mut differences = difference::between(recorded, &recording::decisions(&outcome.plan));
         if given.is_some() {
             differences.retain(Difference::is_of_an_action);
@@ -100,7 +100,7 @@ fn replay(args: &Args, given: Option<&Config>) -> anyhow::Result<Replay> {
         "{name} ends before its first pass is whole; it was cut short, or is still being written"
     );
     let fix = "record with `ebbtide run --record`, or give `ebbtide record --for` a --config";
-    let result = result.ok_or_else(|| WrongCall(format!("{name} holds no plans; {fix}")))?;
+    let result = result.ok_or_else(|| UsageError(format!("{name} holds no plans; {fix}")))?;
     Ok(Replay { damaged_segments: frames.count_damaged(), ..result })
 }
 

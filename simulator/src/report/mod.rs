@@ -10,8 +10,8 @@ pub mod terminal;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide::model::{Name, Time};
-use ebbtide::planner::UnplacedReason;
+use ebbtide_model::{Name, Time};
+use ebbtide_planner::UnplacedReason;
 use serde::Serialize;
 
 use crate::simulation::{Load, Offer};

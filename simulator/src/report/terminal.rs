@@ -1,7 +1,7 @@
 //! Reports as plain text.
 
 use comfy_table::{CellAlignment, Table, presets};
-use ebbtide::snapshot::dump::text::printable;
+use ebbtide_formats::text::printable;
 
 use super::format::{self, Grid, span};
 use super::{Comparison, Report, Step};

@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::config::{Config, parse_yaml, values};
-use ebbtide::model::{Labels, Name, Resources, Taint, Time};
-use ebbtide::snapshot::dump::text;
+use ebbtide_formats::config::parse_yaml;
+use ebbtide_formats::text;
+use ebbtide_model::config::{Config, values};
+use ebbtide_model::{Labels, Name, Resources, Taint, Time, UsageError};
 use serde::Deserialize;
 
 use crate::input::Sheet;
@@ -220,11 +220,13 @@ impl Scenario {
             return Self::parse(text, path);
         }
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")) {
-            return Err(WrongCall(format!("{} is not a scenario; pass a CSV file with --trace", path.display())).into());
+            return Err(
+                UsageError(format!("{} is not a scenario; pass a CSV file with --trace", path.display())).into()
+            );
         }
         let text = text::read_file(path, MAX_BYTES).map_err(|error| {
             let names = BUILTIN.map(|(name, _)| name).join(", ");
-            WrongCall(format!("{}: {error}; name a scenario file, or one of {names}", path.display()))
+            UsageError(format!("{}: {error}; name a scenario file, or one of {names}", path.display()))
         })?;
         Self::parse(&text, path)
     }
@@ -243,7 +245,7 @@ impl Scenario {
         let mut document: serde_yaml::Value = parse_yaml(text, origin)?;
         if let Some(version) = document["version"].as_u64().filter(|version| *version != u64::from(VERSION)) {
             let problem = format!("it is of version {version}, and this release reads version {VERSION}");
-            return Err(WrongCall(format!("{}: {problem}", origin.display())).into());
+            return Err(UsageError(format!("{}: {problem}", origin.display())).into());
         }
         let mut scenario: Self = parse_yaml(text, origin)?;
         document.apply_merge()?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ebbtide::config::values;
-use ebbtide::model::{
+use ebbtide_model::config::values;
+use ebbtide_model::{
     AffinityTerm, Labels, Name, Owner, PODS, PodSpec, Resources, Role, Selector, SpreadConstraint, Toleration,
     Unrequested, keys,
 };

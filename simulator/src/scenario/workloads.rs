@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::time::Duration;
 
-use ebbtide::config::CountOrPercent;
-use ebbtide::model::{Budget, Name, ObjectKey, SharedSpec};
+use ebbtide_model::config::CountOrPercent;
+use ebbtide_model::{Budget, Name, ObjectKey, SharedSpec};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 use rand_distr::{Exp1, StandardNormal};

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide::model::Resources;
+use ebbtide_model::Resources;
 
 pub struct LowerBound {
     resources: Vec<String>,

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ebbtide::lifecycle::{Happening, Observer, PassReport};
-use ebbtide::model::Time;
+use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_model::Time;
 
 use crate::report::{Decision, Deeds, Step, Unplaced};
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::config::Config;
-use ebbtide::model::{Budget, DaemonSet, Goal, Migration, Name, Node, ObjectKey, PODS, keys};
-use ebbtide::recording::is_recording;
-use ebbtide::snapshot::wire::Reducer;
-use ebbtide::snapshot::{ClusterState, dump};
+use ebbtide_controller::recording::is_recording;
+use ebbtide_formats::dump;
+use ebbtide_formats::wire::Reducer;
+use ebbtide_model::config::Config;
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Budget, DaemonSet, Goal, Migration, Name, Node, ObjectKey, PODS, UsageError, keys};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
@@ -58,7 +58,7 @@ impl Load {
         if !(Duration::from_secs(1)..=MAX_DURATION).contains(&load.duration) {
             let length = humantime::format_duration(load.duration);
             let fix = "set `duration` or --for, and check the unit of a trace's times";
-            return Err(WrongCall(format!("a run lasts from 1s to 730days, and not {length}; {fix}")).into());
+            return Err(UsageError(format!("a run lasts from 1s to 730days, and not {length}; {fix}")).into());
         }
         load.settings = Settings {
             start: scenario.start.unwrap_or(load.settings.start),
@@ -72,19 +72,19 @@ impl Load {
         };
         load.check_step()?;
         load.add_workloads(scenario)
-            .map_err(|problem| WrongCall(format!("{}: {problem}", scenario.origin.display())))?;
+            .map_err(|problem| UsageError(format!("{}: {problem}", scenario.origin.display())))?;
         if load.actions.is_empty() && load.cluster.nodes.is_empty() && load.cluster.pod_count() == 0 {
             let fix = "name a scenario with `services` or `jobs`, or use --trace or --from";
-            return Err(WrongCall(format!("there is nothing to simulate; {fix}")).into());
+            return Err(UsageError(format!("there is nothing to simulate; {fix}")).into());
         }
         Ok(load)
     }
 
-    fn check_step(&mut self) -> Result<(), WrongCall> {
+    fn check_step(&mut self) -> Result<(), UsageError> {
         let step = humantime::format_duration(self.settings.step);
         if self.settings.step > MAX_STEP {
             let most = humantime::format_duration(MAX_STEP);
-            return Err(WrongCall(format!("a step of {step} would let drains time out; use at most {most}")));
+            return Err(UsageError(format!("a step of {step} would let drains time out; use at most {most}")));
         }
         if !self.settings.step.is_zero() {
             self.notes.push(format!(

@@ -11,7 +11,6 @@ mod timeline;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ebbtide::lifecycle;
 use indicatif::ProgressBar;
 
 use crate::report::Report;
@@ -52,7 +51,7 @@ pub fn simulate(load: &Load, policy: &Policy, scaler: &Scaler, progress: &Progre
                     let mut parts =
                         world.parts(stage::as_run(policy.config.clone(), load.settings.step), load.settings.seed);
                     parts.observers.push(log.clone());
-                    lifecycle::run(parts).await
+                    ebbtide_controller::run(parts).await
                 }
                 Scaler::FixedFleet(_) => std::future::pending().await,
                 Scaler::Clusterman => clusterman::run(&world, &policy.config).await,

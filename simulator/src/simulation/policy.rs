@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::config::{Config, Prices, read_yaml};
+use ebbtide_formats::config::{load_config, parse_config, read_yaml, validate_config};
+use ebbtide_model::UsageError;
+use ebbtide_model::config::{Config, Prices};
 use serde_json::{Value, json};
 
 use super::Load;
@@ -28,7 +29,7 @@ pub struct Policy {
 impl Policy {
     pub fn from_file(path: &Path, load: &Load) -> anyhow::Result<Self> {
         // This reports a mistake with its line in the file.
-        Config::load(path)?;
+        load_config(path)?;
         let mut document: serde_yaml::Value = read_yaml(path)?;
         document.apply_merge()?;
         Self::new(path.display().to_string(), serde_json::to_value(document)?, path, load)
@@ -47,7 +48,7 @@ impl Policy {
             }
             (None, None) => {
                 let fix = "pass --config or --machines, or add `config` to the scenario";
-                return Err(WrongCall(format!("there are no machines to buy; {fix}")).into());
+                return Err(UsageError(format!("there are no machines to buy; {fix}")).into());
             }
         };
         Self::new(name.into(), document, &scenario.origin, load)
@@ -55,7 +56,7 @@ impl Policy {
 
     fn new(name: String, mut document: Value, origin: &Path, load: &Load) -> anyhow::Result<Self> {
         let Some(pool) = document.pointer_mut("/pools/0").and_then(Value::as_object_mut) else {
-            return Err(WrongCall(format!("{name} has no pool; add one under `pools`")).into());
+            return Err(UsageError(format!("{name} has no pool; add one under `pools`")).into());
         };
         let mut groups = pool.get("groups").and_then(Value::as_array).cloned().unwrap_or_default();
         let stated = groups.len();
@@ -66,7 +67,7 @@ impl Policy {
                 Some(group) if group == machine_type => {}
                 Some(group) => {
                     let (group, fix) = (&group["name"], "rename one, or leave out --machines");
-                    return Err(WrongCall(format!("{name} and the machines both have a group {group}; {fix}")).into());
+                    return Err(UsageError(format!("{name} and the machines both have a group {group}; {fix}")).into());
                 }
             }
         }
@@ -103,7 +104,7 @@ impl Policy {
                 rest => (None, rest),
             };
             if let Some(pool) = only_pool.filter(|pool| self.config.pool(pool).is_none()) {
-                return Err(WrongCall(format!("{key}: {} has no pool {pool:?}", self.name)).into());
+                return Err(UsageError(format!("{key}: {} has no pool {pool:?}", self.name)).into());
             }
             let pools = document["pools"].as_array_mut().into_iter().flatten();
             for pool in pools.filter(|pool| only_pool.is_none_or(|name| pool["name"] == name)) {
@@ -147,10 +148,10 @@ fn set(document: &mut Value, path: &[&str], value: &Value) {
 
 fn parse(document: &Value, origin: &Path, name: &str) -> anyhow::Result<Config> {
     // The document is in no file, so these two name keys and no lines.
-    let wrong = |error: &dyn std::fmt::Display| WrongCall(format!("{name}: {error}"));
+    let wrong = |error: &dyn std::fmt::Display| UsageError(format!("{name}: {error}"));
     let text = serde_yaml::to_string(document)?;
-    Config::parse(&text, origin).map_err(|placed| match serde_json::from_value::<Config>(document.clone()) {
+    parse_config(&text, origin).map_err(|placed| match serde_json::from_value::<Config>(document.clone()) {
         Err(error) => wrong(&error).into(),
-        Ok(config) => config.validate().err().map_or_else(|| placed.into(), |error| wrong(&error).into()),
+        Ok(config) => validate_config(&config).err().map_or_else(|| placed.into(), |error| wrong(&error).into()),
     })
 }

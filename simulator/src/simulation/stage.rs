@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide::cli::WrongCall;
-use ebbtide::config::{Config, CountOrPercent, Group, Mode, Pool};
-use ebbtide::model::{Budget, GroupKey, Labels, Name, Node, NodeInfo, Pod, Role, keys};
-use ebbtide::snapshot::ClusterState;
+use ebbtide_model::config::{Config, CountOrPercent, Group, Mode, Pool};
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Budget, GroupKey, Labels, Name, Node, NodeInfo, Pod, Role, UsageError, keys};
 
 use super::load::MAX_NODES;
 use super::policy::ASSUMED_RATES;
@@ -22,17 +21,17 @@ pub struct Offer {
 }
 
 /// In the order of the config.
-pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, WrongCall> {
+pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, UsageError> {
     let config = &policy.config;
     let mut named = load.world.groups.keys().chain(load.incidents.iter().flat_map(|incident| &incident.group));
     if let Some(name) = named.find(|name| !config.groups().any(|(key, ..)| key.group == **name)) {
-        return Err(WrongCall(format!("the scenario names the group {name:?}, which is not in {}", policy.name)));
+        return Err(UsageError(format!("the scenario names the group {name:?}, which is not in {}", policy.name)));
     }
     for (_, action) in &load.actions {
         if let Action::AddMigration(migration) = action
             && config.pool(&migration.pool).is_none()
         {
-            return Err(WrongCall(format!(
+            return Err(UsageError(format!(
                 "the scenario migrates the pool {:?}, which is not in {}",
                 migration.pool, policy.name
             )));
@@ -54,7 +53,7 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         }
         if model.node.allocatable.cpu() == 0 || model.node.allocatable.memory() == 0 {
             let fix = "give it `node.allocatable` with cpu and memory, since no provider is asked";
-            return Err(WrongCall(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
+            return Err(UsageError(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
         }
         model.image =
             live.map(|node| NodeInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
@@ -68,7 +67,7 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             initial = changes.initial.unwrap_or(initial);
         }
         if initial > MAX_NODES {
-            return Err(WrongCall(format!("the `initial` of group {key} is above the limit of {MAX_NODES}")));
+            return Err(UsageError(format!("the `initial` of group {key} is above the limit of {MAX_NODES}")));
         }
         offers.push(Offer { key, model, startup_timeout: pool.startup_timeout, initial });
     }
@@ -104,13 +103,13 @@ fn zones_of(nodes: &[&Node]) -> Vec<Labels> {
 }
 
 /// An outage of a misspelt zone would pass for one that did no harm.
-fn check_zones(load: &Load, offers: &[Offer]) -> Result<(), WrongCall> {
+fn check_zones(load: &Load, offers: &[Offer]) -> Result<(), UsageError> {
     let nodes = load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes).map(|node| &node.labels);
     let groups = offers.iter().flat_map(|offer| offer.model.zones.iter().chain([&offer.model.node.labels]));
     let known = nodes.chain(groups).filter_map(Labels::zone);
     let mut named = load.incidents.iter().flat_map(|incident| &incident.zone_outage);
     named.find(|zone| !known.clone().any(|known| known == *zone)).map_or(Ok(()), |zone| {
-        Err(WrongCall(format!("no node or group is in the zone {zone:?}; list it in a group's `zones` under `world`")))
+        Err(UsageError(format!("no node or group is in the zone {zone:?}; list it in a group's `zones` under `world`")))
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ebbtide::model::{CPU, MEMORY, Time, natural_amount};
+use ebbtide_model::{CPU, MEMORY, Time, natural_amount};
 use indicatif::ProgressBar;
 
 use super::bound::LowerBound;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide::model::{GroupKey, Migration, Name, ObjectKey, SharedSpec, Time};
+use ebbtide_model::{GroupKey, Migration, Name, ObjectKey, SharedSpec, Time};
 
 use super::controllers::Job;
 use super::migrations::Image;

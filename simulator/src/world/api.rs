@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ebbtide::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
-use ebbtide::model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
-use ebbtide::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
+use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
 
 use super::{DisruptionKind, State, World};
 

@@ -1,9 +1,9 @@
 //! The disruption controller, and what the Eviction API makes of its status.
 
-use ebbtide::cluster::{ClusterError, Evicted};
-use ebbtide::config::CountOrPercent;
-use ebbtide::model::{Budget, Phase, Pod, SpecId};
-use ebbtide::snapshot::Object;
+use ebbtide_model::cluster::{ClusterError, Evicted};
+use ebbtide_model::config::CountOrPercent;
+use ebbtide_model::snapshot::Object;
+use ebbtide_model::{Budget, Phase, Pod, SpecId};
 use rustc_hash::FxHashMap;
 
 use super::State;

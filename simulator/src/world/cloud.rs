@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide::model::{
+use ebbtide_model::provider::{NewMachine, Order, ProviderError};
+use ebbtide_model::snapshot::Object;
+use ebbtide_model::{
     Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, NodeInfo, Taint, VolumeLimits,
     keys,
 };
-use ebbtide::provider::{NewMachine, Order, ProviderError};
-use ebbtide::snapshot::Object;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

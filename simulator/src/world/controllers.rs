@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ebbtide::model::{DaemonSet, Name, ObjectKey, Phase, Pod, Role, SharedSpec};
-use ebbtide::snapshot::Object;
+use ebbtide_model::snapshot::Object;
+use ebbtide_model::{DaemonSet, Name, ObjectKey, Phase, Pod, Role, SharedSpec};
 use rand::RngExt;
 use rustc_hash::FxHashMap;
 

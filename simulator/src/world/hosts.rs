@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide::model::{Name, Node, SharedSpec, Time};
-use ebbtide::planner::fit::{self, Board, HostId};
-use ebbtide::snapshot::ClusterState;
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Name, Node, SharedSpec, Time};
+use ebbtide_planner::fit::{self, Board, HostId};
 use rustc_hash::FxHashMap;
 
 use super::pods::PodId;

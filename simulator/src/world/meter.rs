@@ -1,6 +1,6 @@
 //! Running totals, for whoever measures the world over time.
 
-use ebbtide::model::{Resources, Time};
+use ebbtide_model::{Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gauges {

@@ -1,8 +1,8 @@
 //! NodeMigration objects, and the images that make them worth creating.
 
-use ebbtide::cluster::ClusterError;
-use ebbtide::model::{Migration, MigrationRecord, Name, NodeInfo};
-use ebbtide::snapshot::Object;
+use ebbtide_model::cluster::ClusterError;
+use ebbtide_model::snapshot::Object;
+use ebbtide_model::{Migration, MigrationRecord, Name, NodeInfo};
 use serde::Deserialize;
 
 use super::State;

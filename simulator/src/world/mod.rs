@@ -28,10 +28,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ebbtide::config::Config;
-use ebbtide::lifecycle::{Clock, Parts, Setup};
-use ebbtide::model::{Name, Time};
-use ebbtide::provider::Provider;
+use ebbtide_controller::{Clock, Parts, Setup};
+use ebbtide_model::config::Config;
+use ebbtide_model::provider::Provider;
+use ebbtide_model::{Name, Time};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 

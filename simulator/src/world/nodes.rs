@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::model::{Effect, Name, Node, Pod, Taint, Time, keys};
-use ebbtide::snapshot::{Object, ObjectId};
+use ebbtide_model::snapshot::{Object, ObjectId};
+use ebbtide_model::{Effect, Name, Node, Pod, Taint, Time, keys};
 
 use super::agenda::Event;
 use super::pods::{PodId, shift};

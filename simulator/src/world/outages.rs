@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ebbtide::model::{Name, Pod, Role, SharedSpec, SpecId, Time};
+use ebbtide_model::{Name, Pod, Role, SharedSpec, SpecId, Time};
 use rustc_hash::FxHashMap;
 
 use super::{Blame, Outage, State};

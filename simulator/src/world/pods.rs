@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ebbtide::model::{Name, Phase, Pod, PodRef, Resources, Role, SharedSpec, Time};
-use ebbtide::snapshot::{Object, ObjectId};
+use ebbtide_model::snapshot::{Object, ObjectId};
+use ebbtide_model::{Name, Phase, Pod, PodRef, Resources, Role, SharedSpec, Time};
 
 use super::agenda::Event;
 use super::controllers::Controller;

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use ebbtide::model::{Nomination, Pod, SharedSpec};
-use ebbtide::planner::fit::{HostId, admits};
+use ebbtide_model::{Nomination, Pod, SharedSpec};
+use ebbtide_planner::fit::{HostId, admits};
 
 use super::pods::PodId;
 use super::{DisruptionKind, State};

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ebbtide::model::{Name, Nomination, SharedSpec, SpecId, Waiting};
-use ebbtide::planner::fit::{HostId, Probe, admits};
+use ebbtide_model::{Name, Nomination, SharedSpec, SpecId, Waiting};
+use ebbtide_planner::fit::{HostId, Probe, admits};
 use rand::seq::IndexedRandom;
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ebbtide::config::{Group, Pool};
-use ebbtide::model::{Labels, Name, NodeInfo, NodeTemplate, PODS, Time, keys};
+use ebbtide_model::config::{Group, Pool};
+use ebbtide_model::{Labels, Name, NodeInfo, NodeTemplate, PODS, Time, keys};
 use serde::{Deserialize, Serialize};
 
 /// The kubelet's default.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::cluster::StoredState;
-use ebbtide::model::{Name, Time};
-use ebbtide::snapshot::{ClusterState, Object, ObjectId};
+use ebbtide_model::cluster::StoredState;
+use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
+use ebbtide_model::{Name, Time};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rustc_hash::FxHashMap;

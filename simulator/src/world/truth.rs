@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::model::{GroupKey, Name, Node, Pod, Time};
+use ebbtide_model::{GroupKey, Name, Node, Pod, Time};
 
 #[derive(Debug, Default)]
 pub struct Truth {

@@ -1,7 +1,7 @@
 //! Volumes on a node's own disk, whose pods have gone and may come back.
 
-use ebbtide::model::{Claim, GroupKey, Name, NodeSelector, NodeTerm, ObjectKey, Requirement, Selector, Volume, keys};
-use ebbtide::snapshot::{Object, ObjectId};
+use ebbtide_model::snapshot::{Object, ObjectId};
+use ebbtide_model::{Claim, GroupKey, Name, NodeSelector, NodeTerm, ObjectKey, Requirement, Selector, Volume, keys};
 
 use super::State;
 

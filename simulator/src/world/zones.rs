@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide::model::Name;
+use ebbtide_model::Name;
 
 use super::State;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::version::{self, is_version};
-use crate::model::{Labels, Name, Node, Time, keys};
+use crate::{Labels, Name, Node, Time, keys};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Condition {
@@ -193,7 +193,7 @@ impl fmt::Display for Condition {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::NodeInfo;
+    use crate::NodeInfo;
 
     fn parse(text: &str) -> Result<Condition, String> {
         let words: Vec<_> = text.splitn(3, ' ').collect();

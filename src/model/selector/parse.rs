@@ -5,8 +5,8 @@ use std::str::FromStr;
 use std::vec::IntoIter;
 
 use super::{Operator, Requirement, Selector};
-use crate::model::Name;
-use crate::model::keys::{is_label_key, is_label_value};
+use crate::Name;
+use crate::keys::{is_label_key, is_label_value};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not a selector: {problem}; write it as for kubectl, such as `pool=batch,zone in (a,b),!spot`")]
@@ -112,7 +112,7 @@ fn expect(tokens: &mut Tokens<'_>, wanted: &str) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Labels;
+    use crate::Labels;
 
     #[test]
     fn every_operator_matches_as_kubectl_does() {

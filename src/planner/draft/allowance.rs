@@ -1,10 +1,11 @@
 //! Whether one more machine may be bought.
 
+use ebbtide_model::{BrakeKind, Name, display_amount};
+
 use super::{Draft, exceeds_pace};
-use crate::model::{BrakeKind, Name, display_amount};
-use crate::planner::UnplacedReason;
-use crate::planner::fit::HostId;
-use crate::planner::survey::{GroupFacts, Member, Survey};
+use crate::UnplacedReason;
+use crate::fit::HostId;
+use crate::survey::{GroupFacts, Member, Survey};
 
 /// Why a machine of a group may not be bought.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use ebbtide_model::{GroupKey, Pod};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Draft, Origin, State};
-use crate::model::{GroupKey, Pod};
-use crate::planner::fit::HostId;
-use crate::planner::memory::{Booking, Place};
-use crate::planner::survey::Standing;
+use crate::fit::HostId;
+use crate::memory::{Booking, Place};
+use crate::survey::Standing;
 
 /// A Node's creation time is in whole seconds, and by another clock.
 pub const JOIN_SLACK: Duration = Duration::from_secs(2);

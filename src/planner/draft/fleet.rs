@@ -2,10 +2,11 @@
 
 use std::ops::{AddAssign, SubAssign};
 
+use ebbtide_model::Resources;
+
 use super::weights::Weighed;
 use super::{Draft, Origin, State};
-use crate::model::Resources;
-use crate::planner::fit::HostId;
+use crate::fit::HostId;
 
 /// A pool or a group as the draft leaves it.
 #[derive(Clone, Default)]

@@ -1,6 +1,6 @@
 //! The free room of the Ready hosts, summed by the size of each hole.
 
-use crate::snapshot::{MEASURES, SIZE_CLASSES, Tier, size_class};
+use ebbtide_model::snapshot::{MEASURES, SIZE_CLASSES, Tier, size_class};
 
 /// What a host has free of each of [`MEASURES`].
 pub type Hole = [i64; MEASURES.len()];
@@ -60,8 +60,8 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::model::{Pod, PodSpec, Resources};
-    use crate::snapshot::Residents;
+    use ebbtide_model::snapshot::Residents;
+    use ebbtide_model::{Pod, PodSpec, Resources};
 
     fn can_be_packed(pods: &[Hole], holes: &mut [Hole]) -> bool {
         let Some((pod, rest)) = pods.split_first() else { return true };

@@ -7,10 +7,11 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use ebbtide_model::{Labels, Name, SharedSpec, keys};
+
 use super::{Draft, PromiseId};
-use crate::model::{Labels, Name, SharedSpec, keys};
-use crate::planner::fit::HostId;
-use crate::planner::survey::{Member, Survey};
+use crate::fit::HostId;
+use crate::survey::{Member, Survey};
 
 /// A host whose labels do not tell all of its topology domains.
 pub struct Unlocated {

@@ -1,12 +1,13 @@
 //! Looks for room through the draft's indexes, and keeps them up.
 
+use ebbtide_model::snapshot::MEASURES;
+use ebbtide_model::{Pod, Resources};
+
 use super::holes::{Hole, Holes};
 use super::room::RoomIndex;
 use super::{Draft, State};
-use crate::model::{Pod, Resources};
-use crate::planner::fit::HostId;
-use crate::planner::survey::{Member, Standing};
-use crate::snapshot::MEASURES;
+use crate::fit::HostId;
+use crate::survey::{Member, Standing};
 
 impl<'a> Draft<'a> {
     /// The first open host that `accept`s, among those that may have the CPU and the memory.

@@ -18,13 +18,13 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use ebbtide_model::{Labels, Name, Pod, SharedSpec};
 use rustc_hash::FxHashMap;
 
 use super::fit::{Apart, Board, HostId, Probe, Refusal};
 use super::memory::Attempt;
 use super::survey::{Member, Standing, Survey};
 use super::{AddReason, RemoveReason};
-use crate::model::{Labels, Name, Pod, SharedSpec};
 
 pub use allowance::Denial;
 pub use bookings::{Bookings, JOIN_SLACK, Target};

@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
+use ebbtide_model::{Name, Node, Owner, PodSpec, SharedSpec, SpecId, Unrequested, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Name, Node, Owner, PodSpec, SharedSpec, SpecId, Unrequested, keys};
-use crate::planner::survey::Survey;
+use crate::survey::Survey;
 
 /// The namespace, the owner and a StatefulSet's revision. Pods that share these have the same images.
 type Revision<'a> = (&'a Name, &'a Owner, Option<&'a Name>);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_model::{CPU, MEMORY, PODS, PodSpec, Resources, SharedSpec, SpecId};
 use rustc_hash::FxHashMap;
 
 use super::Draft;
-use crate::model::{CPU, MEMORY, PODS, PodSpec, Resources, SharedSpec, SpecId};
-use crate::planner::fit::{Apart, HostId};
-use crate::planner::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
+use crate::fit::{Apart, HostId};
+use crate::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
 
 /// Far above any real amount, and far enough below overflow to add up thousands.
 const LARGEST: i64 = 1 << 48;

@@ -1,8 +1,9 @@
 //! Finds the first host with room without looking at the full ones.
 
+use ebbtide_model::Resources;
+
 use super::holes::Hole;
-use crate::model::Resources;
-use crate::planner::fit::HostId;
+use crate::fit::HostId;
 
 /// CPU, memory, and the lesser of the two once they are on one scale. The third keeps a host with only CPU left and
 /// one with only memory left from passing, together, for a host that has both.

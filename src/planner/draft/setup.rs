@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_model::{Node, Taint, keys};
 use rustc_hash::FxHashMap;
 
 use super::{Draft, Fleet, MoverSpecs, Origin, Site, State};
-use crate::model::{Node, Taint, keys};
-use crate::planner::fit::{Board, Host, HostId};
-use crate::planner::survey::{Member, Standing, Survey, is_startup_taint, planned_node};
+use crate::fit::{Board, Host, HostId};
+use crate::survey::{Member, Standing, Survey, is_startup_taint, planned_node};
 
 impl<'a> Draft<'a> {
     pub fn new(survey: &'a Survey<'a>) -> Self {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_model::config::LimitUnit;
+use ebbtide_model::{Machine, Name};
+
 use super::Draft;
-use crate::config::LimitUnit;
-use crate::model::{Machine, Name};
-use crate::planner::fit::HostId;
-use crate::planner::survey::{Member, Standing};
+use crate::fit::HostId;
+use crate::survey::{Member, Standing};
 
 /// A pool before the plan.
 #[derive(Clone, Copy, Default)]

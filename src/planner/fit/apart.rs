@@ -3,9 +3,10 @@
 //! The scheduler weighs preferred anti-affinity and `ScheduleAnyway` spread, and gives them up when there is no other
 //! room. So a saving that takes that room away would put both replicas of a service on one host or in one zone.
 
+use ebbtide_model::{SharedSpec, keys};
+
 use super::census::{Matcher, Scope, Strength, TallyId};
 use super::{Board, HostId};
-use crate::model::{SharedSpec, keys};
 
 /// Where a pod may move to: wherever it has no more of the pods that it avoids beside it than it leaves behind.
 #[derive(Default)]

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Labels, Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
 use rustc_hash::FxHashMap;
 
 use super::census::{Census, Strength};
 use super::probe::Prepared;
 use super::rules::Storage;
 use super::{Host, HostId};
-use crate::model::{Labels, Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
-use crate::snapshot::ClusterState;
 
 /// Hosts and the pods on them. Every change can be undone by its opposite.
 pub struct Board {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_model::snapshot::{MEASURES, Residents};
+use ebbtide_model::{Labels, Name, Node, PodSpec, Resources, SharedSpec, keys};
+
 use super::rules::resources;
-use crate::model::{Labels, Name, Node, PodSpec, Resources, SharedSpec, keys};
-use crate::snapshot::{MEASURES, Residents};
 
 /// A host's place on its [`Board`](super::Board).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

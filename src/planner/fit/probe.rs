@@ -3,13 +3,14 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use ebbtide_model::{Node, SharedSpec};
+
 use super::census::Strength;
 use super::rules::{
     claim_users, cordon, host_ports, node_affinity, pod_affinity, resources, taints, topology_spread, volume_limits,
     volume_topology,
 };
 use super::{Board, HostId, Refusal};
-use crate::model::{Node, SharedSpec};
 
 /// What the rules work out once for a spec.
 pub(super) struct Prepared {

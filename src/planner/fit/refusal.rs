@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Name, Protocol, SharedSpec, Taint, display_amount};
+use ebbtide_model::{Name, Protocol, SharedSpec, Taint, display_amount};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {

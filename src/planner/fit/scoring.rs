@@ -3,10 +3,10 @@
 //! This is a forecast, used to order evictions; nothing is safe or unsafe because of it. It has the default weights
 //! of resources, balance, default spreading and soft taints, and leaves out preferred affinities and images.
 
+use ebbtide_model::{Name, PodSpec, SharedSpec};
 use rustc_hash::FxHashMap;
 
 use super::{Board, Host, HostId};
-use crate::model::{Name, PodSpec, SharedSpec};
 
 /// What the scheduler's scoring takes a container with no request to use.
 const ASSUMED_CPU: i64 = 100;

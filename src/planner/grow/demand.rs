@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ebbtide_model::{Brake, Pod, Role, Unmodelled, keys};
+
 use super::futility;
-use crate::model::{Brake, Pod, Role, Unmodelled, keys};
-use crate::planner::draft::{Draft, Need, PromiseId, State};
-use crate::planner::fit::HostId;
-use crate::planner::memory::{Burst, Hints};
-use crate::planner::survey::Survey;
-use crate::planner::{IgnoreReason, Ignored, Unplaced, UnplacedReason};
+use crate::draft::{Draft, Need, PromiseId, State};
+use crate::fit::HostId;
+use crate::memory::{Burst, Hints};
+use crate::survey::Survey;
+use crate::{IgnoreReason, Ignored, Unplaced, UnplacedReason};
 
 /// However steadily pods arrive, a purchase waits no longer than this many times `scale_up.quiet`.
 const LONGEST_BURST: u32 = 10;

@@ -1,13 +1,13 @@
 //! Why a pod has no home.
 
+use ebbtide_model::{GroupKey, Name, Pod, SharedSpec, display_amount};
 use rustc_hash::FxHashMap;
 
 use super::Demand;
-use crate::model::{GroupKey, Name, Pod, SharedSpec, display_amount};
-use crate::planner::draft::Draft;
-use crate::planner::fit::{Board, Refusal};
-use crate::planner::survey::Survey;
-use crate::planner::{Unplaced, UnplacedReason};
+use crate::draft::Draft;
+use crate::fit::{Board, Refusal};
+use crate::survey::Survey;
+use crate::{Unplaced, UnplacedReason};
 
 /// What each rule says of a pod, on every node as it is and on a new node of every group.
 pub struct PodVerdicts {

@@ -1,9 +1,10 @@
 //! Buys for pods whose fit depends on where other pods are. They are placed one at a time, by the rules themselves.
 
+use ebbtide_model::{PodSpec, Resources};
+
 use super::purchase::{Purchase, preference};
-use crate::model::{PodSpec, Resources};
-use crate::planner::draft::{Draft, PromiseId, Reach, State, is_exclusive};
-use crate::planner::fit::HostId;
+use crate::draft::{Draft, PromiseId, Reach, State, is_exclusive};
+use crate::fit::HostId;
 
 /// Returns the hosts that it bought.
 pub fn place(draft: &mut Draft<'_>, order: Purchase, tier: &[usize], wanted: &[PromiseId]) -> Vec<HostId> {

@@ -9,15 +9,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+use ebbtide_model::{Brake, BrakeKind, Labels, Name, Pod, PodSpec, SharedSpec, SpecId, Time, doubled};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Demand;
-use crate::model::{Brake, BrakeKind, Labels, Name, Pod, PodSpec, SharedSpec, SpecId, Time, doubled};
-use crate::planner::draft::{Draft, Need, Origin, Promise, PromiseId, State};
-use crate::planner::fit::{HostId, Refusal};
-use crate::planner::memory::Attempt;
-use crate::planner::survey::{Member, Standing, Survey};
-use crate::planner::{Unplaced, UnplacedReason};
+use crate::draft::{Draft, Need, Origin, Promise, PromiseId, State};
+use crate::fit::{HostId, Refusal};
+use crate::memory::Attempt;
+use crate::survey::{Member, Standing, Survey};
+use crate::{Unplaced, UnplacedReason};
 
 /// After this many purchases in vain, nothing is bought for a while.
 const MOST_FAILURES: u32 = 2;

@@ -7,6 +7,7 @@ mod futility;
 mod purchase;
 mod spare;
 
+use ebbtide_model::SpecId;
 use rustc_hash::FxHashSet;
 
 use super::draft::{Bookings, Draft, PromiseId, Reach, State, Target};
@@ -14,7 +15,6 @@ use super::fit::HostId;
 use super::survey::Standing;
 use super::verdict::Verdicts;
 use super::{AddReason, ReclaimReason, UnplacedReason};
-use crate::model::SpecId;
 
 pub use demand::Demand;
 pub use diagnosis::PodVerdicts;

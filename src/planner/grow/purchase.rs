@@ -2,12 +2,13 @@
 
 use std::cmp::{Ordering, Reverse};
 
+use ebbtide_model::{Resources, SharedSpec};
+
 use super::{entangled, first_fit_all, futility};
-use crate::model::{Resources, SharedSpec};
-use crate::planner::AddReason;
-use crate::planner::draft::{Denial, Draft, Need, PromiseId, Reach, State};
-use crate::planner::fit::HostId;
-use crate::planner::packing::{self, Packing, Problem, Start};
+use crate::AddReason;
+use crate::draft::{Denial, Draft, Need, PromiseId, Reach, State};
+use crate::fit::HostId;
+use crate::packing::{self, Packing, Problem, Start};
 
 /// A machine whose pods are worth this share of its price cannot be bettered by waiting for more pods.
 const FULL: f64 = 0.97;

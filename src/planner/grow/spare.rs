@@ -1,14 +1,15 @@
 //! Capacity that no pod waits for: headroom, `min_nodes` and the setpoint.
 
+use ebbtide_model::config::Headroom;
+use ebbtide_model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
+
 use super::first_fit_all;
 use super::purchase::{Purchase, preference, purchase};
-use crate::config::Headroom;
-use crate::model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
-use crate::planner::draft::{Draft, Need, Reach, State};
-use crate::planner::fit::admits;
-use crate::planner::floors::Floors;
-use crate::planner::verdict::Verdicts;
-use crate::planner::{AddReason, ReclaimReason};
+use crate::draft::{Draft, Need, Reach, State};
+use crate::fit::admits;
+use crate::floors::Floors;
+use crate::verdict::Verdicts;
+use crate::{AddReason, ReclaimReason};
 
 /// No pool can hold more pods than this for each of its nodes.
 const MOST_PODS_A_NODE: u32 = 1000;

@@ -10,17 +10,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use humantime::format_duration;
-
-use super::{Fitness, Outcome, Wanted};
-use crate::config::Mode;
-use crate::model::{
+use ebbtide_model::config::Mode;
+use ebbtide_model::{
     Attempt, BrakeKind, FailureClass, Goal, Machine, MachineState, Migration, MigrationRecord, MigrationStatus, Name,
     Pod, Progress, Time,
 };
-use crate::planner::RemoveReason;
-use crate::planner::memory::Turn;
-use crate::planner::survey::{Member, Standing, Survey};
+use humantime::format_duration;
+
+use super::{Fitness, Outcome, Wanted};
+use crate::RemoveReason;
+use crate::memory::Turn;
+use crate::survey::{Member, Standing, Survey};
 
 /// Clusterman looks for new migrations once a minute.
 const UNCLAIMED_AFTER: Duration = Duration::from_mins(10);

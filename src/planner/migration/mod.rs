@@ -9,10 +9,11 @@ mod wanted;
 
 use std::collections::BTreeMap;
 
+use ebbtide_model::config::{Mode, Precedence};
+use ebbtide_model::{Migration, MigrationRecord, MigrationStatus};
+
 use super::survey::{Member, Standing, Survey};
 use super::{MigrationPlan, Purpose, RemoveReason};
-use crate::config::{Mode, Precedence};
-use crate::model::{Migration, MigrationRecord, MigrationStatus};
 
 pub use report::report;
 pub use wanted::{Fitness, Outcome, Wanted};

@@ -1,14 +1,14 @@
 //! What a plan says of migrations, and of the nodes that wait for their turn.
 
+use ebbtide_model::{MigrationStatus, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Roll, Wanted};
-use crate::model::{MigrationStatus, Name};
-use crate::planner::draft::Draft;
-use crate::planner::floors::Floors;
-use crate::planner::survey::Survey;
-use crate::planner::verdict::{DUE_TO_GO, Hold, Verdicts};
-use crate::planner::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
+use crate::draft::Draft;
+use crate::floors::Floors;
+use crate::survey::Survey;
+use crate::verdict::{DUE_TO_GO, Hold, Verdicts};
+use crate::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
 
 /// Stands for a pool's `max_uptime` among the migrations. No object can have this name.
 const MAX_UPTIME: &str = "max_uptime";

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::model::{Goal, Migration, MigrationStatus, Time, Trait};
-use crate::planner::survey::{GroupFacts, Member, Standing, Survey};
+use ebbtide_model::{Goal, Migration, MigrationStatus, Time, Trait};
+
+use crate::survey::{GroupFacts, Member, Standing, Survey};
 
 pub struct Wanted<'a> {
     pub migration: &'a Migration,

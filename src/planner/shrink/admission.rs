@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ebbtide_model::{Name, Time};
+
 use super::Budgets;
 use super::underused::in_order_of_removal;
-use crate::model::{Name, Time};
-use crate::planner::draft::{Draft, Moves, Origin, State, exceeds_pace};
-use crate::planner::fit::HostId;
-use crate::planner::floors::Floors;
-use crate::planner::survey::{Member, Survey};
-use crate::planner::verdict::{Hold, Verdicts};
-use crate::planner::{AddReason, KeepReason, RemoveReason};
+use crate::draft::{Draft, Moves, Origin, State, exceeds_pace};
+use crate::fit::HostId;
+use crate::floors::Floors;
+use crate::survey::{Member, Survey};
+use crate::verdict::{Hold, Verdicts};
+use crate::{AddReason, KeepReason, RemoveReason};
 
 /// A node may go in the last fifth of its billing period, but no earlier than this before its end.
 const LONGEST_LAST_STRETCH: Duration = Duration::from_secs(600);

@@ -3,14 +3,14 @@
 //! That the plan has a home for the pod elsewhere does not bind the scheduler, so its choice is forecast. That is done
 //! before a replacement is bought, which would otherwise be paid for in vain, and again just before a drain begins.
 
+use ebbtide_model::{SharedSpec, SpecId};
 use rustc_hash::FxHashMap;
 
 use super::rehome::needs_home;
-use crate::model::{SharedSpec, SpecId};
-use crate::planner::draft::{Draft, Moves, State};
-use crate::planner::fit::HostId;
-use crate::planner::verdict::{Hold, Verdict, Verdicts};
-use crate::planner::{KeepReason, RemoveReason};
+use crate::draft::{Draft, Moves, State};
+use crate::fit::HostId;
+use crate::verdict::{Hold, Verdict, Verdicts};
+use crate::{KeepReason, RemoveReason};
 
 /// The scheduler's likeliest choices. It is valid while the draft stays as it is.
 #[derive(Default)]

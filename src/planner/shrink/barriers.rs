@@ -1,13 +1,14 @@
 //! What keeps a node whatever the rest of the plan is.
 
+use ebbtide_model::config::Mode;
+use ebbtide_model::snapshot::Totals;
+use ebbtide_model::{Brake, BrakeKind, Node, Time};
+
 use super::Budgets;
 use super::blockers::Blockers;
-use crate::config::Mode;
-use crate::model::{Brake, BrakeKind, Node, Time};
-use crate::planner::survey::{Extent, Member, Partition, Standing, Survey};
-use crate::planner::verdict::Hold;
-use crate::planner::{KeepReason, RemoveReason};
-use crate::snapshot::Totals;
+use crate::survey::{Extent, Member, Partition, Standing, Survey};
+use crate::verdict::Hold;
+use crate::{KeepReason, RemoveReason};
 
 /// While no node of their zone, group or host is Ready, silent nodes are kept for this many times
 /// `scale_down.partition_timeout`: a day by default, which is longer than most outages of a zone.

@@ -1,9 +1,10 @@
 //! The annotations and the pods that keep a node.
 
-use crate::config::{Config, Pool};
-use crate::model::{Effect, LocalVolume, LocalVolumeKind, Name, Node, Pod, PodSpec, Taint, Time, keys};
-use crate::planner::KeepReason;
-use crate::planner::verdict::Hold;
+use ebbtide_model::config::{Config, Pool};
+use ebbtide_model::{Effect, LocalVolume, LocalVolumeKind, Name, Node, Pod, PodSpec, Taint, Time, keys};
+
+use crate::KeepReason;
+use crate::verdict::Hold;
 
 const TRUE: [&str; 6] = ["true", "t", "yes", "y", "on", "1"];
 const FALSE: [&str; 6] = ["false", "f", "no", "n", "off", "0"];

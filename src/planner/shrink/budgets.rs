@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use ebbtide_model::{Budget, Name, ObjectKey, Phase, Pod, SpecId};
 use rustc_hash::FxHashMap;
 
 use super::replicas::Replicas;
-use crate::model::{Budget, Name, ObjectKey, Phase, Pod, SpecId};
-use crate::planner::KeepReason;
-use crate::planner::survey::Survey;
-use crate::planner::verdict::Hold;
+use crate::KeepReason;
+use crate::survey::Survey;
+use crate::verdict::Hold;
 
 /// A budget, with a label that the pods it covers must have.
 type Filed<'a> = FxHashMap<(&'a Name, Option<(&'a Name, &'a Name)>), Vec<&'a Budget>>;

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use ebbtide_model::{Pod, SharedSpec};
+
 use super::rehome::needs_home;
-use crate::model::{Pod, SharedSpec};
-use crate::planner::draft::{Bookings, Draft, Need, State, Target};
-use crate::planner::fit::HostId;
-use crate::planner::memory::{PoolHints, Replacing};
-use crate::planner::packing::{self, Start};
+use crate::draft::{Bookings, Draft, Need, State, Target};
+use crate::fit::HostId;
+use crate::memory::{PoolHints, Replacing};
+use crate::packing::{self, Start};
 
 /// What an eviction costs, as a share of what an average pod costs to run.
 const EVICTION_SHARE: f64 = 0.2;

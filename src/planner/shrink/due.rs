@@ -1,18 +1,19 @@
 //! The nodes that go whatever their use: those already draining, interrupted, past their TTL or dead.
 
+use ebbtide_model::{MachineState, Pod, keys};
+
 use super::Budgets;
 use super::admission::outside_windows;
 use super::architectures::Forecast;
 use super::barriers::Barriers;
 use super::rehome::{self, Homes};
 use super::rest::limits_in_the_way;
-use crate::model::{MachineState, Pod, keys};
-use crate::planner::draft::{Bookings, Draft, PromiseId, Reach, State};
-use crate::planner::fit::HostId;
-use crate::planner::grow::{Purchase, purchase};
-use crate::planner::survey::{Member, Standing};
-use crate::planner::verdict::{Hold, Verdicts};
-use crate::planner::{AddReason, KeepReason, ReclaimReason, RemoveReason, Unplaced};
+use crate::draft::{Bookings, Draft, PromiseId, Reach, State};
+use crate::fit::HostId;
+use crate::grow::{Purchase, purchase};
+use crate::survey::{Member, Standing};
+use crate::verdict::{Hold, Verdicts};
+use crate::{AddReason, KeepReason, ReclaimReason, RemoveReason, Unplaced};
 
 /// Leaves each such node in the state `Leaving` with homes for its pods, or with a verdict that says why not.
 pub fn settle_due<'a>(

@@ -5,15 +5,16 @@
 
 use std::time::Duration;
 
+use ebbtide_model::{Pod, Resources};
+
 use super::Budgets;
 use super::blockers::Blockers;
-use crate::model::{Pod, Resources};
-use crate::planner::draft::{Draft, Moves, Need, PromiseId, State};
-use crate::planner::fit::HostId;
-use crate::planner::memory::{Funnel, PoolHints};
-use crate::planner::survey::Survey;
-use crate::planner::verdict::{Verdict, Verdicts};
-use crate::planner::{Eviction, RemoveReason};
+use crate::draft::{Draft, Moves, Need, PromiseId, State};
+use crate::fit::HostId;
+use crate::memory::{Funnel, PoolHints};
+use crate::survey::Survey;
+use crate::verdict::{Verdict, Verdicts};
+use crate::{Eviction, RemoveReason};
 
 /// The longest that the next wave waits for the successors of the last to be bound where they should.
 const LANDING: Duration = Duration::from_secs(3);

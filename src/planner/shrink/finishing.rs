@@ -4,11 +4,11 @@
 
 use super::Budgets;
 use super::barriers::Barriers;
-use crate::planner::draft::{Draft, State};
-use crate::planner::fit::HostId;
-use crate::planner::survey::{Member, Standing};
-use crate::planner::verdict::Verdicts;
-use crate::planner::{KeepReason, RemoveReason};
+use crate::draft::{Draft, State};
+use crate::fit::HostId;
+use crate::survey::{Member, Standing};
+use crate::verdict::Verdicts;
+use crate::{KeepReason, RemoveReason};
 
 /// Closes at most `max_remove` nodes. A node stays closed after its last such pod, until its drain begins.
 pub fn close_to_finish<'a>(draft: &mut Draft<'a>, pool: usize, budgets: &mut Budgets<'a>, verdicts: &mut Verdicts) {

@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use rustc_hash::{FxBuildHasher, FxHasher};
 
 use super::consolidation::is_small;
-use crate::planner::AddReason;
-use crate::planner::draft::{Draft, Origin};
-use crate::planner::fit::HostId;
-use crate::planner::memory::{PoolHints, Search};
+use crate::AddReason;
+use crate::draft::{Draft, Origin};
+use crate::fit::HostId;
+use crate::memory::{PoolHints, Search};
 
 /// Searches are this many to a `scale_down.after` while they find something.
 const SEARCHES_A_WAIT: u32 = 4;

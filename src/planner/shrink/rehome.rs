@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{Pod, PodSpec};
-use crate::planner::draft::{Bookings, Draft, Need, PromiseId, Reach, State, Target};
-use crate::planner::fit::HostId;
-use crate::planner::verdict::Hold;
-use crate::planner::{AddReason, KeepReason, RemoveReason};
+use ebbtide_model::{Pod, PodSpec};
+
+use crate::draft::{Bookings, Draft, Need, PromiseId, Reach, State, Target};
+use crate::fit::HostId;
+use crate::verdict::Hold;
+use crate::{AddReason, KeepReason, RemoveReason};
 
 /// Booked homes, with the machines that have been bought for them so far.
 pub struct Homes<'b, 'a> {

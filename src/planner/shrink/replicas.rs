@@ -8,14 +8,14 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ebbtide_model::config::Mode;
+use ebbtide_model::{Name, Pod, SpecId, Taint, Time, keys};
 use rustc_hash::FxHashMap;
 
-use crate::config::Mode;
-use crate::model::{Name, Pod, SpecId, Taint, Time, keys};
-use crate::planner::memory::Evicted;
-use crate::planner::survey::{Member, Standing, Survey};
-use crate::planner::verdict::Hold;
-use crate::planner::{KeepReason, Purpose, RemoveReason};
+use crate::memory::Evicted;
+use crate::survey::{Member, Standing, Survey};
+use crate::verdict::Hold;
+use crate::{KeepReason, Purpose, RemoveReason};
 
 /// A pod that still runs this long after a plan last named it was not evicted after all.
 const EVICTION_SHOWS_WITHIN: Duration = Duration::from_mins(2);

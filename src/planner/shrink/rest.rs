@@ -5,15 +5,15 @@
 
 use std::cell::LazyCell;
 
+use ebbtide_model::{Pod, Resources, doubled};
 use rustc_hash::FxHashMap;
 
 use super::underused::is_landing;
-use crate::model::{Pod, Resources, doubled};
-use crate::planner::draft::{Denial, Draft, Need, Origin, State};
-use crate::planner::memory::{PoolHints, Rest};
-use crate::planner::survey::{GroupFacts, Member, Survey};
-use crate::planner::verdict::{Hold, Verdict, Verdicts};
-use crate::planner::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
+use crate::draft::{Denial, Draft, Need, Origin, State};
+use crate::memory::{PoolHints, Rest};
+use crate::survey::{GroupFacts, Member, Survey};
+use crate::verdict::{Hold, Verdict, Verdicts};
+use crate::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
 
 /// A rest ends once the pool's pods request this share less of some resource: then there is something to save.
 const REAL_FALL: f64 = 0.03;

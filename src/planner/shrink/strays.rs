@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::Mode;
-use crate::model::{Brake, BrakeKind, Machine, MachineState, Name, Time};
-use crate::planner::survey::{GroupFacts, Member, Survey};
-use crate::planner::{DestroyReason, Destruction};
-use crate::snapshot::could_be;
+use ebbtide_model::config::Mode;
+use ebbtide_model::snapshot::could_be;
+use ebbtide_model::{Brake, BrakeKind, Machine, MachineState, Name, Time};
+
+use crate::survey::{GroupFacts, Member, Survey};
+use crate::{DestroyReason, Destruction};
 
 #[derive(Default)]
 pub struct Strays {

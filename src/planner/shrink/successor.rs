@@ -1,13 +1,13 @@
 //! The node that takes another's place: one that has joined for it, one on its way, or a new machine.
 
 use super::rehome;
-use crate::planner::draft::{Denial, Draft, Origin, State};
-use crate::planner::fit::HostId;
-use crate::planner::memory::Turn;
-use crate::planner::migration::{Fitness, Outcome, Roll, Wanted};
-use crate::planner::survey::{Member, Standing, Survey};
-use crate::planner::verdict::Hold;
-use crate::planner::{AddReason, KeepReason, RemoveReason, UnplacedReason};
+use crate::draft::{Denial, Draft, Origin, State};
+use crate::fit::HostId;
+use crate::memory::Turn;
+use crate::migration::{Fitness, Outcome, Roll, Wanted};
+use crate::survey::{Member, Standing, Survey};
+use crate::verdict::Hold;
+use crate::{AddReason, KeepReason, RemoveReason, UnplacedReason};
 
 pub struct Successors<'a> {
     survey: &'a Survey<'a>,

@@ -3,6 +3,8 @@
 //! A turn gets a successor first, and its node drains once that is Ready. At most `migration.rate` turns are open. When
 //! something holds a node, its turn passes to the next one, with the successor.
 
+use ebbtide_model::Time;
+
 use super::Budgets;
 use super::admission::outside_windows;
 use super::architectures::Forecast;
@@ -10,14 +12,13 @@ use super::barriers::Barriers;
 use super::due::house;
 use super::rehome::{self, Homes};
 use super::successor::{Lack, Successors};
-use crate::model::Time;
-use crate::planner::draft::{Bookings, Draft, Origin, State};
-use crate::planner::fit::HostId;
-use crate::planner::memory::Turn;
-use crate::planner::migration::Roll;
-use crate::planner::survey::{Member, Standing, Survey};
-use crate::planner::verdict::{Hold, Verdict, Verdicts};
-use crate::planner::{KeepReason, RemoveReason};
+use crate::draft::{Bookings, Draft, Origin, State};
+use crate::fit::HostId;
+use crate::memory::Turn;
+use crate::migration::Roll;
+use crate::survey::{Member, Standing, Survey};
+use crate::verdict::{Hold, Verdict, Verdicts};
+use crate::{KeepReason, RemoveReason};
 
 /// Leaves each node whose turn it is in the state `Leaving`, with homes for its pods. Returns the turns to remember.
 pub fn take_turns<'a>(

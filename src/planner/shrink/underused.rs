@@ -6,16 +6,15 @@ use std::time::Duration;
 use super::architectures::Forecast;
 use super::barriers::Barriers;
 use super::consolidation::{self, Costs};
-use super::pacing;
 use super::rehome::{self, Homes};
-use super::{Budgets, Resting};
-use crate::planner::draft::{Bookings, Draft, Reach, State};
-use crate::planner::fit::HostId;
-use crate::planner::floors::Floors;
-use crate::planner::memory::PoolHints;
-use crate::planner::survey::{Member, Survey};
-use crate::planner::verdict::{Hold, Verdicts};
-use crate::planner::{KeepReason, RemoveReason};
+use super::{Budgets, Resting, pacing};
+use crate::draft::{Bookings, Draft, Reach, State};
+use crate::fit::HostId;
+use crate::floors::Floors;
+use crate::memory::PoolHints;
+use crate::survey::{Member, Survey};
+use crate::verdict::{Hold, Verdicts};
+use crate::{KeepReason, RemoveReason};
 
 /// How long after a drain an exhausted budget is put down to that drain.
 const BUDGET_RECOVERY: Duration = Duration::from_secs(120);

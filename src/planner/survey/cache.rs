@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_model::Name;
+use ebbtide_model::config::Config;
+
 use super::outline::KnownOutline;
 use super::roster::Roster;
-use crate::config::Config;
-use crate::model::Name;
-use crate::planner::Learned;
+use crate::Learned;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cache(Option<Arc<Contents>>);

@@ -1,11 +1,11 @@
 //! The pods that a node gets just for being there.
 
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Node, Pod, PodSpec, Resources, Role, SharedSpec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Member;
-use crate::model::{Node, Pod, PodSpec, Resources, Role, SharedSpec};
-use crate::planner::fit::admits;
-use crate::snapshot::ClusterState;
+use crate::fit::admits;
 
 #[derive(Default)]
 pub struct Daemons<'a> {

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_model::config::{Group, Pool};
+use ebbtide_model::snapshot::{GroupView, Snapshot};
+use ebbtide_model::{GroupKey, Labels, Listing, Machine, Name, Node, NodeTemplate, Resources, SharedSpec, keys};
+
 use super::Survey;
 use super::cache::Contents;
 use super::outline::{KnownOutline, Sample, Sources};
 use super::roster::Roster;
-use crate::config::{Group, Pool};
-use crate::model::{GroupKey, Labels, Listing, Machine, Name, Node, NodeTemplate, Resources, SharedSpec, keys};
-use crate::planner::{Learned, NodeCounts};
-use crate::snapshot::{GroupView, Snapshot};
+use crate::{Learned, NodeCounts};
 
 /// What a GPU weighs against cores and memory where a pool has no prices.
 const GPU_SCORE: f64 = 100.0;
@@ -138,7 +139,7 @@ impl Survey<'_> {
     }
 
     /// What to remember of a pool's groups. While that stays the same so does the pointer, which is quick to compare.
-    pub(in crate::planner) fn learned(&self, pool: usize) -> Arc<BTreeMap<Name, Arc<Learned>>> {
+    pub(crate) fn learned(&self, pool: usize) -> Arc<BTreeMap<Name, Arc<Learned>>> {
         let (groups, before) = (&self.groups[self.pools[pool].groups.clone()], &self.pools[pool].timers.learned);
         let learned = || groups.iter().filter_map(|group| Some((&group.key.group, group.learned()?)));
         let mut outlines = groups.iter().flat_map(|group| &group.outline);

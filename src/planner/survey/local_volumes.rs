@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Machine, Name, NodeTerm, ObjectKey, Operator, Requirement, Volume};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Member, Standing};
-use crate::model::{Machine, Name, NodeTerm, ObjectKey, Operator, Requirement, Volume};
-use crate::snapshot::ClusterState;
 
 /// How the topology keys end by which storage drivers name one node, such as `topology.topolvm.io/node` and
 /// `openebs.io/nodeid`. A volume that is tied only to a zone is a network disk, even if that zone has a single node.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_model::config::ScaleDown;
+use ebbtide_model::snapshot::{Residents, Totals};
+use ebbtide_model::{Machine, MachineState, Node, Phase, Pod, Time, keys};
+
 use super::Survey;
 use super::roster::Ties;
 use super::template::is_startup_taint;
-use crate::config::ScaleDown;
-use crate::model::{Machine, MachineState, Node, Phase, Pod, Time, keys};
-use crate::planner::{NodeCounts, RemoveReason};
-use crate::snapshot::{Residents, Totals};
+use crate::{NodeCounts, RemoveReason};
 
 pub struct Member<'a> {
     pub node: &'a Arc<Node>,

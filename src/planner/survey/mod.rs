@@ -15,11 +15,12 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use ebbtide_model::config::{Mode, Pool};
+use ebbtide_model::snapshot::{Answer, ClusterState, GroupView};
+use ebbtide_model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
+
 use super::migration::Migrations;
 use super::{Input, NodeCounts, Purpose, Timers};
-use crate::config::{Mode, Pool};
-use crate::model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
-use crate::snapshot::{Answer, ClusterState, GroupView};
 use cache::Contents;
 use local_volumes::LocalVolumes;
 use partitions::Partitions;
@@ -66,7 +67,7 @@ pub(super) struct PoolFacts<'a> {
     pub written_off: u32,
     /// Of all its nodes.
     pub allocatable: Resources,
-    /// The sums of their [`Totals`](crate::snapshot::Totals).
+    /// The sums of their [`Totals`](ebbtide_model::snapshot::Totals).
     pub allocated: Resources,
     pub daemons: Resources,
     pub workloads: Resources,

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_model::config::{Group, Pool};
+use ebbtide_model::{Labels, Listing, Name, Node, NodeTemplate, Time};
+
 use super::template;
-use crate::config::{Group, Pool};
-use crate::model::{Labels, Listing, Name, Node, NodeTemplate, Time};
-use crate::planner::Learned;
+use crate::Learned;
 
 /// All that an [`Outline`] follows from, but for the time.
 pub struct Sources<'a> {

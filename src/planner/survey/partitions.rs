@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ebbtide_model::{Name, Time};
+
 use super::{Member, Survey};
-use crate::model::{Name, Time};
 
 /// Nodes that turn unready within this time of each other did so together.
 const TOGETHER: Duration = Duration::from_mins(5);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::Arc;
 
+use ebbtide_model::snapshot::{ClusterState, NodeIndex, all_alike, match_alike};
+use ebbtide_model::{Listing, Name, Node, Taint, keys};
 use rustc_hash::FxHashMap;
 
 use super::{GroupFacts, PoolFacts, template};
-use crate::model::{Listing, Name, Node, Taint, keys};
-use crate::snapshot::{ClusterState, NodeIndex, all_alike, match_alike};
 
 #[derive(Debug)]
 pub struct Roster {

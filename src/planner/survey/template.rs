@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use ebbtide_model::config::Group;
+use ebbtide_model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys};
+
 use super::outline::{Outline, Sample, Sources};
-use crate::config::Group;
-use crate::model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys};
-use crate::planner::Learned;
+use crate::Learned;
 
 /// Enough nodes to tell a group's own labels from those of one node.
 const SAMPLES: usize = 16;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use ebbtide::model::Time;
+use ebbtide_model::Time;
 use serde_json::json;
 
 use super::fixture::*;

@@ -1,9 +1,9 @@
 //! The contract of `Cluster`, held against the real API server.
 
-use ebbtide::cluster::kubernetes::{FindError, Kubernetes, find_state, load};
-use ebbtide::cluster::{Cluster, ClusterError, Evicted, StoredState};
-use ebbtide::model::{Effect, Name, NodeEdit, NodeRef, PodRef, Taint};
-use ebbtide::snapshot::wire::Reducer;
+use ebbtide_adapters::kubernetes::{FindError, Kubernetes, find_state, load};
+use ebbtide_formats::wire::Reducer;
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState};
+use ebbtide_model::{Effect, Name, NodeEdit, NodeRef, PodRef, Taint};
 use serde_json::json;
 
 use crate::harness::*;

@@ -131,7 +131,7 @@ impl ControlPlane {
     }
 
     /// Silences a swarm node's kubelet, and marks the node as the node lifecycle controller would have at `since`.
-    pub async fn kill_node(&self, name: &str, since: ebbtide::model::Time) {
+    pub async fn kill_node(&self, name: &str, since: ebbtide_model::Time) {
         let path = format!("{NODES}/{name}");
         self.patch(&path, json!({"metadata": {"annotations": {"swarm.ebbtide.dev/fault": "dead"}}})).await;
         let unknown = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": since});

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ebbtide::model::Time;
+use ebbtide_model::Time;
 use serde_json::json;
 
 use super::user::*;

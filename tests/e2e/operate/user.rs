@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ebbtide::model::Time;
+use ebbtide_model::Time;
 use serde_json::{Value, json};
 
 use crate::harness::*;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ebbtide::model::{FailureClass, Listing, MachineState};
-use ebbtide::provider::ProviderError;
+use ebbtide_model::provider::ProviderError;
+use ebbtide_model::{FailureClass, Listing, MachineState};
 
 use super::platform::{Names, Platform, Subject};
 

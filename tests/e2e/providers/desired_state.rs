@@ -1,8 +1,8 @@
 //! The desired-state provider, against a definition of VMRayCluster's shape on the real API server.
 
 use async_trait::async_trait;
-use ebbtide::model::MachineState;
-use ebbtide::provider::{ProviderError, Removed};
+use ebbtide_model::MachineState;
+use ebbtide_model::provider::{ProviderError, Removed};
 use futures::future::join_all;
 use serde_json::{Value, json};
 

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use ebbtide::config::Config;
-use ebbtide::config::provider::ProviderConfig;
+use ebbtide_formats::config::load_config;
+use ebbtide_model::config::Config;
+use ebbtide_model::config::provider::ProviderConfig;
 use serde_json::{Value, json};
 
 use super::platform::assert_has;
 
 fn example(kind: &str) -> Config {
-    Config::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("config/providers/{kind}.yaml"))).unwrap()
+    load_config(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("config/providers/{kind}.yaml"))).unwrap()
 }
 
 fn changed(kind: &str, key: &str, value: Value) -> Result<ProviderConfig, serde_json::Error> {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ebbtide::config::provider::ProviderConfig;
-use ebbtide::config::{Group, Pool};
-use ebbtide::model::{Effect, Labels, Listing, Taint};
-use ebbtide::provider::{self, GroupSpec, NewMachine, Order, Provider, ProviderError, Removed};
+use ebbtide_adapters::providers;
+use ebbtide_model::config::provider::ProviderConfig;
+use ebbtide_model::config::{Group, Pool};
+use ebbtide_model::provider::{GroupSpec, NewMachine, Order, Provider, ProviderError, Removed};
+use ebbtide_model::{Effect, Labels, Listing, Taint};
 use serde_json::{Value, json};
 
 use super::gate::Gate;
@@ -102,7 +103,7 @@ impl<'a> Subject<'a> {
         let group: Group = serde_json::from_value(json!({"name": "group", "id": id, "size": "small"})).unwrap();
         assert_eq!(config.validate().and(config.validate_group(&group)), Ok(()));
         let spec = GroupSpec::new(&Pool::new("pool", 100), &group);
-        Self { platform, provider: provider::build(&config, home), spec, id: id.to_owned() }
+        Self { platform, provider: providers::build(&config, home), spec, id: id.to_owned() }
     }
 
     /// As after a crash: it remembers nothing.

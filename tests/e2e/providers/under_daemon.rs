@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ebbtide::model::keys;
+use ebbtide_model::keys;
 use futures::future::join_all;
 use serde_json::{Value, json};
 

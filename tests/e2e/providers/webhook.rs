@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use axum::response::IntoResponse;
-use ebbtide::provider::{ProviderError, Removed};
+use ebbtide_model::provider::{ProviderError, Removed};
 use http::StatusCode;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide::config::PodRules;
-use ebbtide::planner::fit::{Board, Host, HostId, Refusal};
-use ebbtide::snapshot::ClusterState;
-use ebbtide::snapshot::wire::object_from_value;
+use ebbtide_formats::wire::object_from_value;
+use ebbtide_model::config::PodRules;
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_planner::fit::{Board, Host, HostId, Refusal};
 use serde_json::Value;
 
 use super::dice::setting;

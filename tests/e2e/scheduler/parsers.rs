@@ -1,6 +1,6 @@
 //! Seeded texts, well formed and not, that our parsers and the real API server must read alike.
 
-use ebbtide::model::{Labels, Quantity, Selector};
+use ebbtide_model::{Labels, Quantity, Selector};
 use serde_json::json;
 
 use super::dice::{Dice, setting};

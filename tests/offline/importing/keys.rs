@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{WEB, folder, import, import_text, sample};
-use crate::decisions::case::Case;
+use crate::case::Case;
 
 fn dotted_keys(prefix: &str, value: &Value) -> Vec<String> {
     match value {

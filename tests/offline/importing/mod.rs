@@ -7,7 +7,8 @@ mod vectors;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ebbtide::config::Config;
+use ebbtide_formats::config::parse_config;
+use ebbtide_model::config::Config;
 use tempfile::TempDir;
 
 const WEB: &str = include_str!("samples/prod/web.kubernetes");
@@ -43,7 +44,7 @@ fn import(path: &Path, flags: &[&str]) -> Result<Imported, String> {
         assert_eq!((output.status.code(), yaml.as_str()), (Some(2), ""), "{report}");
         return Err(report);
     }
-    Ok(Imported { config: Config::parse(&yaml, Path::new("imported")).unwrap(), yaml, report })
+    Ok(Imported { config: parse_config(&yaml, Path::new("imported")).unwrap(), yaml, report })
 }
 
 /// As the pool `p` of the cluster `prod`, with no service file.

@@ -6,7 +6,7 @@
 use serde_json::json;
 
 use super::import_text;
-use crate::decisions::case::Case;
+use crate::case::Case;
 
 const POOL: &str = "
 resource_groups: [asg: {tag: role}]

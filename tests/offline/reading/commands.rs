@@ -4,9 +4,10 @@ use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::{Command, Output};
 
-use ebbtide::config::{Config, Mode};
-use ebbtide::snapshot::dump::read_paths;
-use ebbtide::snapshot::wire::Reducer;
+use ebbtide_formats::config::parse_config;
+use ebbtide_formats::dump::read_paths;
+use ebbtide_formats::wire::Reducer;
+use ebbtide_model::config::{Config, Mode};
 use serde_json::{Value, json};
 
 use super::CLUSTER;
@@ -50,14 +51,14 @@ fn real_clusters_are_read_in_full_with_no_config() {
 
         let dump = read_paths(std::slice::from_ref(&path), Reducer::default()).unwrap();
         assert_eq!(dump.warnings, [""; 0], "{set}");
-        let printed = Config::parse(&result(&["init", "--from", path.to_str().unwrap()], ""), Path::new(set)).unwrap();
+        let printed = parse_config(&result(&["init", "--from", path.to_str().unwrap()], ""), Path::new(set)).unwrap();
         assert_eq!(printed, Config::infer(&dump.state), "{set}");
     }
 }
 
 #[test]
 fn init_prints_a_cautious_config() {
-    let config = Config::parse(&result(&["init", "--from", "-"], CLUSTER), Path::new("init")).unwrap();
+    let config = parse_config(&result(&["init", "--from", "-"], CLUSTER), Path::new("init")).unwrap();
     let pool = config.pool("web").unwrap();
     assert_eq!((pool.mode, pool.max_remove.to_string().as_str()), (Mode::Observe, "10%"));
     assert_eq!(pool.groups[0].name, "e2-standard-4");

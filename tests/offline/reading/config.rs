@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use ebbtide::config::{Config, ConfigError};
+use ebbtide_formats::config::{ConfigError, load_config, override_config, parse_config};
+use ebbtide_model::config::Config;
 
 use super::utf16;
 
 const POOL: &str = "pools:\n  - name: a\n    max_nodes: 5\n";
 
 fn parse(text: &str) -> Result<Config, ConfigError> {
-    Config::parse(text, Path::new("c.yaml"))
+    parse_config(text, Path::new("c.yaml"))
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn merge_keys_are_applied_and_labels_keep_their_text() {
 
 #[test]
 fn variables_override_daemon_settings_and_strangers_are_ignored() {
-    let with = |name: &str, value: &str| parse(POOL).unwrap().overridden([(name.into(), value.into())]);
+    let with = |name: &str, value: &str| override_config(parse(POOL).unwrap(), [(name.into(), value.into())]);
     assert_eq!(with("EBBTIDE_INTERVAL", "3s").unwrap().interval, Duration::from_secs(3));
     assert_eq!(with("EBBTIDE_STATE_NAMESPACE", "ops").unwrap().state_namespace, "ops");
     assert_eq!(with("EBBTIDE_PORT", "tcp://10.0.0.1:80").unwrap(), parse(POOL).unwrap());
@@ -84,7 +85,7 @@ fn variables_override_daemon_settings_and_strangers_are_ignored() {
 #[test]
 fn the_examples_load_and_survive_json() {
     for name in ["minimal.yaml", "full.yaml"] {
-        let config = Config::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(name)).unwrap();
+        let config = load_config(&Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(name)).unwrap();
         assert_eq!(serde_json::from_str::<Config>(&serde_json::to_string(&config).unwrap()).unwrap(), config);
     }
 }
@@ -96,7 +97,7 @@ fn price_from(csv: &str) -> Result<Option<f64>, String> {
     for (name, text) in [("c.yaml", config.as_str()), ("p.csv", csv)] {
         std::fs::write(folder.path().join(name), utf16(&text.replace('\n', "\r\n"))).unwrap();
     }
-    let config = Config::load(&folder.path().join("c.yaml")).map_err(|error| error.to_string())?;
+    let config = load_config(&folder.path().join("c.yaml")).map_err(|error| error.to_string())?;
     Ok(config.pools[0].groups[0].price)
 }
 

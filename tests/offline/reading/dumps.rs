@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use ebbtide::snapshot::dump::{Dump, DumpError, read_paths, read_stream, read_text};
-use ebbtide::snapshot::wire::Reducer;
+use ebbtide_formats::dump::{Dump, DumpError, read_paths, read_stream, read_text};
+use ebbtide_formats::wire::Reducer;
 use serde_json::{Value, json};
 
 use super::{CLUSTER, utf16};

@@ -1,8 +1,8 @@
 //! What is kept of each API object.
 
-use ebbtide::model::{Labels, Operator, Pod, Role, Unmodelled, keys};
-use ebbtide::snapshot::ClusterState;
-use ebbtide::snapshot::dump::read_text;
+use ebbtide_formats::dump::read_text;
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Labels, Operator, Pod, Role, Unmodelled, keys};
 
 fn state(yaml: &str) -> ClusterState {
     read_text(yaml).unwrap().state

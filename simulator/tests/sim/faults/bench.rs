@@ -5,13 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::config::{Config, CountOrPercent};
-use ebbtide::lifecycle::state::{Pause, PoolState, set_pause};
-use ebbtide::lifecycle::{self, Clock, Happening, Parts, Setup};
-use ebbtide::model::{
+use ebbtide_controller::state::{Pause, PoolState, set_pause};
+use ebbtide_controller::{Clock, Happening, Parts, Setup};
+use ebbtide_formats::config::parse_config;
+use ebbtide_model::config::{Config, CountOrPercent};
+use ebbtide_model::provider::Provider;
+use ebbtide_model::{
     BrakeKind, Budget, GroupKey, Labels, Name, Node, ObjectKey, Owner, Pod, PodSpec, Resources, Selector, Time, keys,
 };
-use ebbtide::provider::Provider;
 use ebbtide_sim::world::{BudgetRule, GroupModel, PROVIDER, Settings, World};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -47,7 +48,7 @@ pub fn pool(name: &str, groups: &[String]) -> String {
 }
 
 pub fn config(pools: &[String]) -> Config {
-    Config::parse(&format!("pools: [{}]", pools.join(", ")), Path::new("test.yaml")).unwrap()
+    parse_config(&format!("pools: [{}]", pools.join(", ")), Path::new("test.yaml")).unwrap()
 }
 
 /// The pool `main` with the group `std`.
@@ -139,7 +140,7 @@ impl Bench {
             if self.daemon.is_none() && self.down_until <= Instant::now() {
                 self.faulty.restarted();
                 self.faulty.weather.crashed.notified().now_or_never();
-                self.daemon = Some(lifecycle::run(self.parts()).boxed());
+                self.daemon = Some(ebbtide_controller::run(self.parts()).boxed());
             }
             let mut down = std::future::pending().boxed();
             let until = if self.daemon.is_some() { end } else { end.min(self.down_until) };

@@ -1,8 +1,8 @@
 //! Each brake holds what it should, and lifts by itself.
 
-use ebbtide::lifecycle::state::set_pause;
-use ebbtide::model::{BrakeKind, Effect, Name, Taint, keys};
-use ebbtide::provider::Order;
+use ebbtide_controller::state::set_pause;
+use ebbtide_model::provider::Order;
+use ebbtide_model::{BrakeKind, Effect, Name, Taint, keys};
 
 use super::bench::{Bench, config, group, in_pool, mins, pinned, plain_config, pod, pool, secs};
 use super::draining::stuck_drain;
@@ -107,7 +107,7 @@ async fn a_loss_of_nodes_holds_scale_down_even_if_as_many_join_or_the_daemon_was
 async fn one_lost_node_is_too_many_only_with_a_max_lost_of_zero() {
     for most in [0, 1] {
         let mut config = plain_config();
-        config.pools[0].brakes.max_lost = ebbtide::config::CountOrPercent::Count(most);
+        config.pools[0].brakes.max_lost = ebbtide_model::config::CountOrPercent::Count(most);
         let mut bench = Bench::new(config);
         let nodes: Vec<_> = (0..4).map(|_| bench.add_machine("std")).collect();
         bench.run(secs(20)).await;

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ebbtide::config::Config;
-use ebbtide::lifecycle::{self, Parts, Setup};
-use ebbtide::model::{BrakeKind, Listing, MachineState, Name, Unsettled};
-use ebbtide::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
+use ebbtide_controller::{Parts, Setup};
+use ebbtide_model::config::Config;
+use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
+use ebbtide_model::{BrakeKind, Listing, MachineState, Name, Unsettled};
 use ebbtide_sim::world::{PROVIDER, World};
 use tokio::sync::watch;
 
@@ -120,7 +120,7 @@ impl Rig {
         let (config, provider): (_, Arc<dyn Provider>) = (bench.parts().setup.borrow().config.clone(), capi.clone());
         let setup = watch::Sender::new(Arc::new(Setup { config, providers: [(PROVIDER.into(), provider)].into() }));
         let nodes = (0..nodes).map(|_| bench.add_machine("std")).collect();
-        let daemon = tokio::spawn(lifecycle::run(Parts { setup: setup.subscribe(), ..bench.parts() }));
+        let daemon = tokio::spawn(ebbtide_controller::run(Parts { setup: setup.subscribe(), ..bench.parts() }));
         Self { bench, capi, setup, daemon, nodes }
     }
 
@@ -130,7 +130,8 @@ impl Rig {
         let mut config = Config::clone(&before.config);
         change(&mut config);
         self.setup.send_replace(Arc::new(Setup { config: config.into(), providers: before.providers.clone() }));
-        self.daemon = tokio::spawn(lifecycle::run(Parts { setup: self.setup.subscribe(), ..self.bench.parts() }));
+        self.daemon =
+            tokio::spawn(ebbtide_controller::run(Parts { setup: self.setup.subscribe(), ..self.bench.parts() }));
     }
 
     fn replicas(&self) -> u32 {
@@ -142,7 +143,7 @@ impl Rig {
 async fn a_node_whose_decrement_is_written_is_never_reopened() {
     let changes: [fn(&mut Config); 4] = [
         |_| {},
-        |config| config.pools[0].mode = ebbtide::config::Mode::Observe,
+        |config| config.pools[0].mode = ebbtide_model::config::Mode::Observe,
         |config| config.pools[0].groups.clear(),
         |config| config.pools.clear(),
     ];
@@ -194,7 +195,7 @@ async fn a_mark_that_no_record_accounts_for_is_cleared() {
 #[tokio::test(start_paused = true)]
 async fn one_pod_costs_one_machine_while_marked_ones_are_live() {
     let mut config = plain_config();
-    config.pools[0].max_remove = ebbtide::config::CountOrPercent::Count(4);
+    config.pools[0].max_remove = ebbtide_model::config::CountOrPercent::Count(4);
     let mut rig = Rig::new(config, 6, secs(30));
     rig.nodes[..2].iter().for_each(|node| rig.bench.place(node, &pinned(pod("db", 3000)), 1));
     rig.capi.controller().is_down = true;

@@ -1,11 +1,11 @@
 //! Groups that discovery stops finding. The loop sees only the configs that result.
 
-use ebbtide::config::Group;
-use ebbtide::config::provider::{TagValue, Tags};
-use ebbtide::lifecycle::by_hand::Reservation;
-use ebbtide::lifecycle::state::{BackOff, Purchase, Wanted};
-use ebbtide::model::Listing;
-use ebbtide::planner::AddReason;
+use ebbtide_controller::by_hand::Reservation;
+use ebbtide_controller::state::{BackOff, Purchase, Wanted};
+use ebbtide_model::Listing;
+use ebbtide_model::config::Group;
+use ebbtide_model::config::provider::{TagValue, Tags};
+use ebbtide_planner::AddReason;
 
 use super::bench::{Bench, config, group, mins, pod, pool, secs};
 use super::weather::Outage;

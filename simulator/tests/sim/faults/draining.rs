@@ -1,8 +1,8 @@
 //! What a drain waits for, and what calls it off.
 
-use ebbtide::config::{Config, Drain};
-use ebbtide::lifecycle::Happening;
-use ebbtide::model::{BrakeKind, Effect, Name, Node, PodSpec, Role, Taint, keys};
+use ebbtide_controller::Happening;
+use ebbtide_model::config::{Config, Drain};
+use ebbtide_model::{BrakeKind, Effect, Name, Node, PodSpec, Role, Taint, keys};
 use ebbtide_sim::world::DisruptionKind;
 
 use super::bench::{Bench, mins, plain_config, pod, secs};

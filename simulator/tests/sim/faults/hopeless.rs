@@ -1,6 +1,6 @@
 //! Pods that no purchase can help: the config promises a label that the machines of their group turn out to lack.
 
-use ebbtide::model::{PodSpec, SpreadConstraint, Toleration};
+use ebbtide_model::{PodSpec, SpreadConstraint, Toleration};
 use ebbtide_sim::world::GroupModel;
 
 use super::bench::pod;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ebbtide::config::Config;
-use ebbtide::lifecycle::{Happening, Observer, PassReport};
-use ebbtide::model::{Brake, GroupKey, MachineState, Name, Node, Pod, Time, keys};
-use ebbtide::planner::{Keep, Unplaced};
+use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_model::config::Config;
+use ebbtide_model::{Brake, GroupKey, MachineState, Name, Node, Pod, Time, keys};
+use ebbtide_planner::{Keep, Unplaced};
 use ebbtide_sim::world::{DisruptionKind, EndCause, MachineRecord, World};
 
 use super::hopeless::HOPELESS;

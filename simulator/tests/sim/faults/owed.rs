@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ebbtide::config::Config;
-use ebbtide::model::{Name, PodRef, Time};
-use ebbtide::planner::{Plan, RemoveReason};
+use ebbtide_model::config::Config;
+use ebbtide_model::{Name, PodRef, Time};
+use ebbtide_planner::{Plan, RemoveReason};
 use ebbtide_sim::world::State;
 
 /// The longest wait before a failed call is repeated, and then the slow calls that come before an eviction.

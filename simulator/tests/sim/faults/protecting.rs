@@ -1,6 +1,6 @@
 //! Each protection in the plainest case that calls for it. The seeds mix them with everything else.
 
-use ebbtide::model::Name;
+use ebbtide_model::Name;
 use ebbtide_sim::world::Job;
 
 use super::bench::{Bench, config, group, job, mins, pinned, plain_config, pod, pool, secs};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ebbtide::model::{Name, Time, keys};
+use ebbtide_model::{Name, Time, keys};
 use ebbtide_sim::world::{Blame, End, EndCause, MachineRecord, State};
 
 use super::invariants::{Notes, PIN_RACE};

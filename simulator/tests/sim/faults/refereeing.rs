@@ -1,8 +1,8 @@
 //! The referee notices each harm. With the daemon down, the test does what the daemon must not.
 
-use ebbtide::cluster::Cluster;
-use ebbtide::model::{Name, keys};
-use ebbtide::provider::Order;
+use ebbtide_model::cluster::Cluster;
+use ebbtide_model::provider::Order;
+use ebbtide_model::{Name, keys};
 
 use super::bench::{Bench, job, mins, plain_config, pod, secs};
 use super::protections::A_FEW;

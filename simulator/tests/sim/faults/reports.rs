@@ -1,9 +1,9 @@
 //! Public reports of how other autoscalers failed over time. Each test names its source.
 
-use ebbtide::config::CountOrPercent;
-use ebbtide::lifecycle::Happening;
-use ebbtide::model::{BrakeKind, CPU, Effect, MEMORY, PodSpec, Resources, Taint, Toleration};
-use ebbtide::planner::DestroyReason;
+use ebbtide_controller::Happening;
+use ebbtide_model::config::CountOrPercent;
+use ebbtide_model::{BrakeKind, CPU, Effect, MEMORY, PodSpec, Resources, Taint, Toleration};
+use ebbtide_planner::DestroyReason;
 use ebbtide_sim::world::Ordering;
 
 use super::bench::{Bench, config, group, in_pool, mins, pinned, plain_config, pod, pool, secs};

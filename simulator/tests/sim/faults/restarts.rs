@@ -1,9 +1,8 @@
 //! Crashes, changes of config, and what is stored.
 
-use ebbtide::cluster::StoredState;
-use ebbtide::config::{Config, Mode};
-use ebbtide::lifecycle;
-use ebbtide::model::{BrakeKind, Effect, Taint, keys};
+use ebbtide_model::cluster::StoredState;
+use ebbtide_model::config::{Config, Mode};
+use ebbtide_model::{BrakeKind, Effect, Taint, keys};
 use ebbtide_sim::world::Ordering;
 
 use super::bench::{Bench, config, group, mins, plain_config, pod, pool, secs};
@@ -132,7 +131,7 @@ async fn single_passes_grow_and_shrink_a_pool() {
         bench.scale(&pod("web", 4000), replicas);
         for _ in 0..passes {
             bench.run(mins(1)).await;
-            lifecycle::run_once(bench.parts()).await.unwrap();
+            ebbtide_controller::run_once(bench.parts()).await.unwrap();
         }
         assert_eq!((bench.machines("std"), bench.ever_made("std")), (replicas as usize, 2));
         bench.settles(secs(1)).await;
@@ -147,7 +146,7 @@ async fn a_preview_shows_the_daemons_timers_and_brakes_and_writes_nothing() {
     bench.pause("main", mins(10)).await;
     let (parts, writes) = (bench.parts(), bench.calls("store_state"));
     let setup = parts.setup.borrow().clone();
-    let inputs = lifecycle::preview(setup, parts.cluster, parts.clock).await;
+    let inputs = ebbtide_controller::preview(setup, parts.cluster, parts.clock).await;
     assert!(inputs.memory.timers["main"].removable.contains_key(&node));
     assert_eq!((inputs.brakes[0].kind, bench.calls("store_state")), (BrakeKind::Paused, writes));
     assert_eq!(inputs.snapshot.groups[&bench.key("std")].latest().unwrap().live(), 1);

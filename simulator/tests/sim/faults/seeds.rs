@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use ebbtide::config::CountOrPercent;
-use ebbtide::model::{AffinityTerm, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
+use ebbtide_model::config::CountOrPercent;
+use ebbtide_model::{AffinityTerm, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
 use ebbtide_sim::world::{EndCause, GroupModel, Job, Ordering, Settings};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;

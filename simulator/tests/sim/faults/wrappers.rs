@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ebbtide::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
-use ebbtide::lifecycle::Clock;
-use ebbtide::model::{GroupKey, Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, Time};
-use ebbtide::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
-use ebbtide::snapshot::ClusterState;
+use ebbtide_controller::Clock;
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{GroupKey, Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, Time};
 use ebbtide_sim::world::World;
 use tokio::time::{Instant, timeout_at};
 

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::config::Config;
-use ebbtide::lifecycle::{self, Clock};
-use ebbtide::model::{Labels, Name, Node, Owner, PodSpec, Resources, SharedSpec};
+use ebbtide_controller::Clock;
+use ebbtide_formats::config::parse_config;
+use ebbtide_model::config::Config;
+use ebbtide_model::{Labels, Name, Node, Owner, PodSpec, Resources, SharedSpec};
 use ebbtide_sim::world::{Action, GroupModel, Settings, World};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -42,7 +43,7 @@ fn config(extra: &str) -> Config {
     };
     let groups = MACHINES.map(group).join(", ");
     let text = format!("pools: [{{name: p, max_nodes: 500, groups: [{groups}], {extra}}}]");
-    Config::parse(&text, Path::new("packing.yaml")).unwrap()
+    parse_config(&text, Path::new("packing.yaml")).unwrap()
 }
 
 fn services(count: usize, rng: &mut ChaCha8Rng) -> Vec<Service> {
@@ -126,7 +127,7 @@ fn tide(seed: u64, count: usize, config: Config) -> [Phase; 3] {
             biased;
             phases = story => phases,
             never = world.run() => match never {},
-            never = lifecycle::run(world.parts(config.clone(), seed)) => match never {},
+            never = ebbtide_controller::run(world.parts(config.clone(), seed)) => match never {},
         }
     })
 }

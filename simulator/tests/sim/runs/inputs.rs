@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ebbtide::config::Config;
-use ebbtide::model::{Owner, Pod, PodSpec, Resources, Time};
-use ebbtide::recording::{Frame, Recorder, Settings, decisions, save_snapshot};
-use ebbtide::snapshot::{ClusterState, Object, Snapshot};
+use ebbtide_controller::recording::{Frame, Recorder, Settings, decisions, save_snapshot};
+use ebbtide_formats::config::load_config;
+use ebbtide_model::snapshot::{ClusterState, Object, Snapshot};
+use ebbtide_model::{Owner, Pod, PodSpec, Resources, Time};
 use serde_json::{Value, json};
 
 use super::{Desk, number, saved_node};
@@ -182,10 +182,10 @@ pools:
   groups: [{name: tagged, provider: aws, discover: {k: v}, price: 1, node: {allocatable: {cpu: 4, memory: 8Gi}}}]";
     desk.write("written.yaml", written);
     desk.write("found.yaml", written.replace("tagged", "asg-1").replace("discover: {k: v}", "id: asg-1"));
-    let mut config = Config::load(&desk.path("found.yaml")).unwrap();
+    let mut config = load_config(&desk.path("found.yaml")).unwrap();
     config.pools[0].groups[0].found_by = Some("tagged".into());
     let frame = Frame::unplanned(Time::from_seconds(1_800_000_000), Snapshot::default());
-    let plan = decisions(&ebbtide::planner::plan(frame.input(&config, &frame.memory)).plan);
+    let plan = decisions(&ebbtide_planner::plan(frame.input(&config, &frame.memory)).plan);
     assert_eq!(plan["pools"][0]["add"][0]["group"], "asg-1");
     let frame = Frame { config: Some(Arc::new(config)), plan: Some(Arc::new(plan)), ..frame };
     save_snapshot(&desk.path("recording"), &frame, false).unwrap();

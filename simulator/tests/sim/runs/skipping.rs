@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ebbtide::config::Config;
-use ebbtide::lifecycle::{self, Happening, Observer, PassReport};
-use ebbtide::model::{GroupKey, Name, Owner, PodSpec, Resources, Time, keys};
+use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_formats::config::parse_config;
+use ebbtide_model::{GroupKey, Name, Owner, PodSpec, Resources, Time, keys};
 use ebbtide_sim::world::{Action, GroupModel, Job, Settings, World};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -46,7 +46,7 @@ async fn play(
 ) -> Arc<Witness> {
     let groups = "[{name: g, node: {allocatable: {cpu: 8, memory: 32Gi}}}]";
     let text = format!("pools: [{{name: p, max_nodes: 50, scale_down: {{{scale_down}}}, groups: {groups}}}]");
-    let config = Config::parse(&text, Path::new("skipping.yaml")).unwrap();
+    let config = parse_config(&text, Path::new("skipping.yaml")).unwrap();
     let (key, pool, group) = config.groups().next().unwrap();
     let world = World::new(Settings::default());
     world.state().add_group(key.clone(), GroupModel::promised(pool, group));
@@ -57,7 +57,7 @@ async fn play(
         biased;
         () = story(&world, &key, &witness) => witness.clone(),
         never = world.run() => match never {},
-        never = lifecycle::run(parts) => match never {},
+        never = ebbtide_controller::run(parts) => match never {},
     }
 }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide::cluster::{Cluster, Evicted};
-use ebbtide::config::CountOrPercent;
-use ebbtide::model::{
+use ebbtide_model::cluster::{Cluster, Evicted};
+use ebbtide_model::config::CountOrPercent;
+use ebbtide_model::provider::Order;
+use ebbtide_model::{
     Budget, GroupKey, Labels, MachineState, Name, ObjectKey, Owner, Pod, PodSpec, Resources, Selector, SharedSpec, keys,
 };
-use ebbtide::provider::Order;
 use ebbtide_sim::world::{Blame, BudgetRule, DisruptionKind, GroupModel, Job, Settings, World};
 
 fn group() -> GroupKey {

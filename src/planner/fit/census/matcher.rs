@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{AffinityTerm, Labels, Name, Namespace, ObjectKey, PodSpec, Selector};
+use ebbtide_model::{AffinityTerm, Labels, Name, Namespace, ObjectKey, PodSpec, Selector};
 
 /// The API server gives every namespace this label, with its name.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";

@@ -9,10 +9,10 @@ mod topology;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_model::{AffinityTerm, Name, Namespace, PodSpec, SharedSpec, SpecId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Host, HostId};
-use crate::model::{AffinityTerm, Name, Namespace, PodSpec, SharedSpec, SpecId};
 
 pub use matcher::{Matcher, Strength, selects};
 pub use topology::Scope;

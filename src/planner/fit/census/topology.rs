@@ -1,9 +1,9 @@
 //! The domains of one topology key.
 
+use ebbtide_model::{Name, NodeSelector, Selector, Toleration};
 use rustc_hash::FxHashMap;
 
-use crate::model::{Name, NodeSelector, Selector, Toleration};
-use crate::planner::fit::{Host, HostId};
+use crate::fit::{Host, HostId};
 
 pub type Domain = u32;
 

@@ -1,9 +1,10 @@
 //! `VolumeRestrictions`: a `ReadWriteOncePod` claim serves one pod in the whole cluster.
 
+use ebbtide_model::{Name, PodSpec};
+
 use super::Storage;
-use crate::model::{Name, PodSpec};
-use crate::planner::fit::census::{Census, Matcher, Scope, TallyId};
-use crate::planner::fit::{Host, Refusal};
+use crate::fit::census::{Census, Matcher, Scope, TallyId};
+use crate::fit::{Host, Refusal};
 
 pub struct Prepared(Vec<(Name, TallyId)>);
 

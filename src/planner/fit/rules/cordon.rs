@@ -1,7 +1,8 @@
 //! `NodeUnschedulable`: a cordoned node takes only pods that tolerate the cordon.
 
-use crate::model::{Effect, Node, PodSpec, Taint, keys};
-use crate::planner::fit::Refusal;
+use ebbtide_model::{Effect, Node, PodSpec, Taint, keys};
+
+use crate::fit::Refusal;
 
 #[inline]
 pub fn check(pod: &PodSpec, node: &Node) -> Result<(), Refusal> {

@@ -1,7 +1,8 @@
 //! `NodePorts`: two pods cannot bind one port and protocol on one address, or on all addresses.
 
-use crate::model::{HostPort, PodSpec};
-use crate::planner::fit::{Host, Refusal};
+use ebbtide_model::{HostPort, PodSpec};
+
+use crate::fit::{Host, Refusal};
 
 pub fn check(pod: &PodSpec, host: &Host) -> Result<(), Refusal> {
     let is_taken = |wanted: &&HostPort| {

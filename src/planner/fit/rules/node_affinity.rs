@@ -1,7 +1,8 @@
 //! `NodeAffinity`: the node selector, and one term of the required node affinity, must match.
 
-use crate::model::{Node, SharedSpec};
-use crate::planner::fit::Refusal;
+use ebbtide_model::{Node, SharedSpec};
+
+use crate::fit::Refusal;
 
 #[inline]
 pub fn check(pod: &SharedSpec, node: &Node) -> Result<(), Refusal> {

@@ -1,8 +1,9 @@
 //! `InterPodAffinity`: the pod's required affinity and anti-affinity, and the anti-affinity of the pods already there.
 
-use crate::model::{AffinityTerm, PodSpec};
-use crate::planner::fit::census::{Census, Matcher, Scope, Strength, TallyId, selects};
-use crate::planner::fit::{Host, HostId, Refusal};
+use ebbtide_model::{AffinityTerm, PodSpec};
+
+use crate::fit::census::{Census, Matcher, Scope, Strength, TallyId, selects};
+use crate::fit::{Host, HostId, Refusal};
 
 pub struct Prepared {
     attracting: Vec<TallyId>,

@@ -1,7 +1,8 @@
 //! `NodeResourcesFit`: every resource that a pod asks for, its slot included, must be free.
 
-use crate::model::PodSpec;
-use crate::planner::fit::{Host, Refusal};
+use ebbtide_model::PodSpec;
+
+use crate::fit::{Host, Refusal};
 
 #[inline]
 pub fn fits(pod: &PodSpec, preempts_fillers: bool, host: &Host) -> bool {

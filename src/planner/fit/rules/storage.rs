@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Claim, Name, ObjectKey, PodSpec, StorageClass, Volume};
-use crate::snapshot::ClusterState;
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Claim, Name, ObjectKey, PodSpec, StorageClass, Volume};
 
 pub struct Storage {
     claims: Arc<BTreeMap<ObjectKey, Claim>>,

@@ -1,7 +1,8 @@
 //! `TaintToleration`: a pod must tolerate each `NoSchedule` and `NoExecute` taint.
 
-use crate::model::{Node, PodSpec};
-use crate::planner::fit::Refusal;
+use ebbtide_model::{Node, PodSpec};
+
+use crate::fit::Refusal;
 
 #[inline]
 pub fn check(pod: &PodSpec, node: &Node) -> Result<(), Refusal> {

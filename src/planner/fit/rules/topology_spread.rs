@@ -1,8 +1,9 @@
 //! `PodTopologySpread`: a pod may not put its domain more than `maxSkew` ahead of the emptiest.
 
-use crate::model::{PodSpec, SpreadConstraint};
-use crate::planner::fit::census::{Census, Matcher, Scope, TallyId};
-use crate::planner::fit::{Board, Host, HostId, Refusal};
+use ebbtide_model::{PodSpec, SpreadConstraint};
+
+use crate::fit::census::{Census, Matcher, Scope, TallyId};
+use crate::fit::{Board, Host, HostId, Refusal};
 
 pub struct Prepared {
     tally: TallyId,

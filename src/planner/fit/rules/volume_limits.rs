@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_model::{Attachment, Claim, PodSpec};
+
 use super::Storage;
-use crate::model::{Attachment, Claim, PodSpec};
-use crate::planner::fit::{Host, Refusal};
+use crate::fit::{Host, Refusal};
 
 pub struct Prepared(BTreeSet<Attachment>);
 

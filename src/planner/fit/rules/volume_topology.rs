@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_model::{Name, Node, NodeSelector, NodeTerm, PodSpec, keys};
+
 use super::Storage;
-use crate::model::{Name, Node, NodeSelector, NodeTerm, PodSpec, keys};
-use crate::planner::fit::Refusal;
+use crate::fit::Refusal;
 
 pub struct Prepared(Vec<Reach>);
 

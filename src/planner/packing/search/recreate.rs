@@ -3,8 +3,8 @@
 use rand::RngExt;
 
 use super::{Search, Slot, guiding_price};
-use crate::planner::packing::fill::Pattern;
-use crate::planner::packing::{Kind, fits};
+use crate::packing::fill::Pattern;
+use crate::packing::{Kind, fits};
 
 /// No machine costs less than this share of what its items are worth: nine tenths of that are shadow prices.
 const LEAST_PRICE_OF_WORTH: f64 = 0.85;

@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::{Search, Slot};
-use crate::planner::packing::Start;
+use crate::packing::Start;
 
 /// How many bins a step gives up and takes back. The last stands for any number up to it, and merges many into one.
 const SWAPS: [(usize, usize); 12] =

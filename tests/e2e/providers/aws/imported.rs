@@ -1,7 +1,7 @@
 //! From Clusterman's files to a daemon that scales the Auto Scaling groups with its tag.
 
 use aws_sdk_autoscaling::types::Tag;
-use ebbtide::model::keys;
+use ebbtide_model::keys;
 use serde_json::{Value, json};
 
 use super::Moto;

@@ -4,8 +4,8 @@ mod imported;
 mod moto;
 
 use aws_sdk_autoscaling::types::Tag;
-use ebbtide::model::{Effect, MachineState, Resources, Taint, keys};
-use ebbtide::provider::{Order, ProviderError, Removed};
+use ebbtide_model::provider::{Order, ProviderError, Removed};
+use ebbtide_model::{Effect, MachineState, Resources, Taint, keys};
 use serde_json::json;
 
 pub use self::moto::{FAKE_KEY, Moto};

@@ -1,7 +1,7 @@
 //! A pause, an order or a manifest that comes between a decrement and the controller.
 
-use ebbtide::model::MachineState;
-use ebbtide::provider::{Order, ProviderError, Removed};
+use ebbtide_model::MachineState;
+use ebbtide_model::provider::{Order, ProviderError, Removed};
 use futures::future::join_all;
 use serde_json::json;
 

@@ -3,8 +3,8 @@
 mod controller;
 mod interference;
 
-use ebbtide::model::{Effect, Resources, Taint};
-use ebbtide::provider::{Order, ProviderError, Removed};
+use ebbtide_model::provider::{Order, ProviderError, Removed};
+use ebbtide_model::{Effect, Resources, Taint};
 use futures::future::join_all;
 use serde_json::json;
 

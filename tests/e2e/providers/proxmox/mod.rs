@@ -5,8 +5,8 @@ mod platform;
 mod schema;
 
 use base64::Engine;
-use ebbtide::model::{FailureClass, MachineState};
-use ebbtide::provider::{ProviderError, Removed};
+use ebbtide_model::provider::{ProviderError, Removed};
+use ebbtide_model::{FailureClass, MachineState};
 use serde_json::json;
 
 use self::cluster::TEMPLATE;

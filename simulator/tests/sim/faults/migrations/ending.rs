@@ -1,7 +1,7 @@
 //! How a migration ends other than by completing, and what is left then.
 
-use ebbtide::config::Mode;
-use ebbtide::model::keys;
+use ebbtide_model::config::Mode;
+use ebbtide_model::keys;
 
 use super::super::bench::pinned;
 use super::super::weather::Outage;
@@ -99,7 +99,7 @@ async fn a_sold_out_group_is_waited_for_and_is_no_limit() {
 /// A pod of each node takes so long to stop that its drain is still under way for minutes.
 async fn mid_drain() -> (Bench, Name) {
     let (mut bench, nodes) = old_pool(2, |_| {}).await;
-    bench.place(&nodes[0], &ebbtide::model::PodSpec { grace_seconds: 200, ..pod("slow", 100) }, 1);
+    bench.place(&nodes[0], &ebbtide_model::PodSpec { grace_seconds: 200, ..pod("slow", 100) }, 1);
     bench.migrate();
     bench.until(mins(2), |bench| bench.is_draining(&nodes[0])).await;
     (bench, nodes[0].clone())

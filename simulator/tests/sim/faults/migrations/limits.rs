@@ -1,6 +1,6 @@
 //! Limits that leave no room for a successor, and groups that are being left.
 
-use ebbtide::model::keys;
+use ebbtide_model::keys;
 
 use super::super::bench::{config, group, pool};
 use super::*;

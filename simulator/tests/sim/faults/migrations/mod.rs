@@ -7,10 +7,10 @@ mod replacing;
 
 use std::time::Duration;
 
-use ebbtide::config::{Config, Pool};
-use ebbtide::lifecycle::Happening;
-use ebbtide::model::{Goal, Migration, MigrationRecord, MigrationStatus, Name, Time};
-use ebbtide::planner::{KeepReason, RemoveReason};
+use ebbtide_controller::Happening;
+use ebbtide_model::config::{Config, Pool};
+use ebbtide_model::{Goal, Migration, MigrationRecord, MigrationStatus, Name, Time};
+use ebbtide_planner::{KeepReason, RemoveReason};
 
 use super::bench::{Bench, mins, plain_config, pod, secs};
 

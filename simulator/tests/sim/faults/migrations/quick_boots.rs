@@ -1,6 +1,6 @@
 //! Machines that join within the second of their order, which the API server's times cannot tell apart.
 
-use ebbtide::config::CountOrPercent;
+use ebbtide_model::config::CountOrPercent;
 
 use super::*;
 

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use ebbtide::config::{CountOrPercent, Precedence};
-use ebbtide::model::keys;
-use ebbtide::planner::AddReason;
+use ebbtide_model::config::{CountOrPercent, Precedence};
+use ebbtide_model::keys;
+use ebbtide_planner::AddReason;
 use ebbtide_sim::world::Ordering;
 
 use super::super::bench::{config, group, pinned, pool};

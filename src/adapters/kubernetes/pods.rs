@@ -1,0 +1,75 @@
+//! Reading a node's pods, and writing to one pod.
+
+use std::time::Duration;
+
+use ebbtide_formats::wire::{Kind, Reducer};
+use ebbtide_model::cluster::{ClusterError, Evicted};
+use ebbtide_model::snapshot::Object;
+use ebbtide_model::{Name, Pod, PodRef, keys};
+use http::Method;
+use kube::Client;
+use kube::core::Status;
+use serde_json::json;
+
+use super::object::Remote;
+use super::{Source, classify, kinds, status_of};
+
+fn remote<'a>(client: &'a Client, pod: &PodRef) -> Remote<'a> {
+    let path = format!("/api/v1/namespaces/{}/pods/{}", pod.key.namespace, pod.key.name);
+    Remote { client, path, label: format!("pod {}", pod.key) }
+}
+
+pub(super) async fn read_on(client: &Client, node: &Name, mut reducer: Reducer) -> Result<Vec<Pod>, ClusterError> {
+    let source = Source { fields: Some(format!("spec.nodeName={node}")), ..kinds::source(client, Kind::Pod) };
+    let mut pods = Vec::new();
+    kinds::list(&source, Kind::Pod, &mut reducer, &mut |object| {
+        if let Object::Pod(pod) = object {
+            pods.push(pod);
+        }
+    })
+    .await?;
+    Ok(pods)
+}
+
+pub(super) async fn evict(client: &Client, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError> {
+    let remote = remote(client, pod);
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.key.namespace, "name": pod.key.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
+    });
+    let Err(error) = remote.exchange("evict", Method::POST, "/eviction", &eviction).await? else {
+        return Ok(Evicted::Accepted);
+    };
+    if let Some(refusal) = status_of(&error).and_then(budget_refusal) {
+        // Budgets are asked before the UID is, so the refusal may be about a successor of the same name.
+        let is_gone = remote.is_gone(&pod.uid).await.unwrap_or(false);
+        return Ok(if is_gone { Evicted::AlreadyGone } else { Evicted::Refused(refusal) });
+    }
+    match classify("evict", &remote.label, &error) {
+        ClusterError::NotFound(_) => Ok(Evicted::AlreadyGone),
+        ClusterError::Conflict(_) if remote.is_gone(&pod.uid).await? => Ok(Evicted::AlreadyGone),
+        other => Err(other),
+    }
+}
+
+/// A 429 with no such cause is a rate limit.
+fn budget_refusal(status: &Status) -> Option<String> {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    let cause = causes.find(|cause| cause.reason == "DisruptionBudget").map(|cause| cause.message.clone());
+    cause.or_else(|| status.message.contains("more than one PodDisruptionBudget").then(|| status.message.clone()))
+}
+
+pub(super) async fn delete(client: &Client, pod: &PodRef) -> Result<(), ClusterError> {
+    remote(client, pod).delete(&pod.uid).await
+}
+
+pub(super) async fn nominate(client: &Client, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
+    // A UID cannot be changed, so the server refuses this for a successor of the same name.
+    let patch = json!({
+        "metadata": {"uid": pod.uid, "annotations": {keys::NOMINATED: node}},
+        "status": {"nominatedNodeName": node},
+    });
+    remote(client, pod).patch("/status", &patch).await
+}

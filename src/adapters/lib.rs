@@ -1,0 +1,4 @@
+//! The real implementations of the model's `Cluster` and `Provider` traits.
+
+pub mod kubernetes;
+pub mod providers;

@@ -1,0 +1,247 @@
+//! EC2 Auto Scaling: a group is one Auto Scaling group.
+
+mod client;
+mod fleet;
+mod notices;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_autoscaling::types::Activity;
+use aws_sdk_sqs::types::QueueAttributeName;
+use ebbtide_model::config::provider::{AwsConfig, Tags};
+use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
+use ebbtide_model::{FailureClass, Listing, Name, Time, keys};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use self::client::{Aws, Clients};
+use self::fleet::{Fleet, Standing};
+use self::notices::Notices;
+use self::template::Described;
+use super::shared::listings::Listings;
+use super::shared::secrets::quote;
+use super::shared::{failure_class, lock, now, target_of};
+
+/// An older failure says little of whether a launch would work now.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(900);
+/// How long AWS might still describe an instance as it was before we terminated it.
+const DESCRIBE_LAG: Duration = Duration::from_secs(120);
+
+pub struct AwsAsg {
+    aws: Arc<Aws>,
+    listings: Arc<Listings>,
+    notices: Arc<Notices>,
+    follower: Mutex<JoinSet<()>>,
+    /// AWS cannot guard a write, so ours at least take turns.
+    turn: tokio::sync::Mutex<()>,
+    terminated: Mutex<BTreeMap<Name, Instant>>,
+    /// For each group, the latest finished activity before we last raised its target. No clocks are compared that way.
+    before_order: Mutex<BTreeMap<Name, String>>,
+}
+
+impl AwsAsg {
+    pub fn new(config: &AwsConfig, home: &kube::Client) -> Self {
+        Self {
+            aws: Arc::new(Aws::new(config, home)),
+            listings: Arc::new(Listings::new(config.refresh)),
+            notices: Arc::default(),
+            follower: Mutex::default(),
+            turn: tokio::sync::Mutex::default(),
+            terminated: Mutex::default(),
+            before_order: Mutex::default(),
+        }
+    }
+
+    async fn read(&self, group: &GroupSpec) -> Result<(Clients, Fleet), ProviderError> {
+        let clients = self.aws.clients().await?;
+        if let Some(tags) = &group.config.discover {
+            return Err(ProviderError::Refused(match clients.discover(tags, &[]).await?.as_slice() {
+                [] => "no Auto Scaling group has the tags in `discover`; check them and the provider's `region`".into(),
+                [first, ..] => {
+                    format!("its tags match {first}, which is new or belongs to another group of the config")
+                }
+            }));
+        }
+        let fleet = Fleet::new(clients.describe(group.config.id()).await?)?;
+        Ok((clients, fleet))
+    }
+
+    async fn fetch(&self, group: &GroupSpec) -> Result<Listing, ProviderError> {
+        let (clients, fleet) = self.read(group).await?;
+        let id = group.config.id();
+        self.notices.note_listing(id, fleet.machines().map(|machine| machine.id).collect());
+        let activities =
+            if fleet.target() > fleet.live() { clients.activities(fleet.name()).await? } else { Vec::new() };
+        let Described { template, varying_labels, .. } = Described::new(&self.aws.config, &fleet);
+        Ok(Listing {
+            machines: fleet.machines().map(|machine| self.notices.apply_to(machine)).collect(),
+            target: Some(fleet.target()),
+            counts_deleting: false,
+            min: fleet.min(),
+            max: Some(fleet.max()),
+            weight: fleet.weight_of_new(),
+            template,
+            varying_labels,
+            zones: fleet.group.availability_zones().iter().map(|zone| zone.as_str().into()).collect(),
+            unsettled: fleet.unsettled(),
+            launch_failure: launch_failure(&activities, lock(&self.before_order).get(id)),
+        })
+    }
+
+    async fn check_queue(&self, clients: &Clients) -> Option<Finding> {
+        let request = clients.sqs.get_queue_attributes().queue_url(self.aws.config.queue_url.as_ref()?);
+        match request.attribute_names(QueueAttributeName::All).send().await {
+            Ok(queue) => queue.attributes?.contains_key(&QueueAttributeName::RedrivePolicy).then(|| {
+                let problem = "the queue has a dead-letter queue, which takes notices away while they are still needed";
+                Finding::warning(problem, "remove its redrive policy")
+            }),
+            Err(error) => {
+                let problem = clients.classify("GetQueueAttributes", &error).to_string();
+                Some(Finding::failure(problem, "check `queue_url`, and allow sqs:GetQueueAttributes on it"))
+            }
+        }
+    }
+}
+
+fn status(activity: &Activity) -> &str {
+    activity.status_code().map_or("", |code| code.as_str())
+}
+
+fn is_finished(activity: &Activity) -> bool {
+    ["Successful", "Failed", "Cancelled"].contains(&status(activity))
+}
+
+fn is_launch(activity: &Activity) -> bool {
+    activity.description().is_some_and(|text| text.starts_with("Launching"))
+}
+
+/// The outcome of the latest launch since our order, if it failed.
+fn launch_failure(activities: &[Activity], before_order: Option<&String>) -> Option<(FailureClass, String)> {
+    let mut since_order =
+        activities.iter().take_while(|it| before_order.is_none() || it.activity_id.as_ref() != before_order);
+    let latest = since_order.find(|activity| is_launch(activity) && is_finished(activity))?;
+    let is_recent = now().since(Time::from_seconds(latest.start_time()?.secs())) < FAILURE_LIFETIME;
+    let message = latest.status_message().unwrap_or("a launch failed");
+    (is_recent && status(latest) != "Successful").then(|| (failure_class(message), quote(message, [])))
+}
+
+#[async_trait]
+impl Provider for AwsAsg {
+    async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
+        if group.config.discover.is_some() {
+            // Its failure is kept under an id that no Auto Scaling group can have.
+            let mut group = group.clone();
+            group.config.id = Some(format!("discover:{}", group.key).into());
+            return self.listings.get(&group, self.fetch(&group)).await;
+        }
+        self.listings.get(group, self.fetch(group)).await
+    }
+
+    async fn discover(&self, tags: &Tags, besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
+        self.aws.clients().await?.discover(tags, besides).await
+    }
+
+    /// The first wait begins to read the queue. Whatever must not is given settings with none.
+    async fn changed(&self) {
+        if let Some(queue) = &self.aws.config.queue_url {
+            let mut follower = lock(&self.follower);
+            if follower.is_empty() {
+                follower.spawn(self.notices.clone().follow(self.aws.clone(), queue.clone(), self.listings.clone()));
+            }
+        }
+        self.listings.changed().await;
+    }
+
+    async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {
+        let (from, to) = target_of(order)?;
+        let _turn = self.turn.lock().await;
+        self.notices.allow_deleting();
+        let (clients, fleet) = self.read(group).await?;
+        let (name, target) = (fleet.name(), fleet.target());
+        if target != from || target == to {
+            self.listings.forget();
+            let conflict = ProviderError::Conflict(format!("the target of {name} is {target}, not {from}"));
+            return if target == to { Ok(()) } else { Err(conflict) };
+        }
+        if if to > from { to > fleet.max() } else { to < fleet.min() } {
+            return Err(ProviderError::Refused(format!("{to} machines are outside the MinSize and MaxSize of {name}")));
+        }
+        let activities = clients.activities(name).await?;
+        if to > from {
+            let latest = activities.into_iter().find(is_finished).and_then(|activity| activity.activity_id);
+            lock(&self.before_order).extend(latest.map(|latest| (group.config.id().clone(), latest)));
+        } else if to < fleet.live() || activities.iter().any(|activity| is_launch(activity) && !is_finished(activity)) {
+            // AWS would choose the victim.
+            return Err(ProviderError::Conflict(format!("lowering {name} to {to} could cost a machine")));
+        }
+        let outcome = clients.set_desired(name, fleet.units_for(to)).await;
+        self.listings.forget();
+        outcome
+    }
+
+    async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError> {
+        let _turn = self.turn.lock().await;
+        self.notices.allow_deleting();
+        lock(&self.terminated).retain(|_, at| at.elapsed() < DESCRIBE_LAG);
+        if lock(&self.terminated).contains_key(machine) {
+            return Ok(Removed::Yes);
+        }
+        let (clients, fleet) = self.read(group).await?;
+        let refused = |why: &str| Err(ProviderError::Refused(format!("{machine} of {} {why}", fleet.name())));
+        match fleet.instance(machine).map(|instance| fleet.standing(instance)) {
+            None if clients.is_in_some_group(machine).await? => {
+                return refused("has moved to another group, or never was in it");
+            }
+            None | Some(Standing::Terminating) => return Ok(Removed::Yes),
+            Some(Standing::Pinned) => return refused("is protected from scale-in; lift that to let it go"),
+            Some(Standing::Aside) => return refused("is on standby, in the warm pool or being detached"),
+            Some(_) if fleet.target() <= fleet.min() => return refused("cannot go, as the group is at its MinSize"),
+            Some(Standing::Starting | Standing::Running) => {}
+        }
+        let outcome = clients.terminate(machine).await;
+        self.listings.forget();
+        match outcome {
+            Err(ProviderError::Conflict(_)) => Ok(Removed::NotYet),
+            Err(error) => Err(error),
+            Ok(()) => {
+                lock(&self.terminated).insert(machine.clone(), Instant::now());
+                Ok(Removed::Yes)
+            }
+        }
+    }
+
+    async fn check(&self, group: &GroupSpec) -> Vec<Finding> {
+        let Ok((clients, fleet)) = self.read(group).await else {
+            return Vec::new();
+        };
+        let (name, described) = (fleet.name(), Described::new(&self.aws.config, &fleet));
+        let unreadable = described.unreadable.iter().map(|key| format!("cannot read the tag {key} of {name}"));
+        let mut findings: Vec<_> = unreadable.map(|it| Finding::failure(it, "correct the tag, or remove it")).collect();
+        if let Err(error) = clients.activities(name).await {
+            findings.push(Finding::failure(error.to_string(), "allow autoscaling:DescribeScalingActivities"));
+        }
+        if fleet.group.availability_zones().len() > 1 && !fleet.is_suspended("AZRebalance") {
+            findings.push(Finding::warning(
+                format!("{name} spans several zones, and AWS will terminate undrained instances to rebalance them"),
+                format!("run `aws autoscaling suspend-processes --auto-scaling-group-name {name} --scaling-processes AZRebalance`"),
+            ));
+        }
+        if fleet.group.capacity_rebalance() == Some(true) {
+            let problem = format!("{name} has Capacity Rebalancing on, so AWS replaces spot instances without a drain");
+            findings.push(Finding::warning(problem, "turn it off, and set the provider's `queue_url`"));
+        }
+        let is_mixed = described.varying_labels.iter().any(|key| key == keys::INSTANCE_TYPE);
+        if is_mixed && described.template.allocatable.is_empty() && group.config.promised().allocatable.is_empty() {
+            findings.push(Finding::warning(
+                format!("{name} mixes instance types, and only its live nodes tell how small the smallest is"),
+                "state that under the group's `node.allocatable`, or each type under the provider's `instance_types`",
+            ));
+        }
+        findings.extend(self.check_queue(&clients).await);
+        findings
+    }
+}

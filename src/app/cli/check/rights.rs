@@ -1,0 +1,61 @@
+//! The rights that the daemon needs in the cluster that it scales.
+
+use ebbtide_adapters::kubernetes::migrations;
+use ebbtide_adapters::providers::{Kubernetes, Right};
+use ebbtide_model::cluster::ClusterError;
+use ebbtide_model::config::Config;
+use ebbtide_model::config::provider::ApiServer;
+use ebbtide_model::provider::Finding;
+use futures::future::join_all;
+
+use crate::daemon::LEASE;
+
+const READ: &[&str] = &["list", "watch"];
+/// The API group, the resource and the verbs.
+type Rule = (&'static str, &'static str, &'static [&'static str]);
+
+const EVERYWHERE: [Rule; 11] = [
+    ("", "nodes", &["get", "list", "watch", "patch", "delete"]),
+    ("", "pods", &["get", "list", "watch"]),
+    ("", "pods/eviction", &["create"]),
+    ("", "namespaces", READ),
+    ("", "persistentvolumeclaims", READ),
+    ("", "persistentvolumes", READ),
+    ("apps", "daemonsets", READ),
+    ("policy", "poddisruptionbudgets", READ),
+    ("storage.k8s.io", "storageclasses", READ),
+    ("storage.k8s.io", "csinodes", READ),
+    ("events.k8s.io", "events", &["create"]),
+];
+const IN_STATE_NAMESPACE: [Rule; 2] =
+    [("", "configmaps", &["get", "list", "create", "update"]), ("coordination.k8s.io", "leases", &["create"])];
+const OUR_LEASE: Rule = ("coordination.k8s.io", "leases", &["get", "update"]);
+
+pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
+    let api = Kubernetes::new(ApiServer::default(), client);
+    let right = |namespace, (group, resource, verbs): Rule| Right { namespace, group, resource, name: None, verbs };
+    let rights = EVERYWHERE.map(|rule| right("", rule)).into_iter();
+    let rights = rights.chain(IN_STATE_NAMESPACE.map(|rule| right(config.state_namespace.as_str(), rule)));
+    let rights = rights.chain([Right { name: Some(LEASE), ..right(config.state_namespace.as_str(), OUR_LEASE) }]);
+    let steers = config.pools.iter().any(|pool| pool.scale_up.steer);
+    let deletes_pods = config.pools.iter().any(|pool| pool.drain.force || pool.drain.delete_pods);
+    let rights = (rights.chain(steers.then(|| right("", ("", "pods/status", &["patch"])))))
+        .chain(deletes_pods.then(|| right("", ("", "pods", &["delete"]))))
+        .chain([Right { name: Some("cluster-autoscaler-status"), ..right("", ("", "configmaps", &["list"])) }]);
+    let mut findings: Vec<_> =
+        join_all(rights.map(|right| api.missing_right(right))).await.into_iter().flatten().collect();
+    findings.extend(for_migrations(client, config, &api).await);
+    findings.dedup();
+    findings
+}
+
+/// The daemon runs without this right, and has no use for it where the kind is not defined.
+async fn for_migrations(client: &kube::Client, config: &Config, api: &Kubernetes) -> Option<Finding> {
+    config.pools.iter().find(|pool| pool.migration.enabled)?;
+    if let Err(ClusterError::NotFound(_)) = migrations::probe(client).await {
+        return None;
+    }
+    let (group, resource, verbs) = ("clusterman.yelp.com", "nodemigrations", &["list", "watch", "patch"]);
+    let finding = api.missing_right(Right { namespace: "", group, resource, name: None, verbs }).await?;
+    Some(Finding::warning(format!("{}, so no migration will run", finding.problem), finding.fix))
+}

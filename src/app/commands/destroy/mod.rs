@@ -1,0 +1,238 @@
+//! Destroys one burst node: a wait for its volumes, its record, the drain's taint, a last look, its machine, and then
+//! its Node.
+//!
+//! The record is the one that the loop keeps, so a daemon or a second call finishes what this one could not.
+
+mod subject;
+mod waits;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use ebbtide_controller::by_hand::{last_objection, marks, settling};
+use ebbtide_controller::state::{Cause, Departure, Drain, Ledger, Stage};
+use ebbtide_model::cluster::{Cluster, ClusterError};
+use ebbtide_model::provider::{ProviderError, Removed};
+use ebbtide_model::{Machine, Name, Node};
+use ebbtide_planner::{DestroyReason, RemoveReason};
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::session::{Live, Supply};
+use super::{POLL, Progress, Session, VERSION, now, span};
+use subject::Subject;
+
+/// Failures in a row after which a provider is left alone.
+const MAX_FAILURES: u32 = 3;
+
+pub struct Request {
+    /// A node, or a machine that has none.
+    pub name: Name,
+    pub force: bool,
+    pub timeout: Duration,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Destroyed {
+    pub version: u32,
+    pub dry_run: bool,
+    pub pool: Name,
+    pub group: Name,
+    /// The Node that was deleted. There is none if it was gone already, or never joined.
+    pub node: Option<Name>,
+    /// The machine that was destroyed. There is none if it was gone already.
+    pub machine: Option<Name>,
+    /// Pods that were still on it.
+    pub pods_lost: Vec<String>,
+}
+
+/// Checks that have passed, for a caller that asks before it goes on.
+pub struct Destruction<'a> {
+    live: Live,
+    request: &'a Request,
+    subject: Subject,
+}
+
+impl<'a> Destruction<'a> {
+    pub async fn check(session: &Session, request: &'a Request) -> anyhow::Result<Self> {
+        subject::refuse_plainly_permanent(session, &request.name).await?;
+        let live = session.live(session.config_for("destroying")?).await?;
+        let subject = Subject::find(&live, request).await?;
+        Ok(Self { live, request, subject })
+    }
+
+    pub fn outcome(&self) -> Destroyed {
+        let Subject { group, node, machine, pods, .. } = &self.subject;
+        Destroyed {
+            version: VERSION,
+            dry_run: self.request.dry_run,
+            pool: group.pool.clone(),
+            group: group.group.clone(),
+            node: node.as_ref().map(|node| node.name.clone()),
+            machine: machine.as_ref().map(|machine| machine.id.clone()),
+            pods_lost: pods.clone(),
+        }
+    }
+
+    pub async fn carry_out(mut self, progress: Progress<'_>) -> anyhow::Result<Destroyed> {
+        if self.request.dry_run {
+            return Ok(self.outcome());
+        }
+        self.await_volumes(progress).await?;
+        // A question may have been open for hours.
+        let again = Subject::find(&self.live, self.request).await?;
+        if !again.is_part_of(&self.subject) {
+            bail!("{} is no longer what was checked; nothing was changed, so try again", self.request.name);
+        }
+        self.subject = again;
+        let supply = self.live.supply(&self.subject.group)?;
+        if let Some(machine) = &self.subject.machine {
+            self.end_machine(&supply, machine, progress).await?;
+        }
+        if let Some(node) = &self.subject.node {
+            if let Some(machine) = &self.subject.listed_as {
+                waits::until_unlisted(&supply, machine, self.request.timeout, progress).await?;
+            }
+            let name = &node.name;
+            let deleted = self.live.cluster.delete_node(&node.reference()).await;
+            deleted.with_context(|| {
+                format!("the machine of {name} is gone, but its Node is not; repeat this to finish")
+            })?;
+        }
+        Ok(self.outcome())
+    }
+
+    /// It comes before the record, since a daemon that reads the record removes the machine.
+    async fn await_volumes(&self, progress: Progress<'_>) -> anyhow::Result<()> {
+        let (Some(node), Some(_)) = (&self.subject.node, &self.subject.machine) else { return Ok(()) };
+        let timeout = self.live.supply(&self.subject.group)?.pool.drain.volume_timeout.min(self.request.timeout);
+        let attached = waits::for_volumes(&*self.live.cluster, &node.name, timeout, progress).await?;
+        if attached > 0 && !self.request.force {
+            bail!(
+                "{} was not destroyed: after {}, volumes are still attached to it ({attached}); try again, or pass --force",
+                node.name,
+                span(timeout)
+            );
+        }
+        Ok(())
+    }
+
+    async fn end_machine(&self, supply: &Supply<'_>, machine: &Machine, progress: Progress<'_>) -> anyhow::Result<()> {
+        let (cluster, key) = (&*self.live.cluster, &supply.spec.key);
+        let drain = |node: &Node| Drain {
+            node: node.reference(),
+            reason: RemoveReason::Requested,
+            taint: self.live.setup.config.drain_taint.clone(),
+            forced: self.request.force,
+        };
+        let cause = self
+            .subject
+            .node
+            .as_ref()
+            .map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
+        let departure = Departure::new(&key.group, &machine.id, cause, Stage::Terminating, now());
+        let was_begun = self.record(supply, &departure, progress).await?;
+        if let Err(error) = self.take_out_of_service(supply, &departure, machine, progress).await {
+            return Err(if was_begun { error } else { self.call_off(supply, &departure, error).await });
+        }
+
+        let (began, mut failures, mut was_heard) = (Instant::now(), 0, was_begun);
+        loop {
+            progress(&format!("destroying the machine {}", machine.id));
+            let state = match supply.provider.remove(&supply.spec, &machine.id).await {
+                Ok(Removed::Yes) => break,
+                Ok(Removed::NotYet) => {
+                    failures = 0;
+                    "its provider is still at work".to_owned()
+                }
+                Err(error @ ProviderError::Refused(_)) if !was_heard => {
+                    return Err(self.call_off(supply, &departure, anyhow!("its provider refused: {error}")).await);
+                }
+                Err(error) => {
+                    failures += 1;
+                    error.to_string()
+                }
+            };
+            was_heard = true;
+            if failures >= MAX_FAILURES || began.elapsed() >= self.request.timeout {
+                bail!("the machine {} may still exist: {state}. Repeat this to finish, as a daemon would", machine.id);
+            }
+            sleep(POLL * 2).await;
+        }
+        let key = Departure::key(&departure.group, &departure.machine);
+        // Without this record the loop and a second call find the machine gone, and end the same way.
+        let _ = Ledger::update(cluster, &supply.pool.name, |state| {
+            state.by_hand.resized.insert(departure.group.clone(), now());
+            state.departures.entry(key.clone()).and_modify(|own| own.stage = Stage::Gone);
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Says whether its provider may already have been told to remove it.
+    async fn record(&self, supply: &Supply<'_>, departure: &Departure, progress: Progress<'_>) -> anyhow::Result<bool> {
+        let (began, key) = (Instant::now(), &supply.spec.key);
+        loop {
+            let listing = supply.provider.list(&supply.spec).await.with_context(|| format!("cannot list {key}"))?;
+            let recorded = Ledger::update(&*self.live.cluster, &key.pool, |state| {
+                state.forget_finished_by_hand(now());
+                (!state.is_raising(&key.group, &listing, now()))
+                    .then(|| state.record_departure(departure.clone(), &listing))
+            });
+            if let Some(was_begun) = recorded.await? {
+                return Ok(was_begun);
+            }
+            if began.elapsed() >= self.request.timeout {
+                bail!("an order for {key} is under way; nothing was changed, so try again");
+            }
+            progress(&format!("waiting: an order for {key} is under way"));
+            sleep(POLL).await;
+        }
+    }
+
+    async fn take_out_of_service(
+        &self,
+        supply: &Supply<'_>,
+        departure: &Departure,
+        machine: &Machine,
+        progress: Progress<'_>,
+    ) -> anyhow::Result<()> {
+        let cluster = &*self.live.cluster;
+        if let Some(drain) = departure.drain() {
+            match cluster
+                .edit_node(&drain.node, &marks::apply(drain, departure.since, self.subject.node.as_ref()))
+                .await
+            {
+                // A daemon that read the record may have been quicker.
+                Ok(()) | Err(ClusterError::NotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+            progress(&format!("letting load balancers finish with {}", drain.node.name));
+            sleep(settling(supply.pool)).await;
+        }
+        let rules = (&*self.live.setup.config, supply.pool);
+        let objection = last_objection(cluster, rules, departure, machine).await?;
+        objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
+    }
+
+    async fn call_off(&self, supply: &Supply<'_>, departure: &Departure, why: anyhow::Error) -> anyhow::Error {
+        let (cluster, name) = (&*self.live.cluster, &self.request.name);
+        let undo = async {
+            if let Some(drain) = departure.drain() {
+                // Where there was no right to set the taint there is none to lift, and the record must still go.
+                let node = cluster.read_node(&drain.node.name).await?;
+                if node.as_ref().is_some_and(|node| node.taint(&drain.taint).is_some()) {
+                    cluster.edit_node(&drain.node, &marks::undo(&drain.taint, node.as_ref())).await?;
+                }
+            }
+            let key = Departure::key(&departure.group, &departure.machine);
+            Ledger::update(cluster, &supply.pool.name, |state| drop(state.departures.remove(&key))).await
+        };
+        match undo.await {
+            Ok(()) => why.context(format!("{name} was not destroyed")),
+            Err(error) => why.context(format!("{name} was not destroyed, but a daemon may yet do it, since {error:#}")),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Orders burst workers, which are reserved until their TTL ends.
+
+mod choice;
+mod joining;
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use ebbtide_controller::by_hand::{Reservation, SHOWN_AFTER, machines_named};
+use ebbtide_controller::state::{Ledger, PoolState, Wanted};
+use ebbtide_model::config::{Mode, Provision};
+use ebbtide_model::provider::{Order, ProviderError};
+use ebbtide_model::{GroupKey, Name, Time, UsageError};
+use ebbtide_planner::Survey;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::session::{Live, Supply};
+use super::{POLL, Progress, Session, VERSION, end_after, now, span};
+
+pub use choice::Choice;
+
+/// How often the records are renewed while the provider is at work.
+const RENEW_EVERY: Duration = Duration::from_secs(20);
+
+pub struct Request {
+    pub count: u32,
+    pub ttl: Duration,
+    pub choice: Choice,
+    /// Until the nodes are Ready, for at most `timeout`, which by default is the pool's `startup_timeout`.
+    pub wait: bool,
+    pub timeout: Option<Duration>,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Provisioned {
+    pub version: u32,
+    pub dry_run: bool,
+    pub pool: Name,
+    pub group: Name,
+    pub count: u32,
+    /// When their TTL ends.
+    #[schemars(with = "String")]
+    pub ttl: Time,
+    /// The value of their annotation `ebbtide.dev/reservation`.
+    pub reservation: Name,
+    /// Their names, if they were waited for.
+    pub nodes: Vec<Name>,
+    pub warnings: Vec<String>,
+}
+
+pub async fn provision(session: &Session, request: &Request, progress: Progress<'_>) -> anyhow::Result<Provisioned> {
+    let config = session.config_for("provisioning")?;
+    check_limits(&config.provision, request)?;
+    progress("reading the cluster");
+    let live = session.live(config).await?;
+    let candidates = request.choice.candidates(&live.setup.config)?;
+    let began = Instant::now();
+    let mut provisioned = loop {
+        match attempt(&live, request, &candidates, progress).await? {
+            Attempt::Ordered(provisioned) => break provisioned,
+            Attempt::Held(why) if began.elapsed() > SHOWN_AFTER + RENEW_EVERY => bail!("nothing was ordered: {why}"),
+            Attempt::Held(why) => progress(&format!("waiting: {why}")),
+        }
+        sleep(POLL).await;
+    };
+    if request.wait && !request.dry_run {
+        provisioned.nodes = joining::wait(&live, &provisioned, request.timeout, progress).await?;
+    }
+    Ok(provisioned)
+}
+
+fn check_limits(limits: &Provision, Request { count, ttl, .. }: &Request) -> Result<(), UsageError> {
+    let Provision { max_count, min_ttl, max_ttl } = limits;
+    if !(1..=*max_count).contains(count) {
+        return Err(UsageError(format!("the count must be from 1 to {max_count} (provision.max_count), not {count}")));
+    }
+    if !(min_ttl..=max_ttl).contains(&ttl) {
+        let [least, most, ttl] = [min_ttl, max_ttl, ttl].map(|duration| span(*duration));
+        return Err(UsageError(format!(
+            "the TTL must be from {least} to {most} (provision.min_ttl and max_ttl), not {ttl}"
+        )));
+    }
+    Ok(())
+}
+
+enum Attempt {
+    Ordered(Provisioned),
+    Held(String),
+}
+
+async fn attempt(
+    live: &Live,
+    request: &Request,
+    among: &[GroupKey],
+    progress: Progress<'_>,
+) -> anyhow::Result<Attempt> {
+    let (cluster, count) = (&*live.cluster, request.count);
+    let pool = &live.supply(among.first().context("there is no group")?)?.pool.name;
+    if !request.dry_run {
+        Ledger::update(cluster, pool, |state| state.forget_finished_by_hand(now())).await?;
+    }
+    // It is read before the limits are checked, so its write fails if anyone orders in between.
+    let mut ledger = Ledger::read(cluster, pool).await?;
+    let supply = live.supply(first_with_room(live, among, count).await?)?;
+    let (key, now) = (&supply.spec.key, now());
+    let listing = supply.provider.list(&supply.spec).await.with_context(|| format!("cannot list the group {key}"))?;
+    if ledger.state.is_raising(&key.group, &listing, now) {
+        return Ok(Attempt::Held(format!("another order for {key} is under way")));
+    }
+
+    let seed = RandomState::new().hash_one(());
+    let id = Name::from(format!("{seed:016x}"));
+    let mut reservation = Reservation::new(&key.group, count, end_after(now, request.ttl), &listing, now);
+    let (order, wanted) = if let Some(from) = listing.target {
+        let to = from.saturating_add(count);
+        (Order::Target { from, to }, Wanted::Target { from, to })
+    } else {
+        let machines = machines_named(supply.pool, supply.group, count, seed);
+        reservation.machines = machines.iter().map(|machine| machine.name.clone()).collect();
+        (Order::Names(machines), Wanted::Names(reservation.machines.clone()))
+    };
+    let provisioned = Provisioned {
+        version: VERSION,
+        dry_run: request.dry_run,
+        pool: key.pool.clone(),
+        group: key.group.clone(),
+        count,
+        ttl: reservation.until,
+        reservation: id.clone(),
+        nodes: Vec::new(),
+        warnings: warnings(&supply, &ledger.state),
+    };
+    if request.dry_run {
+        return Ok(Attempt::Ordered(provisioned));
+    }
+    ledger.state.record_order(&id, reservation, wanted.clone());
+    if !ledger.write(cluster).await? {
+        return Ok(Attempt::Held(format!("someone else keeps changing the stored state of pool {pool}")));
+    }
+    progress(&format!("ordering {count} of {key}"));
+    match send(live, &supply, &id, &order, &wanted).await {
+        Ok(()) => Ok(Attempt::Ordered(provisioned)),
+        Err(error) => failed(live, &supply, &id, &wanted, error).await,
+    }
+}
+
+async fn first_with_room<'a>(live: &Live, among: &'a [GroupKey], count: u32) -> anyhow::Result<&'a GroupKey> {
+    let situation = live.present().await?;
+    let survey = Survey::new(situation.input());
+    let mut denials = Vec::new();
+    for key in among {
+        match survey.allowance(key, count) {
+            (_, None) => return Ok(key),
+            (0, Some(denial)) => denials.push(denial),
+            (allowed, Some(denial)) => {
+                denials.push(format!("{key} has room for {allowed}, not {count}: then {denial}"))
+            }
+        }
+    }
+    denials.dedup();
+    bail!("nothing was ordered: {}", denials.join("; "))
+}
+
+fn warnings(supply: &Supply<'_>, state: &PoolState) -> Vec<String> {
+    let pool = &supply.pool.name;
+    let mut warnings = Vec::new();
+    if supply.pool.mode == Mode::GrowOnly {
+        warnings
+            .push(format!("the pool {pool} only grows, so these workers stay past their TTL until they are destroyed"));
+    } else if state.written.is_none() {
+        warnings
+            .push(format!("no daemon has run for the pool {pool}, and only `ebbtide run` ends workers at their TTL"));
+    }
+    warnings
+}
+
+/// It is sent once: "from 3 to 4" would buy twice if a removal came between two calls.
+async fn send(
+    live: &Live,
+    supply: &Supply<'_>,
+    id: &Name,
+    order: &Order,
+    wanted: &Wanted,
+) -> Result<(), ProviderError> {
+    let renew = async {
+        loop {
+            sleep(RENEW_EVERY).await;
+            // A renewal that fails is made up for by the next.
+            let renewal = |state: &mut PoolState| state.renew_order(id, wanted.clone(), now());
+            let _ = Ledger::update(&*live.cluster, &supply.pool.name, renewal).await;
+        }
+    };
+    tokio::select! {
+        answer = supply.provider.order(&supply.spec, order) => answer,
+        never = renew => never,
+    }
+}
+
+async fn failed(
+    live: &Live,
+    supply: &Supply<'_>,
+    id: &Name,
+    wanted: &Wanted,
+    error: ProviderError,
+) -> anyhow::Result<Attempt> {
+    let key = &supply.spec.key;
+    let in_doubt = || {
+        anyhow!(
+            "the order for {key} may have taken effect: {error}. Machines that come of it are reserved; look with \
+             `ebbtide nodes list` before you order again"
+        )
+    };
+    let made: Vec<Name> = match wanted {
+        _ if matches!(error, ProviderError::Unavailable(_)) => return Err(in_doubt()),
+        Wanted::Target { .. } => Vec::new(),
+        Wanted::Names(names) => {
+            let listing = supply.provider.list(&supply.spec).await.map_err(|_| in_doubt())?;
+            listing.machines.iter().map(|machine| machine.id.clone()).filter(|id| names.contains(id)).collect()
+        }
+    };
+    let withdrawn = Ledger::update(&*live.cluster, &key.pool, |state| state.withdraw_order(id, &made)).await;
+    withdrawn
+        .with_context(|| format!("the order for {key} was refused ({error}), and its record could not be removed"))?;
+    match error {
+        _ if !made.is_empty() => {
+            let made: Vec<_> = made.iter().map(Name::as_str).collect();
+            bail!("the provider of {key} made and we reserved only {}: {error}", made.join(", "))
+        }
+        ProviderError::Conflict(why) => Ok(Attempt::Held(why)),
+        _ => bail!("nothing was ordered: the provider of {key} refused: {error}"),
+    }
+}

@@ -1,0 +1,192 @@
+//! Logs each decision with its reason when a plan first makes it, and each step once it is taken.
+//!
+//! Names and details go in as strings, which are quoted, so that no object can forge a line.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Mutex;
+
+use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_model::config::Mode;
+use ebbtide_model::{Brake, Time};
+use ebbtide_planner::{Plan, PoolPlan, UnplacedReason};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use tracing::{debug, info, warn};
+
+use super::{is_ordinary, lock};
+
+#[derive(Default)]
+pub struct DecisionLog(Mutex<Told>);
+
+/// What the last plan said.
+#[derive(Default)]
+struct Told {
+    digests: FxHashSet<u64>,
+    brakes: Vec<Brake>,
+    /// By pool and step, the last failure that was logged.
+    failures: BTreeMap<(String, String), (String, Time)>,
+}
+
+/// A step that keeps failing in the same way is logged this often.
+const REPEAT_FAILURE: std::time::Duration = std::time::Duration::from_secs(60);
+
+struct News {
+    before: FxHashSet<u64>,
+    now: FxHashSet<u64>,
+}
+
+impl News {
+    fn is_new(&mut self, what: impl Hash) -> bool {
+        let digest = FxBuildHasher.hash_one(what);
+        self.now.insert(digest) && !self.before.contains(&digest)
+    }
+}
+
+impl Observer for DecisionLog {
+    fn planned(&self, pass: &PassReport<'_>) {
+        let plan = &pass.outcome.plan;
+        let mut told = lock(&self.0);
+        let mut news = News { before: std::mem::take(&mut told.digests), now: FxHashSet::default() };
+        log_brakes(&told.brakes, &plan.brakes);
+        plan.pools.iter().for_each(|pool| log_pool(pool, &mut news));
+        log_unplaced(plan, &mut news);
+        told.digests = news.now;
+        told.brakes.clone_from(&plan.brakes);
+        debug!(nodes = plan.read.nodes, pods = plan.read.pods, seconds = pass.took.as_secs_f64(), "planned");
+    }
+
+    fn happened(&self, at: Time, what: &Happening) {
+        let mut told = lock(&self.0);
+        match what {
+            // The same purchase in the next plan is a new decision.
+            Happening::Ordered { group, count, reason } => {
+                told.digests.remove(&FxBuildHasher.hash_one(("add", &*group.pool, &group.group, *count, *reason)));
+            }
+            Happening::Failed { pool, step, error } => {
+                let key = (pool.to_string(), step.to_string());
+                let is_told = |(last, when): &(String, Time)| last == error && at.since(*when) < REPEAT_FAILURE;
+                if told.failures.get(&key).is_some_and(is_told) {
+                    return;
+                }
+                told.failures.insert(key, (error.clone(), at));
+            }
+            _ => {}
+        }
+        log_step(what);
+    }
+}
+
+fn word(reason: impl Into<&'static str>) -> &'static str {
+    reason.into()
+}
+
+fn log_pool(plan: &PoolPlan, news: &mut News) {
+    let pool = &*plan.name;
+    let will = if plan.mode == Mode::Observe { "would" } else { "will" };
+    let nodes = plan.keep.len() + plan.reclaim.len() + plan.remove.len();
+    if news.is_new(("size", pool, nodes, plan.target, plan.mode.to_string())) {
+        info!(pool, mode = plan.mode.to_string(), nodes, target = plan.target, "the pool's size");
+    }
+    for add in plan.add.iter().filter(|add| news.is_new(("add", pool, &add.group, add.count, add.reason))) {
+        info!(pool, group = &*add.group, count = add.count, reason = word(add.reason), "{will} add machines");
+    }
+    for reclaim in plan.reclaim.iter().filter(|reclaim| news.is_new(("reclaim", &reclaim.node, reclaim.reason))) {
+        let (node, reason) = (&*reclaim.node, word(reclaim.reason));
+        info!(pool, node, reason, detail = reclaim.detail, "{will} call off a drain");
+    }
+    for removal in plan.remove.iter().filter(|removal| news.is_new(("remove", &removal.node, removal.reason))) {
+        let (node, reason, score, pods) = (&*removal.node, word(removal.reason), removal.score, removal.moves.len());
+        let when = if removal.waits_for_replacement { " once its replacement is ready" } else { "" };
+        info!(pool, node, reason, score, pods, "{will} remove a node{when}");
+    }
+    for stray in plan.destroy.iter().filter(|stray| news.is_new(("destroy", &stray.group, &stray.machine))) {
+        let (group, machine, reason) = (&*stray.group, &*stray.machine, word(stray.reason));
+        info!(pool, group, machine, reason, detail = stray.detail, "{will} destroy a machine");
+    }
+    for keep in plan.keep.iter().filter(|keep| news.is_new(("keep", &keep.node, keep.reason))) {
+        let (node, reason) = (&*keep.node, word(keep.reason));
+        if is_ordinary(keep.reason) {
+            debug!(pool, node, reason, detail = keep.detail.as_str(), "a node stays");
+        } else {
+            info!(pool, node, reason, detail = keep.detail.as_str(), "a node stays");
+        }
+    }
+}
+
+/// One line for each reason, with the first pod that is new to it.
+fn log_unplaced(plan: &Plan, news: &mut News) {
+    let mut fresh = BTreeMap::new();
+    for unplaced in plan.unplaced.iter().filter(|unplaced| news.is_new((&unplaced.pod, unplaced.reason))) {
+        fresh.entry((&unplaced.pool, unplaced.reason)).or_insert((unplaced, 0)).1 += 1;
+    }
+    for (first, pods) in fresh.into_values() {
+        let (pool, reason, example) = (first.pool.as_deref(), word(first.reason), first.pod.to_string());
+        if first.reason == UnplacedReason::Waiting {
+            debug!(pool, pods, reason, example, detail = first.detail, "nothing is bought for some pods yet");
+        } else {
+            info!(pool, pods, reason, example, detail = first.detail, "nothing is bought for some pods");
+        }
+    }
+}
+
+fn log_brakes(before: &[Brake], now: &[Brake]) {
+    let same = |a: &Brake, b: &Brake| (a.kind, &a.pool, &a.group, &a.node) == (b.kind, &b.pool, &b.group, &b.node);
+    for on in now.iter().filter(|brake| !before.iter().any(|other| same(brake, other))) {
+        let (group, node, until) = (on.group.as_deref(), on.node.as_deref(), on.until.map(String::from));
+        warn!(pool = &*on.pool, group, node, brake = word(on.kind), detail = on.detail, until, "a brake is on");
+    }
+    for off in before.iter().filter(|brake| !now.iter().any(|other| same(brake, other))) {
+        let (group, node) = (off.group.as_deref(), off.node.as_deref());
+        info!(pool = &*off.pool, group, node, brake = word(off.kind), "a brake is off");
+    }
+}
+
+fn log_step(what: &Happening) {
+    match what {
+        Happening::Ordered { group, count, reason } => {
+            info!(pool = &*group.pool, group = &*group.group, count, reason = word(reason), "ordered machines");
+        }
+        Happening::Joined { group, node, boot } => {
+            info!(pool = &*group.pool, node = &**node, seconds = boot.as_secs(), "a node joined");
+        }
+        Happening::DrainBegan { group, node, reason } => {
+            info!(pool = &*group.pool, node = &**node, reason = word(reason), "began a drain");
+        }
+        Happening::Evicted { group, node, pod } => {
+            info!(pool = &*group.pool, node = &**node, pod = pod.to_string(), "evicted a pod");
+        }
+        Happening::EvictionRefused { group, node, pod, message } => {
+            let pod = pod.to_string();
+            info!(pool = &*group.pool, node = &**node, pod, detail = message, "an eviction was refused");
+        }
+        Happening::DrainCancelled { pool, node, why } => {
+            info!(pool = &**pool, node = &**node, detail = why, "called off a drain");
+        }
+        Happening::Removed { group, node, reason, drain } => {
+            let (reason, seconds) = (word(reason), drain.as_secs());
+            info!(pool = &*group.pool, node = &**node, reason, seconds, "removed a node");
+        }
+        Happening::Destroyed { group, machine, reason } => {
+            info!(pool = &*group.pool, machine = &**machine, reason = word(reason), "destroyed a machine");
+        }
+        Happening::Migration { pool, name, status, attempt_failed: true, detail } => {
+            warn!(
+                pool = &**pool,
+                migration = &**name,
+                status = word(status),
+                detail,
+                "an attempt of a migration failed"
+            );
+        }
+        Happening::Migration { pool, name, status, detail, .. } => {
+            info!(
+                pool = &**pool,
+                migration = &**name,
+                status = word(status),
+                detail,
+                "a migration has a new status, or has met a limit"
+            );
+        }
+        Happening::Failed { pool, step, error } => warn!(pool = &**pool, step = &**step, error, "a step failed"),
+    }
+}

@@ -1,0 +1,113 @@
+//! Keeps a jump of the clock from ending the waits after which a machine is destroyed.
+//!
+//! Those waits are measured from a time of day, since they outlive the process. When the clock jumps an hour ahead, a
+//! machine that was launched a minute ago would look overdue, and a node that is rebooting would look dead. So the
+//! times that they are measured from move along with the clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_model::snapshot::{ClusterState, Object};
+use ebbtide_model::{Name, Node, NodeRef, Time};
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::overlay::find_node;
+use super::pool::PoolRun;
+
+/// A smaller difference between the two clocks is drift.
+const LEAST_JUMP: Duration = Duration::from_secs(3);
+/// The time between two processes cannot be told from a jump, so it counts as at most `startup_timeout` over this.
+const RESTARTS_PER_TIMEOUT: u32 = 6;
+
+#[derive(Default)]
+pub(super) struct ClockJumps {
+    /// Both clocks at the last look.
+    last: Option<(Time, Instant)>,
+    /// The pools whose stored times have been brought up to this process's clock.
+    resumed: BTreeSet<Name>,
+    /// Since when each node has been unready, by our clock. It is kept from the first jump on, because the API
+    /// server's clock may not have jumped along.
+    unready: Option<BTreeMap<NodeRef, Time>>,
+}
+
+/// The clock read `to` where `from` was expected.
+#[derive(Clone, Copy)]
+struct Jump {
+    from: Time,
+    to: Time,
+}
+
+impl Jump {
+    fn carry(self, time: Time) -> Time {
+        self.to - self.from.since(time)
+    }
+}
+
+impl ClockJumps {
+    /// Says whether any stored time has moved.
+    pub fn follow(&mut self, pools: &mut [PoolRun], cx: &Context) -> bool {
+        let expected = self.last.replace((cx.now, cx.instant)).map(|(time, instant)| time + (cx.instant - instant));
+        let jump = expected.map(|from| Jump { from, to: cx.now });
+        let jump = jump.filter(|Jump { from, to }| to.since(*from).max(from.since(*to)) >= LEAST_JUMP);
+        self.follow_unready_nodes(jump, cx);
+        let mut any_moved = false;
+        for pool in pools.iter_mut().filter(|pool| pool.store.is_known()) {
+            let own = if self.resumed.contains(&pool.name) { jump } else { self.resume(pool, cx) };
+            if let Some(jump) = own {
+                any_moved |= carry_waits(pool, jump);
+            }
+        }
+        any_moved
+    }
+
+    fn resume(&mut self, pool: &PoolRun, cx: &Context) -> Option<Jump> {
+        self.resumed.insert(pool.name.clone());
+        let written = pool.store.state().written?;
+        let longest_gap = pool.config.startup_timeout / RESTARTS_PER_TIMEOUT;
+        Some(Jump { from: cx.now.clamp(written, written + longest_gap), to: cx.now })
+    }
+
+    fn follow_unready_nodes(&mut self, jump: Option<Jump>, cx: &Context) {
+        if jump.is_none() && self.unready.is_none() {
+            return;
+        }
+        let known = self.unready.take();
+        let since = |node: &Node| match &known {
+            Some(known) => known.get(&node.reference()).copied(),
+            None => node.ready_changed.or(node.created),
+        };
+        let carried = |node: &Node| since(node).map_or(cx.now, |since| jump.map_or(since, |jump| jump.carry(since)));
+        let unready = cx.view.state.nodes.values().filter(|node| !node.ready);
+        self.unready = Some(unready.map(|node| (node.reference(), carried(node))).collect());
+    }
+
+    /// The cluster with each unready node dated by our clock.
+    pub fn date_unready_nodes(&self, mut cluster: Arc<ClusterState>) -> Arc<ClusterState> {
+        for (node, &since) in self.unready.iter().flatten() {
+            let Some(node) = find_node(&cluster, node) else { continue };
+            // Its two times still tell whether it was ever Ready.
+            let created = if node.was_never_ready() { Some(since) } else { node.created };
+            let dated = Node { ready_changed: Some(since), created, ..node.clone() };
+            Arc::make_mut(&mut cluster).upsert(Object::Node(Arc::new(dated)));
+        }
+        cluster
+    }
+}
+
+/// Says whether there were any.
+fn carry_waits(pool: &mut PoolRun, jump: Jump) -> bool {
+    let state = pool.store.state();
+    let any_booting = state.groups.values().any(|group| !group.booting.is_empty() || group.unfilled_since.is_some());
+    if jump.from == jump.to || !any_booting && state.timers.nodeless.is_empty() {
+        return false;
+    }
+    let state = pool.store.record();
+    let booting =
+        state.groups.values_mut().flat_map(|group| group.booting.values_mut().chain(&mut group.unfilled_since));
+    for since in booting.chain(state.timers.nodeless.values_mut()) {
+        *since = jump.carry(*since);
+    }
+    true
+}

@@ -1,0 +1,85 @@
+//! The checks that stand between a plan and a pod or a machine. They ask the API server, since any view may lag.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ebbtide_model::cluster::{Cluster, ClusterError};
+use ebbtide_model::config::{Config, Pool};
+use ebbtide_model::snapshot::{ClusterState, NodeIndex, Object};
+use ebbtide_model::{Machine, Name, Node, Pod, Time};
+use ebbtide_planner::{RemoveReason, pins, pins_of_the_dead};
+
+use crate::state::Drain;
+
+/// A node and its pods, read afresh.
+pub(crate) struct Inspection {
+    node: Option<Node>,
+    pub pods: Vec<Pod>,
+}
+
+pub(crate) struct Rules<'a> {
+    pub config: &'a Config,
+    pub pool: &'a Pool,
+    pub drain: &'a Drain,
+    pub now: Time,
+}
+
+impl Inspection {
+    pub async fn read(cluster: &dyn Cluster, node: &Name) -> Result<Self, ClusterError> {
+        let (node, pods) = futures::join!(cluster.read_node(node), cluster.read_pods_on(node));
+        Ok(Self { node: node?, pods: pods? })
+    }
+
+    /// Why the drain must not go on, given the pods that the node had when it was chosen.
+    pub fn against_draining(&self, rules: &Rules<'_>, known: &BTreeSet<Name>) -> Option<String> {
+        let Some(node) = &self.node else { return Some("its Node is gone".into()) };
+        self.against_node(node, rules).or_else(|| {
+            let is_going_anyway = matches!(rules.drain.reason, RemoveReason::Dead | RemoveReason::Interrupted);
+            let needs_home =
+                |pod: &&Pod| pod.must_leave() && !pod.terminating && !rules.config.pods.is_filler(&pod.spec);
+            let arrived = self.pods.iter().filter(needs_home).find(|pod| !known.contains(&pod.uid));
+            arrived.filter(|_| !is_going_anyway).map(|pod| format!("{} arrived after the node was chosen", pod.key()))
+        })
+    }
+
+    /// Why the machine must not be destroyed. `is_forced` stops waiting for pods that were told to end.
+    pub fn against_destroying(&self, rules: &Rules<'_>, is_forced: bool) -> Option<String> {
+        self.node.as_ref().and_then(|node| self.against_node(node, rules)).or_else(|| {
+            let left = self.pods.iter().find(|pod| pod.must_leave() && !(is_forced && pod.terminating));
+            left.filter(|_| rules.drain.reason != RemoveReason::Dead).map(|pod| format!("{} is on it", pod.key()))
+        })
+    }
+
+    fn against_node(&self, node: &Node, rules: &Rules<'_>) -> Option<String> {
+        let drain = rules.drain;
+        let why = if node.uid != drain.node.uid {
+            "it has registered again"
+        } else if node.is_always_permanent() {
+            "it is now a permanent node"
+        } else if node.taint(&drain.taint).is_none() {
+            "someone took its taint off"
+        } else if drain.reason == RemoveReason::Dead && node.ready {
+            "it is Ready again"
+        } else if drain.reason.is_forced() {
+            // Its provider takes it whatever is pinned there, or someone has already weighed what is on it.
+            return None;
+        } else if drain.reason == RemoveReason::Dead {
+            return pins_of_the_dead(rules.config, rules.pool, node, &self.pods, rules.now);
+        } else {
+            return pins(rules.config, rules.pool, node, &self.pods, rules.now);
+        };
+        Some(why.into())
+    }
+}
+
+/// Whether a machine that the view shows with no Node has one after all, under a name that we can guess.
+pub(crate) async fn has_joined(cluster: &dyn Cluster, machine: &Machine) -> Result<bool, ClusterError> {
+    let names: BTreeSet<&Name> = machine.node_ref.iter().chain(&machine.hostname).collect();
+    let mut found = ClusterState::default();
+    for name in names {
+        if let Some(node) = cluster.read_node(name).await? {
+            found.upsert(Object::Node(Arc::new(node)));
+        }
+    }
+    Ok(NodeIndex::new(&found).node_of(machine).is_some())
+}

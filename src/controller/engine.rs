@@ -1,0 +1,296 @@
+//! The loop: what wakes it, and the order of things within a turn.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_model::snapshot::ClusterState;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::context::{Answered, Context};
+use super::pass::Passes;
+use super::pool::PoolRun;
+use super::wakers::Wakers;
+use super::{Inputs, Parts, Setup};
+
+/// The shortest gap between passes. A pass that took longer is followed by a gap as long as itself.
+const PASS_GAP: Duration = Duration::from_millis(25);
+/// How long the first pass waits for first answers. Without them it would buy from whichever group answered first.
+const FIRST_ANSWERS: Duration = Duration::from_secs(3);
+/// Keeps a stream of answers from putting a pass off.
+const STEPS_BEFORE_A_PASS: u32 = 8;
+const SURVEY_EVERY: Duration = Duration::from_secs(60);
+/// How long a single pass goes on with its steps.
+const ONCE_AT_MOST: Duration = Duration::from_secs(120);
+
+pub(super) struct Engine {
+    /// `None` once no reload can come.
+    reloads: Option<watch::Receiver<Arc<Setup>>>,
+    /// Those of the config first and in its order, then those that it no longer names.
+    pools: Vec<PoolRun>,
+    cx: Context,
+    passes: Passes,
+    wakers: Wakers,
+    answer: Option<Answered>,
+    reloaded: Option<Arc<Setup>>,
+    next_tick: Instant,
+    next_survey: Instant,
+    pass_not_before: Instant,
+    /// Until when passes wait for pools and groups that are new to us.
+    first_answers_by: Option<Instant>,
+    no_state: Arc<ClusterState>,
+}
+
+impl Engine {
+    pub fn new(mut parts: Parts) -> Self {
+        let setup = parts.setup.borrow_and_update().clone();
+        let cx = Context::new(&parts, setup.config.clone());
+        let mut engine = Self {
+            reloads: Some(parts.setup),
+            pools: Vec::new(),
+            passes: Passes::default(),
+            wakers: Wakers::new(&cx.cluster, &setup.providers),
+            answer: None,
+            reloaded: None,
+            next_tick: cx.instant,
+            next_survey: cx.instant,
+            pass_not_before: cx.instant,
+            first_answers_by: None,
+            no_state: Arc::default(),
+            cx,
+        };
+        engine.configure(&setup);
+        engine
+    }
+
+    pub async fn run(mut self) -> std::convert::Infallible {
+        loop {
+            if self.begin_turn() {
+                self.turn();
+            } else {
+                self.await_view();
+            }
+            self.wait().await;
+        }
+    }
+
+    pub async fn run_once(mut self) -> anyhow::Result<()> {
+        self.read_everything().await;
+        self.passes.make(&mut self.pools, &mut self.cx);
+        let began = self.cx.instant;
+        loop {
+            self.begin_turn();
+            self.pools.iter_mut().for_each(|pool| pool.store.hurry());
+            self.advance();
+            let is_busy = !self.cx.calls.is_empty() || self.pools.iter().any(|pool| pool.is_mid_step(&self.cx));
+            if !is_busy || self.cx.waited(began, ONCE_AT_MOST) {
+                return self.cx.first_failure.map_or(Ok(()), |failure| Err(anyhow::anyhow!(failure)));
+            }
+            self.wait().await;
+        }
+    }
+
+    pub async fn preview(mut self) -> Inputs {
+        self.read_everything().await;
+        self.passes.inputs(&mut self.pools, &mut self.cx)
+    }
+
+    /// Waits for the view, and for one answer to every read.
+    async fn read_everything(&mut self) {
+        while !self.begin_turn() {
+            self.await_view();
+            self.wait().await;
+        }
+        self.tick();
+        self.refresh();
+        while let Some(answer) = self.cx.calls.next().await {
+            self.answer = Some(answer);
+            self.begin_turn();
+            self.adopt_stored_pools();
+        }
+    }
+
+    fn begin_turn(&mut self) -> bool {
+        let has_view = self.cx.begin_turn();
+        self.take_answers();
+        if let Some(setup) = self.reloaded.take() {
+            self.configure(&setup);
+        }
+        has_view
+    }
+
+    fn await_view(&mut self) {
+        self.cx.observers.iter().for_each(|observer| observer.ticked(self.cx.now));
+        self.wakers.listen();
+        self.cx.wake = self.cx.after(if self.wakers.any_fired() { PASS_GAP } else { self.cx.config.interval });
+    }
+
+    fn turn(&mut self) {
+        self.adopt_stored_pools();
+        let is_tick = self.next_tick <= self.cx.instant;
+        let wants_refresh = is_tick || self.wakers.any_fired();
+        // Calls that are ready go out before a pass that may take a while.
+        self.advance();
+        let mut refreshed = false;
+        if (wants_refresh || self.wants_pass()) && self.cx.reached(self.pass_not_before) {
+            if is_tick {
+                self.tick();
+            }
+            if wants_refresh {
+                self.refresh();
+                refreshed = true;
+            }
+            self.catch_up();
+            self.cx.wake = self.cx.after(Duration::MAX);
+            if self.has_first_answers() {
+                self.passes.make(&mut self.pools, &mut self.cx);
+            } else {
+                self.cx.wants_pass = true;
+            }
+            let now = Instant::now();
+            self.pass_not_before = now + PASS_GAP.max(now - self.cx.instant).max(self.cx.clock.step());
+            self.advance();
+        }
+        if self.wants_pass() || self.wakers.any_fired() {
+            self.cx.wake = self.cx.wake.min(self.pass_not_before);
+        }
+        self.cx.wake = self.cx.wake.min(self.next_useful_tick(refreshed).max(self.pass_not_before));
+    }
+
+    /// Takes the steps that are answered at once, so that one plan sees them all.
+    fn catch_up(&mut self) {
+        for _ in 0..STEPS_BEFORE_A_PASS {
+            let any_answers = self.take_answers();
+            if let Some(view) = self.cx.cluster.view() {
+                self.cx.view = view;
+            }
+            if !any_answers {
+                break;
+            }
+            self.advance();
+        }
+    }
+
+    fn wants_pass(&mut self) -> bool {
+        self.cx.replan.is_some_and(|at| self.cx.reached(at)) || self.cx.wants_pass
+    }
+
+    /// A simulation can promise that nothing will change for a while, which makes the ticks until then useless.
+    fn next_useful_tick(&self, refreshed: bool) -> Instant {
+        if !refreshed || !self.cx.calls.is_empty() || !self.cx.overlay.is_empty() {
+            return self.next_tick;
+        }
+        let idle_for = self.pools.iter().map(|pool| pool.idle_for(&self.cx)).fold(self.cx.clock.still_for(), Ord::min);
+        self.next_tick.max(self.cx.after(idle_for))
+    }
+
+    fn has_first_answers(&mut self) -> bool {
+        if self.passes.any_made() && self.pools.iter().all(PoolRun::has_first_answers) || self.cx.calls.is_empty() {
+            return true;
+        }
+        let deadline = *self.first_answers_by.get_or_insert(self.cx.after(FIRST_ANSWERS));
+        deadline <= self.cx.instant
+    }
+
+    fn advance(&mut self) {
+        if self.passes.any_made() {
+            self.pools.iter_mut().for_each(|pool| pool.advance(&mut self.cx));
+        }
+    }
+
+    fn tick(&mut self) {
+        self.cx.observers.iter().for_each(|observer| observer.ticked(self.cx.now));
+        self.next_tick = self.cx.after(self.cx.config.interval);
+        self.pools.iter_mut().for_each(|pool| pool.poll_state(&mut self.cx));
+        if self.next_survey <= self.cx.instant {
+            self.next_survey = self.cx.after(SURVEY_EVERY);
+            self.survey();
+        }
+    }
+
+    fn refresh(&mut self) {
+        self.wakers.listen();
+        self.pools.iter_mut().for_each(|pool| pool.list_groups(&mut self.cx));
+    }
+
+    /// Asks for what seldom changes. After a failure the last answer stands.
+    fn survey(&mut self) {
+        let cluster = self.cx.cluster.clone();
+        let wants_pools = self.cx.stored_pools.is_none();
+        self.cx.calls.push(Box::pin(async move {
+            let pools = async { if wants_pools { cluster.stored_pools().await.ok() } else { None } };
+            let (foreign, pools) = futures::join!(cluster.foreign_groups(), pools);
+            Box::new(move |_: &mut [PoolRun], cx: &mut Context| {
+                match foreign.map(BTreeSet::from_iter) {
+                    Ok(groups) if groups == cx.foreign_groups => {}
+                    Ok(groups) => (cx.foreign_groups, cx.wants_pass) = (groups, true),
+                    Err(error) => tracing::debug!(%error, "cannot tell whether Cluster Autoscaler is running"),
+                }
+                cx.wants_pass |= pools.is_some();
+                cx.stored_pools = pools.or(cx.stored_pools.take());
+            }) as Answered
+        }));
+    }
+
+    /// A pool that left the config while we were not running may have left taints behind.
+    fn adopt_stored_pools(&mut self) {
+        for name in self.cx.stored_pools.as_mut().map(std::mem::take).unwrap_or_default() {
+            if self.pools.iter().all(|pool| pool.name != name) {
+                let mut pool = PoolRun::new(name);
+                pool.poll_state(&mut self.cx);
+                self.pools.push(pool);
+            }
+        }
+    }
+
+    fn configure(&mut self, setup: &Setup) {
+        let mut before = std::mem::take(&mut self.pools);
+        for config in &setup.config.pools {
+            let known = before.iter().position(|pool| pool.name == config.name).map(|at| before.remove(at));
+            let mut pool = known.unwrap_or_else(|| PoolRun::new(config.name.clone()));
+            pool.configure(config, &setup.providers);
+            self.pools.push(pool);
+        }
+        before.iter_mut().for_each(PoolRun::unconfigure);
+        self.pools.append(&mut before);
+        self.cx.config = setup.config.clone();
+        self.cx.replan_now();
+        self.passes.forget_config();
+        self.wakers = Wakers::new(&self.cx.cluster, &setup.providers);
+        self.next_tick = self.cx.instant;
+        self.first_answers_by = None;
+    }
+
+    /// Says whether there were any.
+    fn take_answers(&mut self) -> bool {
+        let mut any = false;
+        while let Some(answer) = self.answer.take().or_else(|| self.cx.calls.next().now_or_never().flatten()) {
+            answer(&mut self.pools, &mut self.cx);
+            any = true;
+        }
+        any
+    }
+
+    async fn wait(&mut self) {
+        // A state that we hold has to be copied when it changes. The next turn takes a new one.
+        self.cx.view.state = self.no_state.clone();
+        let reload = async {
+            match &mut self.reloads {
+                Some(reloads) => reloads.changed().await.ok().map(|()| reloads.borrow_and_update().clone()),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            Some(answer) = self.cx.calls.next() => self.answer = Some(answer),
+            setup = reload => match setup {
+                Some(setup) => self.reloaded = Some(setup),
+                None => self.reloads = None,
+            },
+            () = self.wakers.fire() => {}
+            () = sleep_until(self.cx.wake) => {}
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The machines that a group's provider is deleting, whoever asked it to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_model::snapshot::{ClusterState, NodeIndex, Object};
+use ebbtide_model::{Listing, Machine, MachineState, Name, Node};
+use tokio::time::Instant;
+
+use crate::context::MAX_LAG;
+use crate::pool::PoolRun;
+
+/// A deletion that has taken this long may be waiting for a hook, a budget or a volume, and so may take hours.
+const STALLED_AFTER: Duration = Duration::from_mins(2);
+
+/// By machine.
+#[derive(Default)]
+pub(super) struct Deletions(BTreeMap<Name, Deletion>);
+
+struct Deletion {
+    machine: Machine,
+    since: Instant,
+    /// When the machine left the listing. The view may show its Node for a while longer.
+    ended: Option<Instant>,
+}
+
+impl Deletions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn follow(&mut self, listing: &Listing, now: Instant) {
+        self.0.retain(|id, deletion| match super::find_machine(listing, id) {
+            Some(machine) => machine.state == MachineState::Deleting && machine.marked == deletion.machine.marked,
+            None => {
+                deletion.ended.get_or_insert(now);
+                true
+            }
+        });
+        for machine in listing.machines.iter().filter(|machine| machine.state == MachineState::Deleting) {
+            let new = || Deletion { machine: machine.clone(), since: now, ended: None };
+            self.0.entry(machine.id.clone()).or_insert_with(new);
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        self.0.retain(|_, deletion| deletion.ended.is_none_or(|at| now - at <= MAX_LAG));
+    }
+
+    /// Those that the provider has begun and not ended.
+    pub fn under_way(&self) -> impl Iterator<Item = (&Name, Instant)> {
+        let begun = self.0.iter().filter(|(_, deletion)| deletion.ended.is_none() && !deletion.machine.marked);
+        begun.map(|(id, deletion)| (id, deletion.since))
+    }
+
+    pub fn stalled(&self, now: Instant) -> impl Iterator<Item = &Name> {
+        self.under_way().filter(move |(_, since)| now - *since >= STALLED_AFTER).map(|(id, _)| id)
+    }
+}
+
+impl PoolRun {
+    /// Those of the nodes whose machine no provider is deleting, or has just deleted.
+    pub fn not_being_deleted<'a>(&self, mut nodes: Vec<&'a Arc<Node>>) -> Vec<&'a Arc<Node>> {
+        if nodes.is_empty() {
+            return nodes;
+        }
+        let mut state = ClusterState::default();
+        for node in &nodes {
+            state.upsert(Object::Node(Arc::clone(node)));
+        }
+        let index = NodeIndex::new(&state);
+        let deletions = self.groups.values().flat_map(|group| group.deletions.0.values());
+        for doomed in deletions.filter_map(|deletion| index.node_of(&deletion.machine)) {
+            nodes.retain(|node| node.name != doomed.name);
+        }
+        nodes
+    }
+}

@@ -1,0 +1,202 @@
+//! A pass: take in what changed, plan if that can matter, and hand the plan to the pools.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_model::config::Mode;
+use ebbtide_model::snapshot::{ClusterState, GroupView, NodeIndex, Snapshot, all_alike, match_alike};
+use ebbtide_model::{Brake, GroupKey, Name, Node, Time};
+use ebbtide_planner::{Hints, Input, Lull, Memory, Plan, Purpose};
+
+use super::by_hand::show_reserved;
+use super::clock_jumps::ClockJumps;
+use super::context::Context;
+use super::overlay::{edited, find_node};
+use super::pool::PoolRun;
+use super::{Inputs, PassReport, migrations};
+
+#[derive(Default)]
+pub(super) struct Passes {
+    last: Option<Planned>,
+    /// The nodes that the pools last counted.
+    nodes: Option<Arc<BTreeMap<Name, Arc<Node>>>>,
+    groups: BTreeMap<GroupKey, GroupView>,
+    hints: Hints,
+    clock_jumps: ClockJumps,
+}
+
+/// What the last plan holds for, beside the groups.
+struct Planned {
+    /// With the edits that the plan foresees, since their echo is no news.
+    cluster: Arc<ClusterState>,
+    brakes: Vec<Brake>,
+    at: Time,
+    next_pass: Option<Time>,
+    lull: Option<Lull>,
+}
+
+impl Planned {
+    fn holds_for(&self, cluster: &Arc<ClusterState>, brakes: &[Brake], cx: &Context) -> bool {
+        let would_do_the_same = || match &self.lull {
+            _ if cx.observers.iter().any(|observer| observer.reads_plans()) => false,
+            Some(lull) => lull.lasts(&self.cluster, cluster),
+            None => ebbtide_planner::same_but_for_untried_pods(&self.cluster, cluster),
+        };
+        self.at <= cx.now
+            && self.next_pass.is_none_or(|at| cx.now < at)
+            && self.brakes == brakes
+            && (self.cluster == *cluster || would_do_the_same())
+    }
+}
+
+/// The index of the view's nodes, which is built only if someone asks.
+pub(super) struct LazyIndex<'a> {
+    state: &'a ClusterState,
+    index: OnceCell<NodeIndex<'a>>,
+}
+
+impl<'a> LazyIndex<'a> {
+    pub fn get(&self) -> &NodeIndex<'a> {
+        self.index.get_or_init(|| NodeIndex::new(self.state))
+    }
+}
+
+impl Passes {
+    pub fn any_made(&self) -> bool {
+        self.last.is_some()
+    }
+
+    /// What was counted under another config is of no use.
+    pub fn forget_config(&mut self) {
+        self.nodes = None;
+        self.groups.clear();
+    }
+
+    pub fn inputs(&mut self, pools: &mut [PoolRun], cx: &mut Context) -> Inputs {
+        self.observe(pools, cx);
+        self.view_groups(pools, cx);
+        let snapshot = Snapshot { cluster: self.cluster(pools, cx), groups: self.groups.clone() };
+        Inputs { snapshot, memory: self.take_memory(pools), brakes: brakes(pools, cx) }
+    }
+
+    pub fn make(&mut self, pools: &mut [PoolRun], cx: &mut Context) {
+        self.observe(pools, cx);
+        cx.wants_pass = false;
+        let is_due = self.view_groups(pools, cx) || cx.replan.is_some_and(|at| at <= cx.instant);
+        let (cluster, brakes) = (self.cluster(pools, cx), brakes(pools, cx));
+        if !is_due && self.last.as_ref().is_some_and(|last| last.holds_for(&cluster, &brakes, cx)) {
+            return;
+        }
+        cx.replan = None;
+        let mut snapshot = Snapshot { cluster, groups: std::mem::take(&mut self.groups) };
+        let memory = self.take_memory(pools);
+        let config = cx.config.clone();
+        let input = Input {
+            config: &config,
+            snapshot: &snapshot,
+            memory: &memory,
+            brakes: &brakes,
+            purpose: Purpose::Loop,
+            now: cx.now,
+            seed: cx.seed,
+        };
+        let began = std::time::Instant::now();
+        let mut outcome = ebbtide_planner::plan(input);
+        let report = PassReport { input, outcome: &outcome, took: began.elapsed() };
+        cx.observers.iter().for_each(|observer| observer.planned(&report));
+
+        let plan = &outcome.plan;
+        for at in brakes.iter().filter_map(|brake| brake.until).chain(plan.next_pass) {
+            cx.replan_at(cx.after(at.since(cx.now)));
+        }
+        for pool in pools.iter_mut() {
+            pool.remember(outcome.memory.timers.remove(&pool.name).unwrap_or_default());
+            if let Some(own) = plan.pools.iter().find(|own| own.name == pool.name) {
+                pool.carry_out(own, &plan.brakes, &snapshot.cluster, cx);
+            }
+        }
+        migrations::carry_out(plan, pools, cx);
+        foresee_edits(plan, &mut snapshot.cluster);
+        let (next_pass, lull) = (plan.next_pass, outcome.lull);
+        self.last = Some(Planned { cluster: snapshot.cluster, brakes, at: cx.now, next_pass, lull });
+        self.groups = snapshot.groups;
+        self.hints = outcome.memory.hints;
+    }
+
+    fn observe(&mut self, pools: &mut [PoolRun], cx: &mut Context) {
+        let state = cx.view.state.clone();
+        cx.overlay.prune(&cx.view, cx.instant);
+        let before = self.nodes.replace(state.nodes.clone());
+        let mut must_match_again = self.clock_jumps.follow(pools, cx);
+        if before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &state.nodes)) {
+            must_match_again |= before.is_none_or(|before| !all_alike(&before, &state.nodes, match_alike));
+            count_members(pools, &state, cx);
+        }
+        let index = LazyIndex { state: &state, index: OnceCell::new() };
+        for pool in pools {
+            pool.observe(&index, must_match_again, cx);
+        }
+    }
+
+    /// Brings the views of the groups up to date, and says whether any has changed.
+    fn view_groups(&mut self, pools: &[PoolRun], cx: &Context) -> bool {
+        if self.groups.is_empty() {
+            let groups = pools.iter().flat_map(|pool| pool.groups.values().map(move |group| (pool, group)));
+            self.groups = groups.map(|(pool, group)| (group.spec.key.clone(), pool.view_of(group, cx))).collect();
+            return !self.groups.is_empty();
+        }
+        let mut any_changed = false;
+        for pool in pools {
+            let Some(first) = pool.groups.values().next() else { continue };
+            for ((_, known), group) in self.groups.range_mut(&first.spec.key..).zip(pool.groups.values()) {
+                let view = pool.view_of(group, cx);
+                any_changed |= *known != view;
+                *known = view;
+            }
+        }
+        any_changed
+    }
+
+    fn cluster(&self, pools: &[PoolRun], cx: &Context) -> Arc<ClusterState> {
+        self.clock_jumps.date_unready_nodes(show_reserved(pools, cx.overlay.apply(&cx.view.state)))
+    }
+
+    fn take_memory(&mut self, pools: &[PoolRun]) -> Memory {
+        let timers = configured(pools).map(|pool| (pool.name.clone(), pool.store.state().timers.clone())).collect();
+        Memory { timers, hints: std::mem::take(&mut self.hints) }
+    }
+}
+
+fn configured(pools: &[PoolRun]) -> impl Iterator<Item = &PoolRun> {
+    pools.iter().filter(|pool| pool.is_configured)
+}
+
+/// Makes those of a plan's edits after which the next plan would do no more.
+fn foresee_edits(plan: &Plan, cluster: &mut Arc<ClusterState>) {
+    let acting = plan.pools.iter().filter(|pool| pool.mode != Mode::Observe);
+    for adjustment in acting.flat_map(|pool| &pool.steps.adjustments) {
+        // Nothing can be done with a node until it is Ready, and that is news in itself.
+        let node = find_node(cluster, &adjustment.node).filter(|node| adjustment.only_steers() || !node.ready);
+        if let Some(node) = node.map(|node| edited(node, [&adjustment.edit])) {
+            Arc::make_mut(cluster).upsert(node);
+        }
+    }
+}
+
+fn brakes(pools: &[PoolRun], cx: &Context) -> Vec<Brake> {
+    configured(pools).flat_map(|pool| pool.brakes(cx)).collect()
+}
+
+fn count_members(pools: &mut [PoolRun], state: &ClusterState, cx: &mut Context) {
+    let selectors: Vec<_> = configured(pools).map(|pool| pool.config.selector()).collect();
+    let mut members = vec![Vec::new(); selectors.len()];
+    for node in state.nodes.values() {
+        if let Some(first) = selectors.iter().position(|selector| selector.matches(&node.labels)) {
+            members[first].push(node.clone());
+        }
+    }
+    for (pool, members) in pools.iter_mut().zip(members) {
+        pool.count_members(members, cx);
+    }
+}

@@ -1,0 +1,106 @@
+//! Sends the small node edits that make the scheduler follow a plan.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ebbtide_model::Name;
+use ebbtide_model::cluster::ClusterError;
+use ebbtide_planner::Adjustment;
+use futures::future::join_all;
+
+use super::PoolRun;
+use crate::context::Context;
+use crate::retry::Retry;
+
+const MAX_IN_FLIGHT: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Adjustments {
+    /// Each opens a node to the scheduler, so they go one after another.
+    nominating: VecDeque<Adjustment>,
+    is_nominating: bool,
+    plain: VecDeque<Adjustment>,
+    in_flight: BTreeSet<Name>,
+    /// One was left out because its node was busy.
+    skipped: bool,
+    failed: BTreeMap<Name, Retry>,
+}
+
+impl Adjustments {
+    /// Replaces those that have not begun.
+    pub fn offer(&mut self, mut adjustments: Vec<Adjustment>, cx: &mut Context) {
+        self.failed.retain(|node, _| cx.view.state.nodes.contains_key(node));
+        adjustments
+            .retain(|adjustment| self.failed.get(&adjustment.node.name).is_none_or(|retry| !retry.holds_back(cx)));
+        (self.plain, self.nominating) = adjustments.into_iter().partition(|adjustment| adjustment.nominate.is_empty());
+    }
+
+    pub fn forget_queued(&mut self) {
+        self.nominating.clear();
+        self.plain.clear();
+    }
+
+    pub fn has_failed(&self, node: &Name) -> bool {
+        self.failed.contains_key(node)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty() && self.nominating.is_empty() && self.plain.is_empty()
+    }
+
+    fn next(&mut self) -> Option<Adjustment> {
+        loop {
+            let nominating = self.nominating.pop_front_if(|_| !self.is_nominating);
+            let next = nominating.or_else(|| self.plain.pop_front_if(|_| self.in_flight.len() < MAX_IN_FLIGHT))?;
+            if self.in_flight.insert(next.node.name.clone()) {
+                self.is_nominating |= !next.nominate.is_empty();
+                return Some(next);
+            }
+            self.skipped = true;
+        }
+    }
+}
+
+impl PoolRun {
+    pub(super) fn advance_adjustments(&mut self, cx: &mut Context) {
+        while let Some(adjustment) = self.adjustments.next() {
+            cx.overlay.edit(&adjustment.node, &adjustment.edit, cx.instant);
+            for pod in &adjustment.nominate {
+                cx.overlay.nominate(pod, &adjustment.node.name, cx.instant);
+            }
+            let cluster = cx.cluster.clone();
+            let call = async move {
+                let Adjustment { node, nominate, edit } = &adjustment;
+                let nominated = join_all(nominate.iter().map(|pod| cluster.nominate(pod, &node.name))).await;
+                let edited = cluster.edit_node(node, edit).await;
+                (adjustment, nominated, edited)
+            };
+            cx.call(&self.name, call, |pool, cx, (adjustment, nominated, edited)| {
+                // A pod that was bound or deleted meanwhile needs no nomination.
+                let is_fault = |error: &_| !matches!(error, ClusterError::NotFound(_) | ClusterError::Conflict(_));
+                if let Some(error) = nominated.into_iter().filter_map(Result::err).find(is_fault) {
+                    pool.failed(cx, "nominate", &adjustment.node.name, &error);
+                }
+                pool.adjusted(&adjustment, edited, cx);
+            });
+        }
+    }
+
+    fn adjusted(&mut self, adjustment: &Adjustment, answer: Result<(), ClusterError>, cx: &mut Context) {
+        let (own, node) = (&mut self.adjustments, &adjustment.node);
+        own.in_flight.remove(&node.name);
+        own.is_nominating &= adjustment.nominate.is_empty();
+        if std::mem::take(&mut own.skipped) {
+            cx.replan_now();
+        }
+        match answer {
+            Ok(()) | Err(ClusterError::NotFound(_)) => drop(own.failed.remove(&node.name)),
+            Err(error) => {
+                own.failed.entry(node.name.clone()).or_default().fail(cx);
+                cx.overlay.withdraw(node, &adjustment.edit);
+                self.failed(cx, "adjust", &node.name, &error);
+                cx.replan_now();
+            }
+        }
+        cx.wants_pass = true;
+    }
+}

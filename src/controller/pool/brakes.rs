@@ -1,0 +1,128 @@
+//! The brakes that follow from history.
+
+use std::time::Duration;
+
+use ebbtide_model::{Brake, BrakeKind, Name, Time, doubled};
+
+use super::PoolRun;
+use crate::context::Context;
+use crate::state::{BackOff, GroupHistory, Hold};
+
+/// A watch that is broken for less than this is only reconnecting.
+const STALE_AFTER: Duration = Duration::from_secs(10);
+/// A group is contested once others have changed its size this often within the window.
+const CONTESTED_AFTER: usize = 3;
+const CONTESTED_WINDOW: Duration = Duration::from_hours(1);
+/// The time after its back-off for which a group that failed is tried last.
+const TRIED_LAST_FOR: Duration = Duration::from_mins(30);
+
+impl PoolRun {
+    pub fn brakes(&self, cx: &Context) -> Vec<Brake> {
+        let (pool, state) = (&self.name, self.store.state());
+        let held = |kind, hold: &Hold| Brake { until: Some(hold.until), ..Brake::on_pool(kind, pool, &hold.detail) };
+        let mut brakes = Vec::new();
+        brakes.extend(state.pause.as_ref().map(|pause| pause.brake(pool)));
+        if cx.view.stale_for >= STALE_AFTER {
+            brakes.push(Brake::on_pool(BrakeKind::StaleView, pool, "a watch of the API server is broken"));
+        }
+        if self.acts() {
+            brakes
+                .extend(self.store.problem().map(|problem| Brake::on_pool(BrakeKind::StateUnavailable, pool, problem)));
+        }
+        brakes.extend(state.node_loss.as_ref().map(|hold| held(BrakeKind::NodeLoss, hold)));
+        let is_troubled = |own: &GroupHistory| own.back_off.is_some() || !own.resized_by_others.is_empty();
+        let any_troubled = state.groups.values().any(is_troubled) || !cx.foreign_groups.is_empty();
+        for group in self.config.groups.iter().take_while(|_| any_troubled) {
+            if let Some(BackOff { until, detail, .. }) = self.history(&group.name).and_then(|own| own.back_off.as_ref())
+            {
+                brakes.push(Brake {
+                    until: Some(*until),
+                    ..Brake::on_group(BrakeKind::BackOff, pool, &group.name, detail)
+                });
+            }
+            // A pool that observes is there to be compared with the other autoscaler.
+            if self.acts() {
+                brakes.extend(self.contested(&group.name, group.id(), cx));
+            }
+        }
+        for (node, hold) in &state.spared {
+            brakes.push(Brake { node: Some(node.clone()), ..held(BrakeKind::DrainFailed, hold) });
+        }
+        brakes.retain(|brake| brake.until.is_none_or(|until| cx.now < until));
+        brakes
+    }
+
+    pub fn contested(&self, group: &Name, id: &Name, cx: &Context) -> Option<Brake> {
+        let brake = |detail: &str| Brake::on_group(BrakeKind::Contested, &self.name, group, detail);
+        if cx.foreign_groups.contains(id) {
+            return Some(brake("a running Cluster Autoscaler also manages it; take it from one of the two"));
+        }
+        let changes = &self.history(group)?.resized_by_others;
+        let until = *changes.last()? + self.config.brakes.hold;
+        let detail = "someone else keeps changing its size; stop other autoscalers and GitOps tools from setting it";
+        (changes.len() >= CONTESTED_AFTER && cx.now < until).then(|| Brake { until: Some(until), ..brake(detail) })
+    }
+
+    pub fn note_resized_by_others(&mut self, group: &Name, cx: &Context) {
+        let changes = &mut self.history_mut(group).resized_by_others;
+        changes.retain(|at| cx.now.since(*at) < CONTESTED_WINDOW);
+        changes.drain(..changes.len().saturating_sub(CONTESTED_AFTER));
+        changes.push(cx.now);
+    }
+
+    /// Failures while a back-off is on belong to the one that began it.
+    pub fn back_off(&mut self, group: &Name, detail: String, cx: &mut Context) {
+        let before = self.history(group).and_then(|history| history.back_off.as_ref());
+        if before.is_some_and(|before| cx.now < before.until) {
+            return;
+        }
+        let failures = before.map_or(0, |before| before.failures);
+        let wait = doubled(self.config.brakes.back_off, failures).min(self.config.brakes.max_back_off);
+        let until = cx.now + cx.jittered(wait).max(Duration::from_secs(1));
+        let back_off = BackOff { failures: failures.saturating_add(1), since: cx.now, until, detail };
+        self.store.record().groups.entry(group.clone()).or_default().back_off = Some(back_off);
+        cx.wants_pass = true;
+    }
+
+    pub fn history(&self, group: &Name) -> Option<&GroupHistory> {
+        self.store.state().groups.get(group)
+    }
+
+    pub fn history_mut(&mut self, group: &Name) -> &mut GroupHistory {
+        self.store.note().groups.entry(group.clone()).or_default()
+    }
+
+    /// Whether groups keep failing, and none has brought a node since the last did. To forget a failure now would put
+    /// that group back ahead of those that have not had their turn.
+    fn is_searching_for_a_group(&self, cx: &Context) -> bool {
+        let failures = self.store.state().groups.values().filter_map(|history| history.back_off.as_ref());
+        failures.map(|back_off| back_off.since).max().is_some_and(|last| {
+            cx.now < last + self.config.startup_timeout + TRIED_LAST_FOR
+                && !self.groups.keys().any(|group| self.has_node_launched_since(group, last))
+        })
+    }
+
+    pub(super) fn expire_history(&mut self, cx: &Context) {
+        let is_searching = self.is_searching_for_a_group(cx);
+        let is_forgotten = |back_off: &BackOff| back_off.until + TRIED_LAST_FOR <= cx.now && !is_searching;
+        let is_over = |until: Time| until <= cx.now;
+        let is_blank = |history: &GroupHistory| *history == GroupHistory::default();
+        let config = self.config.clone();
+        let state = self.store.state();
+        let any_expired = state.spared.values().chain(&state.node_loss).any(|hold| is_over(hold.until))
+            || state.groups.values().filter_map(|group| group.back_off.as_ref()).any(is_forgotten)
+            || state.groups.values().any(is_blank)
+            || state.groups.keys().any(|name| config.group(name).is_none() && !self.is_missing(name));
+        if any_expired {
+            let state = self.store.note();
+            state.spared.retain(|_, hold| !is_over(hold.until));
+            state.node_loss.take_if(|hold| is_over(hold.until));
+            state.groups.retain(|name, _| config.group(name).is_some() || state.missing.contains_key(name));
+            for group in state.groups.values_mut() {
+                group.back_off.take_if(|back_off| is_forgotten(back_off));
+                group.on_trial &= group.back_off.is_some();
+            }
+            state.groups.retain(|_, history| !is_blank(history));
+        }
+    }
+}

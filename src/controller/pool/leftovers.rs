@@ -1,0 +1,88 @@
+//! Takes our taints off nodes that no record accounts for.
+
+use std::collections::BTreeSet;
+
+use ebbtide_model::config::Mode;
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Name, Node, Selector, Time};
+use ebbtide_planner::{Adjustment, PoolPlan};
+
+use super::PoolRun;
+use crate::Happening;
+use crate::context::Context;
+use crate::departure::marks;
+use crate::overlay::find_node;
+
+impl PoolRun {
+    /// For tainted nodes with no departure: those that the plan reclaims, and those that it has held for too long.
+    pub(super) fn unrecorded_returns(
+        &self,
+        plan: &PoolPlan,
+        cluster: &ClusterState,
+        cx: &mut Context,
+    ) -> Vec<Adjustment> {
+        let known: Vec<_> =
+            self.members.draining().iter().filter(|node| !self.members.may_have_unread_record(node, cx)).collect();
+        let key = &cx.config.drain_taint;
+        let mut dealt_with: BTreeSet<&Name> = self.drains().map(|(_, drain)| &drain.node.name).collect();
+        let reclaimed = plan.reclaim.iter().filter_map(|own| Some((&**cluster.nodes.get(&own.node)?, &*own.detail)));
+        let is_paused = self.is_paused(cx);
+        let held = self.not_being_deleted(known).into_iter().filter_map(|node| {
+            let node = find_node(cluster, &node.reference()).filter(|node| !node.deleting)?;
+            let since = Time::from_seconds(node.taint(key)?.value.parse().unwrap_or(0));
+            let is_overdue = cx.now.since(since) >= self.config.drain.timeout;
+            (is_paused || is_overdue && !plan.remove.iter().any(|removal| removal.node == node.name))
+                .then_some((node, if is_paused { "the pool is paused" } else { "its drain was held for too long" }))
+        });
+        let returns = reclaimed.chain(held).filter(|(node, _)| dealt_with.insert(&node.name));
+        let adjustment = |(node, why): (&Node, &str)| {
+            if !self.adjustments.has_failed(&node.name) {
+                cx.tell(&Happening::DrainCancelled {
+                    pool: self.name.clone(),
+                    node: node.name.clone(),
+                    why: why.into(),
+                });
+            }
+            Adjustment { node: node.reference(), nominate: Vec::new(), edit: marks::undo(key, Some(node)) }
+        };
+        returns.map(adjustment).collect()
+    }
+
+    /// A pool that acted until now, by its stored state, lifts its taints and then stores that it only observes.
+    pub(super) fn clear_leftovers(&mut self, cx: &mut Context) {
+        let state = self.store.state();
+        if self.acts() || !self.store.exists() || state.report.mode == Mode::Observe || !self.adjustments.is_idle() {
+            return;
+        }
+        let selector = state.report.selector.parse::<Selector>().ok();
+        let acting = cx.config.pools.iter().filter(|pool| pool.mode != Mode::Observe);
+        let others: Vec<_> = acting.map(|pool| pool.selector()).collect();
+        let own = cx.config.own_taints();
+        let left = cx.view.state.nodes.values().filter(|node| {
+            node.taints.iter().any(|taint| own.contains(&taint.key.as_str()))
+                && selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))
+                && (self.members.contains(&node.reference()) || !others.iter().any(|other| other.matches(&node.labels)))
+        });
+        let left: Vec<_> = left.collect();
+        if left.is_empty() && state.departures.is_empty() && cx.view.stale_for.is_zero() {
+            let state = self.store.record();
+            (state.report.mode, state.report.brakes, state.staying) = (Mode::Observe, Vec::new(), 0);
+            return;
+        }
+        let recorded: BTreeSet<_> = self.drains().map(|(_, drain)| &drain.node.name).collect();
+        let waiting =
+            left.iter().filter(|node| !recorded.contains(&node.name) && !cx.overlay.is_editing(&node.reference()));
+        let adjustment = |node: &Node| {
+            let mut edit = marks::undo(&cx.config.drain_taint, Some(node));
+            edit.remove_taints = own.iter().map(|key| Name::from(*key)).collect();
+            Adjustment { node: node.reference(), nominate: Vec::new(), edit }
+        };
+        let adjustments = waiting.map(|node| adjustment(node)).collect();
+        self.adjustments.offer(adjustments, cx);
+    }
+
+    /// Whether all that is left is to store that the pool only observes.
+    pub(super) fn has_just_retired(&self) -> bool {
+        self.store.state().report.mode == Mode::Observe && self.store.saved().report.mode != Mode::Observe
+    }
+}

@@ -1,0 +1,112 @@
+//! The pool's nodes, and the brake that comes on when many vanish that nobody was seen to remove.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_model::{Name, Node, NodeRef};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::time::Instant;
+
+use super::PoolRun;
+use crate::by_hand::SHOWN_AFTER;
+use crate::context::Context;
+use crate::departure::marks;
+use crate::state::Hold;
+
+/// Losses within this time count as one.
+const LOSS_WINDOW: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub(crate) struct Members {
+    /// By name.
+    nodes: Vec<Arc<Node>>,
+    /// Those with the drain's taint.
+    draining: Vec<Arc<Node>>,
+    /// By uid. Counted from when we saw a command's taint appear, since the time in the taint is by another clock.
+    records_read_by: FxHashMap<Name, Instant>,
+    losses: VecDeque<Instant>,
+    compared_with_stored: bool,
+}
+
+impl Members {
+    pub fn count(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    pub fn contains(&self, node: &NodeRef) -> bool {
+        self.nodes.binary_search_by(|own| own.name.cmp(&node.name)).is_ok_and(|at| self.nodes[at].uid == node.uid)
+    }
+
+    pub fn draining(&self) -> &[Arc<Node>] {
+        &self.draining
+    }
+
+    /// A command stores its record and then taints. We may not have read that yet, nor the end of a pause before it.
+    pub fn may_have_unread_record(&self, node: &Node, cx: &mut Context) -> bool {
+        self.records_read_by.get(&node.uid).filter(|at| cx.instant < **at).inspect(|at| cx.replan_at(**at)).is_some()
+    }
+
+    fn follow_drains(&mut self, nodes: &[Arc<Node>], cx: &Context) {
+        self.draining = nodes.iter().filter(|node| node.taint(&cx.config.drain_taint).is_some()).cloned().collect();
+        let from_now = cx.after(cx.config.interval.saturating_add(SHOWN_AFTER));
+        self.records_read_by = (self.draining.iter().filter(|node| marks::is_requested(node)))
+            .map(|node| (node.uid.clone(), self.records_read_by.get(&node.uid).copied().unwrap_or(from_now)))
+            .collect();
+    }
+}
+
+impl PoolRun {
+    pub fn count_members(&mut self, nodes: Vec<Arc<Node>>, cx: &mut Context) {
+        self.members.follow_drains(&nodes, cx);
+        let before = std::mem::replace(&mut self.members.nodes, nodes);
+
+        let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
+        let ours: FxHashSet<&Name> = drains.map(|drain| &drain.node.uid).collect();
+        let mut after = self.members.nodes.iter().peekable();
+        let vanished = before.iter().filter(|node| {
+            while after.next_if(|other| other.name < node.name).is_some() {}
+            after.peek().is_none_or(|other| other.uid != node.uid)
+                && !ours.contains(&node.uid)
+                && !node.has_foreign_drain_taint(&cx.config.drain_taint)
+        });
+        // A rollout replaces every node, and its provider says so of each.
+        let lost = self.not_being_deleted(vanished.collect()).len();
+        if lost > 0 {
+            let losses = &mut self.members.losses;
+            losses.retain(|at| cx.instant - *at < LOSS_WINDOW);
+            let size = before.len() + losses.len();
+            losses.extend(std::iter::repeat_n(cx.instant, lost));
+            self.hold_after_loss(self.members.losses.len() as u32, size as u32, cx);
+        }
+    }
+
+    /// The daemon's own node may be among those lost, so the count is also compared across a restart.
+    pub(super) fn notice_loss_while_away(&mut self, cx: &Context) {
+        if !self.is_configured {
+            return;
+        }
+        let (state, count) = (self.store.state(), self.members.count());
+        if !self.members.compared_with_stored && state.report.selector == self.config.selector().to_string() {
+            self.hold_after_loss(state.staying.saturating_sub(count), state.staying, cx);
+        }
+        self.members.compared_with_stored = true;
+        self.count_staying();
+    }
+
+    pub fn count_staying(&mut self) {
+        let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
+        let leaving = drains.filter(|drain| self.members.contains(&drain.node)).count();
+        let staying = self.members.count().saturating_sub(leaving as u32);
+        if staying != self.store.state().staying {
+            self.store.note().staying = staying;
+        }
+    }
+
+    fn hold_after_loss(&mut self, lost: u32, size: u32, cx: &Context) {
+        if lost > self.config.brakes.max_lost.of(size) {
+            let detail = format!("{lost} of {size} nodes vanished that ebbtide did not remove");
+            self.store.record().node_loss = Some(Hold { until: cx.now + self.config.brakes.hold, detail });
+        }
+    }
+}

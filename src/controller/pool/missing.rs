@@ -1,0 +1,43 @@
+//! Keeps the records of groups that discovery does not find just now, since an outage or a lost tag may pass.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_model::{Name, Time};
+
+use super::PoolRun;
+use crate::context::Context;
+
+/// Groups that are replaced under new names would otherwise fill the ConfigMap.
+const KEPT_FOR: Duration = Duration::from_hours(24);
+
+impl PoolRun {
+    pub fn is_missing(&self, group: &Name) -> bool {
+        self.store.state().missing.contains_key(group)
+    }
+
+    /// It must come before anything that drops the records of a group which the config lacks.
+    pub(super) fn follow_missing(&mut self, cx: &Context) {
+        if !self.is_configured {
+            return;
+        }
+        let (config, state) = (&self.config, self.store.state());
+        let finds_any = config.groups.iter().any(|group| group.found_by.is_some());
+        let discovers = finds_any || config.groups.iter().any(|group| group.discover.is_some());
+        let recorded = (state.groups.keys().chain(state.timers.learned.keys()))
+            .chain(state.orders.values().map(|order| &order.group))
+            .chain(state.by_hand.reservations.values().map(|reservation| &reservation.group));
+        let missing: BTreeMap<Name, Time> = recorded
+            .filter(|name| discovers && config.group(name).is_none())
+            .map(|name| (name.clone(), state.missing.get(name).copied().unwrap_or(cx.now)))
+            .filter(|(_, since)| !finds_any || cx.now.since(*since) < KEPT_FOR)
+            .collect();
+        if missing != state.missing {
+            let state = self.store.note();
+            Arc::make_mut(&mut state.timers.learned)
+                .retain(|name, _| config.group(name).is_some() || missing.contains_key(name));
+            state.missing = missing;
+        }
+    }
+}

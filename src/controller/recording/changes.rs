@@ -1,0 +1,68 @@
+//! What turns one state of the cluster into another. Parts that share a pointer are not looked into.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_model::Pod;
+use ebbtide_model::snapshot::{ClusterState, Object};
+
+/// Removals must be applied first, since a pod can come back on another node.
+#[derive(Default)]
+pub struct Changes {
+    pub removed: Vec<Object>,
+    pub put: Vec<Object>,
+}
+
+impl Changes {
+    pub fn between(old: &ClusterState, new: &ClusterState) -> Self {
+        // Naming every field makes a new one a compile error here.
+        let ClusterState {
+            nodes,
+            bound_pods,
+            unbound_pods,
+            daemon_sets,
+            budgets,
+            namespaces,
+            claims,
+            volumes,
+            storage_classes,
+            volume_limits,
+            migrations,
+        } = new;
+        let mut changes = Self::default();
+        changes.add(&old.nodes, nodes, Object::Node);
+        changes.add(&old.unbound_pods, unbound_pods, Object::Pod);
+        changes.add(&old.daemon_sets, daemon_sets, Object::DaemonSet);
+        changes.add(&old.budgets, budgets, Object::Budget);
+        changes.add(&old.namespaces, namespaces, Object::Namespace);
+        changes.add(&old.claims, claims, Object::Claim);
+        changes.add(&old.volumes, volumes, Object::Volume);
+        changes.add(&old.storage_classes, storage_classes, Object::StorageClass);
+        changes.add(&old.volume_limits, volume_limits, Object::VolumeLimits);
+        changes.add(&old.migrations, migrations, |migration| Object::Migration(Box::new(migration)));
+        let emptied = old.bound_pods.keys().filter(|node| !bound_pods.contains_key(*node));
+        for node in bound_pods.keys().chain(emptied) {
+            let (before, after) = (old.pods_on(node), new.pods_on(node));
+            if !std::ptr::eq(before, after) {
+                let by_key = |pods: &[Pod]| Arc::new(pods.iter().map(|pod| (pod.key(), pod.clone())).collect());
+                changes.add(&by_key(before), &by_key(after), Object::Pod);
+            }
+        }
+        changes
+    }
+
+    fn add<K: Ord, V: Clone + PartialEq>(
+        &mut self,
+        old: &Arc<BTreeMap<K, V>>,
+        new: &Arc<BTreeMap<K, V>>,
+        object: fn(V) -> Object,
+    ) {
+        if Arc::ptr_eq(old, new) {
+            return;
+        }
+        let removed = old.iter().filter(|(key, _)| !new.contains_key(key));
+        self.removed.extend(removed.map(|(_, value)| object(value.clone())));
+        let put = new.iter().filter(|(key, value)| old.get(key) != Some(value));
+        self.put.extend(put.map(|(_, value)| object(value.clone())));
+    }
+}

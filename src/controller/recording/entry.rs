@@ -1,0 +1,100 @@
+//! The lines of a segment. Later releases must read them, so a field may be added, with a default, but never changed.
+
+use std::sync::Arc;
+
+use ebbtide_model::config::Config;
+use ebbtide_model::snapshot::{GroupView, Object, ObjectId};
+use ebbtide_model::{Brake, GroupKey, Name, Phase, Pod, SharedSpec, Time, Waiting};
+use ebbtide_planner::{Memory, Purpose};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Happening;
+
+pub const VERSION: u32 = 1;
+/// How every segment begins.
+pub const MAGIC: &[u8] = br#"{"ebbtide_recording":"#;
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    #[serde(rename = "ebbtide_recording")]
+    pub version: u32,
+    /// The release that wrote it.
+    pub release: String,
+    pub start: Time,
+    pub hashed: bool,
+}
+
+/// Each but `Moment` and `Happened` holds until a later one replaces it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Entry {
+    Config(Arc<Config>),
+    /// Pods name it by its place among the specs of the segment.
+    Spec(SharedSpec),
+    Pod(StoredPod),
+    /// Any object but a pod.
+    Put(Object),
+    Remove(ObjectId),
+    /// What a provider answered.
+    Group {
+        key: GroupKey,
+        view: Option<GroupView>,
+    },
+    Memory(Arc<Memory>),
+    Plan(Arc<Value>),
+    /// Closes a frame. What a crash left after the last of these does not count.
+    Moment(Moment),
+    /// For people to read. Nothing depends on its form.
+    Happened {
+        at: Time,
+        what: Value,
+    },
+}
+
+impl Entry {
+    pub fn happened(at: Time, what: &Happening) -> Self {
+        Self::Happened { at, what: serde_json::json!(what) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Moment {
+    pub at: Time,
+    pub planned: bool,
+    pub follows: bool,
+    pub purpose: Purpose,
+    pub seed: u64,
+    pub brakes: Vec<Brake>,
+    /// With a new config: its discovered groups, each with the entry that found it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discovered: Vec<(GroupKey, Name)>,
+}
+
+/// A pod, with a number in place of its spec.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredPod {
+    name: Name,
+    uid: Name,
+    pub spec: usize,
+    node: Option<Name>,
+    created: Option<Time>,
+    started: Option<Time>,
+    phase: Phase,
+    ready: bool,
+    terminating: bool,
+    waiting: Option<Box<Waiting>>,
+}
+
+impl StoredPod {
+    pub fn new(pod: Pod, spec: usize) -> Self {
+        let Pod { name, uid, spec: _, node, created, started, phase, ready, terminating, waiting } = pod;
+        Self { name, uid, spec, node, created, started, phase, ready, terminating, waiting }
+    }
+
+    pub fn with_spec(self, spec: SharedSpec) -> Pod {
+        let Self { name, uid, spec: _, node, created, started, phase, ready, terminating, waiting } = self;
+        Pod { name, uid, spec, node, created, started, phase, ready, terminating, waiting }
+    }
+}

@@ -1,0 +1,42 @@
+//! Keeps a step to one call at a time, with a jittered back-off after each failure.
+
+use std::time::Duration;
+
+use ebbtide_model::doubled;
+use tokio::time::Instant;
+
+use super::context::Context;
+
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Retry {
+    pub in_flight: bool,
+    /// In a row.
+    pub failures: u32,
+    not_before: Option<Instant>,
+}
+
+impl Retry {
+    /// Says whether a call may start now, and if so counts it as in flight.
+    pub fn begin(&mut self, cx: &mut Context) -> bool {
+        let may = !self.in_flight && self.not_before.is_none_or(|at| cx.reached(at));
+        self.in_flight |= may;
+        may
+    }
+
+    /// For a step that only a plan can ask for again: whether it must be skipped, and if so when to plan.
+    pub fn holds_back(&self, cx: &mut Context) -> bool {
+        self.not_before.filter(|at| *at > cx.instant).map(|at| cx.replan_at(at)).is_some()
+    }
+
+    pub fn succeed(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn fail(&mut self, cx: &mut Context) {
+        let wait = cx.jittered(doubled(FIRST_WAIT, self.failures).min(LONGEST_WAIT));
+        *self = Self { in_flight: false, failures: self.failures.saturating_add(1), not_before: Some(cx.after(wait)) };
+    }
+}

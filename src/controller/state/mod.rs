@@ -1,0 +1,276 @@
+//! A pool's stored state: the intent that must outlive the process, and the history behind its brakes.
+
+mod ledger;
+mod merge;
+mod pause;
+mod size;
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_model::config::Mode;
+use ebbtide_model::{Brake, Machine, Name, NodeRef, Time};
+use ebbtide_planner::{AddReason, DestroyReason, MigrationPlan, NodeCounts, RemoveReason, Timers};
+use serde::{Deserialize, Serialize};
+
+use super::by_hand::ByHand;
+
+pub use ledger::Ledger;
+pub use pause::{Pause, set_pause};
+pub(super) use store::Store;
+
+const VERSION: u32 = 1;
+
+/// Records stand in maps, so that the changes of two writers can be merged key by key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolState {
+    /// Every writer raises it, which tells a lagging read from a newer one.
+    pub serial: u64,
+    /// When the loop last wrote it. Other writers leave it alone, so it also tells whether a write took effect.
+    pub written: Option<Time>,
+    pub pause: Option<Pause>,
+    /// By an id of no meaning.
+    pub orders: BTreeMap<Name, Purchase>,
+    /// By `group/machine`.
+    pub departures: BTreeMap<Name, Departure>,
+    pub groups: BTreeMap<Name, GroupHistory>,
+    /// By group: since when discovery has not found one that has records here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub missing: BTreeMap<Name, Time>,
+    /// By node: those that were given back, and are not to be picked again yet.
+    pub spared: BTreeMap<Name, Hold>,
+    pub node_loss: Option<Hold>,
+    /// How many nodes it has that we are not removing, to notice a loss while we were not running.
+    pub staying: u32,
+    pub by_hand: ByHand,
+    pub timers: Timers,
+    pub report: Report,
+    /// What the last plan found of those that have not ended, for `ebbtide status`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub migrations: Vec<MigrationPlan>,
+}
+
+/// Machines that we asked for, or are about to, and that no listing has shown yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Purchase {
+    pub group: Name,
+    pub wanted: Wanted,
+    pub reason: AddReason,
+    pub since: Time,
+    /// It is never sent again.
+    pub closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Wanted {
+    Target { from: u32, to: u32 },
+    Names(Vec<Name>),
+}
+
+impl Wanted {
+    pub fn count(&self) -> u32 {
+        match self {
+            Self::Target { from, to } => to.saturating_sub(*from),
+            Self::Names(names) => names.len() as u32,
+        }
+    }
+}
+
+/// A machine on its way out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Departure {
+    pub group: Name,
+    pub machine: Name,
+    pub cause: Cause,
+    pub stage: Stage,
+    pub since: Time,
+    /// What tells the Node of a machine that goes for having none, in case it was joining at that very moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub straggler: Option<Machine>,
+    /// The last listing showed its machine as marked. That still keeps its node closed once no provider can be asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Drain(Drain),
+    NoNode(DestroyReason),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub node: NodeRef,
+    pub reason: RemoveReason,
+    /// The key of its taint, which the config may have changed since.
+    pub taint: Name,
+    /// Someone gave `nodes destroy --force`, so the pods on the node go with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Stage {
+    /// Its node is tainted, and its pods are leaving.
+    Draining,
+    /// Its drain is called off, and our marks are coming off its node.
+    Returning,
+    /// Its provider is being asked to remove it.
+    Terminating,
+    /// Its provider is deleting it, or has. Its Node goes once it is no longer listed.
+    Gone,
+}
+
+impl Departure {
+    pub fn new(group: &Name, machine: &Name, cause: Cause, stage: Stage, since: Time) -> Self {
+        Self { group: group.clone(), machine: machine.clone(), cause, stage, since, straggler: None, marked: false }
+    }
+
+    pub fn key(group: &Name, machine: &Name) -> Name {
+        format!("{group}/{machine}").into()
+    }
+
+    pub fn drain(&self) -> Option<&Drain> {
+        match &self.cause {
+            Cause::Drain(drain) => Some(drain),
+            Cause::NoNode(_) => None,
+        }
+    }
+
+    /// Whether its provider may have been told to remove it.
+    pub fn is_committed(&self) -> bool {
+        matches!(self.stage, Stage::Terminating | Stage::Gone)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupHistory {
+    /// By machine: since when it has been listed with no Ready node.
+    pub booting: BTreeMap<Name, Time>,
+    /// The same, for machines that are no longer expected to join.
+    pub overdue: BTreeMap<Name, Time>,
+    pub back_off: Option<BackOff>,
+    /// Its latest machines did not become Ready nodes. It counts only while there is a `back_off`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_trial: bool,
+    /// Since when the provider has come no closer to its target.
+    pub unfilled_since: Option<Time>,
+    /// By how many machines. They count towards limits after a restart, until the group is listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfilled: Option<u32>,
+    /// When someone else lately changed its target.
+    pub resized_by_others: Vec<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackOff {
+    /// In a row.
+    pub failures: u32,
+    pub since: Time,
+    pub until: Time,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub until: Time,
+    pub detail: String,
+}
+
+/// What the last plan found, for `ebbtide status`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// It becomes `observe` only once none of our taints is left in the pool.
+    pub mode: Mode,
+    /// It finds the pool's nodes once the config no longer does.
+    pub selector: String,
+    pub nodes: u32,
+    pub target: u32,
+    pub max_nodes: u32,
+    pub groups: Arc<BTreeMap<Name, NodeCounts>>,
+    pub brakes: Vec<Brake>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StateError {
+    #[error("the stored state has version {0}, and this release knows only {VERSION}; run a newer release")]
+    Newer(u32),
+    #[error("the stored state cannot be read ({0}); mend the pool's ConfigMap, or delete it to start afresh")]
+    Unreadable(String),
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    #[serde(flatten)]
+    state: &'a PoolState,
+}
+
+impl PoolState {
+    pub fn parse(document: &str) -> Result<Self, StateError> {
+        let unreadable = |error: serde_json::Error| StateError::Unreadable(error.to_string());
+        let document = document.trim_start_matches('\u{feff}').trim();
+        if document.is_empty() {
+            return Ok(Self::default());
+        }
+        match serde_json::from_str::<Header>(document).map_err(unreadable)?.version {
+            ..=VERSION => serde_json::from_str(document).map_err(unreadable),
+            newer => Err(StateError::Newer(newer)),
+        }
+    }
+
+    pub fn document(&self) -> Result<String, StateError> {
+        serde_json::to_string(&Document { version: VERSION, state: self })
+            .map_err(|error| StateError::Unreadable(error.to_string()))
+    }
+
+    pub fn pause_at(&self, now: Time) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| now < pause.until)
+    }
+}
+
+/// Every later release must be able to read this.
+#[cfg(test)]
+const SAMPLE: &str = include_str!("version_1.json");
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_written_without_loss() {
+        let written = PoolState::parse(SAMPLE).unwrap().document().unwrap();
+        let [mut sample, mut written] = [SAMPLE, &written].map(|text| serde_json::from_str::<Value>(text).unwrap());
+        // The planner's timers may gain keys.
+        assert_eq!(sample["timers"].take()["removable"], written["timers"].take()["removable"]);
+        assert_eq!(sample, written);
+    }
+
+    #[test]
+    fn state_as_an_editor_saves_it_reads_the_same() {
+        assert_eq!(PoolState::parse(&format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"))), PoolState::parse(SAMPLE));
+    }
+
+    #[test]
+    fn a_newer_version_is_told_from_damage() {
+        assert_eq!(PoolState::parse(r#"{"version": 2, "orders": 7}"#), Err(StateError::Newer(2)));
+        for damaged in [r#"{"version": 1, "orders": 7}"#, "{}", &SAMPLE[..200]] {
+            assert!(matches!(PoolState::parse(damaged), Err(StateError::Unreadable(_))), "{damaged}");
+        }
+    }
+}

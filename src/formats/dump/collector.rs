@@ -1,0 +1,136 @@
+//! Keeps one copy of each object, and the warnings.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt::Display;
+
+use ebbtide_model::Name;
+use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
+
+use super::{Dump, DumpError};
+use crate::wire::{Kind, Reducer};
+
+pub(super) struct Collector {
+    reducer: Reducer,
+    kept: BTreeMap<(Kind, Name, Name), Kept>,
+    /// The file that is being read.
+    pub origin: String,
+    pub warnings: Vec<String>,
+    /// Lists and objects of any kind.
+    pub documents: usize,
+    /// Objects of the kinds that are read, duplicates included.
+    pub copies: usize,
+}
+
+struct Kept {
+    version: u64,
+    object: Object,
+    /// Another copy of the same version says something else.
+    is_disputed: bool,
+}
+
+impl Collector {
+    pub fn new(reducer: Reducer) -> Self {
+        Self { reducer, kept: BTreeMap::new(), origin: String::new(), warnings: Vec::new(), documents: 0, copies: 0 }
+    }
+
+    pub fn warn(&mut self, line: usize, problem: impl Display) {
+        self.warnings.push(format!("{}:{line}: {problem}", self.origin));
+    }
+
+    /// Warns of something that may have been a pod or a budget.
+    pub fn lose(&mut self, line: usize, what: impl Display) {
+        self.warn(line, format_args!("left out {what}; a node that it would keep may be shown as removable"));
+    }
+
+    pub fn object(&mut self, api_version: &str, kind: &str, json: &str, line: usize) {
+        if kind == "Status" {
+            return self.warn(line, "this is an error from the API server, not a list; save it again");
+        }
+        self.documents += 1;
+        let Some(kind) = Kind::of(api_version, kind) else {
+            return;
+        };
+        self.copies += 1;
+        let reduced = match self.reducer.reduce_json(kind, api_version, json) {
+            Ok(reduced) => reduced,
+            Err(error) => return self.lose(line, format_args!("a {kind} that cannot be read: {error}")),
+        };
+        let (namespace, name) = names(&reduced.object);
+        let key = (kind, namespace, name);
+        if key.2.is_empty() {
+            return self.warn(line, format_args!("left out a {kind} that has no name"));
+        }
+        if let Some(oddity) = reduced.oddity {
+            self.warn(line, format_args!("{} was read only in part: {oddity}", describe(&key)));
+        }
+        let version = reduced.resource_version.parse().unwrap_or(0);
+        let copy = Kept { version, object: reduced.object, is_disputed: false };
+        match self.kept.entry(key) {
+            Entry::Vacant(entry) => drop(entry.insert(copy)),
+            Entry::Occupied(entry) => entry.into_mut().weigh(copy),
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Dump, DumpError> {
+        if self.documents == 0 {
+            let causes: String = self.warnings.iter().take(3).map(|warning| format!(" ({warning})")).collect();
+            let fix = "save a cluster with `kubectl get nodes,pods,daemonsets,pdb -A -o json`";
+            return Err(DumpError(format!("found no Kubernetes objects{causes}; {fix}")));
+        }
+        let mut state = ClusterState::default();
+        for (key, kept) in self.kept {
+            if kept.is_disputed {
+                self.warnings.push(format!("copies of {} differ, and none is newer; one was taken", describe(&key)));
+            }
+            state.upsert(kept.object);
+        }
+        self.warnings.extend(missing_part(&state));
+        Ok(Dump { state, warnings: self.warnings })
+    }
+}
+
+impl Kept {
+    /// The newer copy wins. A tie goes by content, so that the order of the files does not matter.
+    fn weigh(&mut self, other: Self) {
+        if other.version > self.version {
+            *self = other;
+        } else if other.version == self.version && other.object != self.object {
+            self.is_disputed = true;
+            if format!("{:?}", other.object) > format!("{:?}", self.object) {
+                self.object = other.object;
+            }
+        }
+    }
+}
+
+/// Its namespace, which may be empty, and its name.
+fn names(object: &Object) -> (Name, Name) {
+    match object.id() {
+        ObjectId::Pod { key, .. } | ObjectId::DaemonSet(key) | ObjectId::Budget(key) | ObjectId::Claim(key) => {
+            (key.namespace, key.name)
+        }
+        ObjectId::Node(name)
+        | ObjectId::Namespace(name)
+        | ObjectId::Volume(name)
+        | ObjectId::StorageClass(name)
+        | ObjectId::Migration(name)
+        | ObjectId::VolumeLimits(name) => (Name::default(), name),
+    }
+}
+
+fn describe((kind, namespace, name): &(Kind, Name, Name)) -> String {
+    format!("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
+}
+
+fn missing_part(state: &ClusterState) -> Option<String> {
+    let mut absent = state.bound_pods.keys().filter(|node| !state.nodes.contains_key(*node));
+    match (absent.next(), state.nodes.len(), state.pod_count()) {
+        (Some(node), ..) => {
+            Some(format!("pods name nodes that were not read: {} in all, such as {node}", absent.count() + 1))
+        }
+        (_, 0, 0) => Some("read no nodes and no pods, so the cluster is taken to be empty".into()),
+        (_, _, 0) => Some("read no pods, so every node looks empty".into()),
+        _ => None,
+    }
+}

@@ -1,0 +1,8 @@
+//! Turns text into the model's types: config files, Kubernetes objects, saved clusters and CSV.
+
+pub mod config;
+pub mod dump;
+pub mod exit;
+pub mod spreadsheet;
+pub mod text;
+pub mod wire;

@@ -1,0 +1,317 @@
+//! Pods, and the pods that DaemonSets make.
+
+use ebbtide_model::snapshot::Object;
+use ebbtide_model::{
+    Effect, HostPort, Labels, Name, NodeSelector, Nomination, Owner, Phase, PodSpec, Protocol, Role, Selector,
+    SharedSpec, Unmodelled, Waiting, keys,
+};
+use serde::Deserialize;
+
+use super::metadata::{Condition, Metadata, TextMap, non_empty};
+use super::placement::{Affinity, SpreadConstraint, Toleration};
+use super::requests::{self, ContainerStatus, Requirements};
+use super::storage::VolumeSource;
+use super::{Fields, Reducer};
+
+const DAEMON_SET: &str = "DaemonSet";
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub overhead: TextMap,
+    pub resources: Requirements,
+    node_name: String,
+    node_selector: TextMap,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    topology_spread_constraints: Vec<SpreadConstraint>,
+    volumes: Vec<VolumeSource>,
+    host_network: bool,
+    restart_policy: String,
+    priority: Option<i64>,
+    priority_class_name: String,
+    preemption_policy: String,
+    scheduler_name: String,
+    scheduling_gates: Vec<serde::de::IgnoredAny>,
+    resource_claims: Vec<serde::de::IgnoredAny>,
+    termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: String,
+    pub resources: Requirements,
+    restart_policy: String,
+    ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    container_port: i64,
+    host_port: i64,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+    protocol: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub allocated_resources: TextMap,
+    pub resources: Requirements,
+    /// What the condition `PodResizePending` replaced in Kubernetes 1.33.
+    pub resize: String,
+    phase: String,
+    start_time: String,
+    nominated_node_name: String,
+}
+
+impl Fields for Pod {
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn reduce(&self, reducer: &mut Reducer) -> Object {
+        let Self { metadata, status, .. } = self;
+        let node = reducer.optional_name(&self.spec.node_name);
+        let created = reducer.time(&metadata.creation_timestamp);
+        let started = reducer.time(&status.start_time);
+        let waiting = node.is_none().then(|| Box::new(self.waiting(reducer)));
+        let namespace = reducer.name(metadata.namespace_or_default());
+        let mut spec = self.spec.reduce(namespace, metadata, status, reducer);
+        if node.is_some() && spec.owner.as_ref().is_some_and(|owner| owner.kind == DAEMON_SET) {
+            spec.node_affinity = spec.node_affinity.and_then(without_node_name);
+        }
+        Object::Pod(ebbtide_model::Pod {
+            name: metadata.name.as_str().into(),
+            uid: metadata.uid.as_str().into(),
+            spec: finish(spec, reducer),
+            node,
+            created,
+            started,
+            phase: match status.phase.as_str() {
+                "Succeeded" | "Failed" => Phase::Finished,
+                "Pending" | "" => Phase::Pending,
+                _ => Phase::Running,
+            },
+            ready: Condition::find(&status.conditions, "Ready").is_some_and(Condition::holds),
+            terminating: metadata.is_deleting(),
+            waiting,
+        })
+    }
+}
+
+impl Pod {
+    fn waiting(&self, reducer: &mut Reducer) -> Waiting {
+        let scheduled = Condition::find(&self.status.conditions, "PodScheduled");
+        let is_held_as = |reason: &str| scheduled.is_some_and(|own| !own.holds() && own.reason == reason);
+        let nomination = reducer
+            .optional_name(&self.status.nominated_node_name)
+            .map(|node| Nomination { ours: self.metadata.annotation(keys::NOMINATED) == Some(node.as_str()), node });
+        Waiting {
+            unschedulable: is_held_as("Unschedulable"),
+            since: scheduled.and_then(|scheduled| reducer.time(&scheduled.last_transition_time)),
+            gated: !self.spec.scheduling_gates.is_empty() || is_held_as("SchedulingGated"),
+            nomination,
+        }
+    }
+}
+
+/// The controller ties each of its pods to one node by name, which would give every daemon pod a spec of its own.
+fn without_node_name(mut affinity: NodeSelector) -> Option<NodeSelector> {
+    for term in &mut affinity.terms {
+        term.fields = Selector::default();
+    }
+    affinity.terms.iter().all(|term| !term.labels.is_empty()).then_some(affinity)
+}
+
+fn finish(mut spec: PodSpec, reducer: &mut Reducer) -> SharedSpec {
+    if let Some(oddity) = reducer.oddity() {
+        spec.unmodelled = Some(Unmodelled::Unreadable(oddity.into()));
+    }
+    reducer.share(spec)
+}
+
+impl Container {
+    /// Holds only for an init container.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl Spec {
+    /// App containers and sidecars.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(self.init_containers.iter().filter(|container| container.is_sidecar()))
+    }
+
+    fn reduce(&self, namespace: Name, metadata: &Metadata, status: &Status, reducer: &mut Reducer) -> PodSpec {
+        let labels = reducer.labels(&metadata.labels);
+        let controller = metadata.owner_references.iter().find(|owner| owner.controller);
+        let owner = controller.map(|owner| Owner { kind: reducer.name(&owner.kind), name: reducer.name(&owner.name) });
+        let grace = self.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
+        let volumes = || self.volumes.iter();
+        let spread = || self.topology_spread_constraints.iter();
+        let mut prefers_apart = self.affinity.pod_anti_affinity.reduce_preferred(&namespace, &labels, reducer);
+        prefers_apart.extend(spread().filter_map(|each| each.reduce_preferred(&namespace, &labels, reducer)));
+        PodSpec {
+            annotations: known_annotations(&metadata.annotations, reducer),
+            role: role(metadata, owner.as_ref()),
+            // The API server allows a Job no other policy, and a file that was written by hand may leave it out.
+            runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure")
+                || owner.as_ref().is_some_and(|owner| owner.kind == "Job"),
+            owner,
+            requests: requests::effective(self, status, reducer),
+            unrequested: requests::unrequested(self),
+            priority: self.priority(),
+            never_preempts: self.preemption_policy == "Never",
+            node_selector: Selector::from_labels(&reducer.labels(&self.node_selector)),
+            node_affinity: self.affinity.node_affinity.required.as_ref().map(|required| required.reduce(reducer)),
+            tolerations: self.tolerations.iter().filter_map(|each| each.reduce(reducer)).collect(),
+            host_ports: self.host_ports(reducer),
+            affinity: self.affinity.pod_affinity.reduce(&namespace, &labels, reducer),
+            anti_affinity: self.affinity.pod_anti_affinity.reduce(&namespace, &labels, reducer),
+            spread: spread().filter_map(|each| each.reduce(&labels, reducer)).collect(),
+            prefers_apart,
+            preferred_architectures: self.affinity.node_affinity.preferred_architectures(reducer),
+            untried_architectures: Vec::new(),
+            claims: volumes().filter_map(|volume| volume.claim(&metadata.name)).collect(),
+            inline_disks: volumes().filter_map(|volume| volume.in_tree_disk(reducer)).collect(),
+            local_volumes: volumes().filter_map(|volume| volume.local(reducer)).collect(),
+            grace_seconds: u32::try_from(grace.max(0)).unwrap_or(u32::MAX),
+            unmodelled: self.unmodelled(reducer),
+            namespace,
+            labels,
+        }
+    }
+
+    /// Admission fills in the number. A template has only its class, of which two are built in.
+    fn priority(&self) -> i32 {
+        match (self.priority, self.priority_class_name.as_str()) {
+            (Some(priority), _) => priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32,
+            (None, "system-node-critical") => 2_000_001_000,
+            (None, "system-cluster-critical") => 2_000_000_000,
+            (None, _) => 0,
+        }
+    }
+
+    fn host_ports(&self, reducer: &mut Reducer) -> Vec<HostPort> {
+        let ports = self.lasting_containers().flat_map(|container| &container.ports);
+        ports.filter_map(|port| port.on_host(self.host_network, reducer)).collect()
+    }
+
+    fn unmodelled(&self, reducer: &mut Reducer) -> Option<Unmodelled> {
+        if !self.resource_claims.is_empty() {
+            return Some(Unmodelled::ResourceClaims);
+        }
+        let scheduler = non_empty(&self.scheduler_name).filter(|name| *name != "default-scheduler")?;
+        Some(Unmodelled::Scheduler(reducer.name(scheduler)))
+    }
+}
+
+impl Port {
+    fn on_host(&self, host_network: bool, reducer: &mut Reducer) -> Option<HostPort> {
+        let number = if self.host_port == 0 && host_network { self.container_port } else { self.host_port };
+        let port = u16::try_from(number).map_err(|_| reducer.note(format_args!("{number} is not a port"))).ok()?;
+        let protocol = match self.protocol.as_str() {
+            "UDP" => Protocol::Udp,
+            "SCTP" => Protocol::Sctp,
+            _ => Protocol::Tcp,
+        };
+        let address = reducer.optional_name(&self.host_ip).filter(|address| address != "0.0.0.0");
+        (port > 0).then_some(HostPort { port, protocol, address })
+    }
+}
+
+fn known_annotations(all: &TextMap, reducer: &Reducer) -> Labels {
+    const KNOWN: [&str; 4] =
+        [keys::DO_NOT_DISRUPT, keys::SAFE_LOCAL_VOLUMES, keys::SCALE_UP_DELAY, keys::DAEMONSET_POD];
+    all.iter().filter(|(key, _)| KNOWN.contains(key) || reducer.is_safe_to_evict_key(key)).collect()
+}
+
+fn role(metadata: &Metadata, owner: Option<&Owner>) -> Role {
+    let is_owned_by = |kind: &str| owner.is_some_and(|owner| owner.kind == kind);
+    // Before Kubernetes 1.17 a mirror pod had no owner, and only these annotations tell.
+    let is_static = metadata.annotation("kubernetes.io/config.mirror").is_some()
+        || matches!(metadata.annotation("kubernetes.io/config.source"), Some("file" | "http"));
+    if is_static || is_owned_by("Node") {
+        Role::Mirror
+    } else if is_owned_by(DAEMON_SET) || metadata.annotation(keys::DAEMONSET_POD) == Some("true") {
+        Role::Daemon
+    } else {
+        Role::Workload
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct DaemonSet {
+    metadata: Metadata,
+    spec: DaemonSetSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct DaemonSetSpec {
+    template: Pod,
+}
+
+impl Fields for DaemonSet {
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn reduce(&self, reducer: &mut Reducer) -> Object {
+        let key = reducer.key(&self.metadata);
+        let template = &self.spec.template;
+        let mut spec = template.spec.reduce(key.namespace.clone(), &template.metadata, &Status::default(), reducer);
+        spec.owner = Some(Owner { kind: reducer.name(DAEMON_SET), name: key.name.clone() });
+        spec.role = Role::Daemon;
+        for toleration in controller_tolerations(template.spec.host_network) {
+            if !spec.tolerations.contains(&toleration) {
+                spec.tolerations.push(toleration);
+            }
+        }
+        if let Some(node) = reducer.optional_name(&template.spec.node_name) {
+            let affinity = spec.node_affinity.get_or_insert_with(|| NodeSelector { terms: vec![Default::default()] });
+            for term in &mut affinity.terms {
+                term.fields.requirements.push(ebbtide_model::Requirement::equals("metadata.name", node.clone()));
+            }
+        }
+        Object::DaemonSet(ebbtide_model::DaemonSet { key, template: finish(spec, reducer) })
+    }
+}
+
+/// What the DaemonSet controller adds to each of its pods.
+fn controller_tolerations(host_network: bool) -> impl Iterator<Item = ebbtide_model::Toleration> {
+    let always = [
+        (keys::NOT_READY, Effect::NoExecute),
+        (keys::UNREACHABLE, Effect::NoExecute),
+        ("node.kubernetes.io/disk-pressure", Effect::NoSchedule),
+        ("node.kubernetes.io/memory-pressure", Effect::NoSchedule),
+        ("node.kubernetes.io/pid-pressure", Effect::NoSchedule),
+        (keys::UNSCHEDULABLE, Effect::NoSchedule),
+    ];
+    let network = host_network.then_some(("node.kubernetes.io/network-unavailable", Effect::NoSchedule));
+    (always.into_iter().chain(network)).map(|(key, effect)| ebbtide_model::Toleration {
+        key: Some(key.into()),
+        value: None,
+        effect: Some(effect),
+    })
+}

@@ -1,0 +1,111 @@
+//! The trait that the real cluster, a dry run and the simulator implement.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::snapshot::ClusterState;
+use crate::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
+
+/// Every call has a deadline, and a call that fails may still have taken effect.
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// `None` until every kind of object has been loaded in full.
+    fn view(&self) -> Option<View>;
+
+    /// Returns when the view has changed in a way that should not wait for the next interval: it finished loading,
+    /// a pod became unschedulable, a node or a migration came, went or changed, or the last pod left a tainted node.
+    /// A change made since the last call returned is not missed. It has one caller, and is safe to cancel.
+    async fn changed(&self);
+
+    /// Asks the API server, not the view.
+    async fn read_node(&self, name: &Name) -> Result<Option<Node>, ClusterError>;
+
+    /// Asks the API server, not the view. Finished pods are included.
+    async fn read_pods_on(&self, node: &Name) -> Result<Vec<Pod>, ClusterError>;
+
+    /// Loses no other writer's change. Fails with `NotFound` if that Node is gone.
+    async fn edit_node(&self, node: &NodeRef, edit: &NodeEdit) -> Result<(), ClusterError>;
+
+    /// Succeeds if that Node is gone already.
+    async fn delete_node(&self, node: &NodeRef) -> Result<(), ClusterError>;
+
+    /// Through the Eviction API. `grace` overrides the pod's own grace period.
+    async fn evict(&self, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError>;
+
+    /// Pays no heed to budgets. Succeeds if that pod is gone already.
+    async fn delete_pod(&self, pod: &PodRef) -> Result<(), ClusterError>;
+
+    /// Sets `status.nominatedNodeName`, marked as ours.
+    async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError>;
+
+    /// Writes a NodeMigration's labels and progress. Fails with `Conflict` unless it still has that revision.
+    async fn record_migration(
+        &self,
+        name: &Name,
+        revision: &Name,
+        record: &MigrationRecord,
+    ) -> Result<(), ClusterError>;
+
+    /// The pools that have stored state, whether or not the config still names them.
+    async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {
+        Ok(Vec::new())
+    }
+
+    /// The pool's stored state, if it has any. It may lag a little behind other writers.
+    async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError>;
+
+    /// Writes the pool's state and returns its new revision. Fails with `Conflict` unless the stored revision is
+    /// `state.revision`.
+    async fn store_state(&self, pool: &Name, state: &StoredState) -> Result<Name, ClusterError>;
+
+    /// False in a simulation with no restart and no other writer, which is spared the text of the state.
+    fn keeps_state(&self) -> bool {
+        true
+    }
+
+    /// The provider's ids of the groups that a running Cluster Autoscaler says it manages.
+    async fn foreign_groups(&self) -> Result<Vec<Name>, ClusterError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The same pointer for as long as nothing changes.
+    pub state: Arc<ClusterState>,
+    /// How long some watch has been broken. Zero while all are up.
+    pub stale_for: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Evicted {
+    /// The pod is on its way out.
+    Accepted,
+    /// That pod no longer exists.
+    AlreadyGone,
+    /// A budget forbids it for now, in the API server's words.
+    Refused(String),
+}
+
+/// One pool's ConfigMap.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredState {
+    /// JSON, which only the lifecycle reads.
+    pub document: String,
+    /// The `resourceVersion` that was read. `None` if there was no ConfigMap.
+    pub revision: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClusterError {
+    #[error("{0} does not exist")]
+    NotFound(String),
+    #[error("someone else changed {0} first")]
+    Conflict(String),
+    /// Missing rights, a dry run, or a Lease that we no longer hold.
+    #[error("{0}")]
+    Forbidden(String),
+    /// A timeout, a rate limit or a server fault. It is worth another try.
+    #[error("{0}")]
+    Unavailable(String),
+}

@@ -1,0 +1,107 @@
+//! A group: one kind of machine.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::provider::{Size, Tags};
+use super::values;
+use crate::{Labels, Name, NodeTemplate, Requirement, Resources, Selector, Taint, keys};
+
+/// One kind of machine that a provider can add to a pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    /// Unique within its pool.
+    pub name: Name,
+    /// A name from `providers`. It may be left out for `plan`, a dry run, simulation and a pool that observes.
+    #[serde(default)]
+    pub provider: Option<Name>,
+    /// The provider's name for it. The default is the group's name.
+    #[serde(default)]
+    pub id: Option<Name>,
+    /// In place of `id`: tags. Each Auto Scaling group that has them becomes a group like this one, under its own name.
+    #[serde(default)]
+    pub discover: Option<Tags>,
+    /// The entry whose `discover` found it. No file can say so.
+    #[serde(skip)]
+    pub found_by: Option<Name>,
+    /// Its nodes when no provider is asked. The default is `ebbtide.dev/group=<name>`, and with `discover` any.
+    #[serde(default, with = "values::optional_selector")]
+    #[schemars(with = "Option<String>")]
+    pub selector: Option<Selector>,
+    /// The most machines of this group.
+    #[serde(default)]
+    pub max_nodes: Option<u32>,
+    /// What a machine counts as with `limits_in: weight`, if its provider does not say. The default is 1.
+    #[serde(default)]
+    pub weight: Option<u16>,
+    /// For an hour, in any one currency.
+    #[serde(default)]
+    pub price: Option<f64>,
+    /// Its row in `prices.csv`. The default is its `node.kubernetes.io/instance-type` label, or else its name.
+    #[serde(default)]
+    pub instance_type: Option<Name>,
+    /// A group of higher priority is bought first, whatever the price.
+    #[serde(default)]
+    pub priority: i32,
+    /// Its machines count towards the pool's `spot` share.
+    #[serde(default)]
+    pub spot: bool,
+    /// How long each of its nodes may live.
+    #[serde(default, with = "values::optional_duration")]
+    #[schemars(with = "Option<String>")]
+    pub ttl: Option<Duration>,
+    /// The VM to make, for providers that make VMs: `small`, `medium`, `large`, or `{cpus, memory, disk}`.
+    #[serde(default)]
+    pub size: Option<Size>,
+    /// A new node. What is left out comes from live nodes or the provider.
+    #[serde(default)]
+    pub node: GroupNode,
+}
+
+impl Group {
+    pub fn id(&self) -> &Name {
+        self.id.as_ref().unwrap_or(&self.name)
+    }
+
+    pub fn selector(&self) -> Selector {
+        let by_name = || Requirement::equals(keys::GROUP, self.name.clone());
+        let default = || Selector::from_iter(self.discover.is_none().then(by_name));
+        self.selector.clone().unwrap_or_else(default)
+    }
+
+    /// What the config promises of a new node.
+    pub fn promised(&self) -> NodeTemplate {
+        let mut allocatable = self.size.map(Size::allocatable).unwrap_or_default();
+        for (resource, amount) in self.node.allocatable.iter() {
+            allocatable.set(resource, amount);
+        }
+        NodeTemplate {
+            allocatable,
+            labels: self.node.labels.clone(),
+            taints: self.node.taints.clone().unwrap_or_default(),
+            volume_limits: self.node.volume_limits.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupNode {
+    /// Such as `{cpu: 3920m, memory: 14600Mi, pods: 110}`. Live nodes may lower it.
+    #[serde(with = "values::quantities")]
+    #[schemars(with = "BTreeMap<String, values::QuantitySchema>")]
+    pub allocatable: Resources,
+    /// Beside the equality labels of the pool's and the group's selectors.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub labels: Labels,
+    /// An empty list means that it has none.
+    pub taints: Option<Vec<Taint>>,
+    /// Keys of taints that something lifts once the node is set up, beside the well-known ones.
+    pub startup_taints: Vec<Name>,
+    /// How many disks each CSI driver can attach.
+    pub volume_limits: BTreeMap<Name, u32>,
+}

@@ -1,0 +1,28 @@
+//! The policy that the config file states. `ebbtide-formats` reads and validates the file.
+
+mod brakes;
+mod discovered;
+mod drain;
+mod group;
+mod infer;
+mod migration;
+mod pool;
+pub mod provider;
+mod provision;
+mod root;
+mod scale_down;
+mod sizing;
+pub mod values;
+mod window;
+
+pub use brakes::Brakes;
+pub use drain::Drain;
+pub use group::{Group, GroupNode};
+pub use migration::{Migration, Precedence};
+pub use pool::{Headroom, Mode, PodFilter, Pool, ScaleUp, Spot, TimetableEntry};
+pub use provision::Provision;
+pub use root::{Config, Limits, PodRules, Prices};
+pub use scale_down::{Evict, ScaleDown};
+pub use sizing::{DaemonUsage, LimitUnit, Usage};
+pub use values::CountOrPercent;
+pub use window::Window;

@@ -1,0 +1,46 @@
+//! The types that every other crate shares, and the `Cluster` and `Provider` traits. API objects are reduced to these
+//! small types as they arrive. Nothing here does I/O.
+
+mod brake;
+mod budget;
+pub mod cluster;
+pub mod config;
+mod edit;
+pub mod keys;
+mod labels;
+mod machine;
+mod migration;
+mod name;
+mod node;
+mod pod;
+pub mod provider;
+mod quantity;
+mod resources;
+mod selector;
+pub mod snapshot;
+mod storage;
+mod taint;
+mod time;
+mod usage_error;
+
+pub use brake::{Brake, BrakeKind};
+pub use budget::Budget;
+pub use edit::NodeEdit;
+pub use labels::Labels;
+pub use machine::{FailureClass, GroupKey, Listing, Machine, MachineState, NodeTemplate, Unsettled};
+pub use migration::{
+    Attempt, Comparison, Condition, Goal, Migration, MigrationRecord, MigrationStatus, PRE_RELEASE, Progress, Trait,
+};
+pub use name::{Name, ObjectKey};
+pub use node::{Namespace, Node, NodeInfo, NodeRef};
+pub use pod::{
+    AffinityTerm, DaemonSet, HostPort, LocalVolume, LocalVolumeKind, Nomination, Owner, Phase, Pod, PodRef, PodSpec,
+    Protocol, Role, SharedSpec, SpecId, SpreadConstraint, Unmodelled, Unrequested, Waiting,
+};
+pub use quantity::{Quantity, QuantityError};
+pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, display_amount, natural_amount};
+pub use selector::{NodeSelector, NodeTerm, Operator, Requirement, Selector, SelectorError};
+pub use storage::{Attachment, Claim, StorageClass, Volume, VolumeLimits};
+pub use taint::{Effect, Taint, Toleration};
+pub use time::{Time, TimeError, doubled};
+pub use usage_error::UsageError;

@@ -1,0 +1,151 @@
+//! The trait that every provider implements.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::ClusterError;
+use crate::config::provider::Tags;
+use crate::config::{Group, Pool};
+use crate::{GroupKey, Labels, Listing, Name, Taint};
+
+/// By their names in the config.
+pub type Providers = BTreeMap<Name, Arc<dyn Provider>>;
+
+/// Every call has a deadline and can be repeated, and a call that fails may still have taken effect.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// The group's machines, those with no Node included. A partial answer is an error.
+    ///
+    /// It is called on every pass, so a provider answers from a watch or a short-lived cache, with the same pointer
+    /// for as long as nothing changes. It may lag behind our own writes.
+    async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError>;
+
+    /// Returns when some listing has changed. A provider that cannot tell never returns. It is safe to cancel.
+    async fn changed(&self) {
+        std::future::pending().await
+    }
+
+    /// Whether `list` would give this listing again, where that is known at once. If so, it is not called.
+    fn vouches_for(&self, _group: &GroupSpec, _listing: &Arc<Listing>) -> bool {
+        false
+    }
+
+    /// A group whose listing has a target takes `Order::Target`, and any other `Order::Names`.
+    async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError>;
+
+    /// Removes this machine and no other, and lowers the target with it, once however often it is called.
+    async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError>;
+
+    /// Takes back what `remove` left on a machine that is listed as `marked`, unless the provider may act on that at
+    /// any moment. The listing tells which.
+    async fn unmark(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
+        Ok(())
+    }
+
+    /// The machine has become a node, so whatever it needed only to join can go.
+    async fn joined(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
+        Ok(())
+    }
+
+    /// The sorted ids of the groups with these tags, but for those that an id in `besides` names.
+    async fn discover(&self, _tags: &Tags, _besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
+        Err(ProviderError::Refused("this provider finds no groups by their tags".into()))
+    }
+
+    /// What is wrong with the group's setup, beyond what `list` would find. It changes nothing.
+    async fn check(&self, _group: &GroupSpec) -> Vec<Finding> {
+        Vec::new()
+    }
+}
+
+/// A group, with what a provider needs to know of its pool.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupSpec {
+    pub key: GroupKey,
+    pub config: Group,
+}
+
+impl GroupSpec {
+    pub fn new(pool: &Pool, group: &Group) -> Self {
+        Self { key: pool.key_of(group), config: group.clone() }
+    }
+}
+
+/// There is no "add N", because that cannot be repeated after a lost reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    /// Succeeds if the target is `from` or already `to`, and fails with `Conflict` otherwise. A lower target only
+    /// cancels what the provider has not made yet: it is a `Conflict` if it would cost a machine.
+    Target { from: u32, to: u32 },
+    /// Makes each of these that does not exist yet, and finishes any that is half made.
+    Names(Vec<NewMachine>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewMachine {
+    /// A unique DNS label. It becomes the machine's id and its hostname.
+    pub name: Name,
+    /// What its node should join with.
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Removed {
+    /// The machine is gone, or is being deleted beyond recall.
+    Yes,
+    /// Call again.
+    NotYet,
+}
+
+/// The text never holds a secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProviderError {
+    /// No capacity or no quota.
+    #[error("sold out: {0}")]
+    SoldOut(String),
+    /// The group is not as the caller last saw it. Nothing was changed.
+    #[error("{0}")]
+    Conflict(String),
+    /// It will not work until someone mends it: wrong credentials, a missing group, a machine that is not ours.
+    #[error("{0}")]
+    Refused(String),
+    /// A timeout, a rate limit or a server fault. It is worth another try.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<ClusterError> for ProviderError {
+    fn from(error: ClusterError) -> Self {
+        match error {
+            ClusterError::Conflict(_) => Self::Conflict(error.to_string()),
+            ClusterError::NotFound(_) | ClusterError::Forbidden(_) => Self::Refused(error.to_string()),
+            ClusterError::Unavailable(text) => Self::Unavailable(text),
+        }
+    }
+}
+
+/// Something that `ebbtide check` reports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// A warning does not fail the check.
+    pub is_warning: bool,
+    pub problem: String,
+    pub fix: String,
+}
+
+impl Finding {
+    pub fn failure(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { is_warning: false, problem: problem.into(), fix: fix.into() }
+    }
+
+    pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::failure(problem, fix) }
+    }
+}

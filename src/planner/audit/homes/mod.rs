@@ -1,0 +1,116 @@
+//! Each home stays, admits its pods, has room for all of them, and suits their affinities, spread and volumes.
+
+mod affinity;
+mod crowd;
+mod site;
+mod spread;
+mod volumes;
+
+use std::collections::BTreeMap;
+
+use ebbtide_model::{HostPort, Pod, PodSpec, Resources};
+
+use super::facts::Facts;
+use crate::Home;
+use crowd::Crowd;
+use site::{Site, Sites};
+
+struct Arrival<'a> {
+    pod: &'a Pod,
+    requests: Resources,
+    /// Its drain goes ahead at once, so its home must be Ready.
+    is_urgent: bool,
+}
+
+pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
+    let mut sites = Sites::new(facts);
+    let mut homes = Vec::new();
+    for (home, arrivals) in arrivals(facts) {
+        let site = match sites.of(home) {
+            Ok(site) => site,
+            Err(why) => {
+                found.push(format!("{home:?} is a pod's home, but {why}"));
+                continue;
+            }
+        };
+        for (at, arrival) in arrivals.iter().enumerate() {
+            let objection = objection(facts, &site, arrival, &arrivals[..at]);
+            found.extend(objection.map(|why| format!("pod {} goes to {home:?}, but {why}", arrival.pod.key())));
+        }
+        found.extend(overcommitted(facts, &site, &arrivals).map(|what| format!("{home:?} is overcommitted: {what}")));
+        found.extend(volumes::over_limit(facts, &site, &arrivals).map(|what| format!("{home:?} would have {what}")));
+        homes.push((home, site, arrivals));
+    }
+    if let Some(crowd) = Crowd::gather(facts, &homes) {
+        affinity::check(facts, &crowd, found);
+        spread::check(facts, &crowd, found);
+        volumes::check_sole_users(facts, &crowd, found);
+    }
+}
+
+fn arrivals<'a>(facts: &Facts<'a>) -> BTreeMap<&'a Home, Vec<Arrival<'a>>> {
+    let mut arrivals: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for placement in &facts.plan.placed {
+        if let Some(pod) = facts.cluster.unbound_pods.get(&placement.pod) {
+            let arrival = Arrival { pod, requests: pod.spec.requests.clone(), is_urgent: false };
+            arrivals.entry(&placement.home).or_default().push(arrival);
+        }
+    }
+    for leaving in facts.leaving() {
+        let is_urgent = leaving.evicts_by_choice() && !leaving.removal.waits_for_replacement;
+        for each in &leaving.removal.moves {
+            if let Some(pod) = facts.cluster.pod_on(&leaving.node.name, &each.pod) {
+                let requests = facts.config.pods.assumed_requests(&pod.spec);
+                arrivals.entry(&each.to).or_default().push(Arrival { pod, requests, is_urgent });
+            }
+        }
+    }
+    arrivals
+}
+
+fn objection(facts: &Facts<'_>, site: &Site<'_>, arrival: &Arrival<'_>, earlier: &[Arrival<'_>]) -> Option<String> {
+    let spec = &arrival.pod.spec;
+    let neighbours = || {
+        let all = site.residents.iter().map(|(spec, _)| *spec).chain(earlier.iter().map(|other| &*other.pod.spec));
+        all.filter(|other: &&PodSpec| !facts.config.pods.is_filler(other))
+    };
+    let is_taken =
+        |wanted: &&HostPort| neighbours().flat_map(|other| &other.host_ports).any(|held| clash(wanted, held));
+    if spec.unmodelled.is_some() {
+        Some("it is not modelled".to_owned())
+    } else if arrival.is_urgent && !site.is_ready {
+        Some("that is not Ready, and the drain does not wait".to_owned())
+    } else if !site.is_selected_by(spec) {
+        Some("its selectors do not match".to_owned())
+    } else if let Some(taint) = site.untolerated_by(spec) {
+        Some(format!("it does not tolerate {taint}"))
+    } else if let Some(claim) = volumes::out_of_reach(facts, site, spec) {
+        Some(format!("the volume of its claim {claim} cannot be reached from there"))
+    } else {
+        spec.host_ports.iter().find(is_taken).map(|taken| format!("host port {} is taken", taken.port))
+    }
+}
+
+fn clash(one: &HostPort, other: &HostPort) -> bool {
+    (one.port, one.protocol) == (other.port, other.protocol)
+        && one.address.as_ref().zip(other.address.as_ref()).is_none_or(|(one, other)| one == other)
+}
+
+/// Fillers may give way, so there are two sums: everything but fillers, and everything but the pods that may preempt.
+fn overcommitted(facts: &Facts<'_>, site: &Site<'_>, arrivals: &[Arrival<'_>]) -> Option<String> {
+    let is_filler = |spec: &PodSpec| facts.config.pods.is_filler(spec);
+    [false, true].into_iter().find_map(|with_fillers| {
+        let mut asked = Resources::default();
+        for Arrival { pod, requests, .. } in arrivals {
+            if !is_filler(&pod.spec) && (!with_fillers || pod.spec.never_preempts) {
+                asked += requests;
+            }
+        }
+        let mut free = site.allocatable.clone();
+        for (_, requests) in site.residents.iter().filter(|(spec, _)| with_fillers || !is_filler(spec)) {
+            free -= requests;
+        }
+        let short = asked.iter().find(|(name, amount)| *amount > free.get(name));
+        short.map(|(name, amount)| format!("{amount} of {name} is promised, and {} is free", free.get(name)))
+    })
+}

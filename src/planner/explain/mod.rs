@@ -1,0 +1,91 @@
+//! Why a pod waits, and why a node stays or goes. What serialises here is the documented JSON.
+
+mod advice;
+mod landing;
+mod node;
+mod pod;
+
+use std::fmt;
+
+use ebbtide_model::{Name, natural_amount};
+use serde::Serialize;
+
+use crate::Home;
+use crate::fit::Refusal;
+
+pub use node::{Action, NodeExplanation, Tenant, node};
+pub use pod::{GroupVerdict, NodeVerdict, PodExplanation, PodState, pod};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no {kind} {name:?}{}", nearest.as_ref().map(|near| format!("; did you mean {near:?}?")).unwrap_or_default())]
+pub struct NotFound {
+    kind: &'static str,
+    name: String,
+    nearest: Option<String>,
+}
+
+impl NotFound {
+    fn among(kind: &'static str, name: String, known: impl Iterator<Item = String>) -> Self {
+        let bare = |name: &str| name.rsplit('/').next().unwrap_or_default().to_owned();
+        let distances = known.map(|other| (strsim::levenshtein(&bare(&name), &bare(&other)), other));
+        let nearest = distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, other)| other);
+        Self { kind, name, nearest }
+    }
+}
+
+/// One rule's refusal of a pod.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Objection {
+    pub rule: &'static str,
+    pub detail: String,
+    /// By how much a count is missed: in cores, bytes, pods of skew, or volumes.
+    pub short_by: Option<f64>,
+}
+
+impl From<&Refusal> for Objection {
+    fn from(refusal: &Refusal) -> Self {
+        let short_by = match refusal {
+            Refusal::Resource { name, needs, free } => Some(natural_amount(name, needs - free)),
+            Refusal::Skew { skew, max_skew, .. } => Some(f64::from(skew - max_skew)),
+            Refusal::VolumeLimit { needs, limit, .. } => Some(f64::from(needs - limit)),
+            _ => None,
+        };
+        Self { rule: refusal.rule(), detail: refusal.to_string(), short_by }
+    }
+}
+
+/// Where a pod is expected to run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Place {
+    Node { node: Name },
+    Ordered { pool: Name, group: Name },
+    New { pool: Name, group: Name },
+}
+
+impl From<&Home> for Place {
+    fn from(home: &Home) -> Self {
+        match home {
+            Home::Node(node) => Self::Node { node: node.clone() },
+            Home::Ordered { group, .. } => Self::Ordered { pool: group.pool.clone(), group: group.group.clone() },
+            Home::New { group, .. } => Self::New { pool: group.pool.clone(), group: group.group.clone() },
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node { node } => write!(f, "node {node}"),
+            Self::Ordered { pool, group } => write!(f, "a machine of {pool}/{group} that is on order"),
+            Self::New { pool, group } => write!(f, "a new machine of {pool}/{group}"),
+        }
+    }
+}
+
+/// What the documentation says that a reason means.
+fn meaning(reason: &impl strum::EnumMessage) -> String {
+    reason.get_documentation().unwrap_or_default().trim().to_owned()
+}

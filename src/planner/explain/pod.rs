@@ -1,0 +1,176 @@
+//! What becomes of a pod, and what each group and each node says of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_model::snapshot::ObjectId;
+use ebbtide_model::{GroupKey, Name, ObjectKey, Pod, natural_amount};
+use serde::Serialize;
+
+use super::landing::Departures;
+use super::{NotFound, Objection, Place, VERSION, advice, meaning};
+use crate::fit::Refusal;
+use crate::{Input, Plan, Survey};
+
+#[derive(Debug, Serialize)]
+pub struct PodExplanation {
+    pub version: u32,
+    pub pod: ObjectKey,
+    /// In cores for CPU, and in whole units for the rest.
+    pub requests: BTreeMap<Name, f64>,
+    pub score: f64,
+    pub state: PodState,
+    /// The node that it is bound to.
+    pub node: Option<Name>,
+    pub home: Option<Place>,
+    /// Why it is unplaced or ignored, or why its node goes.
+    pub reason: Option<&'static str>,
+    pub meaning: Option<String>,
+    pub detail: Option<String>,
+    pub groups: Vec<GroupVerdict>,
+    /// Every node but its own, as it is now. The nearest to taking the pod comes first.
+    pub nodes: Vec<NodeVerdict>,
+    pub advice: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PodState {
+    /// It is demand, and has a home.
+    Placed,
+    Unplaced,
+    Ignored,
+    /// It is bound to a node that the plan does not remove.
+    Bound,
+    /// It is on a node that goes.
+    Leaving,
+    Finished,
+}
+
+/// What the rules say of a new node with its daemons.
+#[derive(Debug, Serialize)]
+pub struct GroupVerdict {
+    pub pool: Name,
+    pub group: Name,
+    pub price: Option<f64>,
+    /// How many machines the plan buys, for all pods.
+    pub added: u32,
+    pub refusals: Vec<Objection>,
+    /// What stands in the way beside the scheduler's rules.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeVerdict {
+    pub node: Name,
+    pub refusals: Vec<Objection>,
+    /// Why the node offers no room, whatever the rules say.
+    pub note: Option<&'static str>,
+}
+
+pub fn pod(input: Input<'_>, plan: &Plan, key: &ObjectKey) -> Result<PodExplanation, NotFound> {
+    let cluster = &input.snapshot.cluster;
+    let known = || cluster.pods().map(|pod| pod.key().to_string());
+    let pod = cluster.find_pod(key).ok_or_else(|| NotFound::among("pod", key.to_string(), known()))?;
+    let mut explanation = PodExplanation {
+        version: VERSION,
+        pod: key.clone(),
+        requests: pod.spec.requests.iter().map(|(name, amount)| (name.into(), natural_amount(name, amount))).collect(),
+        score: input.config.pods.score(&pod.spec),
+        state: if pod.occupies() { PodState::Bound } else { PodState::Finished },
+        node: pod.node.clone(),
+        home: None,
+        reason: None,
+        meaning: None,
+        detail: pod.spec.unmodelled.as_ref().map(|unmodelled| format!("it {unmodelled}")),
+        groups: Vec::new(),
+        nodes: Vec::new(),
+        advice: None,
+    };
+    if pod.occupies() {
+        explanation.take_decision(plan);
+    }
+    // Of any other pod, the rules' verdicts would mislead.
+    if pod.occupies() && pod.spec.unmodelled.is_none() && (pod.must_leave() || pod.node.is_none()) {
+        explanation.take_verdicts(input, plan, pod);
+    }
+    Ok(explanation)
+}
+
+impl PodExplanation {
+    fn take_decision(&mut self, plan: &Plan) {
+        let mut removals = plan.pools.iter().flat_map(|pool| &pool.remove);
+        if let Some(placement) = plan.placed.iter().find(|each| each.pod == self.pod) {
+            (self.state, self.home) = (PodState::Placed, Some(Place::from(&placement.home)));
+        } else if let Some(unplaced) = plan.unplaced.iter().find(|each| each.pod == self.pod) {
+            self.set_reason(PodState::Unplaced, unplaced.reason);
+            (self.detail, self.advice) = (Some(unplaced.detail.clone()), Some(advice::for_unplaced(unplaced.reason)));
+        } else if let Some(ignored) = plan.ignored.iter().find(|each| each.pod == self.pod) {
+            self.set_reason(PodState::Ignored, ignored.reason);
+            self.advice = advice::for_ignored(ignored.reason);
+        } else if let Some(removal) = removals.find(|removal| Some(&removal.node) == self.node.as_ref()) {
+            (self.state, self.reason) = (PodState::Leaving, Some(removal.reason.into()));
+            self.home = removal.moves.iter().find(|each| each.pod == self.pod).map(|each| Place::from(&each.to));
+        }
+    }
+
+    fn set_reason(&mut self, state: PodState, reason: impl strum::EnumMessage + Into<&'static str>) {
+        (self.state, self.meaning, self.reason) = (state, Some(meaning(&reason)), Some(reason.into()));
+    }
+
+    fn take_verdicts(&mut self, input: Input<'_>, plan: &Plan, pod: &Pod) {
+        // A bound pod must not stand in its own way.
+        let mut snapshot = input.snapshot.clone();
+        Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
+        let spec = if pod.node.is_some() { super::landing::as_moved(input, pod) } else { pod.spec.clone() };
+        let verdicts = Survey::new(Input { snapshot: &snapshot, ..input }).verdicts_on(&spec);
+
+        let groups = verdicts.groups.iter();
+        self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();
+        let departures = Departures::of(input, plan);
+        for (name, refusals) in verdicts.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
+            let note = snapshot.cluster.nodes.get(name).and_then(|node| departures.why_no_room(node));
+            self.nodes.push(NodeVerdict { node: name.clone(), refusals: objections(refusals), note });
+        }
+        let distance = |verdict: &NodeVerdict| {
+            let short_by = verdict.refusals.first().and_then(|first| first.short_by).unwrap_or(f64::INFINITY);
+            (verdict.refusals.len(), verdict.note.is_some(), short_by)
+        };
+        self.nodes.sort_by(|a, b| distance(a).partial_cmp(&distance(b)).unwrap_or(std::cmp::Ordering::Equal));
+    }
+}
+
+fn objections(refusals: &[Refusal]) -> Vec<Objection> {
+    refusals.iter().map(Objection::from).collect()
+}
+
+fn group_verdict(
+    input: Input<'_>,
+    plan: &Plan,
+    pod: &Pod,
+    key: &GroupKey,
+    refusals: Option<&[Refusal]>,
+) -> GroupVerdict {
+    let planned = || plan.pools.iter().filter(|pool| pool.name == key.pool);
+    let mut brakes = plan.brakes.iter().filter(|brake| brake.covers(&key.pool, Some(&key.group), None));
+    let note = if refusals.is_none() {
+        Some("too little is known of a new node; set its `node.allocatable`".to_owned())
+    } else if input.config.pool(&key.pool).is_some_and(|pool| !pool.pods.admits(&pod.spec)) {
+        Some("its pool's `pods` filter leaves the pod out".to_owned())
+    } else {
+        brakes
+            .find(|brake| brake.kind.stops_growth())
+            .map(|brake| format!("the brake {} is on: {}", brake.kind, brake.detail))
+    };
+    GroupVerdict {
+        pool: key.pool.clone(),
+        group: key.group.clone(),
+        price: planned()
+            .flat_map(|pool| &pool.groups)
+            .find(|group| group.name == key.group)
+            .and_then(|group| group.price),
+        added: planned().flat_map(|pool| &pool.add).filter(|add| add.group == key.group).map(|add| add.count).sum(),
+        refusals: objections(refusals.unwrap_or_default()),
+        note,
+    }
+}
