@@ -13,7 +13,7 @@ use ebbtide_model::{Name, Node, NodeRef, Time};
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::overlay::find_node;
+use super::pending_writes::find_node;
 use super::pool::PoolRun;
 
 /// A smaller difference between the two clocks is drift.
@@ -103,7 +103,7 @@ fn carry_waits(pool: &mut PoolRun, jump: Jump) -> bool {
     if jump.from == jump.to || !any_booting && state.timers.nodeless.is_empty() {
         return false;
     }
-    let state = pool.store.record();
+    let state = pool.store.write_now();
     let booting =
         state.groups.values_mut().flat_map(|group| group.booting.values_mut().chain(&mut group.unfilled_since));
     for since in booting.chain(state.timers.nodeless.values_mut()) {

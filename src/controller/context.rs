@@ -14,9 +14,9 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 
-use super::overlay::Overlay;
+use super::pending_writes::PendingWrites;
 use super::pool::PoolRun;
-use super::{Clock, Happening, Observer, Parts, migrations};
+use super::{Clock, LoopEvent, Observer, Parts, migrations};
 
 /// How far a view or a listing may lag behind our own writes before we stop expecting it to show them.
 pub(super) const MAX_LAG: Duration = Duration::from_secs(60);
@@ -38,7 +38,7 @@ pub(super) struct Context {
     /// The steady time of this turn. Every wait that protects something is measured by it.
     pub instant: Instant,
     pub view: View,
-    pub overlay: Overlay,
+    pub pending_writes: PendingWrites,
     /// The provider's ids of the groups that another autoscaler manages.
     pub foreign_groups: BTreeSet<Name>,
     /// The pools that have stored state, once they are known.
@@ -67,7 +67,7 @@ impl Context {
             now: parts.clock.now(),
             instant,
             view: View { state: Arc::default(), stale_for: Duration::ZERO },
-            overlay: Overlay::default(),
+            pending_writes: PendingWrites::default(),
             foreign_groups: BTreeSet::new(),
             stored_pools: None,
             calls: FuturesUnordered::new(),
@@ -136,7 +136,7 @@ impl Context {
         Duration::from_millis(self.rng.random_range(millis - millis / 4..=millis))
     }
 
-    pub fn tell(&self, what: &Happening) {
+    pub fn tell(&self, what: &LoopEvent) {
         for observer in &self.observers {
             observer.happened(self.now, what);
         }
@@ -145,6 +145,6 @@ impl Context {
     pub fn failed(&mut self, pool: &Name, step: &'static str, subject: impl Display, error: impl Display) {
         let error = format!("{subject}: {error}");
         self.first_failure.get_or_insert_with(|| format!("in pool {pool}, the step {step} failed for {error}"));
-        self.tell(&Happening::Failed { pool: pool.clone(), step: step.into(), error });
+        self.tell(&LoopEvent::Failed { pool: pool.clone(), step: step.into(), error });
     }
 }

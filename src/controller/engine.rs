@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::context::{Answered, Context};
 use super::pass::Passes;
 use super::pool::PoolRun;
-use super::wakers::Wakers;
+use super::triggers::Triggers;
 use super::{Inputs, Parts, Setup};
 
 /// The shortest gap between passes. A pass that took longer is followed by a gap as long as itself.
@@ -32,7 +32,7 @@ pub(super) struct Engine {
     pools: Vec<PoolRun>,
     cx: Context,
     passes: Passes,
-    wakers: Wakers,
+    triggers: Triggers,
     answer: Option<Answered>,
     reloaded: Option<Arc<Setup>>,
     next_tick: Instant,
@@ -51,7 +51,7 @@ impl Engine {
             reloads: Some(parts.setup),
             pools: Vec::new(),
             passes: Passes::default(),
-            wakers: Wakers::new(&cx.cluster, &setup.providers),
+            triggers: Triggers::new(&cx.cluster, &setup.providers),
             answer: None,
             reloaded: None,
             next_tick: cx.instant,
@@ -123,14 +123,14 @@ impl Engine {
 
     fn await_view(&mut self) {
         self.cx.observers.iter().for_each(|observer| observer.ticked(self.cx.now));
-        self.wakers.listen();
-        self.cx.wake = self.cx.after(if self.wakers.any_fired() { PASS_GAP } else { self.cx.config.interval });
+        self.triggers.listen();
+        self.cx.wake = self.cx.after(if self.triggers.any_fired() { PASS_GAP } else { self.cx.config.interval });
     }
 
     fn turn(&mut self) {
         self.adopt_stored_pools();
         let is_tick = self.next_tick <= self.cx.instant;
-        let wants_refresh = is_tick || self.wakers.any_fired();
+        let wants_refresh = is_tick || self.triggers.any_fired();
         // Calls that are ready go out before a pass that may take a while.
         self.advance();
         let mut refreshed = false;
@@ -153,7 +153,7 @@ impl Engine {
             self.pass_not_before = now + PASS_GAP.max(now - self.cx.instant).max(self.cx.clock.step());
             self.advance();
         }
-        if self.wants_pass() || self.wakers.any_fired() {
+        if self.wants_pass() || self.triggers.any_fired() {
             self.cx.wake = self.cx.wake.min(self.pass_not_before);
         }
         self.cx.wake = self.cx.wake.min(self.next_useful_tick(refreshed).max(self.pass_not_before));
@@ -179,7 +179,7 @@ impl Engine {
 
     /// A simulation can promise that nothing will change for a while, which makes the ticks until then useless.
     fn next_useful_tick(&self, refreshed: bool) -> Instant {
-        if !refreshed || !self.cx.calls.is_empty() || !self.cx.overlay.is_empty() {
+        if !refreshed || !self.cx.calls.is_empty() || !self.cx.pending_writes.is_empty() {
             return self.next_tick;
         }
         let idle_for = self.pools.iter().map(|pool| pool.idle_for(&self.cx)).fold(self.cx.clock.still_for(), Ord::min);
@@ -211,7 +211,7 @@ impl Engine {
     }
 
     fn refresh(&mut self) {
-        self.wakers.listen();
+        self.triggers.listen();
         self.pools.iter_mut().for_each(|pool| pool.list_groups(&mut self.cx));
     }
 
@@ -258,7 +258,7 @@ impl Engine {
         self.cx.config = setup.config.clone();
         self.cx.replan_now();
         self.passes.forget_config();
-        self.wakers = Wakers::new(&self.cx.cluster, &setup.providers);
+        self.triggers = Triggers::new(&self.cx.cluster, &setup.providers);
         self.next_tick = self.cx.instant;
         self.first_answers_by = None;
     }
@@ -289,7 +289,7 @@ impl Engine {
                 Some(setup) => self.reloaded = Some(setup),
                 None => self.reloads = None,
             },
-            () = self.wakers.fire() => {}
+            () = self.triggers.fire() => {}
             () = sleep_until(self.cx.wake) => {}
         }
     }

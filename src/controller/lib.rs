@@ -9,21 +9,21 @@
 //! Nothing here waits for a call. Each turn of the loop compares the stored intent with what the cluster and the
 //! providers show, and starts the calls that are missing. An answer changes the records, and the next turn goes on.
 
-pub mod by_hand;
 mod clock_jumps;
 mod context;
-mod departure;
 mod engine;
-mod group;
+mod groups;
+pub mod manual;
 mod migrations;
 mod observer;
-mod overlay;
 mod pass;
+mod pending_writes;
 mod pool;
 pub mod recording;
+mod removals;
 mod retry;
 pub mod state;
-mod wakers;
+mod triggers;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ use tokio::sync::watch;
 
 use engine::Engine;
 
-pub use observer::{Happening, Observer, PassReport};
+pub use observer::{LoopEvent, Observer, PassReport};
 
 /// The time of day. Waiting is done with `tokio::time`, which the simulator pauses.
 pub trait Clock: Send + Sync {

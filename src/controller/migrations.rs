@@ -6,7 +6,7 @@ use ebbtide_model::cluster::ClusterError;
 use ebbtide_model::{Migration, MigrationRecord, MigrationStatus, Name};
 use ebbtide_planner::{MigrationPlan, Plan};
 
-use super::Happening;
+use super::LoopEvent;
 use super::context::{Answered, Context};
 use super::pool::PoolRun;
 use super::retry::Retry;
@@ -62,7 +62,7 @@ fn tell(before: Migration, after: MigrationRecord, cx: &Context) {
     let met_a_limit = after.progress.attempt.limit.is_some() && before.record.progress.attempt.limit.is_none();
     if attempt_failed || met_a_limit || after.status != before.record.status {
         let detail = if after.progress.note.is_empty() { before.wanted() } else { after.progress.note };
-        cx.tell(&Happening::Migration {
+        cx.tell(&LoopEvent::Migration {
             pool: before.pool,
             name: before.name,
             status: after.status,
@@ -78,8 +78,8 @@ fn report(plan: &Plan, pool: &mut PoolRun) {
     let own: Vec<_> = own.take(MAX_REPORTED).map(stored).collect();
     let known = &pool.store.state().migrations;
     if !known.iter().map(|each| (&each.name, each.status)).eq(own.iter().map(|each| (&each.name, each.status))) {
-        pool.store.record().migrations = own;
+        pool.store.write_now().migrations = own;
     } else if *known != own {
-        pool.store.note().migrations = own;
+        pool.store.write_lazily().migrations = own;
     }
 }

@@ -19,7 +19,7 @@ pub trait Observer: Send + Sync {
     /// The loop is alive, whether or not it planned.
     fn ticked(&self, _now: Time) {}
 
-    fn happened(&self, _at: Time, _what: &Happening) {}
+    fn happened(&self, _at: Time, _what: &LoopEvent) {}
 }
 
 pub struct PassReport<'a> {
@@ -32,7 +32,7 @@ pub struct PassReport<'a> {
 /// A step that took effect, or failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "kebab-case")]
-pub enum Happening {
+pub enum LoopEvent {
     Ordered {
         group: GroupKey,
         count: u32,

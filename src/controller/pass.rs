@@ -7,12 +7,12 @@ use std::sync::Arc;
 use ebbtide_model::config::Mode;
 use ebbtide_model::snapshot::{ClusterState, GroupView, NodeIndex, Snapshot, all_alike, match_alike};
 use ebbtide_model::{Brake, GroupKey, Name, Node, Time};
-use ebbtide_planner::{Hints, Input, Lull, Memory, Plan, Purpose};
+use ebbtide_planner::{Hints, Input, Memory, Plan, PlanValidity, Purpose};
 
-use super::by_hand::show_reserved;
 use super::clock_jumps::ClockJumps;
 use super::context::Context;
-use super::overlay::{edited, find_node};
+use super::manual::show_reserved;
+use super::pending_writes::{edited, find_node};
 use super::pool::PoolRun;
 use super::{Inputs, PassReport, migrations};
 
@@ -33,14 +33,14 @@ struct Planned {
     brakes: Vec<Brake>,
     at: Time,
     next_pass: Option<Time>,
-    lull: Option<Lull>,
+    validity: Option<PlanValidity>,
 }
 
 impl Planned {
     fn holds_for(&self, cluster: &Arc<ClusterState>, brakes: &[Brake], cx: &Context) -> bool {
-        let would_do_the_same = || match &self.lull {
+        let would_do_the_same = || match &self.validity {
             _ if cx.observers.iter().any(|observer| observer.reads_plans()) => false,
-            Some(lull) => lull.lasts(&self.cluster, cluster),
+            Some(validity) => validity.lasts(&self.cluster, cluster),
             None => ebbtide_planner::same_but_for_untried_pods(&self.cluster, cluster),
         };
         self.at <= cx.now
@@ -118,15 +118,15 @@ impl Passes {
         }
         migrations::carry_out(plan, pools, cx);
         foresee_edits(plan, &mut snapshot.cluster);
-        let (next_pass, lull) = (plan.next_pass, outcome.lull);
-        self.last = Some(Planned { cluster: snapshot.cluster, brakes, at: cx.now, next_pass, lull });
+        let (next_pass, validity) = (plan.next_pass, outcome.validity);
+        self.last = Some(Planned { cluster: snapshot.cluster, brakes, at: cx.now, next_pass, validity });
         self.groups = snapshot.groups;
         self.hints = outcome.memory.hints;
     }
 
     fn observe(&mut self, pools: &mut [PoolRun], cx: &mut Context) {
         let state = cx.view.state.clone();
-        cx.overlay.prune(&cx.view, cx.instant);
+        cx.pending_writes.prune(&cx.view, cx.instant);
         let before = self.nodes.replace(state.nodes.clone());
         let mut must_match_again = self.clock_jumps.follow(pools, cx);
         if before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &state.nodes)) {
@@ -159,7 +159,7 @@ impl Passes {
     }
 
     fn cluster(&self, pools: &[PoolRun], cx: &Context) -> Arc<ClusterState> {
-        self.clock_jumps.date_unready_nodes(show_reserved(pools, cx.overlay.apply(&cx.view.state)))
+        self.clock_jumps.date_unready_nodes(show_reserved(pools, cx.pending_writes.apply(&cx.view.state)))
     }
 
     fn take_memory(&mut self, pools: &[PoolRun]) -> Memory {

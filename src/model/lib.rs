@@ -32,7 +32,7 @@ pub use migration::{
     Attempt, Comparison, Condition, Goal, Migration, MigrationRecord, MigrationStatus, PRE_RELEASE, Progress, Trait,
 };
 pub use name::{Name, ObjectKey};
-pub use node::{Namespace, Node, NodeInfo, NodeRef};
+pub use node::{Namespace, Node, NodeRef, SystemInfo};
 pub use pod::{
     AffinityTerm, DaemonSet, HostPort, LocalVolume, LocalVolumeKind, Nomination, Owner, Phase, Pod, PodRef, PodSpec,
     Protocol, Role, SharedSpec, SpecId, SpreadConstraint, Unmodelled, Unrequested, Waiting,

@@ -31,13 +31,13 @@ pub struct Node {
     pub ready_changed: Option<Time>,
     /// The names in `status.volumesAttached`.
     pub attached_volumes: Vec<Name>,
-    pub info: NodeInfo,
+    pub info: SystemInfo,
 }
 
 /// From `status.nodeInfo`. What a node does not report is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct NodeInfo {
+pub struct SystemInfo {
     pub system_uuid: Name,
     pub kernel_version: Name,
     pub os_image: Name,

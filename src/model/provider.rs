@@ -29,7 +29,7 @@ pub trait Provider: Send + Sync {
     }
 
     /// Whether `list` would give this listing again, where that is known at once. If so, it is not called.
-    fn vouches_for(&self, _group: &GroupSpec, _listing: &Arc<Listing>) -> bool {
+    fn is_current(&self, _group: &GroupSpec, _listing: &Arc<Listing>) -> bool {
         false
     }
 

@@ -2,11 +2,11 @@
 
 use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, Pod, Resources};
 
-use super::draft::Draft;
-use super::survey::Standing;
-use super::{AddReason, Survey};
+use super::facts::NodePhase;
+use super::simulation::Simulation;
+use super::{AddReason, ClusterFacts};
 
-pub struct NodeFacts<'a> {
+pub struct NodeReport<'a> {
     pub node: &'a Node,
     pub pods: &'a [Pod],
     pub pool: Option<&'a Name>,
@@ -23,7 +23,7 @@ pub struct NodeFacts<'a> {
 }
 
 /// A machine with no Node.
-pub struct MachineFacts<'a> {
+pub struct MachineReport<'a> {
     pub machine: &'a Machine,
     pub group: &'a GroupKey,
     pub is_booting: bool,
@@ -31,33 +31,33 @@ pub struct MachineFacts<'a> {
     pub local_volume: Option<&'a Name>,
 }
 
-impl Survey<'_> {
+impl ClusterFacts<'_> {
     /// In the order of their names.
-    pub fn nodes(&self) -> impl Iterator<Item = NodeFacts<'_>> {
-        self.members.iter().map(|member| NodeFacts {
-            node: member.node,
-            pods: member.pods,
-            pool: member.pool.map(|pool| &self.pools[pool].config.name),
-            group: member.group.map(|group| &self.groups[group].key),
-            machine: member.machine,
-            is_burst: member.is_burst,
-            is_starting: member.standing == Standing::Starting,
-            is_leaving: member.standing.has_our_taint() || member.standing == Standing::LeavingElsewhere,
-            score: member.score,
-            allocated: &member.totals.allocated,
-            local_volume: self.local_volumes.on_node(member),
+    pub fn nodes(&self) -> impl Iterator<Item = NodeReport<'_>> {
+        self.nodes.iter().map(|node_facts| NodeReport {
+            node: node_facts.node,
+            pods: node_facts.pods,
+            pool: node_facts.pool.map(|pool| &self.pools[pool].config.name),
+            group: node_facts.group.map(|group| &self.groups[group].key),
+            machine: node_facts.machine,
+            is_burst: node_facts.is_burst,
+            is_starting: node_facts.phase == NodePhase::Starting,
+            is_leaving: node_facts.phase.has_our_taint() || node_facts.phase == NodePhase::LeavingElsewhere,
+            score: node_facts.score,
+            allocated: &node_facts.totals.allocated,
+            local_volume: self.local_volumes.on_node(node_facts),
         })
     }
 
-    pub fn nodeless(&self) -> impl Iterator<Item = MachineFacts<'_>> {
+    pub fn nodeless(&self) -> impl Iterator<Item = MachineReport<'_>> {
         self.groups.iter().flat_map(move |group| {
-            let facts = move |&machine| MachineFacts {
+            let report = move |&machine| MachineReport {
                 machine,
                 group: &group.key,
                 is_booting: self.is_booting(group, machine),
                 local_volume: self.local_volumes.on_machine(machine),
             };
-            group.nodeless.iter().map(facts)
+            group.nodeless.iter().map(report)
         })
     }
 
@@ -71,12 +71,12 @@ impl Survey<'_> {
         let Some(at) = self.groups.iter().position(|own| own.key == *group) else {
             return (0, Some(format!("there is no group {group}")));
         };
-        let mut draft = Draft::new(self);
+        let mut simulation = Simulation::new(self);
         for allowed in 0..most {
-            if let Err(denial) = draft.may_buy(at) {
-                return (allowed, Some(denial.to_string()));
+            if let Err(exceeded) = simulation.may_buy(at) {
+                return (allowed, Some(exceeded.to_string()));
             }
-            draft.buy(at, AddReason::Requested);
+            simulation.buy(at, AddReason::Requested);
         }
         (most, None)
     }

@@ -2,13 +2,10 @@
 
 mod adjustments;
 pub mod audit;
-mod draft;
+mod decisions;
 pub mod explain;
-pub mod fit;
-mod floors;
-mod grow;
+mod facts;
 mod inquiry;
-mod lull;
 mod memory;
 mod migration;
 mod packing;
@@ -16,26 +13,29 @@ mod pass;
 mod plan;
 mod reasons;
 mod report;
-mod shrink;
-mod survey;
-mod verdict;
+mod scale_down;
+mod scale_up;
+pub mod scheduling;
+mod simulation;
+mod size_bounds;
+mod validity;
 
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::Snapshot;
 use ebbtide_model::{Brake, Time};
 use serde::{Deserialize, Serialize};
 
-pub use grow::PodVerdicts;
-pub use inquiry::{MachineFacts, NodeFacts};
-pub use lull::{Lull, same_but_for_untried_pods};
-pub use memory::{Evicted, Hints, Learned, Memory, Rest, Timers, Turn};
+pub use facts::ClusterFacts;
+pub use inquiry::{MachineReport, NodeReport};
+pub use memory::{Cooldown, Evicted, Hints, Memory, ObservedTemplate, Replacement, Timers};
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,
-    Placement, Plan, PoolPlan, Read, Reclaim, Removal, Steps, Unplaced, Usage,
+    PlacedPod, Plan, PlannedRemoval, PoolPlan, Read, Reclaim, Steps, Unplaced, Usage,
 };
 pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
-pub use shrink::{pins, pins_of_the_dead};
-pub use survey::Survey;
+pub use scale_down::{pins, pins_of_the_dead};
+pub use scale_up::PodFitResults;
+pub use validity::{PlanValidity, same_but_for_untried_pods};
 
 /// Everything that a plan depends on.
 #[derive(Clone, Copy)]
@@ -64,12 +64,12 @@ pub struct Outcome {
     pub plan: Plan,
     /// For the next pass. It is right whether or not the plan is carried out.
     pub memory: Memory,
-    pub lull: Option<Lull>,
+    pub validity: Option<PlanValidity>,
 }
 
 /// Debug builds, and so all tests, have every plan audited.
 pub fn plan(input: Input<'_>) -> Outcome {
-    let outcome = pass::decide(&Survey::new(input));
+    let outcome = pass::decide(&ClusterFacts::new(input));
     if cfg!(debug_assertions) {
         let violations = crate::audit::violations(input, &outcome.plan);
         assert!(violations.is_empty(), "the plan at {} fails its audit: {violations:#?}", input.now);

@@ -8,7 +8,7 @@ use ebbtide_model::{GroupKey, Name, Node, NodeTemplate, ObjectKey, Resources, Ti
 use serde::{Deserialize, Serialize};
 
 use super::RemoveReason;
-use super::survey::Cache;
+use super::facts::Cache;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,18 +24,18 @@ pub struct Timers {
     /// By node: since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
     /// By group.
-    pub learned: Arc<BTreeMap<Name, Arc<Learned>>>,
+    pub learned: Arc<BTreeMap<Name, Arc<ObservedTemplate>>>,
     /// By `group/machine`: since when a machine past its boot deadline has had no Node.
     pub nodeless: BTreeMap<Name, Time>,
     /// By workload.
-    pub attempts: BTreeMap<Name, Attempt>,
+    pub attempts: BTreeMap<Name, PurchaseAttempt>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub turns: Vec<Turn>,
+    pub turns: Vec<Replacement>,
     /// By node: what its machine weighed when it was last listed, if more than 1.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub weights: BTreeMap<Name, u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rest: Option<Rest>,
+    pub rest: Option<Cooldown>,
     /// By the pod's uid.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evicted: BTreeMap<Name, Evicted>,
@@ -60,7 +60,7 @@ pub struct Evicted {
 /// A spell in which a pool evicts nothing for lack of use. It is kept after its end, since the next one is longer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Rest {
+pub struct Cooldown {
     pub until: Time,
     /// This one included.
     pub in_a_row: u32,
@@ -70,7 +70,7 @@ pub struct Rest {
 
 /// One replacement of a migration or of `max_uptime`. Losing it costs at most one machine too many.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Turn {
+pub struct Replacement {
     /// The node to replace. `None` for a spare node of `prescaling`.
     pub node: Option<Name>,
     pub reason: RemoveReason,
@@ -82,7 +82,7 @@ pub struct Turn {
     pub successor: Option<Name>,
 }
 
-impl Turn {
+impl Replacement {
     pub(super) fn new(reason: RemoveReason, now: Time) -> Self {
         let since = now.max(now.whole_second() + Duration::from_millis(1));
         Self { node: None, reason, group: None, since, successor: None }
@@ -108,7 +108,7 @@ impl Turn {
 /// What a group's nodes looked like, and under which definition of the group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Learned {
+pub struct ObservedTemplate {
     pub id: Name,
     pub configured: NodeTemplate,
     pub provided: NodeTemplate,
@@ -117,7 +117,7 @@ pub struct Learned {
     pub seen: Option<NodeTemplate>,
 }
 
-impl Learned {
+impl ObservedTemplate {
     pub(super) fn has_definition_of(&self, other: &Self) -> bool {
         (&self.id, &self.configured, &self.provided) == (&other.id, &other.configured, &other.provided)
     }
@@ -126,7 +126,7 @@ impl Learned {
 /// Purchases for a workload that have not helped it so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Attempt {
+pub struct PurchaseAttempt {
     /// How many of its pods waited at the last plan.
     pub waiting: u32,
     /// Purchases whose machines joined and left the pods waiting.
@@ -152,10 +152,10 @@ pub struct Attempt {
 pub struct Hints {
     /// When the last plan was made.
     pub(super) planned: Option<Time>,
-    pub(super) bookings: Vec<Booking>,
+    pub(super) bookings: Vec<PlacementHint>,
     /// The pods that were demand, sorted.
     pub(super) demand: Vec<ObjectKey>,
-    pub(super) burst: Option<Burst>,
+    pub(super) burst: Option<BatchWindow>,
     /// As `group/machine` by pool: machines that have had no Node since before their boot deadline.
     pub(super) booting: BTreeMap<Name, Vec<Name>>,
     pub(super) pools: BTreeMap<Name, PoolHints>,
@@ -165,7 +165,7 @@ pub struct Hints {
 
 /// The pods that a plan meant for one node or machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Booking {
+pub(super) struct PlacementHint {
     pub place: Place,
     pub pods: Vec<ObjectKey>,
 }
@@ -180,7 +180,7 @@ pub(super) enum Place {
 
 /// Pods that keep arriving.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Burst {
+pub(super) struct BatchWindow {
     pub began: Time,
     pub last_arrival: Time,
 }
@@ -188,7 +188,7 @@ pub(super) struct Burst {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct PoolHints {
-    pub search: Option<Search>,
+    pub search: Option<SearchThrottle>,
     pub replacing: Option<Replacing>,
     /// When a node of the pool was last seen draining.
     pub drained: Option<Time>,
@@ -197,13 +197,13 @@ pub(super) struct PoolHints {
     /// When a plan last had a node with pods go for lack of use, unless the pool has needed more room since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrunk: Option<Time>,
-    pub funnel: Option<Funnel>,
+    pub funnel: Option<SteeringTarget>,
 }
 
 /// The last search for a cheaper fleet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Search {
+pub(super) struct SearchThrottle {
     pub at: Time,
     /// The least time to the next one. It grows while searches find nothing.
     pub gap: Duration,
@@ -229,7 +229,7 @@ pub(super) struct Replacing {
 
 /// The node that evicted pods are being steered to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Funnel {
+pub(super) struct SteeringTarget {
     pub node: Name,
     /// How many workload pods it has once the wave has landed.
     pub expected: i64,

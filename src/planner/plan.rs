@@ -30,7 +30,7 @@ pub struct Plan {
     pub next_pass: Option<Time>,
     /// Where each pod that is demand, and is not unplaced, is expected to run.
     #[serde(skip)]
-    pub placed: Vec<Placement>,
+    pub placed: Vec<PlacedPod>,
 }
 
 impl Default for Plan {
@@ -71,7 +71,7 @@ pub struct PoolPlan {
     pub add: Vec<Addition>,
     pub reclaim: Vec<Reclaim>,
     /// In the order of removal.
-    pub remove: Vec<Removal>,
+    pub remove: Vec<PlannedRemoval>,
     pub destroy: Vec<Destruction>,
     pub keep: Vec<Keep>,
     #[serde(skip)]
@@ -150,7 +150,7 @@ pub struct Reclaim {
 /// A node whose drain begins or goes on. A node with our taint stands here or in `reclaim`, unless a brake on its
 /// pool or group holds it as it is, or someone else is removing its machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Removal {
+pub struct PlannedRemoval {
     pub node: Name,
     pub reason: RemoveReason,
     pub score: f64,
@@ -237,7 +237,7 @@ pub struct MigrationPlan {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Placement {
+pub struct PlacedPod {
     pub pod: ObjectKey,
     pub home: Home,
 }

@@ -5,40 +5,42 @@ use std::collections::BTreeMap;
 use ebbtide_model::{CPU, MEMORY, Name, Pod, Resources, natural_amount};
 use rustc_hash::FxHashMap;
 
-use super::draft::{Draft, Moves, Need, Origin, Promise};
-use super::fit::HostId;
-use super::survey::PoolFacts;
-use super::verdict::{Verdict, Verdicts};
+use super::decisions::{NodeDecision, NodeDecisions};
+use super::facts::PoolFacts;
+use super::scheduling::NodeId;
+use super::simulation::{Moves, Origin, Placement, PlacementCause, Simulation};
 use super::{
-    AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, Placement, PoolPlan, Reclaim, Removal, Unplaced,
-    Usage,
+    AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, PlacedPod, PlannedRemoval, PoolPlan, Reclaim,
+    Unplaced, Usage,
 };
 
 pub struct Report<'d, 'a> {
-    draft: &'d Draft<'a>,
+    simulation: &'d Simulation<'a>,
     /// The hosts with no Node that exist or stand in `add`.
-    planned: FxHashMap<HostId, Home>,
+    planned: FxHashMap<NodeId, Home>,
     /// By group and reason.
     additions: BTreeMap<(usize, AddReason), u32>,
 }
 
 impl<'d, 'a> Report<'d, 'a> {
-    pub fn new(draft: &'d Draft<'a>, verdicts: &Verdicts) -> Self {
-        let mut report = Self { draft, planned: FxHashMap::default(), additions: BTreeMap::new() };
+    pub fn new(simulation: &'d Simulation<'a>, decisions: &NodeDecisions) -> Self {
+        let mut report = Self { simulation, planned: FxHashMap::default(), additions: BTreeMap::new() };
         let mut counters: BTreeMap<(usize, bool), u32> = BTreeMap::new();
-        for (host, site) in draft.planned() {
-            let Some(at) = site.group else { continue };
+        for (host, simulated) in simulation.planned() {
+            let Some(at) = simulated.group else { continue };
             // A replacement is ordered only once a node that needs it is in `remove`.
-            let is_due = |need: Need<'_>| matches!(need, Need::Moving { from, .. } if verdicts.is_removed(from));
-            let reason = match site.origin {
-                Origin::New(AddReason::Replacement) if !draft.promises_on(host).any(|it| is_due(it.need)) => continue,
+            let is_due = |cause: PlacementCause<'_>| matches!(cause, PlacementCause::Moving { from, .. } if decisions.is_removed(from));
+            let reason = match simulated.origin {
+                Origin::New(AddReason::Replacement) if !simulation.placements_on(host).any(|it| is_due(it.cause)) => {
+                    continue;
+                }
                 // A later packing may have taken all its pods elsewhere.
-                Origin::New(AddReason::PendingPods) if site.promises.is_empty() => continue,
+                Origin::New(AddReason::PendingPods) if simulated.placements.is_empty() => continue,
                 Origin::New(reason) => Some(reason),
                 _ => None,
             };
             let counter = counters.entry((at, reason.is_some())).or_default();
-            let (group, index) = (draft.survey.groups[at].key.clone(), std::mem::replace(counter, *counter + 1));
+            let (group, index) = (simulation.facts.groups[at].key.clone(), std::mem::replace(counter, *counter + 1));
             report.planned.insert(
                 host,
                 if reason.is_some() { Home::New { group, index } } else { Home::Ordered { group, index } },
@@ -50,58 +52,64 @@ impl<'d, 'a> Report<'d, 'a> {
         report
     }
 
-    pub fn home(&self, host: HostId) -> Option<Home> {
-        let node = self.draft.member(host).map(|member| Home::Node(member.node.name.clone()));
+    pub fn home(&self, host: NodeId) -> Option<Home> {
+        let node = self.simulation.node_facts(host).map(|node_facts| Home::Node(node_facts.node.name.clone()));
         node.or_else(|| self.planned.get(&host).cloned())
     }
 
-    pub fn placements(&self) -> Vec<Placement> {
-        let placement = |(_, promise): (_, &Promise<'_>)| match promise.need {
-            Need::Pending(pod) => Some(Placement { pod: pod.key(), home: self.home(promise.host?)? }),
+    pub fn placements(&self) -> Vec<PlacedPod> {
+        let placement = |(_, placement): (_, &Placement<'_>)| match placement.cause {
+            PlacementCause::Pending(pod) => Some(PlacedPod { pod: pod.key(), home: self.home(placement.host?)? }),
             _ => None,
         };
-        self.draft.promises().filter_map(placement).collect()
+        self.simulation.placements().filter_map(placement).collect()
     }
 
     /// Everything but `destroy` and the steps.
-    pub fn pool(&self, at: usize, moves: &Moves, verdicts: &mut Verdicts, unplaced: &[(&Pod, Unplaced)]) -> PoolPlan {
-        let survey = self.draft.survey;
-        let pool = &survey.pools[at];
+    pub fn pool(
+        &self,
+        at: usize,
+        moves: &Moves,
+        decisions: &mut NodeDecisions,
+        unplaced: &[(&Pod, Unplaced)],
+    ) -> PoolPlan {
+        let facts = self.simulation.facts;
+        let pool = &facts.pools[at];
         let mut plan = PoolPlan { name: pool.config.name.clone(), mode: pool.config.mode, ..PoolPlan::default() };
         plan.resources = self.usage(at, unplaced);
         (plan.price, plan.idle_price) = self.prices(at).unzip();
         // By group: how many nodes and machines come or go.
-        let mut change = vec![0_i64; survey.groups.len()];
+        let mut change = vec![0_i64; facts.groups.len()];
         for (&(group, reason), &count) in self.additions.iter().filter(|((group, _), _)| pool.groups.contains(group)) {
-            plan.add.push(Addition { group: survey.groups[group].key.group.clone(), count, reason });
+            plan.add.push(Addition { group: facts.groups[group].key.group.clone(), count, reason });
             change[group] += i64::from(count);
         }
-        plan.remove = verdicts.removals.iter().filter_map(|host| self.removal(at, *host, moves, verdicts)).collect();
-        plan.keep.reserve(pool.members.len());
-        for (host, member) in self.draft.members_of(at) {
-            let (node, was_leaving) = (member.node.name.clone(), member.standing.has_our_taint());
-            let gained = match verdicts.take(host) {
-                Some(Verdict::Keep(hold)) => {
+        plan.remove = decisions.removals.iter().filter_map(|host| self.removal(at, *host, moves, decisions)).collect();
+        plan.keep.reserve(pool.nodes.len());
+        for (host, node_facts) in self.simulation.nodes_of(at) {
+            let (node, was_leaving) = (node_facts.node.name.clone(), node_facts.phase.has_our_taint());
+            let gained = match decisions.take(host) {
+                Some(NodeDecision::Keep(kept)) => {
                     plan.keep.push(Keep {
                         node,
-                        reason: hold.reason,
-                        detail: hold.detail,
-                        score: rounded(member.score),
+                        reason: kept.reason,
+                        detail: kept.detail,
+                        score: rounded(node_facts.score),
                     });
                     0
                 }
-                Some(Verdict::Reclaim(reason, detail)) => {
+                Some(NodeDecision::Reclaim(reason, detail)) => {
                     plan.reclaim.push(Reclaim { node, reason, detail });
                     1
                 }
-                Some(Verdict::Remove { .. }) | None => -i64::from(!was_leaving),
+                Some(NodeDecision::Remove { .. }) | None => -i64::from(!was_leaving),
             };
-            member.group.into_iter().for_each(|group| change[group] += gained);
+            node_facts.group.into_iter().for_each(|group| change[group] += gained);
         }
         let target =
             |counts: NodeCounts, change: i64| (i64::from(counts.total() - counts.leaving) + change).max(0) as u32;
         plan.target = target(pool.counts, change.iter().sum());
-        plan.groups = (pool.groups.clone().map(|at| (&survey.groups[at], change[at])))
+        plan.groups = (pool.groups.clone().map(|at| (&facts.groups[at], change[at])))
             .map(|(group, change)| GroupSummary {
                 name: group.key.group.clone(),
                 nodes: group.counts,
@@ -113,32 +121,34 @@ impl<'d, 'a> Report<'d, 'a> {
         plan
     }
 
-    fn removal(&self, pool: usize, host: HostId, moves: &Moves, verdicts: &Verdicts) -> Option<Removal> {
-        let member = self.draft.member(host).filter(|member| member.pool == Some(pool))?;
-        let &Verdict::Remove { reason, waits } = verdicts.of(host)? else { return None };
-        let promises = moves.from(host).iter().map(|id| self.draft.promise(*id));
-        Some(Removal {
-            node: member.node.name.clone(),
+    fn removal(&self, pool: usize, host: NodeId, moves: &Moves, decisions: &NodeDecisions) -> Option<PlannedRemoval> {
+        let node_facts = self.simulation.node_facts(host).filter(|node_facts| node_facts.pool == Some(pool))?;
+        let &NodeDecision::Remove { reason, waits } = decisions.of(host)? else { return None };
+        let placements = moves.from(host).iter().map(|id| self.simulation.placement(*id));
+        Some(PlannedRemoval {
+            node: node_facts.node.name.clone(),
             reason,
-            score: rounded(member.score),
+            score: rounded(node_facts.score),
             waits_for_replacement: waits,
-            group: self.draft.survey.groups[member.group?].key.group.clone(),
-            machine: member.machine.map(|machine| machine.id.clone()),
-            moves: promises
-                .filter_map(|it| Some(Move { pod: it.need.pod()?.key(), to: self.home(it.host?)? }))
+            group: self.simulation.facts.groups[node_facts.group?].key.group.clone(),
+            machine: node_facts.machine.map(|machine| machine.id.clone()),
+            moves: placements
+                .filter_map(|it| Some(Move { pod: it.cause.pod()?.key(), to: self.home(it.host?)? }))
                 .collect(),
         })
     }
 
     fn usage(&self, pool: usize, unplaced: &[(&Pod, Unplaced)]) -> BTreeMap<Name, Usage> {
-        let PoolFacts { allocatable: total, allocated, daemons, .. } = &self.draft.survey.pools[pool];
+        let PoolFacts { allocatable: total, allocated, daemons, .. } = &self.simulation.facts.pools[pool];
         let mut pending = Resources::default();
-        for (_, promise) in self.draft.promises().filter(|(_, promise)| matches!(promise.need, Need::Pending(_))) {
-            if promise.host.is_some_and(|host| self.draft.site(host).pool == Some(pool)) {
-                pending += &promise.spec.requests;
+        for (_, placement) in
+            self.simulation.placements().filter(|(_, placement)| matches!(placement.cause, PlacementCause::Pending(_)))
+        {
+            if placement.host.is_some_and(|host| self.simulation.simulated(host).pool == Some(pool)) {
+                pending += &placement.spec.requests;
             }
         }
-        let pools = &self.draft.survey.pools;
+        let pools = &self.simulation.facts.pools;
         for (pod, entry) in unplaced {
             let first_to_admit =
                 || pools.iter().map(|it| it.config).find(|it| it.pods.admits(&pod.spec)).map(|it| &it.name);
@@ -157,8 +167,8 @@ impl<'d, 'a> Report<'d, 'a> {
 
     /// The price of the pool's machines, and the part of it that no pod uses.
     fn prices(&self, pool: usize) -> Option<(f64, f64)> {
-        let survey = self.draft.survey;
-        let groups = &survey.groups[survey.pools[pool].groups.clone()];
+        let facts = self.simulation.facts;
+        let groups = &facts.groups[facts.pools[pool].groups.clone()];
         let price =
             groups.iter().filter_map(|it| Some(it.price? * f64::from(it.counts.total()))).reduce(|a, b| a + b)?;
         let used = groups.iter().filter_map(|group| Some(group.price? * group.nodes_in_use));

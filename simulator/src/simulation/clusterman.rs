@@ -11,7 +11,7 @@ use ebbtide_model::cluster::Cluster;
 use ebbtide_model::config::{Config, Pool};
 use ebbtide_model::provider::{NewMachine, Order};
 use ebbtide_model::{Effect, GroupKey, MachineState, Name, Node, PODS, Pod, Resources, Taint};
-use ebbtide_planner::fit::admits;
+use ebbtide_planner::scheduling::admits;
 
 use super::stage::pool_of;
 use crate::world::{GroupModel, State, World};

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_model::Time;
 
 use crate::report::{Decision, Deeds, Step, Unplaced};
@@ -45,21 +45,21 @@ impl Observer for DecisionLog {
         }
     }
 
-    fn happened(&self, at: Time, what: &Happening) {
+    fn happened(&self, at: Time, what: &LoopEvent) {
         let (step, pool, subject, count, reason) = match what {
-            Happening::Ordered { group, count, reason } => {
+            LoopEvent::Ordered { group, count, reason } => {
                 (Step::Buy, &group.pool, &group.group, *count, reason.to_string())
             }
-            Happening::DrainBegan { group, node, reason } => (Step::Drain, &group.pool, node, 1, reason.to_string()),
-            Happening::DrainCancelled { pool, node, why } => (Step::Reclaim, pool, node, 1, why.clone()),
-            Happening::Removed { group, node, reason, .. } => (Step::Remove, &group.pool, node, 1, reason.to_string()),
-            Happening::Destroyed { group, machine, reason } => {
+            LoopEvent::DrainBegan { group, node, reason } => (Step::Drain, &group.pool, node, 1, reason.to_string()),
+            LoopEvent::DrainCancelled { pool, node, why } => (Step::Reclaim, pool, node, 1, why.clone()),
+            LoopEvent::Removed { group, node, reason, .. } => (Step::Remove, &group.pool, node, 1, reason.to_string()),
+            LoopEvent::Destroyed { group, machine, reason } => {
                 (Step::Destroy, &group.pool, machine, 1, reason.to_string())
             }
-            Happening::Migration { pool, name, status, detail, .. } => {
+            LoopEvent::Migration { pool, name, status, detail, .. } => {
                 (Step::Migrate, pool, name, 1, format!("{status}: {detail}"))
             }
-            Happening::Failed { pool, step, error } => (Step::Fail, pool, step, 1, error.clone()),
+            LoopEvent::Failed { pool, step, error } => (Step::Fail, pool, step, 1, error.clone()),
             _ => return,
         };
         let (seconds, pool, subject) = (at.since(self.start).as_secs_f64(), pool.clone(), subject.clone());

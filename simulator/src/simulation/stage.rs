@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ebbtide_model::config::{Config, CountOrPercent, Group, Mode, Pool};
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Budget, GroupKey, Labels, Name, Node, NodeInfo, Pod, Role, UsageError, keys};
+use ebbtide_model::{Budget, GroupKey, Labels, Name, Node, Pod, Role, SystemInfo, UsageError, keys};
 
 use super::load::MAX_NODES;
 use super::policy::ASSUMED_RATES;
@@ -56,7 +56,7 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             return Err(UsageError(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
         }
         model.image =
-            live.map(|node| NodeInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
+            live.map(|node| SystemInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
         let price = group.price.or_else(|| config.prices.by_rates(&model.node.allocatable));
         assumes_rates |= price.is_none();
         model.price = price.or_else(|| ASSUMED_RATES.by_rates(&model.node.allocatable)).unwrap_or_default();

@@ -125,7 +125,7 @@ impl Provider for World {
     }
 
     /// The loop takes the view first, which brings the world up to date.
-    fn vouches_for(&self, group: &GroupSpec, listing: &Arc<Listing>) -> bool {
+    fn is_current(&self, group: &GroupSpec, listing: &Arc<Listing>) -> bool {
         self.as_last_seen().listing(&group.key).is_ok_and(|current| current == listing)
     }
 

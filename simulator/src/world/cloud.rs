@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ebbtide_model::provider::{NewMachine, Order, ProviderError};
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, NodeInfo, Taint, VolumeLimits,
-    keys,
+    Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, SystemInfo, Taint,
+    VolumeLimits, keys,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
@@ -40,7 +40,7 @@ struct Group {
 struct Instance {
     group: usize,
     order: NewMachine,
-    image: NodeInfo,
+    image: SystemInfo,
     /// The labels of the zone that it landed in, if its group spans zones.
     zone: Labels,
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{Name, Node, SharedSpec, Time};
-use ebbtide_planner::fit::{self, Board, HostId};
+use ebbtide_planner::scheduling::{self, NodeId, SchedulerState};
 use rustc_hash::FxHashMap;
 
 use super::pods::PodId;
 
 pub struct Host {
-    pub id: HostId,
+    pub id: NodeId,
     pub node: Arc<Node>,
     /// It has a machine in some group.
     pub is_paid: bool,
@@ -27,10 +27,10 @@ pub struct Host {
 }
 
 pub struct Hosts {
-    pub board: Board,
+    pub board: SchedulerState,
     /// In the order in which they joined.
-    pub present: Vec<HostId>,
-    vacant: Vec<HostId>,
+    pub present: Vec<NodeId>,
+    vacant: Vec<NodeId>,
     by_name: FxHashMap<Name, Host>,
     /// How many bound pods have each priority.
     priorities: BTreeMap<i32, u32>,
@@ -40,7 +40,7 @@ impl Hosts {
     /// From `cluster` it takes the namespaces and the storage objects.
     pub fn new(cluster: &ClusterState) -> Self {
         // No pod is a filler to the board: here, room is free only once its pod has been preempted and is gone.
-        let board = Board::new(cluster, i32::MIN);
+        let board = SchedulerState::new(cluster, i32::MIN);
         Self {
             board,
             present: Vec::new(),
@@ -58,12 +58,12 @@ impl Hosts {
         self.by_name.get_mut(name)
     }
 
-    pub fn name(&self, id: HostId) -> &Name {
+    pub fn name(&self, id: NodeId) -> &Name {
         &self.board[id].node.name
     }
 
     pub fn add(&mut self, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>, is_paid: bool) {
-        let id = self.vacant.pop().unwrap_or_else(|| self.board.add(fit::Host::new(node.clone())));
+        let id = self.vacant.pop().unwrap_or_else(|| self.board.add(scheduling::NodeInfo::new(node.clone())));
         self.board.set_node(id, node.clone(), volume_limits);
         self.board.set_present(id, true);
         self.present.push(id);
@@ -113,7 +113,7 @@ impl Hosts {
     }
 
     pub fn admits(&mut self, node: &Name, spec: &SharedSpec) -> bool {
-        let probe = self.board.probe(spec);
+        let probe = self.board.pre_filter(spec);
         self.by_name.get(node).is_some_and(|host| self.board.fits(&probe, host.id))
     }
 

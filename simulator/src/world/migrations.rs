@@ -2,7 +2,7 @@
 
 use ebbtide_model::cluster::ClusterError;
 use ebbtide_model::snapshot::Object;
-use ebbtide_model::{Migration, MigrationRecord, Name, NodeInfo};
+use ebbtide_model::{Migration, MigrationRecord, Name, SystemInfo};
 use serde::Deserialize;
 
 use super::State;
@@ -17,8 +17,8 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn apply(&self, info: &mut NodeInfo) {
-        let NodeInfo { kernel_version, os_image, kubelet_version, .. } = info;
+    pub fn apply(&self, info: &mut SystemInfo) {
+        let SystemInfo { kernel_version, os_image, kubelet_version, .. } = info;
         for (new, old) in [(&self.kernel, kernel_version), (&self.os, os_image), (&self.kubelet, kubelet_version)] {
             new.iter().for_each(|new| old.clone_from(new));
         }

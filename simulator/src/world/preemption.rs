@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use ebbtide_model::{Nomination, Pod, SharedSpec};
-use ebbtide_planner::fit::{HostId, admits};
+use ebbtide_planner::scheduling::{NodeId, admits};
 
 use super::pods::PodId;
 use super::{DisruptionKind, State};
@@ -43,7 +43,7 @@ impl State {
 
     /// Takes every pod of lower priority off the host, and then spares as many as it can: first those that a
     /// budget guards, then the most important.
-    fn victims(&mut self, id: PodId, spec: &SharedSpec, host: HostId) -> Option<Vec<PodId>> {
+    fn victims(&mut self, id: PodId, spec: &SharedSpec, host: NodeId) -> Option<Vec<PodId>> {
         admits(spec, &self.hosts.board[host].node).ok()?;
         let residents = self.hosts.get(self.hosts.name(host))?.pods.iter().map(|id| (*id, &self.pods[id].pod));
         let lower = residents.filter(|(_, pod)| pod.must_leave() && pod.spec.priority < spec.priority);
@@ -51,7 +51,7 @@ impl State {
         let is_free = |id: &PodId| self.budgets.forbids(&self.pods[id].pod).is_none();
         lower.sort_by_cached_key(|(id, spec, terminating)| (*terminating, is_free(id), Reverse(spec.priority), *id));
         let fits = |state: &mut Self| {
-            let probe = state.hosts.board.probe(spec);
+            let probe = state.hosts.board.pre_filter(spec);
             state.has_room(id, &probe, host)
         };
         for (_, other, _) in &lower {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebbtide_model::{Name, Nomination, SharedSpec, SpecId, Waiting};
-use ebbtide_planner::fit::{HostId, Probe, admits};
+use ebbtide_planner::scheduling::{NodeId, PreFilterState, admits};
 use rand::seq::IndexedRandom;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -87,24 +87,24 @@ impl State {
     pub(super) fn schedule(&mut self) {
         (self.queue.is_due, self.queue.any_entangled) = (false, false);
         let opened = std::mem::take(&mut self.queue.opened);
-        let opened: Vec<HostId> = opened.iter().filter_map(|name| Some(self.hosts.get(name)?.id)).collect();
+        let opened: Vec<NodeId> = opened.iter().filter_map(|name| Some(self.hosts.get(name)?.id)).collect();
         let waiting: Vec<_> = self.queue.waiting.iter().map(|(&(_, id), &refused)| (id, refused)).collect();
         let mut hopeless: FxHashSet<SpecId> = FxHashSet::default();
         for (id, was_refused) in waiting {
             let Some(pod) = self.pods.get(&id).map(|entry| &entry.pod) else { continue };
             let (spec, nominated) = (pod.spec.clone(), pod.nomination().map(|nomination| nomination.node.clone()));
             if nominated.is_some() || !hopeless.contains(&spec.id()) {
-                let probe = self.hosts.board.probe(&spec);
-                let only = (was_refused && !probe.is_entangled()).then_some(opened.as_slice());
+                let probe = self.hosts.board.pre_filter(&spec);
+                let only = (was_refused && !probe.has_inter_pod_constraints()).then_some(opened.as_slice());
                 let nominated = nominated.and_then(|node| Some(self.hosts.get(&node)?.id));
                 let chosen = nominated.filter(|host| self.has_room(id, &probe, *host));
                 if let Some(host) = chosen.or_else(|| self.choose(id, &probe, only)) {
                     self.bind(id, &self.hosts.name(host).clone());
                     continue;
                 }
-                self.queue.any_entangled |= probe.is_entangled();
+                self.queue.any_entangled |= probe.has_inter_pod_constraints();
                 // The real scheduler does not even try a pod again until an event concerns it.
-                let concerns = |host: &HostId| admits(&spec, &self.hosts.board[*host].node).is_ok();
+                let concerns = |host: &NodeId| admits(&spec, &self.hosts.board[*host].node).is_ok();
                 let was_tried = only.is_none_or(|opened| opened.iter().any(concerns));
                 if !was_tried || !self.preempt(id, &spec) {
                     hopeless.insert(spec.id());
@@ -127,7 +127,7 @@ impl State {
     }
 
     /// Whether the pod fits beside the pods that are nominated for the host and are of no lower priority.
-    pub(super) fn has_room(&self, id: PodId, probe: &Probe, host: HostId) -> bool {
+    pub(super) fn has_room(&self, id: PodId, probe: &PreFilterState, host: NodeId) -> bool {
         if !self.hosts.board.fits(probe, host) {
             return false;
         }
@@ -142,7 +142,7 @@ impl State {
         probe.spec().requests.fits_in(&room)
     }
 
-    fn choose(&mut self, id: PodId, probe: &Probe, only: Option<&[HostId]>) -> Option<HostId> {
+    fn choose(&mut self, id: PodId, probe: &PreFilterState, only: Option<&[NodeId]>) -> Option<NodeId> {
         let hosts = only.unwrap_or(&self.hosts.present);
         let enough = nodes_to_find(self.hosts.present.len());
         let (earlier, later) = hosts.split_at(self.queue.next_host.checked_rem(hosts.len())?);
@@ -159,7 +159,7 @@ impl State {
         self.queue.next_host = earlier.len() + tried;
         let scores = self.hosts.board.scores(probe.spec(), &fitting);
         let top = scores.iter().max()?;
-        let best: Vec<HostId> = fitting.iter().zip(&scores).filter(|(_, s)| *s == top).map(|(id, _)| *id).collect();
+        let best: Vec<NodeId> = fitting.iter().zip(&scores).filter(|(_, s)| *s == top).map(|(id, _)| *id).collect();
         best.choose(&mut self.random).copied()
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ebbtide_model::config::{Group, Pool};
-use ebbtide_model::{Labels, Name, NodeInfo, NodeTemplate, PODS, Time, keys};
+use ebbtide_model::{Labels, Name, NodeTemplate, PODS, SystemInfo, Time, keys};
 use serde::{Deserialize, Serialize};
 
 /// The kubelet's default.
@@ -61,7 +61,7 @@ pub struct GroupModel {
     /// The labels of each zone that the group spans. A machine that is bought lands in any of them.
     pub zones: Vec<Labels>,
     /// The versions that the image of a new machine has.
-    pub image: NodeInfo,
+    pub image: SystemInfo,
     /// For an hour.
     pub price: f64,
     /// A period that has begun is paid in full.
@@ -92,7 +92,7 @@ impl Default for GroupModel {
         Self {
             node: NodeTemplate::default(),
             zones: Vec::new(),
-            image: NodeInfo::default(),
+            image: SystemInfo::default(),
             price: 0.0,
             billing_period: Duration::from_secs(1),
             ordering: Ordering::default(),

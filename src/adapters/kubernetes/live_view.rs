@@ -192,8 +192,8 @@ impl Sink for Writer {
             self.shared.changed.notify_one();
         }
         drop(store);
-        if let Some(oddity) = reduced.oddity.filter(|_| changed) {
-            tracing::warn!(kind = %self.kind, object = name_of(json), oddity, "an object is odd, so it keeps nodes");
+        if let Some(parse_warning) = reduced.parse_warning.filter(|_| changed) {
+            tracing::warn!(kind = %self.kind, object = name_of(json), parse_warning, "an object is odd, so it keeps nodes");
         }
         Ok(())
     }

@@ -178,13 +178,13 @@ fn steps(state: &PoolState) -> Vec<Step> {
     for (group, history) in &state.groups {
         steps.extend(history.booting.iter().map(|(machine, since)| step("booting", group, Some(machine), *since)));
     }
-    for departure in state.departures.values() {
-        let (node, reason) = match &departure.cause {
+    for removal in state.removals.values() {
+        let (node, reason) = match &removal.cause {
             Cause::Drain(drain) => (Some(drain.node.name.clone()), drain.reason.to_string()),
             Cause::NoNode(reason) => (None, reason.to_string()),
         };
-        let stage = if departure.is_committed() { Stage::Terminating } else { departure.stage }.to_string();
-        let common = step(&stage, &departure.group, Some(&departure.machine), departure.since);
+        let stage = if removal.is_committed() { Stage::Terminating } else { removal.stage }.to_string();
+        let common = step(&stage, &removal.group, Some(&removal.machine), removal.since);
         steps.push(Step { node, reason: Some(reason), ..common });
     }
     steps.sort_by(|a, b| (&a.group, &a.stage).cmp(&(&b.group, &b.stage)));

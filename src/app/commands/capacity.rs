@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Name, Resources};
-use ebbtide_planner::{NodeFacts, Survey};
+use ebbtide_planner::{ClusterFacts, NodeReport};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -57,13 +57,13 @@ pub struct GroupCapacity {
 }
 
 pub fn capacity(situation: &Situation) -> Capacity {
-    let (config, survey) = (&situation.config, Survey::new(situation.input()));
+    let (config, inspector) = (&situation.config, ClusterFacts::new(situation.input()));
     let pools = config.pools.iter().map(|pool| {
         let groups = pool.groups.iter().map(|group| {
             let (can_provision, limit) = match (&group.provider, pool.mode) {
                 (None, _) => (0, Some("it has no provider".to_owned())),
                 (_, Mode::Observe) => (0, Some("its pool only observes".to_owned())),
-                _ => survey.allowance(&pool.key_of(group), config.provision.max_count),
+                _ => inspector.allowance(&pool.key_of(group), config.provision.max_count),
             };
             GroupCapacity {
                 name: group.name.clone(),
@@ -75,13 +75,13 @@ pub fn capacity(situation: &Situation) -> Capacity {
         });
         PoolCapacity {
             name: pool.name.clone(),
-            room: room(situation, &survey, Some(&pool.name)),
+            room: room(situation, &inspector, Some(&pool.name)),
             groups: groups.collect(),
         }
     });
     Capacity {
         version: VERSION,
-        room: room(situation, &survey, None),
+        room: room(situation, &inspector, None),
         unschedulable_pods: situation
             .snapshot
             .cluster
@@ -95,10 +95,10 @@ pub fn capacity(situation: &Situation) -> Capacity {
     }
 }
 
-fn room(situation: &Situation, survey: &Survey<'_>, pool: Option<&Name>) -> Room {
+fn room(situation: &Situation, inspector: &ClusterFacts<'_>, pool: Option<&Name>) -> Room {
     let [mut allocatable, mut allocated, mut free] = <[Resources; 3]>::default();
     let mut workers = Vec::new();
-    for facts in survey.nodes().filter(|facts: &NodeFacts<'_>| pool.is_none() || facts.pool == pool) {
+    for facts in inspector.nodes().filter(|facts: &NodeReport<'_>| pool.is_none() || facts.pool == pool) {
         let worker = Worker::of_node(situation, &facts, None);
         allocatable += &facts.node.allocatable;
         allocated += facts.allocated;
@@ -107,7 +107,7 @@ fn room(situation: &Situation, survey: &Survey<'_>, pool: Option<&Name>) -> Room
         }
         workers.push(worker);
     }
-    let nodeless = machines(survey).filter(|facts| pool.is_none_or(|pool| facts.group.pool == *pool));
+    let nodeless = machines(inspector).filter(|facts| pool.is_none_or(|pool| facts.group.pool == *pool));
     workers.extend(nodeless.map(|facts| Worker::of_machine(&facts)));
     let mut workers_by_status = BTreeMap::new();
     for worker in &workers {

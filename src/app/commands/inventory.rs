@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_model::snapshot::Answer;
 use ebbtide_model::{GroupKey, MachineState, Name, Resources, Selector, Time, UsageError, keys, natural_amount};
-use ebbtide_planner::{MachineFacts, NodeFacts, Survey};
+use ebbtide_planner::{ClusterFacts, MachineReport, NodeReport};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -130,11 +130,11 @@ pub fn list(situation: &Situation, descriptions: &Descriptions, filter: &Filter)
             own == *key && admits(WorkerType::Burst, Some(&pool.name)) && filter.selector.matches(&labels)
         })
     };
-    let survey = Survey::new(situation.input());
-    let matching = survey.nodes().filter(|facts| filter.selector.matches(&facts.node.labels));
+    let inspector = ClusterFacts::new(situation.input());
+    let matching = inspector.nodes().filter(|facts| filter.selector.matches(&facts.node.labels));
     let nodes = matching.map(|facts| Worker::of_node(situation, &facts, descriptions.of(&facts.node.name)));
     let mut nodes: Vec<_> = nodes.filter(|worker| admits(worker.r#type, worker.pool.as_ref())).collect();
-    nodes.extend(machines(&survey).filter(|facts| is_wanted(facts.group)).map(|facts| Worker::of_machine(&facts)));
+    nodes.extend(machines(&inspector).filter(|facts| is_wanted(facts.group)).map(|facts| Worker::of_machine(&facts)));
 
     let mut inventory = Inventory { version: VERSION, nodes, on_order: Vec::new(), warnings: Vec::new() };
     for (key, view) in &situation.snapshot.groups {
@@ -150,12 +150,12 @@ pub fn list(situation: &Situation, descriptions: &Descriptions, filter: &Filter)
 }
 
 /// The loop's stand-ins for cancelled orders, whose names are in brackets, are no machines.
-pub(super) fn machines<'a>(survey: &'a Survey<'_>) -> impl Iterator<Item = MachineFacts<'a>> {
-    survey.nodeless().filter(|facts| !facts.machine.id.starts_with('('))
+pub(super) fn machines<'a>(inspector: &'a ClusterFacts<'_>) -> impl Iterator<Item = MachineReport<'a>> {
+    inspector.nodeless().filter(|facts| !facts.machine.id.starts_with('('))
 }
 
 impl Worker {
-    pub(super) fn of_node(situation: &Situation, facts: &NodeFacts<'_>, description: Option<&Description>) -> Self {
+    pub(super) fn of_node(situation: &Situation, facts: &NodeReport<'_>, description: Option<&Description>) -> Self {
         let (node, config) = (facts.node, &situation.config);
         // Inferred groups take in every worker, whether or not anything could remove it.
         let (is_burst, group) = match situation.is_inferred {
@@ -202,7 +202,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn of_machine(facts: &MachineFacts<'_>) -> Self {
+    pub(super) fn of_machine(facts: &MachineReport<'_>) -> Self {
         let machine = facts.machine;
         Self {
             name: machine.id.clone(),

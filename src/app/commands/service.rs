@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ebbtide_adapters::kubernetes::{FindError, find_state};
-use ebbtide_controller::by_hand::marks;
-use ebbtide_controller::state::{Departure, PoolState};
+use ebbtide_controller::manual::marks;
+use ebbtide_controller::state::{PoolState, Removal};
 use ebbtide_model::cluster::Cluster;
 use ebbtide_model::{Name, Node, NodeEdit, Time, UsageError, keys};
 use ebbtide_planner::RemoveReason;
@@ -87,27 +87,27 @@ async fn calling_off(session: &Session, node: &Node) -> anyhow::Result<NodeEdit>
         return Ok(NodeEdit::default());
     }
     let name = &node.name;
-    let departure = departure_of(session, node).await;
-    if let Some(departure) = departure.with_context(|| format!("cannot tell how far the removal of {name} has gone"))? {
-        if departure.is_committed() {
+    let removal = removal_of(session, node).await;
+    if let Some(removal) = removal.with_context(|| format!("cannot tell how far the removal of {name} has gone"))? {
+        if removal.is_committed() {
             bail!(
                 "it is too late for {name}: its machine is being destroyed; `ebbtide nodes destroy {name}` finishes that"
             );
         }
-        taint = departure.drain().map_or(taint, |drain| drain.taint.clone());
+        taint = removal.drain().map_or(taint, |drain| drain.taint.clone());
     }
     Ok(marks::undo(&taint, Some(node)))
 }
 
-async fn departure_of(session: &Session, node: &Node) -> anyhow::Result<Option<Departure>> {
+async fn removal_of(session: &Session, node: &Node) -> anyhow::Result<Option<Removal>> {
     let installation = match find_state(&session.client, Some(&session.find_state_namespace().await?)).await {
         Err(FindError::None) => return Ok(None),
         other => other?,
     };
-    let is_its = |departure: &Departure| departure.drain().is_some_and(|drain| drain.node.uid == node.uid);
+    let is_its = |removal: &Removal| removal.drain().is_some_and(|drain| drain.node.uid == node.uid);
     for stored in installation.pools.values() {
-        if let Some(departure) = PoolState::parse(&stored.document)?.departures.into_values().find(is_its) {
-            return Ok(Some(departure));
+        if let Some(removal) = PoolState::parse(&stored.document)?.removals.into_values().find(is_its) {
+            return Ok(Some(removal));
         }
     }
     Ok(None)

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Mutex;
 
-use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Brake, Time};
 use ebbtide_planner::{Plan, PoolPlan, UnplacedReason};
@@ -55,14 +55,14 @@ impl Observer for DecisionLog {
         debug!(nodes = plan.read.nodes, pods = plan.read.pods, seconds = pass.took.as_secs_f64(), "planned");
     }
 
-    fn happened(&self, at: Time, what: &Happening) {
+    fn happened(&self, at: Time, what: &LoopEvent) {
         let mut told = lock(&self.0);
         match what {
             // The same purchase in the next plan is a new decision.
-            Happening::Ordered { group, count, reason } => {
+            LoopEvent::Ordered { group, count, reason } => {
                 told.digests.remove(&FxBuildHasher.hash_one(("add", &*group.pool, &group.group, *count, *reason)));
             }
-            Happening::Failed { pool, step, error } => {
+            LoopEvent::Failed { pool, step, error } => {
                 let key = (pool.to_string(), step.to_string());
                 let is_told = |(last, when): &(String, Time)| last == error && at.since(*when) < REPEAT_FAILURE;
                 if told.failures.get(&key).is_some_and(is_told) {
@@ -141,35 +141,35 @@ fn log_brakes(before: &[Brake], now: &[Brake]) {
     }
 }
 
-fn log_step(what: &Happening) {
+fn log_step(what: &LoopEvent) {
     match what {
-        Happening::Ordered { group, count, reason } => {
+        LoopEvent::Ordered { group, count, reason } => {
             info!(pool = &*group.pool, group = &*group.group, count, reason = word(reason), "ordered machines");
         }
-        Happening::Joined { group, node, boot } => {
+        LoopEvent::Joined { group, node, boot } => {
             info!(pool = &*group.pool, node = &**node, seconds = boot.as_secs(), "a node joined");
         }
-        Happening::DrainBegan { group, node, reason } => {
+        LoopEvent::DrainBegan { group, node, reason } => {
             info!(pool = &*group.pool, node = &**node, reason = word(reason), "began a drain");
         }
-        Happening::Evicted { group, node, pod } => {
+        LoopEvent::Evicted { group, node, pod } => {
             info!(pool = &*group.pool, node = &**node, pod = pod.to_string(), "evicted a pod");
         }
-        Happening::EvictionRefused { group, node, pod, message } => {
+        LoopEvent::EvictionRefused { group, node, pod, message } => {
             let pod = pod.to_string();
             info!(pool = &*group.pool, node = &**node, pod, detail = message, "an eviction was refused");
         }
-        Happening::DrainCancelled { pool, node, why } => {
+        LoopEvent::DrainCancelled { pool, node, why } => {
             info!(pool = &**pool, node = &**node, detail = why, "called off a drain");
         }
-        Happening::Removed { group, node, reason, drain } => {
+        LoopEvent::Removed { group, node, reason, drain } => {
             let (reason, seconds) = (word(reason), drain.as_secs());
             info!(pool = &*group.pool, node = &**node, reason, seconds, "removed a node");
         }
-        Happening::Destroyed { group, machine, reason } => {
+        LoopEvent::Destroyed { group, machine, reason } => {
             info!(pool = &*group.pool, machine = &**machine, reason = word(reason), "destroyed a machine");
         }
-        Happening::Migration { pool, name, status, attempt_failed: true, detail } => {
+        LoopEvent::Migration { pool, name, status, attempt_failed: true, detail } => {
             warn!(
                 pool = &**pool,
                 migration = &**name,
@@ -178,7 +178,7 @@ fn log_step(what: &Happening) {
                 "an attempt of a migration failed"
             );
         }
-        Happening::Migration { pool, name, status, detail, .. } => {
+        LoopEvent::Migration { pool, name, status, detail, .. } => {
             info!(
                 pool = &**pool,
                 migration = &**name,
@@ -187,6 +187,6 @@ fn log_step(what: &Happening) {
                 "a migration has a new status, or has met a limit"
             );
         }
-        Happening::Failed { pool, step, error } => warn!(pool = &**pool, step = &**step, error, "a step failed"),
+        LoopEvent::Failed { pool, step, error } => warn!(pool = &**pool, step = &**step, error, "a step failed"),
     }
 }

@@ -63,9 +63,9 @@ impl Adjustments {
 impl PoolRun {
     pub(super) fn advance_adjustments(&mut self, cx: &mut Context) {
         while let Some(adjustment) = self.adjustments.next() {
-            cx.overlay.edit(&adjustment.node, &adjustment.edit, cx.instant);
+            cx.pending_writes.edit(&adjustment.node, &adjustment.edit, cx.instant);
             for pod in &adjustment.nominate {
-                cx.overlay.nominate(pod, &adjustment.node.name, cx.instant);
+                cx.pending_writes.nominate(pod, &adjustment.node.name, cx.instant);
             }
             let cluster = cx.cluster.clone();
             let call = async move {
@@ -96,7 +96,7 @@ impl PoolRun {
             Ok(()) | Err(ClusterError::NotFound(_)) => drop(own.failed.remove(&node.name)),
             Err(error) => {
                 own.failed.entry(node.name.clone()).or_default().fail(cx);
-                cx.overlay.withdraw(node, &adjustment.edit);
+                cx.pending_writes.withdraw(node, &adjustment.edit);
                 self.failed(cx, "adjust", &node.name, &error);
                 cx.replan_now();
             }

@@ -6,7 +6,7 @@ use ebbtide_model::{Brake, BrakeKind, Name, Time, doubled};
 
 use super::PoolRun;
 use crate::context::Context;
-use crate::state::{BackOff, GroupHistory, Hold};
+use crate::state::{BackOff, GroupHistory, TimedBrake};
 
 /// A watch that is broken for less than this is only reconnecting.
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -19,7 +19,8 @@ const TRIED_LAST_FOR: Duration = Duration::from_mins(30);
 impl PoolRun {
     pub fn brakes(&self, cx: &Context) -> Vec<Brake> {
         let (pool, state) = (&self.name, self.store.state());
-        let held = |kind, hold: &Hold| Brake { until: Some(hold.until), ..Brake::on_pool(kind, pool, &hold.detail) };
+        let held =
+            |kind, hold: &TimedBrake| Brake { until: Some(hold.until), ..Brake::on_pool(kind, pool, &hold.detail) };
         let mut brakes = Vec::new();
         brakes.extend(state.pause.as_ref().map(|pause| pause.brake(pool)));
         if cx.view.stale_for >= STALE_AFTER {
@@ -45,7 +46,7 @@ impl PoolRun {
                 brakes.extend(self.contested(&group.name, group.id(), cx));
             }
         }
-        for (node, hold) in &state.spared {
+        for (node, hold) in &state.drain_backoff {
             brakes.push(Brake { node: Some(node.clone()), ..held(BrakeKind::DrainFailed, hold) });
         }
         brakes.retain(|brake| brake.until.is_none_or(|until| cx.now < until));
@@ -80,7 +81,7 @@ impl PoolRun {
         let wait = doubled(self.config.brakes.back_off, failures).min(self.config.brakes.max_back_off);
         let until = cx.now + cx.jittered(wait).max(Duration::from_secs(1));
         let back_off = BackOff { failures: failures.saturating_add(1), since: cx.now, until, detail };
-        self.store.record().groups.entry(group.clone()).or_default().back_off = Some(back_off);
+        self.store.write_now().groups.entry(group.clone()).or_default().back_off = Some(back_off);
         cx.wants_pass = true;
     }
 
@@ -89,7 +90,7 @@ impl PoolRun {
     }
 
     pub fn history_mut(&mut self, group: &Name) -> &mut GroupHistory {
-        self.store.note().groups.entry(group.clone()).or_default()
+        self.store.write_lazily().groups.entry(group.clone()).or_default()
     }
 
     /// Whether groups keep failing, and none has brought a node since the last did. To forget a failure now would put
@@ -109,13 +110,13 @@ impl PoolRun {
         let is_blank = |history: &GroupHistory| *history == GroupHistory::default();
         let config = self.config.clone();
         let state = self.store.state();
-        let any_expired = state.spared.values().chain(&state.node_loss).any(|hold| is_over(hold.until))
+        let any_expired = state.drain_backoff.values().chain(&state.node_loss).any(|hold| is_over(hold.until))
             || state.groups.values().filter_map(|group| group.back_off.as_ref()).any(is_forgotten)
             || state.groups.values().any(is_blank)
             || state.groups.keys().any(|name| config.group(name).is_none() && !self.is_missing(name));
         if any_expired {
-            let state = self.store.note();
-            state.spared.retain(|_, hold| !is_over(hold.until));
+            let state = self.store.write_lazily();
+            state.drain_backoff.retain(|_, hold| !is_over(hold.until));
             state.node_loss.take_if(|hold| is_over(hold.until));
             state.groups.retain(|name, _| config.group(name).is_some() || state.missing.contains_key(name));
             for group in state.groups.values_mut() {

@@ -8,15 +8,15 @@ use ebbtide_model::{GroupKey, Name, PodRef};
 use ebbtide_planner::{Eviction, PoolPlan};
 
 use super::PoolRun;
-use super::wave::Wave;
-use crate::Happening;
+use super::eviction_batch::EvictionBatch;
+use crate::LoopEvent;
 use crate::context::Context;
-use crate::departure::Clearance;
+use crate::removals::Clearance;
 use crate::retry::Retry;
 
 #[derive(Default)]
 pub(super) struct Evictions {
-    wave: Wave,
+    wave: EvictionBatch,
     /// The pod of the latest call, until it is answered.
     awaited: Option<PodRef>,
     /// Pods whose call is in flight or was refused, with their nodes.
@@ -92,16 +92,16 @@ impl PoolRun {
         self.evictions.awaited.take_if(|awaited| *awaited == pod);
         if matches!(answer, Ok(Evicted::Accepted | Evicted::AlreadyGone)) {
             self.evictions.tried.remove(&pod);
-            cx.overlay.evict(&pod, &node, cx.instant);
+            cx.pending_writes.evict(&pod, &node, cx.instant);
         } else if let Some((_, retry)) = self.evictions.tried.get_mut(&pod) {
             retry.fail(cx);
             retry.holds_back(cx);
         }
         match answer {
-            Ok(Evicted::Accepted) => cx.tell(&Happening::Evicted { group, node, pod: pod.key }),
+            Ok(Evicted::Accepted) => cx.tell(&LoopEvent::Evicted { group, node, pod: pod.key }),
             Ok(Evicted::AlreadyGone) => {}
             Ok(Evicted::Refused(message)) => {
-                cx.tell(&Happening::EvictionRefused { group, node, pod: pod.key, message })
+                cx.tell(&LoopEvent::EvictionRefused { group, node, pod: pod.key, message })
             }
             Err(error) => self.failed(cx, "evict", &pod.key, &error),
         }

@@ -8,10 +8,10 @@ use ebbtide_model::{Name, Node, Selector, Time};
 use ebbtide_planner::{Adjustment, PoolPlan};
 
 use super::PoolRun;
-use crate::Happening;
+use crate::LoopEvent;
 use crate::context::Context;
-use crate::departure::marks;
-use crate::overlay::find_node;
+use crate::pending_writes::find_node;
+use crate::removals::marks;
 
 impl PoolRun {
     /// For tainted nodes with no departure: those that the plan reclaims, and those that it has held for too long.
@@ -37,7 +37,7 @@ impl PoolRun {
         let returns = reclaimed.chain(held).filter(|(node, _)| dealt_with.insert(&node.name));
         let adjustment = |(node, why): (&Node, &str)| {
             if !self.adjustments.has_failed(&node.name) {
-                cx.tell(&Happening::DrainCancelled {
+                cx.tell(&LoopEvent::DrainCancelled {
                     pool: self.name.clone(),
                     node: node.name.clone(),
                     why: why.into(),
@@ -64,14 +64,15 @@ impl PoolRun {
                 && (self.members.contains(&node.reference()) || !others.iter().any(|other| other.matches(&node.labels)))
         });
         let left: Vec<_> = left.collect();
-        if left.is_empty() && state.departures.is_empty() && cx.view.stale_for.is_zero() {
-            let state = self.store.record();
+        if left.is_empty() && state.removals.is_empty() && cx.view.stale_for.is_zero() {
+            let state = self.store.write_now();
             (state.report.mode, state.report.brakes, state.staying) = (Mode::Observe, Vec::new(), 0);
             return;
         }
         let recorded: BTreeSet<_> = self.drains().map(|(_, drain)| &drain.node.name).collect();
-        let waiting =
-            left.iter().filter(|node| !recorded.contains(&node.name) && !cx.overlay.is_editing(&node.reference()));
+        let waiting = left
+            .iter()
+            .filter(|node| !recorded.contains(&node.name) && !cx.pending_writes.is_editing(&node.reference()));
         let adjustment = |node: &Node| {
             let mut edit = marks::undo(&cx.config.drain_taint, Some(node));
             edit.remove_taints = own.iter().map(|key| Name::from(*key)).collect();

@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::time::Instant;
 
 use super::PoolRun;
-use crate::by_hand::SHOWN_AFTER;
 use crate::context::Context;
-use crate::departure::marks;
-use crate::state::Hold;
+use crate::manual::SHOWN_AFTER;
+use crate::removals::marks;
+use crate::state::TimedBrake;
 
 /// Losses within this time count as one.
 const LOSS_WINDOW: Duration = Duration::from_mins(5);
@@ -61,7 +61,7 @@ impl PoolRun {
         self.members.follow_drains(&nodes, cx);
         let before = std::mem::replace(&mut self.members.nodes, nodes);
 
-        let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
+        let drains = self.store.state().removals.values().filter_map(|removal| removal.drain());
         let ours: FxHashSet<&Name> = drains.map(|drain| &drain.node.uid).collect();
         let mut after = self.members.nodes.iter().peekable();
         let vanished = before.iter().filter(|node| {
@@ -95,18 +95,18 @@ impl PoolRun {
     }
 
     pub fn count_staying(&mut self) {
-        let drains = self.store.state().departures.values().filter_map(|departure| departure.drain());
+        let drains = self.store.state().removals.values().filter_map(|removal| removal.drain());
         let leaving = drains.filter(|drain| self.members.contains(&drain.node)).count();
         let staying = self.members.count().saturating_sub(leaving as u32);
         if staying != self.store.state().staying {
-            self.store.note().staying = staying;
+            self.store.write_lazily().staying = staying;
         }
     }
 
     fn hold_after_loss(&mut self, lost: u32, size: u32, cx: &Context) {
         if lost > self.config.brakes.max_lost.of(size) {
             let detail = format!("{lost} of {size} nodes vanished that ebbtide did not remove");
-            self.store.record().node_loss = Some(Hold { until: cx.now + self.config.brakes.hold, detail });
+            self.store.write_now().node_loss = Some(TimedBrake { until: cx.now + self.config.brakes.hold, detail });
         }
     }
 }

@@ -27,14 +27,14 @@ impl PoolRun {
         let discovers = finds_any || config.groups.iter().any(|group| group.discover.is_some());
         let recorded = (state.groups.keys().chain(state.timers.learned.keys()))
             .chain(state.orders.values().map(|order| &order.group))
-            .chain(state.by_hand.reservations.values().map(|reservation| &reservation.group));
+            .chain(state.manual.reservations.values().map(|reservation| &reservation.group));
         let missing: BTreeMap<Name, Time> = recorded
             .filter(|name| discovers && config.group(name).is_none())
             .map(|name| (name.clone(), state.missing.get(name).copied().unwrap_or(cx.now)))
             .filter(|(_, since)| !finds_any || cx.now.since(*since) < KEPT_FOR)
             .collect();
         if missing != state.missing {
-            let state = self.store.note();
+            let state = self.store.write_lazily();
             Arc::make_mut(&mut state.timers.learned)
                 .retain(|name, _| config.group(name).is_some() || missing.contains_key(name));
             state.missing = missing;

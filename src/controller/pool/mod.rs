@@ -2,11 +2,11 @@
 
 mod adjustments;
 mod brakes;
+mod eviction_batch;
 mod evictions;
 mod leftovers;
 mod members;
 mod missing;
-mod wave;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -21,9 +21,9 @@ use ebbtide_model::{Brake, Name};
 use ebbtide_planner::{PoolPlan, Timers};
 
 use super::context::Context;
-use super::departure::Progress;
-use super::group::{GroupRun, Sending};
+use super::groups::{GroupRun, Sending};
 use super::pass::LazyIndex;
+use super::removals::RemovalProgress;
 use super::state::{Report, Stage, Store};
 use adjustments::Adjustments;
 use evictions::Evictions;
@@ -44,7 +44,7 @@ pub(super) struct PoolRun {
     /// What is not stored of each order, by its id.
     pub sending: BTreeMap<Name, Sending>,
     /// What is not stored of each departure, by its key.
-    pub progress: BTreeMap<Name, Progress>,
+    pub progress: BTreeMap<Name, RemovalProgress>,
     pub members: Members,
     /// The places of the config's groups, in the order of their names.
     by_name: Vec<usize>,
@@ -80,7 +80,7 @@ impl PoolRun {
                     run
                 }
                 Some(_) => {
-                    self.store.record().orders.retain(|_, order| order.group != group.name);
+                    self.store.write_now().orders.retain(|_, order| order.group != group.name);
                     GroupRun::new(spec, provider)
                 }
                 None => GroupRun::new(spec, provider),
@@ -119,7 +119,7 @@ impl PoolRun {
     pub fn idle_for(&self, cx: &Context) -> Duration {
         let state = self.store.state();
         let is_idle = state.orders.is_empty()
-            && state.departures.values().all(|departure| departure.stage == Stage::Draining)
+            && state.removals.values().all(|removal| removal.stage == Stage::Draining)
             && state.groups.values().all(|group| group.unfilled_since.is_none());
         let first_boot = state.groups.values().flat_map(|group| group.booting.values()).min();
         let until_overdue =
@@ -141,7 +141,7 @@ impl PoolRun {
     /// Someone else changed the stored state, so what we have not yet recorded is for a new plan to decide.
     pub fn reconsider(&mut self, cx: &mut Context) {
         self.drop_unrecorded_orders();
-        self.drop_unrecorded_departures(cx);
+        self.drop_unrecorded_removals(cx);
         self.drop_unrecorded_claims();
         cx.replan_now();
     }
@@ -166,7 +166,7 @@ impl PoolRun {
         }
         if self.is_configured && timers != state.timers {
             let is_awaited = timers.evicted.keys().any(|pod| !state.timers.evicted.contains_key(pod));
-            if is_awaited { self.store.record() } else { self.store.note() }.timers = timers;
+            if is_awaited { self.store.write_now() } else { self.store.write_lazily() }.timers = timers;
         }
     }
 
@@ -192,7 +192,7 @@ impl PoolRun {
         if self.store.is_known() {
             self.clear_leftovers(cx);
             self.advance_orders(cx);
-            self.advance_departures(cx);
+            self.advance_removals(cx);
         }
         self.advance_groups(cx);
         self.advance_adjustments(cx);
@@ -228,9 +228,9 @@ impl PoolRun {
         };
         let kinds = |report: &Report| report.brakes.iter().map(|brake| brake.kind).collect::<Vec<_>>();
         if (known.mode, &known.selector, kinds(known)) != (report.mode, &report.selector, kinds(&report)) {
-            self.store.record().report = report;
+            self.store.write_now().report = report;
         } else if *known != report {
-            self.store.note().report = report;
+            self.store.write_lazily().report = report;
         }
     }
 }

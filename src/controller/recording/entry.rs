@@ -9,7 +9,7 @@ use ebbtide_planner::{Memory, Purpose};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Happening;
+use crate::LoopEvent;
 
 pub const VERSION: u32 = 1;
 /// How every segment begins.
@@ -53,7 +53,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    pub fn happened(at: Time, what: &Happening) -> Self {
+    pub fn happened(at: Time, what: &LoopEvent) -> Self {
         Self::Happened { at, what: serde_json::json!(what) }
     }
 }

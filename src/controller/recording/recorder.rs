@@ -14,7 +14,7 @@ use ebbtide_planner::{Input, Memory, Plan};
 use super::entry::Entry;
 use super::segments::Folder;
 use super::{Frame, Settings, decisions};
-use crate::{Happening, Observer, PassReport};
+use crate::{LoopEvent, Observer, PassReport};
 
 const QUEUED_MESSAGES: usize = 4096;
 /// Each queued frame keeps a state of the cluster alive.
@@ -36,7 +36,7 @@ struct Counts {
 enum Message {
     /// With the plan that was made, and what it asked to have remembered.
     Frame(Box<(Frame, Option<(Plan, Memory)>)>),
-    Happened(Time, Happening),
+    Happened(Time, LoopEvent),
     Finish,
 }
 
@@ -90,7 +90,7 @@ impl Observer for Recorder {
         });
     }
 
-    fn happened(&self, at: Time, what: &Happening) {
+    fn happened(&self, at: Time, what: &LoopEvent) {
         // No frame depends on it.
         let _ = self.sender.try_send(Message::Happened(at, what.clone()));
     }

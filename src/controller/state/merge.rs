@@ -31,13 +31,16 @@ fn merge_values(base: Option<&Value>, ours: Option<&Value>, theirs: Option<&Valu
 
 #[cfg(test)]
 mod tests {
-    use super::super::Hold;
+    use super::super::TimedBrake;
     use super::*;
     use ebbtide_model::Time;
 
     fn sparing(nodes: &[&str]) -> PoolState {
-        let hold = Hold { until: Time::from_seconds(1), detail: String::new() };
-        PoolState { spared: nodes.iter().map(|node| ((*node).into(), hold.clone())).collect(), ..PoolState::default() }
+        let hold = TimedBrake { until: Time::from_seconds(1), detail: String::new() };
+        PoolState {
+            drain_backoff: nodes.iter().map(|node| ((*node).into(), hold.clone())).collect(),
+            ..PoolState::default()
+        }
     }
 
     #[test]

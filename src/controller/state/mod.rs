@@ -1,6 +1,6 @@
 //! A pool's stored state: the intent that must outlive the process, and the history behind its brakes.
 
-mod ledger;
+mod client;
 mod merge;
 mod pause;
 mod size;
@@ -14,9 +14,9 @@ use ebbtide_model::{Brake, Machine, Name, NodeRef, Time};
 use ebbtide_planner::{AddReason, DestroyReason, MigrationPlan, NodeCounts, RemoveReason, Timers};
 use serde::{Deserialize, Serialize};
 
-use super::by_hand::ByHand;
+use super::manual::ManualRequests;
 
-pub use ledger::Ledger;
+pub use client::StateClient;
 pub use pause::{Pause, set_pause};
 pub(super) use store::Store;
 
@@ -32,19 +32,22 @@ pub struct PoolState {
     pub written: Option<Time>,
     pub pause: Option<Pause>,
     /// By an id of no meaning.
-    pub orders: BTreeMap<Name, Purchase>,
+    pub orders: BTreeMap<Name, StoredOrder>,
     /// By `group/machine`.
-    pub departures: BTreeMap<Name, Departure>,
+    #[serde(rename = "departures")]
+    pub removals: BTreeMap<Name, Removal>,
     pub groups: BTreeMap<Name, GroupHistory>,
     /// By group: since when discovery has not found one that has records here.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub missing: BTreeMap<Name, Time>,
     /// By node: those that were given back, and are not to be picked again yet.
-    pub spared: BTreeMap<Name, Hold>,
-    pub node_loss: Option<Hold>,
+    #[serde(rename = "spared")]
+    pub drain_backoff: BTreeMap<Name, TimedBrake>,
+    pub node_loss: Option<TimedBrake>,
     /// How many nodes it has that we are not removing, to notice a loss while we were not running.
     pub staying: u32,
-    pub by_hand: ByHand,
+    #[serde(rename = "by_hand")]
+    pub manual: ManualRequests,
     pub timers: Timers,
     pub report: Report,
     /// What the last plan found of those that have not ended, for `ebbtide status`.
@@ -54,9 +57,9 @@ pub struct PoolState {
 
 /// Machines that we asked for, or are about to, and that no listing has shown yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Purchase {
+pub struct StoredOrder {
     pub group: Name,
-    pub wanted: Wanted,
+    pub wanted: OrderedMachines,
     pub reason: AddReason,
     pub since: Time,
     /// It is never sent again.
@@ -65,12 +68,12 @@ pub struct Purchase {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Wanted {
+pub enum OrderedMachines {
     Target { from: u32, to: u32 },
     Names(Vec<Name>),
 }
 
-impl Wanted {
+impl OrderedMachines {
     pub fn count(&self) -> u32 {
         match self {
             Self::Target { from, to } => to.saturating_sub(*from),
@@ -81,7 +84,7 @@ impl Wanted {
 
 /// A machine on its way out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Departure {
+pub struct Removal {
     pub group: Name,
     pub machine: Name,
     pub cause: Cause,
@@ -89,7 +92,8 @@ pub struct Departure {
     pub since: Time,
     /// What tells the Node of a machine that goes for having none, in case it was joining at that very moment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub straggler: Option<Machine>,
+    #[serde(rename = "straggler")]
+    pub late_node: Option<Machine>,
     /// The last listing showed its machine as marked. That still keeps its node closed once no provider can be asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub marked: bool,
@@ -127,9 +131,9 @@ pub enum Stage {
     Gone,
 }
 
-impl Departure {
+impl Removal {
     pub fn new(group: &Name, machine: &Name, cause: Cause, stage: Stage, since: Time) -> Self {
-        Self { group: group.clone(), machine: machine.clone(), cause, stage, since, straggler: None, marked: false }
+        Self { group: group.clone(), machine: machine.clone(), cause, stage, since, late_node: None, marked: false }
     }
 
     pub fn key(group: &Name, machine: &Name) -> Name {
@@ -179,7 +183,7 @@ pub struct BackOff {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct TimedBrake {
     pub until: Time,
     pub detail: String,
 }

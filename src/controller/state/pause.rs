@@ -4,7 +4,7 @@ use ebbtide_model::cluster::Cluster;
 use ebbtide_model::{Brake, BrakeKind, Name, Time};
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::StateClient;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pause {
@@ -31,7 +31,7 @@ pub async fn set_pause(
     pool: &Name,
     decide: impl Fn(Option<&Pause>) -> anyhow::Result<Option<Pause>>,
 ) -> anyhow::Result<Option<Pause>> {
-    Ledger::update(cluster, pool, |state| {
+    StateClient::update(cluster, pool, |state| {
         let pause = decide(state.pause.as_ref())?;
         Ok(std::mem::replace(&mut state.pause, pause))
     })

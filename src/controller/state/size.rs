@@ -10,7 +10,7 @@ use ebbtide_model::Name;
 use ebbtide_planner::Timers;
 use serde::Serialize;
 
-use super::{Cause, Departure, PoolState, Purchase, StateError, Wanted};
+use super::{Cause, OrderedMachines, PoolState, Removal, StateError, StoredOrder};
 
 const MAX_BYTES: usize = 960 << 10;
 /// For orders and reservations, and for departures. Each has its own share, so that neither holds up the other.
@@ -21,19 +21,19 @@ const RECORD_BYTES: usize = 300;
 /// What is kept of a provider's message when room is short.
 const SHORT_DETAIL: usize = 100;
 
-impl Purchase {
+impl StoredOrder {
     fn bytes(&self, id: &Name) -> usize {
-        let names = if let Wanted::Names(names) = &self.wanted { bytes_of_names(names) } else { 0 };
+        let names = if let OrderedMachines::Names(names) = &self.wanted { bytes_of_names(names) } else { 0 };
         RECORD_BYTES + id.len() + self.group.len() + names
     }
 }
 
-impl Departure {
+impl Removal {
     /// Its group and its machine are in its key too.
     fn bytes(&self) -> usize {
         let cause = match &self.cause {
             Cause::Drain(drain) => bytes_of_names([&drain.node.name, &drain.node.uid, &drain.taint]),
-            Cause::NoNode(_) => self.straggler.as_ref().map_or(0, |it| {
+            Cause::NoNode(_) => self.late_node.as_ref().map_or(0, |it| {
                 let names = [&it.provider_id, &it.node_ref, &it.system_uuid, &it.hostname];
                 RECORD_BYTES + it.id.len() + bytes_of_names(names.into_iter().flatten())
             }),
@@ -48,12 +48,12 @@ fn bytes_of_names<'a>(names: impl IntoIterator<Item = &'a Name>) -> usize {
 
 impl PoolState {
     /// Stores as much of the order as there is room for, and says whether that is any. The rest is planned again.
-    pub(crate) fn admit_order(&mut self, id: &Name, mut order: Purchase) -> bool {
-        let reservations = self.by_hand.reservations.values();
+    pub(crate) fn admit_order(&mut self, id: &Name, mut order: StoredOrder) -> bool {
+        let reservations = self.manual.reservations.values();
         let reserved = reservations.map(|it| RECORD_BYTES + bytes_of_names(it.earlier.iter().chain(&it.machines)));
         let taken: usize = self.orders.iter().map(|(id, order)| order.bytes(id)).chain(reserved).sum();
         let excess = (taken + order.bytes(id)).saturating_sub(MAX_ORDER_BYTES);
-        if let Wanted::Names(names) = &mut order.wanted {
+        if let OrderedMachines::Names(names) = &mut order.wanted {
             let each = bytes_of_names(names.first()).max(1);
             names.truncate(names.len().saturating_sub(excess.div_ceil(each)));
         }
@@ -62,8 +62,8 @@ impl PoolState {
         fits
     }
 
-    pub(crate) fn has_room_for(&self, departure: &Departure) -> bool {
-        self.departures.values().chain([departure]).map(Departure::bytes).sum::<usize>() <= MAX_DEPARTURE_BYTES
+    pub(crate) fn has_room_for(&self, removal: &Removal) -> bool {
+        self.removals.values().chain([removal]).map(Removal::bytes).sum::<usize>() <= MAX_DEPARTURE_BYTES
     }
 
     /// Drops what does not fit, and returns the document of the rest.
@@ -101,10 +101,10 @@ const SHEDDING: [fn(&mut PoolState, usize); 12] = [
     |state, excess| trim(&mut state.timers.removable, excess, |_| true),
     |state, excess| trim(&mut state.timers.nodeless, excess, |_| true),
     // A brake that is lost costs one more failed attempt.
-    |state, excess| trim(&mut state.spared, excess, |_| true),
+    |state, excess| trim(&mut state.drain_backoff, excess, |_| true),
     |state, excess| trim(&mut state.timers.attempts, excess, |_| true),
     |state, excess| trim(&mut state.groups, excess, |_| true),
-    |state, _| (state.missing, state.by_hand.resized) = (BTreeMap::new(), BTreeMap::new()),
+    |state, _| (state.missing, state.manual.resized) = (BTreeMap::new(), BTreeMap::new()),
     |state, _| state.timers = Timers::default(),
 ];
 
@@ -120,10 +120,10 @@ fn trim<V: Serialize>(map: &mut BTreeMap<Name, V>, mut excess: usize, may_go: im
 
 #[cfg(test)]
 mod tests {
-    use super::super::{BackOff, Drain, GroupHistory, Hold, SAMPLE, Stage};
+    use super::super::{BackOff, Drain, GroupHistory, SAMPLE, Stage, TimedBrake};
     use super::*;
     use ebbtide_model::{NodeRef, NodeTemplate, Time};
-    use ebbtide_planner::{AddReason, Learned, NodeCounts, RemoveReason};
+    use ebbtide_planner::{AddReason, NodeCounts, ObservedTemplate, RemoveReason};
 
     const CONFIG_MAP: usize = 1 << 20;
 
@@ -140,8 +140,9 @@ mod tests {
         let labels = each(8, 30, |_| Name::from("value")).into();
         let seen = Some(NodeTemplate { labels, ..NodeTemplate::default() });
         let mut state = PoolState::parse(SAMPLE).unwrap();
-        state.timers.learned =
-            Arc::new(each(3000, 20, |_| Arc::new(Learned { seen: seen.clone(), ..Learned::default() })));
+        state.timers.learned = Arc::new(each(3000, 20, |_| {
+            Arc::new(ObservedTemplate { seen: seen.clone(), ..ObservedTemplate::default() })
+        }));
         state.report.groups =
             Arc::new(each(3000, 20, |at| NodeCounts { ready: (at >= 300).into(), ..NodeCounts::default() }));
         state
@@ -169,25 +170,23 @@ mod tests {
     fn the_most_intent_that_is_admitted_is_stored_whole_beside_any_history() {
         let mut state = of_3000_groups();
         for (id, name) in each(3000, 63, |at| Name::from(format!("{at:0253}"))) {
-            let wanted = Wanted::Names(vec![id.clone(); 7]);
+            let wanted = OrderedMachines::Names(vec![id.clone(); 7]);
             state.admit_order(
                 &id,
-                Purchase { group: id.clone(), wanted, reason: AddReason::PendingPods, since: now(), closed: false },
+                StoredOrder { group: id.clone(), wanted, reason: AddReason::PendingPods, since: now(), closed: false },
             );
             let node = NodeRef { name: name.clone(), uid: id.clone() };
             let drain = Drain { node, reason: RemoveReason::TtlExpired, taint: name.clone(), forced: true };
-            let departure = Departure {
-                marked: true,
-                ..Departure::new(&id, &name, Cause::Drain(drain), Stage::Terminating, now())
-            };
-            if state.has_room_for(&departure) {
-                state.departures.insert(Departure::key(&id, &name), departure);
+            let removal =
+                Removal { marked: true, ..Removal::new(&id, &name, Cause::Drain(drain), Stage::Terminating, now()) };
+            if state.has_room_for(&removal) {
+                state.removals.insert(Removal::key(&id, &name), removal);
             }
         }
-        assert!(state.orders.len() > 300 && state.departures.len() > 300);
+        assert!(state.orders.len() > 300 && state.removals.len() > 300);
         let back_off = BackOff { failures: 1, since: now(), until: now(), detail: "é".repeat(500) };
         state.groups = each(3000, 63, |_| GroupHistory { back_off: Some(back_off.clone()), ..GroupHistory::default() });
-        state.spared = each(5000, 253, |_| Hold { until: now(), detail: String::new() });
+        state.drain_backoff = each(5000, 253, |_| TimedBrake { until: now(), detail: String::new() });
         (state.timers.removable, state.timers.nodeless) = (each(5000, 253, |_| now()), each(5000, 253, |_| now()));
         (state.timers.attempts, state.timers.weights) =
             (each(5000, 253, |_| Default::default()), each(5000, 253, |_| 2));
@@ -195,17 +194,17 @@ mod tests {
 
         let document = state.clone().shed_to_fit().unwrap();
         assert!(document.len() < CONFIG_MAP, "{}", document.len());
-        let intent = |it: PoolState| (it.orders, it.departures, it.by_hand.reservations, it.pause, it.node_loss);
+        let intent = |it: PoolState| (it.orders, it.removals, it.manual.reservations, it.pause, it.node_loss);
         assert!(intent(PoolState::parse(&document).unwrap()) == intent(state));
     }
 
     #[test]
     fn an_order_of_more_names_than_fit_is_placed_in_part() {
         let (mut state, id) = (PoolState::default(), Name::from("id"));
-        let wanted = Wanted::Names(each(20_000, 61, |_| ()).into_keys().collect());
+        let wanted = OrderedMachines::Names(each(20_000, 61, |_| ()).into_keys().collect());
         assert!(state.admit_order(
             &id,
-            Purchase { group: id.clone(), wanted, reason: AddReason::PendingPods, since: now(), closed: false }
+            StoredOrder { group: id.clone(), wanted, reason: AddReason::PendingPods, since: now(), closed: false }
         ));
         assert_eq!(state.orders[&id].wanted.count(), 4795);
     }

@@ -55,13 +55,13 @@ impl Store {
     }
 
     /// For a change that is written at once.
-    pub fn record(&mut self) -> &mut PoolState {
+    pub fn write_now(&mut self) -> &mut PoolState {
         self.due = Some(Due::Now);
         &mut self.state
     }
 
     /// For a change that is written with the next one, or in a while.
-    pub fn note(&mut self) -> &mut PoolState {
+    pub fn write_lazily(&mut self) -> &mut PoolState {
         self.due = self.due.max(Some(Due::Later));
         &mut self.state
     }

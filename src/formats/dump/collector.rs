@@ -61,8 +61,8 @@ impl Collector {
         if key.2.is_empty() {
             return self.warn(line, format_args!("left out a {kind} that has no name"));
         }
-        if let Some(oddity) = reduced.oddity {
-            self.warn(line, format_args!("{} was read only in part: {oddity}", describe(&key)));
+        if let Some(parse_warning) = reduced.parse_warning {
+            self.warn(line, format_args!("{} was read only in part: {parse_warning}", describe(&key)));
         }
         let version = reduced.resource_version.parse().unwrap_or(0);
         let copy = Kept { version, object: reduced.object, is_disputed: false };

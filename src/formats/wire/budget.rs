@@ -40,7 +40,7 @@ impl Fields for PodDisruptionBudget {
     fn reduce(&self, reducer: &mut Reducer) -> Object {
         let key = reducer.key(&self.metadata);
         let selector = self.spec.selector.as_ref().map(|selector| selector.reduce(reducer));
-        if reducer.oddity().is_some() {
+        if reducer.parse_warning().is_some() {
             // It may cover any pod of its namespace.
             return Object::Budget(Budget {
                 key,

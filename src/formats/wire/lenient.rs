@@ -19,12 +19,12 @@ pub(super) fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
 ) -> Result<(T, Option<String>), D::Error> {
     let notes = Notes::default();
     let value = T::deserialize(Lenient { inner, notes: &notes })?;
-    let oddity = notes.into_inner().map(|Oddity { mut path, wanted }| {
+    let parse_warning = notes.into_inner().map(|Oddity { mut path, wanted }| {
         path.reverse();
         let subject = if path.is_empty() { "it".to_owned() } else { path.join(".") };
         format!("{subject} is not {wanted}")
     });
-    Ok((value, oddity))
+    Ok((value, parse_warning))
 }
 
 struct Oddity {
@@ -150,8 +150,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<'_, 'de, A> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
         let was_clean = self.notes.borrow().is_none();
         let value = self.inner.next_value_seed(Lenient { inner: seed, notes: self.notes });
-        if was_clean && let Some(oddity) = self.notes.borrow_mut().as_mut() {
-            oddity.path.push(self.key.to_string());
+        if was_clean && let Some(parse_warning) = self.notes.borrow_mut().as_mut() {
+            parse_warning.path.push(self.key.to_string());
         }
         value
     }

@@ -40,8 +40,8 @@ impl Fields for NodeMigration {
         let created = reducer.time(&metadata.creation_timestamp);
         let Condition { r#trait, operator, target } = &spec.condition;
         // A selector that was misread as empty would take in the whole pool.
-        let goal = match reducer.oddity() {
-            Some(oddity) => Err(oddity.to_owned()),
+        let goal = match reducer.parse_warning() {
+            Some(parse_warning) => Err(parse_warning.to_owned()),
             None => Goal::parse([r#trait, operator, target], &spec.label_selectors),
         };
         let stated = metadata.labels.get(keys::MIGRATION_STATUS);

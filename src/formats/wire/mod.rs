@@ -42,7 +42,7 @@ pub trait Fields: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
 pub struct Wire<F> {
     fields: F,
     /// The first field that had the wrong type.
-    oddity: Option<String>,
+    parse_warning: Option<String>,
 }
 
 impl<F: Fields> Wire<F> {
@@ -53,8 +53,8 @@ impl<F: Fields> Wire<F> {
 
 impl<'de, F: Fields> Deserialize<'de> for Wire<F> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (fields, oddity) = lenient::deserialize(deserializer)?;
-        Ok(Self { fields, oddity })
+        let (fields, parse_warning) = lenient::deserialize(deserializer)?;
+        Ok(Self { fields, parse_warning })
     }
 }
 

@@ -94,7 +94,7 @@ impl Fields for Node {
                 .filter(|ready| ready.reason != NEVER_POSTED)
                 .and_then(|ready| reducer.time(&ready.last_transition_time)),
             attached_volumes: status.volumes_attached.iter().map(|volume| volume.name.as_str().into()).collect(),
-            info: ebbtide_model::NodeInfo {
+            info: ebbtide_model::SystemInfo {
                 system_uuid: status.node_info.system_uuid.as_str().into(),
                 kernel_version: reducer.name(&status.node_info.kernel_version),
                 os_image: reducer.name(&status.node_info.os_image),
@@ -102,9 +102,9 @@ impl Fields for Node {
             },
         };
         // What was misread may have been a pin, a role or the Ready condition. Only a pin keeps even a dead node.
-        if let Some(oddity) = reducer.oddity() {
+        if let Some(parse_warning) = reducer.parse_warning() {
             node.annotations.insert(keys::SCALE_DOWN_DISABLED, "true");
-            node.annotations.insert(UNREADABLE, oddity);
+            node.annotations.insert(UNREADABLE, parse_warning);
         }
         Object::Node(Arc::new(node))
     }

@@ -142,8 +142,8 @@ fn without_node_name(mut affinity: NodeSelector) -> Option<NodeSelector> {
 }
 
 fn finish(mut spec: PodSpec, reducer: &mut Reducer) -> SharedSpec {
-    if let Some(oddity) = reducer.oddity() {
-        spec.unmodelled = Some(Unmodelled::Unreadable(oddity.into()));
+    if let Some(parse_warning) = reducer.parse_warning() {
+        spec.unmodelled = Some(Unmodelled::Unreadable(parse_warning.into()));
     }
     reducer.share(spec)
 }

@@ -19,7 +19,7 @@ pub struct Reducer {
     names: FxHashSet<Name>,
     specs: FxHashSet<SharedSpec>,
     /// The first thing found odd in the object at hand.
-    oddity: Option<String>,
+    parse_warning: Option<String>,
     node_copies: Option<Sender<String>>,
 }
 
@@ -27,7 +27,7 @@ pub struct Reducer {
 pub struct Reduced {
     pub object: Object,
     /// What could not be read. The object is then marked so that no node is removed on its word.
-    pub oddity: Option<String>,
+    pub parse_warning: Option<String>,
     /// Empty if the object states none.
     pub resource_version: String,
 }
@@ -44,7 +44,7 @@ impl Reducer {
             safe_to_evict_keys: safe_to_evict_keys.to_vec(),
             names: FxHashSet::default(),
             specs: FxHashSet::default(),
-            oddity: None,
+            parse_warning: None,
             node_copies: None,
         }
     }
@@ -55,9 +55,13 @@ impl Reducer {
     }
 
     pub fn reduce<F: Fields>(&mut self, wire: &Wire<F>) -> Reduced {
-        self.oddity.clone_from(&wire.oddity);
+        self.parse_warning.clone_from(&wire.parse_warning);
         let object = wire.fields.reduce(self);
-        Reduced { object, oddity: self.oddity.take(), resource_version: wire.metadata().resource_version.clone() }
+        Reduced {
+            object,
+            parse_warning: self.parse_warning.take(),
+            resource_version: wire.metadata().resource_version.clone(),
+        }
     }
 
     /// Fails only on text that is not JSON, or that states a field twice. `api_version` is that of the object or of
@@ -96,12 +100,12 @@ impl Reducer {
         self.names = FxHashSet::default();
     }
 
-    pub(super) fn note(&mut self, oddity: impl Display) {
-        self.oddity.get_or_insert_with(|| oddity.to_string());
+    pub(super) fn note(&mut self, parse_warning: impl Display) {
+        self.parse_warning.get_or_insert_with(|| parse_warning.to_string());
     }
 
-    pub(super) fn oddity(&self) -> Option<&str> {
-        self.oddity.as_deref()
+    pub(super) fn parse_warning(&self) -> Option<&str> {
+        self.parse_warning.as_deref()
     }
 
     pub(super) fn is_safe_to_evict_key(&self, key: &str) -> bool {

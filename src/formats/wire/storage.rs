@@ -133,7 +133,7 @@ fn nowhere_if_odd(
     selector: Option<ebbtide_model::NodeSelector>,
     reducer: &Reducer,
 ) -> Option<ebbtide_model::NodeSelector> {
-    reducer.oddity().map(|_| ebbtide_model::NodeSelector::default()).or(selector)
+    reducer.parse_warning().map(|_| ebbtide_model::NodeSelector::default()).or(selector)
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -164,7 +164,7 @@ impl Fields for PersistentVolumeClaim {
             key: reducer.key(metadata),
             volume: reducer.optional_name(&spec.volume_name),
             // With no class, a claim whose volume was misread cannot pass for one that is yet to be made anywhere.
-            class: reducer.optional_name(class).filter(|_| reducer.oddity().is_none()),
+            class: reducer.optional_name(class).filter(|_| reducer.parse_warning().is_none()),
             single_pod: spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
             selected_node: selected_node.and_then(|node| reducer.optional_name(node)),
             deleting: metadata.is_deleting(),

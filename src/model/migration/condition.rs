@@ -193,7 +193,7 @@ impl fmt::Display for Condition {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::NodeInfo;
+    use crate::SystemInfo;
 
     fn parse(text: &str) -> Result<Condition, String> {
         let words: Vec<_> = text.splitn(3, ' ').collect();
@@ -204,11 +204,11 @@ mod tests {
     fn each_trait_is_judged_by_each_of_its_operators() {
         let node = Node {
             labels: Labels::from_iter([(keys::INSTANCE_TYPE, "Standard_D4s_v3"), ("image", "v10"), ("team", "Red")]),
-            info: NodeInfo {
+            info: SystemInfo {
                 kernel_version: "5.15.0-1034-aws".into(),
                 os_image: "Ubuntu 22.04.3 LTS".into(),
                 kubelet_version: "v1.29.3-eks-ae9a62a".into(),
-                ..NodeInfo::default()
+                ..SystemInfo::default()
             },
             ..Node::default()
         };

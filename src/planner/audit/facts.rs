@@ -7,7 +7,7 @@ use ebbtide_model::snapshot::{ClusterState, GroupView, NodeIndex};
 use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, NodeTemplate, Pod};
 use rustc_hash::FxHashMap;
 
-use crate::{GroupSummary, Home, Input, KeepReason, Plan, PoolPlan, Removal, RemoveReason};
+use crate::{GroupSummary, Home, Input, KeepReason, Plan, PlannedRemoval, PoolPlan, RemoveReason};
 
 pub struct Facts<'a> {
     pub input: Input<'a>,
@@ -61,7 +61,7 @@ impl GroupFacts<'_> {
 #[derive(Clone, Copy)]
 pub struct Leaving<'a> {
     pub pool: &'a Pool,
-    pub removal: &'a Removal,
+    pub removal: &'a PlannedRemoval,
     pub node: &'a Node,
     pub pods: &'a [Pod],
     /// It does not have our taint yet.

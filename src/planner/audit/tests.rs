@@ -56,8 +56,8 @@ fn pod(name: &str, node: Option<&str>, size: i64) -> Pod {
     }
 }
 
-fn removal(node: &str, pod: &str) -> Removal {
-    Removal {
+fn removal(node: &str, pod: &str) -> PlannedRemoval {
+    PlannedRemoval {
         node: node.into(),
         reason: RemoveReason::Underused,
         score: 2.0,
@@ -112,7 +112,7 @@ impl Scene {
             view: GroupView::listed(Listing { machines: names.map(machine).into(), ..Listing::default() }),
             plan: Plan {
                 pools: vec![planned],
-                placed: vec![Placement { pod: key("waiting"), home: Home::New { group: group(), index: 0 } }],
+                placed: vec![PlacedPod { pod: key("waiting"), home: Home::New { group: group(), index: 0 } }],
                 ..Plan::default()
             },
         }
@@ -213,7 +213,8 @@ fn what_the_rules_allow_raises_no_alarm() {
             s.listing(|listing| listing.machines[OLD].interrupted = true);
             s.nodes[OLD].annotations.insert(keys::DO_NOT_DISRUPT, "true");
             s.pool().max_remove = CountOrPercent::Count(0);
-            s.planned().remove[0] = Removal { reason: RemoveReason::Interrupted, moves: vec![], ..removal("old", "") };
+            s.planned().remove[0] =
+                PlannedRemoval { reason: RemoveReason::Interrupted, moves: vec![], ..removal("old", "") };
         },
         |s| {
             s.nodes[2] = Node { created: Some(Time::from_seconds(NOW)), ready: false, ..s.nodes[2].clone() };

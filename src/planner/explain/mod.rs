@@ -1,9 +1,9 @@
 //! Why a pod waits, and why a node stays or goes. What serialises here is the documented JSON.
 
 mod advice;
-mod landing;
 mod node;
 mod pod;
+mod rescheduling;
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ use ebbtide_model::{Name, natural_amount};
 use serde::Serialize;
 
 use crate::Home;
-use crate::fit::Refusal;
+use crate::scheduling::FitError;
 
 pub use node::{Action, NodeExplanation, Tenant, node};
 pub use pod::{GroupVerdict, NodeVerdict, PodExplanation, PodState, pod};
@@ -44,12 +44,12 @@ pub struct Objection {
     pub short_by: Option<f64>,
 }
 
-impl From<&Refusal> for Objection {
-    fn from(refusal: &Refusal) -> Self {
+impl From<&FitError> for Objection {
+    fn from(refusal: &FitError) -> Self {
         let short_by = match refusal {
-            Refusal::Resource { name, needs, free } => Some(natural_amount(name, needs - free)),
-            Refusal::Skew { skew, max_skew, .. } => Some(f64::from(skew - max_skew)),
-            Refusal::VolumeLimit { needs, limit, .. } => Some(f64::from(needs - limit)),
+            FitError::Resource { name, needs, free } => Some(natural_amount(name, needs - free)),
+            FitError::Skew { skew, max_skew, .. } => Some(f64::from(skew - max_skew)),
+            FitError::VolumeLimit { needs, limit, .. } => Some(f64::from(needs - limit)),
             _ => None,
         };
         Self { rule: refusal.rule(), detail: refusal.to_string(), short_by }

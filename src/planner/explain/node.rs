@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use ebbtide_model::{Name, ObjectKey, Pod, Role};
 use serde::Serialize;
 
-use super::{NotFound, Place, VERSION, advice, landing, meaning};
-use crate::{Home, Input, KeepReason, Plan, PoolPlan, Removal};
+use super::{NotFound, Place, VERSION, advice, meaning, rescheduling};
+use crate::{Home, Input, KeepReason, Plan, PlannedRemoval, PoolPlan};
 
 #[derive(Debug, Serialize)]
 pub struct NodeExplanation {
@@ -121,13 +121,13 @@ fn why_no_home_is_needed(input: Input<'_>, pod: &Pod) -> Option<&'static str> {
     }
 }
 
-fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&Removal>) -> Vec<Tenant> {
+fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedRemoval>) -> Vec<Tenant> {
     let score = |pod: &Pod| input.config.pods.score(&pod.spec);
     let mut pods: Vec<&Pod> = input.snapshot.cluster.pods_on(node).iter().filter(|pod| pod.occupies()).collect();
     pods.sort_by(|a, b| b.must_leave().cmp(&a.must_leave()).then(score(b).total_cmp(&score(a))));
     let is_tried = |pod: &&Pod| why_no_home_is_needed(input, pod).is_none() && pod.spec.unmodelled.is_none();
     let tried: Vec<&Pod> = pods.iter().copied().filter(is_tried).collect();
-    let mut landings = if removal.is_none() { landing::land(input, plan, node, &tried) } else { BTreeMap::new() };
+    let mut landings = if removal.is_none() { rescheduling::land(input, plan, node, &tried) } else { BTreeMap::new() };
     let tenant = |pod: &Pod| {
         let key = pod.key();
         let planned = removal.and_then(|removal| removal.moves.iter().find(|each| each.pod == key));

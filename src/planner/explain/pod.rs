@@ -7,10 +7,10 @@ use ebbtide_model::snapshot::ObjectId;
 use ebbtide_model::{GroupKey, Name, ObjectKey, Pod, natural_amount};
 use serde::Serialize;
 
-use super::landing::Departures;
+use super::rescheduling::Departures;
 use super::{NotFound, Objection, Place, VERSION, advice, meaning};
-use crate::fit::Refusal;
-use crate::{Input, Plan, Survey};
+use crate::scheduling::FitError;
+use crate::{ClusterFacts, Input, Plan};
 
 #[derive(Debug, Serialize)]
 pub struct PodExplanation {
@@ -122,8 +122,8 @@ impl PodExplanation {
         // A bound pod must not stand in its own way.
         let mut snapshot = input.snapshot.clone();
         Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
-        let spec = if pod.node.is_some() { super::landing::as_moved(input, pod) } else { pod.spec.clone() };
-        let verdicts = Survey::new(Input { snapshot: &snapshot, ..input }).verdicts_on(&spec);
+        let spec = if pod.node.is_some() { super::rescheduling::as_moved(input, pod) } else { pod.spec.clone() };
+        let verdicts = ClusterFacts::new(Input { snapshot: &snapshot, ..input }).decisions_on(&spec);
 
         let groups = verdicts.groups.iter();
         self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();
@@ -140,7 +140,7 @@ impl PodExplanation {
     }
 }
 
-fn objections(refusals: &[Refusal]) -> Vec<Objection> {
+fn objections(refusals: &[FitError]) -> Vec<Objection> {
     refusals.iter().map(Objection::from).collect()
 }
 
@@ -149,7 +149,7 @@ fn group_verdict(
     plan: &Plan,
     pod: &Pod,
     key: &GroupKey,
-    refusals: Option<&[Refusal]>,
+    refusals: Option<&[FitError]>,
 ) -> GroupVerdict {
     let planned = || plan.pools.iter().filter(|pool| pool.name == key.pool);
     let mut brakes = plan.brakes.iter().filter(|brake| brake.covers(&key.pool, Some(&key.group), None));

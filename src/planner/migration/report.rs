@@ -3,42 +3,48 @@
 use ebbtide_model::{MigrationStatus, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Roll, Wanted};
-use crate::draft::Draft;
-use crate::floors::Floors;
-use crate::survey::Survey;
-use crate::verdict::{DUE_TO_GO, Hold, Verdicts};
+use super::{MigrationGoal, Rollout};
+use crate::decisions::{DUE_TO_GO, Kept, NodeDecisions};
+use crate::facts::ClusterFacts;
+use crate::simulation::Simulation;
+use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
 
 /// Stands for a pool's `max_uptime` among the migrations. No object can have this name.
 const MAX_UPTIME: &str = "max_uptime";
 
 /// By node: the limit that keeps it from being replaced.
-type Stalled<'a> = FxHashMap<&'a Name, &'a Hold>;
+type Stalled<'a> = FxHashMap<&'a Name, &'a Kept>;
 
-pub fn report(draft: &Draft<'_>, floors: &[Floors], verdicts: &Verdicts, pools: &mut [PoolPlan]) -> Vec<MigrationPlan> {
-    let survey = draft.survey;
+pub fn report(
+    simulation: &Simulation<'_>,
+    bounds: &[SizeBounds],
+    decisions: &NodeDecisions,
+    pools: &mut [PoolPlan],
+) -> Vec<MigrationPlan> {
+    let facts = simulation.facts;
     let stalled: Stalled<'_> =
-        verdicts.stalled.iter().map(|(host, hold)| (&survey.members[host.index()].node.name, hold)).collect();
-    let mut plans = survey.migrations.plans.clone();
-    for (&pool, roll) in &survey.migrations.rolls {
-        if let Some(current) = &roll.current
+        decisions.stalled.iter().map(|(host, kept)| (&facts.nodes[host.index()].node.name, kept)).collect();
+    let mut plans = facts.migrations.plans.clone();
+    for (&pool, rollout) in &facts.migrations.rollouts {
+        if let Some(current) = &rollout.current
             && let Some(plan) = plans.iter_mut().find(|plan| plan.name == current.wanted.migration.name)
         {
             if plan.status == MigrationStatus::InProgress {
-                describe(survey, roll, RemoveReason::Migration, &stalled, &mut pools[pool], plan);
+                describe(facts, rollout, RemoveReason::Migration, &stalled, &mut pools[pool], plan);
                 current.delay.iter().for_each(|delay| plan.detail.clone_from(delay));
-                let is_stalled = plan.leaving == 0 && draft.survey.pools[pool].counts.leaving == 0;
+                let is_stalled = plan.leaving == 0 && simulation.facts.pools[pool].counts.leaving == 0;
                 let limit = plan.nodes.iter().filter(|_| is_stalled).find_map(|node| Some((node, stalled.get(node)?)));
-                let limit = limit.map(|(node, hold)| format!("{node}: {}", hold.detail));
+                let limit = limit.map(|(node, kept)| format!("{node}: {}", kept.detail));
                 if current.is_recorded {
                     record_limit(plan, &current.wanted, limit);
                 }
-            } else if let Some(why) = relapse(draft, floors, &current.wanted, &pools[pool]) {
+            } else if let Some(why) = relapse(simulation, bounds, &current.wanted, &pools[pool]) {
                 reopen(plan, &current.wanted, why);
             }
         }
-        let (config, left) = (survey.pools[pool].config, roll.due.iter().filter(|it| it.1 == RemoveReason::MaxUptime));
+        let (config, left) =
+            (facts.pools[pool].config, rollout.due.iter().filter(|it| it.1 == RemoveReason::MaxUptime));
         if let Some((most, left @ 1..)) = config.max_uptime.zip(Some(left.count() as u32)) {
             let mut plan = MigrationPlan {
                 name: MAX_UPTIME.into(),
@@ -48,7 +54,7 @@ pub fn report(draft: &Draft<'_>, floors: &[Floors], verdicts: &Verdicts, pools: 
                 left,
                 ..MigrationPlan::default()
             };
-            describe(survey, roll, RemoveReason::MaxUptime, &stalled, &mut pools[pool], &mut plan);
+            describe(facts, rollout, RemoveReason::MaxUptime, &stalled, &mut pools[pool], &mut plan);
             plans.push(plan);
         }
     }
@@ -56,17 +62,24 @@ pub fn report(draft: &Draft<'_>, floors: &[Floors], verdicts: &Verdicts, pools: 
 }
 
 /// Why a pool in which no node fails the condition may be about to get one that does.
-fn relapse(draft: &Draft<'_>, floors: &[Floors], wanted: &Wanted<'_>, pool: &PoolPlan) -> Option<String> {
-    let mut misfits = wanted.covered_misfits(draft.survey).into_iter().map(|at| &draft.survey.groups[at].key.group);
-    if let Some(group) = misfits.find(|group| pool.add.iter().any(|add| add.group == **group)) {
+fn relapse(
+    simulation: &Simulation<'_>,
+    bounds: &[SizeBounds],
+    wanted: &MigrationGoal<'_>,
+    pool: &PoolPlan,
+) -> Option<String> {
+    let mut noncompliant =
+        wanted.covered_noncompliant(simulation.facts).into_iter().map(|at| &simulation.facts.groups[at].key.group);
+    if let Some(group) = noncompliant.find(|group| pool.add.iter().any(|add| add.group == **group)) {
         return Some(format!("a new node of {group} may fail the condition"));
     }
-    let least = floors.iter().find(|floors| floors.pool == wanted.pool)?.min_nodes;
-    (draft.fleets[wanted.pool].staying_weight < least).then(|| format!("the pool is below its min_nodes of {least}"))
+    let least = bounds.iter().find(|bounds| bounds.pool == wanted.pool)?.min_nodes;
+    (simulation.pool_totals[wanted.pool].staying_weight < least)
+        .then(|| format!("the pool is below its min_nodes of {least}"))
 }
 
 /// Puts on the object that a limit is in the way, so that its owner learns of it at once and not when the time is up.
-fn record_limit(plan: &mut MigrationPlan, wanted: &Wanted<'_>, limit: Option<String>) {
+fn record_limit(plan: &mut MigrationPlan, wanted: &MigrationGoal<'_>, limit: Option<String>) {
     let stored = &wanted.migration.record;
     let mut record = plan.record.take().unwrap_or_else(|| stored.clone());
     let progress = &mut record.progress;
@@ -77,7 +90,7 @@ fn record_limit(plan: &mut MigrationPlan, wanted: &Wanted<'_>, limit: Option<Str
     plan.record = Some(record).filter(|record| record != stored);
 }
 
-fn reopen(plan: &mut MigrationPlan, wanted: &Wanted<'_>, why: String) {
+fn reopen(plan: &mut MigrationPlan, wanted: &MigrationGoal<'_>, why: String) {
     let stored = &wanted.migration.record;
     (plan.status, plan.detail) = (MigrationStatus::InProgress, why);
     if let Some(record) = &mut plan.record {
@@ -87,24 +100,24 @@ fn reopen(plan: &mut MigrationPlan, wanted: &Wanted<'_>, why: String) {
 }
 
 fn describe(
-    survey: &Survey<'_>,
-    roll: &Roll<'_>,
+    facts: &ClusterFacts<'_>,
+    rollout: &Rollout<'_>,
     reason: RemoveReason,
     stalled: &Stalled<'_>,
     pool: &mut PoolPlan,
     plan: &mut MigrationPlan,
 ) {
-    let due = roll.due.iter().filter(|(_, own)| *own == reason);
-    plan.nodes = due.map(|(at, _)| survey.members[*at].node.name.clone()).collect();
+    let due = rollout.due.iter().filter(|(_, own)| *own == reason);
+    plan.nodes = due.map(|(at, _)| facts.nodes[*at].node.name.clone()).collect();
     let nodes: FxHashSet<&Name> = plan.nodes.iter().collect();
     let mut obstacle = None;
     for keep in pool.keep.iter_mut().filter(|keep| nodes.contains(&keep.node)) {
         // Only a hold that was found in its turn is worded so.
         let is_in_turn = keep.detail.starts_with(DUE_TO_GO);
-        if let Some(hold) = stalled.get(&keep.node) {
-            obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, hold.detail));
+        if let Some(kept) = stalled.get(&keep.node) {
+            obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, kept.detail));
             if keeps_only_from_scale_down(keep.reason) {
-                (keep.reason, keep.detail) = (hold.reason, hold.detail.clone());
+                (keep.reason, keep.detail) = (kept.reason, kept.detail.clone());
             }
         } else if !is_in_turn && keeps_only_from_scale_down(keep.reason) {
             (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name).into());

@@ -67,10 +67,10 @@ pub struct Packing {
     pub given_up: Vec<usize>,
     /// For each bin, the items put into it.
     pub added: Vec<Vec<usize>>,
-    pub bought: Vec<Purchase>,
+    pub bought: Vec<NewBin>,
 }
 
-pub struct Purchase {
+pub struct NewBin {
     pub kind: usize,
     pub items: Vec<usize>,
     /// The worth of its items over its price. At 1, no fleet could hold them for less.

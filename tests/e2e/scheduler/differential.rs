@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_formats::wire::object_from_value;
 use ebbtide_model::config::PodRules;
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_planner::fit::{Board, Host, HostId, Refusal};
+use ebbtide_planner::scheduling::{FitError, NodeId, NodeInfo, SchedulerState};
 use serde_json::Value;
 
 use super::dice::setting;
@@ -23,7 +23,7 @@ struct Verdict {
     pod: String,
     node: String,
     scheduler_accepts: bool,
-    refusals: Vec<Refusal>,
+    refusals: Vec<FitError>,
 }
 
 impl Verdict {
@@ -68,14 +68,14 @@ async fn compare(oracle: &Oracle, objects: &[Value]) -> Vec<Verdict> {
     let (accepted, stored) = oracle.ask(objects).await;
     let cluster: ClusterState = stored.iter().filter_map(|object| object_from_value(object).ok()).collect();
     let fillers_below = PodRules::default().filler_priority_below;
-    let (mut board, mut built) = (Board::of(&cluster, fillers_below), build_up(&cluster, fillers_below));
+    let (mut board, mut built) = (SchedulerState::of(&cluster, fillers_below), build_up(&cluster, fillers_below));
     let mut verdicts = Vec::new();
     for pod in cluster.unbound_pods.values() {
         assert_eq!(pod.spec.unmodelled, None);
-        let (probe, built_probe) = (board.probe(&pod.spec), built.probe(&pod.spec));
+        let (probe, built_probe) = (board.pre_filter(&pod.spec), built.pre_filter(&pod.spec));
         for host in board.ids() {
             let (pod, node) = (pod.name.to_string(), board[host].node.name.to_string());
-            let refusals = board.refusals(&probe, host);
+            let refusals = board.fit_errors(&probe, host);
             assert_eq!(board.fits(&probe, host), refusals.is_empty(), "{pod} on {node}");
             assert_eq!(built.fits(&built_probe, host), refusals.is_empty(), "{pod} on {node}, built up");
             let scheduler_accepts = accepted.get(&pod).is_some_and(|nodes| nodes.contains(&node));
@@ -86,17 +86,17 @@ async fn compare(oracle: &Oracle, objects: &[Value]) -> Vec<Verdict> {
 }
 
 /// The same board as the planner comes by it: counting first, then adding hosts and pods, with trials undone.
-fn build_up(cluster: &ClusterState, fillers_below: i32) -> Board {
-    let mut board = Board::new(cluster, fillers_below);
+fn build_up(cluster: &ClusterState, fillers_below: i32) -> SchedulerState {
+    let mut board = SchedulerState::new(cluster, fillers_below);
     for pod in cluster.unbound_pods.values() {
-        board.probe(&pod.spec);
+        board.pre_filter(&pod.spec);
     }
-    let mut hosts: Vec<HostId> = Vec::new();
+    let mut hosts: Vec<NodeId> = Vec::new();
     for (name, node) in cluster.nodes.iter() {
         let (terminating, staying): (Vec<_>, Vec<_>) =
             cluster.pods_on(name).iter().cloned().partition(|pod| pod.terminating);
         let host =
-            board.add(Host::new(Arc::default()).with_residents(Some(Arc::new(terminating.into_iter().collect()))));
+            board.add(NodeInfo::new(Arc::default()).with_residents(Some(Arc::new(terminating.into_iter().collect()))));
         staying.iter().filter(|pod| pod.occupies()).for_each(|pod| board.place(&pod.spec, host));
         let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
         board.set_node(host, node.clone(), limits.unwrap_or_default());
@@ -104,7 +104,7 @@ fn build_up(cluster: &ClusterState, fillers_below: i32) -> Board {
     }
     for (pod, &host) in cluster.unbound_pods.values().zip(hosts.iter().cycle()) {
         board.place(&pod.spec, host);
-        board.probe(&pod.spec);
+        board.pre_filter(&pod.spec);
         board.set_drained(host, true);
         board.set_present(host, false);
         board.unplace(&pod.spec, host);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_controller::state::{Pause, PoolState, set_pause};
-use ebbtide_controller::{Clock, Happening, Parts, Setup};
+use ebbtide_controller::{Clock, LoopEvent, Parts, Setup};
 use ebbtide_formats::config::parse_config;
 use ebbtide_model::config::{Config, CountOrPercent};
 use ebbtide_model::provider::Provider;
@@ -176,7 +176,7 @@ impl Bench {
     pub fn story(&self) -> String {
         let unfinished = self.referee.unfinished();
         let notes = self.referee.notes();
-        let lines = notes.happenings.iter().map(|(at, what)| format!("{at} {what:?}\n"));
+        let lines = notes.events.iter().map(|(at, what)| format!("{at} {what:?}\n"));
         format!(
             "{}now: {}\nbrakes: {:?}\nkept: {:?}\nunfinished: {unfinished:?}",
             lines.collect::<String>(),
@@ -303,8 +303,8 @@ impl Bench {
         self.referee.notes().brakes.iter().any(|brake| brake.kind == kind)
     }
 
-    pub fn count(&self, is_it: impl Fn(&Happening) -> bool) -> usize {
-        self.referee.notes().happenings.iter().filter(|(_, what)| is_it(what)).count()
+    pub fn count(&self, is_it: impl Fn(&LoopEvent) -> bool) -> usize {
+        self.referee.notes().events.iter().filter(|(_, what)| is_it(what)).count()
     }
 
     pub fn stored(&self, pool: &str) -> PoolState {

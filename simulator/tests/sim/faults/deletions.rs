@@ -254,7 +254,7 @@ async fn a_node_is_deleted_only_once_its_machine_is_no_longer_listed_even_across
     bench.run(mins(19)).await;
     assert!(bench.is_draining(&node) && bench.calls("delete_node") == 0, "{}", bench.story());
     bench.run(mins(2)).await;
-    assert_eq!((bench.node(&node), bench.stored("main").departures.len()), (None, 0));
+    assert_eq!((bench.node(&node), bench.stored("main").removals.len()), (None, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! Groups that discovery stops finding. The loop sees only the configs that result.
 
-use ebbtide_controller::by_hand::Reservation;
-use ebbtide_controller::state::{BackOff, Purchase, Wanted};
+use ebbtide_controller::manual::Reservation;
+use ebbtide_controller::state::{BackOff, OrderedMachines, StoredOrder};
 use ebbtide_model::Listing;
 use ebbtide_model::config::Group;
 use ebbtide_model::config::provider::{TagValue, Tags};
@@ -41,16 +41,18 @@ fn add_records(bench: &Bench) {
     let back_off = BackOff { failures: 1, since: now, until: now + mins(3000), detail: "sold out".into() };
     state.groups.entry(group.clone()).or_default().back_off = Some(back_off);
     let reservation = Reservation::new(&group, 1, now + mins(60), &Listing::default(), now);
-    state.by_hand.reservations.insert("r".into(), reservation);
-    let wanted = Wanted::Target { from: 0, to: 1 };
-    state.orders.insert("o".into(), Purchase { group, wanted, reason: AddReason::Requested, since: now, closed: true });
+    state.manual.reservations.insert("r".into(), reservation);
+    let wanted = OrderedMachines::Target { from: 0, to: 1 };
+    state
+        .orders
+        .insert("o".into(), StoredOrder { group, wanted, reason: AddReason::Requested, since: now, closed: true });
     bench.world.state().stored.get_mut("main").unwrap().document = state.document().unwrap();
 }
 
 fn records(bench: &Bench) -> [usize; 4] {
     let state = bench.stored("main");
     let histories = usize::from(state.groups.contains_key("std"));
-    [state.timers.learned.len(), histories, state.by_hand.reservations.len(), state.orders.len()]
+    [state.timers.learned.len(), histories, state.manual.reservations.len(), state.orders.len()]
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 //! What a drain waits for, and what calls it off.
 
-use ebbtide_controller::Happening;
+use ebbtide_controller::LoopEvent;
 use ebbtide_model::config::{Config, Drain};
 use ebbtide_model::{BrakeKind, Effect, Name, Node, PodSpec, Role, Taint, keys};
 use ebbtide_sim::world::DisruptionKind;
@@ -129,7 +129,7 @@ async fn a_passive_drain_waits_for_as_long_as_the_pods_run() {
     assert!(bench.is_draining(&node));
     bench.scale(&pod("web", 500), 0);
     bench.until(mins(1), |bench| bench.has_ended(&node)).await;
-    assert_eq!((bench.disruptions(), bench.count(|what| matches!(what, Happening::DrainCancelled { .. }))), (0, 0));
+    assert_eq!((bench.disruptions(), bench.count(|what| matches!(what, LoopEvent::DrainCancelled { .. }))), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_model::config::Config;
 use ebbtide_model::{Brake, GroupKey, MachineState, Name, Node, Pod, Time, keys};
 use ebbtide_planner::{Keep, Unplaced};
@@ -22,7 +22,7 @@ pub const PIN_RACE: Duration = Duration::from_secs(2 + 4 * SLOWEST.as_secs());
 pub struct Notes {
     pub config: Arc<Config>,
     pub violations: Vec<String>,
-    pub happenings: Vec<(Time, Happening)>,
+    pub events: Vec<(Time, LoopEvent)>,
     /// Those of the latest plan.
     pub brakes: Vec<Brake>,
     pub kept: Vec<Keep>,
@@ -82,8 +82,8 @@ impl Observer for Referee {
         notes.violations.extend(overdue);
     }
 
-    fn happened(&self, at: Time, what: &Happening) {
-        self.notes().happenings.push((at, what.clone()));
+    fn happened(&self, at: Time, what: &LoopEvent) {
+        self.notes().events.push((at, what.clone()));
     }
 }
 

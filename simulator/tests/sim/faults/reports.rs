@@ -1,6 +1,6 @@
 //! Public reports of how other autoscalers failed over time. Each test names its source.
 
-use ebbtide_controller::Happening;
+use ebbtide_controller::LoopEvent;
 use ebbtide_model::config::CountOrPercent;
 use ebbtide_model::{BrakeKind, CPU, Effect, MEMORY, PodSpec, Resources, Taint, Toleration};
 use ebbtide_planner::DestroyReason;
@@ -83,7 +83,7 @@ async fn case_23_the_machine_that_never_joined_is_the_one_that_goes() {
     bench.world.state().change_group(&bench.key("std"), |model| model.never_joins = 0.0);
     bench.settles(mins(6)).await;
     assert!(!healthy.iter().any(|machine| bench.has_ended(machine)));
-    assert_eq!(bench.count(|what| matches!(what, Happening::Destroyed { reason: DestroyReason::NeverJoined, .. })), 1);
+    assert_eq!(bench.count(|what| matches!(what, LoopEvent::Destroyed { reason: DestroyReason::NeverJoined, .. })), 1);
 }
 
 /// kubernetes/autoscaler issue 6718.
@@ -101,7 +101,7 @@ async fn case_24_a_drain_paced_by_a_budget_buys_nothing_and_ends() {
     bench.until(mins(3), |bench| bench.node(&node).is_none()).await;
     bench.settles(mins(1)).await;
     assert_eq!((bench.ever_made("std"), bench.disruptions()), (2, 2));
-    assert_eq!(bench.count(|what| matches!(what, Happening::DrainCancelled { .. })), 0);
+    assert_eq!(bench.count(|what| matches!(what, LoopEvent::DrainCancelled { .. })), 0);
 }
 
 /// aws/karpenter-provider-aws issue 7060.
@@ -128,7 +128,7 @@ async fn case_26_a_node_that_only_looks_empty_is_given_back() {
         bench.faulty.freeze_view(secs(45), false);
         bench.scale(&arrival, 8);
         bench.run(mins(10)).await;
-        assert_eq!(bench.count(|what| matches!(what, Happening::DrainCancelled { .. })), 1);
+        assert_eq!(bench.count(|what| matches!(what, LoopEvent::DrainCancelled { .. })), 1);
         assert!(!has_our_marks(&bench.node(&node).unwrap()));
         assert_eq!(bench.disruptions(), 0);
     }
@@ -147,7 +147,7 @@ async fn case_27_no_machine_of_a_large_launch_is_left_behind() {
     bench.run(mins(1)).await;
     bench.scale(&pod("web", 3000), 0);
     bench.until(mins(10), |bench| bench.machines("std") == 0).await;
-    assert!(bench.count(|what| matches!(what, Happening::Destroyed { .. })) > 3);
+    assert!(bench.count(|what| matches!(what, LoopEvent::Destroyed { .. })) > 3);
     bench.settles(secs(1)).await;
 }
 

@@ -109,7 +109,7 @@ async fn state_that_someone_deletes_is_written_again() {
     let (mut bench, _) = stuck_drain(plain_config()).await;
     bench.world.state().stored.clear();
     bench.run(secs(30)).await;
-    assert_eq!(bench.stored("main").departures.len(), 1);
+    assert_eq!(bench.stored("main").removals.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_formats::config::parse_config;
 use ebbtide_model::{GroupKey, Name, Owner, PodSpec, Resources, Time, keys};
 use ebbtide_sim::world::{Action, GroupModel, Job, Settings, World};
@@ -15,7 +15,7 @@ use rand::{RngExt, SeedableRng};
 struct Witness {
     reads_plans: bool,
     plans: Mutex<u32>,
-    steps: Mutex<Vec<(Time, Happening)>>,
+    steps: Mutex<Vec<(Time, LoopEvent)>>,
 }
 
 impl Witness {
@@ -33,7 +33,7 @@ impl Observer for Witness {
         *self.plans.lock().unwrap() += 1;
     }
 
-    fn happened(&self, at: Time, what: &Happening) {
+    fn happened(&self, at: Time, what: &LoopEvent) {
         self.steps.lock().unwrap().push((at, what.clone()));
     }
 }
@@ -78,7 +78,7 @@ async fn the_same_steps_are_taken_with_far_fewer_plans_when_nobody_reads_them() 
     let (read, unread) = (play("empty_only: true", true, story).await, play("empty_only: true", false, story).await);
     let steps = read.steps.lock().unwrap();
     assert_eq!(*steps, *unread.steps.lock().unwrap());
-    assert!(steps.iter().any(|(_, what)| matches!(what, Happening::Removed { .. })));
+    assert!(steps.iter().any(|(_, what)| matches!(what, LoopEvent::Removed { .. })));
     assert!(unread.plans() * 2 < read.plans(), "{} against {}", unread.plans(), read.plans());
 }
 

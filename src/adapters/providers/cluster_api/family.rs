@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_model::provider::ProviderError;
 use ebbtide_model::{Machine, MachineState, Name, Unsettled};
 
-use super::objects::{DELETE_MARK, Kind, Mark, Member, Object, Scalable};
+use super::objects::{DELETE_MARK, Kind, MachineObject, Mark, Object, Scalable};
 
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
@@ -16,13 +16,13 @@ pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-m
 pub struct Objects {
     pub deployments: Arc<BTreeMap<Name, Scalable>>,
     pub sets: Arc<BTreeMap<Name, Scalable>>,
-    pub machines: Arc<BTreeMap<Name, Member>>,
+    pub machines: Arc<BTreeMap<Name, MachineObject>>,
 }
 
 pub struct Family<'a> {
     pub scalable: &'a Scalable,
     pub sets: Vec<&'a Scalable>,
-    pub members: Vec<&'a Member>,
+    pub members: Vec<&'a MachineObject>,
 }
 
 impl Objects {
@@ -33,7 +33,7 @@ impl Objects {
                 Arc::make_mut(&mut self.deployments).extend([(name, Scalable::new(kind, object))])
             }
             Kind::MachineSet => Arc::make_mut(&mut self.sets).extend([(name, Scalable::new(kind, object))]),
-            Kind::Machine => Arc::make_mut(&mut self.machines).extend([(name, Member::new(object))]),
+            Kind::Machine => Arc::make_mut(&mut self.machines).extend([(name, MachineObject::new(object))]),
         }
     }
 
@@ -64,7 +64,7 @@ impl Objects {
             None => !is_deployment && set.name == id,
         };
         // The owner decides. A label stands in only while that MachineSet is unknown.
-        let belongs = |member: &&Member| match member.set.as_ref().and_then(|set| self.sets.get(set)) {
+        let belongs = |member: &&MachineObject| match member.set.as_ref().and_then(|set| self.sets.get(set)) {
             Some(set) => is_ours(set),
             None => is_deployment && member.deployment.as_deref() == Some(id),
         };
@@ -89,12 +89,12 @@ impl Scalable {
 }
 
 impl<'a> Family<'a> {
-    pub fn live(&self) -> impl Iterator<Item = &'a Member> {
+    pub fn live(&self) -> impl Iterator<Item = &'a MachineObject> {
         self.members.iter().copied().filter(|member| member.is_live())
     }
 
     /// The live Machines that no decrement of ours is meant for.
-    pub fn staying(&self) -> impl Iterator<Item = &'a Member> {
+    pub fn staying(&self) -> impl Iterator<Item = &'a MachineObject> {
         self.live().filter(|member| !self.scalable.lowered_for(member))
     }
 
@@ -104,7 +104,7 @@ impl<'a> Family<'a> {
     }
 
     /// Whether our mark on the Machine has no decrement behind it, or one that something else has absorbed.
-    pub fn has_idle_mark(&self, member: &Member) -> bool {
+    pub fn has_idle_mark(&self, member: &MachineObject) -> bool {
         member.is_live()
             && if self.scalable.lowered_for(member) { self.has_no_surplus() } else { member.mark == Some(Mark::Ours) }
     }
@@ -146,7 +146,8 @@ impl<'a> Family<'a> {
         let detail = if self.is_rolling_out() {
             format!("{kind} {name} is in a rollout")
         } else {
-            let marked = |member: &&Member| member.mark == Some(Mark::Foreign) && !leaving.contains(&member.machine.id);
+            let marked =
+                |member: &&MachineObject| member.mark == Some(Mark::Foreign) && !leaving.contains(&member.machine.id);
             let machine = &self.staying().find(marked)?.machine.id;
             format!(
                 "someone else marked Machine {machine} for deletion, so it could go undrained in place of another; \

@@ -209,7 +209,7 @@ impl Scalable {
         }
     }
 
-    pub fn lowered_for(&self, member: &Member) -> bool {
+    pub fn lowered_for(&self, member: &MachineObject) -> bool {
         self.annotations.get(LOWERED_FOR).is_some_and(|uids| uids.split(',').any(|uid| member.uid == uid))
     }
 }
@@ -222,7 +222,7 @@ pub enum Mark {
 
 /// A Machine, with what ties it to a group.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Member {
+pub struct MachineObject {
     pub machine: Machine,
     pub uid: Name,
     /// Both are `None` if something other than a MachineSet controls it.
@@ -231,7 +231,7 @@ pub struct Member {
     pub mark: Option<Mark>,
 }
 
-impl Member {
+impl MachineObject {
     pub fn new(Object { metadata, spec, status }: Object) -> Self {
         let state = match status.failure() {
             _ if metadata.deletion_timestamp.is_some() => MachineState::Deleting,

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::Management;
 use super::family::{Family, Objects};
-use super::objects::{DELETE_MARK, Kind, LOWERED_FOR, List, Mark, Member, OWN_MARK, Object, Scalable};
+use super::objects::{DELETE_MARK, Kind, LOWERED_FOR, List, MachineObject, Mark, OWN_MARK, Object, Scalable};
 use crate::providers::shared::now;
 
 /// The controller writes the status of the same object, so a guarded write often loses.
@@ -197,7 +197,7 @@ impl Fresh<'_> {
         Ok(Some(outcomes))
     }
 
-    async fn mark_and_lower(&self, family: &Family<'_>, leaving: &[&Member]) -> Result<(), ProviderError> {
+    async fn mark_and_lower(&self, family: &Family<'_>, leaving: &[&MachineObject]) -> Result<(), ProviderError> {
         let management = self.management;
         // A new value each time, so that a Machine's version shows that it was marked again.
         let mark = format!("{OWN_MARK}{}", now());
@@ -228,8 +228,8 @@ impl Fresh<'_> {
         family: &Family<'_>,
         is_to_stay: impl Fn(&Name) -> bool,
     ) -> Result<bool, ProviderError> {
-        let is_leftover = |member: &&Member| family.has_idle_mark(member) && is_to_stay(&member.machine.id);
-        let leftovers: Vec<&Member> = family.live().filter(is_leftover).collect();
+        let is_leftover = |member: &&MachineObject| family.has_idle_mark(member) && is_to_stay(&member.machine.id);
+        let leftovers: Vec<&MachineObject> = family.live().filter(is_leftover).collect();
         if leftovers.is_empty() {
             return Ok(false);
         }
@@ -249,7 +249,7 @@ impl Fresh<'_> {
         }
     }
 
-    async fn delete(&self, member: &Member) -> Result<Removed, ProviderError> {
+    async fn delete(&self, member: &MachineObject) -> Result<Removed, ProviderError> {
         let path = self.management.path(Kind::Machine, &member.machine.id).await?;
         self.management.api.delete(&path, &member.uid).await.map(|()| Removed::Yes)
     }
@@ -261,12 +261,12 @@ impl Fresh<'_> {
 }
 
 /// The live Machines that a decrement of ours is meant for.
-fn pending<'a>(family: &Family<'a>) -> impl Iterator<Item = &'a Member> {
+fn pending<'a>(family: &Family<'a>) -> impl Iterator<Item = &'a MachineObject> {
     family.live().filter(|member| family.scalable.lowered_for(member))
 }
 
 /// The value of [`LOWERED_FOR`]. With no Machine, the annotation is removed.
-fn uids<'a>(members: impl Iterator<Item = &'a Member>) -> Option<String> {
+fn uids<'a>(members: impl Iterator<Item = &'a MachineObject>) -> Option<String> {
     Some(members.map(|member| member.uid.as_str()).collect::<Vec<_>>().join(",")).filter(|uids| !uids.is_empty())
 }
 

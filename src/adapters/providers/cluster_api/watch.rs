@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Management;
 use super::family::Objects;
-use super::objects::{Kind, Member, Object, Scalable};
+use super::objects::{Kind, MachineObject, Object, Scalable};
 use crate::kubernetes::{Mirror, Source};
 
 /// Watches that keep failing are replaced after this long: the kubeconfig may have rotated, or an upgrade of Cluster
@@ -27,7 +27,7 @@ struct Mirrors {
     started: Instant,
     deployments: Mirror<Scalable>,
     sets: Mirror<Scalable>,
-    machines: Mirror<Member>,
+    machines: Mirror<MachineObject>,
 }
 
 impl Watches {
@@ -71,6 +71,6 @@ fn scalable(kind: Kind, json: &str) -> serde_json::Result<(Name, Scalable)> {
     serde_json::from_str(json).map(|object: Object| (object.metadata.name.clone(), Scalable::new(kind, object)))
 }
 
-fn member(json: &str) -> serde_json::Result<(Name, Member)> {
-    serde_json::from_str(json).map(|object: Object| (object.metadata.name.clone(), Member::new(object)))
+fn member(json: &str) -> serde_json::Result<(Name, MachineObject)> {
+    serde_json::from_str(json).map(|object: Object| (object.metadata.name.clone(), MachineObject::new(object)))
 }

@@ -7,8 +7,8 @@ use ebbtide_model::provider::{Finding, GroupSpec, ProviderError};
 
 use super::Proxmox;
 use super::client::{encode, number, text};
+use super::inventory::Inventory;
 use super::placement::Room;
-use super::survey::Survey;
 use super::vm::{Vm, vm_path};
 use crate::providers::shared::user_data::sample;
 
@@ -33,19 +33,19 @@ impl Proxmox {
             findings.push(Finding::failure(error.to_string(), "correct what the provider's `join` names"));
         }
         // A failure to list is reported as that.
-        let (Ok(survey), Some(size)) = (self.survey().await, group.config.size) else {
+        let (Ok(inventory), Some(size)) = (self.inventory().await, group.config.size) else {
             return Ok(());
         };
         let on_vms = self.config.resource_pool.as_ref().map_or("/vms".into(), |pool| format!("/pool/{pool}"));
         let mut rights: BTreeSet<(String, &[&str])> = BTreeSet::from([(on_vms, &ON_NEW_VMS[..])]);
-        for (host, source) in &survey.sources {
+        for (host, source) in &inventory.sources {
             rights.extend([
                 (format!("/nodes/{host}"), &["Sys.Audit"][..]),
                 (format!("/vms/{}", source.vmid), &["VM.Clone"]),
             ]);
-            if !survey.hosts.contains_key(host) {
+            if !inventory.hosts.contains_key(host) {
                 findings.push(Finding::failure(format!("there is no host {host}"), "correct `hosts` or `templates`"));
-            } else if !survey.is_online(host) || !survey.is_online(&source.host) {
+            } else if !inventory.is_online(host) || !inventory.is_online(&source.host) {
                 findings
                     .push(Finding::warning(format!("{host} or its template is offline"), "it gets no VMs meanwhile"));
             } else {
@@ -67,11 +67,11 @@ impl Proxmox {
         for (path, privileges) in rights {
             findings.extend(self.missing_privileges(&path, privileges).await?);
         }
-        if Room::new(&self.config, &survey).take(size).is_none() {
+        if Room::new(&self.config, &inventory).take(size).is_none() {
             let fix = "add a host, or change `memory_reserve` or `cpu_overcommit`";
             findings.push(Finding::warning("no host has room for another VM of this size", fix));
         }
-        self.inspect_range(&survey, findings).await
+        self.inspect_range(&inventory, findings).await
     }
 
     fn inspect_template(&self, template: &Vm, size: Size) -> Vec<Finding> {
@@ -153,9 +153,9 @@ impl Proxmox {
         Ok((!missing.is_empty()).then(|| Finding::failure(format!("the token lacks {missing} on {path}"), fix)))
     }
 
-    async fn inspect_range(&self, survey: &Survey, findings: &mut Vec<Finding>) -> Result<(), ProviderError> {
-        let is_cloning = self.is_cloning(survey).await?;
-        for vm in self.vms(survey).await.unwrap_or_default() {
+    async fn inspect_range(&self, inventory: &Inventory, findings: &mut Vec<Finding>) -> Result<(), ProviderError> {
+        let is_cloning = self.is_cloning(inventory).await?;
+        for vm in self.vms(inventory).await.unwrap_or_default() {
             let vmid = vm.vmid;
             if vm.setting("lock") == "clone" {
                 findings.extend((!is_cloning).then(|| {

@@ -12,8 +12,8 @@ use reqwest::Method;
 use tokio::sync::Semaphore;
 
 use super::client::Form;
+use super::inventory::Inventory;
 use super::placement::{self, Room};
-use super::survey::Survey;
 use super::vm::{Mark, Vm, vm_path};
 use super::{Proxmox, TAG};
 use crate::providers::shared::{combine, lock, not_ours, now};
@@ -25,7 +25,7 @@ const AT_ONCE: usize = 4;
 struct Batch<'a> {
     group: &'a GroupSpec,
     size: Size,
-    survey: Survey,
+    inventory: Inventory,
     existing: Vec<Vm>,
     room: Mutex<Room>,
     taken_vmids: Mutex<BTreeSet<u32>>,
@@ -36,22 +36,22 @@ impl Proxmox {
     pub(super) async fn create(&self, group: &GroupSpec, machines: &[NewMachine]) -> Result<(), ProviderError> {
         let size = group.config.size.ok_or_else(|| ProviderError::Refused(format!("{} has no `size`", group.key)))?;
         // A clone from before a crash or a lost reply may be one of these machines.
-        let before = self.survey().await?;
+        let before = self.inventory().await?;
         self.client
             .wait_until("an earlier clone of the template", || async { Ok(!self.is_cloning(&before).await?) })
             .await?;
-        let survey = self.survey().await?;
-        if let Err(error) = self.delete_orphaned_seeds(&survey).await {
+        let inventory = self.inventory().await?;
+        if let Err(error) = self.delete_orphaned_seeds(&inventory).await {
             tracing::warn!(%error, "cannot delete the join images of VMs that are gone");
         }
         let batch = Batch {
             group,
             size,
-            existing: self.vms(&survey).await?,
-            room: Mutex::new(Room::new(&self.config, &survey)),
-            taken_vmids: Mutex::new(survey.guests.keys().copied().collect()),
+            existing: self.vms(&inventory).await?,
+            room: Mutex::new(Room::new(&self.config, &inventory)),
+            taken_vmids: Mutex::new(inventory.guests.keys().copied().collect()),
             slots: Semaphore::new(AT_ONCE),
-            survey,
+            inventory,
         };
         combine(join_all(machines.iter().map(|machine| self.create_one(&batch, machine))).await)
     }
@@ -62,7 +62,7 @@ impl Proxmox {
         let user_data = self.user_data(batch.group, machine).await?;
         let vm = match self.find(batch.group, &batch.existing, &machine.name)? {
             Some(vm) => self.read_own(batch.group, &vm.host, vm.vmid, &machine.name).await?,
-            None if batch.survey.guests.values().any(|it| machine.name == *it.name && it.is_running) => {
+            None if batch.inventory.guests.values().any(|it| machine.name == *it.name && it.is_running) => {
                 return Err(not_ours(&machine.name));
             }
             None => self.clone_template(batch, machine).await?,
@@ -85,7 +85,7 @@ impl Proxmox {
 
     async fn clone_template(&self, batch: &Batch<'_>, machine: &NewMachine) -> Result<Vm, ProviderError> {
         let host = lock(&batch.room).take(batch.size);
-        let (host, source) = host.and_then(|host| batch.survey.sources.get_key_value(&host)).ok_or_else(|| {
+        let (host, source) = host.and_then(|host| batch.inventory.sources.get_key_value(&host)).ok_or_else(|| {
             let Size { cpus, memory, .. } = batch.size;
             ProviderError::SoldOut(format!("no host has room for {cpus} CPUs and {} MiB", memory.mib()))
         })?;

@@ -3,10 +3,10 @@
 mod check;
 mod client;
 mod create;
+mod inventory;
 mod iso;
 mod placement;
 mod seed;
-mod survey;
 mod talos;
 mod vm;
 
@@ -20,7 +20,7 @@ use ebbtide_model::{Listing, Machine, MachineState, Name};
 use reqwest::Method;
 
 use self::client::{Client, Form, number};
-use self::survey::Survey;
+use self::inventory::Inventory;
 use self::vm::Vm;
 use super::shared::listings::Listings;
 use super::shared::{lock, names_of, not_ours};
@@ -78,9 +78,9 @@ impl Proxmox {
         Ok(self.client.get(&format!("{}/status/current", vm.path())).await?["status"] == "running")
     }
 
-    fn machine(&self, survey: &Survey, vm: &Vm) -> Machine {
+    fn machine(&self, inventory: &Inventory, vm: &Vm) -> Machine {
         let name = Name::from(vm.setting("name"));
-        let is_running = survey.guests.get(&vm.vmid).is_some_and(|guest| guest.is_running);
+        let is_running = inventory.guests.get(&vm.vmid).is_some_and(|guest| guest.is_running);
         Machine {
             state: match lock(&self.failed).get(&name) {
                 _ if vm.setting("lock") == "destroyed" => MachineState::Deleting,
@@ -124,9 +124,9 @@ impl Proxmox {
 impl Provider for Proxmox {
     async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
         let fetch = async {
-            let survey = self.survey().await?;
-            let vms = self.vms(&survey).await?;
-            let machines = vms.iter().filter(|vm| self.owns(group, vm)).map(|vm| self.machine(&survey, vm));
+            let inventory = self.inventory().await?;
+            let vms = self.vms(&inventory).await?;
+            let machines = vms.iter().filter(|vm| self.owns(group, vm)).map(|vm| self.machine(&inventory, vm));
             Ok(Listing { machines: machines.collect(), ..Listing::default() })
         };
         self.listings.get(group, fetch).await
@@ -151,8 +151,8 @@ impl Provider for Proxmox {
             return Ok(Removed::NotYet);
         }
         // In this order, a clone that finishes meanwhile is seen either as a task or as a VM.
-        let is_cloning = self.is_cloning(&self.survey().await?).await?;
-        let vms = self.vms(&self.survey().await?).await?;
+        let is_cloning = self.is_cloning(&self.inventory().await?).await?;
+        let vms = self.vms(&self.inventory().await?).await?;
         match self.find(group, &vms, machine)? {
             None if is_cloning => return Ok(Removed::NotYet),
             None => {}

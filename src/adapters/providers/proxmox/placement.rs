@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_model::config::provider::{ProxmoxConfig, Size};
 use sha2::{Digest, Sha256};
 
-use super::survey::Survey;
+use super::inventory::Inventory;
 
 /// What is left on each host that can take a VM now.
 pub struct Room(BTreeMap<String, Free>);
@@ -18,13 +18,16 @@ struct Free {
 }
 
 impl Room {
-    pub fn new(config: &ProxmoxConfig, survey: &Survey) -> Self {
-        let usable =
-            survey.sources.iter().filter(|(host, source)| survey.is_online(host) && survey.is_online(&source.host));
+    pub fn new(config: &ProxmoxConfig, inventory: &Inventory) -> Self {
+        let usable = inventory
+            .sources
+            .iter()
+            .filter(|(host, source)| inventory.is_online(host) && inventory.is_online(&source.host));
         let free = usable.filter_map(|(name, _)| {
-            let host = survey.hosts.get(name)?;
+            let host = inventory.hosts.get(name)?;
             let (mut promised, mut not_started, mut cpus) = (0_u64, 0_u64, 0_u64);
-            for (vmid, guest) in survey.guests.iter().filter(|(_, guest)| guest.host == *name && !guest.is_template) {
+            for (vmid, guest) in inventory.guests.iter().filter(|(_, guest)| guest.host == *name && !guest.is_template)
+            {
                 if guest.is_running || config.vmid_range().contains(vmid) {
                     promised = promised.saturating_add(guest.memory);
                     not_started = not_started.saturating_add(if guest.is_running { 0 } else { guest.memory });
@@ -66,7 +69,7 @@ pub fn vmids(config: &ProxmoxConfig, name: &str) -> impl Iterator<Item = u32> + 
 
 #[cfg(test)]
 mod tests {
-    use super::super::survey::{Guest, Host, Source};
+    use super::super::inventory::{Guest, Host, Source};
     use super::*;
 
     const GIB: u64 = 1 << 30;
@@ -78,14 +81,14 @@ mod tests {
 
     /// Where small VMs go until nothing fits, on hosts of these CPUs, GiB of memory and GiB in use.
     fn placed(config: &ProxmoxConfig, hosts: &[(&str, u64, u64, u64)], guests: Vec<(u32, Guest)>) -> String {
-        let mut survey = Survey { guests: guests.into_iter().collect(), ..Survey::default() };
+        let mut inventory = Inventory { guests: guests.into_iter().collect(), ..Inventory::default() };
         for &(name, cpus, memory, used) in hosts {
-            survey
+            inventory
                 .hosts
                 .insert(name.into(), Host { is_online: true, cpus, memory: memory * GIB, used_memory: used * GIB });
-            survey.sources.insert(name.into(), Source { vmid: 9000, host: name.into() });
+            inventory.sources.insert(name.into(), Source { vmid: 9000, host: name.into() });
         }
-        let mut room = Room::new(config, &survey);
+        let mut room = Room::new(config, &inventory);
         std::iter::from_fn(|| room.take(serde_yaml::from_str("small").unwrap())).collect()
     }
 

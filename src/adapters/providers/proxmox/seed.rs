@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::client::{encode, text};
-use super::survey::Survey;
+use super::inventory::Inventory;
 use super::vm::Vm;
 use super::{Proxmox, iso, talos};
 use crate::providers::shared::user_data;
@@ -62,11 +62,12 @@ impl Proxmox {
     }
 
     /// Someone else may delete a VM before it has joined, and the image with its secrets would then stay for good.
-    pub(super) async fn delete_orphaned_seeds(&self, survey: &Survey) -> Result<(), ProviderError> {
+    pub(super) async fn delete_orphaned_seeds(&self, inventory: &Inventory) -> Result<(), ProviderError> {
         let prefix = format!("{}:iso/{FILE_PREFIX}", self.config.join.iso_storage);
         let vmid_of =
             |volume: &str| volume.strip_prefix(&prefix)?.strip_suffix(".iso")?.split_once('-')?.0.parse().ok();
-        let hosts = survey.sources.keys().filter(|host| survey.is_online(host) && self.config.join.snippet.is_none());
+        let hosts =
+            inventory.sources.keys().filter(|host| inventory.is_online(host) && self.config.join.snippet.is_none());
         for content in hosts.map(|host| format!("{}/content", self.iso_storage_path(host))) {
             for item in self.client.get_list(&format!("{content}?content=iso")).await? {
                 let volume = text(&item["volid"]);

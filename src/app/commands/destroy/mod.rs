@@ -9,8 +9,8 @@ mod waits;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use ebbtide_controller::by_hand::{last_objection, marks, settling};
-use ebbtide_controller::state::{Cause, Departure, Drain, Ledger, Stage};
+use ebbtide_controller::manual::{last_objection, marks, settling};
+use ebbtide_controller::state::{Cause, Drain, Removal, Stage, StateClient};
 use ebbtide_model::cluster::{Cluster, ClusterError};
 use ebbtide_model::provider::{ProviderError, Removed};
 use ebbtide_model::{Machine, Name, Node};
@@ -132,10 +132,10 @@ impl<'a> Destruction<'a> {
             .node
             .as_ref()
             .map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
-        let departure = Departure::new(&key.group, &machine.id, cause, Stage::Terminating, now());
-        let was_begun = self.record(supply, &departure, progress).await?;
-        if let Err(error) = self.take_out_of_service(supply, &departure, machine, progress).await {
-            return Err(if was_begun { error } else { self.call_off(supply, &departure, error).await });
+        let removal = Removal::new(&key.group, &machine.id, cause, Stage::Terminating, now());
+        let was_begun = self.record(supply, &removal, progress).await?;
+        if let Err(error) = self.take_out_of_service(supply, &removal, machine, progress).await {
+            return Err(if was_begun { error } else { self.call_off(supply, &removal, error).await });
         }
 
         let (began, mut failures, mut was_heard) = (Instant::now(), 0, was_begun);
@@ -148,7 +148,7 @@ impl<'a> Destruction<'a> {
                     "its provider is still at work".to_owned()
                 }
                 Err(error @ ProviderError::Refused(_)) if !was_heard => {
-                    return Err(self.call_off(supply, &departure, anyhow!("its provider refused: {error}")).await);
+                    return Err(self.call_off(supply, &removal, anyhow!("its provider refused: {error}")).await);
                 }
                 Err(error) => {
                     failures += 1;
@@ -161,25 +161,25 @@ impl<'a> Destruction<'a> {
             }
             sleep(POLL * 2).await;
         }
-        let key = Departure::key(&departure.group, &departure.machine);
+        let key = Removal::key(&removal.group, &removal.machine);
         // Without this record the loop and a second call find the machine gone, and end the same way.
-        let _ = Ledger::update(cluster, &supply.pool.name, |state| {
-            state.by_hand.resized.insert(departure.group.clone(), now());
-            state.departures.entry(key.clone()).and_modify(|own| own.stage = Stage::Gone);
+        let _ = StateClient::update(cluster, &supply.pool.name, |state| {
+            state.manual.resized.insert(removal.group.clone(), now());
+            state.removals.entry(key.clone()).and_modify(|own| own.stage = Stage::Gone);
         })
         .await;
         Ok(())
     }
 
     /// Says whether its provider may already have been told to remove it.
-    async fn record(&self, supply: &Supply<'_>, departure: &Departure, progress: Progress<'_>) -> anyhow::Result<bool> {
+    async fn record(&self, supply: &Supply<'_>, removal: &Removal, progress: Progress<'_>) -> anyhow::Result<bool> {
         let (began, key) = (Instant::now(), &supply.spec.key);
         loop {
             let listing = supply.provider.list(&supply.spec).await.with_context(|| format!("cannot list {key}"))?;
-            let recorded = Ledger::update(&*self.live.cluster, &key.pool, |state| {
+            let recorded = StateClient::update(&*self.live.cluster, &key.pool, |state| {
                 state.forget_finished_by_hand(now());
                 (!state.is_raising(&key.group, &listing, now()))
-                    .then(|| state.record_departure(departure.clone(), &listing))
+                    .then(|| state.record_removal(removal.clone(), &listing))
             });
             if let Some(was_begun) = recorded.await? {
                 return Ok(was_begun);
@@ -195,15 +195,13 @@ impl<'a> Destruction<'a> {
     async fn take_out_of_service(
         &self,
         supply: &Supply<'_>,
-        departure: &Departure,
+        removal: &Removal,
         machine: &Machine,
         progress: Progress<'_>,
     ) -> anyhow::Result<()> {
         let cluster = &*self.live.cluster;
-        if let Some(drain) = departure.drain() {
-            match cluster
-                .edit_node(&drain.node, &marks::apply(drain, departure.since, self.subject.node.as_ref()))
-                .await
+        if let Some(drain) = removal.drain() {
+            match cluster.edit_node(&drain.node, &marks::apply(drain, removal.since, self.subject.node.as_ref())).await
             {
                 // A daemon that read the record may have been quicker.
                 Ok(()) | Err(ClusterError::NotFound(_)) => {}
@@ -213,22 +211,22 @@ impl<'a> Destruction<'a> {
             sleep(settling(supply.pool)).await;
         }
         let rules = (&*self.live.setup.config, supply.pool);
-        let objection = last_objection(cluster, rules, departure, machine).await?;
+        let objection = last_objection(cluster, rules, removal, machine).await?;
         objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
     }
 
-    async fn call_off(&self, supply: &Supply<'_>, departure: &Departure, why: anyhow::Error) -> anyhow::Error {
+    async fn call_off(&self, supply: &Supply<'_>, removal: &Removal, why: anyhow::Error) -> anyhow::Error {
         let (cluster, name) = (&*self.live.cluster, &self.request.name);
         let undo = async {
-            if let Some(drain) = departure.drain() {
+            if let Some(drain) = removal.drain() {
                 // Where there was no right to set the taint there is none to lift, and the record must still go.
                 let node = cluster.read_node(&drain.node.name).await?;
                 if node.as_ref().is_some_and(|node| node.taint(&drain.taint).is_some()) {
                     cluster.edit_node(&drain.node, &marks::undo(&drain.taint, node.as_ref())).await?;
                 }
             }
-            let key = Departure::key(&departure.group, &departure.machine);
-            Ledger::update(cluster, &supply.pool.name, |state| drop(state.departures.remove(&key))).await
+            let key = Removal::key(&removal.group, &removal.machine);
+            StateClient::update(cluster, &supply.pool.name, |state| drop(state.removals.remove(&key))).await
         };
         match undo.await {
             Ok(()) => why.context(format!("{name} was not destroyed")),

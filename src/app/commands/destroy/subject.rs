@@ -1,11 +1,11 @@
 //! What a name stands for, and whether it may be destroyed.
 
 use anyhow::{Context, bail};
-use ebbtide_controller::state::{Departure, Ledger, Stage};
+use ebbtide_controller::state::{Removal, Stage, StateClient};
 use ebbtide_model::cluster::Cluster;
 use ebbtide_model::snapshot::could_be;
 use ebbtide_model::{BrakeKind, GroupKey, Machine, Name, Node, keys};
-use ebbtide_planner::{NodeFacts, Survey, pins};
+use ebbtide_planner::{ClusterFacts, NodeReport, pins};
 
 use super::Request;
 use crate::commands::drain::some_of;
@@ -47,13 +47,13 @@ fn permanent(node: &Node) -> anyhow::Error {
 impl Subject {
     pub async fn find(live: &Live, request: &Request) -> anyhow::Result<Self> {
         let (situation, name) = (live.present().await?, &request.name);
-        let mut departures = Vec::new();
+        let mut removals = Vec::new();
         for pool in &situation.config.pools {
-            let stored = Ledger::read(&*live.cluster, &pool.name).await?.state.departures.into_values();
-            let key = |departure: &Departure| GroupKey { pool: pool.name.clone(), group: departure.group.clone() };
-            departures.extend(stored.filter(Departure::is_committed).map(|departure| (key(&departure), departure)));
+            let stored = StateClient::read(&*live.cluster, &pool.name).await?.state.removals.into_values();
+            let key = |removal: &Removal| GroupKey { pool: pool.name.clone(), group: removal.group.clone() };
+            removals.extend(stored.filter(Removal::is_committed).map(|removal| (key(&removal), removal)));
         }
-        let mut subject = Self::identify(&situation, &departures, request)?;
+        let mut subject = Self::identify(&situation, &removals, request)?;
         let pool = live.supply(&subject.group)?.pool;
         if let Some(volume) = subject.local_volume.as_ref().filter(|_| subject.machine.is_some() && !request.force) {
             bail!("{name} has the only copy of the bound volume {volume}; delete its claim first, or pass --force");
@@ -91,16 +91,12 @@ impl Subject {
             && (self.machine.is_none() || id(self) == id(earlier))
     }
 
-    fn identify(
-        situation: &Situation,
-        departures: &[(GroupKey, Departure)],
-        request: &Request,
-    ) -> anyhow::Result<Self> {
-        let (survey, name) = (Survey::new(situation.input()), &request.name);
-        let by_machine = || survey.nodes().find(|facts| facts.machine.is_some_and(|machine| machine.id == *name));
-        let subject = match survey.nodes().find(|facts| facts.node.name == *name).or_else(by_machine) {
-            Some(facts) => Self::of_node(situation, &survey, &facts, departures)?,
-            None => Self::of_machine(&survey, name, departures)?,
+    fn identify(situation: &Situation, removals: &[(GroupKey, Removal)], request: &Request) -> anyhow::Result<Self> {
+        let (inspector, name) = (ClusterFacts::new(situation.input()), &request.name);
+        let by_machine = || inspector.nodes().find(|facts| facts.machine.is_some_and(|machine| machine.id == *name));
+        let subject = match inspector.nodes().find(|facts| facts.node.name == *name).or_else(by_machine) {
+            Some(facts) => Self::of_node(situation, &inspector, &facts, removals)?,
+            None => Self::of_machine(&inspector, name, removals)?,
         };
         let GroupKey { pool, group } = &subject.group;
         let holds = |kind: BrakeKind| match kind {
@@ -110,7 +106,7 @@ impl Subject {
             _ => kind.stops_removal(),
         };
         if let Some(brake) =
-            survey.brakes().iter().find(|brake| holds(brake.kind) && brake.covers(pool, Some(group), None))
+            inspector.brakes().iter().find(|brake| holds(brake.kind) && brake.covers(pool, Some(group), None))
         {
             bail!("{name} was not destroyed: the {} brake is on for {}: {}", brake.kind, subject.group, brake.detail);
         }
@@ -119,13 +115,13 @@ impl Subject {
 
     fn of_node(
         situation: &Situation,
-        survey: &Survey<'_>,
-        facts: &NodeFacts<'_>,
-        departures: &[(GroupKey, Departure)],
+        inspector: &ClusterFacts<'_>,
+        facts: &NodeReport<'_>,
+        removals: &[(GroupKey, Removal)],
     ) -> anyhow::Result<Self> {
         let node = facts.node;
-        let is_its = |departure: &Departure| departure.drain().is_some_and(|drain| drain.node.uid == node.uid);
-        let recorded = departures.iter().find(|(_, departure)| is_its(departure));
+        let is_its = |removal: &Removal| removal.drain().is_some_and(|drain| drain.node.uid == node.uid);
+        let recorded = removals.iter().find(|(_, removal)| is_its(removal));
         if node.is_always_permanent() || !facts.is_burst && recorded.is_none() {
             return Err(permanent(node));
         }
@@ -138,9 +134,7 @@ impl Subject {
             local_volume: facts.local_volume.cloned(),
         };
         match (recorded, facts.group) {
-            (Some((group, departure)), _) => {
-                Ok(subject(group, facts.machine.filter(|_| departure.stage != Stage::Gone)))
-            }
+            (Some((group, removal)), _) => Ok(subject(group, facts.machine.filter(|_| removal.stage != Stage::Gone))),
             (None, Some(group)) if facts.machine.is_some() => Ok(subject(group, facts.machine)),
             // Its group could not be listed, and the caller names that brake.
             (None, Some(group)) if situation.snapshot.groups.contains_key(group) => Ok(subject(group, None)),
@@ -150,7 +144,7 @@ impl Subject {
                     let mut groups = pool.groups.iter().filter(|group| group.provider.is_some());
                     groups.find(|group| group.selector().matches(&node.labels)).map(|group| pool.key_of(group))
                 });
-                let may_be_running = node.ready || machines(survey).any(|other| could_be(other.machine, node));
+                let may_be_running = node.ready || machines(inspector).any(|other| could_be(other.machine, node));
                 key.filter(|_| !may_be_running).map(|key| subject(&key, None)).with_context(|| {
                     format!("no provider of the config lists the machine of {} as ours, so it is left alone", node.name)
                 })
@@ -158,14 +152,14 @@ impl Subject {
         }
     }
 
-    fn of_machine(survey: &Survey<'_>, name: &Name, departures: &[(GroupKey, Departure)]) -> anyhow::Result<Self> {
-        let is_named = |departure: &Departure| {
-            departure.machine == *name || departure.drain().is_some_and(|drain| drain.node.name == *name)
+    fn of_machine(inspector: &ClusterFacts<'_>, name: &Name, removals: &[(GroupKey, Removal)]) -> anyhow::Result<Self> {
+        let is_named = |removal: &Removal| {
+            removal.machine == *name || removal.drain().is_some_and(|drain| drain.node.name == *name)
         };
-        let recorded = departures.iter().find(|(_, departure)| is_named(departure));
+        let recorded = removals.iter().find(|(_, removal)| is_named(removal));
         let was_recorded =
             |group: &GroupKey, id: &Name| recorded.is_some_and(|(key, own)| key == group && own.machine == *id);
-        let found: Vec<_> = machines(survey)
+        let found: Vec<_> = machines(inspector)
             .filter(|facts| {
                 let Machine { id, hostname, node_ref, .. } = facts.machine;
                 [Some(id), hostname.as_ref(), node_ref.as_ref()].contains(&Some(name)) || was_recorded(facts.group, id)
@@ -186,7 +180,7 @@ impl Subject {
             _ => bail!("several machines go by the name {name}; remove the right one at its provider"),
         };
         let mut unmatched =
-            survey.nodes().filter(|other| other.machine.is_none() && could_be(facts.machine, other.node));
+            inspector.nodes().filter(|other| other.machine.is_none() && could_be(facts.machine, other.node));
         if let Some(other) = unmatched.next().filter(|_| !was_recorded(facts.group, &facts.machine.id)) {
             bail!(
                 "the machine {name} may be the node {}, which matches no machine, so it is left alone; give that node a \

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ebbtide_controller::by_hand::RESERVATION;
-use ebbtide_controller::state::Ledger;
+use ebbtide_controller::manual::RESERVATION;
+use ebbtide_controller::state::StateClient;
 use ebbtide_model::cluster::Cluster;
 use ebbtide_model::snapshot::NodeIndex;
 use ebbtide_model::{GroupKey, MachineState, Name, keys};
@@ -60,17 +60,17 @@ pub(super) async fn wait(
 async fn look(live: &Live, supply: &Supply<'_>, id: &Name) -> anyhow::Result<Sighting> {
     let (cluster, key) = (&*live.cluster, &supply.spec.key);
     // The listing and the view come after the state, so they are no older than any claim in it.
-    let mut ledger = Ledger::read(cluster, &key.pool).await?;
+    let mut client = StateClient::read(cluster, &key.pool).await?;
     let listing = supply.provider.list(&supply.spec).await?;
     let view = cluster.view().context("the cluster cannot be read")?.state;
     let marks = {
         let index = NodeIndex::new(&view);
-        ledger.state.follow_reservations(&key.group, &listing, &index, now());
-        let own = ledger.state.by_hand.reservations.get(id);
+        client.state.follow_reservations(&key.group, &listing, &index, now());
+        let own = client.state.manual.reservations.get(id);
         own.map(|own| own.marks(id, supply.pool, &listing, &index)).unwrap_or_default()
     };
-    let claimed = ledger.state.by_hand.reservations.get(id).map(|own| own.machines.clone());
-    if ledger.write(cluster).await? {
+    let claimed = client.state.manual.reservations.get(id).map(|own| own.machines.clone());
+    if client.write(cluster).await? {
         for (node, edit) in marks {
             cluster.edit_node(&node.reference(), &edit).await?;
         }

@@ -7,12 +7,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use ebbtide_controller::by_hand::{Reservation, SHOWN_AFTER, machines_named};
-use ebbtide_controller::state::{Ledger, PoolState, Wanted};
+use ebbtide_controller::manual::{Reservation, SHOWN_AFTER, machines_named};
+use ebbtide_controller::state::{OrderedMachines, PoolState, StateClient};
 use ebbtide_model::config::{Mode, Provision};
 use ebbtide_model::provider::{Order, ProviderError};
 use ebbtide_model::{GroupKey, Name, Time, UsageError};
-use ebbtide_planner::Survey;
+use ebbtide_planner::ClusterFacts;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -101,14 +101,14 @@ async fn attempt(
     let (cluster, count) = (&*live.cluster, request.count);
     let pool = &live.supply(among.first().context("there is no group")?)?.pool.name;
     if !request.dry_run {
-        Ledger::update(cluster, pool, |state| state.forget_finished_by_hand(now())).await?;
+        StateClient::update(cluster, pool, |state| state.forget_finished_by_hand(now())).await?;
     }
     // It is read before the limits are checked, so its write fails if anyone orders in between.
-    let mut ledger = Ledger::read(cluster, pool).await?;
+    let mut client = StateClient::read(cluster, pool).await?;
     let supply = live.supply(first_with_room(live, among, count).await?)?;
     let (key, now) = (&supply.spec.key, now());
     let listing = supply.provider.list(&supply.spec).await.with_context(|| format!("cannot list the group {key}"))?;
-    if ledger.state.is_raising(&key.group, &listing, now) {
+    if client.state.is_raising(&key.group, &listing, now) {
         return Ok(Attempt::Held(format!("another order for {key} is under way")));
     }
 
@@ -117,11 +117,11 @@ async fn attempt(
     let mut reservation = Reservation::new(&key.group, count, end_after(now, request.ttl), &listing, now);
     let (order, wanted) = if let Some(from) = listing.target {
         let to = from.saturating_add(count);
-        (Order::Target { from, to }, Wanted::Target { from, to })
+        (Order::Target { from, to }, OrderedMachines::Target { from, to })
     } else {
         let machines = machines_named(supply.pool, supply.group, count, seed);
         reservation.machines = machines.iter().map(|machine| machine.name.clone()).collect();
-        (Order::Names(machines), Wanted::Names(reservation.machines.clone()))
+        (Order::Names(machines), OrderedMachines::Names(reservation.machines.clone()))
     };
     let provisioned = Provisioned {
         version: VERSION,
@@ -132,13 +132,13 @@ async fn attempt(
         ttl: reservation.until,
         reservation: id.clone(),
         nodes: Vec::new(),
-        warnings: warnings(&supply, &ledger.state),
+        warnings: warnings(&supply, &client.state),
     };
     if request.dry_run {
         return Ok(Attempt::Ordered(provisioned));
     }
-    ledger.state.record_order(&id, reservation, wanted.clone());
-    if !ledger.write(cluster).await? {
+    client.state.record_order(&id, reservation, wanted.clone());
+    if !client.write(cluster).await? {
         return Ok(Attempt::Held(format!("someone else keeps changing the stored state of pool {pool}")));
     }
     progress(&format!("ordering {count} of {key}"));
@@ -150,10 +150,10 @@ async fn attempt(
 
 async fn first_with_room<'a>(live: &Live, among: &'a [GroupKey], count: u32) -> anyhow::Result<&'a GroupKey> {
     let situation = live.present().await?;
-    let survey = Survey::new(situation.input());
+    let inspector = ClusterFacts::new(situation.input());
     let mut denials = Vec::new();
     for key in among {
-        match survey.allowance(key, count) {
+        match inspector.allowance(key, count) {
             (_, None) => return Ok(key),
             (0, Some(denial)) => denials.push(denial),
             (allowed, Some(denial)) => {
@@ -184,14 +184,14 @@ async fn send(
     supply: &Supply<'_>,
     id: &Name,
     order: &Order,
-    wanted: &Wanted,
+    wanted: &OrderedMachines,
 ) -> Result<(), ProviderError> {
     let renew = async {
         loop {
             sleep(RENEW_EVERY).await;
             // A renewal that fails is made up for by the next.
             let renewal = |state: &mut PoolState| state.renew_order(id, wanted.clone(), now());
-            let _ = Ledger::update(&*live.cluster, &supply.pool.name, renewal).await;
+            let _ = StateClient::update(&*live.cluster, &supply.pool.name, renewal).await;
         }
     };
     tokio::select! {
@@ -204,7 +204,7 @@ async fn failed(
     live: &Live,
     supply: &Supply<'_>,
     id: &Name,
-    wanted: &Wanted,
+    wanted: &OrderedMachines,
     error: ProviderError,
 ) -> anyhow::Result<Attempt> {
     let key = &supply.spec.key;
@@ -216,13 +216,13 @@ async fn failed(
     };
     let made: Vec<Name> = match wanted {
         _ if matches!(error, ProviderError::Unavailable(_)) => return Err(in_doubt()),
-        Wanted::Target { .. } => Vec::new(),
-        Wanted::Names(names) => {
+        OrderedMachines::Target { .. } => Vec::new(),
+        OrderedMachines::Names(names) => {
             let listing = supply.provider.list(&supply.spec).await.map_err(|_| in_doubt())?;
             listing.machines.iter().map(|machine| machine.id.clone()).filter(|id| names.contains(id)).collect()
         }
     };
-    let withdrawn = Ledger::update(&*live.cluster, &key.pool, |state| state.withdraw_order(id, &made)).await;
+    let withdrawn = StateClient::update(&*live.cluster, &key.pool, |state| state.withdraw_order(id, &made)).await;
     withdrawn
         .with_context(|| format!("the order for {key} was refused ({error}), and its record could not be removed"))?;
     match error {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ebbtide_adapters::kubernetes::call;
-use ebbtide_controller::{Happening, Observer, PassReport, Setup};
+use ebbtide_controller::{LoopEvent, Observer, PassReport, Setup};
 use ebbtide_model::Time;
 use ebbtide_model::cluster::ClusterError;
 use ebbtide_model::snapshot::ClusterState;
@@ -153,14 +153,14 @@ impl Observer for Events {
         self.added.notify_one();
     }
 
-    fn happened(&self, _at: Time, what: &Happening) {
+    fn happened(&self, _at: Time, what: &LoopEvent) {
         let config = self.setup.borrow().config.clone();
         let mut backlog = lock(&self.backlog);
         let Some(notice) = (Scene { config: &config, cluster: &backlog.cluster }).of_step(what) else {
             return;
         };
         // These are retried, and would be told at every try.
-        if matches!(what, Happening::Failed { .. } | Happening::EvictionRefused { .. }) {
+        if matches!(what, LoopEvent::Failed { .. } | LoopEvent::EvictionRefused { .. }) {
             if backlog.told.contains_key(&notice.topic) {
                 return;
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ebbtide_adapters::kubernetes::state_name;
-use ebbtide_controller::Happening;
+use ebbtide_controller::LoopEvent;
 use ebbtide_model::config::{Config, Mode};
 use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{Name, ObjectKey};
@@ -113,43 +113,43 @@ impl Scene<'_> {
     }
 
     /// Only a pool that acts takes steps, but any pool can fail at one.
-    pub fn of_step(&self, what: &Happening) -> Option<Notice> {
+    pub fn of_step(&self, what: &LoopEvent) -> Option<Notice> {
         Some(match what {
-            Happening::Ordered { group, count, reason } => {
+            LoopEvent::Ordered { group, count, reason } => {
                 notice(self.pool(&group.pool), "MachinesOrdered", reason, format!("{count} of {group}"))
             }
-            Happening::Joined { .. } => return None,
-            Happening::DrainBegan { group, node, reason } => {
+            LoopEvent::Joined { .. } => return None,
+            LoopEvent::DrainBegan { group, node, reason } => {
                 notice(self.node(node), "DrainBegan", reason, format!("it is leaving {group}"))
             }
-            Happening::Evicted { node, pod, .. } => notice(
+            LoopEvent::Evicted { node, pod, .. } => notice(
                 self.pod(pod, Some(node)),
                 "EvictedForScaleDown",
                 "drain",
                 format!("node {node} is being removed"),
             ),
-            Happening::EvictionRefused { node, pod, message, .. } => {
+            LoopEvent::EvictionRefused { node, pod, message, .. } => {
                 notice(self.pod(pod, Some(node)), "EvictionRefused", "budget", message.clone()).warning()
             }
-            Happening::DrainCancelled { node, why, .. } => {
+            LoopEvent::DrainCancelled { node, why, .. } => {
                 notice(self.node(node), "DrainCancelled", "kept", why.clone())
             }
-            Happening::Removed { node, reason, drain, .. } => {
+            LoopEvent::Removed { node, reason, drain, .. } => {
                 let drain = humantime::format_duration(Duration::from_secs(drain.as_secs()));
                 notice(self.node(node), "NodeRemoved", reason, format!("its machine was removed after {drain}"))
             }
-            Happening::Destroyed { group, machine, reason } => {
+            LoopEvent::Destroyed { group, machine, reason } => {
                 notice(self.pool(&group.pool), "MachineDestroyed", reason, format!("{machine} of {group}")).warning()
             }
-            Happening::Migration { pool, name, status, attempt_failed, detail } if self.acts(pool) => {
+            LoopEvent::Migration { pool, name, status, attempt_failed, detail } if self.acts(pool) => {
                 let event = if *attempt_failed { "MigrationAttemptFailed" } else { "Migration" };
                 let told = notice(self.pool(pool), event, format!("{name} is {status}"), detail.clone());
                 Notice { is_warning: *attempt_failed, ..told }
             }
-            Happening::Failed { pool, step, error } if self.acts(pool) => {
+            LoopEvent::Failed { pool, step, error } if self.acts(pool) => {
                 notice(self.pool(pool), "StepFailed", step, error.clone()).warning()
             }
-            Happening::Migration { .. } | Happening::Failed { .. } => return None,
+            LoopEvent::Migration { .. } | LoopEvent::Failed { .. } => return None,
         })
     }
 }

@@ -14,7 +14,7 @@ mod timed_provider;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ebbtide_controller::{Happening, Observer, PassReport};
+use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_model::config::Config;
 use ebbtide_model::provider::Provider;
 use ebbtide_model::{GroupKey, Name, Time};
@@ -162,7 +162,7 @@ impl Observer for Metrics {
         state.tallies.tidy();
     }
 
-    fn happened(&self, _at: Time, what: &Happening) {
+    fn happened(&self, _at: Time, what: &LoopEvent) {
         let state = self.lock();
         // A step may end after its pool has left the config, and must not bring the series back.
         let of_pool = |metric, pool: &Name, rest: &[&str], value| {
@@ -176,21 +176,21 @@ impl Observer for Metrics {
             }
         };
         match what {
-            Happening::Ordered { group, count, reason } => of_group(&ORDERED, group, &[reason.into()], (*count).into()),
-            Happening::Joined { group, boot, .. } => of_group(&BOOT_DURATION, group, &[], boot.as_secs_f64()),
-            Happening::DrainBegan { group, .. } => of_group(&DRAINS_BEGUN, group, &[], 1.0),
-            Happening::Evicted { group, .. } => of_group(&EVICTIONS, group, &["accepted"], 1.0),
-            Happening::EvictionRefused { group, .. } => of_group(&EVICTIONS, group, &["refused"], 1.0),
-            Happening::DrainCancelled { pool, .. } => of_pool(&DRAINS_CANCELLED, pool, &[], 1.0),
-            Happening::Removed { group, reason, drain, .. } => {
+            LoopEvent::Ordered { group, count, reason } => of_group(&ORDERED, group, &[reason.into()], (*count).into()),
+            LoopEvent::Joined { group, boot, .. } => of_group(&BOOT_DURATION, group, &[], boot.as_secs_f64()),
+            LoopEvent::DrainBegan { group, .. } => of_group(&DRAINS_BEGUN, group, &[], 1.0),
+            LoopEvent::Evicted { group, .. } => of_group(&EVICTIONS, group, &["accepted"], 1.0),
+            LoopEvent::EvictionRefused { group, .. } => of_group(&EVICTIONS, group, &["refused"], 1.0),
+            LoopEvent::DrainCancelled { pool, .. } => of_pool(&DRAINS_CANCELLED, pool, &[], 1.0),
+            LoopEvent::Removed { group, reason, drain, .. } => {
                 of_group(&REMOVED, group, &[reason.into()], 1.0);
                 of_group(&DRAIN_DURATION, group, &[], drain.as_secs_f64());
             }
-            Happening::Destroyed { group, reason, .. } => of_group(&DESTROYED, group, &[reason.into()], 1.0),
-            Happening::Migration { pool, attempt_failed, .. } => {
+            LoopEvent::Destroyed { group, reason, .. } => of_group(&DESTROYED, group, &[reason.into()], 1.0),
+            LoopEvent::Migration { pool, attempt_failed, .. } => {
                 of_pool(&ATTEMPTS_FAILED, pool, &[], (*attempt_failed).into())
             }
-            Happening::Failed { pool, step, .. } => of_pool(&ERRORS, pool, &[step], 1.0),
+            LoopEvent::Failed { pool, step, .. } => of_pool(&ERRORS, pool, &[step], 1.0),
         }
     }
 }

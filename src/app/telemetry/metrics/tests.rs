@@ -28,7 +28,7 @@ fn a_step_that_ends_late_does_not_bring_a_removed_pool_back() {
     config.pools.pop();
     config.providers.remove("other");
     metrics.configure(&Arc::new(config));
-    let failed = |pool: &str| Happening::Failed { pool: pool.into(), step: "list".into(), error: String::new() };
+    let failed = |pool: &str| LoopEvent::Failed { pool: pool.into(), step: "list".into(), error: String::new() };
     ["batch", "leaving"].into_iter().for_each(|pool| metrics.happened(Time::default(), &failed(pool)));
     let text = metrics.render(Vitals::default());
     assert!(text.contains("ebbtide_errors_total{pool=\"batch\",step=\"list\"} 1\n"), "{text}");

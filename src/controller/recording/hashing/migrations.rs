@@ -1,7 +1,7 @@
 //! Hashes migrations, and the versions that they compare.
 
 use ebbtide_model::{Attempt, Condition, Goal, Migration, MigrationRecord, Name, PRE_RELEASE, Progress, Trait};
-use ebbtide_planner::Turn;
+use ebbtide_planner::Replacement;
 
 use super::Hasher;
 
@@ -55,9 +55,9 @@ impl Hasher {
         runs.collect::<String>().into()
     }
 
-    pub(super) fn turn(&self, turn: &Turn) -> Turn {
-        let Turn { node, reason, group, since, successor } = turn.clone();
-        Turn { node: self.optional(node), reason, group, since, successor: self.optional(successor) }
+    pub(super) fn turn(&self, turn: &Replacement) -> Replacement {
+        let Replacement { node, reason, group, since, successor } = turn.clone();
+        Replacement { node: self.optional(node), reason, group, since, successor: self.optional(successor) }
     }
 }
 
@@ -66,15 +66,15 @@ mod tests {
     use super::super::Salt;
     use super::*;
     use ebbtide_model::snapshot::Object;
-    use ebbtide_model::{Node, NodeInfo, Time};
+    use ebbtide_model::{Node, SystemInfo, Time};
 
     #[test]
     fn a_hashed_migration_names_no_one_and_picks_the_same_nodes() {
         let hasher = Hasher::new(Salt([7; 32]), None);
-        let info = NodeInfo {
+        let info = SystemInfo {
             kernel_version: "5.15.0-9-acme".into(),
             os_image: "Acme OS (v2.4)".into(),
-            ..NodeInfo::default()
+            ..SystemInfo::default()
         };
         let node = Node { info, labels: [("acme.com/image", "acme-1")].into_iter().collect(), ..Node::default() };
         let Object::Node(hashed) = hasher.object(Object::Node(node.into())) else { panic!() };

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    AffinityTerm, Attachment, Budget, Claim, DaemonSet, HostPort, Labels, LocalVolume, Name, Namespace, Node, NodeInfo,
+    AffinityTerm, Attachment, Budget, Claim, DaemonSet, HostPort, Labels, LocalVolume, Name, Namespace, Node,
     NodeSelector, NodeTerm, Nomination, ObjectKey, Owner, Pod, PodSpec, Requirement, Selector, SharedSpec,
-    SpreadConstraint, StorageClass, Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting, keys,
+    SpreadConstraint, StorageClass, SystemInfo, Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting, keys,
 };
 
 use super::Hasher;
@@ -77,7 +77,7 @@ impl Hasher {
             ready: node.ready,
             ready_changed: node.ready_changed,
             attached_volumes: self.names(&node.attached_volumes),
-            info: NodeInfo {
+            info: SystemInfo {
                 system_uuid: self.name(&node.info.system_uuid.to_lowercase()),
                 kernel_version: self.version(&node.info.kernel_version),
                 os_image: self.version(&node.info.os_image),

@@ -7,7 +7,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::fill::{Pattern, Waiting};
-use super::{DIMENSIONS, Kind, Packing, Problem, Purchase, Size, Start, Values, give_back, kinds, take};
+use super::{DIMENSIONS, Kind, NewBin, Packing, Problem, Size, Start, Values, give_back, kinds, take};
 
 /// A search ends once the price is this close to the bound.
 const CLOSE_ENOUGH: f64 = 1.003;
@@ -48,7 +48,7 @@ struct Search<'p> {
     slots: Vec<Slot>,
     /// By bin.
     residents: Vec<Vec<usize>>,
-    homeless: Vec<usize>,
+    without_node: Vec<usize>,
     usual_price: f64,
     /// The slots that this step has changed, as they were.
     before: Vec<(usize, Slot)>,
@@ -74,13 +74,13 @@ pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
             return search.packing(&best.1);
         }
         search.before.clear();
-        let homeless = search.homeless.clone();
+        let without_node = search.without_node.clone();
         let ruined = search.ruin();
         let tolerance = FIRST_TOLERANCE * search.usual_price * (1.0 - done as f64 / steps as f64);
         let limit = current.guide - tolerance * search.rng.random_range(1e-9..1.0_f64).ln();
         let cost = search.recreate(&ruined, Some(limit)).then(|| search.cost());
         if let Some(cost) = cost.filter(|cost| cost.real < best.0 - 1e-9 * search.usual_price)
-            && search.homeless.len() <= search.may_stay_homeless()
+            && search.without_node.len() <= search.may_stay_homeless()
         {
             (best, last_gain) = ((cost.real, search.slots.clone()), Some(done));
         }
@@ -88,7 +88,7 @@ pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
             current = cost;
         } else {
             search.waiting.clear();
-            search.homeless = homeless;
+            search.without_node = without_node;
             search.before.drain(..).for_each(|(at, slot)| search.slots[at] = slot);
         }
     }
@@ -132,7 +132,7 @@ impl<'p> Search<'p> {
             waiting,
             slots: problem.bins.iter().enumerate().map(slot).collect(),
             residents,
-            homeless: Vec::new(),
+            without_node: Vec::new(),
             usual_price: offers.iter().map(|offer| offer.price).sum::<f64>() / offers.len().max(1) as f64,
             before: Vec::new(),
             pattern: Pattern::default(),
@@ -159,7 +159,7 @@ impl<'p> Search<'p> {
 
     /// A resident is never left without a bin; an item that came without one may be.
     fn may_stay_homeless(&self) -> usize {
-        self.homeless.iter().filter(|item| self.problem.items[**item].start == Start::Unplaced).count()
+        self.without_node.iter().filter(|item| self.problem.items[**item].start == Start::Unplaced).count()
     }
 
     fn price(&self, slot: &Slot) -> f64 {
@@ -171,7 +171,7 @@ impl<'p> Search<'p> {
 
     fn cost(&mut self) -> Cost {
         let lost = |item: &usize| self.waiting.worth[self.problem.items[*item].class];
-        let mut real = self.homeless.iter().map(|item| 3.0 * lost(item) + 0.05 * self.usual_price).sum::<f64>();
+        let mut real = self.without_node.iter().map(|item| 3.0 * lost(item) + 0.05 * self.usual_price).sum::<f64>();
         let mut reward = 0.0;
         for (at, slot) in self.slots.iter().enumerate() {
             if slot.is_open {
@@ -208,7 +208,7 @@ impl<'p> Search<'p> {
         let problem = self.problem;
         let (bins, bought) = slots.split_at(problem.bins.len());
         let bound = |item: &usize| self.values.bound(&problem.classes[problem.items[*item].class].size);
-        let purchase = |slot: &Slot| Purchase {
+        let purchase = |slot: &Slot| NewBin {
             kind: slot.column - bins.len(),
             items: slot.items.clone(),
             efficiency: slot.items.iter().map(bound).sum::<f64>() / self.price(slot),

@@ -33,7 +33,7 @@ impl Search<'_> {
     pub(super) fn ruin(&mut self) -> Vec<usize> {
         let bins = &self.problem.bins;
         let may_go = |at: usize| bins.get(at).is_some_and(|bin| bin.price.is_some());
-        std::mem::take(&mut self.homeless).into_iter().for_each(|item| self.waiting.push(item));
+        std::mem::take(&mut self.without_node).into_iter().for_each(|item| self.waiting.push(item));
         let (give_up, take_back) = SWAPS[self.rng.random_range(0..SWAPS.len())];
         let give_up = if give_up > 2 { self.rng.random_range(3..=give_up) } else { give_up };
         for _ in 0..take_back {

@@ -9,7 +9,7 @@ use ebbtide_model::config::Config;
 use ebbtide_model::keys::{self, HOSTNAME, ZONE};
 use ebbtide_model::snapshot::{ClusterState, GroupView, Object, Snapshot};
 use ebbtide_model::{Effect, Listing, Machine, MachineState, Node, Pod, Resources, Taint, Time};
-use ebbtide_planner::{Home, Input, Memory, Plan, PoolPlan, Purpose, Rest, Timers, plan};
+use ebbtide_planner::{Cooldown, Home, Input, Memory, Plan, PoolPlan, Purpose, Timers, plan};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -263,13 +263,13 @@ fn while_a_lull_lasts_a_new_plan_does_nothing_either() {
             let members = cluster.nodes.values().filter(|node| pool.selector().matches(&node.labels));
             let pods = members.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.must_leave());
             pods.for_each(|pod| workloads += &Resources::new(pod.spec.requests.cpu() * 4 / 5, 0, 0));
-            let rest = Some(Rest { until: now + Duration::from_secs(600), in_a_row: 1, workloads });
+            let rest = Some(Cooldown { until: now + Duration::from_secs(600), in_a_row: 1, workloads });
             memory.timers.insert(pool.name.clone(), Timers { rest, ..Timers::default() });
         }
         let (config, purpose) = (&config, Purpose::Loop);
         let input = Input { config, snapshot: &snapshot, memory: &memory, brakes: &[], purpose, now, seed };
         let first = plan(input);
-        let Some(lull) = &first.lull else { return };
+        let Some(validity) = &first.validity else { return };
 
         let mut later = snapshot.clone();
         let nodes: Vec<_> = snapshot.cluster.nodes.keys().collect();
@@ -283,7 +283,7 @@ fn while_a_lull_lasts_a_new_plan_does_nothing_either() {
                 let (name, node) = (format!("copy-{round}").into(), Some((*node).clone()));
                 cluster.upsert(Object::Pod(Pod { name, node, ..Pod::clone(pod) }));
             }
-            if !lull.lasts(&snapshot.cluster, &later.cluster) {
+            if !validity.lasts(&snapshot.cluster, &later.cluster) {
                 return ended += 1;
             }
             lasted += 1;

@@ -136,7 +136,7 @@ async fn failed_drains_end_attempts_and_attempts_end_it() {
         old_pool(2, |pool| (pool.migration.allowed_failed_drains, pool.migration.max_attempts) = (1, 2)).await;
     bench.outage("evict", Some(Outage::Fails));
     bench.migrate();
-    let given_up = |bench: &Bench| bench.count(|what| matches!(what, Happening::DrainCancelled { .. }));
+    let given_up = |bench: &Bench| bench.count(|what| matches!(what, LoopEvent::DrainCancelled { .. }));
     bench.until(mins(20), |bench| bench.record(NAME).attempts == 1).await;
     assert_eq!((given_up(&bench), bench.record(NAME).status), (2, MigrationStatus::InProgress));
     bench.crash(secs(5));
@@ -198,7 +198,7 @@ async fn nothing_happens_while_the_pool_observes_or_its_start_cannot_be_written(
     bench.outage("record_migration", Some(Outage::Fails));
     bench.reload(|config| config.pools[0].mode = Mode::Active);
     bench.run(mins(5)).await;
-    let tries = bench.count(|what| matches!(what, Happening::Failed { .. }));
+    let tries = bench.count(|what| matches!(what, LoopEvent::Failed { .. }));
     assert!((5..40).contains(&tries) && bench.ever_made("std") == 2, "{tries}\n{}", bench.story());
     bench.outage("record_migration", None);
     bench.completes().await;

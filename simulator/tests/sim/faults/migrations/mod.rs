@@ -7,7 +7,7 @@ mod replacing;
 
 use std::time::Duration;
 
-use ebbtide_controller::Happening;
+use ebbtide_controller::LoopEvent;
 use ebbtide_model::config::{Config, Pool};
 use ebbtide_model::{Goal, Migration, MigrationRecord, MigrationStatus, Name, Time};
 use ebbtide_planner::{KeepReason, RemoveReason};
@@ -84,13 +84,13 @@ impl Bench {
 
     /// The nodes whose drains a migration or `max_uptime` began, and when.
     fn drains(&self) -> Vec<(Name, Time)> {
-        let began = |(at, what): &(Time, Happening)| match what {
-            Happening::DrainBegan { node, reason, .. } if RemoveReason::is_rolling(*reason) => {
+        let began = |(at, what): &(Time, LoopEvent)| match what {
+            LoopEvent::DrainBegan { node, reason, .. } if RemoveReason::is_rolling(*reason) => {
                 Some((node.clone(), *at))
             }
             _ => None,
         };
-        self.referee.notes().happenings.iter().filter_map(began).collect()
+        self.referee.notes().events.iter().filter_map(began).collect()
     }
 
     fn drained(&self) -> Vec<Name> {

@@ -135,7 +135,7 @@ async fn prescaled_nodes_come_first_and_go_afterwards() {
     bench.until(mins(3), |bench| !bench.drained().is_empty()).await;
     assert_eq!(extremes(&mut bench).await, (6, 7), "{}", bench.story());
     assert_eq!(
-        bench.count(|what| matches!(what, Happening::Ordered { reason: AddReason::Prescaling, count: 2, .. })),
+        bench.count(|what| matches!(what, LoopEvent::Ordered { reason: AddReason::Prescaling, count: 2, .. })),
         1
     );
     bench.until(mins(10), |bench| bench.machines("std") == 4).await;

@@ -1,0 +1,194 @@
+//! Follows each machine from its first listing until it is a Ready node, or has failed to become one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_model::snapshot::{NodeIndex, could_be};
+use ebbtide_model::{FailureClass, Listing, Machine, MachineState, Name, Node, Time};
+
+use super::{GroupRun, find_machine};
+use crate::LoopEvent;
+use crate::context::{Context, MAX_LAG};
+use crate::pool::PoolRun;
+use crate::retry::Retry;
+use crate::state::GroupHistory;
+
+const MAX_ANNOUNCING: usize = 8;
+/// The machines of one order are launched within about this time.
+const SAME_BATCH: Duration = Duration::from_secs(10);
+
+impl PoolRun {
+    pub(super) fn track_machines(
+        &mut self,
+        name: &Name,
+        listing: &Arc<Listing>,
+        before: Option<&Listing>,
+        index: &NodeIndex<'_>,
+        cx: &mut Context,
+    ) {
+        let known = self.history(name).cloned().unwrap_or_default();
+        let mut next = GroupHistory { booting: BTreeMap::new(), overdue: BTreeMap::new(), ..known.clone() };
+        let ordered: BTreeSet<Name> = self.ordered_names(name).cloned().collect();
+        let nodes: Vec<_> = listing.machines.iter().map(|machine| index.node_of(machine)).collect();
+        let is_listed = |id| find_machine(listing, id).is_some_and(|machine| machine.state != MachineState::Deleting);
+        let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !self.is_departing(name, id));
+        // Each with the time of the machine's launch, unless the failure says nothing against the group's machines.
+        let mut failure =
+            vanished.map(|(id, since)| (format!("the machine {id} vanished before it joined"), Some(*since)));
+        // A raised target does not name its machines, so after a restart any that is not yet a node may be one.
+        let was_raising = known.unfilled.is_some() || self.is_ordering(name) && listing.target.is_some();
+        let mut joined = Vec::new();
+        // Both listings are sorted.
+        let mut earlier = before.iter().flat_map(|before| &before.machines).peekable();
+
+        for (machine, node) in listing.machines.iter().zip(&nodes) {
+            let id = &machine.id;
+            while earlier.next_if(|other| other.id < *id).is_some() {}
+            let is_new = match before {
+                Some(_) => earlier.peek().is_none_or(|it| it.id != *id),
+                None => ordered.contains(id) || was_raising && node.is_none_or(Node::was_never_ready),
+            };
+            let is_launching = machine.state == MachineState::Starting && node.is_none() && machine.node_ref.is_none();
+            let (since, is_expected) = match (known.booting.get(id), known.overdue.get(id)) {
+                _ if machine.state == MachineState::Deleting => continue,
+                (Some(since), _) => (*since, true),
+                (_, Some(since)) => (*since, false),
+                // By its provider's clock it might look overdue already.
+                _ if is_new || is_launching => {
+                    (machine.created.filter(|it| cx.now.since(*it) < MAX_LAG).unwrap_or(cx.now), true)
+                }
+                // We may have stopped between its joining and telling its provider.
+                _ if before.is_none() && listing.target.is_none() && node.is_some_and(|node| node.ready) => {
+                    (cx.now, false)
+                }
+                _ if node.is_some() => continue,
+                // It was there before we looked, or it has lost its Node.
+                _ => {
+                    let since = machine.created.unwrap_or_else(|| earliest_birth(machine, &nodes, cx));
+                    (since, before.is_none() && cx.now.since(since) < self.config.startup_timeout)
+                }
+            };
+            if let Some(node) = node.filter(|node| node.ready) {
+                joined.push((id, node, is_expected.then_some(since)));
+                continue;
+            }
+            let fault = fault(machine);
+            let into = if is_expected && fault.is_none() { &mut next.booting } else { &mut next.overdue };
+            into.insert(id.clone(), since);
+            let launched = (!is_sold_out(machine)).then_some(since);
+            failure = fault.filter(|_| is_expected).map(|fault| (fault, launched)).or(failure);
+        }
+
+        let acts = self.acts();
+        let Some(group) = self.groups.get_mut(name) else { return };
+        group.joined.retain(|id, _| find_machine(listing, id).is_some());
+        for (id, node, since) in joined.into_iter().filter(|_| acts) {
+            group.joined.insert(id.clone(), Retry::default());
+            if let Some(since) = since {
+                next.back_off.take_if(|back_off| back_off.until <= cx.now && back_off.since < since);
+                next.on_trial &= next.back_off.is_some();
+                let (group, node) = (group.spec.key.clone(), node.name.clone());
+                cx.tell(&LoopEvent::Joined { group, node, boot: cx.now.since(since) });
+            }
+        }
+        group.dated = Some(dated(listing, &nodes, &next));
+        if next != known {
+            *self.history_mut(name) = next;
+        }
+        if let Some((failure, launched)) = failure {
+            self.blame(name, failure, launched, cx);
+        }
+    }
+
+    /// Backs the group off. Unless a machine launched as late has come up, the next are bought one at a time: a bad
+    /// image fails every machine, and each costs a whole `startup_timeout`.
+    fn blame(&mut self, name: &Name, detail: String, launched: Option<Time>, cx: &mut Context) {
+        if launched.is_some_and(|launched| !self.has_node_launched_since(name, launched - SAME_BATCH)) {
+            self.history_mut(name).on_trial = true;
+        }
+        self.back_off(name, detail, cx);
+    }
+
+    /// Whether a machine of the group that was launched at that time or later has become a Ready node.
+    pub fn has_node_launched_since(&self, name: &Name, time: Time) -> bool {
+        let is_waited_for =
+            |id| self.history(name).is_some_and(|it| it.booting.contains_key(id) || it.overdue.contains_key(id));
+        let mut machines = self.groups.get(name).into_iter().flat_map(|group| &group.dated).flat_map(|it| &it.machines);
+        machines.any(|it| it.state == MachineState::Running && it.created >= Some(time) && !is_waited_for(&it.id))
+    }
+
+    pub(super) fn blame_overdue(&mut self, name: &Name, cx: &mut Context) {
+        let timeout = self.config.startup_timeout;
+        let is_overdue = |since: &Time| cx.now.since(*since) >= timeout;
+        let first = self.history(name).and_then(|history| history.booting.iter().find(|(_, since)| is_overdue(since)));
+        let Some((id, &launched)) = first else { return };
+        let detail = format!("the machine {id} was not a Ready node within {}", humantime::format_duration(timeout));
+        let history = self.history_mut(name);
+        history.overdue.extend(history.booting.extract_if(.., |_, since| is_overdue(since)));
+        // A machine that may now be destroyed gets its provider's date back, since a later one rules out Nodes.
+        if let Some(GroupRun { dated: Some(dated), observed: Some(listed), .. }) = self.groups.get_mut(name) {
+            let pairs = Arc::make_mut(dated).machines.iter_mut().zip(&listed.machines);
+            for (machine, listed) in pairs.filter(|(machine, _)| machine.created.as_ref().is_some_and(is_overdue)) {
+                machine.created = listed.created.or(machine.created);
+            }
+        }
+        self.blame(name, detail, Some(launched), cx);
+    }
+}
+
+fn is_sold_out(machine: &Machine) -> bool {
+    matches!(machine.state, MachineState::Failed { class: FailureClass::SoldOut, .. })
+}
+
+fn fault(machine: &Machine) -> Option<String> {
+    match &machine.state {
+        MachineState::Failed { class: FailureClass::SoldOut, message } => Some(format!("sold out: {message}")),
+        MachineState::Failed { message, .. } => Some(format!("the machine {} failed: {message}", machine.id)),
+        _ => None,
+    }
+}
+
+/// A machine whose making we did not see may be as old as any Node that it could be. To call it younger would rule
+/// that Node out, and so allow the machine to be destroyed undrained.
+fn earliest_birth(machine: &Machine, taken: &[Option<&Node>], cx: &Context) -> Time {
+    let taken: BTreeSet<&Name> = taken.iter().flatten().map(|node| &node.name).collect();
+    let possible = cx.view.state.nodes.values().filter(|node| could_be(machine, node) && !taken.contains(&node.name));
+    possible.filter_map(|node| node.created).fold(cx.now, Time::min)
+}
+
+/// The planner tells from a machine's date whether it is overdue, so a booting one is dated by our own clock.
+fn dated(listing: &Arc<Listing>, nodes: &[Option<&Node>], history: &GroupHistory) -> Arc<Listing> {
+    let mut dated = listing.clone();
+    for (at, (machine, node)) in listing.machines.iter().zip(nodes).enumerate() {
+        let created = (history.booting.get(&machine.id).copied().or(machine.created))
+            .or_else(|| history.overdue.get(&machine.id).copied())
+            .or_else(|| node.as_ref()?.created);
+        if created != machine.created {
+            Arc::make_mut(&mut dated).machines[at].created = created;
+        }
+    }
+    dated
+}
+
+impl GroupRun {
+    pub(super) fn announce_joined(&mut self, cx: &mut Context) {
+        let mut room = MAX_ANNOUNCING.saturating_sub(self.joined.values().filter(|retry| retry.in_flight).count());
+        for (machine, retry) in &mut self.joined {
+            if room == 0 || !retry.begin(cx) {
+                continue;
+            }
+            room -= 1;
+            let (provider, spec, machine) = (self.provider.clone(), self.spec.clone(), machine.clone());
+            let call = async move { (provider.joined(&spec, &machine).await, spec, machine) };
+            cx.call(&self.spec.key.pool, call, |pool, cx, (answer, spec, machine)| {
+                let Some(group) = pool.groups.get_mut(&spec.key.group) else { return };
+                if let (Some(mut retry), Err(error)) = (group.joined.remove(&machine), answer) {
+                    cx.failed(&pool.name, "joined", &machine, error);
+                    retry.fail(cx);
+                    group.joined.insert(machine, retry);
+                }
+            });
+        }
+    }
+}

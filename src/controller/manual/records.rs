@@ -1,0 +1,107 @@
+//! The command's part: its records in a pool's stored state, and the loop's own steps that it borrows.
+
+use ebbtide_model::cluster::{Cluster, ClusterError};
+use ebbtide_model::config::{Config, Group, Pool};
+use ebbtide_model::provider::NewMachine;
+use ebbtide_model::{Listing, Machine, Name, Time};
+use ebbtide_planner::{AddReason, DestroyReason, RemoveReason};
+
+use super::{Reservation, SHOWN_AFTER};
+use crate::groups::{Namer, new_machines};
+use crate::removals::checks::{Inspection, Rules, has_joined};
+use crate::removals::objection_to;
+use crate::state::{Cause, OrderedMachines, PoolState, Removal, Stage, StoredOrder};
+
+impl PoolState {
+    /// Forgets what earlier commands finished, as a daemon would have if one were running.
+    pub fn forget_finished_by_hand(&mut self, now: Time) {
+        let is_old = |since: Time| now.since(since) > SHOWN_AFTER;
+        let is_requested = |cause: &Cause| match cause {
+            Cause::Drain(drain) => drain.reason == RemoveReason::Requested,
+            Cause::NoNode(reason) => *reason == DestroyReason::Requested,
+        };
+        self.orders.retain(|_, order| order.reason != AddReason::Requested || !is_old(order.since));
+        self.removals.retain(|_, own| own.stage != Stage::Gone || !is_requested(&own.cause) || !is_old(own.since));
+        self.manual.resized.retain(|_, at| !is_old(*at));
+    }
+
+    /// Whether a raise of the group's target is under way, which any other change of it has to wait for.
+    pub fn is_raising(&self, group: &Name, listing: &Listing, now: Time) -> bool {
+        self.orders.values().any(|order| {
+            let is_pending =
+                matches!(order.wanted, OrderedMachines::Target { to, .. } if !order.closed || listing.target < Some(to));
+            order.group == *group && is_pending && now.since(order.since) <= SHOWN_AFTER
+        })
+    }
+
+    pub fn record_order(&mut self, id: &Name, reservation: Reservation, wanted: OrderedMachines) {
+        let now = reservation.ordered;
+        self.manual.reservations.insert(id.clone(), reservation);
+        self.renew_order(id, wanted, now);
+    }
+
+    /// The loop stops counting a closed order a minute after it first sees its key, so each renewal has a new one.
+    pub fn renew_order(&mut self, id: &Name, wanted: OrderedMachines, now: Time) {
+        let Some(reservation) = self.manual.reservations.get_mut(id) else { return };
+        reservation.renewed = now;
+        let group = reservation.group.clone();
+        self.manual.resized.insert(group.clone(), now);
+        self.orders.retain(|key, _| !key.starts_with(id.as_str()));
+        let order = StoredOrder { group, wanted, reason: AddReason::Requested, since: now, closed: true };
+        self.orders.insert(format!("{id}-{}", now.millis()).into(), order);
+    }
+
+    /// The provider refused. `made` are the machines that it made before it did.
+    pub fn withdraw_order(&mut self, id: &Name, made: &[Name]) {
+        self.orders.retain(|key, _| !key.starts_with(id.as_str()));
+        if let Some(reservation) = self.manual.reservations.remove(id).filter(|_| !made.is_empty()) {
+            let rest = Reservation { count: made.len() as u32, machines: made.to_vec(), ..reservation };
+            self.record_order(id, rest, OrderedMachines::Names(made.to_vec()));
+        }
+    }
+
+    /// Says whether the provider may already have been told to remove the machine.
+    pub fn record_removal(&mut self, removal: Removal, listing: &Listing) -> bool {
+        let Removal { group, machine, .. } = &removal;
+        // An order that the listing shows would look unfilled again once the machine is gone.
+        self.orders.retain(|_, order| match &mut order.wanted {
+            _ if order.group != *group => true,
+            OrderedMachines::Target { to, .. } => listing.target < Some(*to),
+            OrderedMachines::Names(names) => {
+                names.retain(|name| name != machine);
+                !names.is_empty()
+            }
+        });
+        // Or the loop would back the group off for a machine that vanished before it joined.
+        if let Some(history) = self.groups.get_mut(group) {
+            history.booting.remove(machine);
+        }
+        self.manual.resized.insert(group.clone(), removal.since);
+        let has_node = removal.drain().is_some();
+        let earlier = self.removals.insert(Removal::key(group, machine), removal);
+        if earlier.is_none() && has_node {
+            self.staying = self.staying.saturating_sub(1);
+        }
+        earlier.is_some_and(|earlier| earlier.is_committed())
+    }
+}
+
+/// Machines with new names, and what each joins with.
+pub fn machines_named(pool: &Pool, group: &Group, count: u32, seed: u64) -> Vec<NewMachine> {
+    let mut namer = Namer::seeded(&pool.key_of(group), seed);
+    new_machines(pool, group, &(0..count).map(|_| namer.next()).collect::<Vec<_>>())
+}
+
+/// The loop's last look before a machine goes.
+pub async fn last_objection(
+    cluster: &dyn Cluster,
+    (config, pool): (&Config, &Pool),
+    removal: &Removal,
+    machine: &Machine,
+) -> Result<Option<String>, ClusterError> {
+    let Some(drain) = removal.drain() else {
+        return Ok(has_joined(cluster, machine).await?.then(|| "it has joined".into()));
+    };
+    let inspection = Inspection::read(cluster, &drain.node.name).await?;
+    Ok(objection_to(inspection, &Rules { config, pool, drain, now: removal.since }, false))
+}

@@ -1,0 +1,83 @@
+//! The pace of evictions. The scheduler places pods in the order in which they come back, so the order steers it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ebbtide_planner::Eviction;
+use tokio::time::Instant;
+
+use crate::context::Context;
+
+/// Between one eviction and the next.
+const GAP: Duration = Duration::from_millis(30);
+/// After the last one, for the evicted pods' successors to land before the next plan.
+const REST: Duration = Duration::from_millis(300);
+/// How long the next eviction waits for a call that has not been answered.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Idle,
+    /// The taints and adjustments that come first are being made.
+    Gathering(Instant),
+    /// Since the last eviction began, or was skipped.
+    Running(Instant),
+    Resting(Instant),
+}
+
+#[derive(Default)]
+pub(super) struct EvictionBatch {
+    queue: VecDeque<Eviction>,
+    phase: Phase,
+}
+
+impl EvictionBatch {
+    /// A wave that has begun is not changed.
+    pub fn offer(&mut self, evictions: VecDeque<Eviction>, cx: &Context) {
+        match self.phase {
+            Phase::Running(_) | Phase::Resting(_) => return,
+            _ if evictions.is_empty() => self.phase = Phase::Idle,
+            Phase::Idle => self.phase = Phase::Gathering(cx.instant),
+            Phase::Gathering(_) => {}
+        }
+        self.queue = evictions;
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        !matches!(self.phase, Phase::Idle)
+    }
+
+    /// The eviction whose turn it is.
+    pub fn due(&mut self, is_gathered: bool, is_answered: bool, cx: &mut Context) -> Option<&Eviction> {
+        match self.phase {
+            Phase::Gathering(since) if is_gathered || cx.waited(since, PATIENCE * 5) => {
+                self.phase = Phase::Running(cx.instant);
+            }
+            Phase::Running(since) if cx.waited(since, if is_answered { GAP } else { PATIENCE }) => {}
+            Phase::Resting(since) if cx.waited(since, REST) => {
+                self.phase = Phase::Idle;
+                cx.replan_now();
+                return None;
+            }
+            _ => return None,
+        }
+        if self.queue.is_empty() {
+            self.phase = Phase::Resting(cx.instant);
+            cx.waited(cx.instant, REST);
+        }
+        self.queue.front()
+    }
+
+    /// Whether the eviction that is due has waited for its node long enough.
+    pub fn is_out_of_patience(&self, cx: &mut Context) -> bool {
+        matches!(self.phase, Phase::Running(since) if cx.waited(since, PATIENCE))
+    }
+
+    /// Moves on from the eviction that is due, whether it was sent or skipped.
+    pub fn step(&mut self, cx: &mut Context) {
+        self.queue.pop_front();
+        self.phase = Phase::Running(cx.instant);
+        cx.waited(cx.instant, GAP);
+    }
+}

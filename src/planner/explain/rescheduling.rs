@@ -1,0 +1,92 @@
+//! Where the pods of a node that stays would land, were it drained on top of the plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_model::{Name, Node, ObjectKey, Pod, PodSpec, SharedSpec};
+
+use crate::scheduling::{NodeId, SchedulerState};
+use crate::{Home, Input, Plan};
+
+/// The nodes that go, and whatever else keeps a node from offering room, though no rule of the scheduler does.
+pub struct Departures<'a> {
+    nodes: BTreeSet<&'a Name>,
+    drain_taint: &'a str,
+}
+
+impl<'a> Departures<'a> {
+    pub fn of(input: Input<'a>, plan: &'a Plan) -> Self {
+        let nodes = plan.pools.iter().flat_map(|pool| &pool.remove).map(|removal| &removal.node).collect();
+        Self { nodes, drain_taint: &input.config.drain_taint }
+    }
+
+    pub fn why_no_room(&self, node: &Node) -> Option<&'static str> {
+        if self.nodes.contains(&node.name) || node.deleting {
+            Some("is being removed")
+        } else if node.has_foreign_drain_taint(self.drain_taint) {
+            Some("is being drained by another autoscaler")
+        } else if node.cordoned {
+            Some("is cordoned")
+        } else {
+            (!node.ready).then_some("is not Ready")
+        }
+    }
+}
+
+/// For each of `pods`, taken in their order: the fullest node that it fits on, or what refuses it.
+pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeMap<ObjectKey, Result<Name, String>> {
+    let mut board = board_after(input, plan, from);
+    let departures = Departures::of(input, plan);
+    let is_open = |id: &NodeId| board[*id].is_present() && departures.why_no_room(&board[*id].node).is_none();
+    let open: Vec<NodeId> = board.ids().filter(is_open).collect();
+    let land_one = |pod: &&Pod| {
+        let spec = as_moved(input, pod);
+        let probe = board.pre_filter(&spec);
+        let fitting = open.iter().copied().filter(|host| board.fits(&probe, *host));
+        let Some(host) = fitting.min_by(|a, b| board[*a].free().score().total_cmp(&board[*b].free().score())) else {
+            let refusals = open.iter().filter_map(|host| board.check(&probe, *host).err());
+            return (pod.key(), Err(tally(refusals.map(|refusal| refusal.rule()))));
+        };
+        board.place(&spec, host);
+        (pod.key(), Ok(board[host].node.name.clone()))
+    };
+    pods.iter().map(land_one).collect()
+}
+
+pub(super) fn as_moved(input: Input<'_>, pod: &Pod) -> SharedSpec {
+    PodSpec { requests: input.config.pods.assumed_requests(&pod.spec), ..PodSpec::clone(&pod.spec) }.into()
+}
+
+/// The existing nodes once the plan is carried out, less one.
+fn board_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState {
+    let cluster = &input.snapshot.cluster;
+    let mut board = SchedulerState::of(cluster, input.config.pods.filler_priority_below);
+    let hosts: BTreeMap<&Name, NodeId> = cluster.nodes.keys().zip(board.ids()).collect();
+    let removals = || plan.pools.iter().flat_map(|pool| &pool.remove);
+    let placed =
+        plan.placed.iter().filter_map(|each| Some((cluster.unbound_pods.get(&each.pod)?.spec.clone(), &each.home)));
+    let moved = removals().flat_map(|removal| {
+        let moves = removal.moves.iter();
+        moves.filter_map(|each| Some((as_moved(input, cluster.pod_on(&removal.node, &each.pod)?), &each.to)))
+    });
+    for (spec, home) in placed.chain(moved) {
+        if let Home::Node(name) = home
+            && let Some(host) = hosts.get(name)
+        {
+            board.place(&spec, *host);
+        }
+    }
+    for host in removals().map(|removal| &removal.node).chain([without]).filter_map(|name| hosts.get(name)) {
+        board.set_present(*host, false);
+    }
+    board
+}
+
+fn tally(rules: impl Iterator<Item = &'static str>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    rules.for_each(|rule| *counts.entry(rule).or_default() += 1);
+    if counts.is_empty() {
+        return "no other node is Ready and stays".to_owned();
+    }
+    let counts: Vec<_> = counts.iter().map(|(rule, count)| format!("{count} by {rule}")).collect();
+    format!("every node that stays refuses it: {}", counts.join(", "))
+}

@@ -1,0 +1,74 @@
+//! The pods that a node gets just for being there.
+
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Node, Pod, PodSpec, Resources, Role, SharedSpec};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::NodeFacts;
+use crate::scheduling::admits;
+
+#[derive(Default)]
+pub struct Daemons<'a> {
+    /// Each DaemonSet's template with the size of its live pods, since admission may change their requests.
+    sized: Vec<SharedSpec>,
+    /// The namespace and name of each DaemonSet.
+    known: FxHashSet<(&'a str, &'a str)>,
+}
+
+fn daemon_set_of(spec: &PodSpec) -> Option<(&str, &str)> {
+    let owner = spec.owner.as_ref().filter(|_| spec.role == Role::Daemon)?;
+    Some((&spec.namespace, &owner.name))
+}
+
+impl<'a> Daemons<'a> {
+    pub fn new(cluster: &'a ClusterState, nodes: &[NodeFacts<'a>]) -> Self {
+        if cluster.daemon_sets.is_empty() {
+            return Self::default();
+        }
+        let mut seen = FxHashSet::default();
+        let mut largest: FxHashMap<_, Resources> = FxHashMap::default();
+        for node_facts in nodes.iter().filter(|node_facts| seen.insert(node_facts.totals.daemons_digest)) {
+            for pod in node_facts.pods.iter().filter(|pod| pod.occupies() && pod.spec.role == Role::Daemon) {
+                largest.entry(daemon_set_of(&pod.spec)).or_default().raise_to(&pod.spec.requests);
+            }
+        }
+        let mut daemons = Self::default();
+        for set in cluster.daemon_sets.values() {
+            let key = (set.key.namespace.as_str(), set.key.name.as_str());
+            daemons.known.insert(key);
+            daemons.sized.push(match largest.remove(&Some(key)) {
+                Some(requests) if requests != set.template.requests => {
+                    PodSpec { requests, ..PodSpec::clone(&set.template) }.into()
+                }
+                _ => set.template.clone(),
+            });
+        }
+        daemons
+    }
+
+    /// A live node of the same group shows what no DaemonSet does: mirror pods, and daemons of other controllers.
+    pub fn of_new_node(&self, node: &Node, sibling: Option<&NodeFacts<'_>>) -> Vec<SharedSpec> {
+        let is_unlisted = |pod: &&Pod| {
+            pod.occupies()
+                && !pod.terminating
+                && pod.spec.role != Role::Workload
+                && daemon_set_of(&pod.spec).is_none_or(|key| !self.known.contains(&key))
+        };
+        let sibling =
+            sibling.filter(|node_facts| node_facts.totals.allocated.pods() > node_facts.totals.workloads.pods());
+        let unlisted =
+            sibling.into_iter().flat_map(|node_facts| node_facts.pods).filter(is_unlisted).map(|pod| &pod.spec);
+        self.admitted_by(node).chain(unlisted).cloned().collect()
+    }
+
+    /// The DaemonSets' pods that belong on a node and are not among its pods yet.
+    pub fn missing_from<'s>(&'s self, node: &'s Node, pods: &'s [Pod]) -> impl Iterator<Item = &'s SharedSpec> {
+        self.admitted_by(node).filter(|daemon| {
+            !pods.iter().any(|pod| pod.occupies() && daemon_set_of(&pod.spec) == daemon_set_of(daemon))
+        })
+    }
+
+    pub fn admitted_by<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = &'s SharedSpec> {
+        self.sized.iter().filter(|daemon| admits(daemon, node).is_ok())
+    }
+}

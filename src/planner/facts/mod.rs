@@ -1,0 +1,309 @@
+//! The facts that every decision starts from: which node is whose, how it stands, and what a new node would be.
+
+mod cache;
+mod daemons;
+mod group;
+mod local_volumes;
+mod node;
+mod ownership;
+mod partitions;
+mod resolved_template;
+mod template;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use ebbtide_model::config::{Mode, Pool};
+use ebbtide_model::snapshot::{Answer, ClusterState, GroupView};
+use ebbtide_model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
+
+use super::migration::Migrations;
+use super::{Input, NodeCounts, Purpose, Timers};
+use cache::Contents;
+use local_volumes::LocalVolumes;
+use partitions::Partitions;
+
+pub(super) use cache::Cache;
+pub(super) use daemons::Daemons;
+pub(super) use group::GroupFacts;
+pub(super) use node::{NodeFacts, NodePhase};
+pub(super) use ownership::Ownership;
+pub(super) use partitions::{Extent, Partition};
+pub(super) use template::{is_startup_taint, planned_node};
+
+pub struct ClusterFacts<'a> {
+    pub(super) input: Input<'a>,
+    pub(super) cluster: &'a ClusterState,
+    /// Every node, in the order of their names.
+    pub(super) nodes: Vec<NodeFacts<'a>>,
+    pub(super) pools: Vec<PoolFacts<'a>>,
+    /// The groups of all pools.
+    pub(super) groups: Vec<GroupFacts<'a>>,
+    pub(super) daemons: Daemons<'a>,
+    pub(super) brakes: Vec<Brake>,
+    /// The allocatable of all pools' nodes and machines, where a limit needs it.
+    pub(super) committed: Resources,
+    pub(super) migrations: Migrations<'a>,
+    pub(super) partitions: Partitions<'a>,
+    pub(super) local_volumes: LocalVolumes<'a>,
+    /// How many values a member's `zone` takes.
+    pub(super) zones: usize,
+    /// For the hints.
+    pub(super) cache: Cache,
+    next_pass: Cell<Option<Time>>,
+}
+
+pub(super) struct PoolFacts<'a> {
+    pub config: &'a Pool,
+    pub selector: Selector,
+    pub timers: &'a Timers,
+    pub groups: Range<usize>,
+    pub nodes: Vec<usize>,
+    /// Its nodes and its machines with no Node.
+    pub counts: NodeCounts,
+    /// The part of `counts` that no limit counts. See [`NodeFacts::is_written_off`].
+    pub written_off: u32,
+    /// Of all its nodes.
+    pub allocatable: Resources,
+    /// The sums of their [`Totals`](ebbtide_model::snapshot::Totals).
+    pub allocated: Resources,
+    pub daemons: Resources,
+    pub workloads: Resources,
+}
+
+impl PoolFacts<'_> {
+    /// The nodes and machines that count towards limits.
+    pub fn size(&self) -> u32 {
+        self.counts.total() - self.written_off
+    }
+}
+
+impl<'a> ClusterFacts<'a> {
+    pub fn new(input: Input<'a>) -> Self {
+        let cluster = &*input.snapshot.cluster;
+        let mut facts = Self {
+            input,
+            cluster,
+            nodes: Vec::new(),
+            pools: Vec::new(),
+            groups: Vec::new(),
+            daemons: Daemons::default(),
+            brakes: input.brakes.to_vec(),
+            committed: Resources::default(),
+            migrations: Migrations::default(),
+            partitions: Partitions::default(),
+            local_volumes: LocalVolumes::default(),
+            zones: 0,
+            cache: Cache::default(),
+            next_pass: Cell::new(None),
+        };
+        facts.list_pools();
+        let earlier = input.memory.hints.cache.under(input.config);
+        let ownership =
+            earlier.map(|it| it.ownership.clone()).filter(|ownership| ownership.still_holds(cluster, &facts.groups));
+        let ownership = ownership.unwrap_or_else(|| Arc::new(Ownership::new(cluster, &facts.pools, &facts.groups)));
+        facts.list_nodes(&ownership);
+        facts.daemons = Daemons::new(cluster, &facts.nodes);
+        let resolved_templates = facts.describe_groups(&ownership, earlier);
+        let remembered = facts.pools.iter().map(|pool| pool.timers.learned.clone()).collect();
+        let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
+        facts.cache = Cache::new(Contents { config, ownership, remembered, resolved_templates });
+        facts.count();
+        facts.local_volumes = LocalVolumes::find(cluster, &facts.nodes);
+        facts.partitions = Partitions::find(&facts);
+        for group in &mut facts.groups {
+            let zone = group.template().and_then(|template| template.labels.zone());
+            group.is_cut_off = zone.is_some_and(|zone| facts.partitions.cuts_off(zone));
+        }
+        facts.apply_brakes();
+        facts.migrations = Migrations::assess(&facts);
+        facts.migrations.noncompliant().into_iter().for_each(|group| facts.groups[group].is_noncompliant = true);
+        facts
+    }
+
+    fn list_pools(&mut self) {
+        static NO_TIMERS: LazyLock<Timers> = LazyLock::new(Timers::default);
+        for (at, pool) in self.input.config.pools.iter().enumerate() {
+            let first = self.groups.len();
+            self.groups.extend(pool.groups.iter().map(|group| GroupFacts::new(self.input.snapshot, (at, pool), group)));
+            self.pools.push(PoolFacts {
+                config: pool,
+                selector: pool.selector(),
+                timers: self.input.memory.timers.get(&pool.name).unwrap_or(&NO_TIMERS),
+                groups: first..self.groups.len(),
+                nodes: Vec::new(),
+                counts: NodeCounts::default(),
+                written_off: 0,
+                allocatable: Resources::default(),
+                allocated: Resources::default(),
+                daemons: Resources::default(),
+                workloads: Resources::default(),
+            });
+        }
+    }
+
+    fn list_nodes(&mut self, ownership: &Ownership) {
+        for (group, own) in self.groups.iter_mut().zip(&ownership.groups) {
+            group.nodeless = own.nodeless.iter().filter_map(|at| group.listing()?.machines.get(*at)).collect();
+        }
+        self.zones = ownership.zones;
+        self.nodes.reserve_exact(self.cluster.nodes.len());
+        for (at, ((node, residents), owner)) in self.cluster.nodes_with_residents().zip(&ownership.owner).enumerate() {
+            let machine = owner.machine.and_then(|at| self.groups[owner.group?].listing()?.machines.get(at));
+            let node_facts = NodeFacts::new(node, residents, owner, machine, self);
+            // All sums are taken here, while the node is in the processor's cache.
+            if let Some(pool) = node_facts.pool.map(|pool| &mut self.pools[pool]) {
+                pool.nodes.push(at);
+                pool.allocatable += &node.allocatable;
+                pool.allocated += &node_facts.totals.allocated;
+                pool.daemons += &node_facts.totals.daemons;
+                pool.workloads += &node_facts.totals.workloads;
+            }
+            if let Some(group) = node_facts.group {
+                self.groups[group].nodes_in_use += node_facts.totals.allocated.fullness_of(&node.allocatable);
+            }
+            self.nodes.push(node_facts);
+        }
+    }
+
+    fn count(&mut self) {
+        for at in 0..self.nodes.len() {
+            let phase = NodePhase::of(&self.nodes[at], self);
+            self.nodes[at].phase = phase;
+            let node_facts = &self.nodes[at];
+            if let Some(pool) = node_facts.pool {
+                *phase.counter(&mut self.pools[pool].counts) += 1;
+                if node_facts.is_written_off(self) {
+                    self.pools[pool].written_off += 1;
+                } else if !self.input.config.limits.max_resources.is_empty() {
+                    let mut allocatable = node_facts.node.allocatable.clone();
+                    let template = node_facts.group.and_then(|group| self.groups[group].template());
+                    template
+                        .iter()
+                        .filter(|_| phase != NodePhase::Ready)
+                        .for_each(|it| allocatable.raise_to(&it.allocatable));
+                    self.committed += &allocatable;
+                }
+            }
+            if let Some(group) = node_facts.group {
+                *phase.counter(&mut self.groups[group].counts) += 1;
+            }
+        }
+        for at in 0..self.groups.len() {
+            let counts = self.count_nodeless(&self.groups[at]);
+            let group = &mut self.groups[at];
+            group.upcoming = counts.starting;
+            group.counts += counts;
+            if let Some(template) = group.template().filter(|_| counts.total() > 0) {
+                self.committed += &template.allocatable.times(counts.total().into());
+            }
+            self.pools[group.pool].counts += counts;
+        }
+    }
+
+    fn count_nodeless(&self, group: &GroupFacts<'_>) -> NodeCounts {
+        let mut counts = NodeCounts { starting: group.view.map_or(0, |view| view.ordered), ..NodeCounts::default() };
+        match group.listing() {
+            Some(listing) if listing.launch_failure.is_some() => counts.unready += listing.unfilled(),
+            Some(listing) => counts.starting += listing.unfilled(),
+            None => {}
+        }
+        for machine in &group.nodeless {
+            match machine.state {
+                MachineState::Deleting => counts.leaving += 1,
+                _ if self.is_booting(group, machine) => counts.starting += 1,
+                _ => counts.unready += 1,
+            }
+        }
+        counts
+    }
+
+    pub(super) fn is_booting(&self, group: &GroupFacts<'_>, machine: &Machine) -> bool {
+        let timeout = self.pools[group.pool].config.startup_timeout;
+        matches!(machine.state, MachineState::Starting | MachineState::Running)
+            && !machine.interrupted
+            && machine.created.is_none_or(|created| !self.has_passed(created + timeout))
+    }
+
+    fn apply_brakes(&mut self) {
+        for group in &self.groups {
+            let brake = |kind, detail: &str| Brake::on_group(kind, &group.key.pool, &group.key.group, detail);
+            if let Some(GroupView { answer: Answer::Failed { error, .. }, .. }) = group.view {
+                self.brakes.push(brake(BrakeKind::ProviderUnavailable, error));
+            } else if let Some(unsettled) = group.listing().and_then(|listing| listing.unsettled.as_ref()) {
+                self.brakes.push(brake(BrakeKind::Unsettled, &unsettled.detail));
+            }
+        }
+        // The brake is for trouble that is under way and has no known cause. It does not count a node that never was
+        // Ready, that has lost its machine, or that has had its time to come back, or it could stay on for ever.
+        let silent =
+            self.nodes.iter().filter(|node_facts| matches!(node_facts.phase, NodePhase::Unready | NodePhase::Dead));
+        let silent = silent.filter(|node_facts| !node_facts.has_lost_its_machine());
+        let silent: Vec<_> =
+            silent.filter_map(|node_facts| Some((node_facts.pool, node_facts.silent_since()?))).collect();
+        for (at, pool) in self.pools.iter().enumerate() {
+            let wait = pool.config.scale_down.surely_dead_after();
+            let down = || silent.iter().filter(|(_, since)| !self.has_passed(*since + wait));
+            let in_pool = (down().filter(|(own, _)| *own == Some(at)).count(), pool.nodes.len(), "pool");
+            let in_cluster = (down().count(), self.nodes.len(), "cluster");
+            let too_many = |&(down, all, _): &_| down > pool.config.brakes.max_unready.of(all as u32).max(1) as usize;
+            if let Some((down, all, place)) = [in_pool, in_cluster].into_iter().find(too_many) {
+                let detail = format!("{down} of the {place}'s {all} nodes are unready");
+                self.brakes.push(Brake::on_pool(BrakeKind::ManyUnready, &pool.config.name, detail));
+            }
+        }
+    }
+
+    pub(super) fn growth_brake(&self, group: &GroupFacts<'_>) -> Option<&Brake> {
+        let unsettled =
+            group.listing().and_then(|listing| listing.unsettled.as_ref()).is_some_and(|it| it.stops_growth);
+        self.brakes.iter().find(|brake| {
+            (brake.kind.stops_growth() || unsettled && brake.kind == BrakeKind::Unsettled)
+                && brake.covers(&group.key.pool, Some(&group.key.group), None)
+        })
+    }
+
+    pub(super) fn removal_brakes<'s>(
+        &'s self,
+        group: &'s GroupFacts<'_>,
+        node: Option<&'s Name>,
+    ) -> impl Iterator<Item = &'s Brake> {
+        let covers = move |brake: &&Brake| brake.covers(&group.key.pool, Some(&group.key.group), node);
+        self.brakes.iter().filter(|brake| brake.kind.stops_removal()).filter(covers)
+    }
+
+    /// The pools, in the order in which they take pods and room. One that only observes must not starve one that acts.
+    pub(super) fn pool_order(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.pools.len()).collect();
+        order.sort_by_key(|at| self.input.purpose == Purpose::Loop && self.pools[*at].config.mode == Mode::Observe);
+        order
+    }
+
+    /// Whether a deadline has passed. If not, the plan asks for a pass when it does.
+    pub(super) fn has_passed(&self, deadline: Time) -> bool {
+        self.wake_at(deadline);
+        deadline <= self.input.now
+    }
+
+    /// Whether a wait is over that began at `since`, or that has no timer yet.
+    pub(super) fn has_waited(&self, since: Option<Time>, wait: Duration) -> bool {
+        since.is_none() && self.input.purpose == Purpose::Preview
+            || self.has_passed(since.unwrap_or(self.input.now) + wait)
+    }
+
+    pub(super) fn wake_at(&self, time: Time) {
+        if time > self.input.now && self.next_pass.get().is_none_or(|next| time < next) {
+            self.next_pass.set(Some(time));
+        }
+    }
+
+    pub(super) fn next_pass(&self) -> Option<Time> {
+        self.next_pass.get()
+    }
+
+    pub(super) fn node_named(&self, name: &str) -> Option<usize> {
+        self.nodes.binary_search_by(|node_facts| node_facts.node.name.as_str().cmp(name)).ok()
+    }
+}

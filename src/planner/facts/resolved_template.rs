@@ -1,0 +1,84 @@
+//! What is known of a group's new nodes, worked out again only when what it follows from has changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_model::config::{Group, Pool};
+use ebbtide_model::{Labels, Listing, Name, Node, NodeTemplate, Time};
+
+use super::template;
+use crate::ObservedTemplate;
+
+/// All that an [`ResolvedTemplate`] follows from, but for the time.
+pub struct Sources<'a> {
+    pub pool: &'a Pool,
+    pub group: &'a Group,
+    pub drain_taint: &'a Name,
+    /// Of some node of the cluster.
+    pub arch: Option<&'a Name>,
+    pub remembered: Option<&'a Arc<ObservedTemplate>>,
+    /// `None` if its provider has not been heard from.
+    pub listing: Option<&'a Arc<Listing>>,
+    pub samples: Vec<Sample<'a>>,
+}
+
+/// A live node of the group.
+pub struct Sample<'a> {
+    pub node: &'a Arc<Node>,
+    pub volume_limits: Option<&'a VolumeLimits>,
+}
+
+type VolumeLimits = BTreeMap<Name, u32>;
+
+#[derive(Debug)]
+pub struct ResolvedTemplate {
+    /// The labels that the daemon gives a node that joins without them.
+    pub identity: Labels,
+    /// `None` while too little is known to buy a machine.
+    pub template: Option<Arc<NodeTemplate>>,
+    /// A node of that template, on which pods are tried.
+    pub template_node: Option<Arc<Node>>,
+    /// What to remember for when the group has no node.
+    pub learned: Option<Arc<ObservedTemplate>>,
+}
+
+/// An outline, with those of its sources that are not in the config.
+#[derive(Debug)]
+pub struct CachedTemplate {
+    pub resolved: ResolvedTemplate,
+    depends_on_time: bool,
+    arch: Option<Name>,
+    pub remembered: Option<Arc<ObservedTemplate>>,
+    listing: Option<Arc<Listing>>,
+    samples: Vec<(Arc<Node>, Option<VolumeLimits>)>,
+}
+
+impl CachedTemplate {
+    pub fn new(sources: &Sources<'_>, now: Time) -> Self {
+        let resolved = template::resolved(sources, now);
+        Self {
+            depends_on_time: resolved.learned.as_ref().is_some_and(|learned| learned.changed == Some(now)),
+            resolved,
+            arch: sources.arch.cloned(),
+            remembered: sources.remembered.cloned(),
+            listing: sources.listing.cloned(),
+            samples: sources.samples.iter().map(|it| (it.node.clone(), it.volume_limits.cloned())).collect(),
+        }
+    }
+
+    /// Under the same config.
+    pub fn follows_from(&self, sources: &Sources<'_>) -> bool {
+        let placements_the_same = match (&self.listing, sources.listing) {
+            (Some(own), Some(other)) if !Arc::ptr_eq(own, other) => {
+                own.template == other.template && own.varying_labels == other.varying_labels
+            }
+            (own, other) => own.is_some() == other.is_some(),
+        };
+        let samples = self.samples.iter().map(|(node, limits)| (node, limits.as_ref()));
+        !self.depends_on_time
+            && placements_the_same
+            && self.arch.as_ref() == sources.arch
+            && self.remembered.as_ref() == sources.remembered
+            && samples.eq(sources.samples.iter().map(|it| (it.node, it.volume_limits)))
+    }
+}

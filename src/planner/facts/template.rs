@@ -1,0 +1,164 @@
+//! What a new node of a group will be, from the config, the provider and the group's live nodes.
+
+use std::cmp::Reverse;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use ebbtide_model::config::Group;
+use ebbtide_model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys};
+
+use super::resolved_template::{ResolvedTemplate, Sample, Sources};
+use crate::ObservedTemplate;
+
+/// Enough nodes to tell a group's own labels from those of one node.
+const SAMPLES: usize = 16;
+/// The kubelet's default.
+const DEFAULT_POD_SLOTS: i64 = 110;
+
+pub fn is_startup_taint(taint: &Taint, group: Option<&Group>) -> bool {
+    keys::is_startup_taint(&taint.key) || group.is_some_and(|group| group.node.startup_taints.contains(&taint.key))
+}
+
+/// Keeps the group's newest nodes that have finished booting, the newest first.
+pub fn keep_samples(places: &mut Vec<usize>, nodes: &[&Node], group: &Group) {
+    places.retain(|at| nodes[*at].ready && !nodes[*at].taints.iter().any(|taint| is_startup_taint(taint, Some(group))));
+    let age = |at: &usize| (Reverse(nodes[*at].created), *at);
+    if places.len() > SAMPLES {
+        places.select_nth_unstable_by_key(SAMPLES, age);
+        places.truncate(SAMPLES);
+    }
+    places.sort_unstable_by_key(age);
+}
+
+pub fn resolved(sources: &Sources<'_>, now: Time) -> ResolvedTemplate {
+    let selected = sources.pool.identity_labels(sources.group);
+    let mut identity = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
+    identity.overlay(&selected);
+    let (template, learned) = resolve(sources, &selected, now);
+    let key = sources.pool.key_of(sources.group);
+    ResolvedTemplate {
+        identity,
+        template_node: template.as_ref().map(|template| Arc::new(planned_node(&key, "new", template))),
+        template: template.map(Arc::new),
+        // The same pointer is quick to compare, here and in the stored state.
+        learned: learned.map(|new| sources.remembered.cloned().filter(|old| **old == new).unwrap_or(Arc::new(new))),
+    }
+}
+
+/// The template, if enough is known, and what to remember. `selected` are the labels that the selectors ask for.
+fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeTemplate>, Option<ObservedTemplate>) {
+    let remembered = sources.remembered.map(|learned| &**learned);
+    let mut configured = sources.group.promised();
+    configured.labels.overlay(selected);
+    // A provider that was not heard from has not changed its mind.
+    let provided = sources.listing.map(|listing| &listing.template).or(remembered.map(|learned| &learned.provided));
+    let provided = provided.cloned().unwrap_or_default();
+    let mut learned =
+        ObservedTemplate { id: sources.group.id().clone(), configured, provided, changed: None, seen: None };
+    match remembered {
+        Some(old) if old.has_definition_of(&learned) => learned = old.clone(),
+        Some(_) => learned.changed = Some(now),
+        None => {}
+    }
+
+    let (current, outdated): (Vec<_>, Vec<_>) =
+        sources.samples.iter().partition(|it| learned.changed.is_none_or(|changed| it.node.created >= Some(changed)));
+    learned.seen = common(sources, &current).or(learned.seen);
+    let seen = learned.seen.clone().or_else(|| {
+        // Nodes from before the change still tell what the definition leaves out, but for taints.
+        let mut seen = common(sources, &outdated)?;
+        seen.taints.clear();
+        for (name, _) in learned.configured.allocatable.iter().chain(learned.provided.allocatable.iter()) {
+            seen.allocatable.set(name, 0);
+        }
+        Some(seen)
+    });
+    let template = merge(sources, &learned, seen.unwrap_or_default());
+    let is_known = template.allocatable.cpu() > 0 || template.allocatable.memory() > 0;
+    (is_known.then_some(template), Some(learned).filter(|it| it.seen.is_some() || it.changed.is_some()))
+}
+
+/// What all these nodes have in common.
+fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate> {
+    let first = &samples.first()?.node;
+    let mut seen = NodeTemplate { labels: first.labels.clone(), taints: first.taints.clone(), ..Default::default() };
+    seen.labels.retain(|key, value| {
+        *value != first.name
+            && ![keys::HOSTNAME, keys::EXCLUDE_FROM_LOAD_BALANCERS].contains(&key.as_str())
+            && samples.iter().all(|sample| sample.node.labels.get(key) == Some(value))
+    });
+    let mut zones = samples.iter().filter_map(|sample| sample.node.labels.get(keys::ZONE));
+    if zones.next().is_some_and(|zone| zones.any(|other| other != zone)) {
+        seen.labels.insert(keys::ZONE, keys::SOME_ZONE);
+    }
+    seen.taints.retain(|taint| {
+        let is_passing = keys::STATUS_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+            || keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str())
+            || taint.key == *sources.drain_taint
+            || is_startup_taint(taint, Some(sources.group));
+        !is_passing && samples.iter().all(|sample| sample.node.taints.contains(taint))
+    });
+    for Sample { node, volume_limits } in samples {
+        // A node that shows none of a resource may only be waiting for its device plugin.
+        for (name, amount) in node.allocatable.iter() {
+            seen.allocatable.set(name, least_known(seen.allocatable.get(name), amount));
+        }
+        for (driver, limit) in volume_limits.iter().flat_map(|limits| limits.iter()) {
+            seen.volume_limits.entry(driver.clone()).and_modify(|least| *least = *limit.min(least)).or_insert(*limit);
+        }
+    }
+    Some(seen)
+}
+
+/// Zero stands for unknown.
+fn least_known(one: i64, other: i64) -> i64 {
+    if one == 0 || other == 0 { one.max(other) } else { one.min(other) }
+}
+
+fn merge(sources: &Sources<'_>, learned: &ObservedTemplate, seen: NodeTemplate) -> NodeTemplate {
+    let (configured, provided) = (&learned.configured, &learned.provided);
+    let mut allocatable = provided.allocatable.clone();
+    let varying = sources.listing.map_or(&[][..], |listing| &listing.varying_labels);
+    let mixes_types = varying.iter().any(|key| key == keys::INSTANCE_TYPE);
+    for (name, amount) in seen.allocatable.iter() {
+        // The provider's figure is an estimate, but of mixed types the smallest may not have joined yet.
+        allocatable.set(name, if mixes_types { least_known(amount, allocatable.get(name)) } else { amount });
+    }
+    for (name, amount) in configured.allocatable.iter() {
+        allocatable.set(name, least_known(amount, seen.allocatable.get(name)));
+    }
+    if allocatable.pods() == 0 {
+        allocatable.set(PODS, DEFAULT_POD_SLOTS);
+    }
+
+    let arch = sources.arch.map_or("amd64", Name::as_str);
+    let mut labels = Labels::from_iter([(keys::OS, "linux"), (keys::ARCH, arch), (keys::WORKER_TYPE, keys::BURST)]);
+    labels.overlay(&seen.labels);
+    labels.overlay(&provided.labels);
+    labels.overlay(&configured.labels);
+    for key in varying {
+        if key == keys::ZONE { labels.insert(keys::ZONE, keys::SOME_ZONE) } else { labels.remove(key) }
+    }
+
+    let mut taints = configured.taints.clone();
+    if sources.group.node.taints.is_none() {
+        taints.extend(provided.taints.iter().cloned().chain(seen.taints));
+    }
+    taints.retain(|taint| !is_startup_taint(taint, Some(sources.group)));
+    taints.sort();
+    taints.dedup();
+
+    let mut volume_limits = provided.volume_limits.clone();
+    volume_limits.extend(configured.volume_limits.clone());
+    volume_limits.extend(seen.volume_limits);
+    NodeTemplate { allocatable, labels, taints, volume_limits }
+}
+
+/// A node that does not exist yet, under a name that no real one can have.
+pub fn planned_node(group: &GroupKey, serial: impl Display, template: &NodeTemplate) -> Node {
+    let name = Name::from(format!("{group}#{serial}"));
+    let mut labels = template.labels.clone();
+    labels.insert(keys::HOSTNAME, name.clone());
+    let (taints, allocatable) = (template.taints.clone(), template.allocatable.clone());
+    Node { name, labels, taints, allocatable, ready: true, ..Node::default() }
+}

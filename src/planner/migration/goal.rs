@@ -1,0 +1,141 @@
+//! A migration's goal, held against nodes and groups.
+
+use std::time::Duration;
+
+use ebbtide_model::{Goal, Migration, MigrationStatus, Time, Trait};
+
+use crate::facts::{ClusterFacts, GroupFacts, NodeFacts, NodePhase};
+
+pub struct MigrationGoal<'a> {
+    pub migration: &'a Migration,
+    pub goal: &'a Goal,
+    pub pool: usize,
+    /// `None` if it starts with this plan.
+    pub resumed: Option<Time>,
+    pub started: Time,
+    pub boot_timeout: Duration,
+    /// Each of the pool's groups.
+    groups: Vec<(usize, Fitness)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compliance {
+    Meets,
+    Fails,
+    /// It is new, and may yet come to meet it.
+    Undecided,
+    /// It does not report the trait. No node is removed on a guess.
+    Unknown,
+}
+
+/// Whether a group's new nodes will meet the condition. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fitness {
+    Likely,
+    /// Only buying one tells. Its live nodes say little, since its image may have changed.
+    Possible,
+    /// Its live nodes are of a machine type that fails, and nothing says that the next will be of another.
+    Unlikely,
+    /// The config or the provider says that they will not.
+    Never,
+}
+
+impl<'a> MigrationGoal<'a> {
+    pub fn new(facts: &ClusterFacts<'_>, pool: usize, migration: &'a Migration, goal: &'a Goal) -> Self {
+        let (pool_facts, record) = (&facts.pools[pool], &migration.record);
+        let resumed = record.progress.started.filter(|_| record.status == MigrationStatus::InProgress);
+        let startup_timeout = pool_facts.config.startup_timeout;
+        Self {
+            migration,
+            goal,
+            pool,
+            resumed,
+            started: resumed.unwrap_or(facts.input.now),
+            boot_timeout: pool_facts
+                .config
+                .migration
+                .boot_timeout
+                .map_or(startup_timeout, |own| own.min(startup_timeout)),
+            groups: pool_facts.groups.clone().map(|at| (at, fitness(goal, &facts.groups[at]))).collect(),
+        }
+    }
+
+    /// Whether the node is one that the migration would replace if it failed.
+    pub fn covers(&self, node_facts: &NodeFacts<'_>) -> bool {
+        node_facts.is_ours() && self.goal.selector.matches(&node_facts.node.labels)
+    }
+
+    pub fn judge(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Compliance {
+        let (condition, node) = (&self.goal.condition, node_facts.node);
+        // A controller may label a node some time after it is Ready.
+        let may_yet_report = || {
+            condition.subject != Trait::Uptime
+                && condition.subject.of(node).is_none()
+                && node.created.is_some_and(|at| at > self.started && !facts.has_passed(at + self.boot_timeout))
+        };
+        match condition.is_met_by(node, node_facts.born(), self.migration.created.unwrap_or(self.started)) {
+            Some(true) => Compliance::Meets,
+            _ if node_facts.phase == NodePhase::Starting || may_yet_report() => Compliance::Undecided,
+            Some(false) => Compliance::Fails,
+            None => Compliance::Unknown,
+        }
+    }
+
+    pub fn fitness(&self, group: usize) -> Fitness {
+        self.groups.iter().find(|(at, _)| *at == group).map_or(Fitness::Never, |(_, fitness)| *fitness)
+    }
+
+    pub fn best_fitness(&self) -> Fitness {
+        self.groups.iter().map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never)
+    }
+
+    /// A successor that fails ends the migration, so an unlikely group is tried only if the pool has no better.
+    pub fn is_worth_trying(&self, group: usize) -> bool {
+        self.fitness(group) <= self.best_fitness().clamp(Fitness::Possible, Fitness::Unlikely)
+    }
+
+    /// The misfits whose new nodes the migration would have to replace.
+    pub fn covered_noncompliant(&self, facts: &ClusterFacts<'_>) -> Vec<usize> {
+        let is_covered =
+            |group: &usize| facts.groups[*group].template().is_some_and(|it| self.goal.selector.matches(&it.labels));
+        self.noncompliant().filter(is_covered).collect()
+    }
+
+    pub fn noncompliant(&self) -> impl Iterator<Item = usize> {
+        let best = self.best_fitness();
+        self.groups.iter().filter(move |(_, fitness)| *fitness > best).map(|(group, _)| *group)
+    }
+}
+
+fn fitness(goal: &Goal, group: &GroupFacts<'_>) -> Fitness {
+    let condition = &goal.condition;
+    let accepts = |labels| condition.accepts(condition.subject.in_labels(labels)?);
+    let provided = group.listing().map(|listing| &listing.template.labels);
+    let promised = group.identity().into_iter().chain([&group.config.node.labels]).chain(provided).find_map(accepts);
+    // A label that one group's newest nodes have may be on every group's next. A machine type is the group's own.
+    let seen = group.template().filter(|_| condition.subject == Trait::InstanceType);
+    // Nodes from before a change of the group's definition say nothing against it.
+    let is_current = group.learned().is_some_and(|learned| learned.seen.is_some());
+    match (promised, seen.and_then(|template| accepts(&template.labels))) {
+        (Some(false), _) => Fitness::Never,
+        (Some(true), _) | (_, Some(true)) => Fitness::Likely,
+        (None, Some(false)) if is_current => Fitness::Unlikely,
+        _ => Fitness::Possible,
+    }
+}
+
+impl NodeFacts<'_> {
+    /// When its machine was launched, or else when it joined.
+    pub fn born(&self) -> Option<Time> {
+        self.machine.and_then(|machine| machine.created).into_iter().chain(self.node.created).min()
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.is_burst && self.group.is_some() && (self.in_selector || self.phase == NodePhase::Starting)
+    }
+
+    /// Whether it was both launched and joined after that time. The API states times in whole seconds.
+    pub fn is_newer_than(&self, time: Time) -> bool {
+        self.node.created > Some(time) && self.born().is_some_and(|born| born >= time.whole_second())
+    }
+}

@@ -1,0 +1,286 @@
+//! From one status of a migration to the next.
+//!
+//! ```text
+//! pending ──▶ inprogress ──▶ completed
+//!    │          │  ▲  └────▶ failed
+//!    │          │  └─ another attempt
+//!    └──────────┴─▶ (stop) ─▶ skipped
+//! ```
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ebbtide_model::config::Mode;
+use ebbtide_model::{
+    Attempt, BrakeKind, FailureClass, Goal, Machine, MachineState, Migration, MigrationRecord, MigrationStatus, Name,
+    Pod, Progress, Time,
+};
+use humantime::format_duration;
+
+use super::{Compliance, Fitness, MigrationGoal};
+use crate::RemoveReason;
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::memory::Replacement;
+
+/// Clusterman looks for new migrations once a minute.
+const UNCLAIMED_AFTER: Duration = Duration::from_mins(10);
+
+/// Its pool and its goal, or why it is skipped.
+pub fn admit<'a>(
+    facts: &ClusterFacts<'_>,
+    migration: &'a Migration,
+    pool: Option<usize>,
+) -> Result<(usize, &'a Goal), String> {
+    let is_elsewhere = |own: &&Name| !migration.cluster.is_empty() && **own != migration.cluster;
+    if migration.record.status == MigrationStatus::Stop {
+        return Err("it was stopped".into());
+    }
+    if let Some(own) = facts.input.config.cluster.as_ref().filter(is_elsewhere) {
+        return Err(format!("it is for the cluster {:.63}, and this is {own}", migration.cluster));
+    }
+    let pool = pool.ok_or_else(|| format!("the config has no pool {:.63}", migration.pool))?;
+    if !facts.pools[pool].config.migration.enabled {
+        return Err("its pool has migration.enabled: false".into());
+    }
+    Ok((pool, migration.goal.as_ref().map_err(|error| format!("its spec is malformed: {error:.300}"))?))
+}
+
+pub fn ended(mut record: MigrationRecord, status: MigrationStatus, note: String) -> MigrationRecord {
+    (record.status, record.progress.note) = (status, note);
+    record
+}
+
+/// Why an attempt ends.
+enum Setback {
+    /// Another attempt would go the same way.
+    Hopeless(String),
+    Failed(String),
+    /// It ran out of time.
+    Slow,
+}
+
+/// What should stand on the object now.
+pub fn advance(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> MigrationRecord {
+    let (config, now) = (facts.pools[wanted.pool].config, facts.input.now);
+    let mut record = wanted.migration.record.clone();
+    let is_blind =
+        |kind| matches!(kind, BrakeKind::StaleView | BrakeKind::StateUnavailable | BrakeKind::ProviderUnavailable);
+    // Nodes may only seem to be gone, or to be someone else's.
+    let is_blind = facts.brakes.iter().any(|brake| brake.pool == config.name && is_blind(brake.kind));
+    if wanted.resumed.is_none() {
+        let attempt = Attempt { begins: now, ..Attempt::default() };
+        let counted = failed_drains(facts, wanted);
+        // Attempts that came with no progress are Clusterman's, and count. Ours were those of an earlier run.
+        if record.progress.started.is_some() {
+            record.attempts = 0;
+        }
+        record.status = MigrationStatus::InProgress;
+        record.progress = Progress { started: Some(now), attempt, counted, ..Progress::default() };
+    }
+    let progress = &mut record.progress;
+    keep_time(&mut progress.attempt, is_blind || is_held(facts, wanted.pool) || awaits_jobs(facts, wanted), now);
+    if is_blind {
+        return record;
+    }
+
+    let is_left = |node_facts: &&NodeFacts<'_>| match wanted.judge(facts, node_facts) {
+        Compliance::Fails => wanted.covers(node_facts),
+        Compliance::Undecided => wanted.covers(node_facts) && !node_facts.is_newer_than(wanted.started),
+        Compliance::Meets | Compliance::Unknown => false,
+    };
+    let left = nodes(facts, wanted).filter(is_left).count() as u32;
+    (progress.done, progress.left) = (progress.done.saturating_add(progress.left.saturating_sub(left)), left);
+    if wanted.resumed.is_none() {
+        progress.attempt.left_before = left;
+    }
+    let given_up = failed_drains(facts, wanted);
+    let fresh = given_up.iter().filter(|(node, until)| progress.counted.get(*node) != Some(until)).count() as u32;
+    progress.attempt.failed_drains = progress.attempt.failed_drains.saturating_add(fresh);
+    progress.counted = given_up;
+
+    let is_unsettled = || progress.done > 0 && (is_untried(facts, wanted) || may_relapse(facts, wanted));
+    if left == 0 && !may_yet_fail(facts, wanted) && !is_unsettled() {
+        return ended(record, MigrationStatus::Completed, passed_over(facts, wanted));
+    }
+    let Some(setback) = setback(facts, wanted, progress) else { return record };
+    record.attempts = record.attempts.saturating_add(1);
+    let has_another = record.attempts < config.migration.max_attempts;
+    let has_advanced = left < record.progress.attempt.left_before;
+    let (wait, note) = match setback {
+        Setback::Hopeless(why) => (None, why),
+        Setback::Failed(why) => (has_another.then_some(config.brakes.back_off), why),
+        Setback::Slow => {
+            let why = format!("an attempt took longer than {}", format_duration(config.migration.expected_duration));
+            ((has_another || has_advanced).then_some(Duration::ZERO), why)
+        }
+    };
+    let Some(wait) = wait else { return ended(record, MigrationStatus::Failed, note) };
+    record.progress.attempt = Attempt { begins: now + wait, left_before: left, ..Attempt::default() };
+    record.progress.note = note;
+    record
+}
+
+fn nodes<'s, 'a>(
+    facts: &'s ClusterFacts<'a>,
+    wanted: &MigrationGoal<'_>,
+) -> impl Iterator<Item = &'s NodeFacts<'a>> + use<'s, 'a> {
+    facts.pools[wanted.pool].nodes.iter().map(|at| &facts.nodes[*at])
+}
+
+/// Whether the whole pool is kept from draining, which is no fault of the migration's.
+fn is_held(facts: &ClusterFacts<'_>, pool: usize) -> bool {
+    let (config, now) = (facts.pools[pool].config, facts.input.now);
+    let windows = &config.scale_down.windows;
+    windows.iter().filter_map(|window| window.next_change(now)).for_each(|change| facts.wake_at(change));
+    config.mode == Mode::GrowOnly
+        || facts.brakes.iter().any(|brake| brake.kind.stops_removal() && brake.covers(&config.name, None, None))
+        || !windows.is_empty() && !windows.iter().any(|window| window.is_open(now))
+}
+
+/// Whether a node is closed until its pods that run to completion have finished, which may take days.
+fn awaits_jobs(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
+    let is_running = |pod: &Pod| pod.must_leave() && pod.spec.runs_to_completion;
+    nodes(facts, wanted).any(|it| it.is_closed_to_finish() && wanted.covers(it) && it.pods.iter().any(is_running))
+}
+
+fn keep_time(attempt: &mut Attempt, is_held: bool, now: Time) {
+    if is_held {
+        attempt.held_since.get_or_insert(now);
+    } else if let Some(since) = attempt.held_since.take() {
+        attempt.held_seconds = attempt.held_seconds.saturating_add(now.since(since).as_secs());
+    }
+}
+
+/// By node that is to be replaced: the end of the brake that its failed drain put on it.
+fn failed_drains(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> BTreeMap<Name, Time> {
+    let brakes = facts.brakes.iter().filter(|brake| brake.kind == BrakeKind::DrainFailed);
+    let is_its = |(node, _): &(Name, Time)| {
+        facts.node_named(node).map(|at| &facts.nodes[at]).is_some_and(|node_facts| {
+            node_facts.pool == Some(wanted.pool)
+                && wanted.covers(node_facts)
+                && wanted.judge(facts, node_facts) == Compliance::Fails
+        })
+    };
+    brakes.filter_map(|brake| brake.node.clone().zip(brake.until)).filter(is_its).collect()
+}
+
+/// A machine that was launched before the start may still join with the old image, and a new node is yet to be judged.
+fn may_yet_fail(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
+    let mut groups = facts.groups[facts.pools[wanted.pool].groups.clone()].iter();
+    let is_early = |machine: &Machine| machine.created.is_some_and(|created| created <= wanted.started);
+    groups.any(|group| group.nodeless.iter().any(|machine| is_early(machine) && facts.is_booting(group, machine)))
+        || nodes(facts, wanted).any(|it| wanted.covers(it) && wanted.judge(facts, it) == Compliance::Undecided)
+}
+
+/// Whether every node was drained first, at a limit, and the first new one is still to come.
+fn is_untried(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
+    let pool_facts = &facts.pools[wanted.pool];
+    (pool_facts.counts.leaving + pool_facts.counts.starting > 0
+        || pool_facts.counts.total() == 0 && pool_facts.config.min_nodes > 0)
+        && !nodes(facts, wanted).any(|it| it.phase != NodePhase::Starting && it.is_newer_than(wanted.started))
+}
+
+/// Whether a group that is being left has a machine on its way, or may get one in the room that another is to free.
+fn may_relapse(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
+    let is_room_coming = facts.pools[wanted.pool].counts.leaving > 0;
+    wanted.covered_noncompliant(facts).iter().any(|group| is_room_coming || facts.groups[*group].upcoming > 0)
+}
+
+/// Whether a migration for a pool that is not ours may be Clusterman's, or another installation's, to act on.
+pub fn may_be_anothers(facts: &ClusterFacts<'_>, migration: &Migration) -> bool {
+    let is_running =
+        |other: &Migration| other.pool == migration.pool && other.record.status == MigrationStatus::InProgress;
+    let is_unclaimed = || migration.created.is_none_or(|created| facts.has_passed(created + UNCLAIMED_AFTER));
+    facts.cluster.migrations.values().any(is_running)
+        || migration.record.status == MigrationStatus::Stop
+        || !is_unclaimed()
+}
+
+fn passed_over(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> String {
+    let selected = nodes(facts, wanted).filter(|node_facts| wanted.goal.selector.matches(&node_facts.node.labels));
+    let mut others = selected.filter(|node_facts| wanted.judge(facts, node_facts) != Compliance::Meets);
+    let Some(first) = others.next() else { return String::new() };
+    let why = if first.is_ours() { "does not report the trait" } else { "is not ours to replace" };
+    format!("it passed over {} of the pool's nodes, such as {}, which {why}", others.count() + 1, first.node.name)
+}
+
+fn setback(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>, progress: &Progress) -> Option<Setback> {
+    let (pool_facts, attempt) = (&facts.pools[wanted.pool], &progress.attempt);
+    let (settings, condition) = (&pool_facts.config.migration, &wanted.goal.condition);
+    let turns: Vec<_> = pool_facts.timers.turns.iter().filter(|turn| turn.reason == RemoveReason::Migration).collect();
+    if wanted.best_fitness() == Fitness::Never {
+        return Some(Setback::Hopeless(format!("no group of the pool makes nodes with {condition}; add one")));
+    }
+    if let Some(node_facts) = nodes(facts, wanted).find(|node_facts| is_no_better(facts, wanted, &turns, node_facts)) {
+        let value =
+            condition.subject.of(node_facts.node).map(|value| format!(", with {value:.80}")).unwrap_or_default();
+        let name = &node_facts.node.name;
+        return Some(Setback::Hopeless(format!("the new node {name} fails {condition} too{value}; mend its group")));
+    }
+    if let Some(machine) = never_joined(facts, wanted, &turns, attempt.begins) {
+        let why =
+            format!("the replacement {machine} was not a usable node within {}", format_duration(wanted.boot_timeout));
+        let any_joined =
+            nodes(facts, wanted).any(|it| it.phase == NodePhase::Ready && it.is_newer_than(attempt.begins));
+        return Some(if any_joined { Setback::Failed(why) } else { Setback::Hopeless(why) });
+    }
+    if attempt.failed_drains > settings.allowed_failed_drains {
+        let most = settings.allowed_failed_drains;
+        return Some(Setback::Failed(format!("more drains were given up than the {most} that are allowed")));
+    }
+    let end = attempt.begins + settings.expected_duration + Duration::from_secs(attempt.held_seconds);
+    let is_over = attempt.held_since.is_none() && facts.has_passed(end);
+    let limit = attempt.limit.as_ref().filter(|_| progress.left >= attempt.left_before);
+    is_over.then(|| limit.cloned().map_or(Setback::Slow, Setback::Hopeless))
+}
+
+fn is_successor(turns: &[&Replacement], node_facts: &NodeFacts<'_>) -> bool {
+    turns.iter().any(|turn| turn.successor.as_ref() == Some(&node_facts.node.name))
+}
+
+/// A node bought for waiting pods shows what a replacement would be, unless its group was never expected to do.
+fn is_no_better(
+    facts: &ClusterFacts<'_>,
+    wanted: &MigrationGoal<'_>,
+    turns: &[&Replacement],
+    node_facts: &NodeFacts<'_>,
+) -> bool {
+    let is_like_one =
+        || wanted.covers(node_facts) && !wanted.noncompliant().any(|group| node_facts.group == Some(group));
+    node_facts.is_newer_than(wanted.started)
+        && node_facts.node.ready
+        && match wanted.judge(facts, node_facts) {
+            Compliance::Fails => is_successor(turns, node_facts) || is_like_one(),
+            Compliance::Unknown => is_successor(turns, node_facts),
+            Compliance::Meets | Compliance::Undecided => false,
+        }
+}
+
+/// A group that is sold out has its back-off, and says nothing against the new image.
+fn never_joined<'a>(
+    facts: &ClusterFacts<'a>,
+    wanted: &MigrationGoal<'_>,
+    turns: &[&Replacement],
+    since: Time,
+) -> Option<&'a Name> {
+    let is_late = |born: Time| facts.has_passed(born + wanted.boot_timeout);
+    let has_failed = |machine: &&&Machine| {
+        machine.created.filter(|born| *born >= since.whole_second()).is_some_and(|born| match machine.state {
+            MachineState::Starting | MachineState::Running => is_late(born),
+            MachineState::Failed { class, .. } => class != FailureClass::SoldOut,
+            MachineState::Deleting => false,
+        })
+    };
+    let is_awaited =
+        |name: &Name| turns.iter().any(|turn| turn.successor.is_none() && turn.group.as_ref() == Some(name));
+    let groups = facts.groups[facts.pools[wanted.pool].groups.clone()].iter();
+    let machine =
+        groups.filter(|group| is_awaited(&group.key.group)).flat_map(|group| &group.nodeless).find(has_failed);
+    let is_stuck = |node_facts: &&NodeFacts<'_>| {
+        matches!(node_facts.phase, NodePhase::Starting | NodePhase::Unready)
+            && is_successor(turns, node_facts)
+            && node_facts.is_newer_than(since)
+            && node_facts.born().is_some_and(is_late)
+    };
+    machine.map(|machine| &machine.id).or_else(|| nodes(facts, wanted).find(is_stuck).map(|it| &it.node.name))
+}

@@ -1,0 +1,98 @@
+//! Keeps a node whose pod the scheduler would put on a CPU architecture that the pod is not known to run on.
+//!
+//! That the plan has a home for the pod elsewhere does not bind the scheduler, so its choice is forecast. That is done
+//! before a replacement is bought, which would otherwise be paid for in vain, and again just before a drain begins.
+
+use ebbtide_model::{SharedSpec, SpecId};
+use rustc_hash::FxHashMap;
+
+use super::reschedule::needs_rescheduling;
+use crate::decisions::{Kept, NodeDecision, NodeDecisions};
+use crate::scheduling::NodeId;
+use crate::simulation::{Moves, Simulation, State};
+use crate::{KeepReason, RemoveReason};
+
+/// The scheduler's likeliest choices. It is valid while the draft stays as it is.
+#[derive(Default)]
+pub struct Forecast {
+    /// By spec: the best two hosts, since one of them may be the host that the pod leaves, and whether each is of an
+    /// untried architecture.
+    likeliest: FxHashMap<SpecId, Vec<(NodeId, bool)>>,
+}
+
+impl Forecast {
+    /// Among the Ready nodes.
+    pub fn hold(&mut self, simulation: &mut Simulation<'_>, host: NodeId) -> Option<Kept> {
+        self.hold_beside(simulation, host, None)
+    }
+
+    /// Among the Ready nodes and a new node like this one, as its replacement would be.
+    pub fn hold_if_replaced(simulation: &mut Simulation<'_>, host: NodeId) -> Option<Kept> {
+        let group = simulation.simulated(host).group.filter(|_| simulation.mover_specs.are_architectures_mixed())?;
+        simulation
+            .on_new_node(group, |simulation, new| Self::default().hold_beside(simulation, host, Some(new)))
+            .flatten()
+    }
+
+    fn hold_beside(&mut self, simulation: &mut Simulation<'_>, host: NodeId, new: Option<NodeId>) -> Option<Kept> {
+        let node_facts = simulation.node_facts(host).filter(|_| simulation.mover_specs.are_architectures_mixed())?;
+        for pod in node_facts.pods {
+            let spec = simulation.mover_specs.of(&pod.spec, node_facts.node);
+            if !needs_rescheduling(simulation, pod) || spec.untried_architectures.is_empty() {
+                continue;
+            }
+            let best = self.likeliest.entry(spec.id()).or_insert_with(|| best_two(simulation, &pod.spec, &spec, new));
+            if best.iter().find(|(other, _)| *other != host).is_some_and(|(_, is_untried)| *is_untried) {
+                let detail = format!(
+                    "the scheduler would put {} on a CPU architecture that it is not known to run on",
+                    pod.key()
+                );
+                return Some(Kept::new(KeepReason::Architecture, detail));
+            }
+        }
+        None
+    }
+}
+
+/// `spec` is what the scheduler sees, and `mover` has the architectures that the pod is to avoid.
+fn best_two(
+    simulation: &mut Simulation<'_>,
+    spec: &SharedSpec,
+    mover: &SharedSpec,
+    new: Option<NodeId>,
+) -> Vec<(NodeId, bool)> {
+    let (pre_filter, scheduler) = (simulation.scheduler.pre_filter(spec), &simulation.scheduler);
+    let is_usable = |host: &NodeId| {
+        Some(*host) == new || simulation.simulated(*host).state == State::Open && simulation.is_ready(*host)
+    };
+    let fitting: Vec<NodeId> =
+        scheduler.ids().filter(is_usable).filter(|host| scheduler.fits(&pre_filter, *host)).collect();
+    let is_untried = |host: NodeId| {
+        scheduler[host].node.labels.architecture().is_some_and(|it| mover.untried_architectures.contains(it))
+    };
+    // The scheduler breaks a tie by chance, so an untried architecture counts as winning it.
+    let scores = scheduler.scores(spec, &fitting).into_iter().zip(fitting);
+    let mut ranked: Vec<_> = scores.map(|(score, host)| (score, is_untried(host), host)).collect();
+    ranked.sort_unstable();
+    ranked.into_iter().rev().take(2).map(|(_, is_untried, host)| (host, is_untried)).collect()
+}
+
+/// Withdraws each drain that is about to begin, if the forecast is against it now that the other drains are known.
+pub fn keep_to_architectures(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut NodeDecisions) {
+    let is_chosen = |reason: RemoveReason| !reason.is_forced() && reason != RemoveReason::Dead;
+    for host in decisions.removals.clone() {
+        let begins = matches!(decisions.of(host), Some(NodeDecision::Remove { reason, waits: false }) if is_chosen(*reason))
+            && simulation.node_facts(host).is_some_and(|node_facts| !node_facts.phase.has_our_taint());
+        if !begins || !simulation.mover_specs.are_architectures_mixed() {
+            continue;
+        }
+        let checkpoint = simulation.checkpoint();
+        moves.from(host).iter().for_each(|id| simulation.assign(*id, None));
+        let kept = Forecast::default().hold(simulation, host);
+        simulation.rollback(checkpoint);
+        if let Some(kept) = kept {
+            decisions.removals.retain(|other| *other != host);
+            decisions.keep(host, kept);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The annotations and the pods that keep a node.
+
+use ebbtide_model::config::{Config, Pool};
+use ebbtide_model::{Effect, LocalVolume, LocalVolumeKind, Name, Node, Pod, PodSpec, Taint, Time, keys};
+
+use crate::KeepReason;
+use crate::decisions::Kept;
+
+const TRUE: [&str; 6] = ["true", "t", "yes", "y", "on", "1"];
+const FALSE: [&str; 6] = ["false", "f", "no", "n", "off", "0"];
+const ON_COMPLETION: &str = "on-completion";
+
+fn is_one_of(value: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+/// What keeps a node that is about to be drained, judged from the node and its pods alone.
+pub fn pins(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
+    let blockers = Blockers::new(config, pool, now);
+    let kept = blockers.explicit(node, pods, &mut |_| {}).or_else(|| blockers.implicit(pods));
+    kept.or_else(|| blockers.finishing(pods)).map(|kept| kept.detail.to_string())
+}
+
+/// The same for a dead node. Its pods are as good as ended, so only what someone asked for in so many words counts.
+pub fn pins_of_the_dead(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
+    Blockers::new(config, pool, now).explicit(node, pods, &mut |_| {}).map(|kept| kept.detail.to_string())
+}
+
+pub struct Blockers<'a> {
+    config: &'a Config,
+    pool: &'a Pool,
+    drain_taint: Taint,
+    now: Time,
+}
+
+impl<'a> Blockers<'a> {
+    pub fn new(config: &'a Config, pool: &'a Pool, now: Time) -> Self {
+        Self { config, pool, drain_taint: Taint::new(config.drain_taint.clone(), "0", Effect::NoSchedule), now }
+    }
+
+    /// What someone asked for in so many words. It holds even for a dead node. `wake` is told when a pin runs out.
+    pub fn explicit(&self, node: &Node, pods: &[Pod], wake: &mut impl FnMut(Time)) -> Option<Kept> {
+        let is_set = |key: &&str| node.annotations.get(key).is_some_and(|value| is_one_of(value, &TRUE));
+        if let Some(key) = [keys::SCALE_DOWN_DISABLED, keys::DO_NOT_DISRUPT].into_iter().find(is_set) {
+            return Some(Kept::new(KeepReason::NodePinned, format!("it has {key}=true")));
+        }
+        if is_set(&keys::RESERVED) {
+            match node.ttl() {
+                Some(Ok(end)) if end <= self.now => {}
+                Some(Ok(end)) => {
+                    wake(end);
+                    return Some(Kept::new(KeepReason::Reserved, format!("it is reserved until {end}")));
+                }
+                Some(Err(error)) => {
+                    return Some(Kept::new(KeepReason::Reserved, format!("its {}: {error}", keys::WORKER_TTL)));
+                }
+                None => {
+                    return Some(Kept::new(
+                        KeepReason::Reserved,
+                        format!("it is reserved, with no {}", keys::WORKER_TTL),
+                    ));
+                }
+            }
+        }
+        // With no kubelet to end it, a deleted pod would pin its node for ever, and keep its own successor waiting.
+        // So would a daemon, since nothing deletes a daemon from an unreachable node.
+        let is_left_over = |pod: &Pod| (pod.terminating || !pod.must_leave()) && !node.ready;
+        pods.iter().filter(|pod| pod.occupies() && !pod.spec.annotations.is_empty() && !is_left_over(pod)).find_map(
+            |pod| {
+                let pin = self.pin(pod, wake)?;
+                Some(Kept::new(KeepReason::PodPinned, format!("{} has {pin}", pod.key())))
+            },
+        )
+    }
+
+    fn pin(&self, pod: &Pod, wake: &mut impl FnMut(Time)) -> Option<String> {
+        let forbids = |(_, value): &(&Name, &Name)| !is_one_of(value, &TRUE) && !is_one_of(value, &[ON_COMPLETION]);
+        if let Some((key, value)) = self.safe_to_evict(&pod.spec).find(forbids) {
+            let unread = if is_one_of(value, &FALSE) { "" } else { ", which is neither true nor false" };
+            return Some(format!("{key}={value:.40}{unread}"));
+        }
+        let value = pod.spec.annotations.get(keys::DO_NOT_DISRUPT)?;
+        let is_on = match (humantime::parse_duration(value), pod.started) {
+            _ if is_one_of(value, &TRUE) => true,
+            (Ok(duration), Some(started)) => {
+                wake(started + duration);
+                self.now < started + duration
+            }
+            (Ok(duration), None) => !duration.is_zero(),
+            (Err(_), _) => false,
+        };
+        is_on.then(|| format!("{}={value:.40}", keys::DO_NOT_DISRUPT))
+    }
+
+    fn safe_to_evict<'s>(&'s self, pod: &'s PodSpec) -> impl Iterator<Item = (&'s Name, &'s Name)> {
+        self.config.pods.safe_to_evict_keys.iter().filter_map(|key| Some((key, pod.annotations.get(key)?)))
+    }
+
+    fn is_safe_to_evict(&self, pod: &PodSpec) -> bool {
+        self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &TRUE))
+    }
+
+    /// The pod is to be left to finish, and is evicted only if its machine is about to be taken away.
+    pub fn is_finishing(&self, pod: &PodSpec) -> bool {
+        self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &[ON_COMPLETION]))
+            || pod.runs_to_completion && !self.pool.scale_down.evict.jobs && !self.is_safe_to_evict(pod)
+    }
+
+    /// A pod that has yet to finish. A passive drain waits for it in any case.
+    pub fn finishing(&self, pods: &[Pod]) -> Option<Kept> {
+        let mut left = pods.iter().filter(|pod| pod.must_leave() && !pod.terminating && !self.pool.drain.passive);
+        let pod = left.find(|pod| self.is_finishing(&pod.spec))?;
+        Some(Kept::new(KeepReason::PodFinishing, format!("{} runs to completion, and is left to finish", pod.key())))
+    }
+
+    /// What an eviction would lose. A passive drain evicts nothing, and so loses nothing.
+    pub fn implicit(&self, pods: &[Pod]) -> Option<Kept> {
+        pods.iter().filter(|pod| pod.must_leave() && !pod.terminating).find_map(|pod| {
+            let (reason, what) = self.risk(&pod.spec)?;
+            Some(Kept::new(reason, format!("{} {what}", pod.key())))
+        })
+    }
+
+    fn risk(&self, pod: &PodSpec) -> Option<(KeepReason, String)> {
+        if let Some(unmodelled) = &pod.unmodelled {
+            return Some((KeepReason::NotModelled, unmodelled.to_string()));
+        }
+        let evicts = !self.pool.drain.passive;
+        if self.is_safe_to_evict(pod) || evicts && self.is_finishing(pod) {
+            return None;
+        }
+        if evicts && pod.owner.is_none() && !self.pool.scale_down.evict.bare_pods {
+            return Some((KeepReason::BarePod, "has no controller".into()));
+        }
+        if let Some(volume) = pod.local_volumes.iter().find(|volume| evicts && !self.may_lose(pod, volume)) {
+            return Some((KeepReason::LocalStorage, format!("has the {} volume {}", volume.kind, volume.name)));
+        }
+        (self.drain_taint.is_tolerated_by(&pod.tolerations))
+            .then(|| (KeepReason::ToleratesDrain, format!("tolerates {}, and would come back", self.drain_taint.key)))
+    }
+
+    fn may_lose(&self, pod: &PodSpec, volume: &LocalVolume) -> bool {
+        let evict = &self.pool.scale_down.evict;
+        let named = pod.annotations.get(keys::SAFE_LOCAL_VOLUMES);
+        named.is_some_and(|names| names.split(',').any(|name| volume.name == name.trim()))
+            || match volume.kind {
+                LocalVolumeKind::EmptyDir => evict.empty_dir,
+                LocalVolumeKind::HostPath => evict.host_path,
+            }
+    }
+}

@@ -1,0 +1,175 @@
+//! Searches for a set of nodes, and of replacements, that saves more than taking them one by one does.
+
+use std::cmp::Reverse;
+
+use ebbtide_model::{Pod, SharedSpec};
+
+use super::reschedule::needs_rescheduling;
+use crate::memory::{PoolHints, Replacing};
+use crate::packing::{self, Start};
+use crate::scheduling::NodeId;
+use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, Simulation, State};
+
+/// What an eviction costs, as a share of what an average pod costs to run.
+const EVICTION_SHARE: f64 = 0.2;
+/// A node of the next lower priority counts as this many times its price, so that its pods return when they can.
+const FALLBACK_FACTOR: f64 = 8.0;
+/// The most nodes that one search may give up, and the most others that it may put pods on.
+const NEIGHBOURHOOD: usize = 64;
+const BYSTANDERS: usize = 32;
+
+/// A saving on paper may never come true, so replacing stops after this many rounds in vain, until the pods change.
+const MOST_FRUITLESS: u32 = 2;
+
+/// One scale for savings, purchases and evictions.
+pub struct Costs {
+    /// By group, for the groups of all pools.
+    by_group: Vec<f64>,
+    /// A replacement counts as this many times its price, which is what makes it save `min_saving`.
+    markup: f64,
+    eviction: f64,
+}
+
+impl Costs {
+    pub fn new(simulation: &Simulation<'_>, pool: usize, candidates: &[NodeId]) -> Self {
+        let facts = simulation.facts;
+        let own = &facts.groups[facts.pools[pool].groups.clone()];
+        let mut priorities: Vec<i32> = own.iter().map(|group| group.config.priority).collect();
+        priorities.sort_unstable();
+        priorities.dedup();
+        let rank = |priority: i32| priorities.iter().filter(|other| **other > priority).count().min(3) as i32;
+        let by_group = facts.groups.iter().map(|it| it.cost * FALLBACK_FACTOR.powi(rank(it.config.priority))).collect();
+        let markup = 1.0 / (1.0 - facts.pools[pool].config.scale_down.min_saving).max(0.01);
+        let mut costs = Self { by_group, markup, eviction: 0.0 };
+        let total: f64 = candidates.iter().map(|host| costs.of_host(simulation, *host)).sum();
+        let pods: i64 = candidates
+            .iter()
+            .filter_map(|host| simulation.node_facts(*host))
+            .map(|it| it.totals.workloads.pods())
+            .sum();
+        costs.eviction = EVICTION_SHARE * total / (pods.max(0) as usize).max(candidates.len()).max(1) as f64;
+        costs
+    }
+
+    fn of_host(&self, simulation: &Simulation<'_>, host: NodeId) -> f64 {
+        simulation.simulated(host).group.map_or(0.0, |group| self.by_group[group])
+    }
+
+    pub fn of_removing(&self, simulation: &Simulation<'_>, host: NodeId) -> f64 {
+        let pods = simulation.node_facts(host).map_or(0, |node_facts| node_facts.totals.workloads.pods());
+        self.eviction * pods as f64 - self.of_host(simulation, host)
+    }
+
+    pub fn of_purchases(&self, simulation: &Simulation<'_>) -> f64 {
+        let each =
+            simulation.group_totals.iter().zip(&self.by_group).map(|(fleet, cost)| f64::from(fleet.bought) * cost);
+        each.sum::<f64>() * self.markup
+    }
+
+    /// How much better a set must be to displace the order of scores, or an earlier choice that saves `stake`.
+    pub fn least_gain(&self, stake: f64) -> f64 {
+        (2.5 * self.eviction).max(0.01 * stake.abs())
+    }
+}
+
+/// A small pool is searched whole. In a large one, the search takes up where the sweep left off.
+pub fn is_small(candidates: &[NodeId]) -> bool {
+    candidates.len() <= NEIGHBOURHOOD
+}
+
+/// The pool as it is now, with the rounds of replacement that have not made it cheaper.
+pub fn replacing(simulation: &Simulation<'_>, pool: usize, costs: &Costs, hints: &PoolHints) -> Replacing {
+    let workloads = simulation.facts.pools[pool].workloads.clone();
+    let mut now = Replacing { workloads, newest_node: None, least_cost: 0.0, fruitless: 0 };
+    for (host, node_facts) in simulation.nodes_of(pool) {
+        now.newest_node = now.newest_node.max(node_facts.node.created);
+        now.least_cost += costs.of_host(simulation, host);
+    }
+    let is_no_better =
+        |then: &&Replacing| then.workloads == now.workloads && then.least_cost <= now.least_cost * 1.0001;
+    if let Some(then) = hints.replacing.as_ref().filter(is_no_better) {
+        (now.least_cost, now.fruitless) =
+            (then.least_cost, then.fruitless + u32::from(now.newest_node > then.newest_node));
+    }
+    now
+}
+
+/// The nodes to try first, and where their pods should go.
+pub fn search<'a>(
+    simulation: &mut Simulation<'a>,
+    pool: usize,
+    candidates: &[NodeId],
+    costs: &Costs,
+    replacing: &Replacing,
+    is_brief: bool,
+) -> Option<(Vec<NodeId>, PlacementHints<'a>)> {
+    let facts = simulation.facts;
+    let bins = neighbourhood(simulation, candidates, costs);
+    let mut pods: Vec<Option<&'a Pod>> = Vec::new();
+    let mut items: Vec<(SharedSpec, Start)> = Vec::new();
+    for (bin, &(host, _)) in bins.iter().enumerate().filter(|(_, (_, price))| price.is_some()) {
+        let node_facts = &facts.nodes[host.index()];
+        for pod in node_facts.pods {
+            if needs_rescheduling(simulation, pod) {
+                pods.push(Some(pod));
+                items.push((simulation.mover_specs.of(&pod.spec, node_facts.node), Start::Resident(bin)));
+            }
+        }
+        for placement in simulation.placements_on(host) {
+            pods.push(placement.cause.pod());
+            items.push((placement.spec.clone(), Start::Resident(bin)));
+        }
+    }
+    let may_replace = facts.pools[pool].config.scale_down.replace && replacing.fruitless < MOST_FRUITLESS;
+    let on_offer =
+        |group: &usize| may_replace && simulation.may_buy(*group).is_ok() && !facts.groups[*group].is_likely_to_fail();
+    let groups = facts.pools[pool].groups.clone().filter(on_offer);
+    let kinds: Vec<(usize, f64)> = groups.map(|group| (group, costs.by_group[group] * costs.markup)).collect();
+    let mut problem = simulation.pose(&items, &bins, &kinds);
+    problem.move_cost = costs.eviction;
+    // Replacements that were packed full would leave the pool above its setpoint.
+    let fill = facts.pools[pool].config.setpoint.unwrap_or(1.0);
+    problem.kinds.iter_mut().flat_map(|kind| &mut kind.room[..2]).for_each(|room| *room = (*room as f64 * fill) as i64);
+    let steps = if is_brief { packing::brief_steps_for(items.len()) } else { packing::steps_for(items.len()) };
+    let packing = packing::solve(&problem, steps, facts.input.seed);
+    if packing.given_up.is_empty() {
+        return None;
+    }
+
+    let mut first: Vec<NodeId> = packing.given_up.iter().map(|bin| bins[*bin].0).collect();
+    first.extend(candidates.iter().filter(|host| matches!(simulation.simulated(**host).state, State::Leaving(_))));
+    let mut hinted = PlacementHints::default();
+    for (_, placement) in simulation.placements() {
+        if let (PlacementCause::Moving { pod, .. }, Some(host)) = (placement.cause, placement.host) {
+            hinted.book(pod, HintedTarget::Host(host));
+        }
+    }
+    let on_bins = packing.added.iter().zip(&bins).map(|(items, (host, _))| (items, HintedTarget::Host(*host)));
+    let on_purchases =
+        packing.bought.iter().enumerate().map(|(at, machine)| (&machine.items, HintedTarget::Purchase(at)));
+    for (items, target) in on_bins.chain(on_purchases) {
+        items.iter().filter_map(|item| pods[*item]).for_each(|pod| hinted.book(pod, target));
+    }
+    hinted.purchases = packing.bought.iter().map(|machine| kinds[machine.kind].0).collect();
+    Some((first, hinted))
+}
+
+/// The candidates that waste the most, each with what it costs, and then the other nodes with the most room.
+fn neighbourhood(simulation: &Simulation<'_>, candidates: &[NodeId], costs: &Costs) -> Vec<(NodeId, Option<f64>)> {
+    let is_open = |host: &NodeId| simulation.simulated(*host).state == State::Open && simulation.is_ready(*host);
+    let waste = |host: NodeId| {
+        let (free, all) =
+            (simulation.scheduler[host].free().score(), simulation.scheduler[host].node.allocatable.score());
+        let own_price = simulation.simulated(host).group.map_or(0.0, |group| simulation.facts.groups[group].cost);
+        (costs.of_host(simulation, host) - own_price * (1.0 - free / all.max(1e-9))).max(0.0)
+    };
+    let mut closable: Vec<NodeId> = candidates.iter().copied().filter(is_open).collect();
+    closable.sort_by_cached_key(|host| Reverse(waste(*host).to_bits()));
+    closable.truncate(NEIGHBOURHOOD);
+    closable.sort_unstable();
+    let is_bystander = |host: &NodeId| is_open(host) && closable.binary_search(host).is_err();
+    let mut others: Vec<NodeId> = simulation.scheduler.ids().filter(is_bystander).collect();
+    others.sort_by_cached_key(|host| Reverse(simulation.scheduler[*host].free().score().max(0.0).to_bits()));
+    let others = others.into_iter().take(BYSTANDERS).map(|host| (host, None));
+    closable.iter().map(|host| (*host, Some(costs.of_host(simulation, *host)))).chain(others).collect()
+}

@@ -1,0 +1,157 @@
+//! Stops evicting for a while when a pool needs more room again soon after its drains.
+//!
+//! Under a steady stream of pods, room that is free now is what the next arrivals need. To take it away saves minutes
+//! of a machine, and costs evictions and waiting.
+
+use std::cell::LazyCell;
+
+use ebbtide_model::{Pod, Resources, doubled};
+use rustc_hash::FxHashMap;
+
+use super::underused::is_landing;
+use crate::decisions::{Kept, NodeDecision, NodeDecisions};
+use crate::facts::{ClusterFacts, GroupFacts, NodeFacts};
+use crate::memory::{Cooldown, PoolHints};
+use crate::simulation::{LimitExceeded, Origin, PlacementCause, Simulation, State};
+use crate::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
+
+/// A rest ends once the pool's pods request this share less of some resource: then there is something to save.
+const REAL_FALL: f64 = 0.03;
+
+/// The pool's rest, present or last. Demand, and the pods of the drains under way, have their homes by now.
+pub fn follow_rest(
+    simulation: &Simulation<'_>,
+    pool: usize,
+    decisions: &NodeDecisions,
+    hints: &mut PoolHints,
+) -> Option<Cooldown> {
+    let (pool_facts, now) = (&simulation.facts.pools[pool], simulation.facts.input.now);
+    let (after, longest) = (pool_facts.config.scale_down.after, pool_facts.config.scale_down.longest_rest());
+    // The clock may have been set back, or `max_rest` lowered.
+    let capped = |rest: Cooldown| Cooldown { until: rest.until.min(now + longest), ..rest };
+    let workloads = LazyCell::new(|| settled_workloads(simulation, pool));
+    // An evicted pod counts nowhere until its successor is bound or refused.
+    let has_ended = |rest: &Cooldown| has_fallen(&rest.workloads, &workloads) && !is_landing(simulation.facts, hints);
+    let mut last =
+        pool_facts.timers.rest.clone().map(capped).filter(|rest| now < rest.until + longest && !has_ended(rest));
+
+    if !is_buying_for_demand(simulation, pool) && !is_taking_a_node_back(simulation, pool, decisions) {
+        return last;
+    }
+    let is_soon = hints.shrunk.take().is_some_and(|shrunk| now < shrunk + after);
+    if !is_soon || last.as_ref().is_some_and(|rest| now < rest.until) {
+        // What is bought for a rise is to be given up when the rise is over.
+        last.iter_mut().for_each(|rest| rest.workloads.raise_to(&workloads));
+        return last;
+    }
+    let earlier = last.map_or(0, |rest| rest.in_a_row);
+    let length = doubled(after, earlier).min(longest);
+    (!length.is_zero()).then(|| Cooldown {
+        until: now + length,
+        in_a_row: earlier.saturating_add(1),
+        workloads: workloads.clone(),
+    })
+}
+
+/// Notes when pods last had to leave a node of the pool for lack of use.
+pub fn note_drains(facts: &ClusterFacts<'_>, pool: usize, decisions: &NodeDecisions, hints: &mut PoolHints) {
+    let moves_pods = decisions.removals.iter().any(|host| {
+        let node_facts = &facts.nodes[host.index()];
+        matches!(decisions.of(*host), Some(NodeDecision::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
+            && node_facts.pool == Some(pool)
+            && !node_facts.is_empty()
+    });
+    if moves_pods {
+        hints.shrunk = Some(facts.input.now);
+    }
+}
+
+/// A rest that is under way.
+pub struct Resting {
+    kept: Kept,
+    /// The groups that a pod or a migration waits for, each with the limit that it is at.
+    limits: Vec<(usize, LimitExceeded)>,
+}
+
+impl Resting {
+    /// `None` once the rest is over.
+    pub fn of(
+        rest: &Cooldown,
+        simulation: &mut Simulation<'_>,
+        unplaced: &[(&Pod, Unplaced)],
+        decisions: &NodeDecisions,
+    ) -> Option<Self> {
+        if simulation.facts.has_passed(rest.until) {
+            return None;
+        }
+        let detail = format!("the pool needed room soon after its last drain, and rests until {}", rest.until);
+        Some(Self {
+            kept: Kept::new(KeepReason::Resting, detail),
+            limits: limits_in_the_way(simulation, unplaced, decisions),
+        })
+    }
+
+    /// Why the node stays. No rest is worth a wait at a limit, where its removal may be what makes room.
+    pub(super) fn hold(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Option<Kept> {
+        let is_in_the_way = || self.limits.iter().any(|(group, limit)| limit.counts(facts, *group, node_facts));
+        (!node_facts.is_empty() && !is_in_the_way()).then(|| self.kept.clone())
+    }
+}
+
+/// The groups that a pod or a migration waits for, each with the limit that it is at.
+pub(super) fn limits_in_the_way(
+    simulation: &mut Simulation<'_>,
+    unplaced: &[(&Pod, Unplaced)],
+    decisions: &NodeDecisions,
+) -> Vec<(usize, LimitExceeded)> {
+    let facts = simulation.facts;
+    // A pod's reason tells of one group only, and another may be at a limit.
+    let denied = unplaced.iter().filter(|(_, it)| matches!(it.reason, UnplacedReason::Limit | UnplacedReason::Brake));
+    let specs: FxHashMap<_, _> = denied.map(|(pod, _)| (pod.spec.id(), &pod.spec)).collect();
+    if specs.is_empty() && decisions.wanted_groups.is_empty() {
+        return Vec::new();
+    }
+    let limit = |(at, group): (usize, &GroupFacts<'_>)| {
+        let exceeded = simulation.may_buy(at).err().filter(|exceeded| exceeded.reason() == UnplacedReason::Limit)?;
+        let pods = &facts.pools[group.pool].config.pods;
+        let is_awaited = decisions.wanted_groups.contains(&at)
+            || specs.values().any(|spec| pods.admits(spec) && simulation.fits_new_node(spec, at));
+        is_awaited.then_some((at, exceeded))
+    };
+    facts.groups.iter().enumerate().filter_map(limit).collect()
+}
+
+fn is_buying_for_demand(simulation: &Simulation<'_>, pool: usize) -> bool {
+    let mut own =
+        simulation.planned().filter(|(_, simulated)| simulated.pool == Some(pool) && !simulated.placements.is_empty());
+    own.any(|(_, simulated)| simulated.origin == Origin::New(AddReason::PendingPods))
+}
+
+/// As when evicted pods land elsewhere than planned, and leave the last of them no room.
+fn is_taking_a_node_back(simulation: &Simulation<'_>, pool: usize, decisions: &NodeDecisions) -> bool {
+    let lacks_room = |host| {
+        matches!(decisions.of(host), Some(NodeDecision::Reclaim(ReclaimReason::PendingPods | ReclaimReason::NoHome, _)))
+    };
+    simulation.facts.pools[pool].counts.leaving > 0 && simulation.nodes_of(pool).any(|(host, _)| lacks_room(host))
+}
+
+/// Each pod counts once, where it is going to run.
+pub fn settled_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources {
+    let mut sum = simulation.facts.pools[pool].workloads.clone();
+    let leaving =
+        simulation.nodes_of(pool).filter(|(host, _)| matches!(simulation.simulated(*host).state, State::Leaving(_)));
+    leaving.for_each(|(_, node_facts)| sum -= &node_facts.totals.workloads);
+    for (_, placement) in simulation.placements() {
+        if let (PlacementCause::Pending(pod) | PlacementCause::Moving { pod, .. }, Some(host)) =
+            (placement.cause, placement.host)
+            && simulation.simulated(host).pool == Some(pool)
+        {
+            sum += &pod.spec.requests;
+        }
+    }
+    sum
+}
+
+pub fn has_fallen(then: &Resources, now: &Resources) -> bool {
+    then.iter().any(|(name, amount)| (now.get(name) as f64) < amount as f64 * (1.0 - REAL_FALL))
+}

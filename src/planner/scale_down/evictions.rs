@@ -1,0 +1,165 @@
+//! Which pods to evict next, so that they land where the plan has room for them.
+//!
+//! The scheduler sends a pod to the emptiest node, and so small pods take the room meant for large ones. Where a
+//! forecast shows that, pods go in waves, one for each destination, while a soft taint wards them off the others.
+
+use std::time::Duration;
+
+use ebbtide_model::{Pod, Resources};
+
+use super::Pdbs;
+use super::blockers::Blockers;
+use crate::decisions::{NodeDecision, NodeDecisions};
+use crate::facts::ClusterFacts;
+use crate::memory::{PoolHints, SteeringTarget};
+use crate::scheduling::NodeId;
+use crate::simulation::{Moves, PlacementCause, PlacementId, Simulation, State};
+use crate::{Eviction, RemoveReason};
+
+/// The longest that the next wave waits for the successors of the last to be bound where they should.
+const LANDING: Duration = Duration::from_secs(3);
+/// A pod being bound does not wake the loop, so it looks after this long, and then ever less often.
+const LOOK_AGAIN: Duration = Duration::from_millis(150);
+/// With more pods times nodes than this, there is room enough without steering.
+const LONGEST_FORECAST: usize = 20_000;
+/// Scores this close may come out either way.
+const NEAR_TIE: i64 = 2;
+
+#[derive(Default)]
+pub struct EvictionBatch {
+    pub evictions: Vec<Eviction>,
+    /// The nodes whose room is promised to later waves.
+    pub soft_tainted: Vec<NodeId>,
+}
+
+struct Leaver<'a> {
+    pod: &'a Pod,
+    from: NodeId,
+    reason: RemoveReason,
+    /// Its promise and its home, if it is worth steering.
+    home: Option<(PlacementId, NodeId)>,
+}
+
+pub fn next_batch<'a>(
+    simulation: &mut Simulation<'a>,
+    pool: usize,
+    moves: &Moves,
+    decisions: &NodeDecisions,
+    pdbs: &mut Pdbs<'a>,
+    hints: &mut PoolHints,
+) -> EvictionBatch {
+    let facts = simulation.facts;
+    let mut leavers = leavers(simulation, pool, moves, decisions);
+    leavers.retain(|leaver| pdbs.replicas.may_evict(leaver.pod, leaver.reason));
+    let mut is_free = |leaver: &Leaver<'a>| pdbs.exhausted(std::slice::from_ref(leaver.pod)).is_none();
+    let destinations: Vec<NodeId> = leavers.iter().filter(|it| is_free(it)).filter_map(|it| Some(it.home?.1)).collect();
+    let name = |host: NodeId| facts.nodes[host.index()].node.name.clone();
+
+    if !destinations.is_empty() {
+        hints.evicted = Some(facts.input.now);
+    }
+
+    let mut funnel = hints.funnel.take().and_then(|earlier| follow(facts, earlier, &destinations));
+    if funnel.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers) {
+        let fresh = |host: &NodeId| SteeringTarget { node: name(*host), expected: 0, emptied: None };
+        funnel = destinations.first().and_then(|host| follow(facts, fresh(host), &destinations));
+    }
+
+    let mut batch = EvictionBatch::default();
+    if let Some((target, funnel)) = funnel {
+        leavers.retain(|leaver| leaver.home.is_none_or(|(_, home)| home == target));
+        let is_promised =
+            |host: NodeId| simulation.placements_on(host).any(|it| matches!(it.cause, PlacementCause::Moving { .. }));
+        let others = simulation.nodes_of(pool).filter(|(host, node_facts)| *host != target && node_facts.is_burst);
+        batch.soft_tainted = others.map(|(host, _)| host).filter(|host| is_promised(*host)).collect();
+        hints.funnel = Some(funnel);
+    }
+    leavers.retain(|leaver| pdbs.replicas.evict(leaver.pod, pool, leaver.reason));
+    batch.evictions = leavers.iter().map(|it| Eviction { pod: it.pod.reference(), node: name(it.from) }).collect();
+    batch
+}
+
+/// Brings a funnel up to date. `None` once its wave has landed, or has had its time.
+fn follow(
+    facts: &ClusterFacts<'_>,
+    mut funnel: SteeringTarget,
+    destinations: &[NodeId],
+) -> Option<(NodeId, SteeringTarget)> {
+    let (at, now) = (facts.node_named(&funnel.node)?, facts.input.now);
+    let landed = facts.nodes[at].totals.workloads.pods();
+    let to_come = destinations.iter().filter(|host| host.index() == at).count() as i64;
+    funnel.expected = funnel.expected.max(landed + to_come);
+    funnel.emptied = (to_come == 0).then(|| funnel.emptied.map_or(now, |emptied| emptied.min(now)));
+    if let Some(emptied) = funnel.emptied {
+        if landed >= funnel.expected || facts.has_passed(emptied + LANDING) {
+            return None;
+        }
+        facts.wake_at(now + LOOK_AGAIN.max(now.since(emptied)));
+    }
+    Some((NodeId::at(at), funnel))
+}
+
+/// The pods that may be evicted now, largest first.
+fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decisions: &NodeDecisions) -> Vec<Leaver<'a>> {
+    let (input, config) = (simulation.facts.input, simulation.facts.pools[pool].config);
+    let blockers = Blockers::new(input.config, config, input.now);
+    let mut leavers = Vec::new();
+    for &from in decisions.removals.iter().filter(|host| simulation.simulated(**host).pool == Some(pool)) {
+        let Some(&NodeDecision::Remove { reason, waits: false }) = decisions.of(from) else { continue };
+        if reason == RemoveReason::Dead || config.drain.passive && !reason.is_forced() {
+            continue;
+        }
+        for pod in simulation.node_facts(from).iter().flat_map(|node_facts| node_facts.pods) {
+            if pod.must_leave() && !pod.terminating && (reason.is_forced() || !blockers.is_finishing(&pod.spec)) {
+                let is_its =
+                    |id: &&PlacementId| simulation.placement(**id).cause.pod().is_some_and(|it| std::ptr::eq(it, pod));
+                let placement = moves.from(from).iter().find(is_its).filter(|_| !reason.is_forced());
+                leavers.push(Leaver {
+                    pod,
+                    from,
+                    reason,
+                    home: placement.and_then(|id| Some((*id, simulation.placement(*id).host?))),
+                });
+            }
+        }
+    }
+    leavers.sort_by(|a, b| b.pod.spec.requests.score().total_cmp(&a.pod.spec.requests.score()));
+    leavers
+}
+
+/// Whether each pod, evicted in this order, would go to its home or to room that no other pod is promised.
+fn would_land_well(simulation: &mut Simulation<'_>, leavers: &[Leaver<'_>]) -> bool {
+    let moves: Vec<(PlacementId, NodeId)> = leavers.iter().filter_map(|leaver| leaver.home).collect();
+    if moves.is_empty() {
+        return true;
+    }
+    let is_usable = |host: &NodeId| simulation.simulated(*host).state == State::Open && simulation.is_ready(*host);
+    let hosts: Vec<NodeId> = simulation.scheduler.ids().filter(is_usable).collect();
+    if hosts.len() * moves.len() > LONGEST_FORECAST {
+        return true;
+    }
+    let mut spare: Vec<Resources> =
+        simulation.scheduler.ids().map(|host| simulation.scheduler[host].free_of_fillers()).collect();
+    let checkpoint = simulation.checkpoint();
+    // The scheduler sees the nodes as they are, without our promises.
+    let unseen = simulation
+        .placements()
+        .filter(|(_, it)| matches!(it.cause, PlacementCause::Moving { .. } | PlacementCause::Headroom));
+    unseen.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| simulation.assign(id, None));
+    let lands_well = moves.into_iter().all(|(id, home)| {
+        let pre_filter = simulation.pre_filter(id);
+        let requests = &pre_filter.spec().requests;
+        let fitting: Vec<NodeId> =
+            hosts.iter().copied().filter(|host| simulation.scheduler.fits(&pre_filter, *host)).collect();
+        let scores = simulation.scheduler.scores(pre_filter.spec(), &fitting);
+        let Some((&top, &likeliest)) = scores.iter().zip(&fitting).max() else { return false };
+        spare[home.index()] += requests;
+        let mut likely = scores.iter().zip(&fitting).filter(|(score, _)| **score >= top - NEAR_TIE);
+        let is_harmless = likely.all(|(_, host)| requests.fits_in(&spare[host.index()]));
+        spare[likeliest.index()] -= requests;
+        simulation.assign(id, Some(likeliest));
+        is_harmless
+    });
+    simulation.rollback(checkpoint);
+    lands_well
+}

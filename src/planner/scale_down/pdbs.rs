@@ -1,0 +1,129 @@
+//! Disruption budgets, and the one that every replicated workload has without asking. Each disruption that a budget
+//! has left is promised once.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use ebbtide_model::{Budget, Name, ObjectKey, Phase, Pod, SpecId};
+use rustc_hash::FxHashMap;
+
+use super::replicas::Replicas;
+use crate::KeepReason;
+use crate::decisions::Kept;
+use crate::facts::ClusterFacts;
+
+/// A budget, with a label that the pods it covers must have.
+type Filed<'a> = FxHashMap<(&'a Name, Option<(&'a Name, &'a Name)>), Vec<&'a Budget>>;
+
+pub struct Pdbs<'a> {
+    /// By namespace, and by a label that their pods must have.
+    filed: Filed<'a>,
+    covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
+    reserved: BTreeMap<&'a ObjectKey, u32>,
+    any_exhausted: bool,
+    may_overlap: bool,
+    pub replicas: Replicas<'a>,
+}
+
+impl<'a> Pdbs<'a> {
+    pub fn of(facts: &'a ClusterFacts<'a>) -> Self {
+        let cluster = facts.cluster;
+        let mut filed = Filed::default();
+        for budget in cluster.budgets.values() {
+            let mut requirements = budget.selector.iter().flat_map(|selector| &selector.requirements);
+            let label = requirements.find_map(|each| Some((&each.key, each.only_value()?)));
+            filed.entry((&budget.key.namespace, label)).or_default().push(budget);
+        }
+        let any_exhausted = cluster.budgets.values().any(|budget| budget.stale || budget.disruptions_allowed == 0);
+        // Budgets that each ask for another value of one label share no pod. That is how most are written.
+        let mut label_in: FxHashMap<&Name, Option<&Name>> = FxHashMap::default();
+        let may_overlap = filed.iter().any(|((namespace, label), pdbs)| {
+            let key = label.map(|(key, _)| key);
+            pdbs.len() > 1 || *label_in.entry(namespace).or_insert(key) != key
+        });
+        let replicas = Replicas::new(facts);
+        Self { filed, covering: FxHashMap::default(), reserved: BTreeMap::new(), any_exhausted, may_overlap, replicas }
+    }
+
+    /// The Eviction API looks at no budget for a pod that is still Pending.
+    fn covering(&mut self, pod: &'a Pod) -> &[&'a Budget] {
+        if self.filed.is_empty() || !pod.must_leave() || pod.terminating || pod.phase == Phase::Pending {
+            return &[];
+        }
+        self.covering.entry(pod.spec.id()).or_insert_with(|| {
+            let labels = pod.spec.labels.iter().map(Some).chain([None]);
+            let likely = labels.filter_map(|label| self.filed.get(&(&pod.spec.namespace, label))).flatten();
+            likely.filter(|budget| budget.covers(&pod.spec)).copied().collect()
+        })
+    }
+
+    /// The budget that evicting this pod draws on.
+    fn drawn_on(&mut self, pod: &'a Pod) -> Option<&'a Budget> {
+        self.covering(pod).first().copied().filter(|budget| pod.ready || !budget.lets_unready_pods_go())
+    }
+
+    /// The API server refuses for ever to evict a pod that two budgets cover.
+    pub fn overlap(&mut self, pods: &'a [Pod]) -> Option<Kept> {
+        if !self.may_overlap {
+            return None;
+        }
+        pods.iter().find_map(|pod| match self.covering(pod) {
+            [one, other, ..] => Some(hold(pod, format!("has two budgets, {} and {}", one.key.name, other.key.name))),
+            _ => None,
+        })
+    }
+
+    /// A budget that allows no eviction at the moment.
+    pub fn exhausted(&mut self, pods: &'a [Pod]) -> Option<Kept> {
+        if !self.any_exhausted {
+            return None;
+        }
+        pods.iter().find_map(|pod| match self.drawn_on(pod)? {
+            budget if budget.stale => {
+                Some(hold(pod, format!("has the budget {}, whose status is stale", budget.key.name)))
+            }
+            budget if budget.disruptions_allowed == 0 => {
+                Some(hold(pod, format!("has the budget {}, which has no disruption left", budget.key.name)))
+            }
+            _ => None,
+        })
+    }
+
+    /// Why one of these pods cannot be evicted at the moment.
+    pub fn forbid(&mut self, pods: &'a [Pod]) -> Option<Kept> {
+        self.exhausted(pods).or_else(|| self.replicas.last_among(pods))
+    }
+
+    /// Whether these pods can be evicted on top of what is promised.
+    ///
+    /// A node with more pods than a budget has disruptions left may have that budget to itself: its drain is then paced
+    /// by the budget. Otherwise it could never go.
+    pub fn can_afford(&mut self, pods: &'a [Pod]) -> Result<(), Kept> {
+        self.forbid(pods).map_or(Ok(()), Err)?;
+        let mut wanted: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
+        for pod in pods {
+            let Some(budget) = self.drawn_on(pod) else { continue };
+            let reserved = self.reserved.get(&budget.key).copied().unwrap_or(0);
+            let wanted = wanted.entry(&budget.key).or_default();
+            *wanted += 1;
+            if reserved > 0 && reserved + *wanted > budget.disruptions_allowed {
+                let name = &budget.key.name;
+                return Err(hold(pod, format!("has the budget {name}, whose disruptions are promised to other nodes")));
+            }
+        }
+        self.replicas.can_spare(pods)
+    }
+
+    pub fn reserve(&mut self, pods: &'a [Pod]) {
+        self.replicas.reserve(pods);
+        for pod in pods {
+            if let Some(budget) = self.drawn_on(pod) {
+                *self.reserved.entry(&budget.key).or_default() += 1;
+            }
+        }
+    }
+}
+
+fn hold(pod: &Pod, what: String) -> Kept {
+    Kept::new(KeepReason::Budget, format!("{} {what}", pod.key()))
+}

@@ -1,0 +1,146 @@
+//! Finds each pod of a node a new home.
+
+use std::cmp::Reverse;
+
+use ebbtide_model::{Pod, PodSpec};
+
+use crate::decisions::Kept;
+use crate::scheduling::NodeId;
+use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, PlacementId, Reach, Simulation, State};
+use crate::{AddReason, KeepReason, RemoveReason};
+
+/// Booked homes, with the machines that have been bought for them so far.
+pub struct HintedTargets<'b, 'a> {
+    hinted: &'b PlacementHints<'a>,
+    /// By purchase. It is empty if nothing may be bought.
+    bought: Vec<Option<NodeId>>,
+}
+
+impl<'b, 'a> HintedTargets<'b, 'a> {
+    pub fn new(hinted: &'b PlacementHints<'a>, may_buy: bool) -> Self {
+        Self { hinted, bought: vec![None; if may_buy { hinted.purchases.len() } else { 0 }] }
+    }
+
+    pub fn has_hint(&self, pod: &'a Pod) -> bool {
+        self.hinted.of(pod).is_some()
+    }
+
+    /// Puts a pod where it is booked, and buys that machine if this is the first pod for it.
+    fn take(&mut self, simulation: &mut Simulation<'a>, id: PlacementId) -> bool {
+        match simulation.placement(id).cause.pod().and_then(|pod| self.hinted.of(pod)) {
+            Some(HintedTarget::Host(host)) => simulation.try_assign(id, host),
+            Some(HintedTarget::Purchase(at)) if at < self.bought.len() => {
+                if let Some(host) = self.bought[at].filter(|host| simulation.simulated(*host).state == State::Open) {
+                    return simulation.try_assign(id, host);
+                }
+                let (checkpoint, group) = (simulation.checkpoint(), self.hinted.purchases[at]);
+                self.bought[at] =
+                    simulation.may_buy(group).ok().and_then(|()| simulation.buy(group, AddReason::Replacement));
+                let fits = self.bought[at].is_some_and(|host| simulation.try_assign(id, host));
+                if !fits {
+                    simulation.rollback(checkpoint);
+                }
+                fits
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Whether a pod needs room elsewhere when its node goes. A terminating pod's successor is counted by itself.
+pub fn needs_rescheduling(simulation: &Simulation<'_>, pod: &Pod) -> bool {
+    pod.must_leave() && !pod.terminating && !simulation.facts.input.config.pods.is_filler(&pod.spec)
+}
+
+/// Marks the host as leaving, and returns what now needs room, largest first: its pods, and what it was promised.
+pub fn remove_node(simulation: &mut Simulation<'_>, host: NodeId, reason: RemoveReason) -> Vec<PlacementId> {
+    let mut movers = simulation.simulated(host).placements.clone();
+    movers.reserve(simulation.node_facts(host).map_or(0, |node_facts| node_facts.pods.len()));
+    movers.iter().for_each(|id| simulation.assign(*id, None));
+    simulation.set_state(host, State::Leaving(reason));
+    // The pods of a passive drain need homes too, for the day that they end.
+    simulation.scheduler.set_drained(host, true);
+    let node_facts = &simulation.facts.nodes[host.index()];
+    for pod in node_facts.pods {
+        if needs_rescheduling(simulation, pod) && reason != RemoveReason::Dead {
+            let spec = simulation.mover_specs.of(&pod.spec, node_facts.node);
+            movers.push(simulation.add_placement(spec, PlacementCause::Moving { pod, from: host }));
+        }
+    }
+    movers.sort_by_cached_key(|id| Reverse(simulation.placement(*id).spec.requests.score().to_bits()));
+    movers
+}
+
+/// Gives each mover its booked home, and returns those that have none or no longer fit there.
+pub fn take_hinted<'a>(
+    simulation: &mut Simulation<'a>,
+    mut movers: Vec<PlacementId>,
+    targets: &mut HintedTargets<'_, 'a>,
+) -> Vec<PlacementId> {
+    movers.retain(|id| !targets.take(simulation, *id));
+    movers
+}
+
+/// Gives each mover a home, and stops at the first that has none.
+pub fn find_targets(
+    simulation: &mut Simulation<'_>,
+    host: NodeId,
+    movers: &[PlacementId],
+    reach: Reach,
+) -> Result<(), Kept> {
+    for &id in movers {
+        let reach = match simulation.placement(id).cause {
+            PlacementCause::Headroom => simulation.simulated(host).pool.map_or(reach, Reach::ReadyOrComing),
+            _ => reach,
+        };
+        if !simulation.first_fit(id, reach) {
+            return Err(unplaceable(simulation, host, id));
+        }
+    }
+    Ok(())
+}
+
+/// As [`homeless`], but it tells apart a pod that the scheduler could place, though not without harm.
+pub fn unplaceable(simulation: &mut Simulation<'_>, host: NodeId, id: PlacementId) -> Kept {
+    let spec = simulation.placement(id).spec.clone();
+    if let PlacementCause::Moving { pod, from } = simulation.placement(id).cause
+        && from == host
+    {
+        if !simulation.apart(id).is_empty() && simulation.scheduler_could_place(&spec) {
+            let detail = format!("{} fits only next to pods that it prefers to be apart from", pod.key());
+            return Kept::new(KeepReason::KeptApart, detail);
+        }
+        let anywhere = || PodSpec { untried_architectures: Vec::new(), ..PodSpec::clone(&spec) }.into();
+        if !spec.untried_architectures.is_empty() && simulation.scheduler_could_place(&anywhere()) {
+            let detail = format!("{} fits only on a CPU architecture that it is not known to run on", pod.key());
+            return Kept::new(KeepReason::Architecture, detail);
+        }
+    }
+    without_node(simulation, host, id)
+}
+
+/// Why a host stays, given a promise that found no other.
+pub fn without_node(simulation: &Simulation<'_>, host: NodeId, id: PlacementId) -> Kept {
+    match simulation.placement(id).cause {
+        PlacementCause::Moving { pod, from } if from == host => no_home(pod),
+        PlacementCause::Moving { pod, from } => Kept::new(
+            KeepReason::Needed,
+            format!("{} of {} is to move to it", pod.key(), simulation.scheduler[from].node.name),
+        ),
+        PlacementCause::Pending(pod) => Kept::new(KeepReason::Needed, format!("{} is to run on it", pod.key())),
+        PlacementCause::Nominated => Kept::new(KeepReason::Needed, "the scheduler is making room on it for a pod"),
+        PlacementCause::Headroom => Kept::new(KeepReason::Headroom, "the pool's headroom would not fit without it"),
+    }
+}
+
+pub fn no_home(pod: &Pod) -> Kept {
+    Kept::new(KeepReason::NoHome, [&pod.spec.namespace, "/", &pod.name, " fits on no node that stays"].concat())
+}
+
+/// A pod that waits for this host, and that the scheduler may bind to it at any moment.
+pub fn awaited(simulation: &Simulation<'_>, host: NodeId) -> Option<Kept> {
+    let is_imminent = |id: &&PlacementId| {
+        matches!(simulation.placement(**id).cause, PlacementCause::Pending(_) | PlacementCause::Nominated)
+    };
+    simulation.simulated(host).placements.iter().find(is_imminent).map(|id| without_node(simulation, host, *id))
+}

@@ -1,0 +1,246 @@
+//! Gives the nodes of a migration, and those past `max_uptime`, their turns to be replaced.
+//!
+//! A turn gets a successor first, and its node drains once that is Ready. At most `migration.rate` turns are open. When
+//! something holds a node, its turn passes to the next one, with the successor.
+
+use ebbtide_model::Time;
+
+use super::Pdbs;
+use super::admission::outside_windows;
+use super::architectures::Forecast;
+use super::barriers::Barriers;
+use super::mandatory::place_or_buy;
+use super::replacement_nodes::{Lack, ReplacementNodes};
+use super::reschedule::{self, HintedTargets};
+use crate::decisions::{Kept, NodeDecision, NodeDecisions};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::memory::Replacement;
+use crate::migration::Rollout;
+use crate::scheduling::NodeId;
+use crate::simulation::{Origin, PlacementHints, Simulation, State};
+use crate::{KeepReason, RemoveReason};
+
+/// Leaves each node whose turn it is in the state `Leaving`, with homes for its pods. Returns the turns to remember.
+pub fn roll_out<'a>(
+    simulation: &mut Simulation<'a>,
+    pool: usize,
+    hinted: &PlacementHints<'a>,
+    pdbs: &mut Pdbs<'a>,
+    decisions: &mut NodeDecisions,
+) -> Vec<Replacement> {
+    let facts = simulation.facts;
+    let Some(rollout) = facts.migrations.rollout(pool) else { return Vec::new() };
+    let config = facts.pools[pool].config;
+    let mut successors = ReplacementNodes::new(simulation, pool, rollout);
+    let size = successors.size_without_them();
+    let rate =
+        config.migration.rate.of(size).max(1).min(config.max_remove.of(simulation.pool_totals[pool].before.total))
+            as usize;
+    let Earlier { under_way: mut turns, mut open, mut spares, last_spent } =
+        Earlier::recall(simulation, pool, rollout, decisions);
+    if last_spent.is_some() {
+        // Their own successors may have joined in the very second that is about to be ruled out.
+        open.iter_mut().chain(&mut spares).for_each(|turn| successors.recognise(simulation, turn));
+    }
+    let is_delayed = rollout.current.as_ref().is_some_and(|current| current.delay.is_some());
+
+    let mut queue: Vec<_> =
+        rollout.due.iter().filter(|(_, why)| !is_delayed || *why != RemoveReason::Migration).collect();
+    queue.sort_by_key(|(at, _)| !open.iter().any(|turn| turn.is_of(&facts.nodes[*at].node.name)));
+    let barriers = Barriers::new(facts, pool);
+    let mut taken_up = Vec::new();
+    for &(at, reason) in queue {
+        let (host, node_facts) = (NodeId::at(at), &facts.nodes[at]);
+        if turns.len() >= rate {
+            break;
+        }
+        if decisions.of(host).is_some() || matches!(simulation.simulated(host).state, State::Leaving(_)) {
+            continue;
+        }
+        // The nodes that have a turn came first, so any other that is still open is free.
+        let own = open.iter().position(|turn| turn.is_of(&node_facts.node.name));
+        let earlier = own.or((!open.is_empty()).then_some(0));
+        let mut turn = earlier.map_or_else(|| Replacement::new(reason, facts.input.now), |at| open[at].clone());
+        (turn.node, turn.reason) = (Some(node_facts.node.name.clone()), reason);
+        let checkpoint = simulation.checkpoint();
+        let outcome = (obstacle(simulation, &barriers, host, node_facts, reason, pdbs)
+            .map(NotReplaced::Held)
+            .map_or(Ok(()), Err))
+        .and_then(|()| replace(simulation, &successors, (pool, host), &mut turn, hinted));
+        match outcome {
+            Ok(successor) => {
+                taken_up.push((host, reason, successor.is_some_and(|it| !successors.is_ready(simulation, it, reason))));
+                successors.claim(successor);
+                earlier.map(|at| open.remove(at));
+                turns.push(turn);
+            }
+            Err(not_replaced) => {
+                simulation.rollback(checkpoint);
+                match not_replaced {
+                    NotReplaced::Held(kept) => decisions.keep(host, kept.though_due(reason)),
+                    NotReplaced::Stalled(kept, groups) => {
+                        decisions.stalled.push((host, kept.though_due(reason)));
+                        decisions.wanted_groups.extend(groups);
+                    }
+                }
+            }
+        }
+    }
+
+    // A turn that no node can take now keeps its successor, but not for ever from scale-down.
+    let active = turns.len();
+    turns.extend(open.into_iter().take(rate.saturating_sub(active)));
+    let model = taken_up.iter().find(|(_, reason, _)| *reason == RemoveReason::Migration).map(|(host, ..)| *host);
+    let (spares, are_ready) = successors.prescale(simulation, spares, config.migration.prescaling.of(size), model);
+    let waits =
+        |(_, reason, waits): &&(NodeId, RemoveReason, bool)| *waits || !are_ready && *reason == RemoveReason::Migration;
+    decisions.awaiting.extend(taken_up.iter().filter(waits).map(|(host, ..)| *host));
+    for (at, turn) in turns.iter().enumerate() {
+        let successor = turn.successor.as_ref().and_then(|name| facts.node_named(name)).map(NodeId::at);
+        let is_spared = |host: &NodeId| {
+            let is_ready = |node_facts: &NodeFacts<'_>| {
+                node_facts.phase == NodePhase::Ready && (at < active || node_facts.is_young(facts))
+            };
+            decisions.of(*host).is_none()
+                && simulation.simulated(*host).state == State::Open
+                && simulation.node_facts(*host).is_some_and(is_ready)
+        };
+        if let Some((host, node)) = successor.filter(is_spared).zip(turn.node.as_ref()) {
+            decisions.keep(host, Kept::new(KeepReason::Needed, format!("it replaces {node}")));
+        }
+    }
+    turns.extend(spares);
+    // The successor of a turn that is over must not pass for the one that another turn waits for.
+    if let Some(joined) = last_spent {
+        turns.iter_mut().for_each(|turn| turn.rule_out(joined));
+    }
+    turns
+}
+
+/// The turns of the last plan that still stand.
+struct Earlier {
+    /// Their nodes have our taint.
+    under_way: Vec<Replacement>,
+    open: Vec<Replacement>,
+    spares: Vec<Replacement>,
+    /// When the last successor of the turns that are over joined.
+    last_spent: Option<Time>,
+}
+
+impl Earlier {
+    fn recall(simulation: &Simulation<'_>, pool: usize, rollout: &Rollout<'_>, decisions: &NodeDecisions) -> Self {
+        let facts = simulation.facts;
+        let mut rest = facts.pools[pool].timers.turns.clone();
+        let mut under_way = Vec::new();
+        for (host, node_facts) in simulation.nodes_of(pool) {
+            if let NodePhase::Draining(reason) | NodePhase::Terminating(reason) = node_facts.phase
+                && reason.is_rolling()
+                && !matches!(decisions.of(host), Some(NodeDecision::Reclaim(..)))
+            {
+                let node = &node_facts.node.name;
+                let known = rest.iter().position(|turn| turn.is_of(node)).map(|at| rest.remove(at));
+                under_way.push(
+                    known.unwrap_or(Replacement {
+                        node: Some(node.clone()),
+                        ..Replacement::new(reason, facts.input.now)
+                    }),
+                );
+            }
+        }
+        let is_due = |turn: &mut Replacement| rollout.due.iter().any(|(at, _)| turn.is_of(&facts.nodes[*at].node.name));
+        let open = rest.extract_if(.., is_due).collect();
+        let spares = rest.extract_if(.., |turn| turn.node.is_none() && rollout.current.is_some()).collect();
+        let spent = rest.iter().filter_map(|turn| facts.cluster.nodes.get(turn.successor.as_ref()?)?.created);
+        Self { under_way, open, spares, last_spent: spent.max() }
+    }
+}
+
+/// Nothing is bought for a node that cannot leave yet.
+fn obstacle<'a>(
+    simulation: &mut Simulation<'a>,
+    barriers: &Barriers<'a>,
+    host: NodeId,
+    node_facts: &'a NodeFacts<'a>,
+    reason: RemoveReason,
+    pdbs: &mut Pdbs<'a>,
+) -> Option<Kept> {
+    let (facts, pool) = (simulation.facts, node_facts.pool?);
+    (barriers.ownership(node_facts))
+        .or_else(|| barriers.phase(node_facts))
+        .or_else(|| barriers.brake(node_facts, reason))
+        .or_else(|| barriers.contents(node_facts, reason, pdbs))
+        .or_else(|| pdbs.forbid(node_facts.pods).filter(|_| !facts.pools[pool].config.drain.passive))
+        .or_else(|| outside_windows(facts, pool, node_facts))
+        .or_else(|| reschedule::awaited(simulation, host))
+        .or_else(|| Forecast::hold_if_replaced(simulation, host))
+}
+
+/// Why a node is not replaced now.
+enum NotReplaced {
+    Held(Kept),
+    /// A limit leaves it no successor in these groups. Scale-down may still take it, and may be what makes room.
+    Stalled(Kept, Vec<usize>),
+}
+
+/// Finds the node a successor, and its pods homes. At a limit that its removal frees it has none, and drains first.
+fn replace<'a>(
+    simulation: &mut Simulation<'a>,
+    successors: &ReplacementNodes<'a>,
+    (pool, host): (usize, NodeId),
+    turn: &mut Replacement,
+    hinted: &PlacementHints<'a>,
+) -> Result<Option<NodeId>, NotReplaced> {
+    let mut movers = reschedule::remove_node(simulation, host, turn.reason);
+    let (successor, limit) = match successors.find(simulation, turn, host) {
+        Ok(successor) => (Some(successor), None),
+        Err(Lack::Limit(exceeded)) if !is_room_coming(simulation.facts, pool) => (None, Some(exceeded)),
+        Err(Lack::Limit(exceeded)) => {
+            return Err(NotReplaced::Held(Kept::new(
+                KeepReason::Queued,
+                format!("{exceeded} until a machine is gone"),
+            )));
+        }
+        Err(Lack::Stalled(exceeded, groups)) => {
+            let kept = Kept::new(KeepReason::Queued, format!("it can have no successor: {exceeded}"));
+            return Err(NotReplaced::Stalled(kept, groups));
+        }
+        Err(Lack::Other(kept)) => return Err(NotReplaced::Held(kept)),
+    };
+    // The provider would refuse the removal, or make just such a node again.
+    if let Some(own) = simulation
+        .simulated(host)
+        .group
+        .filter(|own| successor.is_none_or(|it| simulation.simulated(it).group != Some(*own)))
+        && let Some(least) = simulation.facts.groups[own].listing().map(|listing| listing.min)
+        && simulation.group_totals[own].staying < least
+    {
+        let detail = format!("its provider's minimum for the group is {least}");
+        return Err(NotReplaced::Held(Kept::new(KeepReason::MinNodes, detail)));
+    }
+    movers.retain(|id| successor.is_none_or(|successor| !simulation.try_assign(*id, successor)));
+    let movers = reschedule::take_hinted(simulation, movers, &mut HintedTargets::new(hinted, false));
+    if let Err(kept) = place_or_buy(simulation, pool, host, turn.reason, &movers) {
+        let Some(exceeded) = limit else { return Err(NotReplaced::Held(kept)) };
+        let detail = format!("its pods fit on no other node, and it can have no successor: {exceeded}");
+        let groups =
+            simulation.facts.pools[pool].groups.clone().filter(|group| successors.may_be_of(*group, turn.reason));
+        return Err(NotReplaced::Stalled(Kept::new(KeepReason::NoHome, detail), groups.collect()));
+    }
+    // Such a machine would only be due in its turn.
+    let is_in_vain = |home: NodeId| {
+        let simulated = simulation.simulated(home);
+        matches!(simulated.origin, Origin::New(_))
+            && simulated.group.is_some_and(|group| !successors.may_be_of(group, turn.reason))
+    };
+    match movers.iter().find(|id| simulation.placement(**id).host.is_some_and(is_in_vain)) {
+        Some(id) => Err(NotReplaced::Held(reschedule::without_node(simulation, host, *id))),
+        None => Ok(successor),
+    }
+}
+
+/// Whether the pool is at its limit only until a machine that is leaving, or that never joined, is gone.
+fn is_room_coming(facts: &ClusterFacts<'_>, pool: usize) -> bool {
+    let pool_facts = &facts.pools[pool];
+    let mut groups = facts.groups[pool_facts.groups.clone()].iter();
+    pool_facts.counts.leaving > 0 || groups.any(|group| group.nodeless.iter().any(|it| !facts.is_booting(group, it)))
+}

@@ -1,0 +1,96 @@
+//! When to search for a cheaper fleet, and how hard.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use rustc_hash::{FxBuildHasher, FxHasher};
+
+use super::consolidation::is_small;
+use crate::AddReason;
+use crate::memory::{PoolHints, SearchThrottle};
+use crate::scheduling::NodeId;
+use crate::simulation::{Origin, Simulation};
+
+/// Searches are this many to a `scale_down.after` while they find something.
+const SEARCHES_A_WAIT: u32 = 4;
+/// Once this many searches have each met other pods than the last, the next are brief: a finer packing would not last.
+const RESTLESS_AFTER: u32 = 4;
+/// Pods get a whole search again once they have stayed the same for a `scale_down.after` for each such change, within
+/// these bounds. A pool that has long been restless is likely to be so again.
+const CALM_WAITS: (u32, u32) = (3, 18);
+
+pub fn is_brief(search: &SearchThrottle) -> bool {
+    search.changes > RESTLESS_AFTER
+}
+
+/// The search that is due, if one is. It is noted as made.
+pub fn due_search(
+    simulation: &Simulation<'_>,
+    pool: usize,
+    candidates: &[NodeId],
+    hints: &mut PoolHints,
+) -> Option<SearchThrottle> {
+    let facts = simulation.facts;
+    let pool_facts = &facts.pools[pool];
+    let is_bought = |origin: Origin| matches!(origin, Origin::New(reason) if !is_small(candidates) || reason != AddReason::Replacement);
+    let is_in_flux = pool_facts.counts.starting > 0
+        || simulation.nodes_of(pool).any(|(_, node_facts)| node_facts.phase.is_draining_for_lack_of_use())
+        || simulation.planned().any(|(_, simulated)| simulated.pool == Some(pool) && is_bought(simulated.origin));
+    let has_pods =
+        candidates.iter().any(|host| simulation.node_facts(*host).is_some_and(|node_facts| !node_facts.is_empty()));
+    if is_in_flux || !has_pods || pool_facts.config.drain.passive {
+        return None;
+    }
+    let (digest, last) = (digest(simulation, pool, candidates), hints.search);
+    let (now, after) = (facts.input.now, pool_facts.config.scale_down.after);
+    let calm_at = |last: &SearchThrottle| {
+        last.pods_changed + after.saturating_mul(last.changes.clamp(CALM_WAITS.0, CALM_WAITS.1))
+    };
+    let is_answered =
+        |last: &SearchThrottle| last.digest == digest && !(is_brief(last) && facts.has_passed(calm_at(last)));
+    if last.is_some_and(|last| is_answered(&last) || last.at <= now && !facts.has_passed(last.at + last.gap)) {
+        return None;
+    }
+
+    let pods = FxBuildHasher.hash_one(&pool_facts.workloads);
+    let unchanged_since = last.filter(|last| last.pods == pods).map(|last| last.pods_changed);
+    let earlier_changes = last.filter(|last| now < calm_at(last)).map_or(0, |last| last.changes);
+    hints.search = Some(SearchThrottle {
+        at: now,
+        gap: last.map_or(after / SEARCHES_A_WAIT, |last| last.gap.saturating_mul(2).min(after)),
+        digest,
+        pods,
+        pods_changed: unchanged_since.unwrap_or(now),
+        changes: earlier_changes.saturating_add(unchanged_since.is_none().into()),
+    });
+    hints.search.inspect(|search| {
+        if is_brief(search) {
+            facts.wake_at(calm_at(search));
+        }
+    })
+}
+
+/// The last search was worth it, so the next may come soon.
+pub fn note_gain(simulation: &Simulation<'_>, pool: usize, hints: &mut PoolHints) {
+    if let Some(search) = &mut hints.search {
+        search.gap = simulation.facts.pools[pool].config.scale_down.after / SEARCHES_A_WAIT;
+    }
+}
+
+fn digest(simulation: &Simulation<'_>, pool: usize, candidates: &[NodeId]) -> u64 {
+    let mut hasher = FxHasher::default();
+    for node_facts in &simulation.facts.nodes {
+        (
+            &node_facts.totals.allocated,
+            node_facts.node.allocatable.cpu(),
+            node_facts.node.ready,
+            node_facts.node.cordoned,
+        )
+            .hash(&mut hasher);
+    }
+    candidates.hash(&mut hasher);
+    for group in &simulation.facts.groups[simulation.facts.pools[pool].groups.clone()] {
+        let is_on_offer = simulation.facts.growth_brake(group).is_none() && !group.is_likely_to_fail();
+        (&group.room, group.cost.to_bits(), group.config.priority, is_on_offer).hash(&mut hasher);
+    }
+    hasher.finish()
+}

@@ -1,0 +1,348 @@
+//! Stops buying for a workload when the machines bought for it do not help.
+//!
+//! The model of the scheduler may be wrong, and so may the idea of what a new node will be. Either way a machine joins
+//! and the pod still has no place, so purchases are judged by that, whichever rule is at fault. After one failure a
+//! workload gets one machine at a time. After two it gets none for a while, and each further failure lengthens the
+//! while. A pod of the workload that runs on a new node ends all of this.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use ebbtide_model::{Brake, BrakeKind, Labels, Name, Pod, PodSpec, SharedSpec, SpecId, Time, doubled};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Demand;
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::memory::PurchaseAttempt;
+use crate::scheduling::{FitError, NodeId};
+use crate::simulation::{Origin, Placement, PlacementCause, PlacementId, Simulation, State};
+use crate::{Unplaced, UnplacedReason};
+
+/// After this many purchases in vain, nothing is bought for a while.
+const MOST_FAILURES: u32 = 2;
+/// Other pods may take a new node first, and then it was no waste. If that keeps happening, it counts as a failure:
+/// something may be putting a pod on every node that joins.
+const MOST_CROWDED_OUT: u32 = 3;
+/// The first such while, as a multiple of `startup_timeout`. Each next one is four times as long.
+const FIRST_HOLD: u32 = 4;
+/// Also how long failures are remembered once no pod waits, since a CronJob comes back with the same pods.
+const LONGEST_HOLD: Duration = Duration::from_hours(24);
+/// Keeps the stored state small. The workloads beyond it get their turn as these are served.
+const MOST_TRACKED: usize = 300;
+/// A hold that begins in the middle of a pass is shown as a brake by the next.
+const SHOW_HOLD_AFTER: Duration = Duration::from_secs(1);
+
+/// The names under which attempts are stored.
+#[derive(Default)]
+struct Workloads(FxHashMap<SpecId, Name>);
+
+impl Workloads {
+    /// Jobs and bare pods come under ever new names, so those that ask the scheduler for the same are one workload.
+    fn of(&mut self, spec: &SharedSpec) -> Name {
+        let name = || match spec.owner.as_ref().filter(|_| !spec.runs_to_completion) {
+            Some(owner) => format!("{}/{}/{}", spec.namespace, owner.kind, owner.name),
+            None => {
+                let (labels, annotations) = (Labels::default(), Labels::default());
+                let shape =
+                    PodSpec { labels, annotations, owner: None, local_volumes: Vec::new(), ..PodSpec::clone(spec) };
+                format!("{}/Pod/{:x}", spec.namespace, FxBuildHasher.hash_one(shape))
+            }
+        };
+        self.0.entry(spec.id()).or_insert_with(|| name().into()).clone()
+    }
+}
+
+/// Puts the attempts that have not helped yet in the draft, and takes the pods of held workloads out of `waiting`.
+pub fn recall<'a>(
+    simulation: &mut Simulation<'a>,
+    waiting: &mut Vec<&'a Pod>,
+) -> (Vec<(&'a Pod, Unplaced)>, Vec<Brake>) {
+    let facts = simulation.facts;
+    let (mut held, mut brakes) = (Vec::new(), Vec::new());
+    if facts.pools.iter().all(|pool| pool.timers.attempts.is_empty()) {
+        return (held, brakes);
+    }
+    let mut workloads = Workloads::default();
+    let mut counts: BTreeMap<Name, u32> = BTreeMap::new();
+    waiting.iter().for_each(|pod| *counts.entry(workloads.of(&pod.spec)).or_default() += 1);
+    for (at, pool) in facts.pools.iter().enumerate().filter(|(_, pool)| !pool.timers.attempts.is_empty()) {
+        let definition = definition(facts, at);
+        let mut attempts = pool.timers.attempts.clone();
+        attempts.retain(|workload, attempt| {
+            let waiting = counts.get(workload).copied().unwrap_or(0);
+            attempt.definition.is_none_or(|own| own == definition)
+                && !has_helped(simulation, at, (workload, attempt), waiting, &mut workloads)
+        });
+        for (workload, attempt) in &attempts {
+            let Some(until) = attempt.held_until.filter(|until| !facts.has_passed(*until)) else { continue };
+            let pods: Vec<_> = waiting.extract_if(.., |pod| workloads.of(&pod.spec) == *workload).collect();
+            let Some(first) = pods.first() else { continue };
+            let detail = format!("{}; the next is tried at {until}", did_not_help(first));
+            for pod in pods {
+                let (reason, pool) = (UnplacedReason::PurchasesDidNotHelp, Some(pool.config.name.clone()));
+                held.push((pod, Unplaced { pod: pod.key(), reason, detail: detail.clone(), pool }));
+            }
+            let brake = Brake::on_pool(BrakeKind::FutilePurchases, &pool.config.name, detail);
+            brakes.push(Brake { until: Some(until), ..brake });
+        }
+        simulation.attempts[at] = attempts;
+    }
+    (held, brakes)
+}
+
+fn did_not_help(pod: &Pod) -> String {
+    let (kind, name) = pod.spec.owner.as_ref().map_or(("Pod", &pod.name), |owner| (&owner.kind, &owner.name));
+    format!("machines bought for {}/{kind}/{name} did not help it", pod.spec.namespace)
+}
+
+fn definition(facts: &ClusterFacts<'_>, pool: usize) -> u64 {
+    let groups = facts.pools[pool].config.groups.iter().map(|group| (&group.name, group.id(), group.promised()));
+    FxBuildHasher.hash_one(groups.collect::<Vec<_>>())
+}
+
+fn has_helped(
+    simulation: &Simulation<'_>,
+    pool: usize,
+    (workload, attempt): (&Name, &PurchaseAttempt),
+    waiting: u32,
+    workloads: &mut Workloads,
+) -> bool {
+    let mut is_its = |pod: &Pod| workloads.of(&pod.spec) == *workload;
+    if joined_since(simulation, pool, attempt.newest_node)
+        .any(|(_, node_facts)| node_facts.pods.iter().any(&mut is_its))
+    {
+        return true;
+    }
+    // After a failure, it is not enough that fewer pods wait: they may have been deleted.
+    let mut started = simulation.facts.nodes.iter().flat_map(|node_facts| node_facts.pods);
+    waiting < attempt.waiting
+        && (attempt.failures == 0
+            || started.any(|pod| pod.started.is_none_or(|at| at >= attempt.bought) && is_its(pod)))
+}
+
+fn joined_since<'a>(
+    simulation: &Simulation<'a>,
+    pool: usize,
+    time: Time,
+) -> impl Iterator<Item = (NodeId, &'a NodeFacts<'a>)> + use<'a> {
+    simulation.nodes_of(pool).filter(move |(_, it)| it.phase == NodePhase::Ready && it.node.created > Some(time))
+}
+
+fn newest_node(simulation: &Simulation<'_>, pool: usize) -> Time {
+    simulation.nodes_of(pool).filter_map(|(_, node_facts)| node_facts.node.created).max().unwrap_or_default()
+}
+
+/// Judges the last purchase for each workload that wants another, and returns the promises that may have one.
+pub fn worth_buying_for(simulation: &mut Simulation<'_>, pool: usize, wanted: &[PlacementId]) -> Vec<PlacementId> {
+    if simulation.attempts[pool].is_empty() {
+        return wanted.to_vec();
+    }
+    let mut workloads = Workloads::default();
+    let mut by_workload: BTreeMap<Name, Vec<PlacementId>> = BTreeMap::new();
+    wanted
+        .iter()
+        .for_each(|id| by_workload.entry(workloads.of(&simulation.placement(*id).spec)).or_default().push(*id));
+    let mut refused = BTreeSet::new();
+    for (workload, ids) in by_workload {
+        let Some(mut attempt) = simulation.attempts[pool].remove(&workload) else { continue };
+        judge(simulation, pool, (&workload, &mut attempt), &ids, &mut workloads);
+        if attempt.failures > 0 {
+            let mut coming =
+                simulation.placements().filter(|(_, it)| it.host.is_some_and(|host| !simulation.is_ready(host)));
+            let may_try = attempt.held_until.is_none_or(|until| simulation.facts.has_passed(until))
+                && !coming.any(|(_, placement)| workloads.of(&placement.spec) == workload);
+            refused.extend(ids.into_iter().skip(may_try.into()));
+        }
+        simulation.attempts[pool].insert(workload, attempt);
+    }
+    wanted.iter().copied().filter(|id| !refused.contains(id)).collect()
+}
+
+fn judge(
+    simulation: &mut Simulation<'_>,
+    pool: usize,
+    (workload, attempt): (&Name, &mut PurchaseAttempt),
+    without_node: &[PlacementId],
+    workloads: &mut Workloads,
+) {
+    let facts = simulation.facts;
+    // A node of another group was bought for other pods, and says nothing against this purchase.
+    let was_bought = |node_facts: &NodeFacts<'_>| {
+        node_facts.group.is_some_and(|it| attempt.groups.contains(&facts.groups[it].key.group))
+    };
+    let is_new = |node_facts: &NodeFacts<'_>| {
+        matches!(node_facts.phase, NodePhase::Ready | NodePhase::Starting)
+            && node_facts.node.created > Some(attempt.newest_node)
+    };
+    let joined: Vec<_> =
+        simulation.nodes_of(pool).filter(|(_, node_facts)| is_new(node_facts) && was_bought(node_facts)).collect();
+    let is_its = |placement: &Placement<'_>| workloads.of(&placement.spec) == *workload;
+    if joined.is_empty() || joined.iter().flat_map(|(host, _)| simulation.placements_on(*host)).any(is_its) {
+        return;
+    }
+    let mut specs: Vec<SharedSpec> = without_node.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
+    specs.dedup_by_key(|spec| spec.id());
+    let would_have_done = joined.iter().filter(|(host, node_facts)| {
+        let room = node_facts.node.allocatable.less(&simulation.overhead(*host));
+        let is_starting = node_facts.phase == NodePhase::Starting;
+        specs.iter().filter(|spec| is_starting || spec.requests.fits_in(&room)).any(|spec| {
+            let pre_filter = simulation.scheduler.pre_filter(spec);
+            simulation
+                .scheduler
+                .fit_errors(&pre_filter, *host)
+                .iter()
+                .all(|fit_error| matches!(fit_error, FitError::Resource { .. }))
+        })
+    });
+    // A Node shows its zone and its labels long before it is Ready. If those refuse the pods, to wait for it would let
+    // one machine after another be bought. Whether it has room for them is judged only once it is Ready.
+    let standings: Vec<NodePhase> = would_have_done.map(|(_, node_facts)| node_facts.phase).collect();
+    if standings.contains(&NodePhase::Starting) && !standings.contains(&NodePhase::Ready) {
+        return;
+    }
+    let any_would_have_done = !standings.is_empty();
+    // Headroom is there to be taken by other pods.
+    let is_waiting =
+        without_node.iter().any(|id| matches!(simulation.placement(*id).cause, PlacementCause::Pending(_)));
+    attempt.crowded_out += u32::from(any_would_have_done && is_waiting);
+    let has_failed = !any_would_have_done || is_waiting && attempt.crowded_out >= MOST_CROWDED_OUT;
+    conclude(facts, pool, attempt, attempt.failures.saturating_add(has_failed.into()));
+}
+
+/// Closes the judgement of one purchase, so that no other node of it counts again.
+fn conclude(facts: &ClusterFacts<'_>, pool: usize, attempt: &mut PurchaseAttempt, failures: u32) {
+    let now = facts.input.now;
+    if let Some(holds) = failures.checked_sub(MOST_FAILURES).filter(|_| failures > attempt.failures) {
+        let first = facts.pools[pool].config.startup_timeout.saturating_mul(FIRST_HOLD);
+        attempt.held_until = Some(now + doubled(first, holds.saturating_mul(2)).min(LONGEST_HOLD));
+        facts.wake_at(now + SHOW_HOLD_AFTER);
+    }
+    (attempt.failures, attempt.bought) = (failures, now);
+    attempt.groups.clear();
+}
+
+/// Why nothing more is bought for a pod that waits, if earlier purchases are the cause.
+pub fn why_refused(simulation: &Simulation<'_>, pod: &Pod) -> Option<(usize, String)> {
+    let has_failed = |attempt: &PurchaseAttempt| attempt.failures > 0;
+    let failing = simulation.attempts.iter().enumerate().filter(|(_, attempts)| attempts.values().any(has_failed));
+    let mut own = failing.filter(|(_, it)| it.get(&Workloads::default().of(&pod.spec)).is_some_and(has_failed));
+    own.next().map(|(pool, _)| (pool, format!("{}, so it gets one at a time", did_not_help(pod))))
+}
+
+/// Where the pods of one workload stand once a plan is made.
+#[derive(Default)]
+struct Situation {
+    waiting: u32,
+    /// Some promise is to a host that is not Ready yet.
+    awaits_a_machine: bool,
+    /// The Ready nodes that waiting pods, or headroom, are promised.
+    ready_targets: Vec<NodeId>,
+    /// The groups that this plan buys from for them.
+    bought_from: BTreeSet<Name>,
+}
+
+/// `is_ordered` tells the new hosts that stand in `add`.
+pub fn remember_attempts(
+    simulation: &Simulation<'_>,
+    demand: &Demand<'_>,
+    pool: usize,
+    is_ordered: impl Fn(NodeId) -> bool,
+) -> BTreeMap<Name, PurchaseAttempt> {
+    let (facts, mut attempts) = (simulation.facts, simulation.attempts[pool].clone());
+    if attempts.is_empty() && simulation.pool_totals[pool].bought == 0 {
+        return attempts;
+    }
+    let (now, timeout) = (facts.input.now, facts.pools[pool].config.startup_timeout);
+    let (mut situations, newest) = (situations(simulation, demand, pool, is_ordered), newest_node(simulation, pool));
+    attempts.retain(|workload, attempt| {
+        let situation = situations.remove(workload).unwrap_or_default();
+        let targets = situation.ready_targets.iter().filter_map(|host| simulation.node_facts(*host));
+        let mut new_targets =
+            targets.filter(|node_facts| node_facts.node.created > Some(attempt.newest_node)).peekable();
+        if situation.waiting == 0 && new_targets.peek().is_some() {
+            return false;
+        }
+        // The pods seem to fit, and yet the scheduler has refused them for as long as a machine may take to start.
+        let is_long_ready = |node_facts: &NodeFacts<'_>| {
+            node_facts
+                .node
+                .ready_changed
+                .max(node_facts.node.created)
+                .is_some_and(|since| facts.has_passed(since + timeout))
+                && facts.has_passed(attempt.bought + timeout + timeout)
+        };
+        if !attempt.groups.is_empty() && new_targets.any(is_long_ready) {
+            conclude(facts, pool, attempt, attempt.failures.saturating_add(1).max(MOST_FAILURES));
+        }
+        let is_open = situation.waiting > 0 || situation.awaits_a_machine;
+        note(attempt, situation, now, newest);
+        is_open
+            || attempt.failures > 0 && now < attempt.bought.max(attempt.held_until.unwrap_or_default()) + LONGEST_HOLD
+    });
+    let fresh = situations.into_iter().filter(|(_, situation)| !situation.bought_from.is_empty());
+    for (workload, situation) in fresh.take(MOST_TRACKED.saturating_sub(attempts.len())) {
+        let attempt = attempts.entry(workload).or_default();
+        attempt.definition = Some(definition(facts, pool));
+        note(attempt, situation, now, newest);
+    }
+    attempts
+}
+
+fn note(attempt: &mut PurchaseAttempt, situation: Situation, now: Time, newest_node: Time) {
+    if attempt.groups.is_empty() && !situation.bought_from.is_empty() {
+        (attempt.bought, attempt.newest_node) = (now, newest_node);
+    }
+    // A Node that was dated in the future must not hide the ones that follow it, once it is gone.
+    attempt.newest_node = attempt.newest_node.min(newest_node);
+    attempt.groups.extend(situation.bought_from);
+    // With none waiting the last count stays, so that a pod which starts later still shows that the trouble is over.
+    if situation.waiting > 0 {
+        attempt.waiting = situation.waiting;
+    }
+}
+
+/// Whether what runs on the pool's nodes can end one of these attempts.
+pub fn is_judging_purchases(
+    simulation: &Simulation<'_>,
+    pool: usize,
+    attempts: &BTreeMap<Name, PurchaseAttempt>,
+) -> bool {
+    let first = attempts.values().map(|attempt| attempt.newest_node).min();
+    first.is_some_and(|time| joined_since(simulation, pool, time).next().is_some())
+        || attempts.values().any(|attempt| attempt.failures > 0)
+}
+
+fn situations(
+    simulation: &Simulation<'_>,
+    demand: &Demand<'_>,
+    pool: usize,
+    is_ordered: impl Fn(NodeId) -> bool,
+) -> BTreeMap<Name, Situation> {
+    let mut workloads = Workloads::default();
+    let mut situations: BTreeMap<Name, Situation> = BTreeMap::new();
+    for (pod, _) in &demand.refused {
+        situations.entry(workloads.of(&pod.spec)).or_default().waiting += 1;
+    }
+    let is_for_a_saving =
+        |from: NodeId| matches!(simulation.simulated(from).state, State::Leaving(it) if it.is_for_lack_of_use());
+    for (_, placement) in simulation.placements() {
+        // The search for a cheaper fleet has a brake of its own.
+        if matches!(placement.cause, PlacementCause::Moving { from, .. } if is_for_a_saving(from)) {
+            continue;
+        }
+        let situation = situations.entry(workloads.of(&placement.spec)).or_default();
+        situation.waiting += u32::from(matches!(placement.cause, PlacementCause::Pending(_)));
+        let Some(host) = placement.host else { continue };
+        let simulated = simulation.simulated(host);
+        if !simulation.is_ready(host) {
+            situation.awaits_a_machine = true;
+        } else if matches!(placement.cause, PlacementCause::Pending(_) | PlacementCause::Headroom) {
+            situation.ready_targets.push(host);
+        }
+        if simulated.pool == Some(pool) && matches!(simulated.origin, Origin::New(_)) && is_ordered(host) {
+            situation.bought_from.extend(simulated.group.map(|group| simulation.facts.groups[group].key.group.clone()));
+        }
+    }
+    situations
+}

@@ -1,0 +1,148 @@
+//! Which waiting pods are demand, and whether they have waited long enough.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ebbtide_model::{Brake, Pod, Role, Unmodelled, keys};
+
+use super::backoff;
+use crate::facts::ClusterFacts;
+use crate::memory::{BatchWindow, Hints};
+use crate::scheduling::NodeId;
+use crate::simulation::{PlacementCause, PlacementId, Simulation, State};
+use crate::{IgnoreReason, Ignored, Unplaced, UnplacedReason};
+
+/// However steadily pods arrive, a purchase waits no longer than this many times `scale_up.quiet`.
+const LONGEST_BURST: u32 = 10;
+
+pub struct Demand<'a> {
+    /// Highest score first.
+    pub pods: Vec<(PlacementId, &'a Pod)>,
+    pub ignored: Vec<Ignored>,
+    /// Demand that is given no home at all.
+    pub refused: Vec<(&'a Pod, Unplaced)>,
+    pub brakes: Vec<Brake>,
+    /// Why a pool that could buy for a pod does not yet.
+    pub(super) holds: BTreeMap<PlacementId, (usize, UnplacedReason, String)>,
+    burst: Option<BatchWindow>,
+}
+
+impl<'a> Demand<'a> {
+    pub fn gather(simulation: &mut Simulation<'a>) -> Self {
+        let facts = simulation.facts;
+        let mut ignored = Vec::new();
+        let mut waiting = Vec::new();
+        for (key, pod) in facts.cluster.unbound_pods.iter().filter(|(_, pod)| pod.occupies()) {
+            let Some(reason) = why_ignored(facts, pod) else {
+                waiting.push(pod);
+                continue;
+            };
+            ignored.push(Ignored { pod: key.clone(), reason });
+            let nominated = pod.nomination().filter(|_| reason == IgnoreReason::Nominated);
+            let host = nominated.and_then(|nomination| facts.node_named(&nomination.node)).map(NodeId::at);
+            if host.is_some_and(|host| simulation.simulated(host).state == State::Open) {
+                let id = simulation.add_placement(pod.spec.clone(), PlacementCause::Nominated);
+                simulation.assign(id, host);
+            }
+        }
+        let burst = follow_burst(facts, &waiting);
+        let (mut refused, brakes) = backoff::recall(simulation, &mut waiting);
+        for pod in waiting.extract_if(.., |pod| pod.spec.unmodelled.is_some()) {
+            let detail = pod.spec.unmodelled.iter().map(|what| format!("it {what}")).collect();
+            refused.push((pod, Unplaced { pod: pod.key(), reason: UnplacedReason::NotModelled, detail, pool: None }));
+        }
+        let rules = &facts.input.config.pods;
+        let mut scored: Vec<_> = waiting.into_iter().map(|pod| (rules.score(&pod.spec), pod)).collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let pods = scored
+            .into_iter()
+            .map(|(_, pod)| (simulation.add_placement(pod.spec.clone(), PlacementCause::Pending(pod)), pod))
+            .collect();
+        Self { pods, ignored, refused, brakes, holds: BTreeMap::new(), burst }
+    }
+
+    pub(super) fn without_node(&self, simulation: &Simulation<'_>) -> Vec<PlacementId> {
+        self.pods.iter().map(|(id, _)| *id).filter(|id| simulation.placement(*id).host.is_none()).collect()
+    }
+
+    /// The pods with no home that this pool may spend money on now, and that no earlier pool is about to.
+    pub(super) fn due_in(&mut self, simulation: &mut Simulation<'_>, pool: usize) -> Vec<PlacementId> {
+        let facts = simulation.facts;
+        let config = facts.pools[pool].config;
+        let mut due = Vec::new();
+        for &(id, pod) in &self.pods {
+            if simulation.placement(id).host.is_some() || self.holds.contains_key(&id) || !config.pods.admits(&pod.spec)
+            {
+                continue;
+            }
+            let own_delay =
+                pod.spec.annotations.get(keys::SCALE_UP_DELAY).and_then(|it| humantime::parse_duration(it).ok());
+            let wait = config.scale_up.after.max(own_delay.unwrap_or_default());
+            let since = pod.waiting.as_ref().and_then(|waiting| waiting.since).or(pod.created);
+            if wait.is_zero() || since.is_none_or(|since| facts.has_passed(since + wait)) {
+                due.push(id);
+            } else if facts.pools[pool].groups.clone().any(|group| simulation.fits_new_node(&pod.spec, group)) {
+                let detail = format!("it has not yet waited {}", humantime::format_duration(wait));
+                self.holds.insert(id, (pool, UnplacedReason::Waiting, detail));
+            }
+        }
+        due
+    }
+
+    pub(super) fn hold(&mut self, id: PlacementId, pool: usize, reason: UnplacedReason, detail: String) {
+        self.holds.insert(id, (pool, reason, detail));
+    }
+
+    /// Whether more pods are likely to follow at once.
+    pub(super) fn is_arriving(&self, simulation: &Simulation<'_>, pool: usize) -> bool {
+        let quiet = simulation.facts.pools[pool].config.scale_up.quiet;
+        let end =
+            |burst: BatchWindow| (burst.last_arrival + quiet).min(burst.began + quiet.saturating_mul(LONGEST_BURST));
+        self.burst.is_some_and(|burst| !simulation.facts.has_passed(end(burst)))
+    }
+
+    pub fn remember(&self, hints: &mut Hints) {
+        let all = self.pods.iter().map(|(_, pod)| *pod).chain(self.refused.iter().map(|(pod, _)| *pod));
+        hints.demand = all.map(Pod::key).collect();
+        hints.demand.sort_unstable();
+        hints.burst = self.burst;
+    }
+}
+
+fn why_ignored(facts: &ClusterFacts<'_>, pod: &Pod) -> Option<IgnoreReason> {
+    Some(if pod.terminating {
+        IgnoreReason::Terminating
+    } else if pod.waiting.as_ref().is_some_and(|waiting| waiting.gated) {
+        IgnoreReason::Gated
+    } else if pod.nomination().is_some_and(|nomination| !nomination.ours) {
+        IgnoreReason::Nominated
+    } else if facts.input.config.pods.is_filler(&pod.spec) {
+        IgnoreReason::Filler
+    } else if pod.spec.role != Role::Workload {
+        IgnoreReason::Daemon
+    } else if pod.is_unschedulable() {
+        return None;
+    } else if matches!(pod.spec.unmodelled, Some(Unmodelled::Scheduler(_))) {
+        IgnoreReason::NotModelled
+    } else {
+        IgnoreReason::NotRefused
+    })
+}
+
+/// With no earlier plan to compare with, no pod counts as having just arrived.
+fn follow_burst(facts: &ClusterFacts<'_>, waiting: &[&Pod]) -> Option<BatchWindow> {
+    let (hints, now) = (&facts.input.memory.hints, facts.input.now);
+    let quiet = facts.pools.iter().map(|pool| pool.config.scale_up.quiet).max().unwrap_or(Duration::ZERO);
+    // A burst that has had its longest wait ends, and the pods that follow begin another.
+    let is_on = |burst: &BatchWindow| {
+        burst.last_arrival <= now
+            && now < burst.last_arrival + quiet
+            && hints.planned < Some(burst.began + quiet.saturating_mul(LONGEST_BURST))
+    };
+    let ongoing = hints.burst.filter(is_on);
+    let is_new = |pod: &&Pod| hints.demand.binary_search(&pod.key()).is_err();
+    if hints.planned.is_some() && waiting.iter().any(is_new) {
+        return Some(BatchWindow { began: ongoing.map_or(now, |burst| burst.began), last_arrival: now });
+    }
+    ongoing
+}

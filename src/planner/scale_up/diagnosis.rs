@@ -1,0 +1,99 @@
+//! Why a pod has no home.
+
+use ebbtide_model::{GroupKey, Name, Pod, SharedSpec, display_amount};
+use rustc_hash::FxHashMap;
+
+use super::Demand;
+use crate::facts::ClusterFacts;
+use crate::scheduling::{FitError, SchedulerState};
+use crate::simulation::Simulation;
+use crate::{Unplaced, UnplacedReason};
+
+/// What each rule says of a pod, on every node as it is and on a new node of every group.
+pub struct PodFitResults {
+    pub nodes: Vec<(Name, Vec<FitError>)>,
+    /// `None` where too little is known of a new node.
+    pub groups: Vec<(GroupKey, Option<Vec<FitError>>)>,
+}
+
+impl ClusterFacts<'_> {
+    pub fn decisions_on(&self, pod: &SharedSpec) -> PodFitResults {
+        let mut scheduler = SchedulerState::of(self.cluster, self.input.config.pods.filler_priority_below);
+        let pre_filter = scheduler.pre_filter(pod);
+        let nodes = scheduler
+            .ids()
+            .map(|host| (scheduler[host].node.name.clone(), scheduler.fit_errors(&pre_filter, host)))
+            .collect();
+        let mut simulation = Simulation::new(self);
+        let of_group = |at: usize| (self.groups[at].key.clone(), simulation.fit_errors_on_new_node(pod, at));
+        PodFitResults { nodes, groups: (0..self.groups.len()).map(of_group).collect() }
+    }
+}
+
+type Diagnosis = (Option<usize>, UnplacedReason, String);
+
+impl<'a> Demand<'a> {
+    /// Each pod that is demand and has no home, in the order of their names.
+    pub fn unplaced(&self, simulation: &mut Simulation<'_>) -> Vec<(&'a Pod, Unplaced)> {
+        let mut known: FxHashMap<_, Diagnosis> = FxHashMap::default();
+        let mut unplaced = self.refused.clone();
+        for &(id, pod) in &self.pods {
+            if simulation.placement(id).host.is_none() {
+                let (pool, reason, detail) = match self.holds.get(&id) {
+                    Some((pool, reason, detail)) => (Some(*pool), *reason, detail.clone()),
+                    None => known.entry(pod.spec.id()).or_insert_with(|| diagnose(simulation, &pod.spec)).clone(),
+                };
+                let pool = pool.map(|pool| simulation.facts.pools[pool].config.name.clone());
+                unplaced.push((pod, Unplaced { pod: pod.key(), reason, detail, pool }));
+            }
+        }
+        unplaced.sort_by(|a, b| a.1.pod.cmp(&b.1.pod));
+        unplaced
+    }
+}
+
+/// Tells of the group that came closest: one that a limit holds, else one that is too small, else any.
+fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
+    let facts = simulation.facts;
+    let mut too_small: Option<(usize, Name, i64, i64)> = None;
+    let mut refusing = Vec::new();
+    for (at, group) in facts.groups.iter().enumerate().filter(|(_, it)| facts.pools[it.pool].config.pods.admits(pod)) {
+        match simulation.fit_errors_on_new_node(pod, at).as_deref() {
+            Some([]) => {
+                return match simulation.may_buy(at) {
+                    Err(exceeded) => (Some(group.pool), exceeded.reason(), exceeded.to_string()),
+                    Ok(()) => {
+                        (Some(group.pool), UnplacedReason::Waiting, "it fits only once other pods have run".into())
+                    }
+                };
+            }
+            Some([FitError::Resource { name, needs, free }]) => {
+                let share = |needs: i64, free: i64| free as f64 / needs as f64;
+                if too_small.as_ref().is_none_or(|best| share(*needs, *free) > share(best.2, best.3)) {
+                    too_small = Some((group.pool, name.clone(), *needs, *free));
+                }
+            }
+            Some(fit_errors) => {
+                let other = fit_errors.iter().find(|fit_error| !matches!(fit_error, FitError::Resource { .. }));
+                refusing.extend(other.map(|fit_error| (group.pool, format!("on {} it {fit_error}", group.key.group))));
+            }
+            None => refusing.extend(simulation.may_buy(at).err().map(|exceeded| (group.pool, exceeded.to_string()))),
+        }
+    }
+    if let Some((pool, name, needs, free)) = too_small {
+        let hint = if free == 0 { "; state it in node.allocatable if a group has any" } else { "" };
+        let (needs, free) = (display_amount(&name, needs), display_amount(&name, free));
+        return (
+            Some(pool),
+            UnplacedReason::TooBig,
+            format!("needs {needs} {name}; the largest group offers {free}{hint}"),
+        );
+    }
+    match refusing.as_slice() {
+        [] => (None, UnplacedReason::NoPool, "no pool with a group buys for it".into()),
+        [(pool, only)] => (Some(*pool), UnplacedReason::NoGroupFits, only.clone()),
+        [(pool, first), others @ ..] => {
+            (Some(*pool), UnplacedReason::NoGroupFits, format!("{first}, and {} more refuse it", others.len()))
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Buys for pods whose fit depends on where other pods are. They are placed one at a time, by the rules themselves.
+
+use ebbtide_model::{PodSpec, Resources};
+
+use super::purchase::{PurchaseRequest, preference};
+use crate::scheduling::NodeId;
+use crate::simulation::{PlacementId, Reach, Simulation, State, is_exclusive};
+
+/// Returns the hosts that it bought.
+pub fn place(
+    simulation: &mut Simulation<'_>,
+    order: PurchaseRequest,
+    tier: &[usize],
+    wanted: &[PlacementId],
+) -> Vec<NodeId> {
+    let facts = simulation.facts;
+    let mut opened = Vec::new();
+    let mut hopeless = None;
+    for (done, &id) in wanted.iter().enumerate() {
+        let spec = simulation.placement(id).spec.clone();
+        if simulation.placement(id).host.is_some() || hopeless == Some(spec.id()) {
+            continue;
+        }
+        hopeless = None;
+        if simulation.first_fit(id, Reach::ReadyOrComing(order.pool)) {
+            continue;
+        }
+        let sharers = if is_exclusive(&spec) { 1 } else { wanted.len() - done };
+        let each = |group: usize| facts.groups[group].cost / copies(&spec, &facts.groups[group].room, sharers);
+        let mut groups: Vec<usize> = tier.iter().copied().filter(|group| simulation.may_buy(*group).is_ok()).collect();
+        groups.sort_by(|a, b| preference(simulation, *a, *b, each));
+        let group = groups.into_iter().find(|group| simulation.fits_new_node(&spec, *group));
+        match group.and_then(|group| simulation.buy(group, order.reason)) {
+            Some(host) if simulation.try_assign(id, host) => opened.push(host),
+            Some(host) => simulation.set_state(host, State::Absent),
+            None => hopeless = Some(spec.id()),
+        }
+    }
+    opened
+}
+
+/// How many such pods the room holds, up to `most`.
+fn copies(spec: &PodSpec, room: &Resources, most: usize) -> f64 {
+    let held = spec.requests.iter().map(|(name, amount)| room.get(name) / amount).min();
+    held.unwrap_or(1).clamp(1, most as i64) as f64
+}
+
+/// Swaps each of these hosts for the cheapest one in its zone that holds what it ended up with.
+pub fn shrink_to_fit(simulation: &mut Simulation<'_>, order: PurchaseRequest, tier: &[usize], opened: &[NodeId]) {
+    let groups = &simulation.facts.groups;
+    let mut by_cost = tier.to_vec();
+    by_cost.sort_by(|a, b| groups[*a].cost.total_cmp(&groups[*b].cost));
+    for &host in opened {
+        let ids = simulation.simulated(host).placements.clone();
+        let mut load = Resources::default();
+        simulation.placements_on(host).for_each(|placement| load += &placement.spec.requests);
+        let cost = simulation.simulated(host).group.map_or(0.0, |group| groups[group].cost);
+        for &group in by_cost.iter().take_while(|group| groups[**group].cost < cost) {
+            let zone = groups[group].template().and_then(|template| template.labels.zone());
+            if load.fits_in(&groups[group].room)
+                && zone == simulation.zone(host)
+                && swap(simulation, order, host, group, &ids)
+            {
+                break;
+            }
+        }
+    }
+}
+
+fn swap(
+    simulation: &mut Simulation<'_>,
+    order: PurchaseRequest,
+    host: NodeId,
+    group: usize,
+    ids: &[PlacementId],
+) -> bool {
+    let checkpoint = simulation.checkpoint();
+    ids.iter().for_each(|id| simulation.assign(*id, None));
+    simulation.set_state(host, State::Absent);
+    let cheaper = simulation.may_buy(group).ok().and_then(|()| simulation.buy(group, order.reason));
+    let swapped = cheaper.is_some_and(|cheaper| ids.iter().all(|id| simulation.try_assign(*id, cheaper)));
+    if !swapped {
+        simulation.rollback(checkpoint);
+    }
+    swapped
+}

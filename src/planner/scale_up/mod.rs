@@ -1,0 +1,133 @@
+//! Growth: homes for the pods that wait, and the spare room that a pool wants.
+
+mod backoff;
+mod demand;
+mod diagnosis;
+mod inter_pod;
+mod purchase;
+mod spare;
+
+use ebbtide_model::SpecId;
+use rustc_hash::FxHashSet;
+
+use super::decisions::NodeDecisions;
+use super::facts::NodePhase;
+use super::scheduling::NodeId;
+use super::simulation::{HintedTarget, PlacementHints, PlacementId, Reach, Simulation, State};
+use super::{AddReason, ReclaimReason, UnplacedReason};
+
+pub use backoff::{is_judging_purchases, remember_attempts};
+pub use demand::Demand;
+pub use diagnosis::PodFitResults;
+pub use purchase::{PurchaseRequest, purchase};
+pub use spare::keep_spare;
+
+/// Places demand, highest score first: on free room, on machines that are starting, on nodes that we were draining
+/// for lack of use, and only then on new machines.
+pub fn place_demand<'a>(
+    simulation: &mut Simulation<'a>,
+    demand: &mut Demand<'a>,
+    hinted: &PlacementHints<'a>,
+    decisions: &mut NodeDecisions,
+) {
+    honour_earlier_targets(simulation, demand, hinted);
+    let mut without_node = demand.without_node(simulation);
+    first_fit_all(simulation, &mut without_node, Reach::Any);
+
+    let pools = simulation.facts.pool_order();
+    for &pool in &pools {
+        let due = demand.due_in(simulation, pool);
+        reclaim_for(simulation, pool, due, decisions);
+    }
+    for &pool in &pools {
+        let due = demand.due_in(simulation, pool);
+        let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
+        let order = PurchaseRequest { pool, reason: AddReason::PendingPods, only_full };
+        for id in purchase(simulation, order, &due) {
+            demand.hold(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
+        }
+    }
+    // Pods that no pool buys for may still run on what was bought for others.
+    let mut without_node = demand.without_node(simulation);
+    first_fit_all(simulation, &mut without_node, Reach::Any);
+
+    // A Job may run for days, so a node that was closed for its sake takes the pods that nothing can be bought for.
+    without_node.retain(|id| !demand.holds.contains_key(id));
+    let nodes = simulation.scheduler.ids().zip(&simulation.facts.nodes).take_while(|_| !without_node.is_empty());
+    let closed =
+        nodes.filter(|(_, it)| it.phase == NodePhase::Ready && it.is_closed_to_finish() && !it.is_interrupted());
+    reopen_for(simulation, closed.map(|(host, _)| host).collect(), &without_node);
+    for id in without_node {
+        let pod = simulation.placement(id).cause.pod().filter(|_| simulation.placement(id).host.is_none());
+        if let Some((pool, detail)) = pod.and_then(|pod| backoff::why_refused(simulation, pod)) {
+            demand.hold(id, pool, UnplacedReason::PurchasesDidNotHelp, detail);
+        }
+    }
+}
+
+fn honour_earlier_targets<'a>(simulation: &mut Simulation<'a>, demand: &Demand<'a>, hinted: &PlacementHints<'a>) {
+    for &(id, pod) in &demand.pods {
+        if let Some(node_facts) = pod.nomination().and_then(|nomination| simulation.facts.node_named(&nomination.node))
+        {
+            simulation.try_assign(id, NodeId::at(node_facts));
+        }
+    }
+    for &(id, pod) in &demand.pods {
+        if let (None, Some(HintedTarget::Host(host))) = (simulation.placement(id).host, hinted.of(pod)) {
+            simulation.try_assign(id, host);
+        }
+    }
+}
+
+/// Gives each promise the first host that it fits on, and leaves in the list those that fit on none.
+fn first_fit_all(simulation: &mut Simulation<'_>, without_node: &mut Vec<PlacementId>, reach: Reach) {
+    // Until something is placed, a pod fits no better than its twin did.
+    let mut refused: FxHashSet<SpecId> = FxHashSet::default();
+    without_node.retain(|&id| {
+        let spec = simulation.placement(id).spec.id();
+        if refused.contains(&spec) || !simulation.first_fit(id, reach) {
+            refused.insert(spec);
+            return true;
+        }
+        refused.clear();
+        false
+    });
+}
+
+fn reclaim_for(
+    simulation: &mut Simulation<'_>,
+    pool: usize,
+    without_node: Vec<PlacementId>,
+    decisions: &mut NodeDecisions,
+) {
+    let draining = if without_node.is_empty() { Vec::new() } else { simulation.reclaimable(pool) };
+    for host in reopen_for(simulation, draining, &without_node) {
+        let detail = format!("{} would run on it", pods(simulation.simulated(host).placements.len()));
+        decisions.reclaim(host, ReclaimReason::PendingPods, detail);
+    }
+}
+
+/// Opens as few of the `closed` hosts as the homeless need, and returns those that it opened.
+fn reopen_for(simulation: &mut Simulation<'_>, mut closed: Vec<NodeId>, without_node: &[PlacementId]) -> Vec<NodeId> {
+    let mut opened: Vec<NodeId> = Vec::new();
+    for &id in without_node {
+        if opened.iter().any(|host| simulation.try_assign(id, *host)) {
+            continue;
+        }
+        let takes_it = |host: &NodeId| {
+            let checkpoint = simulation.checkpoint();
+            simulation.set_state(*host, State::Open);
+            let fits = simulation.try_assign(id, *host);
+            if !fits {
+                simulation.rollback(checkpoint);
+            }
+            fits
+        };
+        opened.extend(closed.iter().position(takes_it).map(|at| closed.remove(at)));
+    }
+    opened
+}
+
+fn pods(count: usize) -> String {
+    if count == 1 { "1 pod".into() } else { format!("{count} pods") }
+}

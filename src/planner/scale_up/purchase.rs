@@ -1,0 +1,224 @@
+//! Buys the cheapest mix of machines for some pods.
+
+use std::cmp::{Ordering, Reverse};
+
+use ebbtide_model::{Resources, SharedSpec};
+
+use super::{backoff, first_fit_all, inter_pod};
+use crate::AddReason;
+use crate::packing::{self, Packing, Problem, Start};
+use crate::scheduling::NodeId;
+use crate::simulation::{LimitExceeded, PlacementCause, PlacementId, Reach, Simulation, State};
+
+/// A machine whose pods are worth this share of its price cannot be bettered by waiting for more pods.
+const FULL: f64 = 0.97;
+/// How many machines that are still starting are packed afresh along with the new ones.
+const REPACKED: usize = 64;
+/// Above this many pods, only one order of placing them is tried.
+const FEW_PODS: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub struct PurchaseRequest {
+    pub pool: usize,
+    pub reason: AddReason,
+    /// More pods are on their way, so put off any machine that they might change.
+    pub only_full: bool,
+}
+
+/// Finds these promises homes on new machines, as far as the limits allow. Returns those that were put off.
+pub fn purchase(simulation: &mut Simulation<'_>, order: PurchaseRequest, wanted: &[PlacementId]) -> Vec<PlacementId> {
+    let mut put_off = Vec::new();
+    let wanted = backoff::worth_buying_for(simulation, order.pool, wanted);
+    if wanted.is_empty() {
+        return put_off;
+    }
+    let facts = simulation.facts;
+    let mut groups: Vec<usize> = facts.pools[order.pool].groups.clone().collect();
+    groups.sort_by_key(|group| facts.groups[*group].tier());
+    for tier in groups.chunk_by(|a, b| facts.groups[*a].tier() == facts.groups[*b].tier()) {
+        let left = wanted
+            .iter()
+            .copied()
+            .filter(|id| simulation.placement(*id).host.is_none() && put_off.binary_search(id).is_err());
+        let left: Vec<_> = left.collect();
+        let (inter_pod, plain): (Vec<_>, Vec<_>) =
+            left.into_iter().partition(|id| simulation.pre_filter(*id).has_inter_pod_constraints());
+        let attempt = |simulation: &mut Simulation<'_>, inter_pod_first: bool| {
+            let mut opened =
+                if inter_pod_first { inter_pod::place(simulation, order, tier, &inter_pod) } else { Vec::new() };
+            let put_off = pack(simulation, order, tier, &plain);
+            // A pod may have to be near one that had no home until now.
+            opened.extend(inter_pod::place(simulation, order, tier, &inter_pod));
+            inter_pod::shrink_to_fit(simulation, order, tier, &opened);
+            put_off
+        };
+        let mut inter_pod_first = true;
+        if !inter_pod.is_empty() && !plain.is_empty() && wanted.len() <= FEW_PODS {
+            let [first, last] = [true, false].map(|inter_pod_first| {
+                let checkpoint = simulation.checkpoint();
+                let put_off = attempt(simulation, inter_pod_first).len();
+                let without_node = wanted.iter().filter(|id| simulation.placement(**id).host.is_none()).count();
+                let outcome = (without_node.saturating_sub(put_off), simulation.cost_of_purchases());
+                simulation.rollback(checkpoint);
+                outcome
+            });
+            inter_pod_first = first <= last || order.only_full;
+        }
+        put_off.extend(attempt(simulation, inter_pod_first));
+        put_off.sort_unstable();
+    }
+    put_off
+}
+
+/// Packs pods that care for nothing but the node's labels and room.
+fn pack(
+    simulation: &mut Simulation<'_>,
+    order: PurchaseRequest,
+    tier: &[usize],
+    wanted: &[PlacementId],
+) -> Vec<PlacementId> {
+    let mut without_node = wanted.to_vec();
+    let mut groups = tier.to_vec();
+    // The spot share rises as on-demand machines are bought, so it rules no group out beforehand.
+    groups.retain(|group| matches!(simulation.may_buy(*group), Ok(()) | Err(LimitExceeded::SpotShare(_))));
+    let mut put_off = Vec::new();
+    loop {
+        first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(order.pool));
+        without_node.retain(|id| {
+            let spec = simulation.placement(*id).spec.clone();
+            groups.iter().any(|group| simulation.fits_new_node(&spec, *group))
+        });
+        if without_node.is_empty() {
+            return put_off;
+        }
+        let before = (without_node.len(), groups.len());
+        let (mut moved, later) = pack_once(simulation, order, &groups, &without_node);
+        put_off.extend(later);
+        put_off.sort_unstable();
+        moved.retain(|id| simulation.placement(*id).host.is_none() && put_off.binary_search(id).is_err());
+        moved.sort_unstable();
+        without_node = moved;
+        groups.retain(|group| simulation.may_buy(*group).is_ok());
+        if without_node.len() >= before.0 && groups.len() == before.1 {
+            return put_off;
+        }
+    }
+}
+
+/// Returns every promise that it packed, and those of them that were put off.
+fn pack_once(
+    simulation: &mut Simulation<'_>,
+    order: PurchaseRequest,
+    groups: &[usize],
+    without_node: &[PlacementId],
+) -> (Vec<PlacementId>, Vec<PlacementId>) {
+    let facts = simulation.facts;
+    let bins = if order.reason == AddReason::PendingPods { starting_hosts(simulation, order.pool) } else { Vec::new() };
+    let mut items: Vec<(PlacementId, Start)> = without_node.iter().map(|id| (*id, Start::Unplaced)).collect();
+    for (bin, (host, _)) in bins.iter().enumerate() {
+        for id in simulation.simulated(*host).placements.clone() {
+            let is_free =
+                matches!(simulation.placement(id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none());
+            if is_free && !simulation.pre_filter(id).has_inter_pod_constraints() {
+                items.push((id, Start::Placed(bin)));
+            }
+        }
+    }
+    let specs: Vec<_> = items.iter().map(|(id, start)| (simulation.placement(*id).spec.clone(), *start)).collect();
+    let kinds: Vec<_> = groups.iter().map(|group| (*group, facts.groups[*group].cost)).collect();
+    let mut problem = simulation.pose(&specs, &bins, &kinds);
+    // With one size of machine, pods that come later fill what is ordered now, and waiting gains nothing.
+    let may_wait = order.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
+    let is_uniform = problem.classes.len() == 1;
+    let is_plain = is_uniform && problem.kinds.len() == 1 || items.len() == 1;
+    let steps = if may_wait || is_plain { 0 } else { packing::steps_for(items.len()) };
+    let mut packing = solve_within(&mut problem, simulation.pool_vacancies(order.pool), steps, facts.input.seed);
+
+    items.iter().filter(|(_, start)| *start != Start::Unplaced).for_each(|(id, _)| simulation.assign(*id, None));
+    for ((host, _), added) in bins.iter().zip(&packing.added) {
+        added.iter().for_each(|item| _ = simulation.try_assign(items[*item].0, *host));
+    }
+    // Promises are numbered from the highest score down, so under a limit the largest pods are served.
+    packing.bought.sort_by_key(|machine| machine.items.iter().map(|item| items[*item].0).min());
+    let fullest = packing.bought.iter().map(|machine| machine.efficiency).fold(0.0, f64::max);
+    let full = if is_uniform && packing.bought.len() > 1 { fullest.min(FULL) - 1e-9 } else { FULL };
+    let mut put_off = Vec::new();
+    for machine in &packing.bought {
+        let ids: Vec<PlacementId> = machine.items.iter().map(|item| items[*item].0).collect();
+        if may_wait && machine.efficiency < full {
+            put_off.extend(ids);
+        } else if let Some(host) =
+            best_group(simulation, groups[machine.kind], &ids).and_then(|it| simulation.buy(it, order.reason))
+        {
+            ids.into_iter().for_each(|id| _ = simulation.try_assign(id, host));
+        }
+    }
+    (items.into_iter().map(|(id, _)| id).collect(), put_off)
+}
+
+/// The pool's hosts that the scheduler cannot use yet, so that their pods can still be swapped. The emptiest first.
+fn starting_hosts(simulation: &Simulation<'_>, pool: usize) -> Vec<(NodeId, Option<f64>)> {
+    let is_starting = |host: &NodeId| {
+        let simulated = simulation.simulated(*host);
+        simulated.pool == Some(pool) && simulated.state == State::Open && !simulation.is_ready(*host)
+    };
+    let mut hosts: Vec<NodeId> = simulation.scheduler.ids().filter(is_starting).collect();
+    hosts.sort_by_key(|host| Reverse(simulation.scheduler[*host].free().score().max(0.0).to_bits()));
+    hosts.into_iter().take(REPACKED).map(|host| (host, None)).collect()
+}
+
+/// Where the cheapest mix has more machines than `max_nodes` allows, a fee on each tips it towards larger ones.
+fn solve_within(problem: &mut Problem, vacancies: u32, steps: u64, seed: u64) -> Packing {
+    let mut best = packing::solve(problem, steps, seed);
+    let dearest = problem.kinds.iter().map(|kind| kind.price).fold(0.0, f64::max);
+    for fee in [0.1, 1.0, 10.0] {
+        if best.bought.len() <= vacancies as usize || problem.kinds.len() == 1 {
+            break;
+        }
+        problem.kinds.iter_mut().for_each(|kind| kind.price += fee * dearest);
+        let larger = packing::solve(problem, steps / 4, seed);
+        if larger.bought.len() < best.bought.len() {
+            best = larger;
+        }
+    }
+    best
+}
+
+/// The group to buy for pods that were packed for `packed_for`: that one, or one as good in an emptier zone.
+fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[PlacementId]) -> Option<usize> {
+    let facts = simulation.facts;
+    let wanted = &facts.groups[packed_for];
+    let mut specs: Vec<SharedSpec> = ids.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
+    let mut load = Resources::default();
+    specs.iter().for_each(|spec| load += &spec.requests);
+    specs.dedup_by_key(|spec| spec.id());
+    let needs_on_demand = matches!(simulation.may_buy(packed_for), Err(LimitExceeded::SpotShare(_)));
+    let is_as_good = |group: &usize| {
+        let group = &facts.groups[*group];
+        load.fits_in(&group.room) && (needs_on_demand || group.tier() == wanted.tier() && group.cost <= wanted.cost)
+    };
+    let mut groups: Vec<usize> = facts.pools[wanted.pool].groups.clone().filter(is_as_good).collect();
+    groups.sort_by(|a, b| preference(simulation, *a, *b, |group| facts.groups[group].cost));
+    let holds_all = |simulation: &mut Simulation<'_>, group| {
+        group == packed_for || specs.iter().all(|it| simulation.fits_new_node(it, group))
+    };
+    groups.into_iter().find(|group| simulation.may_buy(*group).is_ok() && holds_all(simulation, *group))
+}
+
+/// Which of two groups to buy: by tier, then by `cost`, then the one in the emptier zone, then the smaller.
+pub(super) fn preference(simulation: &Simulation<'_>, a: usize, b: usize, cost: impl Fn(usize) -> f64) -> Ordering {
+    let groups = &simulation.facts.groups;
+    let zone = |group: usize| groups[group].template().and_then(|template| template.labels.zone());
+    let crowd = |group: usize| {
+        let in_zone =
+            simulation.facts.pools[groups[group].pool].groups.clone().filter(|other| zone(*other) == zone(group));
+        (
+            in_zone.map(|other| simulation.group_totals[other].staying).sum::<u32>(),
+            simulation.group_totals[group].staying,
+        )
+    };
+    (groups[a].tier().cmp(&groups[b].tier()))
+        .then_with(|| cost(a).total_cmp(&cost(b)))
+        .then_with(|| groups[a].cost.total_cmp(&groups[b].cost))
+        .then_with(|| crowd(a).cmp(&crowd(b)))
+}

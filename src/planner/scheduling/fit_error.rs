@@ -1,0 +1,114 @@
+//! Why a rule refuses a pod on a node.
+
+use std::fmt;
+
+use ebbtide_model::{Name, Protocol, SharedSpec, Taint, display_amount};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FitError {
+    Cordoned,
+    Taint(Taint),
+    /// The pod's node selector or required node affinity.
+    NodeAffinity(SharedSpec, Option<Name>),
+    /// The pod is being moved, and is not known to run on this CPU architecture.
+    Architecture(Name),
+    Resource {
+        name: Name,
+        needs: i64,
+        free: i64,
+    },
+    HostPort {
+        port: u16,
+        protocol: Protocol,
+    },
+    /// No pod that it must be near is in the node's domain.
+    PodAffinity {
+        topology_key: Name,
+    },
+    /// A pod that it must avoid is in the node's domain.
+    AntiAffinity {
+        topology_key: Name,
+    },
+    /// A pod that must avoid it is in the node's domain.
+    Repelled {
+        topology_key: Name,
+    },
+    MissingTopologyKey {
+        topology_key: Name,
+    },
+    Skew {
+        topology_key: Name,
+        skew: u32,
+        max_skew: u32,
+    },
+    /// No node at all will do while the claim is in this state.
+    Claim {
+        claim: Name,
+        problem: &'static str,
+    },
+    VolumeTopology {
+        claim: Name,
+    },
+    VolumeLimit {
+        driver: Name,
+        needs: u32,
+        limit: u32,
+    },
+    ClaimInUse {
+        claim: Name,
+    },
+}
+
+impl FitError {
+    /// The name of the rule, as the docs list it.
+    pub fn rule(&self) -> &'static str {
+        match self {
+            Self::Cordoned => "cordon",
+            Self::Taint(_) => "taints",
+            Self::NodeAffinity(..) | Self::Architecture(_) => "node-affinity",
+            Self::Resource { .. } => "resources",
+            Self::HostPort { .. } => "host-ports",
+            Self::PodAffinity { .. } | Self::AntiAffinity { .. } | Self::Repelled { .. } => "pod-affinity",
+            Self::MissingTopologyKey { .. } | Self::Skew { .. } => "topology-spread",
+            Self::Claim { .. } | Self::VolumeTopology { .. } => "volume-topology",
+            Self::VolumeLimit { .. } => "volume-limits",
+            Self::ClaimInUse { .. } => "claim-users",
+        }
+    }
+}
+
+/// What the pod needs, such as `needs 6 cpu, and 3.9 is free`.
+impl fmt::Display for FitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cordoned => write!(f, "does not tolerate the cordon"),
+            Self::Taint(taint) => write!(f, "does not tolerate the taint {taint}"),
+            Self::NodeAffinity(spec, key) => {
+                let unmet = spec.node_selector.requirements.iter().find(|each| Some(&each.key) == key.as_ref());
+                match (unmet, &spec.node_affinity) {
+                    (Some(requirement), _) => write!(f, "needs a node with {requirement}"),
+                    (None, Some(affinity)) => write!(f, "needs a node with {affinity}"),
+                    (None, None) => write!(f, "needs another node"),
+                }
+            }
+            Self::Architecture(architecture) => write!(f, "is not known to run on {architecture}"),
+            Self::Resource { name, needs, free } => {
+                write!(f, "needs {} {name}, and {} is free", display_amount(name, *needs), display_amount(name, *free))
+            }
+            Self::HostPort { port, protocol } => write!(f, "needs host port {port}/{protocol}, which is taken"),
+            Self::PodAffinity { topology_key } => write!(f, "must share a {topology_key} with pods that are elsewhere"),
+            Self::AntiAffinity { topology_key } => write!(f, "must avoid a pod in the same {topology_key}"),
+            Self::Repelled { topology_key } => write!(f, "is repelled by a pod in the same {topology_key}"),
+            Self::MissingTopologyKey { topology_key } => write!(f, "spreads over {topology_key}, which the node lacks"),
+            Self::Skew { topology_key, skew, max_skew } => {
+                write!(f, "would make a skew of {skew} over {topology_key}, and allows {max_skew}")
+            }
+            Self::Claim { claim, problem } => write!(f, "needs the claim {claim}, which {problem}"),
+            Self::VolumeTopology { claim } => write!(f, "needs the claim {claim}, whose volume cannot be there"),
+            Self::VolumeLimit { driver, needs, limit } => {
+                write!(f, "would make {needs} volumes of {driver}, and the node takes {limit}")
+            }
+            Self::ClaimInUse { claim } => write!(f, "needs the ReadWriteOncePod claim {claim}, which another pod uses"),
+        }
+    }
+}

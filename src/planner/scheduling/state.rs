@@ -1,0 +1,164 @@
+//! The hosts that pods are tried on.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+use std::sync::Arc;
+
+use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{Labels, Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
+use rustc_hash::FxHashMap;
+
+use super::filters::Storage;
+use super::framework::Prepared;
+use super::topology_counts::{Strength, TopologyCounts};
+use super::{NodeId, NodeInfo};
+
+/// Hosts and the pods on them. Every change can be undone by its opposite.
+pub struct SchedulerState {
+    pub(super) hosts: Vec<NodeInfo>,
+    pub(super) pod_counts: TopologyCounts,
+    pub(super) storage: Storage,
+    pub(super) prepared: FxHashMap<SpecId, Arc<Prepared>>,
+    filler_priority_below: i32,
+}
+
+impl SchedulerState {
+    /// A board with no hosts. From `cluster` it takes only the namespaces and the storage objects.
+    pub fn new(cluster: &ClusterState, filler_priority_below: i32) -> Self {
+        Self {
+            hosts: Vec::new(),
+            pod_counts: TopologyCounts::new(cluster.namespaces.clone()),
+            storage: Storage::of(cluster),
+            prepared: FxHashMap::default(),
+            filler_priority_below,
+        }
+    }
+
+    /// A board with every node of the cluster as it is, in the order of their names.
+    pub fn of(cluster: &ClusterState, filler_priority_below: i32) -> Self {
+        let mut scheduler = Self::new(cluster, filler_priority_below);
+        for (name, node) in cluster.nodes.iter() {
+            let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone()).unwrap_or_default();
+            let residents = cluster.bound_pods.get(name).cloned();
+            scheduler.add(NodeInfo::new(node.clone()).with_volume_limits(limits).with_residents(residents));
+        }
+        scheduler
+    }
+
+    pub fn reserve(&mut self, hosts: usize) {
+        self.hosts.reserve(hosts);
+    }
+
+    /// Whether some rule has had to count pods beyond one node.
+    pub fn counts_pods(&self) -> bool {
+        self.pod_counts.has_started()
+    }
+
+    /// Absent hosts included.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
+        (0..self.hosts.len() as u32).map(NodeId)
+    }
+
+    #[inline]
+    pub fn add(&mut self, mut host: NodeInfo) -> NodeId {
+        if let Some(residents) = &host.residents {
+            let totals = residents.totals();
+            host.free -= &totals.allocated;
+            if totals.lowest_priority.is_some_and(|lowest| lowest < self.filler_priority_below) {
+                let fillers = residents.iter().filter(|pod| pod.occupies() && self.is_filler(&pod.spec));
+                fillers.for_each(|pod| host.preemptible += &pod.spec.requests);
+            }
+            self.pod_counts.expect(Strength::Required, totals.any_anti_affinity);
+            self.pod_counts.expect(Strength::Preferred, totals.any_prefers_apart);
+        }
+        let id = NodeId(self.hosts.len() as u32);
+        self.pod_counts.locate(id, &host);
+        self.pod_counts.count_host(id, &host, 1);
+        self.hosts.push(host);
+        id
+    }
+
+    /// Gives a host another node, and leaves its pods on it.
+    pub fn set_node(&mut self, id: NodeId, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>) {
+        self.change_host(id, |host| {
+            host.free -= &host.node.allocatable;
+            host.free += &node.allocatable;
+            (host.node, host.volume_limits) = (node, volume_limits);
+        });
+    }
+
+    /// Says which zone, or the like, a planned node is taken to be in.
+    pub fn set_location(&mut self, id: NodeId, location: Labels) {
+        self.change_host(id, |host| host.location = location);
+    }
+
+    /// Makes a change that may put the host in other topology domains.
+    fn change_host(&mut self, id: NodeId, change: impl FnOnce(&mut NodeInfo)) {
+        let was_present = self[id].present;
+        self.set_present(id, false);
+        change(&mut self.hosts[id.index()]);
+        self.pod_counts.locate(id, &self.hosts[id.index()]);
+        self.set_present(id, was_present);
+    }
+
+    /// Takes a host off the board with its pods, as if its Node were gone, or brings it back.
+    pub fn set_present(&mut self, id: NodeId, present: bool) {
+        let host = &mut self.hosts[id.index()];
+        if host.present != present {
+            host.present = present;
+            self.pod_counts.count_host(id, host, if present { 1 } else { -1 });
+        }
+    }
+
+    /// Takes a host's pods out of every count while its node stays, as a drain does, or puts them back.
+    pub fn set_drained(&mut self, id: NodeId, drained: bool) {
+        self.pod_counts.set_drained(id, &self.hosts[id.index()], drained);
+    }
+
+    /// Puts a pod on a host, whether or not it fits.
+    pub fn place(&mut self, spec: &SharedSpec, id: NodeId) {
+        let is_filler = self.is_filler(spec);
+        let host = &mut self.hosts[id.index()];
+        host.free -= &spec.requests;
+        if is_filler {
+            host.preemptible += &spec.requests;
+        }
+        host.any_unrequested |= spec.unrequested != Unrequested::default();
+        host.placed.push(spec.clone());
+        self.pod_counts.expect(Strength::Required, !spec.anti_affinity.is_empty());
+        self.pod_counts.expect(Strength::Preferred, !spec.prefers_apart.is_empty());
+        self.pod_counts.count_placed(id, host, spec, 1);
+    }
+
+    /// Takes away a pod that [`Self::place`] put there.
+    pub fn unplace(&mut self, spec: &SharedSpec, id: NodeId) {
+        let is_filler = self.is_filler(spec);
+        let host = &mut self.hosts[id.index()];
+        let Some(at) = host.placed.iter().rposition(|placed| placed.id() == spec.id()) else {
+            return;
+        };
+        host.placed.remove(at);
+        host.free += &spec.requests;
+        if is_filler {
+            host.preemptible -= &spec.requests;
+        }
+        self.pod_counts.count_placed(id, host, spec, -1);
+    }
+
+    fn is_filler(&self, spec: &PodSpec) -> bool {
+        spec.priority < self.filler_priority_below
+    }
+
+    /// Whether the room that fillers hold is free to this pod.
+    pub fn may_preempt_fillers(&self, spec: &PodSpec) -> bool {
+        !spec.never_preempts && !self.is_filler(spec)
+    }
+}
+
+impl Index<NodeId> for SchedulerState {
+    type Output = NodeInfo;
+
+    fn index(&self, id: NodeId) -> &NodeInfo {
+        &self.hosts[id.index()]
+    }
+}

@@ -1,0 +1,136 @@
+//! Finds the first host with room without looking at the full ones.
+
+use ebbtide_model::Resources;
+
+use super::free_histogram::Hole;
+use crate::scheduling::NodeId;
+
+/// CPU, memory, and the lesser of the two once they are on one scale. The third keeps a host with only CPU left and
+/// one with only memory left from passing, together, for a host that has both.
+type Key = [i64; 3];
+
+const CLOSED: Key = [-1; 3];
+
+/// A tree over the hosts in their order of preference. Each entry is the most that any host below it has free.
+pub struct RoomIndex {
+    hosts: Vec<NodeId>,
+    /// By host: its place in `hosts`.
+    places: Vec<usize>,
+    /// The root is at 1, and the second half holds the leaves.
+    tree: Vec<Key>,
+    bytes_a_millicore: i64,
+}
+
+impl RoomIndex {
+    /// `cpu` and `memory` are in the proportion in which the hosts have them.
+    pub fn new(hosts: Vec<NodeId>, [cpu, memory]: Hole, room: impl Fn(NodeId) -> Option<Hole>) -> Self {
+        let mut places = vec![0; hosts.len()];
+        hosts.iter().enumerate().for_each(|(place, host)| places[host.index()] = place);
+        let bytes_a_millicore = (memory / cpu.max(1)).max(1);
+        let mut index = Self { hosts, places, tree: Vec::new(), bytes_a_millicore };
+        let leaves: Vec<Key> =
+            index.hosts.iter().map(|host| room(*host).map_or(CLOSED, |room| index.key(room))).collect();
+        index.rebuild(&leaves);
+        index
+    }
+
+    fn rebuild(&mut self, leaves: &[Key]) {
+        let width = (self.hosts.len() + 1).next_power_of_two();
+        self.tree = vec![CLOSED; 2 * width];
+        self.tree[width..width + leaves.len()].copy_from_slice(leaves);
+        for at in (1..width).rev() {
+            self.tree[at] = self.most_below(at);
+        }
+    }
+
+    fn most_below(&self, at: usize) -> Key {
+        std::array::from_fn(|part| self.tree[2 * at][part].max(self.tree[2 * at + 1][part]))
+    }
+
+    fn width(&self) -> usize {
+        self.tree.len() / 2
+    }
+
+    /// An overdrawn resource counts as none left, since a pod that does not ask for it still fits.
+    fn key(&self, amounts: Hole) -> Key {
+        let [cpu, memory] = amounts.map(|amount| amount.max(0));
+        [cpu, memory, cpu.saturating_mul(self.bytes_a_millicore).min(memory)]
+    }
+
+    /// A closed host has none.
+    pub fn hole(&self, host: NodeId) -> Hole {
+        let [cpu, memory, _] = self.tree[self.width() + self.places[host.index()]];
+        [cpu.max(0), memory.max(0)]
+    }
+
+    /// Adds the board's newest host, closed and last in the order.
+    pub fn push(&mut self, host: NodeId) {
+        self.places.push(self.hosts.len());
+        self.hosts.push(host);
+        if self.hosts.len() > self.width() {
+            let leaves = self.tree.split_off(self.width());
+            self.rebuild(&leaves);
+        }
+    }
+
+    /// `None` closes the host.
+    pub fn set(&mut self, host: NodeId, room: Option<Hole>) {
+        let mut at = self.width() + self.places[host.index()];
+        let mut key = room.map_or(CLOSED, |room| self.key(room));
+        while std::mem::replace(&mut self.tree[at], key) != key && at > 1 {
+            at /= 2;
+            key = self.most_below(at);
+        }
+    }
+
+    pub fn find(&self, requests: &Resources, mut accept: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
+        let (cause, width) = (self.key([requests.cpu(), requests.memory()]), self.width());
+        let mut at = 1;
+        loop {
+            if cause.iter().zip(&self.tree[at]).all(|(cause, free)| cause <= free) {
+                if at < width {
+                    at *= 2;
+                    continue;
+                }
+                if accept(self.hosts[at - width]) {
+                    return Some(self.hosts[at - width]);
+                }
+            }
+            // On to the next subtree to the right.
+            at = (at + 1) >> (at + 1).trailing_zeros();
+            if at == 1 {
+                return None;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn it_finds_what_a_plain_scan_finds() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut index = RoomIndex::new(Vec::new(), [1, 3], |_| None);
+        let mut rooms: Vec<Option<Resources>> = Vec::new();
+        for step in 0..3000 {
+            if step % 40 == 0 {
+                index.push(NodeId::at(rooms.len()));
+                rooms.push(None);
+            }
+            let changed = rng.random_range(0..rooms.len());
+            let room = Resources::new(rng.random_range(-2..12), rng.random_range(-2..36), 0);
+            rooms[changed] = rng.random_bool(0.8).then_some(room);
+            index.set(NodeId::at(changed), rooms[changed].as_ref().map(|room| [room.cpu(), room.memory()]));
+
+            let cause = Resources::new(rng.random_range(0..12), rng.random_range(0..36), 0);
+            let plain =
+                (0..rooms.len()).find(|at| at % 3 > 0 && rooms[*at].as_ref().is_some_and(|room| cause.fits_in(room)));
+            assert_eq!(index.find(&cause, |host| host.index() % 3 > 0).map(NodeId::index), plain);
+        }
+    }
+}

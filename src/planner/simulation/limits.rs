@@ -1,0 +1,147 @@
+//! Whether one more machine may be bought.
+
+use ebbtide_model::{BrakeKind, Name, display_amount};
+
+use super::{Simulation, exceeds_pace};
+use crate::UnplacedReason;
+use crate::facts::{ClusterFacts, GroupFacts, NodeFacts};
+use crate::scheduling::NodeId;
+
+/// Why a machine of a group may not be bought.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum LimitExceeded {
+    #[error("the size of a node of {0} is not known; give the group node.allocatable")]
+    NoTemplate(Name),
+    #[error("the {kind} brake is on for {group}: {detail}")]
+    Brake { group: Name, kind: BrakeKind, detail: String },
+    #[error("the pool {0} is at its max_nodes of {1}")]
+    PoolFull(Name, u32),
+    #[error("the group {0} is at its maximum of {1}")]
+    GroupFull(Name, u32),
+    #[error("the pool {0} is at its max_add of {1}")]
+    MaxAdd(Name, u32),
+    #[error("the pool {0} has as many spot nodes as it may")]
+    SpotShare(Name),
+    #[error("all pools together are at their limit of {most}")]
+    OverAllPools { most: String, resource: Option<Name> },
+}
+
+impl LimitExceeded {
+    pub fn reason(&self) -> UnplacedReason {
+        match self {
+            Self::NoTemplate(_) => UnplacedReason::NoGroupFits,
+            Self::Brake { .. } => UnplacedReason::Brake,
+            Self::MaxAdd(..) => UnplacedReason::MaxAdd,
+            Self::PoolFull(..) | Self::GroupFull(..) | Self::SpotShare(_) | Self::OverAllPools { .. } => {
+                UnplacedReason::Limit
+            }
+        }
+    }
+
+    /// Whether the node counts towards the limit for which `group` was denied a machine.
+    pub fn counts(&self, facts: &ClusterFacts<'_>, group: usize, node_facts: &NodeFacts<'_>) -> bool {
+        let is_of_pool = node_facts.pool == Some(facts.groups[group].pool);
+        match self {
+            Self::NoTemplate(_) | Self::Brake { .. } | Self::MaxAdd(..) => false,
+            Self::PoolFull(..) => is_of_pool,
+            Self::GroupFull(..) => node_facts.group == Some(group),
+            Self::SpotShare(_) => is_of_pool && node_facts.group.is_some_and(|own| facts.groups[own].config.spot),
+            Self::OverAllPools { resource, .. } => {
+                resource.as_ref().is_none_or(|it| node_facts.node.allocatable.get(it) > 0)
+            }
+        }
+    }
+}
+
+impl Simulation<'_> {
+    pub fn may_buy(&self, group: usize) -> Result<(), LimitExceeded> {
+        self.may_buy_after(group, None)
+    }
+
+    /// Once a leaving node of the same pool is `gone`. It frees nothing over all pools, where any may take its room.
+    pub fn may_buy_after(&self, group: usize, gone: Option<NodeId>) -> Result<(), LimitExceeded> {
+        let group_facts = &self.facts.groups[group];
+        let (pool, fleet) = (&self.facts.pools[group_facts.pool], &self.pool_totals[group_facts.pool]);
+        let (pool_name, group_name) = (|| group_facts.key.pool.clone(), || group_facts.key.group.clone());
+        if group_facts.template().is_none() {
+            return Err(LimitExceeded::NoTemplate(group_name()));
+        }
+        if let Some(brake) = self.facts.growth_brake(group_facts) {
+            return Err(LimitExceeded::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
+        }
+        if group_facts.view.is_some_and(|view| view.on_trial)
+            && group_facts.counts.starting + self.group_totals[group].bought > 0
+        {
+            let detail = "its last machines did not become Ready nodes, so it is tried with one at a time".into();
+            return Err(LimitExceeded::Brake { group: group_name(), kind: BrakeKind::BackOff, detail });
+        }
+        if let Some(unlisted) = fleet.before.in_doubt {
+            return Err(LimitExceeded::Brake {
+                group: self.facts.groups[unlisted].key.group.clone(),
+                kind: BrakeKind::ProviderUnavailable,
+                detail: "what the pool weighs is not known until that group is listed, or leaves the config".into(),
+            });
+        }
+        let weight = self.weight_in(group, None);
+        let taken = fleet.before.total.saturating_add(self.weight_bought(group_facts.pool));
+        if pool.config.max_nodes.saturating_sub(taken.saturating_sub(gone.map_or(0, |it| self.weight(it)))) < weight {
+            return Err(LimitExceeded::PoolFull(pool_name(), pool.config.max_nodes));
+        }
+        let most = [group_facts.config.max_nodes, group_facts.listing().and_then(|listing| listing.max)]
+            .into_iter()
+            .flatten()
+            .min();
+        let freed = u32::from(gone.is_some_and(|host| self.simulated(host).group == Some(group)));
+        let machines = (group_facts.counts.total() + self.group_totals[group].bought).saturating_sub(freed);
+        if let Some(most) = most.filter(|most| machines >= *most) {
+            return Err(LimitExceeded::GroupFull(group_name(), most));
+        }
+        self.within_limits(group_facts)?;
+        let starting = || fleet.before.starting.saturating_add(self.weight_bought(group_facts.pool));
+        if let Some(most) = pool.config.max_add.filter(|most| exceeds_pace(starting(), weight, *most)) {
+            return Err(LimitExceeded::MaxAdd(pool_name(), most));
+        }
+        if group_facts.config.spot && fleet.staying_spot >= pool.config.spot.allowed(fleet.staying + 1) {
+            return Err(LimitExceeded::SpotShare(pool_name()));
+        }
+        Ok(())
+    }
+
+    /// The limit over all pools that stops one of this pool's groups, if any does.
+    pub fn limit_over_all_pools(&self, pool: usize) -> Option<LimitExceeded> {
+        let mut groups = self.facts.groups[self.facts.pools[pool].groups.clone()].iter();
+        groups.find_map(|group| self.within_limits(group).err())
+    }
+
+    /// How many more machines, or how much more weight, `max_nodes` allows.
+    pub fn pool_vacancies(&self, pool: usize) -> u32 {
+        let most = self.facts.pools[pool].config.max_nodes;
+        most.saturating_sub(self.pool_totals[pool].before.total).saturating_sub(self.weight_bought(pool))
+    }
+
+    /// Fails with the limit that one more machine of the group would pass.
+    fn within_limits(&self, wanted: &GroupFacts<'_>) -> Result<(), LimitExceeded> {
+        let facts = self.facts;
+        let limits = &facts.input.config.limits;
+        let groups = || facts.groups.iter().zip(&self.group_totals);
+        let nodes = facts.pools.iter().zip(&self.pool_totals).map(|(pool, fleet)| pool.size() + fleet.bought);
+        if let Some(most) = limits.max_nodes.filter(|most| nodes.sum::<u32>() >= *most) {
+            return Err(LimitExceeded::OverAllPools { most: format!("{most} nodes"), resource: None });
+        }
+        let prices = groups().map(|(it, fleet)| it.price.unwrap_or(0.0) * f64::from(it.counts.total() + fleet.bought));
+        let price = || prices.sum::<f64>() + wanted.price.unwrap_or(0.0);
+        if let Some(most) = limits.max_price.filter(|most| price() > most + 1e-9) {
+            return Err(LimitExceeded::OverAllPools { most: format!("{most} an hour"), resource: None });
+        }
+        for (name, &most) in &limits.max_resources {
+            let each = |group: &GroupFacts<'_>| group.template().map_or(0, |it| it.allocatable.get(name));
+            let bought = groups().map(|(group, fleet)| each(group).saturating_mul(fleet.bought.into()));
+            let total = bought.fold(facts.committed.get(name), i64::saturating_add);
+            if each(wanted) > 0 && total.saturating_add(each(wanted)) > most {
+                let most = format!("{} {name}", display_amount(name, most));
+                return Err(LimitExceeded::OverAllPools { most, resource: Some(name.clone()) });
+            }
+        }
+        Ok(())
+    }
+}

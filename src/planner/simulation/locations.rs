@@ -1,0 +1,109 @@
+//! Where a planned node may come up, if its group spans several zones.
+//!
+//! Such a node has no zone of its own yet. To take it for a new zone would let it pass every anti-affinity and spread
+//! rule, and machines would be bought for a pod that no zone can take. So it is tried in each zone that it may come up
+//! in, and is taken to be in the first that suits the first such pod. Racks and other topology keys go the same way.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use ebbtide_model::{Labels, Name, SharedSpec, keys};
+
+use super::{PlacementId, Simulation};
+use crate::facts::{ClusterFacts, NodeFacts};
+use crate::scheduling::NodeId;
+
+/// A host whose labels do not tell all of its topology domains.
+pub struct Unlocated {
+    /// The values that it may have, each a whole set.
+    possible: Rc<[Labels]>,
+    /// The pod that one of them was chosen for. The choice stands while the pod is promised this host.
+    chosen_for: Option<PlacementId>,
+}
+
+/// The zone, and whichever other keys the waiting pods count by, as far as some node has them.
+pub fn topology_keys(facts: &ClusterFacts<'_>) -> Vec<Name> {
+    let specs = facts.cluster.unbound_pods.values().map(|pod| &pod.spec);
+    let used = specs.flat_map(|spec| {
+        let terms = spec.affinity.iter().chain(&spec.anti_affinity).map(|term| &term.topology_key);
+        terms.chain(spec.spread.iter().map(|constraint| &constraint.topology_key))
+    });
+    let mut wanted = BTreeSet::from([keys::ZONE]);
+    wanted.extend(used.map(Name::as_str).filter(|key| *key != keys::HOSTNAME));
+    // A label that repeats its node's name is another kind of hostname, and a new node does get a new one.
+    let is_shared =
+        |key: &&str| facts.nodes.iter().any(|it| it.node.labels.get(key).is_some_and(|own| *own != it.node.name));
+    wanted.into_iter().filter(is_shared).map(Name::from).collect()
+}
+
+/// The provider's word, else where the group's nodes are, else where any node is.
+fn possible_locations(facts: &ClusterFacts<'_>, group: usize, unknown: &[Name]) -> Rc<[Labels]> {
+    let group_facts = &facts.groups[group];
+    let location = |node_facts: &NodeFacts<'_>| -> Labels {
+        unknown.iter().filter_map(|key| Some((key.clone(), node_facts.node.labels.get(key)?.clone()))).collect()
+    };
+    let nodes = facts.pools[group_facts.pool].nodes.iter().map(|at| &facts.nodes[*at]);
+    let mut possible: BTreeSet<Labels> =
+        nodes.filter(|it| it.group == Some(group) && it.node.ready).map(location).collect();
+    let listing = group_facts.listing().filter(|_| unknown.iter().any(|key| key == keys::ZONE));
+    if let Some(zones) = listing.map(|listing| &listing.zones).filter(|zones| !zones.is_empty()) {
+        let is_unseen = |zone: &&Name| !possible.iter().any(|known| known.has(keys::ZONE, zone));
+        let unseen: Vec<Labels> =
+            zones.iter().filter(is_unseen).map(|it| Labels::from_iter([(keys::ZONE, it.clone())])).collect();
+        possible.extend(unseen);
+    } else if possible.is_empty() || listing.is_some_and(|it| it.varying_labels.iter().any(|key| key == keys::ZONE)) {
+        possible.extend(facts.nodes.iter().map(location).filter(|location| !location.is_empty()));
+    }
+    if possible.is_empty() {
+        // No node has a zone yet, so the first one may stand for all.
+        possible.insert(Labels::from_iter([(keys::ZONE, keys::SOME_ZONE)]));
+    }
+    possible.into_iter().collect()
+}
+
+impl Simulation<'_> {
+    /// Takes note of a host that is not a Ready node yet, if there is doubt about its topology domains.
+    pub(super) fn note_if_unlocated(&mut self, host: NodeId, group: usize) {
+        let (facts, labels) = (self.facts, &self.scheduler[host].node.labels);
+        let known = self.topology_keys.get_or_init(|| topology_keys(facts));
+        let mut unknown: Vec<Name> = known.iter().filter(|key| !labels.contains(key)).cloned().collect();
+        unknown.extend(labels.has(keys::ZONE, keys::SOME_ZONE).then(|| keys::ZONE.into()));
+        if unknown.is_empty() {
+            return;
+        }
+        let possible = self.locations.entry((group, unknown));
+        let possible =
+            possible.or_insert_with_key(|(group, unknown)| possible_locations(facts, *group, unknown)).clone();
+        // The nodes of some groups have no such label at all, and then there is no doubt.
+        if possible.iter().any(|location| !location.is_empty()) {
+            self.unlocated.insert(host, Unlocated { possible, chosen_for: None });
+        }
+    }
+
+    pub(super) fn is_located(&self, host: NodeId) -> bool {
+        !self.unlocated.contains_key(&host)
+    }
+
+    /// Whether its location is yet to be chosen.
+    pub(super) fn may_be_anywhere(&self, host: NodeId) -> bool {
+        let is_on_it =
+            |id: PlacementId| self.placements.get(id.0).is_some_and(|placement| placement.host == Some(host));
+        self.unlocated.get(&host).is_some_and(|unlocated| !unlocated.chosen_for.is_some_and(is_on_it))
+    }
+
+    /// Whether the pod fits in one of the host's possible locations. The host is left in that one.
+    pub(super) fn locate_for(&mut self, spec: &SharedSpec, host: NodeId, id: Option<PlacementId>) -> bool {
+        let Some(unlocated) = self.unlocated.get_mut(&host) else { return false };
+        unlocated.chosen_for = id;
+        let fits = unlocated.possible.iter().any(|location| {
+            self.scheduler.set_location(host, location.clone());
+            let pre_filter = self.scheduler.pre_filter(spec);
+            self.scheduler.fits(&pre_filter, host)
+        });
+        // A trial host stays in the last location, so that the rules can tell why they refuse the pod there.
+        if !fits && id.is_some() {
+            self.scheduler.set_location(host, Labels::default());
+        }
+        fits
+    }
+}

@@ -1,0 +1,84 @@
+//! The spec by which a running pod is found a new home.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use ebbtide_model::{Name, Node, Owner, PodSpec, SharedSpec, SpecId, Unrequested, keys};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::facts::ClusterFacts;
+
+/// The namespace, the owner and a StatefulSet's revision. Pods that share these have the same images.
+type Revision<'a> = (&'a Name, &'a Owner, Option<&'a Name>);
+
+fn revision(spec: &PodSpec) -> Option<Revision<'_>> {
+    Some((&spec.namespace, spec.owner.as_ref()?, spec.labels.get(keys::REVISION_HASH)))
+}
+
+pub struct MoverSpecs<'a> {
+    facts: &'a ClusterFacts<'a>,
+    /// Those of all nodes, and of every group's new ones.
+    architectures: OnceCell<BTreeSet<&'a Name>>,
+    /// The revision of each Ready pod, with the architecture that it runs on.
+    proven: OnceCell<FxHashSet<(Revision<'a>, &'a Name)>>,
+    known: FxHashMap<(SpecId, Option<&'a Name>), SharedSpec>,
+}
+
+impl<'a> MoverSpecs<'a> {
+    pub(super) fn new(facts: &'a ClusterFacts<'a>) -> Self {
+        Self { facts, architectures: OnceCell::new(), proven: OnceCell::new(), known: FxHashMap::default() }
+    }
+
+    /// A container with no request counts as the default. An image may be built for one CPU architecture alone, and
+    /// nothing in a pod says so, so the pod is kept off those that neither it nor a sibling runs on.
+    pub fn of(&mut self, spec: &SharedSpec, node: &'a Node) -> SharedSpec {
+        let own = node.labels.architecture().filter(|_| self.are_architectures_mixed());
+        if spec.unrequested == Unrequested::default() && own.is_none() {
+            return spec.clone();
+        }
+        if let Some(known) = self.known.get(&(spec.id(), own)) {
+            return known.clone();
+        }
+        let moved = SharedSpec::from(PodSpec {
+            requests: self.facts.input.config.pods.assumed_requests(spec),
+            unrequested: Unrequested::default(),
+            untried_architectures: own.map(|own| self.untried(spec, own)).unwrap_or_default(),
+            ..PodSpec::clone(spec)
+        });
+        self.known.insert((spec.id(), own), moved.clone());
+        moved
+    }
+
+    pub fn are_architectures_mixed(&self) -> bool {
+        !self.facts.input.config.pods.any_architecture && self.architectures().len() > 1
+    }
+
+    fn architectures(&self) -> &BTreeSet<&'a Name> {
+        self.architectures.get_or_init(|| {
+            let of_groups = self.facts.groups.iter().filter_map(|group| Some(&group.template()?.labels));
+            let all = self.facts.nodes.iter().map(|node_facts| &node_facts.node.labels).chain(of_groups);
+            let mut architectures = BTreeSet::new();
+            architectures.extend(all.filter_map(|labels| labels.architecture()));
+            architectures
+        })
+    }
+
+    fn untried(&self, spec: &PodSpec, own: &Name) -> Vec<Name> {
+        let is_proven =
+            |other: &Name| revision(spec).is_some_and(|revision| self.proven().contains(&(revision, other)));
+        let others = self.architectures().iter().copied().filter(|other| *other != own);
+        others.filter(|other| !spec.names_architecture(other) && !is_proven(other)).cloned().collect()
+    }
+
+    fn proven(&self) -> &FxHashSet<(Revision<'a>, &'a Name)> {
+        self.proven.get_or_init(|| {
+            let mut proven = FxHashSet::default();
+            for node_facts in &self.facts.nodes {
+                let Some(architecture) = node_facts.node.labels.architecture() else { continue };
+                let specs = node_facts.pods.iter().filter(|pod| pod.ready && pod.must_leave()).map(|pod| &pod.spec);
+                proven.extend(specs.filter_map(|spec| Some((revision(spec)?, architecture))));
+            }
+            proven
+        })
+    }
+}

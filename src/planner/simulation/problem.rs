@@ -1,0 +1,105 @@
+//! States a part of the draft as a packing problem.
+
+use std::collections::BTreeMap;
+
+use ebbtide_model::{CPU, MEMORY, PODS, PodSpec, Resources, SharedSpec, SpecId};
+use rustc_hash::FxHashMap;
+
+use super::Simulation;
+use crate::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
+use crate::scheduling::{Apart, NodeId};
+
+/// Far above any real amount, and far enough below overflow to add up thousands.
+const LARGEST: i64 = 1 << 48;
+
+/// Whether two such pods are unlikely to share a node.
+pub fn is_exclusive(spec: &PodSpec) -> bool {
+    !spec.host_ports.is_empty() || !spec.anti_affinity.is_empty()
+}
+
+impl Simulation<'_> {
+    /// `bins` are hosts with what giving each up would save, and `kinds` groups with their prices. An item that
+    /// starts as placed must be on its host.
+    pub fn pose(
+        &mut self,
+        items: &[(SharedSpec, Start)],
+        bins: &[(NodeId, Option<f64>)],
+        kinds: &[(usize, f64)],
+    ) -> Problem {
+        let names = dimensions(items);
+        let size = |resources: &Resources| -> Size {
+            std::array::from_fn(|part| names.get(part).map_or(0, |name| resources.get(name).clamp(0, LARGEST)))
+        };
+        let mut rooms: Vec<Resources> = bins.iter().map(|(host, _)| self.scheduler[*host].free().clone()).collect();
+        let mut problem = Problem::default();
+        let mut class_of: FxHashMap<(SpecId, Option<usize>), usize> = FxHashMap::default();
+        let mut alike: FxHashMap<(Size, Vec<bool>), usize> = FxHashMap::default();
+        for (spec, start) in items {
+            if let Start::Placed(bin) = start {
+                rooms[*bin] += &spec.requests;
+            }
+            // Where a pod that prefers to be apart from others may go depends on where it is now.
+            let (apart, from) = match *start {
+                Start::Resident(bin) if !spec.prefers_apart.is_empty() && self.keeps_apart(bins[bin].0) => {
+                    (self.scheduler.apart(spec, bins[bin].0, std::iter::empty()), Some(bin))
+                }
+                _ => (Apart::default(), None),
+            };
+            let class = *class_of.entry((spec.id(), from)).or_insert_with(|| {
+                let mut allowed = self.allowed(spec, &apart, bins, kinds);
+                if let Some(own) = from {
+                    allowed[own] = true;
+                }
+                let class = Class { size: size(&spec.requests), allowed, exclusive: is_exclusive(spec) };
+                let next = problem.classes.len();
+                let at = if class.exclusive {
+                    next
+                } else {
+                    *alike.entry((class.size, class.allowed.clone())).or_insert(next)
+                };
+                if at == next {
+                    problem.classes.push(class);
+                }
+                at
+            });
+            problem.items.push(Item { class, start: *start });
+        }
+        problem.bins = rooms.iter().zip(bins).map(|(room, &(_, price))| Bin { room: size(room), price }).collect();
+        problem.kinds =
+            kinds.iter().map(|&(at, price)| Kind { room: size(&self.facts.groups[at].room), price }).collect();
+        problem
+    }
+
+    fn allowed(
+        &mut self,
+        spec: &SharedSpec,
+        apart: &Apart,
+        bins: &[(NodeId, Option<f64>)],
+        kinds: &[(usize, f64)],
+    ) -> Vec<bool> {
+        let pre_filter = self.scheduler.pre_filter(spec);
+        // What depends on the other moves is left to the packing, and to the check that follows it.
+        let on_bin =
+            |&(host, _): &(NodeId, _)| self.scheduler.may_come_to_fit(&pre_filter, host) && self.is_apart(apart, host);
+        let mut allowed: Vec<bool> = bins.iter().map(on_bin).collect();
+        allowed.extend(kinds.iter().map(|&(group, _)| {
+            self.fits_new_node(spec, group)
+                && (apart.is_empty()
+                    || self.on_new_node(group, |simulation, host| simulation.is_apart(apart, host)) == Some(true))
+        }));
+        allowed
+    }
+}
+
+/// The usual three, and then the resources that the most pods ask for.
+fn dimensions(items: &[(SharedSpec, Start)]) -> Vec<&str> {
+    let mut names = vec![CPU, MEMORY, PODS];
+    let mut askers: BTreeMap<&str, usize> = BTreeMap::new();
+    for (name, _) in items.iter().flat_map(|(spec, _)| spec.requests.iter()).filter(|(name, _)| !names.contains(name)) {
+        *askers.entry(name).or_default() += 1;
+    }
+    let mut others: Vec<_> = askers.into_iter().collect();
+    others.sort_by_key(|(_, askers)| std::cmp::Reverse(*askers));
+    names.extend(others.into_iter().map(|(name, _)| name).take(DIMENSIONS - 3));
+    names
+}

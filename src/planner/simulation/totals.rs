@@ -1,0 +1,65 @@
+//! The size of each pool and group, kept up as hosts come and go.
+
+use std::ops::{AddAssign, SubAssign};
+
+use ebbtide_model::Resources;
+
+use super::weights::Weighed;
+use super::{Origin, Simulation, State};
+use crate::scheduling::NodeId;
+
+/// A pool or a group as the draft leaves it.
+#[derive(Clone, Default)]
+pub struct NodeTotals {
+    pub staying: u32,
+    pub staying_spot: u32,
+    /// In the unit of the pool's limits, as is `before`, which only a pool has.
+    pub staying_weight: u32,
+    pub before: Weighed,
+    pub bought: u32,
+    /// The allocatable of the hosts that offer room. It is kept only for a pool with a setpoint, as is `overhead`.
+    pub capacity: Resources,
+    /// What their daemons and mirror pods request.
+    pub overhead: Resources,
+}
+
+impl Simulation<'_> {
+    /// What a host's daemons and mirror pods request.
+    pub fn overhead(&self, host: NodeId) -> Resources {
+        match (self.node_facts(host), self.simulated(host).group) {
+            (Some(node_facts), _) => node_facts.totals.allocated.less(&node_facts.totals.workloads),
+            (None, Some(group)) => self.scheduler[host].node.allocatable.less(&self.facts.groups[group].room),
+            (None, None) => Resources::default(),
+        }
+    }
+
+    pub fn cost_of_purchases(&self) -> f64 {
+        let groups = self.group_totals.iter().zip(&self.facts.groups);
+        groups.map(|(fleet, group)| f64::from(fleet.bought) * group.cost).sum()
+    }
+
+    /// Adds a host to its fleets as it stands, or with -1 takes it out.
+    pub(super) fn count(&mut self, host: NodeId, sign: i32) {
+        let simulated = &self.simulated_nodes[host.index()];
+        let Some(pool) = simulated.pool.filter(|_| matches!(simulated.state, State::Open | State::Closed)) else {
+            return;
+        };
+        let (is_open, weight) = (simulated.state == State::Open, self.weight(host) as i32);
+        let is_spot = simulated.group.is_some_and(|group| self.facts.groups[group].config.spot);
+        let is_bought = is_open && matches!(simulated.origin, Origin::New(_));
+        let count_in = |fleet: &mut NodeTotals| {
+            fleet.staying = fleet.staying.saturating_add_signed(sign);
+            fleet.staying_weight = fleet.staying_weight.saturating_add_signed(sign * weight);
+            fleet.staying_spot = fleet.staying_spot.saturating_add_signed(sign * i32::from(is_spot));
+            fleet.bought = fleet.bought.saturating_add_signed(sign * i32::from(is_bought));
+        };
+        count_in(&mut self.pool_totals[pool]);
+        simulated.group.into_iter().for_each(|group| count_in(&mut self.group_totals[group]));
+        if is_open && self.facts.pools[pool].config.setpoint.is_some() {
+            let (overhead, fleet) = (self.overhead(host), &mut self.pool_totals[pool]);
+            let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
+            change(&mut fleet.capacity, &self.scheduler[host].node.allocatable);
+            change(&mut fleet.overhead, &overhead);
+        }
+    }
+}

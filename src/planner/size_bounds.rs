@@ -1,0 +1,148 @@
+//! How small a pool may get: `min_nodes`, the setpoint and the on-demand floor.
+
+use ebbtide_model::config::Usage;
+use ebbtide_model::{CPU, MEMORY, Name, Resources};
+
+use super::KeepReason;
+use super::decisions::Kept;
+use super::facts::NodePhase;
+use super::scheduling::NodeId;
+use super::simulation::{Origin, PlacementCause, PlacementHints, Simulation, State};
+
+/// Shares are compared with this slack, since 0.7 has no exact binary form.
+const ROUNDING: f64 = 1e-9;
+
+pub struct SizeBounds {
+    pub pool: usize,
+    /// With the timetable applied.
+    pub min_nodes: u32,
+    pub setpoint: Option<f64>,
+    pub usage: Usage,
+    /// Whether the setpoint calls for growth, or allows shrinking, by more than the margin.
+    pub may_grow: bool,
+    pub may_shrink: bool,
+    /// What the pool's pods and its placed demand request, daemons and fillers aside.
+    workloads: Resources,
+    /// What the pool's groups have to offer. No other resource can be brought to the setpoint.
+    offered: Resources,
+    /// The weight of the nodes that stay and offer no room now. They do not make a usable node spare.
+    unusable: u32,
+}
+
+impl SizeBounds {
+    /// Demand has been placed by now.
+    pub fn of(simulation: &Simulation<'_>, pool: usize, hinted: &PlacementHints<'_>) -> Self {
+        let facts = simulation.facts;
+        let (config, now) = (facts.pools[pool].config, facts.input.now);
+        let mut min_nodes = config.min_nodes;
+        for entry in &config.timetable {
+            entry.window.next_change(now).into_iter().for_each(|change| facts.wake_at(change));
+            if entry.window.is_open(now) {
+                min_nodes = min_nodes.max(entry.min_nodes);
+            }
+        }
+        let setpoint = config.setpoint;
+        let is_unusable = |phase| matches!(phase, NodePhase::Starting | NodePhase::Unready | NodePhase::Cordoned);
+        let stays = |host| matches!(simulation.simulated(host).state, State::Open | State::Closed);
+        let unusable = simulation.nodes_of(pool).filter(|(host, node_facts)| {
+            // A starting node that is booked as a replacement is waited for.
+            is_unusable(node_facts.phase) && stays(*host) && !hinted.is_target(*host)
+        });
+        let unusable = unusable.map(|(host, _)| simulation.weight(host)).sum();
+        let (usage, workloads, offered) = (config.usage.clone(), Resources::default(), Resources::default());
+        let mut bounds =
+            Self { pool, min_nodes, setpoint, usage, may_grow: false, may_shrink: true, workloads, offered, unusable };
+        if setpoint.is_some() {
+            bounds.workloads = sum_workloads(simulation, pool);
+            let groups = &facts.groups[facts.pools[pool].groups.clone()];
+            groups.iter().flat_map(|group| group.template()).for_each(|it| bounds.offered.raise_to(&it.allocatable));
+            // The margin is a share of the pool as it was, before this plan's purchases.
+            let mut capacity = simulation.pool_totals[pool].capacity.clone();
+            let mut overhead = simulation.pool_totals[pool].overhead.clone();
+            for (host, simulated) in simulation.planned().filter(|(_, simulated)| simulated.pool == Some(pool)) {
+                if matches!(simulated.origin, Origin::New(_)) {
+                    capacity -= &simulation.scheduler[host].node.allocatable;
+                    overhead -= &simulation.overhead(host);
+                }
+            }
+            let load = bounds.load_of(&capacity, &overhead).map_or(0.0, |(_, load)| load);
+            bounds.may_grow = load - 1.0 >= config.margin - 2.0 * ROUNDING;
+            bounds.may_shrink = 1.0 - load >= config.margin - ROUNDING;
+        }
+        bounds
+    }
+
+    /// The most used resource, and its usage over the setpoint.
+    pub fn load(&self, simulation: &Simulation<'_>) -> Option<(Name, f64)> {
+        let fleet = &simulation.pool_totals[self.pool];
+        self.load_of(&fleet.capacity, &fleet.overhead)
+    }
+
+    /// What the usage of a resource is a share of.
+    pub fn capacity(&self, simulation: &Simulation<'_>, resource: &str) -> f64 {
+        let fleet = &simulation.pool_totals[self.pool];
+        self.usage.daemons.split(fleet.capacity.get(resource), fleet.overhead.get(resource)).1
+    }
+
+    fn load_of(&self, capacity: &Resources, overhead: &Resources) -> Option<(Name, f64)> {
+        // Daemons alone are no reason to have a node.
+        let setpoint = self.setpoint.filter(|_| !self.workloads.is_empty())?;
+        let mut requested = self.workloads.clone();
+        requested += overhead;
+        let counts = |name: &&str| {
+            ([CPU, MEMORY].contains(name) || self.offered.get(name) > 0)
+                && !self.usage.excluded_resources.iter().any(|excluded| excluded == name)
+        };
+        let loads = requested.iter().map(|(name, _)| name).filter(counts).filter_map(|name| {
+            let (of_daemons, capacity) = self.usage.daemons.split(capacity.get(name), overhead.get(name));
+            let used = self.workloads.get(name) as f64 + of_daemons;
+            (used > 0.0).then(|| (name, used / capacity / setpoint - ROUNDING))
+        });
+        loads.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, load)| (name.into(), load))
+    }
+
+    /// The floor that the pool is below, now that this host is leaving.
+    pub fn broken_without(&self, simulation: &Simulation<'_>, host: NodeId) -> Option<Kept> {
+        let fleet = &simulation.pool_totals[self.pool];
+        let at = simulation.simulated(host).group?;
+        let group = &simulation.facts.groups[at];
+        if fleet.staying_weight.saturating_sub(self.unusable) < self.min_nodes {
+            return Some(Kept::new(KeepReason::MinNodes, format!("the pool's min_nodes is {}", self.min_nodes)));
+        }
+        if let Some(least) =
+            group.listing().map(|it| it.min).filter(|least| simulation.group_totals[at].staying < *least)
+        {
+            return Some(Kept::new(KeepReason::MinNodes, format!("its provider's minimum for the group is {least}")));
+        }
+        if let Some((resource, _)) = self.load(simulation).filter(|(_, load)| *load > 1.0) {
+            return Some(Kept::new(
+                KeepReason::Setpoint,
+                format!("without it, {resource} would be above the setpoint"),
+            ));
+        }
+        let spot = &simulation.facts.pools[self.pool].config.spot;
+        (!group.config.spot && fleet.staying_spot > spot.allowed(fleet.staying))
+            .then(|| Kept::new(KeepReason::OnDemandFloor, "without it, the pool would have too many spot nodes"))
+    }
+}
+
+fn sum_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources {
+    let rules = &simulation.facts.input.config.pods;
+    let mut workloads = Resources::default();
+    for (_, node_facts) in simulation.nodes_of(pool) {
+        let is_moving = matches!(node_facts.phase, NodePhase::Draining(_)) && node_facts.node.ready;
+        if is_moving || matches!(node_facts.phase, NodePhase::Ready | NodePhase::Starting) {
+            let counted = node_facts.pods.iter().filter(|pod| pod.must_leave() && !rules.is_filler(&pod.spec));
+            // The successor of an evicted pod is counted wherever it is.
+            counted.filter(|pod| !(is_moving && pod.terminating)).for_each(|pod| workloads += &pod.spec.requests);
+        }
+    }
+    for (_, placement) in
+        simulation.placements().filter(|(_, placement)| matches!(placement.cause, PlacementCause::Pending(_)))
+    {
+        if placement.host.is_some_and(|host| simulation.simulated(host).pool == Some(pool)) {
+            workloads += &placement.spec.requests;
+        }
+    }
+    workloads
+}

@@ -1,0 +1,116 @@
+//! Changes to a cluster that cannot change what a plan does. A simulation makes no new plan for them.
+
+use std::sync::Arc;
+
+use ebbtide_model::config::Mode;
+use ebbtide_model::snapshot::{ClusterState, Residents};
+use ebbtide_model::{Pod, Resources};
+
+use super::decisions::NodeDecisions;
+use super::facts::{NodeFacts, NodePhase, Ownership};
+use super::scale_down::{has_fallen, settled_workloads};
+use super::simulation::{PlacementCause, Simulation};
+use super::{Memory, Plan, PoolPlan, scale_up};
+
+/// The plan buys and removes nothing, counts on no room of any node, and may evict from none. So it holds while pods
+/// come and go on the nodes.
+pub struct PlanValidity {
+    ownership: Arc<Ownership>,
+    /// By pool.
+    rests: Vec<Option<CoolingPool>>,
+}
+
+#[derive(Clone)]
+struct CoolingPool {
+    /// What the rest compares the pool's requests with, and what they are now.
+    then: Resources,
+    now: Resources,
+}
+
+impl PlanValidity {
+    pub(super) fn of(
+        simulation: &Simulation<'_>,
+        decisions: &NodeDecisions,
+        plan: &Plan,
+        memory: &Memory,
+    ) -> Option<Self> {
+        let facts = simulation.facts;
+        let timers = |pool: usize| memory.timers.get(&facts.pools[pool].config.name);
+        let rest = |pool: usize| timers(pool)?.rest.as_ref().filter(|rest| facts.input.now < rest.until);
+        let is_calm = |pool: usize| {
+            let config = facts.pools[pool].config;
+            (rest(pool).is_some() || config.mode == Mode::GrowOnly || config.scale_down.empty_only)
+                && config.setpoint.is_none()
+                && facts.migrations.rollout(pool).is_none()
+                && does_nothing(&plan.pools[pool])
+                && timers(pool).is_some_and(|timers| timers.evicted.is_empty())
+                && timers(pool)
+                    .is_some_and(|timers| !scale_up::is_judging_purchases(simulation, pool, &timers.attempts))
+        };
+        let awaits_a_machine = |cause, host: Option<_>| {
+            matches!(cause, PlacementCause::Pending(_)) && host.is_some_and(|it| simulation.node_facts(it).is_none())
+        };
+        let is_idle = (0..facts.pools.len()).all(is_calm)
+            && !decisions.any_due
+            && plan.unplaced.is_empty()
+            && plan.migrations.is_empty()
+            && !simulation.scheduler.counts_pods()
+            && simulation.placements().all(|(_, placement)| awaits_a_machine(placement.cause, placement.host))
+            && facts.nodes.iter().all(stands_whatever_its_pods);
+        let resting =
+            |pool| Some(CoolingPool { then: rest(pool)?.workloads.clone(), now: settled_workloads(simulation, pool) });
+        let ownership = facts.cache.ownership().filter(|_| is_idle)?.clone();
+        Some(Self { ownership, rests: (0..facts.pools.len()).map(resting).collect() })
+    }
+
+    /// Whether a plan for `now` would do what the one for `planned` did, if no timer has run out.
+    pub fn lasts(&self, planned: &ClusterState, now: &ClusterState) -> bool {
+        let (bound_pods, budgets) = (planned.bound_pods.clone(), planned.budgets.clone());
+        if !same_but_for_untried_pods(planned, &ClusterState { bound_pods, budgets, ..now.clone() }) {
+            return false;
+        }
+        let mut rests = self.rests.clone();
+        let nodes = planned.nodes_with_residents().zip(now.nodes_with_residents());
+        for (((_, old), (_, new)), owner) in nodes.zip(&self.ownership.owner) {
+            let [old, new] = [old, new].map(|pods| pods.map_or(Residents::none(), |pods| pods));
+            if std::ptr::eq(old, new) {
+                continue;
+            }
+            if what_matters(old) != what_matters(new) {
+                return false;
+            }
+            if let Some(rest) = owner.pool.and_then(|pool| rests[pool].as_mut()) {
+                rest.now += &new.totals().workloads;
+                rest.now -= &old.totals().workloads;
+            }
+        }
+        !rests.iter().flatten().any(|rest| has_fallen(&rest.then, &rest.now))
+    }
+}
+
+/// A plan only lists the waiting pods that the scheduler has not come to.
+pub fn same_but_for_untried_pods(planned: &ClusterState, now: &ClusterState) -> bool {
+    let is_tried = |pod: &&Pod| pod.is_unschedulable() || pod.nomination().is_some();
+    *planned == ClusterState { unbound_pods: planned.unbound_pods.clone(), ..now.clone() }
+        && planned.unbound_pods.values().filter(is_tried).eq(now.unbound_pods.values().filter(is_tried))
+}
+
+fn stands_whatever_its_pods(node_facts: &NodeFacts<'_>) -> bool {
+    matches!(node_facts.phase, NodePhase::Ready | NodePhase::Cordoned)
+        || node_facts.phase == NodePhase::Starting && node_facts.is_empty()
+}
+
+fn does_nothing(pool: &PoolPlan) -> bool {
+    pool.add.is_empty()
+        && pool.reclaim.is_empty()
+        && pool.remove.is_empty()
+        && pool.destroy.is_empty()
+        && pool.steps.evictions.is_empty()
+}
+
+/// An empty node may go, its daemons tell what a new one has room for, and a pod may repel one that waits.
+fn what_matters(pods: &Residents) -> (bool, u64, i64, bool) {
+    let totals = pods.totals();
+    let (all, workloads) = (totals.allocated.pods(), totals.workloads.pods());
+    (workloads == 0, totals.daemons_digest, all - workloads, totals.any_anti_affinity)
+}
