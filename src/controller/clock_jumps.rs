@@ -30,6 +30,7 @@ pub(super) struct ClockJumps {
     /// Since when each node has been unready, by our clock. It is kept from the first jump on, because the API
     /// server's clock may not have jumped along.
     unready: Option<BTreeMap<NodeRef, Time>>,
+    any_moved: bool,
 }
 
 /// The clock read `to` where `from` was expected.
@@ -46,20 +47,22 @@ impl Jump {
 }
 
 impl ClockJumps {
-    /// Says whether any stored time has moved.
-    pub fn follow(&mut self, pools: &mut [PoolRun], cx: &Context) -> bool {
+    /// Whether any stored time has moved since the last call.
+    pub fn take_any_moved(&mut self) -> bool {
+        std::mem::take(&mut self.any_moved)
+    }
+
+    pub fn follow(&mut self, pools: &mut [PoolRun], cx: &Context) {
         let expected = self.last.replace((cx.now, cx.instant)).map(|(time, instant)| time + (cx.instant - instant));
         let jump = expected.map(|from| Jump { from, to: cx.now });
         let jump = jump.filter(|Jump { from, to }| to.since(*from).max(from.since(*to)) >= LEAST_JUMP);
         self.follow_unready_nodes(jump, cx);
-        let mut any_moved = false;
         for pool in pools.iter_mut().filter(|pool| pool.store.is_known()) {
             let own = if self.resumed.contains(&pool.name) { jump } else { self.resume(pool, cx) };
             if let Some(jump) = own {
-                any_moved |= carry_waits(pool, jump);
+                self.any_moved |= carry_waits(pool, jump);
             }
         }
-        any_moved
     }
 
     fn resume(&mut self, pool: &PoolRun, cx: &Context) -> Option<Jump> {
@@ -87,8 +90,9 @@ impl ClockJumps {
     pub fn date_unready_nodes(&self, mut cluster: Arc<ClusterState>) -> Arc<ClusterState> {
         for (node, &since) in self.unready.iter().flatten() {
             let Some(node) = find_node(&cluster, node) else { continue };
-            // Its two times still tell whether it was ever Ready.
-            let created = if node.was_never_ready() { Some(since) } else { node.created };
+            // The gap between its two times tells whether it was ever Ready, so both times move together.
+            let gap = node.ready_changed.zip(node.created).map(|(changed, created)| changed.since(created));
+            let created = node.created.map(|_| since - gap.unwrap_or_default());
             let dated = Node { ready_changed: Some(since), created, ..node.clone() };
             Arc::make_mut(&mut cluster).upsert(Object::Node(Arc::new(dated)));
         }

@@ -114,6 +114,9 @@ impl Engine {
 
     fn begin_turn(&mut self) -> bool {
         let has_view = self.cx.begin_turn();
+        if has_view {
+            self.passes.follow_clock(&mut self.pools, &self.cx);
+        }
         self.take_answers();
         if let Some(setup) = self.reloaded.take() {
             self.configure(&setup);
@@ -195,6 +198,8 @@ impl Engine {
     }
 
     fn advance(&mut self) {
+        // A pool's stored state may have been read since the turn began.
+        self.passes.follow_clock(&mut self.pools, &self.cx);
         if self.passes.any_made() {
             self.pools.iter_mut().for_each(|pool| pool.advance(&mut self.cx));
         }

@@ -124,11 +124,16 @@ impl Passes {
         self.hints = outcome.memory.hints;
     }
 
+    /// It has to come before any write of the state, which would stamp old times with the clock after the jump.
+    pub fn follow_clock(&mut self, pools: &mut [PoolRun], cx: &Context) {
+        self.clock_jumps.follow(pools, cx);
+    }
+
     fn observe(&mut self, pools: &mut [PoolRun], cx: &mut Context) {
         let state = cx.view.state.clone();
         cx.pending_writes.prune(&cx.view, cx.instant);
         let before = self.nodes.replace(state.nodes.clone());
-        let mut must_match_again = self.clock_jumps.follow(pools, cx);
+        let mut must_match_again = self.clock_jumps.take_any_moved();
         if before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &state.nodes)) {
             must_match_again |= before.is_none_or(|before| !all_alike(&before, &state.nodes, match_alike));
             count_members(pools, &state, cx);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_model::config::Config;
 use ebbtide_model::{Brake, GroupKey, MachineState, Name, Node, Pod, Time, keys};
-use ebbtide_planner::{Keep, Unplaced};
+use ebbtide_planner::{Keep, Unplaced, UnplacedReason};
 use ebbtide_sim::world::{DisruptionKind, EndCause, MachineRecord, World};
 
 use super::hopeless::HOPELESS;
@@ -223,8 +223,19 @@ impl Referee {
                 cluster.nodes.values().filter(|node| !node.ready).flat_map(|it| cluster.pods_on(&it.name));
             !pod.spec.anti_affinity.is_empty() && on_dead_nodes.any(|other| other.spec.owner == pod.spec.owner)
         };
-        let waiting =
-            cluster.unbound_pods.values().filter(|pod| !pod.spec.labels.has("app", HOPELESS) && !is_repelled(pod));
+        // A dead node that is kept counts towards the limits. If nothing keeps it, it is reported above as a leak.
+        let is_any_dead = state
+            .truth()
+            .machines
+            .iter()
+            .any(|machine| machine.end.is_none() && cluster.nodes.get(&machine.id).is_some_and(|node| !node.ready));
+        let is_crowded_out = |pod: &Pod| {
+            is_any_dead && notes.unplaced.iter().any(|it| it.pod == pod.key() && it.reason == UnplacedReason::Limit)
+        };
+        let waiting = cluster
+            .unbound_pods
+            .values()
+            .filter(|pod| !pod.spec.labels.has("app", HOPELESS) && !is_repelled(pod) && !is_crowded_out(pod));
         let why = |pod: &Pod| notes.unplaced.iter().find(|it| it.pod == pod.key()).map(|it| (it.reason, &it.detail));
         found.extend(waiting.map(|pod| format!("{} still waits: {:?}", pod.key(), why(pod))));
         found

@@ -307,10 +307,10 @@ fn no_seed_breaks_an_invariant() {
     assert!(failures.is_empty(), "{} of {} seeds failed:\n{}", failures.len(), seeds().count(), failures.join("\n"));
 }
 
-/// Endless replacing, a Node that joined as its machine went, and machines not counted while their group was unlisted.
+/// Among them are a runaway under a wrong clock, and boots and partitions that a jump of the clock cut short.
 #[test]
 fn the_seeds_that_once_found_rare_faults_pass() {
-    for seed in [1079, 1464, 1641, 2534, 2801, 7068] {
+    for seed in [26, 339, 448, 540, 1079, 1464, 1641, 1997, 2408, 2472, 2534, 2801, 7068] {
         assert_eq!(play(seed, None).violations, [""; 0], "seed {seed}");
     }
 }
