@@ -1,5 +1,6 @@
 //! What the planner asks to have remembered from one pass to the next.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,6 @@ use ebbtide_model::{GroupKey, Name, Node, NodeTemplate, ObjectKey, Resources, Ti
 use serde::{Deserialize, Serialize};
 
 use super::RemoveReason;
-use super::facts::Cache;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -161,6 +161,27 @@ pub struct Hints {
     pub(super) pools: BTreeMap<Name, PoolHints>,
     #[serde(skip)]
     pub(super) cache: Cache,
+}
+
+/// Results that a later pass may reuse. Only the module that stores them knows their type.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Cache(Option<Arc<dyn Any + Send + Sync>>);
+
+impl Cache {
+    pub fn new<T: Any + Send + Sync>(contents: Option<Arc<T>>) -> Self {
+        Self(contents.map(|contents| contents as _))
+    }
+
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.as_ref()?.downcast_ref()
+    }
+}
+
+/// A cache changes no plan, so memories that differ only in their caches are equal.
+impl PartialEq for Cache {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// The pods that a plan meant for one node or machine.

@@ -7,18 +7,29 @@ use ebbtide_model::{Brake, BrakeKind};
 use super::adjustments::adjustments;
 use super::decisions::NodeDecisions;
 use super::facts::{ClusterFacts, NodePhase};
-use super::memory::{Memory, PoolHints, Timers};
+use super::memory::{Cache, Memory, PoolHints, Timers};
+use super::migration::{self, Migrations};
 use super::report::Report;
-use super::scale_down::{self, EvictionBatch, Pdbs, Resting};
+use super::scale_down::{self, ActiveCooldown, Blockers, EvictionBatch, Pdbs};
 use super::scale_up::{self, Demand};
 use super::simulation::{PlacementHints, Simulation};
 use super::size_bounds::SizeBounds;
-use super::{KeepReason, Outcome, Plan, PlanValidity, Read, Steps, UnplacedReason, migration};
+use super::{Input, KeepReason, Plan, PlanValidity, Read, Steps, UnplacedReason, provisioning};
 
 /// A pod that ends does not wake the loop unless it is its node's last, so a wave that was cut looks again this soon.
 const LOOK_AT_THE_CAP: Duration = Duration::from_millis(500);
 
-pub fn decide(facts: &ClusterFacts<'_>) -> Outcome {
+pub struct Outcome {
+    pub plan: Plan,
+    /// For the next pass. It is right whether or not the plan is carried out.
+    pub memory: Memory,
+    pub validity: Option<PlanValidity>,
+}
+
+pub fn decide(input: Input<'_>) -> Outcome {
+    let mut facts = ClusterFacts::new(input);
+    let migrations = &Migrations::assess(&mut facts);
+    let facts = &facts;
     let mut simulation = Simulation::new(facts);
     let mut decisions = NodeDecisions::new(facts.nodes.len());
     let mut pdbs = Pdbs::of(facts);
@@ -33,9 +44,10 @@ pub fn decide(facts: &ClusterFacts<'_>) -> Outcome {
     let mut timers = vec![Timers::default(); facts.pools.len()];
     let mut bounds = Vec::new();
     for &pool in &order {
-        scale_down::close_to_finish(&mut simulation, pool, &mut pdbs, &mut decisions);
-        scale_down::settle_due(&mut simulation, pool, &hinted, &unplaced, &mut pdbs, &mut decisions);
-        timers[pool].turns = scale_down::roll_out(&mut simulation, pool, &hinted, &mut pdbs, &mut decisions);
+        let blockers = &mut Blockers::new(facts, migrations, pool, &mut pdbs);
+        scale_down::close_to_finish(&mut simulation, blockers, &mut decisions);
+        scale_down::remove_mandatory(&mut simulation, blockers, &hinted, &unplaced, &mut decisions);
+        timers[pool].turns = scale_down::roll_out(&mut simulation, blockers, &hinted, &mut decisions);
         bounds.push(SizeBounds::of(&simulation, pool, &hinted));
     }
     for bounds in &bounds {
@@ -44,16 +56,9 @@ pub fn decide(facts: &ClusterFacts<'_>) -> Outcome {
     for bounds in &bounds {
         let hints = &mut hints[bounds.pool];
         let rest = scale_down::follow_rest(&simulation, bounds.pool, &decisions, hints);
-        let resting = rest.as_ref().and_then(|rest| Resting::of(rest, &mut simulation, &unplaced, &decisions));
-        scale_down::choose_underused(
-            &mut simulation,
-            bounds,
-            resting.as_ref(),
-            &hinted,
-            &mut pdbs,
-            &mut decisions,
-            hints,
-        );
+        let cooldown = rest.as_ref().and_then(|rest| ActiveCooldown::of(rest, &mut simulation, &unplaced, &decisions));
+        let blockers = &mut Blockers::new(facts, migrations, bounds.pool, &mut pdbs);
+        scale_down::choose_underused(&mut simulation, blockers, bounds, cooldown, &hinted, &mut decisions, hints);
         timers[bounds.pool].rest = rest;
     }
 
@@ -95,7 +100,8 @@ pub fn decide(facts: &ClusterFacts<'_>) -> Outcome {
         let limit = simulation.limit_over_all_pools(pool).filter(|_| is_limited);
         plan.brakes.extend(limit.map(|exceeded| Brake::on_pool(BrakeKind::Limit, name, exceeded.to_string())));
 
-        timers.attempts = scale_up::remember_attempts(&simulation, &demand, pool, |host| report.home(host).is_some());
+        timers.attempts =
+            provisioning::remember_attempts(&simulation, &demand.refused, pool, |host| report.home(host).is_some());
         timers.evicted = pdbs.replicas.remember(pool);
         timers.partitioned = facts.partitions.to_remember(pool_facts.nodes.iter().map(|at| &facts.nodes[*at]));
         timers.learned = facts.learned(pool);
@@ -105,8 +111,8 @@ pub fn decide(facts: &ClusterFacts<'_>) -> Outcome {
         memory.hints.booting.insert(name.clone(), strays.booting);
         memory.hints.pools.insert(name.clone(), hints);
     }
-    plan.migrations = migration::report(&simulation, &bounds, &decisions, &mut plan.pools);
-    memory.hints.cache = facts.cache.clone();
+    plan.migrations = migration::report(migrations, &simulation, &bounds, &decisions, &mut plan.pools);
+    memory.hints.cache = Cache::new(facts.cache.clone());
     memory.hints.planned = Some(facts.input.now);
     memory.hints.bookings = PlacementHints::remember(&simulation, |host| report.home(host).is_some());
     demand.remember(&mut memory.hints);
@@ -116,7 +122,7 @@ pub fn decide(facts: &ClusterFacts<'_>) -> Outcome {
     plan.brakes.sort();
     plan.brakes.iter().filter_map(|brake| brake.until).for_each(|until| facts.wake_at(until));
     plan.next_pass = facts.next_pass();
-    Outcome { validity: PlanValidity::of(&simulation, &decisions, &plan, &memory), plan, memory }
+    Outcome { validity: PlanValidity::of(&simulation, migrations, &decisions, &plan, &memory), plan, memory }
 }
 
 fn recall_hints(facts: &ClusterFacts<'_>, pool: usize) -> PoolHints {

@@ -8,9 +8,10 @@ use ebbtide_model::{Pod, Resources};
 
 use super::decisions::NodeDecisions;
 use super::facts::{NodeFacts, NodePhase, Ownership};
+use super::migration::Migrations;
 use super::scale_down::{has_fallen, settled_workloads};
 use super::simulation::{PlacementCause, Simulation};
-use super::{Memory, Plan, PoolPlan, scale_up};
+use super::{Memory, Plan, PoolPlan, provisioning};
 
 /// The plan buys and removes nothing, counts on no room of any node, and may evict from none. So it holds while pods
 /// come and go on the nodes.
@@ -30,6 +31,7 @@ struct CoolingPool {
 impl PlanValidity {
     pub(super) fn of(
         simulation: &Simulation<'_>,
+        migrations: &Migrations<'_>,
         decisions: &NodeDecisions,
         plan: &Plan,
         memory: &Memory,
@@ -41,11 +43,11 @@ impl PlanValidity {
             let config = facts.pools[pool].config;
             (rest(pool).is_some() || config.mode == Mode::GrowOnly || config.scale_down.empty_only)
                 && config.setpoint.is_none()
-                && facts.migrations.rollout(pool).is_none()
+                && migrations.rollout(pool).is_none()
                 && does_nothing(&plan.pools[pool])
                 && timers(pool).is_some_and(|timers| timers.evicted.is_empty())
                 && timers(pool)
-                    .is_some_and(|timers| !scale_up::is_judging_purchases(simulation, pool, &timers.attempts))
+                    .is_some_and(|timers| !provisioning::is_judging_purchases(simulation, pool, &timers.attempts))
         };
         let awaits_a_machine = |cause, host: Option<_>| {
             matches!(cause, PlacementCause::Pending(_)) && host.is_some_and(|it| simulation.node_facts(it).is_none())
@@ -59,7 +61,7 @@ impl PlanValidity {
             && facts.nodes.iter().all(stands_whatever_its_pods);
         let resting =
             |pool| Some(CoolingPool { then: rest(pool)?.workloads.clone(), now: settled_workloads(simulation, pool) });
-        let ownership = facts.cache.ownership().filter(|_| is_idle)?.clone();
+        let ownership = facts.cache.as_ref().filter(|_| is_idle)?.ownership.clone();
         Some(Self { ownership, rests: (0..facts.pools.len()).map(resting).collect() })
     }
 

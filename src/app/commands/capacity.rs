@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Name, Resources};
-use ebbtide_planner::{ClusterFacts, NodeReport};
+use ebbtide_planner::{Inspector, NodeReport};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -57,7 +57,7 @@ pub struct GroupCapacity {
 }
 
 pub fn capacity(situation: &Situation) -> Capacity {
-    let (config, inspector) = (&situation.config, ClusterFacts::new(situation.input()));
+    let (config, inspector) = (&situation.config, Inspector::new(situation.input()));
     let pools = config.pools.iter().map(|pool| {
         let groups = pool.groups.iter().map(|group| {
             let (can_provision, limit) = match (&group.provider, pool.mode) {
@@ -95,7 +95,7 @@ pub fn capacity(situation: &Situation) -> Capacity {
     }
 }
 
-fn room(situation: &Situation, inspector: &ClusterFacts<'_>, pool: Option<&Name>) -> Room {
+fn room(situation: &Situation, inspector: &Inspector<'_>, pool: Option<&Name>) -> Room {
     let [mut allocatable, mut allocated, mut free] = <[Resources; 3]>::default();
     let mut workers = Vec::new();
     for facts in inspector.nodes().filter(|facts: &NodeReport<'_>| pool.is_none() || facts.pool == pool) {

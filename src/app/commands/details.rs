@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use ebbtide_model::{Labels, MachineState, Name};
-use ebbtide_planner::ClusterFacts;
+use ebbtide_planner::Inspector;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -113,7 +113,7 @@ fn text(value: &Value) -> String {
 
 /// `name` is that of a node, or of a machine.
 pub fn show(situation: &Situation, descriptions: &Descriptions, name: &str) -> anyhow::Result<Details> {
-    let inspector = ClusterFacts::new(situation.input());
+    let inspector = Inspector::new(situation.input());
     let by_machine = || inspector.nodes().find(|facts| facts.machine.is_some_and(|machine| machine.id == name));
     let Some(facts) = inspector.nodes().find(|facts| facts.node.name == name).or_else(by_machine) else {
         let facts = machines(&inspector).find(|facts| facts.machine.id == name);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_model::snapshot::Answer;
 use ebbtide_model::{GroupKey, MachineState, Name, Resources, Selector, Time, UsageError, keys, natural_amount};
-use ebbtide_planner::{ClusterFacts, MachineReport, NodeReport};
+use ebbtide_planner::{Inspector, MachineReport, NodeReport};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -130,7 +130,7 @@ pub fn list(situation: &Situation, descriptions: &Descriptions, filter: &Filter)
             own == *key && admits(WorkerType::Burst, Some(&pool.name)) && filter.selector.matches(&labels)
         })
     };
-    let inspector = ClusterFacts::new(situation.input());
+    let inspector = Inspector::new(situation.input());
     let matching = inspector.nodes().filter(|facts| filter.selector.matches(&facts.node.labels));
     let nodes = matching.map(|facts| Worker::of_node(situation, &facts, descriptions.of(&facts.node.name)));
     let mut nodes: Vec<_> = nodes.filter(|worker| admits(worker.r#type, worker.pool.as_ref())).collect();
@@ -150,7 +150,7 @@ pub fn list(situation: &Situation, descriptions: &Descriptions, filter: &Filter)
 }
 
 /// The loop's stand-ins for cancelled orders, whose names are in brackets, are no machines.
-pub(super) fn machines<'a>(inspector: &'a ClusterFacts<'_>) -> impl Iterator<Item = MachineReport<'a>> {
+pub(super) fn machines<'a>(inspector: &'a Inspector<'_>) -> impl Iterator<Item = MachineReport<'a>> {
     inspector.nodeless().filter(|facts| !facts.machine.id.starts_with('('))
 }
 

@@ -33,7 +33,7 @@ pub struct Totals {
     pub any_annotations: bool,
     pub any_unrequested: bool,
     /// Whether some config could find a workload pod unsafe to evict for what it is, whatever its annotations say.
-    pub any_delicate: bool,
+    pub may_block_eviction: bool,
     /// The places of the workload pods whose score depends on what a missing request counts as.
     unsized_pods: Vec<usize>,
     /// The highest score among the others, and its pod's place.
@@ -118,7 +118,7 @@ impl Totals {
                 }
                 Role::Workload => {
                     totals.workloads += &spec.requests;
-                    totals.any_delicate |= is_delicate(spec);
+                    totals.may_block_eviction |= may_block_eviction(spec);
                     if spec.unrequested != Unrequested::default() {
                         totals.unsized_pods.push(at);
                     } else if totals.largest.is_none_or(|(score, _)| spec.requests.score() > score) {
@@ -131,7 +131,7 @@ impl Totals {
     }
 }
 
-fn is_delicate(spec: &PodSpec) -> bool {
+fn may_block_eviction(spec: &PodSpec) -> bool {
     spec.unmodelled.is_some()
         || spec.owner.is_none()
         || spec.runs_to_completion

@@ -1,6 +1,7 @@
 //! Why a pod waits, and why a node stays or goes. What serialises here is the documented JSON.
 
 mod advice;
+mod fit_results;
 mod node;
 mod pod;
 mod rescheduling;

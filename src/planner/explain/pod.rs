@@ -7,10 +7,12 @@ use ebbtide_model::snapshot::ObjectId;
 use ebbtide_model::{GroupKey, Name, ObjectKey, Pod, natural_amount};
 use serde::Serialize;
 
+use super::fit_results::PodFitResults;
 use super::rescheduling::Departures;
 use super::{NotFound, Objection, Place, VERSION, advice, meaning};
+use crate::facts::ClusterFacts;
 use crate::scheduling::FitError;
-use crate::{ClusterFacts, Input, Plan};
+use crate::{Input, Plan};
 
 #[derive(Debug, Serialize)]
 pub struct PodExplanation {
@@ -123,7 +125,7 @@ impl PodExplanation {
         let mut snapshot = input.snapshot.clone();
         Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
         let spec = if pod.node.is_some() { super::rescheduling::as_moved(input, pod) } else { pod.spec.clone() };
-        let verdicts = ClusterFacts::new(Input { snapshot: &snapshot, ..input }).decisions_on(&spec);
+        let verdicts = PodFitResults::of(&spec, &ClusterFacts::new(Input { snapshot: &snapshot, ..input }));
 
         let groups = verdicts.groups.iter();
         self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();

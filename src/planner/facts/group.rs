@@ -8,7 +8,7 @@ use ebbtide_model::snapshot::{GroupView, Snapshot};
 use ebbtide_model::{GroupKey, Labels, Listing, Machine, Name, Node, NodeTemplate, Resources, SharedSpec, keys};
 
 use super::ClusterFacts;
-use super::cache::Contents;
+use super::cache::FactsCache;
 use super::ownership::Ownership;
 use super::resolved_template::{CachedTemplate, Sample, Sources};
 use crate::{NodeCounts, ObservedTemplate};
@@ -99,7 +99,7 @@ impl ClusterFacts<'_> {
     pub(super) fn describe_groups(
         &mut self,
         ownership: &Ownership,
-        earlier: Option<&Contents>,
+        earlier: Option<&FactsCache>,
     ) -> Vec<Arc<CachedTemplate>> {
         let arch = self.cluster.nodes.values().find_map(|node| node.labels.get(keys::ARCH));
         let mut resolved_templates = Vec::with_capacity(self.groups.len());

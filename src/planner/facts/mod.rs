@@ -19,13 +19,11 @@ use ebbtide_model::config::{Mode, Pool};
 use ebbtide_model::snapshot::{Answer, ClusterState, GroupView};
 use ebbtide_model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
 
-use super::migration::Migrations;
 use super::{Input, NodeCounts, Purpose, Timers};
-use cache::Contents;
+use cache::FactsCache;
 use local_volumes::LocalVolumes;
 use partitions::Partitions;
 
-pub(super) use cache::Cache;
 pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
 pub(super) use node::{NodeFacts, NodePhase};
@@ -45,13 +43,12 @@ pub struct ClusterFacts<'a> {
     pub(super) brakes: Vec<Brake>,
     /// The allocatable of all pools' nodes and machines, where a limit needs it.
     pub(super) committed: Resources,
-    pub(super) migrations: Migrations<'a>,
     pub(super) partitions: Partitions<'a>,
     pub(super) local_volumes: LocalVolumes<'a>,
     /// How many values a member's `zone` takes.
     pub(super) zones: usize,
-    /// For the hints.
-    pub(super) cache: Cache,
+    /// For the next pass.
+    pub(super) cache: Option<Arc<FactsCache>>,
     next_pass: Cell<Option<Time>>,
 }
 
@@ -92,15 +89,14 @@ impl<'a> ClusterFacts<'a> {
             daemons: Daemons::default(),
             brakes: input.brakes.to_vec(),
             committed: Resources::default(),
-            migrations: Migrations::default(),
             partitions: Partitions::default(),
             local_volumes: LocalVolumes::default(),
             zones: 0,
-            cache: Cache::default(),
+            cache: None,
             next_pass: Cell::new(None),
         };
         facts.list_pools();
-        let earlier = input.memory.hints.cache.under(input.config);
+        let earlier = input.memory.hints.cache.get::<FactsCache>().filter(|cache| *cache.config == *input.config);
         let ownership =
             earlier.map(|it| it.ownership.clone()).filter(|ownership| ownership.still_holds(cluster, &facts.groups));
         let ownership = ownership.unwrap_or_else(|| Arc::new(Ownership::new(cluster, &facts.pools, &facts.groups)));
@@ -109,7 +105,7 @@ impl<'a> ClusterFacts<'a> {
         let resolved_templates = facts.describe_groups(&ownership, earlier);
         let remembered = facts.pools.iter().map(|pool| pool.timers.learned.clone()).collect();
         let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
-        facts.cache = Cache::new(Contents { config, ownership, remembered, resolved_templates });
+        facts.cache = Some(Arc::new(FactsCache { config, ownership, remembered, resolved_templates }));
         facts.count();
         facts.local_volumes = LocalVolumes::find(cluster, &facts.nodes);
         facts.partitions = Partitions::find(&facts);
@@ -118,8 +114,6 @@ impl<'a> ClusterFacts<'a> {
             group.is_cut_off = zone.is_some_and(|zone| facts.partitions.cuts_off(zone));
         }
         facts.apply_brakes();
-        facts.migrations = Migrations::assess(&facts);
-        facts.migrations.noncompliant().into_iter().for_each(|group| facts.groups[group].is_noncompliant = true);
         facts
     }
 

@@ -123,19 +123,3 @@ fn fitness(goal: &Goal, group: &GroupFacts<'_>) -> Fitness {
         _ => Fitness::Possible,
     }
 }
-
-impl NodeFacts<'_> {
-    /// When its machine was launched, or else when it joined.
-    pub fn born(&self) -> Option<Time> {
-        self.machine.and_then(|machine| machine.created).into_iter().chain(self.node.created).min()
-    }
-
-    pub fn is_ours(&self) -> bool {
-        self.is_burst && self.group.is_some() && (self.in_selector || self.phase == NodePhase::Starting)
-    }
-
-    /// Whether it was both launched and joined after that time. The API states times in whole seconds.
-    pub fn is_newer_than(&self, time: Time) -> bool {
-        self.node.created > Some(time) && self.born().is_some_and(|born| born >= time.whole_second())
-    }
-}

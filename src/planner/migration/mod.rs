@@ -44,7 +44,9 @@ pub struct Current<'a> {
 }
 
 impl<'a> Migrations<'a> {
-    pub fn assess(facts: &ClusterFacts<'a>) -> Self {
+    /// It also marks the groups whose new nodes are less likely than others' to meet their pool's migration, so that
+    /// those groups are bought from last.
+    pub fn assess(facts: &mut ClusterFacts<'a>) -> Self {
         let mut all = Self::default();
         let mut open: Vec<_> = facts.cluster.migrations.values().filter(|it| it.record.status.is_open()).collect();
         open.sort_by_key(|it| (it.record.status != MigrationStatus::InProgress, it.created));
@@ -58,17 +60,15 @@ impl<'a> Migrations<'a> {
                 all.rollouts.insert(pool, Rollout { due: due(facts, pool, current.as_ref()), current });
             }
         }
+        let goals = all.rollouts.values().filter_map(|rollout| Some(&rollout.current.as_ref()?.wanted));
+        for group in goals.flat_map(MigrationGoal::noncompliant) {
+            facts.groups[group].is_noncompliant = true;
+        }
         all
     }
 
     pub fn rollout(&self, pool: usize) -> Option<&Rollout<'a>> {
         self.rollouts.get(&pool)
-    }
-
-    /// The groups whose new nodes are less likely than others' to meet their pool's migration.
-    pub fn noncompliant(&self) -> Vec<usize> {
-        let wanted = self.rollouts.values().filter_map(|rollout| Some(&rollout.current.as_ref()?.wanted));
-        wanted.flat_map(MigrationGoal::noncompliant).collect()
     }
 
     /// The name of the migration that holds the pool's scale-down.

@@ -3,7 +3,7 @@
 use ebbtide_model::{MigrationStatus, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{MigrationGoal, Rollout};
+use super::{MigrationGoal, Migrations, Rollout};
 use crate::decisions::{DUE_TO_GO, Kept, NodeDecisions};
 use crate::facts::ClusterFacts;
 use crate::simulation::Simulation;
@@ -17,6 +17,7 @@ const MAX_UPTIME: &str = "max_uptime";
 type Stalled<'a> = FxHashMap<&'a Name, &'a Kept>;
 
 pub fn report(
+    migrations: &Migrations<'_>,
     simulation: &Simulation<'_>,
     bounds: &[SizeBounds],
     decisions: &NodeDecisions,
@@ -25,8 +26,8 @@ pub fn report(
     let facts = simulation.facts;
     let stalled: Stalled<'_> =
         decisions.stalled.iter().map(|(host, kept)| (&facts.nodes[host.index()].node.name, kept)).collect();
-    let mut plans = facts.migrations.plans.clone();
-    for (&pool, rollout) in &facts.migrations.rollouts {
+    let mut plans = migrations.plans.clone();
+    for (&pool, rollout) in &migrations.rollouts {
         if let Some(current) = &rollout.current
             && let Some(plan) = plans.iter_mut().find(|plan| plan.name == current.wanted.migration.name)
         {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ebbtide_model::{Name, Time};
 
 use super::Pdbs;
-use super::underused::in_order_of_removal;
+use super::blockers::outside_windows;
+use super::order::in_order_of_removal;
 use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::scheduling::NodeId;
@@ -159,7 +160,8 @@ fn queue<'a>(
     let hosts = simulation.nodes_of(pool).map(|(host, _)| host);
     let hosts = hosts.filter(|host| reason(*host).is_some() && decisions.of(*host).is_none()).collect();
     let entry = |host| Some((host, simulation.node_facts(host)?, reason(host)?));
-    let mut queue: Vec<_> = in_order_of_removal(simulation, pool, hosts).into_iter().filter_map(entry).collect();
+    let mut queue: Vec<_> =
+        in_order_of_removal(simulation, pool, hosts, |host| host).into_iter().filter_map(entry).collect();
     queue.sort_by_key(|(_, node_facts, reason)| (!node_facts.phase.has_our_taint()).then(|| reason.urgency()));
     queue
 }
@@ -189,15 +191,4 @@ fn too_soon(
         }
     }
     outside_windows(facts, pool, node_facts).filter(|_| reason != RemoveReason::Dead)
-}
-
-pub fn outside_windows(facts: &ClusterFacts<'_>, pool: usize, node_facts: &NodeFacts<'_>) -> Option<Kept> {
-    let (options, now) = (&facts.pools[pool].config.scale_down, facts.input.now);
-    if options.windows.is_empty() || node_facts.is_empty() {
-        return None;
-    }
-    let next = options.windows.iter().filter_map(|window| window.next_change(now)).min();
-    next.into_iter().for_each(|change| facts.wake_at(change));
-    let detail = || next.map_or("no window will open".into(), |next| format!("the next window opens at {next}"));
-    (!options.windows.iter().any(|window| window.is_open(now))).then(|| Kept::new(KeepReason::OutsideWindow, detail()))
 }

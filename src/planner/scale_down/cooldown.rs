@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 use ebbtide_model::{Pod, Resources, doubled};
 use rustc_hash::FxHashMap;
 
-use super::underused::is_landing;
+use super::evictions::are_pods_rescheduling;
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
 use crate::facts::{ClusterFacts, GroupFacts, NodeFacts};
 use crate::memory::{Cooldown, PoolHints};
@@ -31,7 +31,8 @@ pub fn follow_rest(
     let capped = |rest: Cooldown| Cooldown { until: rest.until.min(now + longest), ..rest };
     let workloads = LazyCell::new(|| settled_workloads(simulation, pool));
     // An evicted pod counts nowhere until its successor is bound or refused.
-    let has_ended = |rest: &Cooldown| has_fallen(&rest.workloads, &workloads) && !is_landing(simulation.facts, hints);
+    let has_ended =
+        |rest: &Cooldown| has_fallen(&rest.workloads, &workloads) && !are_pods_rescheduling(simulation.facts, hints);
     let mut last =
         pool_facts.timers.rest.clone().map(capped).filter(|rest| now < rest.until + longest && !has_ended(rest));
 
@@ -67,13 +68,13 @@ pub fn note_drains(facts: &ClusterFacts<'_>, pool: usize, decisions: &NodeDecisi
 }
 
 /// A rest that is under way.
-pub struct Resting {
+pub struct ActiveCooldown {
     kept: Kept,
     /// The groups that a pod or a migration waits for, each with the limit that it is at.
     limits: Vec<(usize, LimitExceeded)>,
 }
 
-impl Resting {
+impl ActiveCooldown {
     /// `None` once the rest is over.
     pub fn of(
         rest: &Cooldown,
@@ -92,14 +93,14 @@ impl Resting {
     }
 
     /// Why the node stays. No rest is worth a wait at a limit, where its removal may be what makes room.
-    pub(super) fn hold(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Option<Kept> {
+    pub fn keeps(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Option<Kept> {
         let is_in_the_way = || self.limits.iter().any(|(group, limit)| limit.counts(facts, *group, node_facts));
         (!node_facts.is_empty() && !is_in_the_way()).then(|| self.kept.clone())
     }
 }
 
 /// The groups that a pod or a migration waits for, each with the limit that it is at.
-pub(super) fn limits_in_the_way(
+pub fn limits_in_the_way(
     simulation: &mut Simulation<'_>,
     unplaced: &[(&Pod, Unplaced)],
     decisions: &NodeDecisions,

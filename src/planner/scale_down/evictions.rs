@@ -8,7 +8,7 @@ use std::time::Duration;
 use ebbtide_model::{Pod, Resources};
 
 use super::Pdbs;
-use super::blockers::Blockers;
+use super::blockers::PodBlockers;
 use crate::decisions::{NodeDecision, NodeDecisions};
 use crate::facts::ClusterFacts;
 use crate::memory::{PoolHints, SteeringTarget};
@@ -16,8 +16,13 @@ use crate::scheduling::NodeId;
 use crate::simulation::{Moves, PlacementCause, PlacementId, Simulation, State};
 use crate::{Eviction, RemoveReason};
 
-/// The longest that the next wave waits for the successors of the last to be bound where they should.
-const LANDING: Duration = Duration::from_secs(3);
+/// How long the successor of an evicted pod is given to be created and bound. The next batch waits no longer than this.
+const RESCHEDULING: Duration = Duration::from_secs(3);
+
+/// Whether the successors of evicted pods may be on their way.
+pub fn are_pods_rescheduling(facts: &ClusterFacts<'_>, hints: &PoolHints) -> bool {
+    hints.evicted.is_some_and(|evicted| evicted <= facts.input.now && !facts.has_passed(evicted + RESCHEDULING))
+}
 /// A pod being bound does not wake the loop, so it looks after this long, and then ever less often.
 const LOOK_AGAIN: Duration = Duration::from_millis(150);
 /// With more pods times nodes than this, there is room enough without steering.
@@ -91,7 +96,7 @@ fn follow(
     funnel.expected = funnel.expected.max(landed + to_come);
     funnel.emptied = (to_come == 0).then(|| funnel.emptied.map_or(now, |emptied| emptied.min(now)));
     if let Some(emptied) = funnel.emptied {
-        if landed >= funnel.expected || facts.has_passed(emptied + LANDING) {
+        if landed >= funnel.expected || facts.has_passed(emptied + RESCHEDULING) {
             return None;
         }
         facts.wake_at(now + LOOK_AGAIN.max(now.since(emptied)));
@@ -102,7 +107,7 @@ fn follow(
 /// The pods that may be evicted now, largest first.
 fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decisions: &NodeDecisions) -> Vec<Leaver<'a>> {
     let (input, config) = (simulation.facts.input, simulation.facts.pools[pool].config);
-    let blockers = Blockers::new(input.config, config, input.now);
+    let blockers = PodBlockers::new(input.config, config, input.now);
     let mut leavers = Vec::new();
     for &from in decisions.removals.iter().filter(|host| simulation.simulated(**host).pool == Some(pool)) {
         let Some(&NodeDecision::Remove { reason, waits: false }) = decisions.of(from) else { continue };

@@ -1,31 +1,25 @@
-//! Removal: which nodes may go, where their pods would land, and which go now.
+//! Scale-down, as one pipeline.
+//!
+//! 1. `blockers/` says which nodes are candidates.
+//! 2. `methods/` chooses among the candidates, and `reschedule.rs` finds a target for each of their pods.
+//! 3. `admission.rs` says which of the chosen nodes go now.
+//! 4. `evictions.rs` names the pods to evict next.
 
 mod admission;
-mod architectures;
-mod barriers;
 mod blockers;
-mod consolidation;
 mod cooldown;
 mod evictions;
-mod finishing;
-mod mandatory;
+mod methods;
+mod order;
 mod pdbs;
-mod replacement_nodes;
 mod replicas;
 mod reschedule;
-mod rollout;
-mod search_throttle;
 mod strays;
-mod underused;
 
 pub use admission::{admit, confirm, reserve_for_drains};
-pub use architectures::keep_to_architectures;
-pub use blockers::{pins, pins_of_the_dead};
-pub use cooldown::{Resting, follow_rest, has_fallen, note_drains, settled_workloads};
+pub use blockers::{Blockers, keep_to_architectures, pins, pins_of_the_dead};
+pub use cooldown::{ActiveCooldown, follow_rest, has_fallen, note_drains, settled_workloads};
 pub use evictions::{EvictionBatch, next_batch};
-pub use finishing::close_to_finish;
-pub use mandatory::settle_due;
+pub use methods::{choose_underused, close_to_finish, remove_mandatory, roll_out};
 pub use pdbs::Pdbs;
-pub use rollout::roll_out;
 pub use strays::strays;
-pub use underused::choose_underused;

@@ -89,17 +89,14 @@ impl<'a> Pdbs<'a> {
         })
     }
 
-    /// Why one of these pods cannot be evicted at the moment.
-    pub fn forbid(&mut self, pods: &'a [Pod]) -> Option<Kept> {
-        self.exhausted(pods).or_else(|| self.replicas.last_among(pods))
-    }
-
     /// Whether these pods can be evicted on top of what is promised.
     ///
     /// A node with more pods than a budget has disruptions left may have that budget to itself: its drain is then paced
     /// by the budget. Otherwise it could never go.
     pub fn can_afford(&mut self, pods: &'a [Pod]) -> Result<(), Kept> {
-        self.forbid(pods).map_or(Ok(()), Err)?;
+        if let Some(kept) = self.exhausted(pods).or_else(|| self.replicas.last_among(pods)) {
+            return Err(kept);
+        }
         let mut wanted: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
         for pod in pods {
             let Some(budget) = self.drawn_on(pod) else { continue };

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use ebbtide_model::{Pod, PodSpec};
 
+use super::blockers::Candidate;
 use crate::decisions::Kept;
+use crate::provisioning::{PurchaseRequest, purchase};
 use crate::scheduling::NodeId;
 use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, PlacementId, Reach, Simulation, State};
 use crate::{AddReason, KeepReason, RemoveReason};
@@ -53,7 +55,8 @@ pub fn needs_rescheduling(simulation: &Simulation<'_>, pod: &Pod) -> bool {
 }
 
 /// Marks the host as leaving, and returns what now needs room, largest first: its pods, and what it was promised.
-pub fn remove_node(simulation: &mut Simulation<'_>, host: NodeId, reason: RemoveReason) -> Vec<PlacementId> {
+pub fn remove_node(simulation: &mut Simulation<'_>, candidate: Candidate) -> Vec<PlacementId> {
+    let (host, reason) = (candidate.host(), candidate.reason());
     let mut movers = simulation.simulated(host).placements.clone();
     movers.reserve(simulation.node_facts(host).map_or(0, |node_facts| node_facts.pods.len()));
     movers.iter().for_each(|id| simulation.assign(*id, None));
@@ -143,4 +146,30 @@ pub fn awaited(simulation: &Simulation<'_>, host: NodeId) -> Option<Kept> {
         matches!(simulation.placement(**id).cause, PlacementCause::Pending(_) | PlacementCause::Nominated)
     };
     simulation.simulated(host).placements.iter().find(is_imminent).map(|id| without_node(simulation, host, *id))
+}
+
+/// Finds the movers homes, on new machines if the node has to go.
+pub fn place_or_buy(
+    simulation: &mut Simulation<'_>,
+    pool: usize,
+    host: NodeId,
+    reason: RemoveReason,
+    movers: &[PlacementId],
+) -> Result<(), Kept> {
+    let mut without_node = movers.to_vec();
+    without_node.retain(|id| !simulation.first_fit(*id, Reach::ReadyOrComing(pool)));
+    if !reason.is_for_lack_of_use() {
+        purchase(simulation, PurchaseRequest { pool, reason: AddReason::Replacement, only_full: false }, &without_node);
+    }
+    match without_node.into_iter().find(|id| simulation.placement(*id).host.is_none()) {
+        Some(id) if !reason.is_forced() => {
+            let mut kept = unplaceable(simulation, host, id);
+            let exceeded = simulation.simulated(host).group.and_then(|group| simulation.may_buy(group).err());
+            if let Some(exceeded) = exceeded.filter(|_| !reason.is_for_lack_of_use()) {
+                kept.detail = format!("{}, and {exceeded}", kept.detail).into();
+            }
+            Err(kept)
+        }
+        _ => Ok(()),
+    }
 }

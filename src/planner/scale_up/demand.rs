@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ebbtide_model::{Brake, Pod, Role, Unmodelled, keys};
 
-use super::backoff;
 use crate::facts::ClusterFacts;
 use crate::memory::{BatchWindow, Hints};
+use crate::provisioning::backoff;
 use crate::scheduling::NodeId;
 use crate::simulation::{PlacementCause, PlacementId, Simulation, State};
 use crate::{IgnoreReason, Ignored, Unplaced, UnplacedReason};

@@ -1,34 +1,12 @@
 //! Why a pod has no home.
 
-use ebbtide_model::{GroupKey, Name, Pod, SharedSpec, display_amount};
+use ebbtide_model::{Name, Pod, SharedSpec, display_amount};
 use rustc_hash::FxHashMap;
 
 use super::Demand;
-use crate::facts::ClusterFacts;
-use crate::scheduling::{FitError, SchedulerState};
+use crate::scheduling::FitError;
 use crate::simulation::Simulation;
 use crate::{Unplaced, UnplacedReason};
-
-/// What each rule says of a pod, on every node as it is and on a new node of every group.
-pub struct PodFitResults {
-    pub nodes: Vec<(Name, Vec<FitError>)>,
-    /// `None` where too little is known of a new node.
-    pub groups: Vec<(GroupKey, Option<Vec<FitError>>)>,
-}
-
-impl ClusterFacts<'_> {
-    pub fn decisions_on(&self, pod: &SharedSpec) -> PodFitResults {
-        let mut scheduler = SchedulerState::of(self.cluster, self.input.config.pods.filler_priority_below);
-        let pre_filter = scheduler.pre_filter(pod);
-        let nodes = scheduler
-            .ids()
-            .map(|host| (scheduler[host].node.name.clone(), scheduler.fit_errors(&pre_filter, host)))
-            .collect();
-        let mut simulation = Simulation::new(self);
-        let of_group = |at: usize| (self.groups[at].key.clone(), simulation.fit_errors_on_new_node(pod, at));
-        PodFitResults { nodes, groups: (0..self.groups.len()).map(of_group).collect() }
-    }
-}
 
 type Diagnosis = (Option<usize>, UnplacedReason, String);
 

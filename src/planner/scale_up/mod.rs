@@ -1,25 +1,17 @@
 //! Growth: homes for the pods that wait, and the spare room that a pool wants.
 
-mod backoff;
 mod demand;
 mod diagnosis;
-mod inter_pod;
-mod purchase;
 mod spare;
-
-use ebbtide_model::SpecId;
-use rustc_hash::FxHashSet;
 
 use super::decisions::NodeDecisions;
 use super::facts::NodePhase;
+use super::provisioning::{PurchaseRequest, backoff, first_fit_all, purchase};
 use super::scheduling::NodeId;
 use super::simulation::{HintedTarget, PlacementHints, PlacementId, Reach, Simulation, State};
 use super::{AddReason, ReclaimReason, UnplacedReason};
 
-pub use backoff::{is_judging_purchases, remember_attempts};
 pub use demand::Demand;
-pub use diagnosis::PodFitResults;
-pub use purchase::{PurchaseRequest, purchase};
 pub use spare::keep_spare;
 
 /// Places demand, highest score first: on free room, on machines that are starting, on nodes that we were draining
@@ -77,21 +69,6 @@ fn honour_earlier_targets<'a>(simulation: &mut Simulation<'a>, demand: &Demand<'
             simulation.try_assign(id, host);
         }
     }
-}
-
-/// Gives each promise the first host that it fits on, and leaves in the list those that fit on none.
-fn first_fit_all(simulation: &mut Simulation<'_>, without_node: &mut Vec<PlacementId>, reach: Reach) {
-    // Until something is placed, a pod fits no better than its twin did.
-    let mut refused: FxHashSet<SpecId> = FxHashSet::default();
-    without_node.retain(|&id| {
-        let spec = simulation.placement(id).spec.id();
-        if refused.contains(&spec) || !simulation.first_fit(id, reach) {
-            refused.insert(spec);
-            return true;
-        }
-        refused.clear();
-        false
-    });
 }
 
 fn reclaim_for(

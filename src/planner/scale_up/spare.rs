@@ -3,9 +3,8 @@
 use ebbtide_model::config::Headroom;
 use ebbtide_model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
 
-use super::first_fit_all;
-use super::purchase::{PurchaseRequest, preference, purchase};
 use crate::decisions::NodeDecisions;
+use crate::provisioning::{PurchaseRequest, first_fit_all, preference, purchase};
 use crate::scheduling::admits;
 use crate::simulation::{PlacementCause, Reach, Simulation, State};
 use crate::size_bounds::SizeBounds;

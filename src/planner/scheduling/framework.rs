@@ -1,151 +1,123 @@
-//! Runs every rule for one pod.
-
-use std::convert::Infallible;
-use std::sync::Arc;
+//! The contract that every filter follows. It mirrors the scheduling framework of kube-scheduler: `PreFilter` once for
+//! a pod, `Filter` for each node, and `Reserve` and `Unreserve` when a pod is placed or taken away again.
 
 use ebbtide_model::{Node, SharedSpec};
 
-use super::filters::{
-    inter_pod_affinity, node_affinity, node_ports, node_resources_fit, node_unschedulable, node_volume_limits,
-    pod_topology_spread, taint_toleration, volume_binding, volume_restrictions,
-};
-use super::topology_counts::Strength;
-use super::{FitError, NodeId, SchedulerState};
+use super::{FitError, NodeId, NodeInfo, SchedulerState};
 
-/// What the rules work out once for a spec.
-pub(super) struct Prepared {
-    affinity: inter_pod_affinity::Prepared,
-    spread: Vec<pod_topology_spread::Prepared>,
-    volumes: Result<volume_binding::Prepared, FitError>,
-    disks: node_volume_limits::Prepared,
-    sole_claims: volume_restrictions::Prepared,
-    /// How many anti-affinity terms were in use. Once there are more, this is out of date.
-    repelling: usize,
+/// What a filter's answer depends on, beside the pod.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FilterScope {
+    /// The node alone. The bin packer can ask such a filter once for each kind of pod and node.
+    Node,
+    /// The node's free resources, which the bin packer models itself.
+    Resources,
+    /// Where other pods are. A pod that such a filter does not skip is placed one at a time, outside the bin packer.
+    OtherPods,
 }
 
-/// A pod, ready to be checked against hosts. It is good until the board next changes.
-pub struct PreFilterState {
-    spec: SharedSpec,
-    preempts_fillers: bool,
-    has_inter_pod_constraints: bool,
-    prepared: Arc<Prepared>,
-    /// For each spread constraint, the count in its emptiest domain.
-    least: Vec<u32>,
+/// One pod and one node to check.
+#[derive(Clone, Copy)]
+pub struct FilterInput<'a> {
+    pub pod: &'a SharedSpec,
+    /// Whether the resources that filler pods hold are free to this pod.
+    pub preempts_fillers: bool,
+    pub scheduler: &'a SchedulerState,
+    pub node_id: NodeId,
+    pub node_info: &'a NodeInfo,
 }
 
-impl PreFilterState {
-    pub fn spec(&self) -> &SharedSpec {
-        &self.spec
+/// A value of the implementing type is what `pre_filter` found out about one pod spec.
+pub trait Filter: Sized {
+    const SCOPE: FilterScope;
+    /// What has to be worked out again whenever a pod has been placed. Most filters need nothing, and say `()`.
+    type CycleState: Default;
+
+    /// Runs once for each pod spec. The result is cached, so it must not depend on where pods are.
+    fn pre_filter(pod: &SharedSpec, scheduler: &mut SchedulerState) -> Self;
+
+    /// Whether the filter passes this pod on every node, like the framework's `Skip` status.
+    fn skips(&self) -> bool {
+        false
     }
 
-    /// Whether more than resources ties the pod to where other pods are.
-    pub fn has_inter_pod_constraints(&self) -> bool {
-        self.has_inter_pod_constraints
-    }
-}
-
-/// The first rule that refuses a pod on a node whatever else runs there.
-pub fn admits(spec: &SharedSpec, node: &Node) -> Result<(), FitError> {
-    node_unschedulable::check(spec, node)?;
-    taint_toleration::check(spec, node)?;
-    node_affinity::check(spec, node)
-}
-
-impl SchedulerState {
-    pub fn pre_filter(&mut self, spec: &SharedSpec) -> PreFilterState {
-        let repelling = self.pod_counts.register_repelling(Strength::Required, &self.hosts);
-        let prepared = match self.prepared.get(&spec.id()) {
-            Some(prepared) if prepared.repelling == repelling => prepared.clone(),
-            _ => {
-                let prepared = Arc::new(Prepared {
-                    affinity: inter_pod_affinity::Prepared::new(spec, &mut self.pod_counts, &self.hosts),
-                    spread: pod_topology_spread::prepare(spec, &mut self.pod_counts, &self.hosts),
-                    volumes: volume_binding::Prepared::new(spec, &self.storage),
-                    disks: node_volume_limits::Prepared::new(spec, &self.storage),
-                    sole_claims: volume_restrictions::Prepared::new(
-                        spec,
-                        &self.storage,
-                        &mut self.pod_counts,
-                        &self.hosts,
-                    ),
-                    repelling,
-                });
-                self.prepared.insert(spec.id(), prepared.clone());
-                prepared
-            }
-        };
-        let least = prepared.spread.iter().map(|constraint| constraint.least(&self.pod_counts)).collect();
-        let has_inter_pod_constraints = !(spec.host_ports.is_empty()
-            && prepared.affinity.is_empty()
-            && prepared.spread.is_empty()
-            && prepared.disks.is_empty()
-            && prepared.sole_claims.is_empty());
-        PreFilterState {
-            spec: spec.clone(),
-            preempts_fillers: self.may_preempt_fillers(spec),
-            has_inter_pod_constraints,
-            prepared,
-            least,
-        }
+    /// Runs each time that a pod is about to be checked against nodes.
+    fn begin_cycle(&self, _scheduler: &SchedulerState) -> Self::CycleState {
+        Self::CycleState::default()
     }
 
-    /// Whether the host is present and no rule refuses the pod.
-    #[inline]
-    pub fn fits(&self, pod: &PreFilterState, host: NodeId) -> bool {
-        // Most hosts fail on resources, which is also the cheapest rule.
-        node_resources_fit::fits(&pod.spec, pod.preempts_fillers, &self[host])
-            && self[host].is_present()
-            && self.run_rules(pod, host, false, |verdict| verdict).is_ok()
-    }
-
-    /// The first rule that refuses the pod.
-    pub fn check(&self, pod: &PreFilterState, host: NodeId) -> Result<(), FitError> {
-        self.run_rules(pod, host, true, |verdict| verdict)
-    }
-
-    /// Whether nothing refuses the pod but what may pass as other pods move: room, skew and claims in use.
-    pub fn may_come_to_fit(&self, pod: &PreFilterState, host: NodeId) -> bool {
-        let lasting = |verdict| match verdict {
-            Err(FitError::Skew { .. } | FitError::ClaimInUse { .. }) => Ok(()),
-            other => other,
-        };
-        self.run_rules(pod, host, false, lasting).is_ok()
-    }
-
-    /// One refusal from each rule that has any.
-    pub fn fit_errors(&self, pod: &PreFilterState, host: NodeId) -> Vec<FitError> {
-        let mut fit_errors = Vec::new();
-        let Ok(()) = self.run_rules::<Infallible>(pod, host, true, |verdict| {
-            fit_errors.extend(verdict.err());
-            Ok(())
-        });
-        fit_errors
-    }
-
-    /// From the most lasting obstacle to the most passing, so that the first refusal is the one to tell.
-    #[inline]
-    fn run_rules<E>(
-        &self,
-        pod: &PreFilterState,
-        id: NodeId,
-        needs_room: bool,
-        mut judge: impl FnMut(Result<(), FitError>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let (spec, prepared, host) = (&pod.spec, &*pod.prepared, &self[id]);
-        judge(node_unschedulable::check(spec, &host.node))?;
-        judge(taint_toleration::check(spec, &host.node))?;
-        judge(node_affinity::check(spec, &host.node))?;
-        judge(prepared.volumes.as_ref().map_err(FitError::clone).and_then(|volumes| volumes.check(&host.node)))?;
-        if needs_room {
-            judge(node_resources_fit::check(spec, pod.preempts_fillers, host))?;
-        }
-        if pod.has_inter_pod_constraints() {
-            judge(prepared.affinity.check(&self.pod_counts, id))?;
-            judge(pod_topology_spread::check(&prepared.spread, &pod.least, self, id))?;
-            judge(node_ports::check(spec, host))?;
-            judge(prepared.disks.check(&self.storage, host))?;
-            judge(prepared.sole_claims.check(&self.pod_counts))?;
-        }
+    /// The part of the rule that needs only the Node object. It also tells which DaemonSets a new node will run.
+    fn admits(_pod: &SharedSpec, _node: &Node) -> Result<(), FitError> {
         Ok(())
     }
+
+    #[inline]
+    fn filter(&self, _cycle: &Self::CycleState, input: FilterInput<'_>) -> Result<(), FitError> {
+        Self::admits(input.pod, &input.node_info.node)
+    }
+
+    /// Records what the pod takes from the node.
+    fn reserve(_pod: &SharedSpec, _is_filler: bool, _node: &mut NodeInfo) {}
+
+    /// Undoes `reserve`.
+    fn unreserve(_pod: &SharedSpec, _is_filler: bool, _node: &mut NodeInfo) {}
 }
+
+/// Defines `Filters`, which calls each listed filter in turn. The calls are static, since a pass makes millions.
+macro_rules! filter_list {
+    ($($name:ident::$filter:ident,)*) => {
+        /// What every filter found out about one pod spec.
+        pub struct Filters {
+            $($name: $name::$filter,)*
+        }
+
+        pub struct CycleStates {
+            $($name: <$name::$filter as Filter>::CycleState,)*
+        }
+
+        impl Filters {
+            pub fn pre_filter(pod: &SharedSpec, scheduler: &mut SchedulerState) -> Self {
+                Self { $($name: Filter::pre_filter(pod, scheduler),)* }
+            }
+
+            pub fn depend_on_other_pods(&self) -> bool {
+                $((<$name::$filter>::SCOPE == FilterScope::OtherPods && !self.$name.skips()))||*
+            }
+
+            pub fn begin_cycle(&self, scheduler: &SchedulerState) -> CycleStates {
+                CycleStates { $($name: self.$name.begin_cycle(scheduler),)* }
+            }
+
+            pub fn admit(pod: &SharedSpec, node: &Node) -> Result<(), FitError> {
+                $(<$name::$filter>::admits(pod, node)?;)*
+                Ok(())
+            }
+
+            /// Hands the result of each filter whose scope is wanted to `judge`, and stops when `judge` fails.
+            #[inline]
+            pub fn run<E>(
+                &self,
+                cycle: &CycleStates,
+                input: FilterInput<'_>,
+                is_wanted: impl Fn(FilterScope) -> bool,
+                mut judge: impl FnMut(Result<(), FitError>) -> Result<(), E>,
+            ) -> Result<(), E> {
+                $(if is_wanted(<$name::$filter>::SCOPE) {
+                    judge(self.$name.filter(&cycle.$name, input))?;
+                })*
+                Ok(())
+            }
+
+            #[inline]
+            pub fn reserve(pod: &SharedSpec, is_filler: bool, node: &mut NodeInfo) {
+                $(<$name::$filter>::reserve(pod, is_filler, node);)*
+            }
+
+            #[inline]
+            pub fn unreserve(pod: &SharedSpec, is_filler: bool, node: &mut NodeInfo) {
+                $(<$name::$filter>::unreserve(pod, is_filler, node);)*
+            }
+        }
+    };
+}
+pub(super) use filter_list;

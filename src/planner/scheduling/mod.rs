@@ -1,19 +1,22 @@
-//! Where a pod fits: the hard rules of the default scheduler, over existing and planned nodes.
+//! Where a pod fits: a model of kube-scheduler, over existing and planned nodes.
 //!
-//! A [`SchedulerState`] holds hosts and the pods on them. Work that depends only on the pod is done once, by
-//! [`SchedulerState::pre_filter`]; a cheap check then runs for each host.
+//! A [`SchedulerState`] holds nodes and the pods on them. [`SchedulerState::pre_filter`] does the work that depends
+//! only on the pod, and a cheap check then runs for each node. `filters/` has the rules, and `framework.rs` their
+//! contract.
 
 mod apart;
 mod filters;
 mod fit_error;
 mod framework;
 mod node_info;
+mod pre_filter;
 mod scoring;
 mod state;
+mod storage;
 mod topology_counts;
 
 pub use apart::Apart;
 pub use fit_error::FitError;
-pub use framework::{PreFilterState, admits};
 pub use node_info::{NodeId, NodeInfo};
+pub use pre_filter::{PreFilterState, admits};
 pub use state::SchedulerState;

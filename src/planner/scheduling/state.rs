@@ -8,8 +8,9 @@ use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{Labels, Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
 use rustc_hash::FxHashMap;
 
-use super::filters::Storage;
-use super::framework::Prepared;
+use super::filters::Filters;
+use super::pre_filter::CachedFilters;
+use super::storage::Storage;
 use super::topology_counts::{Strength, TopologyCounts};
 use super::{NodeId, NodeInfo};
 
@@ -18,7 +19,7 @@ pub struct SchedulerState {
     pub(super) hosts: Vec<NodeInfo>,
     pub(super) pod_counts: TopologyCounts,
     pub(super) storage: Storage,
-    pub(super) prepared: FxHashMap<SpecId, Arc<Prepared>>,
+    pub(super) cached_filters: FxHashMap<SpecId, Arc<CachedFilters>>,
     filler_priority_below: i32,
 }
 
@@ -29,7 +30,7 @@ impl SchedulerState {
             hosts: Vec::new(),
             pod_counts: TopologyCounts::new(cluster.namespaces.clone()),
             storage: Storage::of(cluster),
-            prepared: FxHashMap::default(),
+            cached_filters: FxHashMap::default(),
             filler_priority_below,
         }
     }
@@ -119,10 +120,7 @@ impl SchedulerState {
     pub fn place(&mut self, spec: &SharedSpec, id: NodeId) {
         let is_filler = self.is_filler(spec);
         let host = &mut self.hosts[id.index()];
-        host.free -= &spec.requests;
-        if is_filler {
-            host.preemptible += &spec.requests;
-        }
+        Filters::reserve(spec, is_filler, host);
         host.any_unrequested |= spec.unrequested != Unrequested::default();
         host.placed.push(spec.clone());
         self.pod_counts.expect(Strength::Required, !spec.anti_affinity.is_empty());
@@ -138,10 +136,7 @@ impl SchedulerState {
             return;
         };
         host.placed.remove(at);
-        host.free += &spec.requests;
-        if is_filler {
-            host.preemptible -= &spec.requests;
-        }
+        Filters::unreserve(spec, is_filler, host);
         self.pod_counts.count_placed(id, host, spec, -1);
     }
 

@@ -1,6 +1,7 @@
 //! The planner on small clusters.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
 mod case;
 mod decisions;
+mod layers;
 mod planning;

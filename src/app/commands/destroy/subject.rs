@@ -5,7 +5,7 @@ use ebbtide_controller::state::{Removal, Stage, StateClient};
 use ebbtide_model::cluster::Cluster;
 use ebbtide_model::snapshot::could_be;
 use ebbtide_model::{BrakeKind, GroupKey, Machine, Name, Node, keys};
-use ebbtide_planner::{ClusterFacts, NodeReport, pins};
+use ebbtide_planner::{Inspector, NodeReport, pins};
 
 use super::Request;
 use crate::commands::drain::some_of;
@@ -92,7 +92,7 @@ impl Subject {
     }
 
     fn identify(situation: &Situation, removals: &[(GroupKey, Removal)], request: &Request) -> anyhow::Result<Self> {
-        let (inspector, name) = (ClusterFacts::new(situation.input()), &request.name);
+        let (inspector, name) = (Inspector::new(situation.input()), &request.name);
         let by_machine = || inspector.nodes().find(|facts| facts.machine.is_some_and(|machine| machine.id == *name));
         let subject = match inspector.nodes().find(|facts| facts.node.name == *name).or_else(by_machine) {
             Some(facts) => Self::of_node(situation, &inspector, &facts, removals)?,
@@ -115,7 +115,7 @@ impl Subject {
 
     fn of_node(
         situation: &Situation,
-        inspector: &ClusterFacts<'_>,
+        inspector: &Inspector<'_>,
         facts: &NodeReport<'_>,
         removals: &[(GroupKey, Removal)],
     ) -> anyhow::Result<Self> {
@@ -152,7 +152,7 @@ impl Subject {
         }
     }
 
-    fn of_machine(inspector: &ClusterFacts<'_>, name: &Name, removals: &[(GroupKey, Removal)]) -> anyhow::Result<Self> {
+    fn of_machine(inspector: &Inspector<'_>, name: &Name, removals: &[(GroupKey, Removal)]) -> anyhow::Result<Self> {
         let is_named = |removal: &Removal| {
             removal.machine == *name || removal.drain().is_some_and(|drain| drain.node.name == *name)
         };

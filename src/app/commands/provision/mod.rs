@@ -12,7 +12,7 @@ use ebbtide_controller::state::{OrderedMachines, PoolState, StateClient};
 use ebbtide_model::config::{Mode, Provision};
 use ebbtide_model::provider::{Order, ProviderError};
 use ebbtide_model::{GroupKey, Name, Time, UsageError};
-use ebbtide_planner::ClusterFacts;
+use ebbtide_planner::Inspector;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -150,7 +150,7 @@ async fn attempt(
 
 async fn first_with_room<'a>(live: &Live, among: &'a [GroupKey], count: u32) -> anyhow::Result<&'a GroupKey> {
     let situation = live.present().await?;
-    let inspector = ClusterFacts::new(situation.input());
+    let inspector = Inspector::new(situation.input());
     let mut denials = Vec::new();
     for key in among {
         match inspector.allowance(key, count) {

@@ -1,11 +1,12 @@
 //! `InterPodAffinity`: the pod's required affinity and anti-affinity, and the anti-affinity of the pods already there.
 
-use ebbtide_model::{AffinityTerm, PodSpec};
+use ebbtide_model::{AffinityTerm, SharedSpec};
 
-use crate::scheduling::topology_counts::{CounterId, Matcher, Scope, Strength, TopologyCounts, selects};
-use crate::scheduling::{FitError, NodeId, NodeInfo};
+use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
+use crate::scheduling::topology_counts::{CounterId, Matcher, Scope, Strength, selects};
+use crate::scheduling::{FitError, SchedulerState};
 
-pub struct Prepared {
+pub struct InterPodAffinity {
     attracting: Vec<CounterId>,
     /// The first pod of a set that attracts itself may go anywhere, or the set could never start.
     attracts_itself: bool,
@@ -13,8 +14,11 @@ pub struct Prepared {
     repelling: Vec<CounterId>,
 }
 
-impl Prepared {
-    pub fn new(pod: &PodSpec, pod_counts: &mut TopologyCounts, hosts: &[NodeInfo]) -> Self {
+impl Filter for InterPodAffinity {
+    const SCOPE: FilterScope = FilterScope::OtherPods;
+    type CycleState = ();
+
+    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, hosts, .. }: &mut SchedulerState) -> Self {
         let mut counter = |terms: &[AffinityTerm], by: &AffinityTerm| {
             pod_counts.counter(hosts, Matcher::SelectedByAll(terms.to_vec()), Scope::whole(&by.topology_key))
         };
@@ -25,15 +29,17 @@ impl Prepared {
         Self { attracting, attracts_itself, avoided, repelling: pod_counts.repelling(Strength::Required, pod) }
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn skips(&self) -> bool {
         self.attracting.is_empty() && self.avoided.is_empty() && self.repelling.is_empty()
     }
 
-    pub fn check(&self, pod_counts: &TopologyCounts, host: NodeId) -> Result<(), FitError> {
+    fn filter(&self, _: &(), FilterInput { scheduler, node_id, .. }: FilterInput<'_>) -> Result<(), FitError> {
+        let pod_counts = &scheduler.pod_counts;
         let key = |id: &CounterId| pod_counts.topology_key(*id).clone();
         let is_first = || self.attracts_itself && self.attracting.iter().all(|id| pod_counts.is_empty(*id));
-        let is_far = |id: &&CounterId| pod_counts.count_near(**id, host).is_none_or(|count| count == 0 && !is_first());
-        let is_near = |id: &&CounterId| pod_counts.count_near(**id, host).is_some_and(|count| count > 0);
+        let is_far =
+            |id: &&CounterId| pod_counts.count_near(**id, node_id).is_none_or(|count| count == 0 && !is_first());
+        let is_near = |id: &&CounterId| pod_counts.count_near(**id, node_id).is_some_and(|count| count > 0);
         if let Some(id) = self.attracting.iter().find(is_far) {
             return Err(FitError::PodAffinity { topology_key: key(id) });
         }

@@ -1,15 +1,33 @@
-//! One module for each hard rule of the default scheduler.
+//! The hard rules of the default scheduler, one module for each of its filter plugins and under that plugin's name.
+//!
+//! To add a rule, implement [`Filter`] in a new module, give it a [`FitError`], and name it in the list below.
 
-pub mod inter_pod_affinity;
-pub mod node_affinity;
-pub mod node_ports;
+mod inter_pod_affinity;
+mod node_affinity;
+mod node_ports;
 pub mod node_resources_fit;
-pub mod node_unschedulable;
-pub mod node_volume_limits;
-pub mod pod_topology_spread;
-mod storage;
-pub mod taint_toleration;
-pub mod volume_binding;
-pub mod volume_restrictions;
+mod node_unschedulable;
+mod node_volume_limits;
+mod pod_topology_spread;
+mod taint_toleration;
+mod volume_binding;
+mod volume_restrictions;
 
-pub use storage::Storage;
+use ebbtide_model::{Node, SharedSpec};
+
+use super::framework::{Filter, FilterInput, FilterScope, filter_list};
+use super::{FitError, NodeInfo, SchedulerState};
+
+// The order runs from the most lasting obstacle to the most passing, since users are told of the first that fails.
+filter_list! {
+    node_unschedulable::NodeUnschedulable,
+    taint_toleration::TaintToleration,
+    node_affinity::NodeAffinity,
+    volume_binding::VolumeBinding,
+    node_resources_fit::NodeResourcesFit,
+    inter_pod_affinity::InterPodAffinity,
+    pod_topology_spread::PodTopologySpread,
+    node_ports::NodePorts,
+    node_volume_limits::NodeVolumeLimits,
+    volume_restrictions::VolumeRestrictions,
+}

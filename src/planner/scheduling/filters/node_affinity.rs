@@ -2,20 +2,34 @@
 
 use ebbtide_model::{Node, SharedSpec};
 
-use crate::scheduling::FitError;
+use crate::scheduling::framework::{Filter, FilterScope};
+use crate::scheduling::{FitError, SchedulerState};
 
-#[inline]
-pub fn check(pod: &SharedSpec, node: &Node) -> Result<(), FitError> {
-    if let Some(unmet) = pod.node_selector.first_unmet(&node.labels) {
-        return Err(FitError::NodeAffinity(pod.clone(), Some(unmet.key.clone())));
+pub struct NodeAffinity;
+
+impl Filter for NodeAffinity {
+    const SCOPE: FilterScope = FilterScope::Node;
+    type CycleState = ();
+
+    fn pre_filter(_: &SharedSpec, _: &mut SchedulerState) -> Self {
+        Self
     }
-    if !pod.untried_architectures.is_empty()
-        && let Some(architecture) = node.labels.architecture().filter(|own| pod.untried_architectures.contains(own))
-    {
-        return Err(FitError::Architecture(architecture.clone()));
-    }
-    match &pod.node_affinity {
-        Some(affinity) if !affinity.matches(&node.name, &node.labels) => Err(FitError::NodeAffinity(pod.clone(), None)),
-        _ => Ok(()),
+
+    #[inline]
+    fn admits(pod: &SharedSpec, node: &Node) -> Result<(), FitError> {
+        if let Some(unmet) = pod.node_selector.first_unmet(&node.labels) {
+            return Err(FitError::NodeAffinity(pod.clone(), Some(unmet.key.clone())));
+        }
+        if !pod.untried_architectures.is_empty()
+            && let Some(architecture) = node.labels.architecture().filter(|own| pod.untried_architectures.contains(own))
+        {
+            return Err(FitError::Architecture(architecture.clone()));
+        }
+        match &pod.node_affinity {
+            Some(affinity) if !affinity.matches(&node.name, &node.labels) => {
+                Err(FitError::NodeAffinity(pod.clone(), None))
+            }
+            _ => Ok(()),
+        }
     }
 }

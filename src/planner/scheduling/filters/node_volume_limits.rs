@@ -2,28 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_model::{Attachment, Claim, PodSpec};
+use ebbtide_model::{Attachment, Claim, PodSpec, SharedSpec};
 
-use super::Storage;
-use crate::scheduling::{FitError, NodeInfo};
+use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
+use crate::scheduling::storage::Storage;
+use crate::scheduling::{FitError, SchedulerState};
 
-pub struct Prepared(BTreeSet<Attachment>);
+/// The disks that the pod needs.
+pub struct NodeVolumeLimits(BTreeSet<Attachment>);
 
-impl Prepared {
-    pub fn new(pod: &PodSpec, storage: &Storage) -> Self {
-        Self(disks(pod, storage).collect())
+impl Filter for NodeVolumeLimits {
+    const SCOPE: FilterScope = FilterScope::OtherPods;
+    type CycleState = ();
+
+    fn pre_filter(pod: &SharedSpec, scheduler: &mut SchedulerState) -> Self {
+        Self(disks(pod, &scheduler.storage).collect())
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn skips(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn check(&self, storage: &Storage, host: &NodeInfo) -> Result<(), FitError> {
-        if !self.0.iter().any(|disk| host.volume_limits.contains_key(&disk.driver)) {
+    fn filter(&self, _: &(), FilterInput { scheduler, node_info, .. }: FilterInput<'_>) -> Result<(), FitError> {
+        if !self.0.iter().any(|disk| node_info.volume_limits.contains_key(&disk.driver)) {
             return Ok(());
         }
-        let attached: BTreeSet<_> = host.pods().flat_map(|(pod, _)| disks(pod, storage)).collect();
-        for (driver, &limit) in &host.volume_limits {
+        let attached: BTreeSet<_> = node_info.pods().flat_map(|(pod, _)| disks(pod, &scheduler.storage)).collect();
+        for (driver, &limit) in &node_info.volume_limits {
             let of_driver = |disk: &&Attachment| disk.driver == *driver;
             let new = self.0.difference(&attached).filter(of_driver).count();
             let needs = (new + attached.iter().filter(of_driver).count()) as u32;

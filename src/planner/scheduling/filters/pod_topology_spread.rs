@@ -1,34 +1,66 @@
 //! `PodTopologySpread`: a pod may not put its domain more than `maxSkew` ahead of the emptiest.
 
-use ebbtide_model::{PodSpec, SpreadConstraint};
+use ebbtide_model::{PodSpec, SharedSpec, SpreadConstraint};
 
-use crate::scheduling::topology_counts::{CounterId, Matcher, Scope, TopologyCounts};
-use crate::scheduling::{FitError, NodeId, NodeInfo, SchedulerState};
+use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
+use crate::scheduling::topology_counts::{CounterId, Matcher, Scope};
+use crate::scheduling::{FitError, SchedulerState};
 
-pub struct Prepared {
+pub struct PodTopologySpread(Vec<Constraint>);
+
+struct Constraint {
     counter: CounterId,
     max_skew: u32,
     min_domains: u32,
     counts_itself: bool,
 }
 
-impl Prepared {
-    pub fn least(&self, pod_counts: &TopologyCounts) -> u32 {
-        pod_counts.least(self.counter, self.min_domains)
-    }
-}
+impl Filter for PodTopologySpread {
+    const SCOPE: FilterScope = FilterScope::OtherPods;
+    type CycleState = Vec<u32>;
 
-pub fn prepare(pod: &PodSpec, pod_counts: &mut TopologyCounts, hosts: &[NodeInfo]) -> Vec<Prepared> {
-    let prepare = |constraint: &SpreadConstraint| {
-        let matcher = Matcher::Spreading { namespace: pod.namespace.clone(), selector: constraint.selector.clone() };
-        Prepared {
-            counter: pod_counts.counter(hosts, matcher, scope(pod, constraint)),
-            max_skew: constraint.max_skew,
-            min_domains: constraint.min_domains,
-            counts_itself: constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)),
+    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, hosts, .. }: &mut SchedulerState) -> Self {
+        let prepare = |constraint: &SpreadConstraint| {
+            let matcher =
+                Matcher::Spreading { namespace: pod.namespace.clone(), selector: constraint.selector.clone() };
+            Constraint {
+                counter: pod_counts.counter(hosts, matcher, scope(pod, constraint)),
+                max_skew: constraint.max_skew,
+                min_domains: constraint.min_domains,
+                counts_itself: constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)),
+            }
+        };
+        Self(pod.spread.iter().map(prepare).collect())
+    }
+
+    fn skips(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The count in the emptiest domain of each constraint.
+    fn begin_cycle(&self, scheduler: &SchedulerState) -> Vec<u32> {
+        self.0.iter().map(|it| scheduler.pod_counts.least(it.counter, it.min_domains)).collect()
+    }
+
+    fn filter(
+        &self,
+        least: &Vec<u32>,
+        FilterInput { scheduler, node_id, .. }: FilterInput<'_>,
+    ) -> Result<(), FitError> {
+        for (constraint, least) in self.0.iter().zip(least) {
+            let topology_key = scheduler.pod_counts.topology_key(constraint.counter);
+            if !scheduler[node_id].node.labels.contains(topology_key) {
+                return Err(FitError::MissingTopologyKey { topology_key: topology_key.clone() });
+            }
+            // A node that has the key and yet does not count is refused by another constraint or another rule.
+            let Some(count) = scheduler.pod_counts.count_near(constraint.counter, node_id) else { continue };
+            let skew = (count + u32::from(constraint.counts_itself)).saturating_sub(*least);
+            if skew > constraint.max_skew {
+                return Err(FitError::Skew { topology_key: topology_key.clone(), skew, max_skew: constraint.max_skew });
+            }
         }
-    };
-    pod.spread.iter().map(prepare).collect()
+        Ok(())
+    }
 }
 
 /// A node counts only if it has the keys of all the pod's constraints, and passes this one's inclusion policies.
@@ -42,25 +74,4 @@ fn scope(pod: &PodSpec, constraint: &SpreadConstraint) -> Scope {
     }
     scope.tolerations = constraint.honours_taints.then(|| pod.tolerations.clone());
     scope
-}
-
-pub fn check(
-    constraints: &[Prepared],
-    least: &[u32],
-    scheduler: &SchedulerState,
-    host: NodeId,
-) -> Result<(), FitError> {
-    for (constraint, least) in constraints.iter().zip(least) {
-        let topology_key = scheduler.pod_counts.topology_key(constraint.counter);
-        if !scheduler[host].node.labels.contains(topology_key) {
-            return Err(FitError::MissingTopologyKey { topology_key: topology_key.clone() });
-        }
-        // A node that has the key and yet does not count is refused by another constraint or another rule.
-        let Some(count) = scheduler.pod_counts.count_near(constraint.counter, host) else { continue };
-        let skew = (count + u32::from(constraint.counts_itself)).saturating_sub(*least);
-        if skew > constraint.max_skew {
-            return Err(FitError::Skew { topology_key: topology_key.clone(), skew, max_skew: constraint.max_skew });
-        }
-    }
-    Ok(())
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_model::{Name, Node, NodeSelector, NodeTerm, PodSpec, keys};
+use ebbtide_model::{Name, Node, NodeSelector, NodeTerm, PodSpec, SharedSpec, keys};
 
-use super::Storage;
-use crate::scheduling::FitError;
+use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
+use crate::scheduling::storage::Storage;
+use crate::scheduling::{FitError, SchedulerState};
 
-pub struct Prepared(Vec<VolumeReach>);
+/// Where each claim of the pod can be used, or why no node at all would do.
+pub struct VolumeBinding(Result<Vec<VolumeReach>, FitError>);
 
 /// Where one claim can be used.
 #[derive(Default)]
@@ -18,18 +20,22 @@ struct VolumeReach {
     only_node: Option<Name>,
 }
 
-impl Prepared {
-    /// Fails if no node at all would do.
-    pub fn new(pod: &PodSpec, storage: &Storage) -> Result<Self, FitError> {
+impl Filter for VolumeBinding {
+    const SCOPE: FilterScope = FilterScope::Node;
+    type CycleState = ();
+
+    fn pre_filter(pod: &SharedSpec, scheduler: &mut SchedulerState) -> Self {
         let reach = |name: &Name| {
-            VolumeReach::of(pod, name, storage).map_err(|problem| FitError::Claim { claim: name.clone(), problem })
+            VolumeReach::of(pod, name, &scheduler.storage)
+                .map_err(|problem| FitError::Claim { claim: name.clone(), problem })
         };
-        pod.claims.iter().map(reach).collect::<Result<_, _>>().map(Self)
+        Self(pod.claims.iter().map(reach).collect())
     }
 
     #[inline]
-    pub fn check(&self, node: &Node) -> Result<(), FitError> {
-        let unreachable = self.0.iter().find(|reach| !reach.includes(node));
+    fn filter(&self, _: &(), input: FilterInput<'_>) -> Result<(), FitError> {
+        let claims = self.0.as_ref().map_err(FitError::clone)?;
+        let unreachable = claims.iter().find(|reach| !reach.includes(&input.node_info.node));
         unreachable.map_or(Ok(()), |reach| Err(FitError::VolumeTopology { claim: reach.claim.clone() }))
     }
 }

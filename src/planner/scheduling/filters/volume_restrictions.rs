@@ -1,26 +1,30 @@
 //! `VolumeRestrictions`: a `ReadWriteOncePod` claim serves one pod in the whole cluster.
 
-use ebbtide_model::{Name, PodSpec};
+use ebbtide_model::{Name, SharedSpec};
 
-use super::Storage;
-use crate::scheduling::topology_counts::{CounterId, Matcher, Scope, TopologyCounts};
-use crate::scheduling::{FitError, NodeInfo};
+use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
+use crate::scheduling::topology_counts::{CounterId, Matcher, Scope};
+use crate::scheduling::{FitError, SchedulerState};
 
-pub struct Prepared(Vec<(Name, CounterId)>);
+/// Each such claim of the pod, with the count of its users.
+pub struct VolumeRestrictions(Vec<(Name, CounterId)>);
 
-impl Prepared {
-    pub fn new(pod: &PodSpec, storage: &Storage, pod_counts: &mut TopologyCounts, hosts: &[NodeInfo]) -> Self {
+impl Filter for VolumeRestrictions {
+    const SCOPE: FilterScope = FilterScope::OtherPods;
+    type CycleState = ();
+
+    fn pre_filter(pod: &SharedSpec, SchedulerState { storage, pod_counts, hosts, .. }: &mut SchedulerState) -> Self {
         let sole = storage.claims(pod).filter(|claim| claim.single_pod);
         let mut users = |claim| pod_counts.counter(hosts, Matcher::Claiming(claim), Scope::default());
         Self(sole.map(|claim| (claim.key.name.clone(), users(claim.key.clone()))).collect())
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn skips(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn check(&self, pod_counts: &TopologyCounts) -> Result<(), FitError> {
-        let used = self.0.iter().find(|(_, users)| !pod_counts.is_empty(*users));
+    fn filter(&self, _: &(), input: FilterInput<'_>) -> Result<(), FitError> {
+        let used = self.0.iter().find(|(_, users)| !input.scheduler.pod_counts.is_empty(*users));
         used.map_or(Ok(()), |(claim, _)| Err(FitError::ClaimInUse { claim: claim.clone() }))
     }
 }

@@ -16,24 +16,24 @@ fn is_one_of(value: &str, words: &[&str]) -> bool {
 
 /// What keeps a node that is about to be drained, judged from the node and its pods alone.
 pub fn pins(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
-    let blockers = Blockers::new(config, pool, now);
+    let blockers = PodBlockers::new(config, pool, now);
     let kept = blockers.explicit(node, pods, &mut |_| {}).or_else(|| blockers.implicit(pods));
     kept.or_else(|| blockers.finishing(pods)).map(|kept| kept.detail.to_string())
 }
 
 /// The same for a dead node. Its pods are as good as ended, so only what someone asked for in so many words counts.
 pub fn pins_of_the_dead(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
-    Blockers::new(config, pool, now).explicit(node, pods, &mut |_| {}).map(|kept| kept.detail.to_string())
+    PodBlockers::new(config, pool, now).explicit(node, pods, &mut |_| {}).map(|kept| kept.detail.to_string())
 }
 
-pub struct Blockers<'a> {
+pub struct PodBlockers<'a> {
     config: &'a Config,
     pool: &'a Pool,
     drain_taint: Taint,
     now: Time,
 }
 
-impl<'a> Blockers<'a> {
+impl<'a> PodBlockers<'a> {
     pub fn new(config: &'a Config, pool: &'a Pool, now: Time) -> Self {
         Self { config, pool, drain_taint: Taint::new(config.drain_taint.clone(), "0", Effect::NoSchedule), now }
     }

@@ -1,10 +1,10 @@
 //! The node that takes another's place: one that has joined for it, one on its way, or a new machine.
 
-use super::reschedule;
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
 use crate::memory::Replacement;
 use crate::migration::{Compliance, Fitness, MigrationGoal, Rollout};
+use crate::scale_down::reschedule;
 use crate::scheduling::NodeId;
 use crate::simulation::{LimitExceeded, Origin, Simulation, State};
 use crate::{AddReason, KeepReason, RemoveReason, UnplacedReason};

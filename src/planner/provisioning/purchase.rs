@@ -206,7 +206,7 @@ fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[Placeme
 }
 
 /// Which of two groups to buy: by tier, then by `cost`, then the one in the emptier zone, then the smaller.
-pub(super) fn preference(simulation: &Simulation<'_>, a: usize, b: usize, cost: impl Fn(usize) -> f64) -> Ordering {
+pub fn preference(simulation: &Simulation<'_>, a: usize, b: usize, cost: impl Fn(usize) -> f64) -> Ordering {
     let groups = &simulation.facts.groups;
     let zone = |group: usize| groups[group].template().and_then(|template| template.labels.zone());
     let crowd = |group: usize| {

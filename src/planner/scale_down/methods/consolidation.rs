@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use ebbtide_model::{Pod, SharedSpec};
 
-use super::reschedule::needs_rescheduling;
 use crate::memory::{PoolHints, Replacing};
 use crate::packing::{self, Start};
+use crate::scale_down::reschedule::needs_rescheduling;
 use crate::scheduling::NodeId;
 use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, Simulation, State};
 
@@ -73,7 +73,7 @@ impl Costs {
 }
 
 /// A small pool is searched whole. In a large one, the search takes up where the sweep left off.
-pub fn is_small(candidates: &[NodeId]) -> bool {
+pub fn is_small<T>(candidates: &[T]) -> bool {
     candidates.len() <= NEIGHBOURHOOD
 }
 

@@ -6,8 +6,8 @@
 use ebbtide_model::{SharedSpec, SpecId};
 use rustc_hash::FxHashMap;
 
-use super::reschedule::needs_rescheduling;
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
+use crate::scale_down::reschedule::needs_rescheduling;
 use crate::scheduling::NodeId;
 use crate::simulation::{Moves, Simulation, State};
 use crate::{KeepReason, RemoveReason};

@@ -1,16 +1,17 @@
 //! Chooses the nodes that can go for lack of use.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::architectures::Forecast;
-use super::barriers::Barriers;
 use super::consolidation::{self, Costs};
-use super::reschedule::{self, HintedTargets};
-use super::{Pdbs, Resting, search_throttle};
+use super::search_throttle;
 use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::memory::PoolHints;
+use crate::scale_down::blockers::{Blockers, Candidate, SavingsContext};
+use crate::scale_down::cooldown::ActiveCooldown;
+use crate::scale_down::evictions::are_pods_rescheduling;
+use crate::scale_down::order::in_order_of_removal;
+use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
 use crate::simulation::{PlacementHints, Reach, Simulation, State};
 use crate::size_bounds::SizeBounds;
@@ -18,9 +19,6 @@ use crate::{KeepReason, RemoveReason};
 
 /// How long after a drain an exhausted budget is put down to that drain.
 const BUDGET_RECOVERY: Duration = Duration::from_secs(120);
-
-/// For this long after an eviction, room may look free that the pod's successor is about to take.
-const LANDING: Duration = Duration::from_secs(3);
 
 /// Nodes to try before all others, and where their pods should go.
 pub struct Proposal<'b, 'a> {
@@ -38,16 +36,20 @@ struct Choice {
 /// Leaves each node that can go in the state `Leaving` with homes for its pods, and gives the others a verdict.
 pub fn choose_underused<'a>(
     simulation: &mut Simulation<'a>,
+    blockers: &mut Blockers<'_, 'a>,
     bounds: &SizeBounds,
-    resting: Option<&Resting>,
+    cooldown: Option<ActiveCooldown>,
     hinted: &PlacementHints<'a>,
-    pdbs: &mut Pdbs<'a>,
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
 ) {
-    let Candidates { mut drainable, finishing } = candidates(simulation, bounds, resting, pdbs, decisions, hints);
-    let mut forecast = Forecast::default();
-    drainable.retain(|host| forecast.hold(simulation, *host).map(|kept| decisions.keep(*host, kept)).is_none());
+    blockers.savings = SavingsContext {
+        cooldown,
+        is_at_setpoint: !bounds.may_shrink,
+        are_pods_rescheduling: are_pods_rescheduling(simulation.facts, hints),
+        recovers_until: hints.drained.map(|drained| drained + BUDGET_RECOVERY),
+    };
+    let Candidates { drainable, finishing } = candidates(simulation, blockers, decisions);
     if !drainable.is_empty() {
         choose(simulation, bounds, &drainable, hinted, decisions, hints);
     }
@@ -67,10 +69,11 @@ fn chosen_before(facts: &ClusterFacts<'_>, pool: usize, candidates: &[NodeId]) -
 fn choose_emptying(
     simulation: &mut Simulation<'_>,
     bounds: &SizeBounds,
-    mut finishing: Vec<NodeId>,
+    mut candidates: Vec<Candidate>,
     decisions: &mut NodeDecisions,
 ) {
-    finishing.retain(|host| simulation.simulated(*host).placements.is_empty());
+    candidates.retain(|candidate| simulation.simulated(candidate.host()).placements.is_empty());
+    let finishing = hosts_of(&candidates);
     if finishing.is_empty() {
         return;
     }
@@ -79,7 +82,7 @@ fn choose_emptying(
     sweep(
         simulation,
         bounds,
-        &finishing,
+        &candidates,
         &Proposal { first, hinted: &PlacementHints::default(), may_buy: false },
         &costs,
     );
@@ -92,12 +95,12 @@ fn choose_emptying(
 fn choose<'a>(
     simulation: &mut Simulation<'a>,
     bounds: &SizeBounds,
-    candidates: &[NodeId],
+    drainable: &[Candidate],
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
 ) {
-    let pool = bounds.pool;
+    let (pool, candidates) = (bounds.pool, &hosts_of(drainable));
     let costs = Costs::new(simulation, pool, candidates);
     let chosen_before = chosen_before(simulation.facts, pool, candidates);
 
@@ -105,7 +108,7 @@ fn choose<'a>(
     let start = simulation.checkpoint();
     let try_out = |simulation: &mut Simulation<'a>, proposal: &Proposal<'_, 'a>| {
         simulation.rollback(start);
-        sweep(simulation, bounds, candidates, proposal, &costs)
+        sweep(simulation, bounds, drainable, proposal, &costs)
     };
     let mut best = Proposal { first: chosen_before, hinted, may_buy: false };
     let mut choice = try_out(simulation, &best);
@@ -143,102 +146,55 @@ fn choose<'a>(
     choice.holds.into_iter().for_each(|(host, kept)| decisions.keep(host, kept));
 }
 
-/// Each in the order in which they are tried.
+/// Each list is in the order in which its nodes are tried.
 struct Candidates {
-    /// The nodes that nothing but room keeps.
-    drainable: Vec<NodeId>,
-    /// The nodes that pods which run to completion keep as well. They have their verdict.
-    finishing: Vec<NodeId>,
+    /// The nodes that can go if their pods fit elsewhere.
+    drainable: Vec<Candidate>,
+    /// The nodes that could go but for pods that run to completion. The decision to keep them is made already.
+    finishing: Vec<Candidate>,
 }
 
 fn candidates<'a>(
-    simulation: &Simulation<'a>,
-    bounds: &SizeBounds,
-    resting: Option<&Resting>,
-    pdbs: &mut Pdbs<'a>,
+    simulation: &mut Simulation<'a>,
+    blockers: &mut Blockers<'_, 'a>,
     decisions: &mut NodeDecisions,
-    hints: &PoolHints,
 ) -> Candidates {
-    let (facts, pool) = (simulation.facts, &simulation.facts.pools[bounds.pool]);
-    let barriers = Barriers::new(facts, bounds.pool);
-    let is_recovering = || hints.drained.is_some_and(|drained| !facts.has_passed(drained + BUDGET_RECOVERY));
-    let is_landing = is_landing(facts, hints);
     let (mut drainable, mut finishing) = (Vec::new(), Vec::new());
-    for (host, node_facts) in simulation.nodes_of(bounds.pool) {
+    for (host, _) in simulation.nodes_of(blockers.pool) {
         if decisions.of(host).is_some() || matches!(simulation.simulated(host).state, State::Leaving(_)) {
             continue;
         }
-        // A node that waits its turn behind our own drain keeps its timer.
-        let has_timer = || pool.timers.removable.contains_key(&node_facts.node.name);
-        let is_queued = || has_timer() && is_recovering();
-        // A young, empty node may be the replacement that they are landing on.
-        let must_wait = || is_landing && !has_timer() && (!node_facts.is_empty() || node_facts.is_young(facts));
-        let mut kept = (barriers.ownership(node_facts))
-            .or_else(|| barriers.phase(node_facts))
-            .or_else(|| barriers.contents(node_facts, RemoveReason::Underused, pdbs));
-        let unfinished = kept.take_if(|kept| kept.reason == KeepReason::PodFinishing);
-        let evicts_now = || !pool.config.drain.passive && !is_queued();
-        let kept = kept
-            .or_else(|| pdbs.exhausted(node_facts.pods).filter(|_| evicts_now()))
-            .or_else(|| barriers.brake(node_facts, RemoveReason::Underused))
-            .or_else(|| barriers.calm(node_facts))
-            .or_else(|| reschedule::awaited(simulation, host))
-            .or_else(|| resting?.hold(facts, node_facts))
-            .or_else(|| must_wait().then(|| Kept::new(KeepReason::Waiting, "the pods of other nodes are still moving")))
-            .or_else(|| {
-                (!bounds.may_shrink)
-                    .then(|| Kept::new(KeepReason::Setpoint, "the pool is not below its setpoint by the margin"))
-            })
-            .or_else(|| pdbs.replicas.last_among(node_facts.pods).filter(|_| evicts_now()));
-        if kept.is_none() {
-            if unfinished.is_some() { &mut finishing } else { &mut drainable }.push(host);
-        }
-        if let Some(kept) = unfinished.or(kept) {
-            decisions.keep(host, kept);
+        match blockers.candidate(simulation, host, RemoveReason::Underused) {
+            Ok(candidate) => drainable.push(candidate),
+            Err(kept) => {
+                if kept.reason == KeepReason::PodFinishing {
+                    finishing.extend(blockers.candidate_once_finished(simulation, host, RemoveReason::Underused));
+                }
+                decisions.keep(host, kept);
+            }
         }
     }
-    let [drainable, finishing] =
-        [drainable, finishing].map(|hosts| in_order_of_removal(simulation, bounds.pool, hosts));
-    Candidates { drainable, finishing }
+    let sorted = |candidates| in_order_of_removal(simulation, blockers.pool, candidates, Candidate::host);
+    Candidates { drainable: sorted(drainable), finishing: sorted(finishing) }
 }
 
-/// Whether the successors of evicted pods may be on their way.
-pub fn is_landing(facts: &ClusterFacts<'_>, hints: &PoolHints) -> bool {
-    hints.evicted.is_some_and(|evicted| evicted <= facts.input.now && !facts.has_passed(evicted + LANDING))
-}
-
-/// Empty nodes, then the lowest score. Among equals, the zone with the most nodes left gives up the next.
-pub fn in_order_of_removal(simulation: &Simulation<'_>, pool: usize, hosts: Vec<NodeId>) -> Vec<NodeId> {
-    if hosts.len() < 2 {
-        return hosts;
-    }
-    let entry = |host| {
-        simulation.node_facts(host).map(|node_facts| ((!node_facts.is_empty(), node_facts.score_bits()), 0, host))
-    };
-    let mut ranked: Vec<_> = hosts.into_iter().filter_map(entry).collect();
-    ranked.sort_by_key(|(score, ..)| *score);
-    let mut left = vec![0_u32; simulation.facts.zones];
-    simulation.nodes_of(pool).for_each(|(_, node_facts)| left[node_facts.zone] += 1);
-    for (_, crowd, host) in &mut ranked {
-        let left = &mut left[simulation.facts.nodes[host.index()].zone];
-        (*crowd, *left) = (*left, left.saturating_sub(1));
-    }
-    ranked.sort_by_key(|(score, crowd, _)| (*score, Reverse(*crowd)));
-    ranked.into_iter().map(|(.., host)| host).collect()
+fn hosts_of(candidates: &[Candidate]) -> Vec<NodeId> {
+    candidates.iter().map(|candidate| candidate.host()).collect()
 }
 
 /// Tries every candidate once: the empty ones that no pod is booked on, then the proposal's, then the rest.
 fn sweep<'a>(
     simulation: &mut Simulation<'a>,
     bounds: &SizeBounds,
-    candidates: &[NodeId],
+    candidates: &[Candidate],
     proposal: &Proposal<'_, 'a>,
     costs: &Costs,
 ) -> Choice {
     let mut is_first = vec![false; simulation.facts.nodes.len()];
     proposal.first.iter().for_each(|host| is_first[host.index()] = true);
     let mut order = candidates.to_vec();
-    order.sort_by_cached_key(|host| {
+    order.sort_by_cached_key(|candidate| {
+        let host = &candidate.host();
         let is_idle =
             simulation.node_facts(*host).is_some_and(NodeFacts::is_empty) && !proposal.hinted.is_target(*host);
         (!is_idle, !is_first[host.index()])
@@ -246,12 +202,13 @@ fn sweep<'a>(
     let mut targets = HintedTargets::new(proposal.hinted, proposal.may_buy);
     let mut choice = Choice { holds: Vec::new(), cost: -costs.of_purchases(simulation) };
     let is_large = !consolidation::is_small(candidates);
-    for host in order {
+    for candidate in order {
+        let host = candidate.host();
         let (checkpoint, targets) = (simulation.checkpoint(), is_first[host.index()].then_some(&mut targets));
         // In a large pool, to try each node would take most of a pass.
         let without_node = if targets.is_none() && is_large { simulation.surely_unplaceable(host) } else { None };
         match without_node
-            .map_or_else(|| remove(simulation, bounds, host, targets), |pod| Err(reschedule::no_home(pod)))
+            .map_or_else(|| remove(simulation, bounds, candidate, targets), |pod| Err(reschedule::no_home(pod)))
         {
             Ok(()) => choice.cost += costs.of_removing(simulation, host),
             Err(kept) => {
@@ -267,9 +224,10 @@ fn sweep<'a>(
 fn remove<'a>(
     simulation: &mut Simulation<'a>,
     bounds: &SizeBounds,
-    host: NodeId,
+    candidate: Candidate,
     targets: Option<&mut HintedTargets<'_, 'a>>,
 ) -> Result<(), Kept> {
+    let host = candidate.host();
     // In a full cluster most nodes fail on their largest pod, and that is quick to see.
     if let Some(pod) = simulation
         .node_facts(host)
@@ -282,7 +240,7 @@ fn remove<'a>(
     {
         return Err(reschedule::no_home(pod));
     }
-    let mut movers = reschedule::remove_node(simulation, host, RemoveReason::Underused);
+    let mut movers = reschedule::remove_node(simulation, candidate);
     if let Some(targets) = targets {
         movers = reschedule::take_hinted(simulation, movers, targets);
     }

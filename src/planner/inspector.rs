@@ -1,10 +1,10 @@
-//! What the survey tells commands that list or change nodes by hand.
+//! What the planner knows of nodes and machines, for the commands that list or change them by hand.
 
 use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, Pod, Resources};
 
-use super::facts::NodePhase;
+use super::facts::{ClusterFacts, NodePhase};
 use super::simulation::Simulation;
-use super::{AddReason, ClusterFacts};
+use super::{AddReason, Input};
 
 pub struct NodeReport<'a> {
     pub node: &'a Node,
@@ -31,31 +31,39 @@ pub struct MachineReport<'a> {
     pub local_volume: Option<&'a Name>,
 }
 
-impl ClusterFacts<'_> {
+pub struct Inspector<'a> {
+    facts: ClusterFacts<'a>,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(input: Input<'a>) -> Self {
+        Self { facts: ClusterFacts::new(input) }
+    }
+
     /// In the order of their names.
     pub fn nodes(&self) -> impl Iterator<Item = NodeReport<'_>> {
-        self.nodes.iter().map(|node_facts| NodeReport {
+        self.facts.nodes.iter().map(|node_facts| NodeReport {
             node: node_facts.node,
             pods: node_facts.pods,
-            pool: node_facts.pool.map(|pool| &self.pools[pool].config.name),
-            group: node_facts.group.map(|group| &self.groups[group].key),
+            pool: node_facts.pool.map(|pool| &self.facts.pools[pool].config.name),
+            group: node_facts.group.map(|group| &self.facts.groups[group].key),
             machine: node_facts.machine,
             is_burst: node_facts.is_burst,
             is_starting: node_facts.phase == NodePhase::Starting,
             is_leaving: node_facts.phase.has_our_taint() || node_facts.phase == NodePhase::LeavingElsewhere,
             score: node_facts.score,
             allocated: &node_facts.totals.allocated,
-            local_volume: self.local_volumes.on_node(node_facts),
+            local_volume: self.facts.local_volumes.on_node(node_facts),
         })
     }
 
     pub fn nodeless(&self) -> impl Iterator<Item = MachineReport<'_>> {
-        self.groups.iter().flat_map(move |group| {
+        self.facts.groups.iter().flat_map(move |group| {
             let report = move |&machine| MachineReport {
                 machine,
                 group: &group.key,
-                is_booting: self.is_booting(group, machine),
-                local_volume: self.local_volumes.on_machine(machine),
+                is_booting: self.facts.is_booting(group, machine),
+                local_volume: self.facts.local_volumes.on_machine(machine),
             };
             group.nodeless.iter().map(report)
         })
@@ -63,15 +71,15 @@ impl ClusterFacts<'_> {
 
     /// Those that follow from history, and those that the snapshot shows.
     pub fn brakes(&self) -> &[Brake] {
-        &self.brakes
+        &self.facts.brakes
     }
 
     /// How many machines of the group, up to `most`, every limit and brake allows, and what stops the next.
     pub fn allowance(&self, group: &GroupKey, most: u32) -> (u32, Option<String>) {
-        let Some(at) = self.groups.iter().position(|own| own.key == *group) else {
+        let Some(at) = self.facts.groups.iter().position(|own| own.key == *group) else {
             return (0, Some(format!("there is no group {group}")));
         };
-        let mut simulation = Simulation::new(self);
+        let mut simulation = Simulation::new(&self.facts);
         for allowed in 0..most {
             if let Err(exceeded) = simulation.may_buy(at) {
                 return (allowed, Some(exceeded.to_string()));

@@ -12,7 +12,6 @@ use std::time::Duration;
 use ebbtide_model::{Brake, BrakeKind, Labels, Name, Pod, PodSpec, SharedSpec, SpecId, Time, doubled};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Demand;
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
 use crate::memory::PurchaseAttempt;
 use crate::scheduling::{FitError, NodeId};
@@ -245,7 +244,7 @@ struct Situation {
 /// `is_ordered` tells the new hosts that stand in `add`.
 pub fn remember_attempts(
     simulation: &Simulation<'_>,
-    demand: &Demand<'_>,
+    held: &[(&Pod, Unplaced)],
     pool: usize,
     is_ordered: impl Fn(NodeId) -> bool,
 ) -> BTreeMap<Name, PurchaseAttempt> {
@@ -254,7 +253,7 @@ pub fn remember_attempts(
         return attempts;
     }
     let (now, timeout) = (facts.input.now, facts.pools[pool].config.startup_timeout);
-    let (mut situations, newest) = (situations(simulation, demand, pool, is_ordered), newest_node(simulation, pool));
+    let (mut situations, newest) = (situations(simulation, held, pool, is_ordered), newest_node(simulation, pool));
     attempts.retain(|workload, attempt| {
         let situation = situations.remove(workload).unwrap_or_default();
         let targets = situation.ready_targets.iter().filter_map(|host| simulation.node_facts(*host));
@@ -315,13 +314,13 @@ pub fn is_judging_purchases(
 
 fn situations(
     simulation: &Simulation<'_>,
-    demand: &Demand<'_>,
+    held: &[(&Pod, Unplaced)],
     pool: usize,
     is_ordered: impl Fn(NodeId) -> bool,
 ) -> BTreeMap<Name, Situation> {
     let mut workloads = Workloads::default();
     let mut situations: BTreeMap<Name, Situation> = BTreeMap::new();
-    for (pod, _) in &demand.refused {
+    for (pod, _) in held {
         situations.entry(workloads.of(&pod.spec)).or_default().waiting += 1;
     }
     let is_for_a_saving =

@@ -5,17 +5,14 @@
 
 use ebbtide_model::Time;
 
-use super::Pdbs;
-use super::admission::outside_windows;
-use super::architectures::Forecast;
-use super::barriers::Barriers;
-use super::mandatory::place_or_buy;
 use super::replacement_nodes::{Lack, ReplacementNodes};
-use super::reschedule::{self, HintedTargets};
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
 use crate::memory::Replacement;
 use crate::migration::Rollout;
+use crate::scale_down::blockers::{Blockers, Candidate};
+use crate::scale_down::reschedule::place_or_buy;
+use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
 use crate::simulation::{Origin, PlacementHints, Simulation, State};
 use crate::{KeepReason, RemoveReason};
@@ -23,13 +20,12 @@ use crate::{KeepReason, RemoveReason};
 /// Leaves each node whose turn it is in the state `Leaving`, with homes for its pods. Returns the turns to remember.
 pub fn roll_out<'a>(
     simulation: &mut Simulation<'a>,
-    pool: usize,
+    blockers: &mut Blockers<'_, 'a>,
     hinted: &PlacementHints<'a>,
-    pdbs: &mut Pdbs<'a>,
     decisions: &mut NodeDecisions,
 ) -> Vec<Replacement> {
-    let facts = simulation.facts;
-    let Some(rollout) = facts.migrations.rollout(pool) else { return Vec::new() };
+    let (facts, pool) = (simulation.facts, blockers.pool);
+    let Some(rollout) = blockers.migrations.rollout(pool) else { return Vec::new() };
     let config = facts.pools[pool].config;
     let mut successors = ReplacementNodes::new(simulation, pool, rollout);
     let size = successors.size_without_them();
@@ -47,7 +43,6 @@ pub fn roll_out<'a>(
     let mut queue: Vec<_> =
         rollout.due.iter().filter(|(_, why)| !is_delayed || *why != RemoveReason::Migration).collect();
     queue.sort_by_key(|(at, _)| !open.iter().any(|turn| turn.is_of(&facts.nodes[*at].node.name)));
-    let barriers = Barriers::new(facts, pool);
     let mut taken_up = Vec::new();
     for &(at, reason) in queue {
         let (host, node_facts) = (NodeId::at(at), &facts.nodes[at]);
@@ -63,10 +58,9 @@ pub fn roll_out<'a>(
         let mut turn = earlier.map_or_else(|| Replacement::new(reason, facts.input.now), |at| open[at].clone());
         (turn.node, turn.reason) = (Some(node_facts.node.name.clone()), reason);
         let checkpoint = simulation.checkpoint();
-        let outcome = (obstacle(simulation, &barriers, host, node_facts, reason, pdbs)
-            .map(NotReplaced::Held)
-            .map_or(Ok(()), Err))
-        .and_then(|()| replace(simulation, &successors, (pool, host), &mut turn, hinted));
+        let candidate = blockers.candidate(simulation, host, reason).map_err(NotReplaced::Held);
+        let outcome =
+            candidate.and_then(|candidate| replace(simulation, &successors, (pool, candidate), &mut turn, hinted));
         match outcome {
             Ok(successor) => {
                 taken_up.push((host, reason, successor.is_some_and(|it| !successors.is_ready(simulation, it, reason))));
@@ -155,26 +149,6 @@ impl Earlier {
     }
 }
 
-/// Nothing is bought for a node that cannot leave yet.
-fn obstacle<'a>(
-    simulation: &mut Simulation<'a>,
-    barriers: &Barriers<'a>,
-    host: NodeId,
-    node_facts: &'a NodeFacts<'a>,
-    reason: RemoveReason,
-    pdbs: &mut Pdbs<'a>,
-) -> Option<Kept> {
-    let (facts, pool) = (simulation.facts, node_facts.pool?);
-    (barriers.ownership(node_facts))
-        .or_else(|| barriers.phase(node_facts))
-        .or_else(|| barriers.brake(node_facts, reason))
-        .or_else(|| barriers.contents(node_facts, reason, pdbs))
-        .or_else(|| pdbs.forbid(node_facts.pods).filter(|_| !facts.pools[pool].config.drain.passive))
-        .or_else(|| outside_windows(facts, pool, node_facts))
-        .or_else(|| reschedule::awaited(simulation, host))
-        .or_else(|| Forecast::hold_if_replaced(simulation, host))
-}
-
 /// Why a node is not replaced now.
 enum NotReplaced {
     Held(Kept),
@@ -186,11 +160,12 @@ enum NotReplaced {
 fn replace<'a>(
     simulation: &mut Simulation<'a>,
     successors: &ReplacementNodes<'a>,
-    (pool, host): (usize, NodeId),
+    (pool, candidate): (usize, Candidate),
     turn: &mut Replacement,
     hinted: &PlacementHints<'a>,
 ) -> Result<Option<NodeId>, NotReplaced> {
-    let mut movers = reschedule::remove_node(simulation, host, turn.reason);
+    let host = candidate.host();
+    let mut movers = reschedule::remove_node(simulation, candidate);
     let (successor, limit) = match successors.find(simulation, turn, host) {
         Ok(successor) => (Some(successor), None),
         Err(Lack::Limit(exceeded)) if !is_room_coming(simulation.facts, pool) => (None, Some(exceeded)),

@@ -1,0 +1,372 @@
+//! Every blocker, in the order in which they are asked. Users are told of the first that keeps a node.
+//!
+//! To add a blocker, write its function here, add a row to [`CHAIN`], and give it a [`KeepReason`].
+
+use ebbtide_model::config::Mode;
+use ebbtide_model::{Brake, BrakeKind, Node, Pod, keys};
+
+use super::architectures::Forecast;
+use super::{Blockers, Subject};
+use crate::decisions::Kept;
+use crate::facts::{ClusterFacts, Extent, NodeFacts, NodePhase, Partition};
+use crate::scale_down::reschedule;
+use crate::simulation::{Simulation, State};
+use crate::{KeepReason, RemoveReason};
+
+/// While no node of their zone, group or host is Ready, silent nodes are kept for this many times
+/// `scale_down.partition_timeout`: a day by default, which is longer than most outages of a zone.
+const CUT_OFF_WAITS: u32 = 12;
+
+/// How far the removal of a node has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    NotBegun,
+    /// The node is closed to new pods, and its drain has not begun.
+    Waiting,
+    Draining,
+}
+
+/// The kinds of removal, as bits.
+const SAVING: u8 = 1;
+/// The node's TTL has passed, or its machine is at risk.
+const EXPIRY: u8 = 2;
+/// A migration or `max_uptime`.
+const ROLLOUT: u8 = 4;
+const DEAD: u8 = 8;
+/// The machine is interrupted and goes whatever we do, or a person asked for the removal.
+const FORCED: u8 = 16;
+/// The removals in which ebbtide chooses to evict pods.
+const EVICTING: u8 = SAVING | EXPIRY | ROLLOUT;
+const ALL: u8 = EVICTING | DEAD | FORCED;
+
+/// The stages at which a blocker is asked. A lasting blocker also calls off or holds a drain that has begun.
+const LASTING: &[Stage] = &[Stage::NotBegun, Stage::Waiting, Stage::Draining];
+const BEFORE: &[Stage] = &[Stage::NotBegun];
+const DURING: &[Stage] = &[Stage::Draining];
+
+pub static CHAIN: [Blocker; 21] = [
+    Blocker { check: ownership, holds: ALL, stages: LASTING },
+    Blocker { check: phase, holds: SAVING | ROLLOUT, stages: BEFORE },
+    Blocker { check: cordoned_meanwhile, holds: SAVING | ROLLOUT, stages: DURING },
+    Blocker { check: partition, holds: DEAD, stages: LASTING },
+    Blocker { check: pins, holds: EVICTING | DEAD, stages: LASTING },
+    Blocker { check: local_volume, holds: EVICTING | DEAD, stages: LASTING },
+    Blocker { check: unsafe_pods, holds: EVICTING, stages: LASTING },
+    Blocker { check: overlapping_pdbs, holds: EVICTING, stages: LASTING },
+    Blocker { check: unfinished_pods, holds: EVICTING, stages: LASTING },
+    Blocker { check: exhausted_pdb, holds: EVICTING, stages: BEFORE },
+    Blocker { check: brake, holds: ALL, stages: LASTING },
+    Blocker { check: no_longer_due, holds: ROLLOUT, stages: DURING },
+    Blocker { check: migration_in_progress, holds: SAVING, stages: BEFORE },
+    Blocker { check: pool_options, holds: SAVING, stages: BEFORE },
+    Blocker { check: awaited_by_a_pod, holds: ALL, stages: BEFORE },
+    Blocker { check: cooldown, holds: SAVING, stages: BEFORE },
+    Blocker { check: pods_rescheduling, holds: SAVING, stages: BEFORE },
+    Blocker { check: setpoint, holds: SAVING, stages: BEFORE },
+    Blocker { check: last_replica, holds: EVICTING, stages: BEFORE },
+    // A saving meets the windows only at admission, so that its `scale_down.after` can run while they are closed.
+    Blocker { check: windows, holds: EXPIRY | ROLLOUT, stages: BEFORE },
+    Blocker { check: architecture, holds: EVICTING, stages: BEFORE },
+];
+
+pub struct Blocker {
+    pub(super) check: for<'a> fn(&mut Blockers<'_, 'a>, &mut Simulation<'a>, Subject<'a>) -> Option<Kept>,
+    holds: u8,
+    stages: &'static [Stage],
+}
+
+impl Blocker {
+    pub fn applies(&self, reason: RemoveReason, stage: Stage) -> bool {
+        let kind = match reason {
+            RemoveReason::Underused | RemoveReason::Replaced => SAVING,
+            RemoveReason::TtlExpired | RemoveReason::AtRisk => EXPIRY,
+            RemoveReason::Migration | RemoveReason::MaxUptime => ROLLOUT,
+            RemoveReason::Dead => DEAD,
+            RemoveReason::Interrupted | RemoveReason::Requested => FORCED,
+        };
+        self.holds & kind != 0 && self.stages.contains(&stage)
+    }
+}
+
+fn ownership<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let (reason, detail) = if !node.is_burst {
+        (KeepReason::Permanent, why_permanent(node.node))
+    } else if node.group.is_none() {
+        (KeepReason::NotOurs, "no group of the pool has its machine")
+    } else if !node.in_selector && node.phase != NodePhase::Starting {
+        (KeepReason::OutsideSelector, "its labels do not put it in this pool")
+    } else if blockers.facts.pools[blockers.pool].config.mode == Mode::GrowOnly {
+        (KeepReason::GrowOnly, "the pool only grows")
+    } else {
+        return None;
+    };
+    Some(Kept::new(reason, detail))
+}
+
+fn why_permanent(node: &Node) -> &'static str {
+    if node.is_control_plane() {
+        "it is a control-plane node"
+    } else if node.is_always_permanent() {
+        "it is labelled worker-type=permanent"
+    } else {
+        "it belongs to no group"
+    }
+}
+
+fn phase<'a>(_: &mut Blockers<'_, 'a>, _: &mut Simulation<'a>, Subject { node, .. }: Subject<'a>) -> Option<Kept> {
+    let (reason, detail) = match node.phase {
+        NodePhase::Starting => (KeepReason::Starting, "it is not yet a usable node"),
+        NodePhase::Cordoned => (KeepReason::Cordoned, "someone else cordoned it"),
+        NodePhase::Unready => (KeepReason::Unready, "it is unready, and may yet recover"),
+        NodePhase::LeavingElsewhere => (KeepReason::LeavingElsewhere, "someone else is removing it"),
+        _ => return None,
+    };
+    Some(Kept::new(reason, detail))
+}
+
+fn cordoned_meanwhile<'a>(
+    _: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    node.node.cordoned.then(|| Kept::new(KeepReason::Cordoned, "someone else cordoned it"))
+}
+
+/// A dead node may only be cut off. If pods wait at a limit that the node counts towards, those pods in the end matter
+/// more than the chance that the node comes back.
+fn partition<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    // A drain that began because the node was dead has been through this check. A node that fell silent in the middle of
+    // another drain has not, and still has its pods.
+    if node.phase.has_our_taint() && node.node.annotations.has(keys::DRAIN_REASON, RemoveReason::Dead.into()) {
+        return None;
+    }
+    let Partition { since, place, extent, healing } = blockers.facts.partitions.of(node)?;
+    let options = &blockers.facts.pools[blockers.pool].config.scale_down;
+    let longest = *since + options.surely_dead_after().saturating_mul(CUT_OFF_WAITS);
+    let end = match extent {
+        Extent::Alone => *since,
+        Extent::WholePlace if !blockers.is_in_the_way(node) => longest,
+        Extent::Several | Extent::WholePlace => *since + options.surely_dead_after(),
+    };
+    let end = healing.map_or(end, |healing| end.max((healing + options.dead_after).min(longest)));
+    let detail = || format!("it may only be cut off, like other nodes of {place}, and is kept until {end}");
+    (!blockers.facts.has_passed(end)).then(|| Kept::new(KeepReason::Partition, detail()))
+}
+
+fn pins<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let has_annotated_pods = node.totals.any_annotations;
+    if node.is_steady && !has_annotated_pods {
+        return None;
+    }
+    let pods = if has_annotated_pods { node.pods } else { &[] };
+    blockers.pods.explicit(node.node, pods, &mut |end| blockers.facts.wake_at(end))
+}
+
+fn local_volume<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let volume = blockers.facts.local_volumes.on_node(node)?;
+    Some(Kept::new(KeepReason::LocalVolume, format!("it has the only copy of the bound volume {volume}")))
+}
+
+fn unsafe_pods<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    ask_of_unusual_pods(node, |pods| blockers.pods.implicit(pods))
+}
+
+fn unfinished_pods<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    ask_of_unusual_pods(node, |pods| blockers.pods.finishing(pods))
+}
+
+/// Most nodes have only ordinary pods, which their totals tell without a walk. Debug builds check that shortcut.
+fn ask_of_unusual_pods(node: &NodeFacts<'_>, ask: impl Fn(&[Pod]) -> Option<Kept>) -> Option<Kept> {
+    if node.totals.any_annotations || node.totals.may_block_eviction {
+        return ask(node.pods);
+    }
+    debug_assert_eq!(ask(node.pods), None, "`Totals::may_block_eviction` has to allow for this blocker");
+    None
+}
+
+fn overlapping_pdbs<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    blockers.pdbs.overlap(node.pods)
+}
+
+fn exhausted_pdb<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, reason, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let kept = blockers.pdbs.exhausted(node.pods)?;
+    would_evict_now(blockers, node, reason).then_some(kept)
+}
+
+fn last_replica<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, reason, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let kept = blockers.pdbs.replicas.last_among(node.pods)?;
+    would_evict_now(blockers, node, reason).then_some(kept)
+}
+
+/// A passive drain evicts nothing. A node that was chosen for a saving and waits behind our own drain stays a
+/// candidate while that drain's pods recover, or it would lose its `scale_down.after` timer every time.
+fn would_evict_now(blockers: &Blockers<'_, '_>, node: &NodeFacts<'_>, reason: RemoveReason) -> bool {
+    let is_queued = reason.is_for_lack_of_use()
+        && has_timer(blockers, node)
+        && blockers.savings.recovers_until.is_some_and(|until| !blockers.facts.has_passed(until));
+    !blockers.facts.pools[blockers.pool].config.drain.passive && !is_queued
+}
+
+fn has_timer(blockers: &Blockers<'_, '_>, node: &NodeFacts<'_>) -> bool {
+    blockers.facts.pools[blockers.pool].timers.removable.contains_key(&node.node.name)
+}
+
+/// An interrupted machine goes whatever we do, so only a brake on acting at all keeps its pods from being evicted.
+fn brake<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, reason, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let applies = |brake: &&Brake| {
+        reason != RemoveReason::Interrupted
+            || matches!(brake.kind, BrakeKind::Paused | BrakeKind::StaleView | BrakeKind::StateUnavailable)
+    };
+    let brake =
+        blockers.facts.removal_brakes(&blockers.facts.groups[node.group?], Some(&node.node.name)).find(applies)?;
+    Some(Kept::new(KeepReason::Brake, format!("{}: {}", brake.kind, brake.detail)))
+}
+
+fn no_longer_due<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    (!blockers.migrations.is_due(blockers.facts, node))
+        .then(|| Kept::new(KeepReason::Migration, "nothing asks for it to be replaced any more"))
+}
+
+fn migration_in_progress<'a>(blockers: &mut Blockers<'_, 'a>, _: &mut Simulation<'a>, _: Subject<'a>) -> Option<Kept> {
+    let name = blockers.migrations.holding(blockers.pool)?;
+    Some(Kept::new(KeepReason::Migration, format!("scale-down waits for the end of {name}")))
+}
+
+/// `min_age`, `empty_only`, `max_pods` and `usage_threshold`.
+fn pool_options<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let options = &blockers.facts.pools[blockers.pool].config.scale_down;
+    let grown_up = (!options.min_age.is_zero()).then(|| Some(node.node.created? + options.min_age)).flatten();
+    if let Some(time) = grown_up.filter(|time| !blockers.facts.has_passed(*time)) {
+        return Some(Kept::new(KeepReason::TooYoung, format!("it reaches scale_down.min_age at {time}")));
+    }
+    if node.is_empty() {
+        return None;
+    }
+    if options.empty_only {
+        return Some(Kept::new(KeepReason::InUse, "it has pods, and only empty nodes go"));
+    }
+    if let Some(most) = options.max_pods.filter(|most| node.totals.workloads.pods() > i64::from(*most)) {
+        return Some(Kept::new(KeepReason::InUse, format!("it has more pods than scale_down.max_pods, {most}")));
+    }
+    let threshold = options.usage_threshold?;
+    let (resource, share) = node.totals.workloads.largest_share_of(&node.node.allocatable)?;
+    (share > threshold).then(|| {
+        let (share, threshold) = (share * 100.0, threshold * 100.0);
+        Kept::new(KeepReason::InUse, format!("{share:.0}% of its {resource} is used, above {threshold:.0}%"))
+    })
+}
+
+fn awaited_by_a_pod<'a>(
+    _: &mut Blockers<'_, 'a>,
+    simulation: &mut Simulation<'a>,
+    Subject { host, .. }: Subject<'a>,
+) -> Option<Kept> {
+    reschedule::awaited(simulation, host).filter(|_| simulation.simulated(host).state == State::Open)
+}
+
+fn cooldown<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    blockers.savings.cooldown.as_ref()?.keeps(blockers.facts, node)
+}
+
+/// Room may look free that the successor of an evicted pod is about to take. A young, empty node may be the very
+/// replacement that such pods are going to.
+fn pods_rescheduling<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let must_wait = blockers.savings.are_pods_rescheduling
+        && !has_timer(blockers, node)
+        && (!node.is_empty() || node.is_young(blockers.facts));
+    must_wait.then(|| Kept::new(KeepReason::Waiting, "the pods of other nodes are still moving"))
+}
+
+fn setpoint<'a>(blockers: &mut Blockers<'_, 'a>, _: &mut Simulation<'a>, _: Subject<'a>) -> Option<Kept> {
+    blockers
+        .savings
+        .is_at_setpoint
+        .then(|| Kept::new(KeepReason::Setpoint, "the pool is not below its setpoint by the margin"))
+}
+
+fn windows<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    outside_windows(blockers.facts, blockers.pool, node)
+}
+
+pub fn outside_windows(facts: &ClusterFacts<'_>, pool: usize, node: &NodeFacts<'_>) -> Option<Kept> {
+    let (options, now) = (&facts.pools[pool].config.scale_down, facts.input.now);
+    if options.windows.is_empty() || node.is_empty() {
+        return None;
+    }
+    let next = options.windows.iter().filter_map(|window| window.next_change(now)).min();
+    next.into_iter().for_each(|change| facts.wake_at(change));
+    let detail = || next.map_or("no window will open".into(), |next| format!("the next window opens at {next}"));
+    (!options.windows.iter().any(|window| window.is_open(now))).then(|| Kept::new(KeepReason::OutsideWindow, detail()))
+}
+
+fn architecture<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    simulation: &mut Simulation<'a>,
+    Subject { host, reason, .. }: Subject<'a>,
+) -> Option<Kept> {
+    if reason.is_for_lack_of_use() {
+        blockers.forecast.hold(simulation, host)
+    } else {
+        Forecast::hold_if_replaced(simulation, host)
+    }
+}

@@ -1,0 +1,154 @@
+//! The one answer to "may this node go?".
+//!
+//! Every method of scale-down asks [`Blockers::candidate`], and only that function makes the [`Candidate`] that a node
+//! needs in order to be removed. `chain.rs` lists the blockers, and says which reasons for removal each one holds.
+
+mod architectures;
+mod chain;
+mod pods;
+
+use ebbtide_model::Time;
+
+use crate::decisions::Kept;
+use crate::facts::{ClusterFacts, NodeFacts};
+use crate::migration::Migrations;
+use crate::scheduling::NodeId;
+use crate::simulation::{LimitExceeded, Simulation};
+use crate::{KeepReason, RemoveReason};
+
+use super::Pdbs;
+use super::cooldown::ActiveCooldown;
+use architectures::Forecast;
+use chain::{CHAIN, Stage};
+
+pub use architectures::keep_to_architectures;
+pub use chain::outside_windows;
+pub use pods::{PodBlockers, pins, pins_of_the_dead};
+
+/// A node that no blocker keeps from being removed for this reason.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    host: NodeId,
+    reason: RemoveReason,
+}
+
+impl Candidate {
+    pub fn host(self) -> NodeId {
+        self.host
+    }
+
+    pub fn reason(self) -> RemoveReason {
+        self.reason
+    }
+}
+
+/// What the blockers of one pool consult.
+pub struct Blockers<'b, 'a> {
+    facts: &'a ClusterFacts<'a>,
+    pub migrations: &'a Migrations<'a>,
+    pub pool: usize,
+    pdbs: &'b mut Pdbs<'a>,
+    pods: PodBlockers<'a>,
+    forecast: Forecast,
+    /// The limits at which pods wait, each with the group that cannot be bought from. A partitioned node that counts
+    /// towards one of these limits is given up sooner.
+    pub limits_in_the_way: Vec<(usize, LimitExceeded)>,
+    pub savings: SavingsContext,
+}
+
+/// What holds back only the removals that save money.
+#[derive(Default)]
+pub struct SavingsContext {
+    pub cooldown: Option<ActiveCooldown>,
+    /// The pool is not below its setpoint by the margin.
+    pub is_at_setpoint: bool,
+    /// Pods were evicted a moment ago, and their successors may not be bound yet.
+    pub are_pods_rescheduling: bool,
+    /// Until this time, an exhausted PDB or a lone Ready replica is put down to our own last drain.
+    pub recovers_until: Option<Time>,
+}
+
+/// The node that is asked about.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    host: NodeId,
+    node: &'a NodeFacts<'a>,
+    reason: RemoveReason,
+}
+
+impl<'b, 'a> Blockers<'b, 'a> {
+    pub fn new(
+        facts: &'a ClusterFacts<'a>,
+        migrations: &'a Migrations<'a>,
+        pool: usize,
+        pdbs: &'b mut Pdbs<'a>,
+    ) -> Self {
+        Self {
+            facts,
+            migrations,
+            pool,
+            pdbs,
+            pods: PodBlockers::new(facts.input.config, facts.pools[pool].config, facts.input.now),
+            forecast: Forecast::default(),
+            limits_in_the_way: Vec::new(),
+            savings: SavingsContext::default(),
+        }
+    }
+
+    /// The first blocker that keeps the node. A node that we are draining already meets only the lasting blockers.
+    pub fn candidate(
+        &mut self,
+        simulation: &mut Simulation<'a>,
+        host: NodeId,
+        reason: RemoveReason,
+    ) -> Result<Candidate, Kept> {
+        let stage =
+            if self.facts.nodes[host.index()].phase.has_our_taint() { Stage::Draining } else { Stage::NotBegun };
+        self.run_chain(simulation, host, reason, stage, None)
+    }
+
+    /// The same, supposing that the node's pods which run to completion had finished.
+    pub fn candidate_once_finished(
+        &mut self,
+        simulation: &mut Simulation<'a>,
+        host: NodeId,
+        reason: RemoveReason,
+    ) -> Result<Candidate, Kept> {
+        self.run_chain(simulation, host, reason, Stage::NotBegun, Some(KeepReason::PodFinishing))
+    }
+
+    /// Whether no lasting blocker keeps the node, other than pods that run to completion.
+    pub fn is_free_once_finished(
+        &mut self,
+        simulation: &mut Simulation<'a>,
+        host: NodeId,
+        reason: RemoveReason,
+    ) -> bool {
+        self.run_chain(simulation, host, reason, Stage::Waiting, Some(KeepReason::PodFinishing)).is_ok()
+    }
+
+    pub fn has_unfinished_pods(&self, node: &NodeFacts<'_>) -> bool {
+        self.pods.finishing(node.pods).is_some()
+    }
+
+    pub fn is_in_the_way(&self, node: &NodeFacts<'_>) -> bool {
+        self.limits_in_the_way.iter().any(|(group, limit)| limit.counts(self.facts, *group, node))
+    }
+
+    fn run_chain(
+        &mut self,
+        simulation: &mut Simulation<'a>,
+        host: NodeId,
+        reason: RemoveReason,
+        stage: Stage,
+        ignored: Option<KeepReason>,
+    ) -> Result<Candidate, Kept> {
+        let subject = Subject { host, node: &self.facts.nodes[host.index()], reason };
+        for blocker in CHAIN.iter().filter(|blocker| blocker.applies(reason, stage)) {
+            if let Some(kept) = (blocker.check)(self, simulation, subject).filter(|kept| Some(kept.reason) != ignored) {
+                return Err(kept);
+            }
+        }
+        Ok(Candidate { host, reason })
+    }
+}

@@ -1,0 +1,40 @@
+//! Closes a node that has to go to new pods, so that the pods which run to completion on it can finish.
+//!
+//! Without that, a steady stream of Jobs would keep a node past its TTL, or from its migration, for ever.
+
+use super::mandatory::reason_to_go;
+use crate::decisions::NodeDecisions;
+use crate::facts::NodePhase;
+use crate::scale_down::blockers::Blockers;
+use crate::scheduling::NodeId;
+use crate::simulation::{Simulation, State};
+
+/// Closes at most `max_remove` nodes. A node stays closed after its last such pod, until its drain begins.
+pub fn close_to_finish<'a>(
+    simulation: &mut Simulation<'a>,
+    blockers: &mut Blockers<'_, 'a>,
+    decisions: &mut NodeDecisions,
+) {
+    let (facts, pool) = (simulation.facts, blockers.pool);
+    let rolling = blockers.migrations.rollout(pool).map_or(&[][..], |rollout| &rollout.due);
+    let rolling = rolling.iter().map(|&(at, reason)| (NodeId::at(at), &facts.nodes[at], reason));
+    let due = simulation.nodes_of(pool).filter_map(|(host, node)| Some((host, node, reason_to_go(facts, node)?)));
+    let mut wanted = Vec::new();
+    for (host, node, reason) in due.chain(rolling) {
+        if node.phase == NodePhase::Ready
+            && !node.is_interrupted()
+            && simulation.simulated(host).placements.is_empty()
+            && (node.is_closed_to_finish() || blockers.has_unfinished_pods(node))
+            && blockers.is_free_once_finished(simulation, host, reason)
+        {
+            wanted.push((!node.is_closed_to_finish(), node.born(), host));
+        }
+    }
+    wanted.sort_unstable();
+    wanted.dedup();
+    let most = facts.pools[pool].config.max_remove.of(simulation.pool_totals[pool].before.total);
+    for (.., host) in wanted.into_iter().take(most as usize) {
+        simulation.set_state(host, State::Closed);
+        decisions.closed.insert(host);
+    }
+}

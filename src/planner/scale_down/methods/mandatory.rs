@@ -1,0 +1,160 @@
+//! The nodes that go whatever their use: those that are draining already, interrupted, past their TTL, at risk or dead.
+
+use ebbtide_model::{MachineState, Pod};
+
+use crate::decisions::{Kept, NodeDecisions};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::scale_down::blockers::{Blockers, Candidate};
+use crate::scale_down::cooldown::limits_in_the_way;
+use crate::scale_down::reschedule::{self, HintedTargets, place_or_buy};
+use crate::scheduling::NodeId;
+use crate::simulation::{PlacementHints, Simulation, State};
+use crate::{KeepReason, ReclaimReason, RemoveReason, Unplaced};
+
+/// Leaves each such node in the state `Leaving` with a target for each of its pods, or decides why it stays.
+pub fn remove_mandatory<'a>(
+    simulation: &mut Simulation<'a>,
+    blockers: &mut Blockers<'_, 'a>,
+    hinted: &PlacementHints<'a>,
+    unplaced: &[(&Pod, Unplaced)],
+    decisions: &mut NodeDecisions,
+) {
+    let (facts, pool) = (simulation.facts, blockers.pool);
+    let mut targets = HintedTargets::new(hinted, false);
+    let mut draining = Vec::new();
+    let mut due = Vec::new();
+    for (host, node) in simulation.nodes_of(pool) {
+        match node.phase {
+            _ if decisions.of(host).is_some() => {}
+            NodePhase::Terminating(reason) => {
+                if let Some(kept) = why_machine_stays(simulation, blockers, host, reason) {
+                    decisions.keep(host, kept);
+                }
+            }
+            NodePhase::Draining(reason) => match blockers.candidate(simulation, host, reason) {
+                Ok(candidate) => draining.push(candidate),
+                Err(kept) => match reason_to_cancel(node, &kept) {
+                    Some(why) => cancel_drain(simulation, host, why, kept, decisions),
+                    None => decisions.keep(host, kept),
+                },
+            },
+            _ => due.extend(reason_to_go(facts, node).map(|reason| (host, node, reason))),
+        }
+    }
+    continue_drains(simulation, pool, &draining, &mut targets, decisions);
+
+    decisions.any_due |= !due.is_empty();
+    due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
+    // Partitioned nodes give way to pending pods one at a time, so that no more are destroyed than must be.
+    let is_going = |node: &NodeFacts<'_>| {
+        matches!(node.phase, NodePhase::Draining(RemoveReason::Dead) | NodePhase::Terminating(RemoveReason::Dead))
+    };
+    if !facts.partitions.is_empty() && !simulation.nodes_of(pool).any(|(_, node)| is_going(node)) {
+        blockers.limits_in_the_way = limits_in_the_way(simulation, unplaced, decisions);
+    }
+    for (host, node, reason) in due {
+        let outcome = blockers.candidate(simulation, host, reason).and_then(|candidate| {
+            if reason == RemoveReason::Dead && blockers.is_in_the_way(node) {
+                blockers.limits_in_the_way.clear();
+            }
+            let checkpoint = simulation.checkpoint();
+            let movers = reschedule::remove_node(simulation, candidate);
+            let movers = reschedule::take_hinted(simulation, movers, &mut targets);
+            place_or_buy(simulation, pool, host, reason, &movers).inspect_err(|_| simulation.rollback(checkpoint))
+        });
+        if let Err(kept) = outcome {
+            decisions.keep(host, kept.though_due(reason));
+        }
+    }
+}
+
+/// Why the node has to go whatever its use, if it has to.
+pub fn reason_to_go(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<RemoveReason> {
+    let group = facts.groups[node.group?].config;
+    if node.is_steady && group.ttl.is_none() {
+        return None;
+    }
+    let by_group = || Some(node.node.created? + group.ttl?);
+    let end = node.node.ttl().map_or_else(by_group, Result::ok);
+    match node.phase {
+        NodePhase::LeavingElsewhere => None,
+        NodePhase::Dead => Some(RemoveReason::Dead),
+        _ if node.is_interrupted() => Some(RemoveReason::Interrupted),
+        NodePhase::Ready | NodePhase::Cordoned if end.is_some_and(|end| facts.has_passed(end)) => {
+            Some(RemoveReason::TtlExpired)
+        }
+        NodePhase::Ready if node.machine.is_some_and(|machine| machine.at_risk) => Some(RemoveReason::AtRisk),
+        _ => None,
+    }
+}
+
+/// For a drained node that is being deleted. If someone deleted only the Node, its machine is still ours to spare.
+fn why_machine_stays<'a>(
+    simulation: &mut Simulation<'a>,
+    blockers: &mut Blockers<'_, 'a>,
+    host: NodeId,
+    reason: RemoveReason,
+) -> Option<Kept> {
+    let node = simulation.node_facts(host)?;
+    if node.machine.is_some_and(|machine| machine.state == MachineState::Deleting) {
+        return None;
+    }
+    let has_pods = node.pods.iter().any(|pod| pod.must_leave() && !pod.terminating);
+    let in_use = has_pods.then(|| Kept::new(KeepReason::LeavingElsewhere, "its Node is being deleted"));
+    blockers.candidate(simulation, host, reason).err().or(in_use)
+}
+
+/// `None` if the blocker only holds the drain: the node keeps its taint, and nothing more is done for now.
+fn reason_to_cancel(node: &NodeFacts<'_>, kept: &Kept) -> Option<ReclaimReason> {
+    match kept.reason {
+        KeepReason::Brake => None,
+        // The machine is gone, and its Node is about to follow.
+        KeepReason::NotOurs if !node.node.ready => None,
+        KeepReason::Permanent
+        | KeepReason::NotOurs
+        | KeepReason::OutsideSelector
+        | KeepReason::GrowOnly
+        | KeepReason::Cordoned => Some(ReclaimReason::NotRemovable),
+        KeepReason::Migration => Some(ReclaimReason::NotDue),
+        _ => Some(ReclaimReason::Pinned),
+    }
+}
+
+fn cancel_drain(
+    simulation: &mut Simulation<'_>,
+    host: NodeId,
+    why: ReclaimReason,
+    kept: Kept,
+    decisions: &mut NodeDecisions,
+) {
+    let is_usable =
+        simulation.node_facts(host).is_some_and(|node_facts| node_facts.node.ready && !node_facts.node.cordoned);
+    simulation.keep_after_all(host, if is_usable { State::Open } else { State::Closed });
+    decisions.reclaim(host, why, &*kept.detail);
+}
+
+fn continue_drains<'a>(
+    simulation: &mut Simulation<'a>,
+    pool: usize,
+    draining: &[Candidate],
+    targets: &mut HintedTargets<'_, 'a>,
+    decisions: &mut NodeDecisions,
+) {
+    // Every pod gets its hinted target first, so that a pod which has lost its target does not take another pod's.
+    let mut unhinted = Vec::new();
+    for &candidate in draining {
+        let movers = reschedule::remove_node(simulation, candidate);
+        unhinted.push(reschedule::take_hinted(simulation, movers, targets));
+    }
+    let is_passive = simulation.facts.pools[pool].config.drain.passive;
+    for (candidate, movers) in draining.iter().zip(unhinted) {
+        let (host, reason) = (candidate.host(), candidate.reason());
+        let checkpoint = simulation.checkpoint();
+        if let Err(kept) = place_or_buy(simulation, pool, host, reason, &movers)
+            && !is_passive
+        {
+            simulation.rollback(checkpoint);
+            cancel_drain(simulation, host, ReclaimReason::NoHome, kept, decisions);
+        }
+    }
+}

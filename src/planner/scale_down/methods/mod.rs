@@ -1,0 +1,15 @@
+//! The ways in which nodes are chosen for removal. Each asks the blockers for candidates, and leaves the nodes that it
+//! chooses in the simulation's state `Leaving`, with a target for each of their pods.
+
+mod consolidation;
+mod finishing;
+mod mandatory;
+mod replacement_nodes;
+mod rollout;
+mod search_throttle;
+mod underused;
+
+pub use finishing::close_to_finish;
+pub use mandatory::remove_mandatory;
+pub use rollout::roll_out;
+pub use underused::choose_underused;

@@ -1,0 +1,112 @@
+//! A pod that has been through `PreFilter`, and can be checked against nodes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use ebbtide_model::{Node, SharedSpec};
+
+use super::filters::{CycleStates, Filters, node_resources_fit};
+use super::framework::{FilterInput, FilterScope};
+use super::topology_counts::Strength;
+use super::{FitError, NodeId, SchedulerState};
+
+/// What the filters found out about one pod spec.
+pub(super) struct CachedFilters {
+    filters: Filters,
+    has_inter_pod_constraints: bool,
+    /// How many anti-affinity terms the cluster's pods had. A further term may repel this pod, so it ends the cache.
+    anti_affinity_terms: usize,
+}
+
+/// It is valid until the [`SchedulerState`] next changes.
+pub struct PreFilterState {
+    spec: SharedSpec,
+    preempts_fillers: bool,
+    cached: Arc<CachedFilters>,
+    cycle: CycleStates,
+}
+
+impl PreFilterState {
+    pub fn spec(&self) -> &SharedSpec {
+        &self.spec
+    }
+
+    /// Whether more than free resources ties the pod to where other pods are.
+    pub fn has_inter_pod_constraints(&self) -> bool {
+        self.cached.has_inter_pod_constraints
+    }
+}
+
+/// Checks only what the Node object itself decides: its cordon, its taints and its labels.
+pub fn admits(spec: &SharedSpec, node: &Node) -> Result<(), FitError> {
+    Filters::admit(spec, node)
+}
+
+impl SchedulerState {
+    pub fn pre_filter(&mut self, spec: &SharedSpec) -> PreFilterState {
+        let anti_affinity_terms = self.pod_counts.register_repelling(Strength::Required, &self.hosts);
+        let cached = match self.cached_filters.get(&spec.id()) {
+            Some(cached) if cached.anti_affinity_terms == anti_affinity_terms => cached.clone(),
+            _ => {
+                let filters = Filters::pre_filter(spec, self);
+                let has_inter_pod_constraints = filters.depend_on_other_pods();
+                let cached = Arc::new(CachedFilters { filters, has_inter_pod_constraints, anti_affinity_terms });
+                self.cached_filters.insert(spec.id(), cached.clone());
+                cached
+            }
+        };
+        let cycle = cached.filters.begin_cycle(self);
+        PreFilterState { spec: spec.clone(), preempts_fillers: self.may_preempt_fillers(spec), cached, cycle }
+    }
+
+    /// Whether the node is present and every filter passes the pod.
+    #[inline]
+    pub fn fits(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
+        // Most nodes fail on resources, which is also the cheapest check.
+        node_resources_fit::fits(&pod.spec, pod.preempts_fillers, &self[node_id])
+            && self[node_id].is_present()
+            && self.run_filters(pod, node_id, false, |result| result).is_ok()
+    }
+
+    /// The error of the first filter that fails.
+    pub fn check(&self, pod: &PreFilterState, node_id: NodeId) -> Result<(), FitError> {
+        self.run_filters(pod, node_id, true, |result| result)
+    }
+
+    /// Whether the pod fails only for what may pass as other pods move: resources, skew and claims in use.
+    pub fn may_come_to_fit(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
+        let lasting = |result| match result {
+            Err(FitError::Skew { .. } | FitError::ClaimInUse { .. }) => Ok(()),
+            other => other,
+        };
+        self.run_filters(pod, node_id, false, lasting).is_ok()
+    }
+
+    /// One error from each filter that fails.
+    pub fn fit_errors(&self, pod: &PreFilterState, node_id: NodeId) -> Vec<FitError> {
+        let mut errors = Vec::new();
+        let Ok(()) = self.run_filters::<Infallible>(pod, node_id, true, |result| {
+            errors.extend(result.err());
+            Ok(())
+        });
+        errors
+    }
+
+    #[inline]
+    fn run_filters<E>(
+        &self,
+        pod: &PreFilterState,
+        node_id: NodeId,
+        checks_resources: bool,
+        judge: impl FnMut(Result<(), FitError>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let is_wanted = |scope| match scope {
+            FilterScope::Node => true,
+            FilterScope::Resources => checks_resources,
+            FilterScope::OtherPods => pod.has_inter_pod_constraints(),
+        };
+        let (preempts_fillers, node_info) = (pod.preempts_fillers, &self[node_id]);
+        let input = FilterInput { pod: &pod.spec, preempts_fillers, scheduler: self, node_id, node_info };
+        pod.cached.filters.run(&pod.cycle, input, is_wanted, judge)
+    }
+}
