@@ -1,8 +1,8 @@
-//! Keeps a jump of the clock from ending the waits after which a machine is destroyed.
+//! Keeps a jump of the wall clock from expiring the timeouts after which a machine is destroyed.
 //!
-//! Those waits are measured from a time of day, since they outlive the process. When the clock jumps an hour ahead, a
-//! machine that was launched a minute ago would look overdue, and a node that is rebooting would look dead. So the
-//! times that they are measured from move along with the clock.
+//! These timeouts outlive the process, so they are measured from wall-clock timestamps. If the clock jumped an hour
+//! ahead, a machine launched a minute ago would look overdue, and a rebooting node would look dead. So the timestamps
+//! are shifted by the size of the jump.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,19 +16,20 @@ use super::context::Context;
 use super::pending_writes::find_node;
 use super::pool::PoolRun;
 
-/// A smaller difference between the two clocks is drift.
+/// A smaller difference between the wall clock and the monotonic clock is treated as drift.
 const LEAST_JUMP: Duration = Duration::from_secs(3);
-/// The time between two processes cannot be told from a jump, so it counts as at most `startup_timeout` over this.
+/// Downtime across a restart cannot be told from a clock jump, so at most `startup_timeout` divided by this number
+/// counts as elapsed.
 const RESTARTS_PER_TIMEOUT: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct ClockJumps {
-    /// Both clocks at the last look.
+    /// The wall clock and the monotonic clock at the last call of `follow`.
     last: Option<(Time, Instant)>,
-    /// The pools whose stored times have been brought up to this process's clock.
+    /// The pools whose stored timestamps have been adjusted for the downtime before this process started.
     resumed: BTreeSet<Name>,
-    /// Since when each node has been unready, by our clock. It is kept from the first jump on, because the API
-    /// server's clock may not have jumped along.
+    /// Since when each node has been unready, by our clock. Tracked only from the first jump on: the API server's clock
+    /// may not have jumped with ours, so the Node's own timestamps are no longer comparable.
     unready: Option<BTreeMap<NodeRef, Time>>,
     any_moved: bool,
 }
@@ -86,11 +87,11 @@ impl ClockJumps {
         self.unready = Some(unready.map(|node| (node.reference(), carried(node))).collect());
     }
 
-    /// The cluster with each unready node dated by our clock.
+    /// Returns the cluster with the timestamps of each unready node translated to our clock.
     pub fn date_unready_nodes(&self, mut cluster: Arc<ClusterState>) -> Arc<ClusterState> {
         for (node, &since) in self.unready.iter().flatten() {
             let Some(node) = find_node(&cluster, node) else { continue };
-            // The gap between its two times tells whether it was ever Ready, so both times move together.
+            // `Node::was_never_ready` reads the gap between these two timestamps, so both move together.
             let gap = node.ready_changed.zip(node.created).map(|(changed, created)| changed.since(created));
             let created = node.created.map(|_| since - gap.unwrap_or_default());
             let dated = Node { ready_changed: Some(since), created, ..node.clone() };
@@ -100,7 +101,7 @@ impl ClockJumps {
     }
 }
 
-/// Says whether there were any.
+/// Shifts the pool's stored timestamps by the jump. Returns whether any moved.
 fn carry_waits(pool: &mut PoolRun, jump: Jump) -> bool {
     let state = pool.store.state();
     let any_booting = state.groups.values().any(|group| !group.booting.is_empty() || group.unfilled_since.is_some());

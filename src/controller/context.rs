@@ -1,4 +1,4 @@
-//! What every step needs: the time, the view, and the means to start a call or ask for a later turn.
+//! The state that every step of the loop shares: the clocks, the watch cache, the calls in flight and the next wake-up.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -18,12 +18,12 @@ use super::pending_writes::PendingWrites;
 use super::pool::PoolRun;
 use super::{Clock, LoopEvent, Observer, Parts, migrations};
 
-/// How far a view or a listing may lag behind our own writes before we stop expecting it to show them.
+/// How long the watch cache or a provider's listing may lag behind one of our writes before we stop waiting for it.
 pub(super) const MAX_LAG: Duration = Duration::from_secs(60);
-/// As good as never, and small enough to add to any instant.
+/// Stands in for "never", and is small enough to add to any `Instant` without overflow.
 const FOREVER: Duration = Duration::from_hours(24 * 3650);
 
-/// Takes in the answer to a call.
+/// A callback that applies the result of a finished call to the loop's state.
 pub(super) type Answered = Box<dyn FnOnce(&mut [PoolRun], &mut Context) + Send>;
 
 pub(super) struct Context {
@@ -33,18 +33,18 @@ pub(super) struct Context {
     pub observers: Vec<Arc<dyn Observer>>,
     pub seed: u64,
     pub rng: ChaCha8Rng,
-    /// The time of day of this turn. It is for what is stored; it may jump.
+    /// The wall-clock time of this iteration, for timestamps that are stored. The wall clock may jump.
     pub now: Time,
-    /// The steady time of this turn. Every wait that protects something is measured by it.
+    /// The monotonic time of this iteration. Safety waits use this, so that a clock jump cannot cut them short.
     pub instant: Instant,
     pub view: View,
     pub pending_writes: PendingWrites,
     /// The provider's ids of the groups that another autoscaler manages.
     pub foreign_groups: BTreeSet<Name>,
-    /// The pools that have stored state, once they are known.
+    /// The pools that have stored state. `None` until listed, and empty once the engine has adopted them.
     pub stored_pools: Option<Vec<Name>>,
     pub calls: FuturesUnordered<BoxFuture<'static, Answered>>,
-    /// When the next turn is due. Each turn works it out afresh.
+    /// When the next iteration is due. Each iteration computes this from scratch.
     pub wake: Instant,
     /// Something that the planner reads may have changed.
     pub wants_pass: bool,
@@ -79,7 +79,7 @@ impl Context {
         }
     }
 
-    /// Reads the clocks and the view, and says whether the view is loaded.
+    /// Starts an iteration: reads the clocks and the watch cache. Returns whether the cache has loaded.
     pub fn begin_turn(&mut self) -> bool {
         self.now = self.clock.now();
         self.instant = Instant::now();
@@ -87,7 +87,7 @@ impl Context {
         self.cluster.view().map(|view| self.view = view).is_some()
     }
 
-    /// Starts a call. A later turn hands its answer to `then`, with the pool as it is by that time.
+    /// Starts an async call. A later iteration passes the result to `then`, with the pool's state at that time.
     pub fn call<T: Send + 'static>(
         &mut self,
         pool: &Name,
@@ -109,7 +109,7 @@ impl Context {
         self.instant + wait.min(FOREVER)
     }
 
-    /// Whether that instant has come. If not, there will be a turn when it does.
+    /// Whether `at` has been reached. If not, schedules an iteration for that instant.
     pub fn reached(&mut self, at: Instant) -> bool {
         if at > self.instant {
             self.wake = self.wake.min(at);
@@ -117,7 +117,7 @@ impl Context {
         at <= self.instant
     }
 
-    /// Whether so long has passed since then. If not, there will be a turn when it has.
+    /// Whether `wait` has elapsed since `since`. If not, schedules an iteration for when it will have.
     pub fn waited(&mut self, since: Instant, wait: Duration) -> bool {
         self.reached(since + wait.min(FOREVER))
     }
@@ -130,7 +130,7 @@ impl Context {
         self.replan = Some(self.replan.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// Between three quarters of the wait and all of it.
+    /// A random duration between 75% and 100% of `wait`.
     pub fn jittered(&mut self, wait: Duration) -> Duration {
         let millis = wait.min(FOREVER).as_millis() as u64;
         Duration::from_millis(self.rng.random_range(millis - millis / 4..=millis))

@@ -1,4 +1,4 @@
-//! The loop: what wakes it, and the order of things within a turn.
+//! The control loop: what wakes it, and the order of the steps within one iteration.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,18 +17,19 @@ use super::{Inputs, Parts, Setup};
 
 /// The shortest gap between passes. A pass that took longer is followed by a gap as long as itself.
 const PASS_GAP: Duration = Duration::from_millis(25);
-/// How long the first pass waits for first answers. Without them it would buy from whichever group answered first.
+/// How long a pass waits for the first listings and stored state after a start or a reload. Without this wait, the
+/// planner would buy from whichever group answered first.
 const FIRST_ANSWERS: Duration = Duration::from_secs(3);
-/// Keeps a stream of answers from putting a pass off.
+/// Bounds `catch_up`, so that a steady stream of call results cannot postpone a pass forever.
 const STEPS_BEFORE_A_PASS: u32 = 8;
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
-/// How long a single pass goes on with its steps.
+/// How long `run_once` keeps carrying out the steps of its one plan.
 const ONCE_AT_MOST: Duration = Duration::from_secs(120);
 
 pub(super) struct Engine {
     /// `None` once no reload can come.
     reloads: Option<watch::Receiver<Arc<Setup>>>,
-    /// Those of the config first and in its order, then those that it no longer names.
+    /// The configured pools in config order, followed by the pools that the config no longer names.
     pools: Vec<PoolRun>,
     cx: Context,
     passes: Passes,
@@ -38,7 +39,7 @@ pub(super) struct Engine {
     next_tick: Instant,
     next_survey: Instant,
     pass_not_before: Instant,
-    /// Until when passes wait for pools and groups that are new to us.
+    /// The deadline for the first answers of new pools and groups. See [`FIRST_ANSWERS`].
     first_answers_by: Option<Instant>,
     no_state: Arc<ClusterState>,
 }
@@ -97,7 +98,7 @@ impl Engine {
         self.passes.inputs(&mut self.pools, &mut self.cx)
     }
 
-    /// Waits for the view, and for one answer to every read.
+    /// Waits for the watch cache to load, and for one result of every read of stored state and listings.
     async fn read_everything(&mut self) {
         while !self.begin_turn() {
             self.await_view();
@@ -134,7 +135,7 @@ impl Engine {
         self.adopt_stored_pools();
         let is_tick = self.next_tick <= self.cx.instant;
         let wants_refresh = is_tick || self.triggers.any_fired();
-        // Calls that are ready go out before a pass that may take a while.
+        // Start the calls that are ready first, since planning may take a while.
         self.advance();
         let mut refreshed = false;
         if (wants_refresh || self.wants_pass()) && self.cx.reached(self.pass_not_before) {
@@ -162,7 +163,7 @@ impl Engine {
         self.cx.wake = self.cx.wake.min(self.next_useful_tick(refreshed).max(self.pass_not_before));
     }
 
-    /// Takes the steps that are answered at once, so that one plan sees them all.
+    /// Applies the results of finished calls and starts their follow-ups, so that one plan sees them all.
     fn catch_up(&mut self) {
         for _ in 0..STEPS_BEFORE_A_PASS {
             let any_answers = self.take_answers();
@@ -180,7 +181,8 @@ impl Engine {
         self.cx.replan.is_some_and(|at| self.cx.reached(at)) || self.cx.wants_pass
     }
 
-    /// A simulation can promise that nothing will change for a while, which makes the ticks until then useless.
+    /// When the next periodic tick is needed. The simulator can promise that nothing will change for a while, and the
+    /// ticks until then are skipped.
     fn next_useful_tick(&self, refreshed: bool) -> Instant {
         if !refreshed || !self.cx.calls.is_empty() || !self.cx.pending_writes.is_empty() {
             return self.next_tick;
@@ -198,7 +200,7 @@ impl Engine {
     }
 
     fn advance(&mut self) {
-        // A pool's stored state may have been read since the turn began.
+        // A pool's stored state may have loaded since this iteration began, and its timestamps need adjusting first.
         self.passes.follow_clock(&mut self.pools, &self.cx);
         if self.passes.any_made() {
             self.pools.iter_mut().for_each(|pool| pool.advance(&mut self.cx));
@@ -220,7 +222,8 @@ impl Engine {
         self.pools.iter_mut().for_each(|pool| pool.list_groups(&mut self.cx));
     }
 
-    /// Asks for what seldom changes. After a failure the last answer stands.
+    /// Reads what seldom changes: the groups that Cluster Autoscaler manages and, once, the pools that have stored
+    /// state. After a failure the previous result is kept.
     fn survey(&mut self) {
         let cluster = self.cx.cluster.clone();
         let wants_pools = self.cx.stored_pools.is_none();
@@ -239,7 +242,8 @@ impl Engine {
         }));
     }
 
-    /// A pool that left the config while we were not running may have left taints behind.
+    /// Tracks the pools that have stored state but are not in the config. A pool that was removed from the config while
+    /// the daemon was down may have left taints to clean up.
     fn adopt_stored_pools(&mut self) {
         for name in self.cx.stored_pools.as_mut().map(std::mem::take).unwrap_or_default() {
             if self.pools.iter().all(|pool| pool.name != name) {
@@ -268,7 +272,7 @@ impl Engine {
         self.first_answers_by = None;
     }
 
-    /// Says whether there were any.
+    /// Applies the result of every finished call. Returns whether there were any.
     fn take_answers(&mut self) -> bool {
         let mut any = false;
         while let Some(answer) = self.answer.take().or_else(|| self.cx.calls.next().now_or_never().flatten()) {
@@ -279,7 +283,8 @@ impl Engine {
     }
 
     async fn wait(&mut self) {
-        // A state that we hold has to be copied when it changes. The next turn takes a new one.
+        // Release the cluster state while asleep: as long as we hold it, the watch cache must copy it to apply a
+        // change. The next iteration takes a new one.
         self.cx.view.state = self.no_state.clone();
         let reload = async {
             match &mut self.reloads {

@@ -1,13 +1,14 @@
-//! The loop, and the state machine that takes each machine from its order to its end.
+//! The control loop, and the state machine that takes each machine from its order to its removal.
 //!
 //! ```text
 //! requested ──▶ booting ──▶ ready ──▶ draining ──▶ terminating ──▶ gone
-//! (group/orders)   │ (group/booting)  ◀── returning ◀──┘ ▲           (departure/)
+//! (groups/orders)  │ (groups/booting) ◀── returning ◀──┘ ▲           (removals/)
 //!                  └────── failed, or never joined ──────┘
 //! ```
 //!
-//! Nothing here waits for a call. Each turn of the loop compares the stored intent with what the cluster and the
-//! providers show, and starts the calls that are missing. An answer changes the records, and the next turn goes on.
+//! The loop never blocks on a call. Each iteration compares the stored intent with what the watch cache and the
+//! providers' listings show, and starts the calls that are missing. The result of a call updates the records, and the
+//! next iteration continues from there. An iteration runs the planner only when a pass is due.
 
 mod clock_jumps;
 mod context;
@@ -41,16 +42,16 @@ use engine::Engine;
 
 pub use observer::{LoopEvent, Observer, PassReport};
 
-/// The time of day. Waiting is done with `tokio::time`, which the simulator pauses.
+/// The wall clock. Sleeps use `tokio::time`, which the simulator pauses.
 pub trait Clock: Send + Sync {
     fn now(&self) -> Time;
 
-    /// How long the cluster and the providers are sure not to change by themselves. Only a simulation can tell.
+    /// How long the cluster and the providers are certain not to change on their own. Only the simulator can know.
     fn still_for(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// The least time between passes, where a simulation gives up exactness for speed.
+    /// The minimum time between passes. The simulator raises it to trade accuracy for speed.
     fn step(&self) -> Duration {
         Duration::ZERO
     }
@@ -62,10 +63,10 @@ pub struct Setup {
     pub providers: Providers,
 }
 
-/// What the loop is made of. The daemon and the simulator differ only in these.
+/// The loop's dependencies. The daemon and the simulator differ only in these.
 #[derive(Clone)]
 pub struct Parts {
-    /// It changes when the config is reloaded. The sender may be dropped.
+    /// Receives a new value when the config is reloaded. The sender may be dropped.
     pub setup: watch::Receiver<Arc<Setup>>,
     pub cluster: Arc<dyn Cluster>,
     pub clock: Arc<dyn Clock>,
@@ -80,17 +81,17 @@ pub struct Inputs {
     pub brakes: Vec<Brake>,
 }
 
-/// Runs the loop. It spawns no task, so dropping the future stops it at once, which is safe at any point.
+/// Runs the loop. No task is spawned, so dropping the future stops the loop at once, which is safe at any point.
 pub async fn run(parts: Parts) -> Infallible {
     Engine::new(parts).run().await
 }
 
-/// Makes one pass, and carries out the steps of it that need no waiting.
+/// Makes one plan, and carries out those of its steps that need no long wait.
 pub async fn run_once(parts: Parts) -> anyhow::Result<()> {
     Engine::new(parts).run_once().await
 }
 
-/// Waits for the view, reads the stored state and asks the providers. It writes nothing.
+/// Gathers the planner's inputs from the watch cache, the stored state and the providers. Writes nothing.
 pub async fn preview(setup: Arc<Setup>, cluster: Arc<dyn Cluster>, clock: Arc<dyn Clock>) -> Inputs {
     let parts = Parts { setup: watch::channel(setup).1, cluster, clock, observers: Vec::new(), seed: 0 };
     Engine::new(parts).preview().await

@@ -1,4 +1,4 @@
-//! Writes down what a plan found of each migration: on its object, and in its pool's state for `ebbtide status`.
+//! Writes each migration's planned status to its NodeMigration, and to its pool's stored state for `ebbtide status`.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ use super::retry::Retry;
 /// The most migrations of a pool that are stored for `ebbtide status`.
 const MAX_REPORTED: usize = 10;
 
-/// By name and revision. A write that succeeded stays in flight, since its revision is used up.
+/// Status writes, keyed by the migration's name and `resourceVersion`. A successful write stays marked as in flight, so
+/// that it is not repeated while the watch cache still shows the old version.
 pub(super) type Writes = BTreeMap<(Name, Name), Retry>;
 
 pub(super) fn carry_out(plan: &Plan, pools: &mut [PoolRun], cx: &mut Context) {
@@ -41,7 +42,7 @@ fn write(migration: Migration, record: MigrationRecord, cx: &mut Context) {
         Box::new(move |_: &mut [PoolRun], cx: &mut Context| match answer {
             Ok(()) => tell(migration, record, cx),
             Err(error) => {
-                // Someone else's change is no failure, and the view is about to show it.
+                // Someone else changed or deleted the object. That is no failure: the watch will deliver the change.
                 if !matches!(error, ClusterError::Conflict(_) | ClusterError::NotFound(_)) {
                     cx.failed(&migration.pool, "record-migration", &migration.name, error);
                 }
@@ -57,7 +58,8 @@ fn write(migration: Migration, record: MigrationRecord, cx: &mut Context) {
 }
 
 fn tell(before: Migration, after: MigrationRecord, cx: &Context) {
-    // One that is run again counts from zero, and may fail in the same write.
+    // A migration that is rerun counts its attempts from zero and may fail in the same write, so the counter alone
+    // would miss that failure.
     let attempt_failed = after.attempts > before.record.attempts || after.status == MigrationStatus::Failed;
     let met_a_limit = after.progress.attempt.limit.is_some() && before.record.progress.attempt.limit.is_none();
     if attempt_failed || met_a_limit || after.status != before.record.status {

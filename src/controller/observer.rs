@@ -6,17 +6,18 @@ use ebbtide_model::{GroupKey, MigrationStatus, Name, ObjectKey, Time};
 use ebbtide_planner::{AddReason, DestroyReason, Input, Outcome, RemoveReason};
 use serde::{Deserialize, Serialize};
 
-/// Its methods are called from the loop, so they must not block.
+/// Receives reports from the loop. The methods are called on the loop itself, so they must not block.
 pub trait Observer: Send + Sync {
-    /// A plan was made. A pass in which nothing can have changed makes none.
+    /// Called for each new plan. A pass whose inputs are unchanged makes no plan.
     fn planned(&self, _pass: &PassReport<'_>) {}
 
-    /// If no observer does, no plan is made that could differ from the last only in its figures and wording.
+    /// Whether this observer reads the details of plans. If none does, the loop skips any plan that would differ from
+    /// the last one only in its figures and wording.
     fn reads_plans(&self) -> bool {
         true
     }
 
-    /// The loop is alive, whether or not it planned.
+    /// A heartbeat: called on every tick, whether or not the loop planned.
     fn ticked(&self, _now: Time) {}
 
     fn happened(&self, _at: Time, _what: &LoopEvent) {}
@@ -25,7 +26,7 @@ pub trait Observer: Send + Sync {
 pub struct PassReport<'a> {
     pub input: Input<'a>,
     pub outcome: &'a Outcome,
-    /// By the real clock.
+    /// Real elapsed time, even in the simulator.
     pub took: Duration,
 }
 
@@ -75,7 +76,7 @@ pub enum LoopEvent {
         machine: Name,
         reason: DestroyReason,
     },
-    /// A migration has a new status, meets a limit, or begins another attempt.
+    /// A migration changed status, was blocked by a limit, or began another attempt.
     Migration {
         pool: Name,
         name: Name,
@@ -83,7 +84,7 @@ pub enum LoopEvent {
         attempt_failed: bool,
         detail: String,
     },
-    /// `step` is one of a few fixed words, fit for a metric's label.
+    /// `step` comes from a small fixed set, so it is safe as a metric label.
     Failed {
         pool: Name,
         step: Name,

@@ -1,4 +1,5 @@
-//! A pass: take in what changed, plan if that can matter, and hand the plan to the pools.
+//! One pass: update the records from the watch cache and the listings, run the planner if its result could change, and
+//! hand the plan to the pools.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -19,16 +20,16 @@ use super::{Inputs, PassReport, migrations};
 #[derive(Default)]
 pub(super) struct Passes {
     last: Option<Planned>,
-    /// The nodes that the pools last counted.
+    /// The nodes as of the last time that they were assigned to pools.
     nodes: Option<Arc<BTreeMap<Name, Arc<Node>>>>,
     groups: BTreeMap<GroupKey, GroupView>,
     hints: Hints,
     clock_jumps: ClockJumps,
 }
 
-/// What the last plan holds for, beside the groups.
+/// The inputs of the last plan, kept to tell whether a new plan is needed. The groups are compared in `view_groups`.
 struct Planned {
-    /// With the edits that the plan foresees, since their echo is no news.
+    /// Includes the edits from `foresee_edits`, so that their watch events do not cause a replan.
     cluster: Arc<ClusterState>,
     brakes: Vec<Brake>,
     at: Time,
@@ -50,7 +51,7 @@ impl Planned {
     }
 }
 
-/// The index of the view's nodes, which is built only if someone asks.
+/// An index of the nodes in the watch cache, built on first use.
 pub(super) struct LazyIndex<'a> {
     state: &'a ClusterState,
     index: OnceCell<NodeIndex<'a>>,
@@ -67,7 +68,7 @@ impl Passes {
         self.last.is_some()
     }
 
-    /// What was counted under another config is of no use.
+    /// Drops the pool membership and the group views, which were derived from the previous config.
     pub fn forget_config(&mut self) {
         self.nodes = None;
         self.groups.clear();
@@ -124,7 +125,8 @@ impl Passes {
         self.hints = outcome.memory.hints;
     }
 
-    /// It has to come before any write of the state, which would stamp old times with the clock after the jump.
+    /// Must run before any write of the stored state. That write would save timestamps from before a clock jump beside
+    /// a `written` time from after it, and a restart would take the jump for elapsed time.
     pub fn follow_clock(&mut self, pools: &mut [PoolRun], cx: &Context) {
         self.clock_jumps.follow(pools, cx);
     }
@@ -144,7 +146,7 @@ impl Passes {
         }
     }
 
-    /// Brings the views of the groups up to date, and says whether any has changed.
+    /// Refreshes each group's `GroupView`. Returns whether any changed.
     fn view_groups(&mut self, pools: &[PoolRun], cx: &Context) -> bool {
         if self.groups.is_empty() {
             let groups = pools.iter().flat_map(|pool| pool.groups.values().map(move |group| (pool, group)));
@@ -177,11 +179,12 @@ fn configured(pools: &[PoolRun]) -> impl Iterator<Item = &PoolRun> {
     pools.iter().filter(|pool| pool.is_configured)
 }
 
-/// Makes those of a plan's edits after which the next plan would do no more.
+/// Applies to `cluster` the plan's node edits that cannot change the next plan, so that their watch events do not cause
+/// another run of the planner.
 fn foresee_edits(plan: &Plan, cluster: &mut Arc<ClusterState>) {
     let acting = plan.pools.iter().filter(|pool| pool.mode != Mode::Observe);
     for adjustment in acting.flat_map(|pool| &pool.steps.adjustments) {
-        // Nothing can be done with a node until it is Ready, and that is news in itself.
+        // Any edit of an unready node qualifies: the node is unusable until it is Ready, which causes a replan.
         let node = find_node(cluster, &adjustment.node).filter(|node| adjustment.only_steers() || !node.ready);
         if let Some(node) = node.map(|node| edited(node, [&adjustment.edit])) {
             Arc::make_mut(cluster).upsert(node);

@@ -1,4 +1,5 @@
-//! Our own writes, laid over a view that may not show them yet, so that no plan repeats or forgets them.
+//! Our own writes that the watch cache does not show yet, like the scheduler's assume cache. They are applied on top of
+//! the cache before planning, so that no plan repeats or overlooks them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 
 use super::context::MAX_LAG;
 
-/// The scheduler may clear a nomination before the view has shown it.
+/// Shorter than [`MAX_LAG`], because the scheduler may clear a nomination before the watch cache ever shows it.
 const NOMINATION_LAG: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub(super) struct PendingWrites {
     /// Oldest first.
     edits: BTreeMap<NodeRef, VecDeque<(NodeEdit, Instant)>>,
     deleted: BTreeMap<NodeRef, Instant>,
-    /// With the pod's node.
+    /// Each value holds the name of the pod's node.
     evicted: BTreeMap<PodRef, (Name, Instant)>,
     nominated: BTreeMap<PodRef, (Name, Instant)>,
 }
@@ -61,13 +62,14 @@ impl PendingWrites {
         self.edits.is_empty() && self.deleted.is_empty() && self.evicted.is_empty() && self.nominated.is_empty()
     }
 
-    /// Forgets what the view now shows, and what it should long have shown.
+    /// Drops the writes that the watch cache now shows, and those that a healthy watch should have shown long ago.
     pub fn prune(&mut self, view: &View, now: Instant) {
         let state = &*view.state;
         let expired = |at: Instant, lag: Duration| view.stale_for.is_zero() && now - at > lag;
         self.edits.retain(|node, edits| {
             let Some(node) = find_node(state, node) else { return false };
-            // In order, or an edit and its undoing would look shown by a view that has seen neither.
+            // Drop edits strictly in order. Otherwise, after an edit and its undo, a cache that has seen neither would
+            // appear to show the undo, and only the first edit would stay pending.
             while edits.pop_front_if(|(edit, at)| shows(node, edit) || expired(*at, MAX_LAG)).is_some() {}
             !edits.is_empty()
         });

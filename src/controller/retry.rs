@@ -13,20 +13,21 @@ const LONGEST_WAIT: Duration = Duration::from_secs(15);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Retry {
     pub in_flight: bool,
-    /// In a row.
+    /// Consecutive failures.
     pub failures: u32,
     not_before: Option<Instant>,
 }
 
 impl Retry {
-    /// Says whether a call may start now, and if so counts it as in flight.
+    /// Returns whether a call may start now, and if so marks it as in flight.
     pub fn begin(&mut self, cx: &mut Context) -> bool {
         let may = !self.in_flight && self.not_before.is_none_or(|at| cx.reached(at));
         self.in_flight |= may;
         may
     }
 
-    /// For a step that only a plan can ask for again: whether it must be skipped, and if so when to plan.
+    /// Whether the step is still backing off. If so, schedules a replan for the end of the back-off. For steps that are
+    /// retried only when a new plan asks for them again.
     pub fn holds_back(&self, cx: &mut Context) -> bool {
         self.not_before.filter(|at| *at > cx.instant).map(|at| cx.replan_at(at)).is_some()
     }

@@ -1,4 +1,4 @@
-//! Listens for changes in the cluster and at the providers.
+//! Wakes the loop when the cluster or a provider reports a change.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ enum Source {
     Provider(Arc<dyn Provider>),
 }
 
-/// A source that has fired is not heard again until [`Self::listen`], so a storm wakes the loop once a pass.
+/// A source that has fired is ignored until the next [`Self::listen`], so an event storm wakes the loop once per pass.
 pub(super) struct Triggers {
     listening: FuturesUnordered<BoxFuture<'static, Source>>,
     fired: Vec<Source>,
@@ -32,7 +32,7 @@ impl Triggers {
         !self.fired.is_empty()
     }
 
-    /// Call this before reading what the sources tell of, so that no change falls in between.
+    /// Re-arms the sources that have fired. Call this before reading from them, so that no change is missed in between.
     pub fn listen(&mut self) {
         for source in self.fired.drain(..) {
             self.listening.push(Box::pin(async move {
@@ -46,7 +46,7 @@ impl Triggers {
         while self.fire().now_or_never().is_some() {}
     }
 
-    /// It is safe to cancel.
+    /// Waits until a source fires. Cancel-safe.
     pub async fn fire(&mut self) {
         match self.listening.next().await {
             Some(source) => self.fired.push(source),

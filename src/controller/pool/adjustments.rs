@@ -1,4 +1,4 @@
-//! Sends the small node edits that make the scheduler follow a plan.
+//! Sends a plan's adjustments: the node edits and pod nominations that steer the scheduler.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -15,18 +15,18 @@ const MAX_IN_FLIGHT: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Adjustments {
-    /// Each opens a node to the scheduler, so they go one after another.
+    /// Adjustments that nominate pods and then open their node to the scheduler. They are sent one at a time.
     nominating: VecDeque<Adjustment>,
     is_nominating: bool,
     plain: VecDeque<Adjustment>,
     in_flight: BTreeSet<Name>,
-    /// One was left out because its node was busy.
+    /// An adjustment was dropped because its node had another in flight, so the next result causes a replan.
     skipped: bool,
     failed: BTreeMap<Name, Retry>,
 }
 
 impl Adjustments {
-    /// Replaces those that have not begun.
+    /// Replaces the queued adjustments, leaving out nodes that are backing off. Calls in flight are not affected.
     pub fn offer(&mut self, mut adjustments: Vec<Adjustment>, cx: &mut Context) {
         self.failed.retain(|node, _| cx.view.state.nodes.contains_key(node));
         adjustments

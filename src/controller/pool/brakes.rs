@@ -1,4 +1,4 @@
-//! The brakes that follow from history.
+//! The brakes that follow from a pool's stored state and the health of the watches. The planner adds the others.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use super::PoolRun;
 use crate::context::Context;
 use crate::state::{BackOff, GroupHistory, TimedBrake};
 
-/// A watch that is broken for less than this is only reconnecting.
+/// A watch that has been down for less than this is assumed to be reconnecting.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 /// A group is contested once others have changed its size this often within the window.
 const CONTESTED_AFTER: usize = 3;
 const CONTESTED_WINDOW: Duration = Duration::from_hours(1);
-/// The time after its back-off for which a group that failed is tried last.
+/// How long a failed group is still tried last after its back-off has ended.
 const TRIED_LAST_FOR: Duration = Duration::from_mins(30);
 
 impl PoolRun {
@@ -41,7 +41,7 @@ impl PoolRun {
                     ..Brake::on_group(BrakeKind::BackOff, pool, &group.name, detail)
                 });
             }
-            // A pool that observes is there to be compared with the other autoscaler.
+            // A pool in observe mode is meant to run beside another autoscaler, so its groups are never contested.
             if self.acts() {
                 brakes.extend(self.contested(&group.name, group.id(), cx));
             }
@@ -71,7 +71,7 @@ impl PoolRun {
         changes.push(cx.now);
     }
 
-    /// Failures while a back-off is on belong to the one that began it.
+    /// Starts an exponential back-off for the group. A failure during a back-off neither extends it nor counts.
     pub fn back_off(&mut self, group: &Name, detail: String, cx: &mut Context) {
         let before = self.history(group).and_then(|history| history.back_off.as_ref());
         if before.is_some_and(|before| cx.now < before.until) {
@@ -93,8 +93,8 @@ impl PoolRun {
         self.store.write_lazily().groups.entry(group.clone()).or_default()
     }
 
-    /// Whether groups keep failing, and none has brought a node since the last did. To forget a failure now would put
-    /// that group back ahead of those that have not had their turn.
+    /// Whether a group failed recently, and no group has produced a node since. Failures must be remembered meanwhile,
+    /// or a group that failed earlier would move back ahead of the groups that have not been tried.
     fn is_searching_for_a_group(&self, cx: &Context) -> bool {
         let failures = self.store.state().groups.values().filter_map(|history| history.back_off.as_ref());
         failures.map(|back_off| back_off.since).max().is_some_and(|last| {

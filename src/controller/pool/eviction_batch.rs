@@ -1,4 +1,5 @@
-//! The pace of evictions. The scheduler places pods in the order in which they come back, so the order steers it.
+//! Paces one plan's evictions. The scheduler places replacement pods in the order in which they are created, so
+//! evicting one pod at a time, in the planned order, steers where they land.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,20 +9,20 @@ use tokio::time::Instant;
 
 use crate::context::Context;
 
-/// Between one eviction and the next.
+/// The pause between two evictions.
 const GAP: Duration = Duration::from_millis(30);
-/// After the last one, for the evicted pods' successors to land before the next plan.
+/// The pause after the last eviction, so that the replacement pods can be scheduled before the next plan.
 const REST: Duration = Duration::from_millis(300);
-/// How long the next eviction waits for a call that has not been answered.
+/// How long the next eviction waits for a call that is still in flight.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
 enum Phase {
     #[default]
     Idle,
-    /// The taints and adjustments that come first are being made.
+    /// Waiting for the drain taints and the adjustments that must precede the first eviction.
     Gathering(Instant),
-    /// Since the last eviction began, or was skipped.
+    /// Holds the time at which the last eviction was sent or skipped.
     Running(Instant),
     Resting(Instant),
 }
@@ -33,7 +34,7 @@ pub(super) struct EvictionBatch {
 }
 
 impl EvictionBatch {
-    /// A wave that has begun is not changed.
+    /// Queues a plan's evictions. Ignored once the current batch has started to evict.
     pub fn offer(&mut self, evictions: VecDeque<Eviction>, cx: &Context) {
         match self.phase {
             Phase::Running(_) | Phase::Resting(_) => return,
@@ -48,7 +49,8 @@ impl EvictionBatch {
         !matches!(self.phase, Phase::Idle)
     }
 
-    /// The eviction whose turn it is.
+    /// Returns the next eviction if it is due. `is_gathered` means that the taints and adjustments are in place, and
+    /// `is_answered` that the previous eviction call has returned.
     pub fn due(&mut self, is_gathered: bool, is_answered: bool, cx: &mut Context) -> Option<&Eviction> {
         match self.phase {
             Phase::Gathering(since) if is_gathered || cx.waited(since, PATIENCE * 5) => {
@@ -69,7 +71,7 @@ impl EvictionBatch {
         self.queue.front()
     }
 
-    /// Whether the eviction that is due has waited for its node long enough.
+    /// Whether the eviction that is due has waited too long for its checks, and should be skipped.
     pub fn is_out_of_patience(&self, cx: &mut Context) -> bool {
         matches!(self.phase, Phase::Running(since) if cx.waited(since, PATIENCE))
     }

@@ -1,4 +1,4 @@
-//! Evicts the pods that a plan names, and no others.
+//! Evicts the pods that a plan names, and deletes the pods that remain on a node whose drain is being forced.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -17,9 +17,9 @@ use crate::retry::Retry;
 #[derive(Default)]
 pub(super) struct Evictions {
     wave: EvictionBatch,
-    /// The pod of the latest call, until it is answered.
+    /// The pod of the latest eviction call, until that call returns.
     awaited: Option<PodRef>,
-    /// Pods whose call is in flight or was refused, with their nodes.
+    /// The pods whose eviction is in flight, was refused or failed, each with its node.
     tried: BTreeMap<PodRef, (Name, Retry)>,
 }
 
@@ -53,7 +53,8 @@ impl PoolRun {
         let is_answered = self.evictions.awaited.is_none();
         let Some(eviction) = self.evictions.wave.due(is_gathered, is_answered, cx).cloned() else { return };
         self.evictions.awaited = None;
-        // After a crash, the record is all that keeps the workload's last replica from being evicted next.
+        // Wait until the planner's record of this eviction is stored. After a crash, only that record keeps the
+        // workload's last replica from being evicted next.
         let [wanted, stored] =
             [self.store.state(), self.store.saved()].map(|state| state.timers.evicted.contains_key(&eviction.pod.uid));
         match if wanted && !stored { Clearance::Checking } else { self.clear_eviction(&eviction.node, cx) } {

@@ -1,4 +1,4 @@
-//! Takes our taints off nodes that no record accounts for.
+//! Removes leftover taints: drain taints with no removal record, and all our taints once a pool stops acting.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,8 @@ use crate::pending_writes::find_node;
 use crate::removals::marks;
 
 impl PoolRun {
-    /// For tainted nodes with no departure: those that the plan reclaims, and those that it has held for too long.
+    /// Returns the edits that cancel drains with no removal record. Such a node is untainted if the plan reclaims it,
+    /// if the pool is paused, or if its taint is older than `drain.timeout` and the plan does not remove it.
     pub(super) fn unrecorded_returns(
         &self,
         plan: &PoolPlan,
@@ -48,7 +49,8 @@ impl PoolRun {
         returns.map(adjustment).collect()
     }
 
-    /// A pool that acted until now, by its stored state, lifts its taints and then stores that it only observes.
+    /// Cleans up a pool that was switched to observe mode or removed from the config: removes our taints from its
+    /// nodes, and only then stores its mode as `observe`.
     pub(super) fn clear_leftovers(&mut self, cx: &mut Context) {
         let state = self.store.state();
         if self.acts() || !self.store.exists() || state.report.mode == Mode::Observe || !self.adjustments.is_idle() {
@@ -82,7 +84,7 @@ impl PoolRun {
         self.adjustments.offer(adjustments, cx);
     }
 
-    /// Whether all that is left is to store that the pool only observes.
+    /// Whether the cleanup has finished, and the switch to `observe` has yet to be written.
     pub(super) fn has_just_retired(&self) -> bool {
         self.store.state().report.mode == Mode::Observe && self.store.saved().report.mode != Mode::Observe
     }

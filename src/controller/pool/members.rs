@@ -1,4 +1,4 @@
-//! The pool's nodes, and the brake that comes on when many vanish that nobody was seen to remove.
+//! Tracks a pool's nodes, and sets the node-loss brake when too many vanish without a known removal.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,16 +14,17 @@ use crate::manual::SHOWN_AFTER;
 use crate::removals::marks;
 use crate::state::TimedBrake;
 
-/// Losses within this time count as one.
+/// Nodes lost within this window are added up as one loss.
 const LOSS_WINDOW: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(crate) struct Members {
-    /// By name.
+    /// Sorted by name.
     nodes: Vec<Arc<Node>>,
-    /// Those with the drain's taint.
+    /// The nodes that have the drain taint.
     draining: Vec<Arc<Node>>,
-    /// By uid. Counted from when we saw a command's taint appear, since the time in the taint is by another clock.
+    /// For each node that a command has tainted, by UID: when we will surely have read the command's removal record.
+    /// Measured from when we first saw the taint, since the timestamp in the taint comes from another clock.
     records_read_by: FxHashMap<Name, Instant>,
     losses: VecDeque<Instant>,
     compared_with_stored: bool,
@@ -42,7 +43,8 @@ impl Members {
         &self.draining
     }
 
-    /// A command stores its record and then taints. We may not have read that yet, nor the end of a pause before it.
+    /// Whether a command tainted the node so recently that our copy of the stored state may be out of date. The copy
+    /// may lack the command's removal record, or still show a pause that ended before the command ran.
     pub fn may_have_unread_record(&self, node: &Node, cx: &mut Context) -> bool {
         self.records_read_by.get(&node.uid).filter(|at| cx.instant < **at).inspect(|at| cx.replan_at(**at)).is_some()
     }
@@ -70,7 +72,7 @@ impl PoolRun {
                 && !ours.contains(&node.uid)
                 && !node.has_foreign_drain_taint(&cx.config.drain_taint)
         });
-        // A rollout replaces every node, and its provider says so of each.
+        // A rollout replaces every node. The provider lists those machines as deleting, so they do not count as lost.
         let lost = self.not_being_deleted(vanished.collect()).len();
         if lost > 0 {
             let losses = &mut self.members.losses;
@@ -81,7 +83,8 @@ impl PoolRun {
         }
     }
 
-    /// The daemon's own node may be among those lost, so the count is also compared across a restart.
+    /// Compares the node count with the stored one after a restart. The daemon's own node may have been among the lost
+    /// nodes, in which case no process saw them vanish.
     pub(super) fn notice_loss_while_away(&mut self, cx: &Context) {
         if !self.is_configured {
             return;

@@ -1,4 +1,4 @@
-//! Keeps the records of groups that discovery does not find just now, since an outage or a lost tag may pass.
+//! Keeps the records of groups that discovery no longer finds, since the cause may be a brief outage or a lost tag.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use ebbtide_model::{Name, Time};
 use super::PoolRun;
 use crate::context::Context;
 
-/// Groups that are replaced under new names would otherwise fill the ConfigMap.
+/// How long a missing group's records are kept. Without a limit, groups that are replaced under new names would fill
+/// the ConfigMap.
 const KEPT_FOR: Duration = Duration::from_hours(24);
 
 impl PoolRun {
@@ -17,7 +18,7 @@ impl PoolRun {
         self.store.state().missing.contains_key(group)
     }
 
-    /// It must come before anything that drops the records of a group which the config lacks.
+    /// Updates the set of missing groups. Must run before any step that drops the records of unconfigured groups.
     pub(super) fn follow_missing(&mut self, cx: &Context) {
         if !self.is_configured {
             return;

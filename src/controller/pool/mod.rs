@@ -1,4 +1,4 @@
-//! One pool while the loop runs: its records, its groups, and how a plan becomes steps.
+//! The runtime state of one pool: its stored state, its groups, and the code that turns a plan into calls.
 
 mod adjustments;
 mod brakes;
@@ -35,18 +35,18 @@ const MAX_DETAIL: usize = 500;
 
 pub(super) struct PoolRun {
     pub name: Name,
-    /// A pool that left the config stays here as one that observes, until its taints are gone.
+    /// A pool that was removed from the config is kept in observe mode, so that its taints are cleaned up.
     pub config: Arc<Pool>,
     pub is_configured: bool,
     pub store: Store,
-    /// Only those that have a provider.
+    /// Only the groups that have a provider.
     pub groups: BTreeMap<Name, GroupRun>,
-    /// What is not stored of each order, by its id.
+    /// The in-memory state of each stored order, by order id.
     pub sending: BTreeMap<Name, Sending>,
-    /// What is not stored of each departure, by its key.
+    /// The in-memory state of each stored removal, by [`Removal::key`](crate::state::Removal::key).
     pub progress: BTreeMap<Name, RemovalProgress>,
     pub members: Members,
-    /// The places of the config's groups, in the order of their names.
+    /// Indexes into `config.groups`, sorted by group name.
     by_name: Vec<usize>,
     adjustments: Adjustments,
     evictions: Evictions,
@@ -102,7 +102,7 @@ impl PoolRun {
         self.adjustments.forget_queued();
     }
 
-    /// Whether it may change anything, beyond undoing what it did while it could.
+    /// False in observe mode, where the pool may only undo its own earlier changes.
     pub fn acts(&self) -> bool {
         self.config.mode != Mode::Observe
     }
@@ -115,7 +115,7 @@ impl PoolRun {
         !self.is_configured || self.store.has_answered() && self.groups.values().all(GroupRun::has_answered)
     }
 
-    /// For how long only a change outside could give a tick something to do. A drain keeps its own deadlines.
+    /// How long the pool needs no periodic tick if nothing changes outside. Drains schedule their own wake-ups.
     pub fn idle_for(&self, cx: &Context) -> Duration {
         let state = self.store.state();
         let is_idle = state.orders.is_empty()
@@ -127,7 +127,7 @@ impl PoolRun {
         if is_idle { until_overdue } else { Duration::ZERO }
     }
 
-    /// Whether it is within moments of its next call.
+    /// Whether a short wait, between evictions or for an empty node to settle, is all that delays the next call.
     pub fn is_mid_step(&self, cx: &Context) -> bool {
         self.evictions.is_under_way() || self.progress.values().any(|progress| progress.is_settling(&self.config, cx))
     }
@@ -138,7 +138,8 @@ impl PoolRun {
         }
     }
 
-    /// Someone else changed the stored state, so what we have not yet recorded is for a new plan to decide.
+    /// Called when another writer has changed the stored state. Drops the intent that we have neither stored nor acted
+    /// on, and lets a new plan decide again.
     pub fn reconsider(&mut self, cx: &mut Context) {
         self.drop_unrecorded_orders();
         self.drop_unrecorded_removals(cx);
@@ -146,7 +147,7 @@ impl PoolRun {
         cx.replan_now();
     }
 
-    /// Brings the records up to date with the view and the listings. It starts no write.
+    /// Updates the records from the watch cache and the listings. Starts no call.
     pub fn observe(&mut self, index: &LazyIndex<'_>, nodes_changed: bool, cx: &mut Context) {
         if self.store.is_known() {
             self.follow_missing(cx);
@@ -187,7 +188,7 @@ impl PoolRun {
         self.adjustments.offer(adjustments, cx);
     }
 
-    /// Starts every call that the records ask for and that nothing holds back.
+    /// Starts every call that the records require and that is not blocked or backing off.
     pub fn advance(&mut self, cx: &mut Context) {
         if self.store.is_known() {
             self.clear_leftovers(cx);
@@ -201,7 +202,7 @@ impl PoolRun {
         self.store.advance(&self.name, may_write, cx);
     }
 
-    /// A dry run refuses the undoing that a pool which observes attempts, and that is no failure.
+    /// Reports a failed step. `Forbidden` is ignored in observe mode, where a dry run refuses the cleanup calls.
     pub fn failed(&self, cx: &mut Context, step: &'static str, subject: impl Display, error: &ClusterError) {
         if self.acts() || !matches!(error, ClusterError::Forbidden(_)) {
             cx.failed(&self.name, step, subject, error);
