@@ -1,4 +1,4 @@
-//! Follows each machine from its first listing until it is a Ready node, or has failed to become one.
+//! Tracks each machine from its first listing until it becomes a Ready node, fails or times out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -33,13 +33,15 @@ impl PoolRun {
         let nodes: Vec<_> = listing.machines.iter().map(|machine| index.node_of(machine)).collect();
         let is_listed = |id| find_machine(listing, id).is_some_and(|machine| machine.state != MachineState::Deleting);
         let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !self.is_departing(name, id));
-        // Each with the time of the machine's launch, unless the failure says nothing against the group's machines.
+        // A description of the failure, and the machine's launch time. The time is `None` if the group is merely sold
+        // out, which says nothing about whether its machines can boot.
         let mut failure =
             vanished.map(|(id, since)| (format!("the machine {id} vanished before it joined"), Some(*since)));
-        // A raised target does not name its machines, so after a restart any that is not yet a node may be one.
+        // An order that raises a target names no machines. So after a restart, any machine that has never been a Ready
+        // node may belong to that order.
         let was_raising = known.unfilled.is_some() || self.is_ordering(name) && listing.target.is_some();
         let mut joined = Vec::new();
-        // Both listings are sorted.
+        // Both listings are sorted by id, so one cursor finds the machines that are new.
         let mut earlier = before.iter().flat_map(|before| &before.machines).peekable();
 
         for (machine, node) in listing.machines.iter().zip(&nodes) {
@@ -54,16 +56,17 @@ impl PoolRun {
                 _ if machine.state == MachineState::Deleting => continue,
                 (Some(since), _) => (*since, true),
                 (_, Some(since)) => (*since, false),
-                // By its provider's clock it might look overdue already.
+                // Trust the provider's time only if it is recent: clock skew could make a new machine look overdue.
                 _ if is_new || is_launching => {
                     (machine.created.filter(|it| cx.now.since(*it) < MAX_LAG).unwrap_or(cx.now), true)
                 }
-                // We may have stopped between its joining and telling its provider.
+                // The first listing after a restart: we may have stopped after the machine joined but before calling
+                // `Provider::joined`, so call it again.
                 _ if before.is_none() && listing.target.is_none() && node.is_some_and(|node| node.ready) => {
                     (cx.now, false)
                 }
                 _ if node.is_some() => continue,
-                // It was there before we looked, or it has lost its Node.
+                // The machine predates our first listing, or has lost its Node.
                 _ => {
                     let since = machine.created.unwrap_or_else(|| earliest_birth(machine, &nodes, cx));
                     (since, before.is_none() && cx.now.since(since) < self.config.startup_timeout)
@@ -101,8 +104,9 @@ impl PoolRun {
         }
     }
 
-    /// Backs the group off. Unless a machine launched as late has come up, the next are bought one at a time: a bad
-    /// image fails every machine, and each costs a whole `startup_timeout`.
+    /// Backs the group off after a boot failure. Unless a machine of the same batch or a later one has become Ready,
+    /// the group also goes on trial, and buys one machine at a time: a bad image fails every machine, and each failure
+    /// costs a whole `startup_timeout`.
     fn blame(&mut self, name: &Name, detail: String, launched: Option<Time>, cx: &mut Context) {
         if launched.is_some_and(|launched| !self.has_node_launched_since(name, launched - SAME_BATCH)) {
             self.history_mut(name).on_trial = true;
@@ -110,7 +114,7 @@ impl PoolRun {
         self.back_off(name, detail, cx);
     }
 
-    /// Whether a machine of the group that was launched at that time or later has become a Ready node.
+    /// Whether a machine of the group that was launched at or after `time` has become a Ready node.
     pub fn has_node_launched_since(&self, name: &Name, time: Time) -> bool {
         let is_waited_for =
             |id| self.history(name).is_some_and(|it| it.booting.contains_key(id) || it.overdue.contains_key(id));
@@ -126,7 +130,8 @@ impl PoolRun {
         let detail = format!("the machine {id} was not a Ready node within {}", humantime::format_duration(timeout));
         let history = self.history_mut(name);
         history.overdue.extend(history.booting.extract_if(.., |_, since| is_overdue(since)));
-        // A machine that may now be destroyed gets its provider's date back, since a later one rules out Nodes.
+        // An overdue machine may be destroyed, so restore the provider's creation time. Ours may be later, and would
+        // make `could_be` rule out a Node that is in fact this machine.
         if let Some(GroupRun { dated: Some(dated), observed: Some(listed), .. }) = self.groups.get_mut(name) {
             let pairs = Arc::make_mut(dated).machines.iter_mut().zip(&listed.machines);
             for (machine, listed) in pairs.filter(|(machine, _)| machine.created.as_ref().is_some_and(is_overdue)) {
@@ -149,15 +154,16 @@ fn fault(machine: &Machine) -> Option<String> {
     }
 }
 
-/// A machine whose making we did not see may be as old as any Node that it could be. To call it younger would rule
-/// that Node out, and so allow the machine to be destroyed undrained.
+/// Estimates the creation time of a machine that has none: that of the oldest unmatched Node that the machine could be.
+/// A later estimate would rule that Node out, and allow the machine to be destroyed without a drain.
 fn earliest_birth(machine: &Machine, taken: &[Option<&Node>], cx: &Context) -> Time {
     let taken: BTreeSet<&Name> = taken.iter().flatten().map(|node| &node.name).collect();
     let possible = cx.view.state.nodes.values().filter(|node| could_be(machine, node) && !taken.contains(&node.name));
     possible.filter_map(|node| node.created).fold(cx.now, Time::min)
 }
 
-/// The planner tells from a machine's date whether it is overdue, so a booting one is dated by our own clock.
+/// Returns the listing with missing creation times filled in. The planner decides from that time whether a machine is
+/// overdue, so a booting machine always gets the time that we recorded, by our own clock.
 fn dated(listing: &Arc<Listing>, nodes: &[Option<&Node>], history: &GroupHistory) -> Arc<Listing> {
     let mut dated = listing.clone();
     for (at, (machine, node)) in listing.machines.iter().zip(nodes).enumerate() {

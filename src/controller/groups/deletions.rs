@@ -1,4 +1,4 @@
-//! The machines that a group's provider is deleting, whoever asked it to.
+//! Tracks the machines that a group's provider is deleting, whether or not we asked for the deletion.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use tokio::time::Instant;
 use crate::context::MAX_LAG;
 use crate::pool::PoolRun;
 
-/// A deletion that has taken this long may be waiting for a hook, a budget or a volume, and so may take hours.
+/// A deletion that has taken this long may be blocked by a hook, a PDB or a volume, and so may take hours.
 const STALLED_AFTER: Duration = Duration::from_mins(2);
 
-/// By machine.
+/// Keyed by machine id.
 #[derive(Default)]
 pub(super) struct Deletions(BTreeMap<Name, Deletion>);
 
 struct Deletion {
     machine: Machine,
     since: Instant,
-    /// When the machine left the listing. The view may show its Node for a while longer.
+    /// When the machine left the listing. The watch cache may show its Node for a while longer.
     ended: Option<Instant>,
 }
 
@@ -48,7 +48,7 @@ impl Deletions {
         self.0.retain(|_, deletion| deletion.ended.is_none_or(|at| now - at <= MAX_LAG));
     }
 
-    /// Those that the provider has begun and not ended.
+    /// The deletions that the provider has started and not finished, each with the time at which we first saw it.
     pub fn under_way(&self) -> impl Iterator<Item = (&Name, Instant)> {
         let begun = self.0.iter().filter(|(_, deletion)| deletion.ended.is_none() && !deletion.machine.marked);
         begun.map(|(id, deletion)| (id, deletion.since))
@@ -60,7 +60,7 @@ impl Deletions {
 }
 
 impl PoolRun {
-    /// Those of the nodes whose machine no provider is deleting, or has just deleted.
+    /// Filters out the nodes whose machine a provider is deleting, or has just deleted.
     pub fn not_being_deleted<'a>(&self, mut nodes: Vec<&'a Arc<Node>>) -> Vec<&'a Arc<Node>> {
         if nodes.is_empty() {
             return nodes;

@@ -1,7 +1,7 @@
-//! Has a provider take its delete mark off each machine that is no longer to be removed.
+//! Asks the provider to clear its delete mark from each machine whose removal was cancelled.
 //!
-//! A mark that stayed would make the provider pick that machine, and the pods that have come back to it, at the next
-//! scale-down. The work follows from the listing alone, so it also covers a crash and a lost record.
+//! A leftover mark would make the provider pick that machine at the next scale-down, although pods have been scheduled
+//! on it again. The work is derived from the listing alone, so it also covers a crash or a lost record.
 
 use ebbtide_model::{Listing, Name};
 
@@ -18,7 +18,7 @@ impl GroupRun {
 }
 
 impl PoolRun {
-    /// For the marks that no departure accounts for.
+    /// Clears the marks of machines that have no removal record.
     pub(super) fn clear_leftover_marks(&mut self, cx: &mut Context) {
         let marked =
             self.groups.iter().flat_map(|(name, group)| group.marked.keys().map(move |machine| (name, machine)));
@@ -28,7 +28,8 @@ impl PoolRun {
         }
     }
 
-    /// Only a listing tells whether the mark is gone, so every answer is followed by a wait.
+    /// Asks the provider to clear a mark. Only a later listing shows whether that worked, so even a successful call is
+    /// followed by a back-off.
     pub fn unmark(&mut self, group: &Name, machine: &Name, cx: &mut Context) {
         let Some(run) = self.groups.get_mut(group) else { return };
         if !run.marked.get_mut(machine).is_some_and(|retry| retry.begin(cx)) {
@@ -37,7 +38,7 @@ impl PoolRun {
         let (provider, spec, machine) = (run.provider.clone(), run.spec.clone(), machine.clone());
         let call = async move { (provider.unmark(&spec, &machine).await, spec, machine) };
         cx.call(&self.name, call, |pool, cx, (answer, spec, machine)| {
-            // A dry run refuses the call, and that is no failure.
+            // A dry run refuses the call, which is no failure in observe mode.
             if let (Err(error), true) = (answer, pool.acts()) {
                 cx.failed(&pool.name, "give-back", &machine, error);
             }

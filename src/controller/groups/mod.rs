@@ -1,4 +1,4 @@
-//! One group while the loop runs: its listing, and what the planner is shown of it.
+//! The runtime state of one group: fetches its provider's listing, and builds the `GroupView` for the planner.
 
 mod booting;
 mod deletions;
@@ -28,27 +28,27 @@ use target::Target;
 pub(super) use names::{Namer, new_machines};
 pub(super) use orders::Sending;
 
-/// A listing that takes longer than this counts as failed until it comes.
+/// A list call that takes longer than this counts as failed until it returns.
 const SLOW_LISTING: Duration = Duration::from_secs(30);
 
 pub(super) struct GroupRun {
     pub spec: Arc<GroupSpec>,
     pub provider: Arc<dyn Provider>,
-    /// The last good listing, and when it was asked for.
+    /// The last successful listing, and when it was requested.
     listed: Option<(Arc<Listing>, Instant)>,
     error: Option<String>,
     listing: Retry,
     asked: Option<Instant>,
     pub wants_listing: bool,
-    /// The listing that the records have taken in.
+    /// The last listing that `observe_groups` applied to the records.
     observed: Option<Arc<Listing>>,
-    /// The same, with a time of creation for every machine.
+    /// `observed`, with creation times filled in by `booting::dated`.
     dated: Option<Arc<Listing>>,
     target: Target,
     deletions: Deletions,
     /// The machines that the listing shows as marked.
     marked: BTreeMap<Name, Retry>,
-    /// Machines that joined, of which the provider has yet to hear.
+    /// The machines that have joined, and for which `Provider::joined` has yet to succeed.
     joined: BTreeMap<Name, Retry>,
 }
 
@@ -79,7 +79,7 @@ impl GroupRun {
         self.listed.is_some() || self.error.is_some()
     }
 
-    /// Whether the records have taken in all that its listing shows.
+    /// Whether the records already reflect the newest listing, and no deletion or change of the target is in progress.
     fn is_settled(&self, nodes_changed: bool) -> bool {
         self.listed.as_ref().zip(self.observed.as_ref()).is_some_and(|((listing, _), observed)| {
             Arc::ptr_eq(listing, observed)
@@ -89,12 +89,12 @@ impl GroupRun {
         })
     }
 
-    /// Whether what is known of its target follows from the newest listing.
+    /// Whether `observe_groups` has seen the newest listing, so that `target` is up to date.
     fn is_observed(&self) -> bool {
         self.listed.as_ref().zip(self.observed.as_ref()).is_some_and(|((listing, _), seen)| Arc::ptr_eq(listing, seen))
     }
 
-    /// Whether the first listing since that instant is still to come.
+    /// Whether a listing is on its way, and the current one was requested no later than `at`.
     fn awaits_listing_after(&self, at: Instant) -> bool {
         self.error.is_none()
             && (self.wants_listing || self.listing.in_flight)
@@ -106,7 +106,7 @@ impl GroupRun {
         self.listed.as_ref().map(|(listing, _)| &**listing)
     }
 
-    /// The listing, if it can be acted on.
+    /// The newest listing, unless the latest list call failed or is overdue.
     pub fn current(&self, cx: &Context) -> Option<&Listing> {
         self.latest().filter(|_| self.failure(cx).is_none())
     }
@@ -116,7 +116,7 @@ impl GroupRun {
         self.error.as_deref().or((is_slow || self.listed.is_none()).then_some("its provider has not answered yet"))
     }
 
-    /// Asks for a listing, unless the provider vouches for the last.
+    /// Requests a new listing, unless the provider confirms that the last one is still current.
     fn refresh(&mut self, cx: &mut Context) {
         let is_well = self.error.is_none() && !self.listing.in_flight;
         match &mut self.listed {
@@ -151,7 +151,8 @@ impl GroupRun {
                 match self.listed.take() {
                     Some((known, _)) if known == listing => listing = known,
                     _ => {
-                        // A machine that a search misses would be taken for gone.
+                        // `find_machine` is a binary search. In an unsorted listing, a live machine could appear to be
+                        // gone.
                         if !listing.machines.is_sorted_by_key(|machine| &machine.id) {
                             sort(&mut Arc::make_mut(&mut listing).machines);
                         }
@@ -171,7 +172,8 @@ impl GroupRun {
         cx.wants_pass = true;
     }
 
-    /// A machine is gone. `lowered` says whether that surely took one off the target.
+    /// Updates the expected target after a machine's removal. `lowered` means that the removal certainly lowered the
+    /// target by one. Otherwise the expected target becomes unknown.
     pub fn note_removal(&mut self, lowered: bool) {
         self.target.expected = self.target.expected.filter(|_| lowered).map(|expected| expected.saturating_sub(1));
     }
@@ -229,7 +231,7 @@ impl PoolRun {
         }
     }
 
-    /// The listing as it will be once it shows all that we did.
+    /// The group as the planner should see it: the listing, plus our orders and removals that it does not show yet.
     pub fn view_of(&self, group: &GroupRun, cx: &Context) -> GroupView {
         let name = &group.spec.key.group;
         let history = self.history(name);
@@ -248,7 +250,8 @@ impl PoolRun {
                         listing.machines[at].state = MachineState::Deleting;
                     }
                 }
-                // A machine that is being deleted counts towards every limit, and offers no room.
+                // Represent each doubtful machine by a `Deleting` placeholder, which counts towards every limit but
+                // offers no capacity.
                 let stand_in = |n| Machine {
                     id: format!("(cancelled {n})").into(),
                     state: MachineState::Deleting,
@@ -259,7 +262,7 @@ impl PoolRun {
                 listing.target = listing.target.map(|_| listing.live() + unfilled);
             }
         } else {
-            // With no listing since the start, the records are all that tells of machines with no Node.
+            // No listing has arrived since the start, so count the machines with no Node from the stored records.
             let removals = self.store.state().removals.values().filter(|own| own.group == *name);
             let nodeless =
                 removals.filter(|own| own.drain().is_none_or(|drain| find_node(&cx.view.state, &drain.node).is_none()));

@@ -1,4 +1,4 @@
-//! What a machine that is ordered by name is called, and what it joins with.
+//! Generates the names, labels and taints of machines that are ordered by name.
 
 use ebbtide_model::config::{Group, Pool};
 use ebbtide_model::provider::NewMachine;
@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::context::Context;
 
-/// No vowels, so that it spells nothing.
+/// No vowels, so that a suffix cannot spell a word.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX: usize = 8;
 const MAX_LABEL: usize = 63;
@@ -38,7 +38,7 @@ fn prefix(group: &GroupKey) -> String {
     let lower = group.to_string().to_ascii_lowercase();
     let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let mut prefix = words.join("-");
-    // Some providers want a letter first.
+    // Some providers require a name to start with a letter.
     if !prefix.starts_with(|c: char| c.is_ascii_alphabetic()) {
         prefix.insert(0, 'n');
     }

@@ -1,7 +1,7 @@
-//! Buys machines: records each order, sends it until it is answered, and counts it until a listing shows it.
+//! Buys machines: stores each order, sends it until the provider answers, and counts it until a listing shows it.
 //!
-//! "From 3 to 4" can be repeated safely only while nothing else moves the target back to 3. So in a group with a
-//! target, orders and removals take turns.
+//! An order such as "raise the target from 3 to 4" is safe to retry only while nothing moves the target back to 3. So
+//! in a group with a target, orders and removals never run at the same time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,18 +19,18 @@ use crate::pool::PoolRun;
 use crate::retry::Retry;
 use crate::state::{OrderedMachines, StoredOrder};
 
-/// An order is given up once it has failed this often, and is older than the deadline.
+/// An order is abandoned once it has failed this many times and is older than [`DEADLINE`].
 const MIN_ATTEMPTS: u32 = 3;
 const DEADLINE: Duration = Duration::from_secs(30);
 /// How long the machines of a refused order count towards limits, in case some were made before the refusal.
 const PARTLY_MADE: Duration = Duration::from_secs(15);
-/// Conflicts in a row after which a group is backed off.
+/// A group is backed off after this many consecutive conflicts.
 const MAX_CONFLICTS: u32 = 8;
 
 pub(crate) struct Sending {
     since: Instant,
     retry: Retry,
-    /// Some call may have taken effect.
+    /// An earlier call may have taken effect at the provider.
     may_have_landed: bool,
     closed: Option<(Instant, Closed)>,
 }
@@ -61,11 +61,12 @@ impl PoolRun {
     }
 
     pub(super) fn is_ordering(&self, group: &Name) -> bool {
-        // One that is still stored would be sent again after a restart.
+        // Check the saved copy too: an order that is still in the ConfigMap would be sent again after a restart.
         self.orders_of(group).next().is_some() || self.store.saved().orders.values().any(|order| order.group == *group)
     }
 
-    /// Whether removing the machine now could make an order, sent again here or after a restart, buy twice.
+    /// Whether the machine's removal must wait for an order, or for the cancellation of one. Otherwise a retry of the
+    /// order, now or after a restart, could buy the machine again.
     pub fn must_order_first(&self, name: &Name, machine: &Name) -> bool {
         let mut orders = self.store.state().orders.values().chain(self.store.saved().orders.values());
         self.groups.get(name).is_some_and(|group| group.target.is_being_cancelled())
@@ -76,14 +77,14 @@ impl PoolRun {
             })
     }
 
-    /// The machines that no listing shows yet: those that are coming, and those that most likely are not.
+    /// Counts the ordered machines that no listing shows yet, as (expected, probably not coming).
     pub(super) fn unlisted(&self, group: &GroupRun) -> (u32, u32) {
         let listing = group.observed.as_deref().or(group.latest());
         let (mut coming, mut in_doubt) = (0, 0);
         for (id, order) in self.orders_of(&group.spec.key.group) {
             let closed = self.sending.get(id).and_then(|sending| sending.closed);
-            // Some machines of a refused batch may have been made. Until a listing tells which, another group would be
-            // bought from for their pods too.
+            // A refused order may have been partly filled. Count it as coming until the next listing shows which
+            // machines exist, or the planner would buy for the same pods again from another group.
             let is_refused = matches!(closed, Some((at, Closed::Refused)) if !group.awaits_listing_after(at));
             let sum = if is_refused { &mut in_doubt } else { &mut coming };
             *sum += listing.map_or(order.wanted.count(), |listing| not_shown(&order.wanted, listing).count());
@@ -136,7 +137,7 @@ impl PoolRun {
         }
     }
 
-    /// Forgets the orders that a listing shows, and those that it never will.
+    /// Drops the orders that a listing now shows, and those that have gone unlisted for too long.
     pub fn settle_orders(&mut self, cx: &mut Context) {
         self.sending.retain(|id, _| self.store.state().orders.contains_key(id));
         for (id, order) in self.store.state().orders.clone() {
@@ -153,7 +154,8 @@ impl PoolRun {
             };
             let left = group.latest().map_or_else(|| order.wanted.clone(), |listing| not_shown(&order.wanted, listing));
             let Some((at, closed)) = sending.closed else {
-                // Machines ordered by name may be listed while half made, so only an answer ends their order.
+                // A machine that is ordered by name may be listed while half created, so only the provider's reply ends
+                // such an order.
                 if left.count() == 0 && range(&order).is_some() && !sending.retry.in_flight {
                     if sending.may_have_landed {
                         self.confirm(&order, cx);
@@ -218,7 +220,7 @@ impl PoolRun {
             return self.close(id, Closed::Confirmed, cx);
         };
         cx.failed(&self.name, "order", &order.group, &error);
-        // An earlier call, whose reply was lost, may have bought it all.
+        // An earlier call whose reply was lost may have filled the whole order.
         let mut closed = if sending.may_have_landed { Closed::Unknown } else { Closed::Refused };
         let mut is_at_fault = true;
         match error {
@@ -238,7 +240,7 @@ impl PoolRun {
             }
         }
         self.close(id, closed, cx);
-        // Later raises start from a target that this one did not reach.
+        // Drop the group's unsent orders, since a later raise starts from a target that this order did not reach.
         let unsent = |id: &Name| self.sending.get(id).is_some_and(|own| !own.may_have_landed && !own.retry.in_flight);
         let later: Vec<_> = self.orders_of(&order.group).map(|(id, _)| id).filter(|id| unsent(id)).cloned().collect();
         later.iter().for_each(|id| self.forget_order(id));

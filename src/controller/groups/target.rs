@@ -1,4 +1,4 @@
-//! Watches a group's target: cancels what the provider cannot fill, and notices when someone else sets it.
+//! Tracks a group's target size: cancels the part that the provider cannot fill, and detects changes by others.
 
 use std::time::Duration;
 
@@ -10,24 +10,25 @@ use crate::context::{Context, MAX_LAG};
 use crate::pool::PoolRun;
 use crate::retry::Retry;
 
-/// A listing may show a removal's machine and its target at slightly different times.
+/// How long after our own change a difference in the target is not blamed on others. A listing may show a removed
+/// machine and the lowered target at slightly different times.
 const AFTERMATH: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Target {
-    /// What it should be, by all that we did.
+    /// The target that our own orders and removals should have produced. `None` if unknown.
     pub expected: Option<u32>,
-    /// When we were last changing it.
+    /// When we last had an order, a removal or a cancellation in progress.
     touched: Option<Instant>,
-    /// What is unfilled is not coming.
+    /// The provider failed or timed out, so the unfilled part of the target is not expected to arrive.
     pub is_given_up: bool,
-    /// How many places in it are held by machines whose deletion has stalled. An order for those makes nothing for
-    /// now, so their pods are bought for again, and the group is tried last.
+    /// How many slots of the target are held by machines whose deletion has stalled. The provider cannot fill these
+    /// slots for now, so the planner buys for their pods again, and tries this group last.
     pub stalled: u32,
     pub cancelling: Retry,
-    /// A cancellation that the listing does not show yet: from, to, and when.
+    /// A cancellation that the listing does not show yet: the old target, the new target, and when it succeeded.
     cancelled: Option<(u32, u32, Instant)>,
-    /// The provider found the target to be other than listed.
+    /// Backs off after orders that failed because the provider's target differed from the listed one.
     pub conflicts: Retry,
 }
 
@@ -36,12 +37,12 @@ impl Target {
         self.cancelled.map_or(listing.unfilled(), |(_, to, _)| to.saturating_sub(listing.live()))
     }
 
-    /// Whether it has been set back from where our last order left it.
+    /// Whether the listed target is lower than the one that we expect.
     pub fn was_set_back_to(&self, listed: u32) -> bool {
         self.expected.is_some_and(|expected| listed < expected)
     }
 
-    /// Whether it is as expected, and filled.
+    /// Whether the listed target is the expected one, is filled, and has no cancellation pending.
     pub fn is_settled(&self, listing: &Listing) -> bool {
         self.expected == listing.target && !self.is_given_up && !self.is_being_cancelled() && listing.unfilled() == 0
     }
@@ -77,8 +78,8 @@ impl PoolRun {
         if let Some(machine) = group.deletions.stalled(cx.instant).next().filter(|_| target.stalled > stalled_before) {
             tracing::warn!(group = %group.spec.key, %machine, "a slow deletion holds the place of a new machine");
         }
-        // The provider fills a held place the moment that the deletion ends, and every place the moment that a pause
-        // does. A cancellation then would destroy the new machine, so the provider's time only starts there.
+        // The provider fills a held slot as soon as the deletion ends, and every slot as soon as it is unpaused. A
+        // cancellation at that moment would destroy the new machine, so the timeout starts only then.
         let progressed = unfilled > held && before.is_some_and(|before| has_progressed(before, listing));
         let next = (unfilled > held).then(|| since.filter(|_| !progressed).unwrap_or(cx.now));
         let timeout = self.config.startup_timeout;
@@ -103,7 +104,8 @@ impl PoolRun {
         }
     }
 
-    /// It follows from the listing alone and can be repeated, so it needs no record.
+    /// Lowers each abandoned target to the machines that exist. This is derived from the listing and is safe to repeat,
+    /// so it needs no stored record.
     pub(super) fn cancel_unfilled(&mut self, cx: &mut Context) {
         let given_up = self.groups.iter().filter(|(_, group)| group.target.is_given_up && group.is_observed());
         let cancellable = given_up.filter_map(|(name, group)| {
@@ -143,7 +145,7 @@ impl PoolRun {
     }
 }
 
-/// Whether the provider has made a machine, or has only now become able to.
+/// Whether the provider has created a machine, or has just become able to: a slot was freed, or the group settled.
 fn has_progressed(before: &Listing, after: &Listing) -> bool {
     before.live() < after.live()
         || after.counts_deleting && before.machines.len() > after.machines.len()

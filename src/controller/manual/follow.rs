@@ -1,4 +1,5 @@
-//! The loop's part: it carries reservations to their nodes, and does not take a command for a rival.
+//! The loop's side of manual requests: applies reservations to their nodes, and keeps a command's resize from setting
+//! the contested brake.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::pending_writes::edited;
 use crate::pool::PoolRun;
 use crate::state::PoolState;
 
-/// How soon to look whether a claim has been stored, or another edit of its node has landed.
+/// How soon to replan while a claim is not yet stored, or another edit of its node is still pending.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 impl PoolRun {
@@ -34,7 +35,8 @@ impl PoolRun {
         }
     }
 
-    /// A listing may show a command's change before the stored state tells of it, so this works backwards.
+    /// Removes from `resized_by_others` the changes that a command made. This is done after the fact, because a listing
+    /// may show the change before we have read the command's record.
     fn excuse_resizing(&mut self) {
         let manual = self.store.state().manual.clone();
         for group in manual.resized.keys() {
@@ -45,7 +47,8 @@ impl PoolRun {
         }
     }
 
-    /// The other writer may have claimed other machines, and marked their nodes.
+    /// Drops our unsaved claims after another writer has changed the stored state. That writer may have claimed
+    /// different machines for the same reservation, and already marked their nodes.
     pub fn drop_unrecorded_claims(&mut self) {
         if self.store.state().manual != self.store.saved().manual {
             self.store.write_lazily().manual = self.store.saved().manual.clone();
@@ -74,7 +77,8 @@ impl PoolRun {
     }
 }
 
-/// The cluster as it will be once every claimed node is marked, so that no plan takes one for unused meanwhile.
+/// Returns the cluster as it will be once every claimed node is marked, so that no plan removes a reserved node as
+/// unused in the meantime.
 pub(crate) fn show_reserved(pools: &[PoolRun], cluster: Arc<ClusterState>) -> Arc<ClusterState> {
     let mut shown = cluster.clone();
     for (node, edit) in pools.iter().flat_map(|pool| pool.marks(pool.store.state(), &cluster)) {

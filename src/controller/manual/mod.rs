@@ -1,7 +1,7 @@
-//! What a command stores when it orders or destroys machines, and what the loop makes of that.
+//! Manual requests: what `nodes provision` and `nodes destroy` store, and how the loop handles those records.
 //!
-//! The command records its intent and then calls the provider itself, so it needs no daemon. Its order is stored as
-//! closed: the loop counts it towards limits and holds removals back for it, but never sends it a second time.
+//! A command stores its intent and then calls the provider itself, so it needs no daemon. Its order is stored as
+//! closed: the loop counts the order towards limits and delays removals for it, but never sends it again.
 
 mod follow;
 mod records;
@@ -22,12 +22,13 @@ pub use records::{last_objection, machines_named};
 pub use reservation::RESERVATION;
 pub use reservation::Reservation;
 
-/// After this long, every view and listing shows what a command did, whatever its clock said.
+/// After this long, the watch cache and every listing are assumed to show a command's change, even with clock skew.
 pub const SHOWN_AFTER: Duration = MAX_LAG.saturating_mul(2);
-/// The least time for which a command's taint shows, so that a daemon does not count the node as lost.
+/// The minimum time for which a command leaves its taint on a node, so that a daemon sees the removal coming and does
+/// not count the node as lost.
 const NOTICE: Duration = Duration::from_secs(3);
 
-/// How long a node that a command has tainted stays.
+/// How long a command waits between tainting a node and removing its machine.
 pub fn settling(pool: &Pool) -> Duration {
     pool.drain.settle.max(NOTICE)
 }
@@ -35,14 +36,14 @@ pub fn settling(pool: &Pool) -> Duration {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ManualRequests {
-    /// By an id of no meaning. Each stays until its nodes carry it.
+    /// Keyed by a random id. A reservation is kept until its nodes are annotated with it.
     pub reservations: BTreeMap<Name, Reservation>,
-    /// By group: when a command last changed its size.
+    /// When a command last changed each group's size.
     pub resized: BTreeMap<Name, Time>,
 }
 
 impl ManualRequests {
-    /// Whether a change of the group's size that was noticed at that time may have been a command's.
+    /// Whether a resize of the group that the loop saw at `noticed` may have been made by a command.
     fn explains(&self, group: &Name, noticed: Time) -> bool {
         self.resized.get(group).is_some_and(|at| noticed.since(*at).max(at.since(noticed)) <= SHOWN_AFTER)
     }

@@ -1,4 +1,4 @@
-//! The command's part: its records in a pool's stored state, and the loop's own steps that it borrows.
+//! The command's side of manual requests: edits of a pool's stored state, and the steps that it shares with the loop.
 
 use ebbtide_model::cluster::{Cluster, ClusterError};
 use ebbtide_model::config::{Config, Group, Pool};
@@ -13,7 +13,7 @@ use crate::removals::objection_to;
 use crate::state::{Cause, OrderedMachines, PoolState, Removal, Stage, StoredOrder};
 
 impl PoolState {
-    /// Forgets what earlier commands finished, as a daemon would have if one were running.
+    /// Drops the old records of finished commands, as a daemon would have if one were running.
     pub fn forget_finished_by_hand(&mut self, now: Time) {
         let is_old = |since: Time| now.since(since) > SHOWN_AFTER;
         let is_requested = |cause: &Cause| match cause {
@@ -25,7 +25,7 @@ impl PoolState {
         self.manual.resized.retain(|_, at| !is_old(*at));
     }
 
-    /// Whether a raise of the group's target is under way, which any other change of it has to wait for.
+    /// Whether an order that raises the group's target is in progress. Any other change of the target must wait for it.
     pub fn is_raising(&self, group: &Name, listing: &Listing, now: Time) -> bool {
         self.orders.values().any(|order| {
             let is_pending =
@@ -40,7 +40,8 @@ impl PoolState {
         self.renew_order(id, wanted, now);
     }
 
-    /// The loop stops counting a closed order a minute after it first sees its key, so each renewal has a new one.
+    /// Keeps a command's order counted during a slow provider call. The loop drops a closed order about a minute after
+    /// first seeing its key, so each renewal stores the order under a new key.
     pub fn renew_order(&mut self, id: &Name, wanted: OrderedMachines, now: Time) {
         let Some(reservation) = self.manual.reservations.get_mut(id) else { return };
         reservation.renewed = now;
@@ -51,7 +52,7 @@ impl PoolState {
         self.orders.insert(format!("{id}-{}", now.millis()).into(), order);
     }
 
-    /// The provider refused. `made` are the machines that it made before it did.
+    /// Drops an order that the provider refused. The machines in `made` were created anyway, and stay reserved.
     pub fn withdraw_order(&mut self, id: &Name, made: &[Name]) {
         self.orders.retain(|key, _| !key.starts_with(id.as_str()));
         if let Some(reservation) = self.manual.reservations.remove(id).filter(|_| !made.is_empty()) {
@@ -60,10 +61,10 @@ impl PoolState {
         }
     }
 
-    /// Says whether the provider may already have been told to remove the machine.
+    /// Records a command's removal. Returns whether an earlier removal of the machine may have reached the provider.
     pub fn record_removal(&mut self, removal: Removal, listing: &Listing) -> bool {
         let Removal { group, machine, .. } = &removal;
-        // An order that the listing shows would look unfilled again once the machine is gone.
+        // Drop the fulfilled orders, which would look unfilled again once this machine is gone.
         self.orders.retain(|_, order| match &mut order.wanted {
             _ if order.group != *group => true,
             OrderedMachines::Target { to, .. } => listing.target < Some(*to),
@@ -72,7 +73,7 @@ impl PoolState {
                 !names.is_empty()
             }
         });
-        // Or the loop would back the group off for a machine that vanished before it joined.
+        // Otherwise the loop would back the group off for a machine that vanished before it joined.
         if let Some(history) = self.groups.get_mut(group) {
             history.booting.remove(machine);
         }
@@ -86,13 +87,13 @@ impl PoolState {
     }
 }
 
-/// Machines with new names, and what each joins with.
+/// Generates `count` new machines for the group, each with its name, labels and taints.
 pub fn machines_named(pool: &Pool, group: &Group, count: u32, seed: u64) -> Vec<NewMachine> {
     let mut namer = Namer::seeded(&pool.key_of(group), seed);
     new_machines(pool, group, &(0..count).map(|_| namer.next()).collect::<Vec<_>>())
 }
 
-/// The loop's last look before a machine goes.
+/// Runs the loop's final check before a machine is destroyed. Returns the reason not to destroy it, if there is one.
 pub async fn last_objection(
     cluster: &dyn Cluster,
     (config, pool): (&Config, &Pool),

@@ -1,7 +1,7 @@
-//! Which machines an order by hand has bought, and what their nodes are to carry.
+//! Reservations: which machines belong to a manual order, and the labels and annotations that their nodes get.
 //!
-//! The loop and a waiting command both claim machines. Each marks a node only once the claim is stored, and every
-//! write is guarded, so they cannot reserve more nodes between them than were ordered.
+//! The loop and a waiting command both claim machines for a reservation. Each marks a node only after the claim is
+//! stored, and every write is guarded by the `resourceVersion`, so the two cannot over-reserve.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,21 +17,23 @@ use crate::state::{PoolState, Removal};
 
 /// The node annotation that holds the id of its reservation.
 pub const RESERVATION: &str = "ebbtide.dev/reservation";
-/// A machine that is this much older than an order is not of that order, whatever the provider's clock says.
+/// The most that a provider's clock is assumed to lag. A machine created longer than this before an order cannot belong
+/// to the order.
 const CLOCK_SKEW: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     pub group: Name,
     pub count: u32,
-    /// The `worker-ttl` of its nodes.
+    /// The `worker-ttl` of the reserved nodes.
     pub until: Time,
     pub ordered: Time,
-    /// When the command last said that it was still calling the provider.
+    /// When the command last confirmed that its call to the provider was still in progress.
     pub renewed: Time,
-    /// The machines that were there before the order, but for those whose age already says so.
+    /// The machines that existed before the order, except those whose creation time already rules them out.
     pub earlier: BTreeSet<Name>,
-    /// Where the provider chooses the names, the first new machines are claimed. A group's machines are all alike.
+    /// The claimed machines. Where the provider chooses the names, the first new machines of the group are claimed,
+    /// since a group's machines are interchangeable.
     pub machines: Vec<Name>,
 }
 
@@ -42,7 +44,7 @@ impl Reservation {
         Self { group: group.clone(), count, until, ordered: now, renewed: now, earlier, machines: Vec::new() }
     }
 
-    /// Its nodes that do not carry it yet, each with the edit that it needs.
+    /// The claimed nodes that are not marked yet, each with the edit that marks it.
     pub fn marks<'a>(
         &self,
         id: &Name,
@@ -83,13 +85,13 @@ fn predates(machine: &Machine, order: Time) -> bool {
     machine.created.is_some_and(|created| created + CLOCK_SKEW < order)
 }
 
-/// A node that is marked is left alone from then on, since its TTL may have been extended.
+/// A node is marked only once, so that a TTL that was extended later is not overwritten.
 fn needs_marks(node: &Node) -> bool {
     !node.annotations.contains(RESERVATION) && !node.is_always_permanent()
 }
 
 impl PoolState {
-    /// Claims the group's new machines, for the oldest reservation first, and ends those that have done their work.
+    /// Assigns the group's new machines to reservations, oldest reservation first, and drops the finished reservations.
     pub fn follow_reservations(&mut self, group: &Name, listing: &Listing, index: &NodeIndex<'_>, now: Time) {
         let mut own: Vec<_> = self.manual.reservations.values_mut().filter(|own| own.group == *group).collect();
         own.sort_by_key(|own| own.ordered);
