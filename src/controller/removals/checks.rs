@@ -1,4 +1,5 @@
-//! The checks that stand between a plan and a pod or a machine. They ask the API server, since any view may lag.
+//! The safety checks before an eviction and before a machine is destroyed. They read from the API server, since the
+//! watch cache may lag.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use ebbtide_planner::{RemoveReason, pins, pins_of_the_dead};
 
 use crate::state::Drain;
 
-/// A node and its pods, read afresh.
+/// A node and its pods, read directly from the API server.
 pub(crate) struct Inspection {
     node: Option<Node>,
     pub pods: Vec<Pod>,
@@ -30,7 +31,7 @@ impl Inspection {
         Ok(Self { node: node?, pods: pods? })
     }
 
-    /// Why the drain must not go on, given the pods that the node had when it was chosen.
+    /// The reason to cancel the drain, if any. `known` holds the UIDs of the pods that the node had when it was chosen.
     pub fn against_draining(&self, rules: &Rules<'_>, known: &BTreeSet<Name>) -> Option<String> {
         let Some(node) = &self.node else { return Some("its Node is gone".into()) };
         self.against_node(node, rules).or_else(|| {
@@ -42,7 +43,7 @@ impl Inspection {
         })
     }
 
-    /// Why the machine must not be destroyed. `is_forced` stops waiting for pods that were told to end.
+    /// The reason not to destroy the machine, if any. With `is_forced`, pods that are already terminating are ignored.
     pub fn against_destroying(&self, rules: &Rules<'_>, is_forced: bool) -> Option<String> {
         self.node.as_ref().and_then(|node| self.against_node(node, rules)).or_else(|| {
             let left = self.pods.iter().find(|pod| pod.must_leave() && !(is_forced && pod.terminating));
@@ -61,7 +62,7 @@ impl Inspection {
         } else if drain.reason == RemoveReason::Dead && node.ready {
             "it is Ready again"
         } else if drain.reason.is_forced() {
-            // Its provider takes it whatever is pinned there, or someone has already weighed what is on it.
+            // Skip pins: an interrupted machine goes regardless, and `nodes destroy` checks pins itself.
             return None;
         } else if drain.reason == RemoveReason::Dead {
             return pins_of_the_dead(rules.config, rules.pool, node, &self.pods, rules.now);
@@ -72,7 +73,8 @@ impl Inspection {
     }
 }
 
-/// Whether a machine that the view shows with no Node has one after all, under a name that we can guess.
+/// Whether a machine with no Node in the watch cache has joined after all. Only its node reference and its hostname are
+/// looked up.
 pub(crate) async fn has_joined(cluster: &dyn Cluster, machine: &Machine) -> Result<bool, ClusterError> {
     let names: BTreeSet<&Name> = machine.node_ref.iter().chain(&machine.hostname).collect();
     let mut found = ClusterState::default();

@@ -1,4 +1,5 @@
-//! From the taint to the moment at which a node is empty and has settled.
+//! The draining stage of a removal: taints the node, checks it before evictions, and waits until it is empty and has
+//! settled.
 
 use std::time::Duration;
 
@@ -15,13 +16,14 @@ use crate::pending_writes::find_node;
 use crate::pool::PoolRun;
 use crate::state::{Drain, Removal, Stage};
 
-/// How long ago a node may have been read afresh for a pod to be evicted from it.
+/// A pod is evicted only if its node was read from the API server within this time.
 const FRESH: Duration = Duration::from_secs(2);
-/// What a kubelet may need beyond a pod's grace period.
+/// Extra time for the kubelet to stop a pod, beyond the pod's grace period.
 const GRACE_MARGIN: Duration = Duration::from_secs(60);
 /// How long `delay-deletion` annotations are waited for.
 const MAX_DELAY: Duration = Duration::from_mins(2);
-/// A node given back for something that the view did not show is spared until the view must have caught up.
+/// The drain back-off after a cancellation for something that the watch cache may not show yet. The node is not picked
+/// again until the cache must have caught up.
 pub(super) const BRIEF_BACK_OFF: Duration = MAX_LAG;
 
 /// Whether pods may be evicted from a node.
@@ -64,7 +66,8 @@ impl PoolRun {
         }
     }
 
-    /// A plan takes a node that is being given back for a free place under `max_remove`, while it still has its taint.
+    /// Whether this node's taint must wait for a cancelled drain to be undone. The planner stops counting a cancelled
+    /// drain against `max_remove` at once, but its taint comes off later, so the pool would briefly exceed the limit.
     fn must_await_returns(&self, key: &Name, drain: &Drain) -> bool {
         let removals = &self.store.state().removals;
         self.progress.get(key).is_some_and(|progress| progress.needs_taint)
@@ -86,7 +89,7 @@ impl PoolRun {
         }
     }
 
-    /// Makes the edit, if there is one, and then reads the node and its pods afresh.
+    /// Applies the edit, if there is one, and then reads the node and its pods from the API server.
     fn inspect(&mut self, key: &Name, drain: &Drain, edit: Option<NodeEdit>, cx: &mut Context) {
         let (cluster, node, key, asked) = (cx.cluster.clone(), drain.node.clone(), key.clone(), cx.instant);
         let call = async move {
@@ -99,7 +102,7 @@ impl PoolRun {
         cx.call(&self.name, call, move |pool, cx, answer| match answer {
             Ok(inspection) => {
                 pool.inspected(&key, &inspection, cx);
-                // A slow answer is as fresh as any can be.
+                // Date a slow read from its reply, or a slow API server would make every read too old to use.
                 let at = if cx.instant - asked < FRESH / 2 { asked } else { cx.instant };
                 pool.progress.entry(key).and_modify(|progress| progress.inspected = Some(at));
             }
@@ -130,7 +133,8 @@ impl PoolRun {
         draining.filter_map(|(key, own)| Some((key, own, own.drain()?, self.progress.get(key)?)))
     }
 
-    /// A node whose taint is failing holds up no other.
+    /// Whether every draining node has its taint. A node whose taint call is failing is ignored, so that it does not
+    /// delay evictions from the others.
     pub fn are_all_tainted(&self) -> bool {
         self.draining().all(|(.., progress)| !progress.needs_taint || progress.retry.failures > 0)
     }
@@ -159,7 +163,8 @@ impl PoolRun {
     }
 }
 
-/// Whether the node has pods to evict, and an attached volume that no eviction will detach.
+/// Whether the node has pods to evict, and an attached volume that none of its pods uses, so that no eviction will
+/// detach it.
 fn has_stray_volume(state: &ClusterState, node: &Node) -> bool {
     let pods = state.pods_on(&node.name);
     pods.iter().any(Pod::must_leave) && state.volumes_not_used_by(node, pods.iter()) > 0
@@ -176,7 +181,7 @@ impl RemovalProgress {
             return match self.held {
                 Some(_) => Next::Cancel("the plan changed before it began".into(), Duration::ZERO),
                 None if cx.waited(self.seen, MAX_LAG) => Next::Cancel("it could not be tainted".into(), BRIEF_BACK_OFF),
-                // After the evictions the node would be given back for that volume, time and again.
+                // Cancel before evicting. Otherwise each attempt would evict the pods and then time out on that volume.
                 None if has_stray_volume(&state, node) && !settings.force && !is_going_anyway => {
                     Next::Cancel("a volume that none of its pods uses is attached to it".into(), BRIEF_BACK_OFF)
                 }
@@ -191,7 +196,8 @@ impl RemovalProgress {
         let is_overdue = self.is_older_than(settings.timeout, cx);
         if let Some(held) = self.held {
             self.empty_since = None;
-            // A brake that comes on for a moment, as one may after a restart, does not undo hours of waiting.
+            // Cancel only once the hold itself has lasted. A brief brake, as after a restart, must not undo hours of a
+            // passive drain.
             let patience = if settings.passive { settings.timeout } else { MAX_LAG.min(settings.timeout) };
             let is_over = is_overdue && cx.waited(held, patience);
             return if is_over {
@@ -232,7 +238,7 @@ impl RemovalProgress {
         self.settle(node, pods, drain, settings, cx)
     }
 
-    /// The waits between a node's last pod and the end of its machine.
+    /// The waits after a node's last pod has left: `drain.settle`, `delay-deletion` annotations, and volume detachment.
     fn settle(&mut self, node: &Node, pods: &[Pod], drain: &Drain, settings: &config::Drain, cx: &mut Context) -> Next {
         let since = *self.empty_since.get_or_insert(cx.instant);
         let is_delayed = node.annotations.iter().any(|(key, _)| key.starts_with(keys::DELAY_DELETION_PREFIX));

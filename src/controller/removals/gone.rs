@@ -1,8 +1,8 @@
-//! After a provider has taken a removal on: waits until the machine is no longer listed, and then deletes its Node.
+//! The last stage of a removal: waits until the provider no longer lists the machine, and then deletes its Node.
 //!
-//! A Node that went earlier would switch off what its provider still does with it. Cluster API skips its drain and its
-//! wait for volumes, and a lifecycle hook of AWS loses the node's daemon pods. Cluster API deletes the Node before it
-//! lets the Machine go, so there the Node is normally gone already.
+//! Deleting the Node earlier would break the provider's own shutdown: Cluster API would skip its drain and its wait for
+//! volumes, and an AWS lifecycle hook would lose the node's DaemonSet pods. Cluster API deletes the Node before the
+//! Machine, so there the Node is normally gone already.
 
 use ebbtide_model::snapshot::NodeIndex;
 use ebbtide_model::{MachineState, Name, NodeRef};
@@ -20,7 +20,8 @@ impl PoolRun {
         let Some(node) = node_left_by(removal, cx) else { return };
         let is_machine_gone = match self.groups.get(&removal.group) {
             Some(group) => group.current(cx).is_some_and(|listing| find_machine(listing, &removal.machine).is_none()),
-            // With no provider left to ask, a Node that has fallen silent must do as the sign.
+            // The group has no provider to ask any more, so take an unready Node, after `DEADLINE`, to mean that the
+            // machine is gone.
             None => progress.is_lingering && find_node(&cx.view.state, &node).is_some_and(|node| !node.ready),
         };
         if !is_machine_gone {
@@ -47,7 +48,8 @@ impl PoolRun {
         );
     }
 
-    /// A record stays until the view and the listing show what it would otherwise have to tell the planner.
+    /// Drops the records of finished removals. A record is kept until the watch cache and the listing show the removal,
+    /// since until then the planner learns of it only from the record.
     pub fn forget_departed(&mut self, cx: &mut Context) {
         self.progress.retain(|key, _| self.store.state().removals.contains_key(key));
         for (key, removal) in self.store.state().removals.clone() {
@@ -65,7 +67,8 @@ impl PoolRun {
             let has_node = || node_left_by(&removal, cx).is_some();
             let is_over = match self.groups.get(&removal.group).map(|group| group.latest()) {
                 Some(Some(listing)) => match find_machine(listing, &removal.machine) {
-                    // A provider that has not acted on its word is asked again, by a new departure.
+                    // The provider accepted the removal but never started it. Drop the record, so that a new removal
+                    // asks again.
                     Some(machine) => progress.is_lingering && machine.state != MachineState::Deleting,
                     None => !has_node() || progress.is_lingering && progress.is_node_deleted,
                 },
@@ -80,7 +83,8 @@ impl PoolRun {
     }
 }
 
-/// The drained Node, or one that joined just as its machine was removed for having none.
+/// The Node that a removal leaves behind: the drained one, or one that joined just as its machine was being destroyed
+/// for having no Node.
 fn node_left_by(removal: &Removal, cx: &Context) -> Option<NodeRef> {
     let state = &cx.view.state;
     let node = match removal.drain() {

@@ -1,11 +1,12 @@
-//! What a drain puts on a node, and how that is taken off again.
+//! The taint, label and annotation that a drain puts on a node, and the edit that removes them.
 
 use ebbtide_model::{Effect, Name, Node, NodeEdit, Taint, Time, keys};
 use ebbtide_planner::RemoveReason;
 
 use crate::state::Drain;
 
-/// The label counts whatever its value, so the value can say that it is ours to remove.
+/// Our value for the load balancer exclusion label. Kubernetes reads only the key, so the value can record that we set
+/// the label and may remove it.
 const SET_BY_US: &str = "ebbtide";
 
 pub fn apply(drain: &Drain, since: Time, node: Option<&Node>) -> NodeEdit {
@@ -20,7 +21,8 @@ pub fn apply(drain: &Drain, since: Time, node: Option<&Node>) -> NodeEdit {
     }
 }
 
-/// A view that lags may not show our label yet, so it is removed unless it is seen to be someone else's.
+/// The edit that undoes [`apply`]. The watch cache may not show our exclusion label yet, so the label is removed unless
+/// it has someone else's value.
 pub fn undo(taint: &Name, node: Option<&Node>) -> NodeEdit {
     let is_ours = node.and_then(exclusion).is_none_or(|value| value == SET_BY_US);
     NodeEdit {

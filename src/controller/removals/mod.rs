@@ -1,4 +1,4 @@
-//! A machine's way out: how it begins, how it is called off, and which step is next.
+//! The state machine of a removal: starts and cancels removals, and dispatches each to the code for its stage.
 
 pub(super) mod checks;
 mod draining;
@@ -27,33 +27,33 @@ use super::state::{Cause, Drain, Removal, Stage, TimedBrake};
 pub(super) use draining::Clearance;
 pub(super) use terminating::objection_to;
 
-/// The most departures of one group with a call in flight.
+/// The most removals of one group that may have a call in flight.
 const MAX_CALLS: usize = 32;
 
-/// What is known of a departure beyond its record. A restart loses it, and then checks and waits again.
+/// The in-memory state of a removal. A restart loses this state, so the checks and waits are repeated.
 pub(super) struct RemovalProgress {
     retry: Retry,
-    /// When this process first saw it, and how old it was by then.
+    /// When this process first saw the removal. `age` is how old the removal was at that time.
     seen: Instant,
     age: Duration,
-    /// When it reached its stage.
+    /// When the removal entered its current stage.
     staged: Instant,
     needs_taint: bool,
-    /// Since when plans have not asked for it to go on.
+    /// Since when the drain has been on hold, because plans no longer ask for it. `None` while the latest plan does.
     held: Option<Instant>,
-    /// The uids of the pods that its node had when it was chosen.
+    /// The UIDs of the pods that the node had when it was chosen.
     known_pods: BTreeSet<Name>,
     inspected: Option<Instant>,
     last_eviction: Instant,
     is_forced: bool,
     empty_since: Option<Instant>,
-    /// When its provider may last have been told to remove it.
+    /// When the provider may last have been told to remove the machine.
     last_remove: Option<Instant>,
     is_calling_remove: bool,
-    /// What the last check before its removal had against it.
+    /// Why the final check refused to destroy the machine.
     objection: Option<String>,
     is_node_deleted: bool,
-    /// Its provider took the removal on long ago, and so has long since lowered its target.
+    /// The provider accepted the removal so long ago that its target must have been lowered by now.
     is_lingering: bool,
 }
 
@@ -90,7 +90,7 @@ impl RemovalProgress {
 }
 
 impl PoolRun {
-    /// With the keys of their departures.
+    /// The drains of all removals, at any stage, each with its removal's key.
     pub fn drains(&self) -> impl Iterator<Item = (&Name, &Drain)> {
         self.store.state().removals.iter().filter_map(|(key, removal)| Some((key, removal.drain()?)))
     }
@@ -114,7 +114,8 @@ impl PoolRun {
         removals.filter_map(|(key, _)| self.progress.get(key))
     }
 
-    /// Begins the drains that the plan asks for, calls off those that it reclaims, and holds the rest.
+    /// Starts the drains that the plan asks for, cancels those of the nodes that it reclaims, and puts the rest on
+    /// hold.
     pub fn follow_removals(&mut self, plan: &PoolPlan, cluster: &ClusterState, cx: &mut Context) {
         let going = plan.remove.iter().filter(|removal| !removal.waits_for_replacement);
         let by_node: BTreeMap<&Name, &PlannedRemoval> = going.clone().map(|removal| (&removal.node, removal)).collect();
@@ -149,7 +150,8 @@ impl PoolRun {
             taint: cx.config.drain_taint.clone(),
             forced: false,
         };
-        // A taint that is there already is taken over as it is, so that one which someone just lifted is not put back.
+        // Adopt an existing taint without writing it again. If the watch cache is behind and someone has just removed
+        // the taint, a write would put it back.
         let edit = node.taint(&drain.taint).is_none().then(|| marks::apply(&drain, cx.now, Some(node)));
         if let Some(progress) = self.begin(&removal.group, machine, Cause::Drain(drain), Stage::Draining, cx) {
             progress.needs_taint = edit.is_some();
@@ -228,7 +230,7 @@ impl PoolRun {
             if *calls >= MAX_CALLS || self.is_in_flight(&key) {
                 continue;
             }
-            // A step may lead straight to the next.
+            // Run the next stage at once if this one has finished.
             loop {
                 match (removal.stage, removal.drain()) {
                     (Stage::Draining, Some(drain)) => self.advance_draining(&key, &removal, drain, cx),
@@ -269,7 +271,7 @@ impl PoolRun {
         cx.replan_now();
     }
 
-    /// Calls a departure off. Its node is not picked again for `spare_for`.
+    /// Cancels a removal. If it has a node, the node is untainted, and is not picked again for `back_off_for`.
     fn cancel_removal(&mut self, key: &Name, why: &str, back_off_for: Duration, cx: &mut Context) {
         let Some(removal) = self.removal(key).filter(|removal| removal.stage != Stage::Returning) else {
             return;
@@ -292,7 +294,8 @@ impl PoolRun {
         }
     }
 
-    /// This need not wait for its record: a drain whose taint is gone is called off after a restart too.
+    /// Untaints the node of a cancelled drain. There is no need to store the cancellation first: after a restart, a
+    /// drain whose taint is gone is cancelled again.
     fn advance_returning(&mut self, key: &Name, drain: &Drain, cx: &mut Context) {
         if !self.progress.get_mut(key).is_some_and(|progress| progress.retry.begin(cx)) {
             return;

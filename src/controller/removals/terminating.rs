@@ -1,4 +1,4 @@
-//! Removes a machine by its identity, after one more look.
+//! The terminating stage of a removal: runs a final check, and then asks the provider to remove that exact machine.
 
 use std::time::Duration;
 
@@ -18,14 +18,14 @@ use crate::pending_writes::find_node;
 use crate::pool::PoolRun;
 use crate::state::{Cause, Removal, Stage};
 
-/// How long a provider is asked to remove a machine, and how long it may then take to begin.
+/// How long we keep asking a provider to remove a machine, and how long the provider may then take to start.
 pub(super) const DEADLINE: Duration = Duration::from_mins(15);
 
 impl PoolRun {
     pub(super) fn advance_terminating(&mut self, key: &Name, removal: &Removal, cx: &mut Context) {
         let group = self.groups.get(&removal.group);
         let listed = group.and_then(|group| group.current(cx)).map(|listing| find_machine(listing, &removal.machine));
-        // With its machine on the way out there is nothing left to protect, and nothing to give back.
+        // Once the machine is being deleted, there are no pods left to protect, and the removal cannot be cancelled.
         let alive = listed.map(|machine| machine.filter(|machine| machine.state != MachineState::Deleting).cloned());
         let is_leaving = matches!(alive, Some(None));
         let marked = listed.flatten().filter(|machine| machine.marked).cloned();
@@ -44,7 +44,7 @@ impl PoolRun {
             return self.move_to(key, Stage::Gone, cx);
         }
         if !is_leaving || !can_call {
-            // A removal that the provider has heard of is finished, even in a pause.
+            // A removal that may have reached the provider is finished, even if the pool is paused.
             let called_off = called_off.filter(|_| progress.last_remove.is_none() || !can_call);
             let end = (called_off.map(|why| (why.to_owned(), Duration::ZERO)))
                 .or_else(|| Some((progress.objection.clone()?, BRIEF_BACK_OFF)))
@@ -52,8 +52,8 @@ impl PoolRun {
                     is_overdue.then(|| ("its provider did not remove it".into(), self.config.drain.retry_after))
                 });
             if let Some((why, back_off_for)) = end {
-                // No pod may be let back until a listing could have shown what an earlier call did, nor while that
-                // stands: the provider would destroy the node in use.
+                // Keep the node tainted until a listing could show the effect of an earlier `remove` call, and while
+                // the machine is marked. Otherwise the provider could destroy a node that is back in use.
                 let is_known = progress.last_remove.is_none_or(|at| cx.waited(at, MAX_LAG) && !awaits_listing);
                 let has_node = removal.drain().is_some_and(|drain| find_node(&cx.view.state, &drain.node).is_some());
                 if is_marked && has_node {
@@ -64,14 +64,15 @@ impl PoolRun {
                 return;
             }
         }
-        // A command stores its removal first, and then taints the node and lets it settle.
+        // `nodes destroy` stores its removal first, and only then taints the node and lets it settle. Wait for that.
         let is_requested = removal.drain().is_some_and(|drain| drain.reason == RemoveReason::Requested);
         if is_requested && !is_leaving && !progress.is_older_than(settling(&self.config), cx) {
             return;
         }
-        // Only the view vouches that a machine has no Node.
+        // The watch cache is the main evidence that a machine has no Node, so the cache must not be stale.
         let is_vouched_for = removal.drain().is_some() || cx.view.stale_for.is_zero();
-        // A marked machine still runs, and pods may have come back to it. So each call needs another look first.
+        // A marked machine still runs, and pods may have been scheduled on it again. So the final check is repeated
+        // before each call, and the mark is cleared if the check fails.
         let is_objected_to = is_marked && progress.objection.is_some();
         match alive.map(|alive| alive.or(marked)) {
             Some(None) if is_turn && progress.retry.begin(cx) => self.remove(key, removal, cx),
@@ -98,7 +99,7 @@ impl PoolRun {
 
     fn check_then_remove(&mut self, key: &Name, removal: &Removal, machine: Machine, cx: &mut Context) {
         let state = cx.view.state.clone();
-        // Building the index costs a walk over all nodes, which the usual case does without.
+        // Building a `NodeIndex` walks all nodes. Skip that in the usual case, where the provider IDs match.
         let is_plainly_its = |node| {
             find_node(&state, node)
                 .is_some_and(|node| node.provider_id.is_some() && node.provider_id == machine.provider_id)
@@ -200,7 +201,7 @@ impl PoolRun {
     }
 }
 
-/// The last look before a machine goes, which the loop and `nodes destroy` share.
+/// The final check before a drained node's machine is destroyed, shared by the loop and `nodes destroy`.
 pub(crate) fn objection_to(mut inspection: Inspection, rules: &Rules<'_>, is_forced: bool) -> Option<String> {
     inspection.pods.retain(|_| !rules.drain.forced);
     inspection.against_destroying(rules, is_forced)
