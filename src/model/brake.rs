@@ -1,4 +1,5 @@
-//! Brakes: conditions under which ebbtide holds back. Each lifts by itself.
+//! Brakes: conditions under which ebbtide holds back a scale-up or a scale-down. A brake lifts without intervention
+//! once its cause has cleared.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,28 +25,28 @@ use super::{Name, Time};
 pub enum BrakeKind {
     /// Someone ran `ebbtide pause`.
     Paused,
-    /// The watches are broken, so the view may be out of date.
+    /// A watch is broken, so the watch cache may be out of date.
     StaleView,
     /// The pool's stored state cannot be read or written, so no intent can be recorded.
     StateUnavailable,
     /// Nodes vanished that we did not remove.
     NodeLoss,
     ManyUnready,
-    /// Nodes fell silent together, and are kept in case they are only cut off.
+    /// Nodes became unready together, and are kept in case they have only lost their network.
     Partition,
     /// The group is sold out, is failing, or its machines do not join.
     BackOff,
     /// Someone else keeps changing the group's size, or another autoscaler manages it.
     Contested,
-    /// The provider is in the middle of something, such as a rollout.
+    /// The provider is in the middle of an operation, such as a rollout.
     Unsettled,
     /// The group cannot be listed.
     ProviderUnavailable,
-    /// The node's last drain was given up.
+    /// The node's last drain failed and was cancelled.
     DrainFailed,
     /// Machines bought for a workload did not help it.
     FutilePurchases,
-    /// Machines with no Node wait for their turn to be removed.
+    /// Machines with no Node are kept for now, because of a rate limit or because they may still be in use.
     Strays,
     /// A limit over all pools is reached.
     Limit,
@@ -88,7 +89,7 @@ pub struct Brake {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Name>,
     pub detail: String,
-    /// When it lifts, if that is known.
+    /// When the brake lifts, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
 }

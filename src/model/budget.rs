@@ -11,17 +11,17 @@ pub struct Budget {
     /// `None` matches no pod, and an empty selector every pod of the namespace.
     pub selector: Option<Selector>,
     pub disruptions_allowed: u32,
-    /// How many of its pods are Ready, and how many have to be.
+    /// How many of the selected pods are Ready, and how many have to be.
     pub current_healthy: u32,
     pub desired_healthy: u32,
-    /// It has no status, or one from an older generation.
+    /// The PDB has no status, or its status is from an older generation.
     pub stale: bool,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_allows_unready: bool,
 }
 
 impl Budget {
-    /// Whether the Eviction API lets a running pod that is not Ready go without using up a disruption.
+    /// Whether the Eviction API evicts a running pod that is not Ready without using up a disruption.
     pub fn lets_unready_pods_go(&self) -> bool {
         self.always_allows_unready || self.desired_healthy > 0 && self.current_healthy >= self.desired_healthy
     }

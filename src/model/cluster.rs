@@ -1,4 +1,4 @@
-//! The trait that the real cluster, a dry run and the simulator implement.
+//! The controller's access to Kubernetes, as a trait that the real cluster, a dry run and the simulator implement.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,30 +11,32 @@ use crate::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
 /// Every call has a deadline, and a call that fails may still have taken effect.
 #[async_trait]
 pub trait Cluster: Send + Sync {
-    /// `None` until every kind of object has been loaded in full.
+    /// The current contents of the watch cache. `None` until every kind of object has been loaded in full.
     fn view(&self) -> Option<View>;
 
-    /// Returns when the view has changed in a way that should not wait for the next interval: it finished loading,
-    /// a pod became unschedulable, a node or a migration came, went or changed, or the last pod left a tainted node.
-    /// A change made since the last call returned is not missed. It has one caller, and is safe to cancel.
+    /// Returns when the watch cache has changed in a way that should not wait for the next interval: the cache finished
+    /// loading, a pod became unschedulable, a node or a migration was added, changed or deleted, or the last pod left a
+    /// tainted node.
+    ///
+    /// A change made since the last call returned is not missed. Supports only one caller, and is cancel-safe.
     async fn changed(&self);
 
-    /// Asks the API server, not the view.
+    /// Reads from the API server, bypassing the watch cache.
     async fn read_node(&self, name: &Name) -> Result<Option<Node>, ClusterError>;
 
-    /// Asks the API server, not the view. Finished pods are included.
+    /// Reads from the API server, bypassing the watch cache. Finished pods are included.
     async fn read_pods_on(&self, node: &Name) -> Result<Vec<Pod>, ClusterError>;
 
-    /// Loses no other writer's change. Fails with `NotFound` if that Node is gone.
+    /// Applies the edit without overwriting concurrent changes. Fails with `NotFound` if that Node is gone.
     async fn edit_node(&self, node: &NodeRef, edit: &NodeEdit) -> Result<(), ClusterError>;
 
     /// Succeeds if that Node is gone already.
     async fn delete_node(&self, node: &NodeRef) -> Result<(), ClusterError>;
 
-    /// Through the Eviction API. `grace` overrides the pod's own grace period.
+    /// Evicts through the Eviction API. `grace` overrides the pod's own grace period.
     async fn evict(&self, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError>;
 
-    /// Pays no heed to budgets. Succeeds if that pod is gone already.
+    /// Bypasses PDBs. Succeeds if that pod is gone already.
     async fn delete_pod(&self, pod: &PodRef) -> Result<(), ClusterError>;
 
     /// Sets `status.nominatedNodeName`, marked as ours.
@@ -53,14 +55,15 @@ pub trait Cluster: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The pool's stored state, if it has any. It may lag a little behind other writers.
+    /// The pool's stored state, if it has any. The result may lag a little behind other writers.
     async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError>;
 
     /// Writes the pool's state and returns its new revision. Fails with `Conflict` unless the stored revision is
     /// `state.revision`.
     async fn store_state(&self, pool: &Name, state: &StoredState) -> Result<Name, ClusterError>;
 
-    /// False in a simulation with no restart and no other writer, which is spared the text of the state.
+    /// Whether `store_state` needs the document. False in a simulation with no restart and no other writer, so that the
+    /// controller can skip serializing the state.
     fn keeps_state(&self) -> bool {
         true
     }
@@ -71,7 +74,7 @@ pub trait Cluster: Send + Sync {
 
 #[derive(Clone, Debug)]
 pub struct View {
-    /// The same pointer for as long as nothing changes.
+    /// The pointer stays the same for as long as nothing changes.
     pub state: Arc<ClusterState>,
     /// How long some watch has been broken. Zero while all are up.
     pub stale_for: Duration,
@@ -79,18 +82,18 @@ pub struct View {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Evicted {
-    /// The pod is on its way out.
+    /// The pod is terminating.
     Accepted,
     /// That pod no longer exists.
     AlreadyGone,
-    /// A budget forbids it for now, in the API server's words.
+    /// A PDB forbids the eviction for now. Holds the API server's message.
     Refused(String),
 }
 
 /// One pool's ConfigMap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredState {
-    /// JSON, which only the lifecycle reads.
+    /// JSON, which only the controller crate parses.
     pub document: String,
     /// The `resourceVersion` that was read. `None` if there was no ConfigMap.
     pub revision: Option<Name>,
@@ -102,10 +105,10 @@ pub enum ClusterError {
     NotFound(String),
     #[error("someone else changed {0} first")]
     Conflict(String),
-    /// Missing rights, a dry run, or a Lease that we no longer hold.
+    /// Missing RBAC permissions, a dry run, or a Lease that we no longer hold.
     #[error("{0}")]
     Forbidden(String),
-    /// A timeout, a rate limit or a server fault. It is worth another try.
+    /// A timeout, a rate limit or a server error. Worth retrying.
     #[error("{0}")]
     Unavailable(String),
 }

@@ -1,4 +1,4 @@
-//! Changes to a node.
+//! Edits of a node's taints, labels, annotations and cordon.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Labels, Name, Node, Taint};
 
-/// A change to a node that leaves everything it does not name alone, and can be applied twice.
+/// An idempotent change to a node. Anything that the edit does not name is left alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeEdit {
-    /// Each is added unless the node has a taint of that key.
+    /// A taint is skipped if the node already has one with the same key.
     pub add_taints: Vec<Taint>,
-    /// By key.
+    /// The keys of the taints to remove.
     pub remove_taints: Vec<Name>,
     /// `None` removes the key.
     pub labels: BTreeMap<Name, Option<Name>>,

@@ -28,7 +28,8 @@ pub const CONTROL_PLANE_ROLES: [&str; 4] = [
 pub const LEGACY_ROLE: &str = "kubernetes.io/role";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-/// A planned node's zone, where its provider will choose among several. No selector can name it.
+/// The zone of a planned node whose provider will choose among several. Not a valid label value, so no selector can
+/// name it.
 pub const SOME_ZONE: &str = "(any)";
 
 // Node annotations.
@@ -37,12 +38,12 @@ pub const RESERVED: &str = "ebbtide.dev/reserved";
 pub const DRAIN_REASON: &str = "ebbtide.dev/drain-reason";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
-/// On pods too.
+/// Also a pod annotation.
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 // Pod labels.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
-/// The labels with which a Deployment and an Argo Rollout end the names of their ReplicaSets.
+/// The labels whose value a Deployment or an Argo Rollout appends to the names of its ReplicaSets.
 pub const TEMPLATE_HASHES: [&str; 2] = [POD_TEMPLATE_HASH, "rollouts-pod-template-hash"];
 /// The revision of a StatefulSet's pod.
 pub const REVISION_HASH: &str = "controller-revision-hash";
@@ -66,9 +67,9 @@ pub const MIGRATION_PROGRESS: &str = "ebbtide.dev/progress";
 pub const TERMINATING: &str = "ebbtide.dev/terminating";
 pub const CANDIDATE: &str = "ebbtide.dev/candidate";
 pub const STARTING: &str = "ebbtide.dev/starting";
-/// On a node whose room is promised to pods that are still to be evicted.
+/// On a node whose free capacity is set aside for pods that have yet to be evicted.
 pub const PROMISED: &str = "ebbtide.dev/promised";
-/// On a node that has to go, while it waits for pods that run to completion.
+/// On a node that must be removed, while it waits for pods that run to completion.
 pub const FINISHING: &str = "ebbtide.dev/finishing";
 /// The taints that a plan's adjustments set and lift.
 pub const STEERING_TAINTS: [&str; 4] = [CANDIDATE, STARTING, PROMISED, FINISHING];
@@ -85,7 +86,7 @@ pub const FOREIGN_DRAIN_TAINTS: [&str; 4] = [
 /// What termination handlers put on a node whose machine is about to be taken away.
 pub const TERMINATION_TAINT_PREFIXES: [&str; 2] =
     ["aws-node-termination-handler/", "cloud.google.com/impending-node-termination"];
-/// Taints that something lifts once a new node is set up, beside those with one of [`STARTUP_TAINT_WORDS`].
+/// Taints that an agent removes once a new node is set up. Keys with one of [`STARTUP_TAINT_WORDS`] count too.
 pub const STARTUP_TAINT_PREFIXES: [&str; 6] = [
     UNREACHABLE,
     "nidhogg.uswitch.com/",
@@ -95,7 +96,8 @@ pub const STARTUP_TAINT_PREFIXES: [&str; 6] = [
     "readiness.k8s.io/",
 ];
 /// Each network, storage or mesh agent has a key of its own, such as `efs.csi.aws.com/agent-not-ready`,
-/// `cni.istio.io/not-ready` or Kuma's `NodeReadiness`. No list of keys could be whole, but their words are few.
+/// `cni.istio.io/not-ready` or Kuma's `NodeReadiness`. No list of keys could be complete, so these words are matched
+/// anywhere in the key.
 const STARTUP_TAINT_WORDS: [&str; 8] = [
     "network-unavailable",
     "not-ready",
@@ -106,7 +108,7 @@ const STARTUP_TAINT_WORDS: [&str; 8] = [
     "not-initialized",
     "NodeReadiness",
 ];
-/// Taints that tell of one node's condition, and so nothing of the next node of its group.
+/// Taints that describe one node's condition, and so say nothing about the next node of its group.
 pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
     OWN_PREFIX,
     "node.kubernetes.io/",
@@ -116,7 +118,7 @@ pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
     "DeletionCandidateOfClusterAutoscaler",
 ];
 
-/// Whether a taint of this key is one that something lifts once a new node is set up.
+/// Whether this is the key of a taint that an agent removes once a new node is set up.
 pub fn is_startup_taint(key: &str) -> bool {
     STARTUP_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || startup_taint_word(key).is_some()
 }
@@ -126,7 +128,7 @@ pub fn startup_taint_word(key: &str) -> Option<&'static str> {
     STARTUP_TAINT_WORDS.into_iter().find(|word| key.contains(word))
 }
 
-/// Whether the API server takes this as the key of a label, an annotation or a taint.
+/// Whether the API server accepts this as the key of a label, an annotation or a taint.
 pub fn is_label_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     !name.is_empty() && is_label_value(name) && prefix.is_none_or(is_dns_subdomain)

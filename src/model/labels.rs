@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Name, keys};
 
-/// A small text map, sorted by key. It takes a fraction of a `BTreeMap`'s memory.
+/// A small string map, sorted by key, that takes a fraction of a `BTreeMap`'s memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "BTreeMap<Name, Name>")]
 pub struct Labels(Vec<(Name, Name)>);
@@ -49,7 +49,7 @@ impl Labels {
         self.0.retain(|(key, value)| keep(key, value));
     }
 
-    /// Sets every entry of `other`, over any that is there.
+    /// Copies every entry of `other`, replacing existing values.
     pub fn overlay(&mut self, other: &Self) {
         for (key, value) in other.iter() {
             self.insert(key.clone(), value.clone());

@@ -20,36 +20,36 @@ impl fmt::Display for GroupKey {
     }
 }
 
-/// A VM or host that provably is ours.
+/// A VM or host that the provider has verified as ours.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
-    /// The provider's name for it, unique in its group. For a machine ordered by name, it is that name.
+    /// The provider's name for the machine, unique in its group. A machine that was ordered by name has that name.
     pub id: Name,
     pub state: MachineState,
     pub created: Option<Time>,
-    /// What its Node's `spec.providerID` will be.
+    /// The `spec.providerID` that the machine's Node will have.
     pub provider_id: Option<Name>,
-    /// The Node that the provider says it is.
+    /// The name of the machine's Node, according to the provider.
     pub node_ref: Option<Name>,
-    /// Its SMBIOS UUID.
+    /// The SMBIOS UUID.
     pub system_uuid: Option<Name>,
-    /// The name that it is expected to join under.
+    /// The name that the machine is expected to join under.
     pub hostname: Option<Name>,
-    /// The hypervisor that it runs on, where its provider tells.
+    /// The hypervisor that the machine runs on, if the provider reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Name>,
     /// The provider has given notice that it will take the machine away.
     pub interrupted: bool,
-    /// The provider advises that an interruption has become more likely. The machine may yet run for days, so the
-    /// advice lifts no protection. An interrupted machine is no longer merely at risk.
+    /// The provider warns that an interruption has become more likely. The machine may still run for days, so the
+    /// warning overrides no protection. False once the machine is `interrupted`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub at_risk: bool,
-    /// A removal of ours has left its mark on the machine, and the provider has not begun to delete it. Once the
-    /// provider may act on the mark at any moment, the machine is `Deleting` as well.
+    /// One of our removals has put a delete mark on the machine, and the provider has not begun to delete it. Once the
+    /// provider may act on the mark at any moment, the state is `Deleting` as well.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub marked: bool,
-    /// What it counts as in its group's capacity, where that is not one.
+    /// How many units of its group's capacity the machine counts as. `None` means one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<u16>,
 }
@@ -75,7 +75,7 @@ pub enum FailureClass {
     Other,
 }
 
-/// A group as its provider lists it. It is whole: a provider that cannot list everything returns an error.
+/// A group as its provider lists it. Always complete: a provider that cannot list everything returns an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Listing {
@@ -83,7 +83,7 @@ pub struct Listing {
     pub machines: Vec<Machine>,
     /// The size that the provider works towards, in machines. `None` where machines are ordered by name.
     pub target: Option<u32>,
-    /// A machine that is being deleted keeps its place in the target, so a new one is made only once it is gone.
+    /// A machine that is being deleted still counts towards the target, so a new one is created only once it is gone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub counts_deleting: bool,
     /// The provider's own bounds on the group.
@@ -96,27 +96,27 @@ pub struct Listing {
     pub template: NodeTemplate,
     /// Labels that differ among the group's machines, such as the zone of a group over several zones.
     pub varying_labels: Vec<Name>,
-    /// The zones that a new machine may come up in, where the provider tells.
+    /// The zones that a new machine may come up in, if the provider reports them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<Name>,
     pub unsettled: Option<Unsettled>,
-    /// Why the provider is failing to reach its target, where no machine shows it.
+    /// Why the provider is failing to reach its target, if there is no failed machine to show it.
     pub launch_failure: Option<(FailureClass, String)>,
 }
 
 impl Listing {
-    /// Machines that are not on their way out.
+    /// The number of machines that are not being deleted.
     pub fn live(&self) -> u32 {
         self.machines.iter().filter(|machine| machine.state != MachineState::Deleting).count() as u32
     }
 
-    /// Machines that the target calls for and the provider has not made yet.
+    /// The number of machines that the target calls for and the provider has not created yet.
     pub fn unfilled(&self) -> u32 {
         self.target.map_or(0, |target| target.saturating_sub(self.live()))
     }
 }
 
-/// The provider is in the middle of something, such as a rollout. No machine of the group is removed meanwhile.
+/// The provider is in the middle of an operation, such as a rollout. No machine of the group is removed meanwhile.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unsettled {
     pub detail: String,
@@ -130,6 +130,6 @@ pub struct NodeTemplate {
     pub allocatable: Resources,
     pub labels: Labels,
     pub taints: Vec<Taint>,
-    /// By CSI driver.
+    /// The most volumes that each CSI driver can attach.
     pub volume_limits: BTreeMap<Name, u32>,
 }

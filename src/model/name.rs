@@ -10,7 +10,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-// Immutable text that clones by reference count. As a doc comment, this would describe every name in the config.
+// Immutable, reference-counted text. Not a doc comment, since schemars would show it for every name in the config.
 #[derive(Clone, Default, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(inline)]
@@ -22,7 +22,7 @@ impl Name {
     }
 }
 
-/// Equal names are mostly clones of one, which spares a look at their text.
+/// Equal names are usually clones of each other, so comparing the pointers first often avoids comparing the text.
 impl PartialEq for Name {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -99,7 +99,7 @@ impl fmt::Debug for Name {
     }
 }
 
-/// Names a namespaced object. It is written `namespace/name`.
+/// Names a namespaced object. Written as `namespace/name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct ObjectKey {

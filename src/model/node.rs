@@ -9,7 +9,7 @@ use super::{Labels, Name, Resources, Taint, Time, TimeError, keys};
 /// A kubelet posts its first status within this time of registering its Node.
 const FIRST_STATUS: Duration = Duration::from_secs(60);
 
-/// What ebbtide keeps of a Node. A heartbeat changes none of it.
+/// The fields of a Node that ebbtide keeps. A heartbeat changes none of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Node {
@@ -44,7 +44,7 @@ pub struct SystemInfo {
     pub kubelet_version: Name,
 }
 
-/// Names one Node, and never a later one of the same name.
+/// Identifies a Node by name and UID, so that it never matches a later Node of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeRef {
     pub name: Name,
@@ -52,7 +52,8 @@ pub struct NodeRef {
 }
 
 impl Node {
-    /// Whether another autoscaler is draining it. Our own taint may have the key of one that we took over from.
+    /// Whether another autoscaler is draining the node. `own` is our drain taint, which is excluded because it may
+    /// reuse the key of an autoscaler that ebbtide replaced.
     pub fn has_foreign_drain_taint(&self, own: &str) -> bool {
         self.taints.iter().any(|taint| taint.key != own && keys::FOREIGN_DRAIN_TAINTS.contains(&taint.key.as_str()))
     }
@@ -65,7 +66,7 @@ impl Node {
         self.taints.iter().find(|taint| taint.key == key)
     }
 
-    /// Whether it has been unready ever since it registered.
+    /// Whether the node has been unready ever since it registered.
     pub fn was_never_ready(&self) -> bool {
         let has_changed = |changed: Time| self.created.is_none_or(|created| changed > created + FIRST_STATUS);
         !self.ready && !self.ready_changed.is_some_and(has_changed)
@@ -76,18 +77,18 @@ impl Node {
             || self.labels.has(keys::LEGACY_ROLE, "master")
     }
 
-    /// Whether it is permanent whichever group it may belong to.
+    /// Whether the node is permanent even if it belongs to a group.
     pub fn is_always_permanent(&self) -> bool {
         self.is_control_plane() || self.labels.has(keys::WORKER_TYPE, keys::PERMANENT)
     }
 
-    /// Whether it is a burst node, given whether it is a node of a group.
+    /// Whether this is a burst node. `in_group` says whether the node belongs to a group.
     pub fn is_burst(&self, in_group: bool) -> bool {
         let marked = || self.labels.has(keys::WORKER_TYPE, keys::BURST) || self.annotations.contains(keys::WORKER_TTL);
         (in_group || marked()) && !self.is_always_permanent()
     }
 
-    /// The end of its `worker-ttl`, if it has one.
+    /// The expiry time in the `worker-ttl` annotation, if the node has one.
     pub fn ttl(&self) -> Option<Result<Time, TimeError>> {
         self.annotations.get(keys::WORKER_TTL).map(|text| text.parse())
     }

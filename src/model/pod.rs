@@ -8,23 +8,23 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Attachment, Labels, Name, NodeSelector, ObjectKey, Resources, Selector, Time, Toleration, keys};
 
-/// What sets one pod apart from the others of its workload.
+/// The fields that differ among the pods of a workload. The rest is in the shared `spec`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub name: Name,
     pub uid: Name,
     pub spec: SharedSpec,
-    /// The node that it is bound to.
+    /// The node that the pod is bound to.
     pub node: Option<Name>,
     pub created: Option<Time>,
     /// `status.startTime`.
     pub started: Option<Time>,
     pub phase: Phase,
     pub ready: bool,
-    /// It has a deletion timestamp.
+    /// The pod has a deletion timestamp.
     pub terminating: bool,
-    /// Why an unbound pod waits. It is boxed because few pods do.
+    /// The scheduling status of an unbound pod. Boxed, because few pods have one.
     pub waiting: Option<Box<Waiting>>,
 }
 
@@ -51,11 +51,11 @@ pub struct Waiting {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Nomination {
     pub node: Name,
-    /// We wrote it, to steer the pod. Otherwise the scheduler is preempting for the pod.
+    /// True if we wrote the nomination to steer the pod. Otherwise the scheduler is preempting for the pod.
     pub ours: bool,
 }
 
-/// Names one pod, and never a later one of the same name.
+/// Identifies a pod by name and UID, so that it never matches a later pod of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PodRef {
     pub key: ObjectKey,
@@ -71,12 +71,12 @@ impl Pod {
         PodRef { key: self.key(), uid: self.uid.clone() }
     }
 
-    /// Whether it takes room on the node that it is bound to.
+    /// Whether the pod's requests count against its node.
     pub fn occupies(&self) -> bool {
         self.phase != Phase::Finished
     }
 
-    /// Whether a drain has to see it leave. Daemons, mirror pods and finished pods go with their node.
+    /// Whether a drain must wait for the pod to leave. DaemonSet, mirror and finished pods go down with their node.
     pub fn must_leave(&self) -> bool {
         self.occupies() && self.spec.role == Role::Workload
     }
@@ -104,14 +104,14 @@ pub struct PodSpec {
     /// `restartPolicy: Never` or `OnFailure`. An eviction throws away the work that such a pod has done.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub runs_to_completion: bool,
-    /// The scheduler's effective request, with one of `pods`.
+    /// The effective requests, as the scheduler computes them, including 1 of the `pods` resource.
     pub requests: Resources,
     pub unrequested: Unrequested,
     pub priority: i32,
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
     pub node_selector: Selector,
-    /// The required one.
+    /// The required node affinity.
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,
     pub host_ports: Vec<HostPort>,
@@ -121,16 +121,17 @@ pub struct PodSpec {
     pub anti_affinity: Vec<AffinityTerm>,
     /// Constraints with `whenUnsatisfiable: DoNotSchedule`.
     pub spread: Vec<SpreadConstraint>,
-    /// The pods that it would rather not be near: its preferred anti-affinity, and its `ScheduleAnyway` constraints.
+    /// The pods that this pod prefers to avoid: its preferred anti-affinity, and its `ScheduleAnyway` constraints.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prefers_apart: Vec<AffinityTerm>,
-    /// The CPU architectures that its preferred node affinity names.
+    /// The CPU architectures that the preferred node affinity names.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preferred_architectures: Vec<Name>,
-    /// No real pod has any. The planner sets them on a pod that it moves: those that the pod is not known to run on.
+    /// The CPU architectures that the pod is not known to run on. Empty on real pods: the planner sets this on its copy
+    /// of a pod that it reschedules.
     #[serde(skip)]
     pub untried_architectures: Vec<Name>,
-    /// Claims in its namespace, those made for its generic ephemeral volumes included.
+    /// The names of the pod's PVCs, including those created for its generic ephemeral volumes.
     pub claims: Vec<Name>,
     /// In-tree disks named in the pod itself, under the CSI driver that now serves them.
     pub inline_disks: Vec<Attachment>,
@@ -141,8 +142,8 @@ pub struct PodSpec {
 }
 
 impl PodSpec {
-    /// The kind and the name of the controller whose pods stand in for each other. The ReplicaSets of one Deployment
-    /// are one workload, since a rollout spreads its replicas over two of them.
+    /// The kind and the name of the controller whose pods are replicas of each other. The ReplicaSets of one Deployment
+    /// are one workload, since a rollout spreads the replicas over two of them.
     pub fn workload(&self) -> Option<(&str, &str)> {
         let Owner { kind, name } = self.owner.as_ref()?;
         if let Some(config) = self.labels.get(keys::DEPLOYMENT_CONFIG).filter(|_| kind == "ReplicationController") {
@@ -157,7 +158,7 @@ impl PodSpec {
         keys::TEMPLATE_HASHES.iter().find_map(|key| self.labels.get(key))
     }
 
-    /// Whether its selector, its affinity or a toleration says that it runs on this CPU architecture.
+    /// Whether the pod's node selector, node affinity or tolerations name this CPU architecture.
     pub fn names_architecture(&self, architecture: &Name) -> bool {
         let terms = self.node_affinity.iter().flat_map(|affinity| &affinity.terms).map(|term| &term.labels);
         let tolerates = |toleration: &Toleration| {
@@ -185,7 +186,7 @@ pub enum Role {
     Mirror,
 }
 
-/// How many app containers and sidecars state no request, where no pod-level request stands in for it.
+/// How many app containers and sidecars have no request for a resource that also has no pod-level request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Unrequested {
     pub cpu: u16,
@@ -243,12 +244,12 @@ pub struct LocalVolume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[strum(serialize_all = "camelCase")]
 pub enum LocalVolumeKind {
-    /// One on disk. An `emptyDir` in memory is not a local volume.
+    /// A disk-backed `emptyDir`. One in memory is not a local volume.
     EmptyDir,
     HostPath,
 }
 
-/// Why the planner cannot tell where a pod fits. Such a pod causes no purchase, and keeps its node.
+/// Why the planner cannot tell where a pod fits. Such a pod causes no scale-up, and blocks the removal of its node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 pub enum Unmodelled {
     #[error("uses resource claims")]
@@ -259,7 +260,7 @@ pub enum Unmodelled {
     Unreadable(Name),
 }
 
-/// A digest of a spec: equal specs have equal ids. It may change between releases, so it is never stored.
+/// A hash of a spec: equal specs have equal ids. The hash may change between releases, so it is never stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SpecId(u64);
 
@@ -329,6 +330,6 @@ impl<'de> Deserialize<'de> for SharedSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DaemonSet {
     pub key: ObjectKey,
-    /// Its pods as the controller makes them: owned by it, and with the tolerations that the controller adds.
+    /// The pod that the DaemonSet controller would create, with the owner and the tolerations that the controller adds.
     pub template: SharedSpec,
 }

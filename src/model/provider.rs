@@ -1,4 +1,4 @@
-//! The trait that every provider implements.
+//! The `Provider` trait: how the controller lists, creates and removes machines.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,24 +11,24 @@ use crate::config::provider::Tags;
 use crate::config::{Group, Pool};
 use crate::{GroupKey, Labels, Listing, Name, Taint};
 
-/// By their names in the config.
+/// Keyed by the provider's name in the config.
 pub type Providers = BTreeMap<Name, Arc<dyn Provider>>;
 
 /// Every call has a deadline and can be repeated, and a call that fails may still have taken effect.
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// The group's machines, those with no Node included. A partial answer is an error.
+    /// Lists the group's machines, including those with no Node. A partial result must be returned as an error.
     ///
-    /// It is called on every pass, so a provider answers from a watch or a short-lived cache, with the same pointer
-    /// for as long as nothing changes. It may lag behind our own writes.
+    /// Called on every pass, so a provider should answer from a watch or a short-lived cache, and return the same
+    /// pointer for as long as nothing changes. The result may lag behind our own writes.
     async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError>;
 
-    /// Returns when some listing has changed. A provider that cannot tell never returns. It is safe to cancel.
+    /// Returns when any listing has changed. Never returns if the provider cannot tell. Cancel-safe.
     async fn changed(&self) {
         std::future::pending().await
     }
 
-    /// Whether `list` would give this listing again, where that is known at once. If so, it is not called.
+    /// Whether the provider knows, without I/O, that `list` would return this listing again. If so, `list` is skipped.
     fn is_current(&self, _group: &GroupSpec, _listing: &Arc<Listing>) -> bool {
         false
     }
@@ -36,26 +36,26 @@ pub trait Provider: Send + Sync {
     /// A group whose listing has a target takes `Order::Target`, and any other `Order::Names`.
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError>;
 
-    /// Removes this machine and no other, and lowers the target with it, once however often it is called.
+    /// Removes exactly this machine, and lowers the target by it. Repeated calls lower the target only once.
     async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError>;
 
-    /// Takes back what `remove` left on a machine that is listed as `marked`, unless the provider may act on that at
-    /// any moment. The listing tells which.
+    /// Clears the mark that `remove` left on a machine that is listed as `marked`, unless the provider may already be
+    /// acting on the mark. Only a later listing shows whether the mark is gone.
     async fn unmark(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
         Ok(())
     }
 
-    /// The machine has become a node, so whatever it needed only to join can go.
+    /// Reports that the machine has become a node, so that the provider can delete whatever was needed only to join.
     async fn joined(&self, _group: &GroupSpec, _machine: &Name) -> Result<(), ProviderError> {
         Ok(())
     }
 
-    /// The sorted ids of the groups with these tags, but for those that an id in `besides` names.
+    /// The sorted ids of the groups with these tags, except the groups that `besides` names.
     async fn discover(&self, _tags: &Tags, _besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
         Err(ProviderError::Refused("this provider finds no groups by their tags".into()))
     }
 
-    /// What is wrong with the group's setup, beyond what `list` would find. It changes nothing.
+    /// Finds problems in the group's setup that `list` would not reveal. Read-only.
     async fn check(&self, _group: &GroupSpec) -> Vec<Finding> {
         Vec::new()
     }
@@ -74,22 +74,22 @@ impl GroupSpec {
     }
 }
 
-/// There is no "add N", because that cannot be repeated after a lost reply.
+/// A request for machines. There is no "add N", because that is not safe to retry after a lost reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
     /// Succeeds if the target is `from` or already `to`, and fails with `Conflict` otherwise. A lower target only
     /// cancels what the provider has not made yet: it is a `Conflict` if it would cost a machine.
     Target { from: u32, to: u32 },
-    /// Makes each of these that does not exist yet, and finishes any that is half made.
+    /// Creates each machine that does not exist yet, and finishes any that is half created.
     Names(Vec<NewMachine>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewMachine {
-    /// A unique DNS label. It becomes the machine's id and its hostname.
+    /// A unique DNS label, which becomes the machine's id and its hostname.
     pub name: Name,
-    /// What its node should join with.
+    /// The labels and taints that the node should register with.
     pub labels: Labels,
     pub taints: Vec<Taint>,
 }
@@ -97,7 +97,7 @@ pub struct NewMachine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Removed {
-    /// The machine is gone, or is being deleted beyond recall.
+    /// The machine is gone, or its deletion can no longer be stopped.
     Yes,
     /// Call again.
     NotYet,
@@ -113,10 +113,10 @@ pub enum ProviderError {
     /// The group is not as the caller last saw it. Nothing was changed.
     #[error("{0}")]
     Conflict(String),
-    /// It will not work until someone mends it: wrong credentials, a missing group, a machine that is not ours.
+    /// Retries fail until someone fixes the cause: wrong credentials, a missing group, a machine that is not ours.
     #[error("{0}")]
     Refused(String),
-    /// A timeout, a rate limit or a server fault. It is worth another try.
+    /// A timeout, a rate limit or a server error. Worth retrying.
     #[error("{0}")]
     Unavailable(String),
 }

@@ -59,7 +59,7 @@ impl FromStr for Quantity {
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         let (whole, rest) = split_digits(unsigned);
         let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), split_digits);
-        // The API server reads a bare `Gi` as zero. It never writes one, and in a config it is a slip.
+        // The API server reads a bare `Gi` as zero, but never writes one. In a config it is a mistake.
         if whole.is_empty() && fraction.is_empty() {
             return Err(invalid());
         }

@@ -78,7 +78,7 @@ impl Resources {
         self.iter().next().is_none()
     }
 
-    /// Whether `room` has all of this. As in the scheduler, a resource that is not asked for may be overdrawn.
+    /// Whether these requests fit in `room`. As in the scheduler, an unrequested resource may be overcommitted.
     #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
         self.common.iter().zip(room.common).all(|(&need, free)| need == 0 || need <= free)
@@ -90,18 +90,18 @@ impl Resources {
         self.cpu() as f64 / 500.0 + self.memory() as f64 / 1e9
     }
 
-    /// Of any vendor.
+    /// The number of GPUs, of any vendor.
     pub fn gpus(&self) -> i64 {
         let gpus = self.other.iter().filter(|(name, _)| name.ends_with("/gpu"));
         gpus.fold(0, |sum, (_, amount)| sum.saturating_add(*amount))
     }
 
-    /// The resource of which this is the largest share of `total`, and that share.
+    /// The dominant resource: the one of which `self` is the largest share of `total`. Returns its name and that share.
     pub fn largest_share_of<'a>(&self, total: &'a Self) -> Option<(&'a str, f64)> {
         total.iter().map(|(name, all)| (name, self.get(name) as f64 / all as f64)).max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    /// That share, from 0 to 1.
+    /// The dominant resource's share of `total`, from 0 to 1.
     pub fn fullness_of(&self, total: &Self) -> f64 {
         let common = self.common.into_iter().zip(total.common);
         let amounts = common.chain(total.other.iter().map(|(name, all)| (self.get_other(name), *all)));

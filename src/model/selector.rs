@@ -58,7 +58,7 @@ impl Requirement {
     }
 }
 
-/// Requirements that must all hold. With none, it matches everything.
+/// Requirements that must all hold. An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Selector {
@@ -88,7 +88,7 @@ impl Selector {
         pairs.collect()
     }
 
-    /// The CPU architectures that it asks for by name.
+    /// The CPU architectures that the selector asks for by name.
     pub fn architectures(&self) -> impl Iterator<Item = &Name> {
         let names_some = |each: &&Requirement| {
             each.operator == Operator::In && [keys::ARCH, keys::BETA_ARCH].contains(&each.key.as_str())
@@ -103,7 +103,7 @@ impl FromIterator<Requirement> for Selector {
     }
 }
 
-/// One alternative of a node selector. With no requirement at all, it matches nothing.
+/// One alternative of a node selector. A term with no requirements matches nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeTerm {
     pub labels: Selector,

@@ -1,4 +1,4 @@
-//! What volumes mean for where a pod can run.
+//! PVCs, PersistentVolumes, StorageClasses and CSINodes, reduced to what decides where a pod can run.
 
 use std::collections::BTreeMap;
 
@@ -18,15 +18,15 @@ pub struct Attachment {
 #[serde(default)]
 pub struct Claim {
     pub key: ObjectKey,
-    /// The volume that it is bound to.
+    /// The PersistentVolume that the claim is bound to.
     pub volume: Option<Name>,
     pub class: Option<Name>,
     /// `ReadWriteOncePod`.
     pub single_pod: bool,
-    /// The node that the scheduler chose, while the volume is being made.
+    /// The node that the scheduler chose, while the volume is being provisioned.
     pub selected_node: Option<Name>,
     pub deleting: bool,
-    /// A pod owns it, as one does the claim of a generic ephemeral volume. Its data ends with that pod.
+    /// A pod owns the claim, as with a generic ephemeral volume, so the data is deleted with that pod.
     pub ephemeral: bool,
 }
 
@@ -36,13 +36,13 @@ pub struct Claim {
 pub struct Volume {
     pub name: Name,
     pub node_affinity: Option<NodeSelector>,
-    /// Its zone and region labels, each with the values that it lists.
+    /// The volume's zone and region labels, each with the values that it lists.
     pub zones: BTreeMap<Name, Vec<Name>>,
-    /// An in-tree disk stands under the CSI driver that now serves it.
+    /// An in-tree disk is listed under the CSI driver that now serves it.
     pub attachment: Option<Attachment>,
-    /// Its source is `local` or `hostPath`.
+    /// The volume's source is `local` or `hostPath`.
     pub local: bool,
-    /// Its phase is `Bound`.
+    /// The volume's phase is `Bound`.
     pub bound: bool,
 }
 

@@ -42,7 +42,7 @@ impl Taint {
         Self { key: key.into(), value: value.into(), effect }
     }
 
-    /// Whether it keeps out every pod that does not tolerate it.
+    /// Whether the taint keeps out every pod that does not tolerate it.
     pub fn is_hard(&self) -> bool {
         self.effect != Effect::PreferNoSchedule
     }

@@ -10,7 +10,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since the Unix epoch. It is written as RFC 3339.
+/// Milliseconds since the Unix epoch. Displayed and serialized as RFC 3339.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Time(i64);
@@ -39,12 +39,12 @@ impl Time {
         self.0 / 1000
     }
 
-    /// As the API server would state it.
+    /// Rounds down to the second, as the API server does with its timestamps.
     pub fn whole_second(self) -> Self {
         Self::from_seconds(self.seconds())
     }
 
-    /// The first time that the API server would state as later than this one.
+    /// The start of the next second: the earliest API server timestamp that is later than this time.
     pub fn next_second(self) -> Self {
         Self::from_seconds(self.seconds() + 1)
     }

@@ -1,4 +1,4 @@
-//! The state that a migration wants nodes to be in.
+//! A migration's condition, such as `kernel ge 5.15`: how it is parsed, and whether a node meets it.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -48,7 +48,7 @@ impl Comparison {
         matches!(self, Self::Gt | Self::Ge | Self::Lt | Self::Le)
     }
 
-    /// `orders` holds how a value stands to each target.
+    /// `orders` holds the result of comparing the value with each target.
     fn holds(self, mut orders: impl Iterator<Item = Ordering>) -> bool {
         match self {
             Self::Gt => orders.all(Ordering::is_gt),
@@ -73,7 +73,7 @@ impl Trait {
         }
     }
 
-    /// The node's value, if it reports one. Uptime is not read from a node alone.
+    /// The node's value for this trait, if it reports one. Always `None` for uptime, which needs a launch time.
     pub fn of<'a>(&self, node: &'a Node) -> Option<&'a str> {
         let value = match self {
             Self::Kernel => &node.info.kernel_version,
@@ -95,7 +95,7 @@ impl Trait {
 }
 
 impl Condition {
-    /// From the three fields of a NodeMigration. The error says what to write instead.
+    /// Parses the trait, operator and target of a NodeMigration. The error says what to write instead.
     pub fn parse(subject: &str, comparison: &str, target: &str) -> Result<Self, String> {
         let subject = Trait::parse(subject)?;
         let comparison: Comparison = (comparison.parse())
@@ -133,9 +133,10 @@ impl Condition {
         }
     }
 
-    /// Whether a node that was launched at `born` meets it. `None` if that cannot be told.
+    /// Whether a node that was launched at `born` meets the condition. `None` if that cannot be determined.
     ///
-    /// Uptime is as of `asked`, so that the set of nodes that fail does not grow while they are being replaced.
+    /// Uptime is measured at the fixed time `asked`, so that the set of failing nodes does not grow while they are
+    /// being replaced.
     pub fn is_met_by(&self, node: &Node, born: Option<Time>, asked: Time) -> Option<bool> {
         match (&self.subject, self.subject.of(node)) {
             (Trait::Uptime, _) => {
@@ -149,7 +150,7 @@ impl Condition {
         }
     }
 
-    /// `None` if a version is wanted, and the value is none.
+    /// Whether `value` meets the condition. `None` if the condition compares versions and `value` is not a version.
     pub fn accepts(&self, value: &str) -> Option<bool> {
         let order = |target: &Name| match self.subject {
             _ if self.compares_versions() => version::compare(value, target),
@@ -159,14 +160,14 @@ impl Condition {
         (!self.compares_versions() || is_version(value)).then(|| self.comparison.holds(self.targets.iter().map(order)))
     }
 
-    /// As a NodeMigration has it.
+    /// The targets as a NodeMigration writes them, separated by commas.
     pub fn target(&self) -> String {
         self.targets.iter().map(Name::as_str).collect::<Vec<_>>().join(",")
     }
 }
 
 fn span(text: &str) -> Option<Duration> {
-    // To humantime, M is months, which few who write it mean.
+    // humantime reads `M` as months, which few users mean, so reject it.
     let in_words = || humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
     text.parse().ok().map(Duration::from_secs).or_else(in_words)
 }

@@ -1,4 +1,4 @@
-//! Clusterman's NodeMigration: an order to replace the nodes of a pool that fail a condition.
+//! Clusterman's NodeMigration: a request to replace the nodes of a pool that fail a condition.
 
 mod condition;
 mod version;
@@ -16,29 +16,29 @@ pub use version::PRE_RELEASE;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Migration {
     pub name: Name,
-    /// Its `resourceVersion`.
+    /// The object's `resourceVersion`.
     pub revision: Name,
     pub created: Option<Time>,
     /// Empty for any cluster.
     pub cluster: Name,
     pub pool: Name,
-    /// The error says what is wrong with its spec.
+    /// The error says what is wrong with the spec.
     pub goal: Result<Goal, String>,
     pub record: MigrationRecord,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Goal {
-    /// The nodes of the pool that it is about.
+    /// Selects the nodes of the pool that the migration applies to.
     pub selector: Selector,
     pub condition: Condition,
 }
 
-/// What the daemon writes to a NodeMigration. It is written whole, so its parts always agree.
+/// What the daemon writes to a NodeMigration. All fields go in one write, so they always agree.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MigrationRecord {
     pub status: MigrationStatus,
-    /// How many have failed.
+    /// The number of failed attempts.
     pub attempts: u32,
     pub progress: Progress,
 }
@@ -65,12 +65,12 @@ pub enum MigrationStatus {
     #[default]
     Pending,
     InProgress,
-    /// Someone wants it to end.
+    /// Someone has asked for the migration to stop.
     Stop,
     Completed,
     Failed,
     Skipped,
-    /// Its label is none of the others, so it is left alone.
+    /// The status label has an unrecognized value, so the migration is left alone.
     Unknown,
 }
 
@@ -78,27 +78,28 @@ pub enum MigrationStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
-    /// `None` until the daemon has taken it up.
+    /// `None` until the daemon has started the migration.
     pub started: Option<Time>,
     /// Nodes that failed the condition and no longer do, or are gone.
     pub done: u32,
     pub left: u32,
     pub attempt: Attempt,
-    /// By node: the end of each `drain-failed` brake that has been counted.
+    /// The `drain-failed` brakes already counted in [`Attempt::failed_drains`]: the end of each, by node.
     pub counted: BTreeMap<Name, Time>,
-    /// Why it ended, or why its last attempt did.
+    /// Why the migration ended, or why its last attempt did.
     pub note: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attempt {
-    /// After a failure, it lies a little ahead.
+    /// When the attempt starts. After a failed attempt, this may be in the future by a back-off.
     pub begins: Time,
-    /// What [`Progress::left`] was then.
+    /// [`Progress::left`] at the start of the attempt.
     pub left_before: u32,
     pub failed_drains: u32,
-    /// Since when a brake or the windows have held it, and for how long they did before.
+    /// Since when the attempt has been on hold, as by a brake or a closed scale-down window. `held_seconds` is the
+    /// total of its earlier holds.
     pub held_since: Option<Time>,
     pub held_seconds: u64,
     /// The limit that kept every node from being replaced at the last plan.
@@ -116,7 +117,7 @@ struct Versioned<T> {
 impl Progress {
     const VERSION: u32 = 1;
 
-    /// What cannot be read is as good as missing: the nodes themselves show what is left to do.
+    /// An unreadable annotation is treated as missing, which is safe because the nodes show what is left to do.
     pub fn parse(annotation: &str) -> Self {
         let read = serde_json::from_str::<Versioned<Self>>(annotation).ok();
         read.filter(|read| read.version == Self::VERSION).map(|read| read.progress).unwrap_or_default()
@@ -154,13 +155,13 @@ impl fmt::Display for Goal {
 }
 
 impl Migration {
-    /// One that has just been asked for, in any cluster.
+    /// A new, pending migration that applies to any cluster.
     pub fn new(name: impl Into<Name>, pool: impl Into<Name>, goal: Goal, now: Time) -> Self {
         let (revision, cluster, record) = Default::default();
         Self { name: name.into(), revision, created: Some(now), cluster, pool: pool.into(), goal: Ok(goal), record }
     }
 
-    /// Its goal in words. It is empty if its spec is malformed.
+    /// The goal as text, or an empty string if the spec is malformed.
     pub fn wanted(&self) -> String {
         self.goal.as_ref().map(Goal::to_string).unwrap_or_default()
     }

@@ -1,17 +1,17 @@
-//! Versions as kernels, distributions and kubelets write them. Few of those are semver.
+//! Compares the versions of kernels, distributions and kubelets, few of which follow semver.
 
 use std::cmp::Ordering;
 
 /// Words that put a version before its release.
 pub const PRE_RELEASE: [&str; 4] = ["alpha", "beta", "pre", "rc"];
 
-/// In their order, where two versions have different kinds in one place.
+/// One component of a version. The variants are declared in the order in which different kinds compare.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Part<'a> {
     PreRelease(String),
     End,
     Word(String),
-    /// How many digits it has, and those, without leading zeros. No length overflows.
+    /// The digit count and the digits, without leading zeros. Compared as text, so that no number can overflow.
     Number(usize, &'a str),
 }
 
@@ -25,7 +25,7 @@ fn bare(text: &str) -> &str {
     text.strip_prefix(['v', 'V']).unwrap_or(text)
 }
 
-/// Runs of digits and runs of letters. Everything else only separates them.
+/// Splits a version into runs of digits and runs of letters. Any other character is a separator.
 fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     let mut rest = bare(text);
     std::iter::from_fn(move || {
@@ -42,7 +42,7 @@ fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
-/// Without the zeros before a pre-release, since `6.8.0-rc3` is `6.8-rc3`.
+/// The parts without the zeros before a pre-release, since `6.8.0-rc3` equals `6.8-rc3`.
 fn significant(text: &str) -> Vec<Part<'_>> {
     let mut kept = Vec::new();
     for part in parts(text) {
@@ -54,7 +54,7 @@ fn significant(text: &str) -> Vec<Part<'_>> {
     kept
 }
 
-/// Compares only as far as the target goes, so that `5.15.0-1034-aws` is `5.15`, and is `5.15.0`.
+/// Compares only as many parts as the target has, so that `5.15.0-1034-aws` equals both `5.15` and `5.15.0`.
 pub fn compare(version: &str, target: &str) -> Ordering {
     let mut own = significant(version).into_iter();
     for wanted in significant(target) {

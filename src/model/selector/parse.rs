@@ -1,4 +1,4 @@
-//! kubectl's selector syntax.
+//! Parses label selectors in kubectl's syntax.
 
 use std::iter::Peekable;
 use std::str::FromStr;
@@ -92,7 +92,7 @@ fn set(tokens: &mut Tokens<'_>) -> Result<Vec<Name>, String> {
     while tokens.next_if_eq(&",").is_some() {
         values.push(value(tokens)?);
     }
-    // The API server takes commas in pairs, and then wants something other than the end.
+    // Match the API server, whose parser consumes commas in pairs and rejects a `)` right after a pair.
     let last_commas = values[1..].iter().rev().take_while(|value| value.is_empty()).count();
     if last_commas > 0 && last_commas % 2 == 0 {
         return Err("a list ends in two commas".to_owned());

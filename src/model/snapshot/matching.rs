@@ -1,4 +1,4 @@
-//! Which Node a machine is. An address is never evidence, because addresses are reused.
+//! Matches machines to Nodes. IP addresses are never used as evidence, because they are reused.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ impl<'a> NodeIndex<'a> {
         Self { cluster, by_provider_id, by_uuid: OnceCell::new() }
     }
 
-    /// By provider ID, else by the provider's node reference, the SMBIOS UUID or a unique name.
+    /// Matches by provider ID, and failing that by the provider's node reference, the SMBIOS UUID or the hostname.
     pub fn node_of(&self, machine: &Machine) -> Option<&'a Node> {
         if let Some(node) = machine.provider_id.as_ref().and_then(|id| self.by_provider_id.get(id.as_str())) {
             return Some(node);
@@ -64,7 +64,7 @@ impl<'a> NodeIndex<'a> {
         *by_uuid.get(&uuid.to_ascii_lowercase())?
     }
 
-    /// The only node whose name is this one with a domain.
+    /// The node named `hostname` plus a domain, if there is exactly one.
     fn with_short_name(&self, hostname: &str) -> Option<&'a Node> {
         let stem = Name::from(format!("{hostname}."));
         let after = self.cluster.nodes.range::<Name, _>(&stem..);
@@ -73,7 +73,7 @@ impl<'a> NodeIndex<'a> {
     }
 }
 
-/// Whether two states of a Node are the same to every rule here.
+/// Whether two versions of a Node agree in every field that matching reads.
 pub fn match_alike(one: &Node, other: &Node) -> bool {
     (&one.name, &one.uid, one.created, one.ready) == (&other.name, &other.uid, other.created, other.ready)
         && (&one.provider_id, &one.info, &one.labels) == (&other.provider_id, &other.info, &other.labels)
@@ -88,13 +88,15 @@ pub fn all_alike(
         && before.values().zip(after.values()).all(|(old, new)| Arc::ptr_eq(old, new) || are_alike(old, new))
 }
 
-/// Whether a Node that matched no machine might still be this one, which then must not be destroyed undrained.
+/// Whether a Node that matched no machine might still be this machine's. If so, the machine must not be destroyed
+/// without a drain.
 pub fn could_be(machine: &Machine, node: &Node) -> bool {
     let predates = machine.created.zip(node.created).is_some_and(|(machine, node)| node + CLOCK_SKEW < machine);
     !predates && !ids_conflict(machine, node) && !node.is_control_plane()
 }
 
-/// IDs of different schemes say nothing of each other: a VM on Proxmox may join as `talos://`.
+/// Whether the provider IDs prove that the two differ. IDs of different schemes prove nothing: a VM on Proxmox may join
+/// as `talos://`.
 fn ids_conflict(machine: &Machine, node: &Node) -> bool {
     let (Some(ours), Some(theirs)) = (&machine.provider_id, &node.provider_id) else {
         return false;

@@ -30,9 +30,9 @@ pub struct GroupView {
     pub answer: Answer,
     /// Machines that we ordered and that the listing shows neither as a machine nor in its target.
     pub ordered: u32,
-    /// It failed lately, so groups that did not are tried first, even once its back-off is over.
+    /// The group failed recently, so other groups are tried first, even once its back-off is over.
     pub failed_lately: bool,
-    /// Its latest machines did not become Ready nodes, so it is tried with one machine at a time until one does.
+    /// The group's latest machines did not become Ready nodes, so it buys one machine at a time until one does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_trial: bool,
 }
@@ -41,7 +41,8 @@ pub struct GroupView {
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
     Listed(Arc<Listing>),
-    /// The last listing still counts towards limits, but nothing is bought or removed on its word.
+    /// The list call failed. The last listing still counts towards limits, but nothing is bought or removed based on
+    /// it.
     Failed {
         error: String,
         last: Option<Arc<Listing>>,

@@ -1,4 +1,4 @@
-//! The pods of one node, and sums over them that last until one of them changes.
+//! The pods of one node, with totals that are cached until one of the pods changes.
 
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
@@ -9,7 +9,7 @@ use rustc_hash::FxHasher;
 use super::tiers::{Tier, tiers};
 use crate::{Effect, ObjectKey, Pod, PodSpec, Resources, Role, Unrequested};
 
-/// Sorted by namespace and name.
+/// The pods bound to one node, sorted by namespace and name.
 #[derive(Debug, Default)]
 pub struct Residents {
     pods: Vec<Pod>,
@@ -17,12 +17,12 @@ pub struct Residents {
     tiers: OnceLock<Box<[Tier]>>,
 }
 
-/// What spares a pass a walk over every pod. It leaves finished pods out, and depends on no config.
+/// Totals over a node's unfinished pods, so that a pass need not walk every pod. They do not depend on the config.
 #[derive(Debug, Default)]
 pub struct Totals {
     /// What all pods request.
     pub allocated: Resources,
-    /// The parts of `allocated` that DaemonSet pods, and that pods which a drain must move, request.
+    /// The part of `allocated` that DaemonSet pods request. `workloads` is the part of the pods that a drain must move.
     pub daemons: Resources,
     pub workloads: Resources,
     /// Equal for nodes whose DaemonSet pods have the same specs.
@@ -32,16 +32,16 @@ pub struct Totals {
     pub any_prefers_apart: bool,
     pub any_annotations: bool,
     pub any_unrequested: bool,
-    /// Whether some config could find a workload pod unsafe to evict for what it is, whatever its annotations say.
+    /// Whether the spec of some workload pod, annotations aside, could block its eviction under some config.
     pub may_block_eviction: bool,
-    /// The places of the workload pods whose score depends on what a missing request counts as.
+    /// The indexes of the workload pods that lack a request, whose score therefore depends on the config.
     unsized_pods: Vec<usize>,
-    /// The highest score among the others, and its pod's place.
+    /// The highest score among the other workload pods, and that pod's index.
     largest: Option<(f64, usize)>,
 }
 
 impl Residents {
-    /// Those of a node with no pod.
+    /// The empty set, for a node with no pods.
     pub fn none() -> &'static Self {
         static NONE: Residents = Residents { pods: Vec::new(), totals: OnceLock::new(), tiers: OnceLock::new() };
         &NONE
@@ -55,7 +55,7 @@ impl Residents {
         self.tiers.get_or_init(|| tiers(&self.pods))
     }
 
-    /// The first workload pod with the highest score. `score` is asked only of those that lack a request.
+    /// The first workload pod with the highest score. `score` is called only for pods that lack a request.
     pub fn largest(&self, score: impl Fn(&PodSpec) -> f64) -> Option<(f64, &Pod)> {
         let totals = self.totals();
         let scored = totals.unsized_pods.iter().map(|at| (score(&self.pods[*at].spec), *at)).chain(totals.largest);
@@ -72,7 +72,7 @@ impl Residents {
         match self.position(&pod.key()) {
             Ok(at) => self.pods[at] = pod,
             Err(at) => {
-                // Doubling would leave a quarter of the largest structure of all unused.
+                // Grow in small steps. Pods take most of the memory, and doubling would leave a quarter of it unused.
                 if self.pods.len() == self.pods.capacity() {
                     self.pods.reserve_exact(4.max(self.pods.len() / 8));
                 }
@@ -147,7 +147,7 @@ impl Deref for Residents {
     }
 }
 
-/// A copy is made only in order to change it, so it starts with no totals.
+/// A clone is made only in order to be changed, so the cached totals are not copied.
 impl Clone for Residents {
     fn clone(&self) -> Self {
         Self { pods: self.pods.clone(), ..Self::default() }

@@ -1,4 +1,4 @@
-//! The objects of a cluster.
+//! `ClusterState`: the contents of the watch cache, as copy-on-write maps.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,14 +10,14 @@ use crate::{
     Budget, Claim, DaemonSet, Migration, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume, VolumeLimits,
 };
 
-/// Every object that the planner reads, in sorted maps so that the order of arrival leaves no trace.
+/// Every object that the planner reads, in sorted maps so that a plan does not depend on the order of watch events.
 ///
-/// A clone shares all that it can, and an update copies only what it touches. So a pass can hold one while the
-/// watches go on, and two states can be compared by pointer.
+/// A clone shares all that it can, and an update copies only what it touches. So a pass can hold one state while the
+/// watches update another, and two states can be compared by pointer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     pub nodes: Arc<BTreeMap<Name, Arc<Node>>>,
-    /// By the name of their node, which may be gone. No list is empty.
+    /// Keyed by node name. The node itself may be gone. No list is empty.
     pub bound_pods: Arc<BTreeMap<Name, Arc<Residents>>>,
     pub unbound_pods: Arc<BTreeMap<ObjectKey, Pod>>,
     pub daemon_sets: Arc<BTreeMap<ObjectKey, DaemonSet>>,
@@ -44,7 +44,7 @@ pub enum Object {
     Migration(Box<Migration>),
 }
 
-/// Where an object stands in a [`ClusterState`].
+/// The key of an object in a [`ClusterState`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum ObjectId {
     Node(Name),
@@ -77,8 +77,8 @@ impl Object {
 }
 
 impl ClusterState {
-    /// How many of the volumes that are attached to the node are used by none of these pods. A claim such as one for
-    /// NFS has no attachment, so volumes are matched by their handles and not merely counted.
+    /// How many of the node's attached volumes none of these pods uses. Some PVCs, such as those for NFS, have no
+    /// attachment, so volumes are matched by their handles rather than counted.
     pub fn volumes_not_used_by<'p>(&self, node: &Node, pods: impl Iterator<Item = &'p Pod>) -> usize {
         let mut handles = Vec::new();
         for spec in pods.map(|pod| &pod.spec).take_while(|_| !node.attached_volumes.is_empty()) {
@@ -127,7 +127,7 @@ impl ClusterState {
         }
     }
 
-    /// Finished pods included.
+    /// The pods bound to the node, including finished pods.
     pub fn pods_on(&self, node: &str) -> &[Pod] {
         self.bound_pods.get(node).map_or(&[], |pods| pods)
     }

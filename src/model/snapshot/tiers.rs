@@ -1,4 +1,4 @@
-//! A node's pods by size, which shows quickly that they cannot all move.
+//! Groups a node's pods by size, so that the planner can tell quickly when they cannot all fit elsewhere.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,7 @@ use crate::{Pod, Resources};
 pub const MEASURES: [fn(&Resources) -> i64; 2] = [Resources::cpu, Resources::memory];
 pub const SIZE_CLASSES: usize = 256;
 
-/// Four to each doubling. A larger amount is never of a lower class.
+/// Buckets an amount on a log scale, with four classes per doubling. A larger amount never gets a lower class.
 pub fn size_class(amount: i64) -> usize {
     let amount = amount.max(1);
     let bits = amount.ilog2();
@@ -18,16 +18,16 @@ pub fn size_class(amount: i64) -> usize {
 /// The pods that a drain would move and that are of one size class or above.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tier {
-    /// Which of [`MEASURES`].
+    /// An index into [`MEASURES`].
     pub measure: u8,
     pub class: u8,
-    /// What they request of it.
+    /// The total that these pods request of the measure.
     pub sum: i64,
-    /// The place among the node's pods of the smallest.
+    /// The index of the smallest of these pods among the node's pods.
     pub pod: u32,
 }
 
-/// For each measure, from the largest class down.
+/// The tiers of each measure, from the largest class down.
 pub(super) fn tiers(pods: &[Pod]) -> Box<[Tier]> {
     let moving = || (0..).zip(pods).filter(|(_, pod)| pod.must_leave() && !pod.terminating);
     let mut tiers: Vec<Tier> = Vec::new();
