@@ -1,4 +1,4 @@
-//! How much room there is, and how much more may be ordered.
+//! Reports the free capacity of the cluster and of each pool, and how many more nodes each group may order.
 
 use std::collections::BTreeMap;
 

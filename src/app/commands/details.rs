@@ -1,4 +1,4 @@
-//! One node in full, with the parts of it that the model does not keep.
+//! Describes one node in full, including the conditions, addresses and annotations that the model does not keep.
 
 use std::collections::BTreeMap;
 
@@ -52,7 +52,7 @@ pub struct Address {
     pub address: String,
 }
 
-/// By node, with the `resourceVersion` that each was read at.
+/// Keyed by node name, with the `resourceVersion` that each node was read at.
 #[derive(Default)]
 pub struct Descriptions(BTreeMap<String, (u64, Description)>);
 
@@ -61,7 +61,7 @@ impl Descriptions {
         Ok(Self::parse(session.node_texts().await?))
     }
 
-    /// Of several copies of a node, the newest counts. What is odd in one is left empty.
+    /// If a node appears several times, the newest version wins. Malformed fields are tolerated.
     pub fn parse(nodes: impl IntoIterator<Item = String>) -> Self {
         let mut all = BTreeMap::new();
         for node in nodes.into_iter().filter_map(|json| serde_json::from_str::<Value>(&json).ok()) {
@@ -111,7 +111,7 @@ fn text(value: &Value) -> String {
     }
 }
 
-/// `name` is that of a node, or of a machine.
+/// `name` is the name of a node or the id of a machine.
 pub fn show(situation: &Situation, descriptions: &Descriptions, name: &str) -> anyhow::Result<Details> {
     let inspector = Inspector::new(situation.input());
     let by_machine = || inspector.nodes().find(|facts| facts.machine.is_some_and(|machine| machine.id == name));

@@ -1,4 +1,4 @@
-//! Cordons nodes and evicts their pods. It leaves the machines alone.
+//! Cordons nodes and evicts their pods. The machines keep running.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::{POLL, Progress, Session, Targets, VERSION, now, span};
 
 const EVICTIONS_AT_ONCE: usize = 8;
-/// Between rounds in which a budget refused.
+/// The pause after a round in which a PDB refused an eviction, or the API server was unavailable.
 const REFUSED_POLL: Duration = Duration::from_secs(2);
 /// The most pods that one message names.
 const NAMED: usize = 10;
@@ -24,11 +24,11 @@ const NAMED: usize = 10;
 pub struct Request {
     pub targets: Targets,
     pub force: bool,
-    /// In place of each pod's own.
+    /// Overrides each pod's grace period.
     pub grace: Option<Duration>,
-    /// For each node.
+    /// Applies to each node separately.
     pub timeout: Duration,
-    /// How long refusals are sat out while no pod is on its way out.
+    /// How long to keep retrying refused evictions while no pod is terminating.
     pub patience: Duration,
     pub dry_run: bool,
 }
@@ -54,20 +54,23 @@ pub struct NodeDrain {
     pub skipped: usize,
 }
 
-/// What the loop has against evicting the pod, but for what matters only to its own taint and to finding it a home.
+/// Why the loop would refuse to evict the pod, if it would. Blockers that do not apply to a manual drain are ignored: a
+/// toleration of the drain taint, and scheduling constraints that the planner cannot model.
 pub(super) fn pin_of(config: &Config, pool: Option<&Pool>, pod: &Pod, now: Time) -> Option<String> {
     if !pod.must_leave() || pod.terminating {
         return None;
     }
     let unmodelled = pod.spec.unmodelled.clone().filter(|what| matches!(what, Unmodelled::Unreadable(_)));
     let spec = PodSpec { unmodelled, tolerations: Vec::new(), ..PodSpec::clone(&pod.spec) };
-    // A pool whose own drains are passive loses nothing by them, but this one evicts.
+    // Take only the pool's eviction rules, not its drain settings. A passive drain evicts nothing and so has fewer
+    // blockers, but this command does evict.
     let mut evicting = Pool::new("", 0);
     pool.inspect(|pool| evicting.scale_down.evict = pool.scale_down.evict.clone());
     pins(config, &evicting, &Node::default(), &[Pod { spec: spec.into(), ..pod.clone() }], now)
 }
 
-/// It fails if it changed nothing. Once a node is cordoned, what goes wrong stands in `problem`.
+/// Drains the nodes one after another. A failure before all nodes are cordoned is returned as an error, and a later one
+/// in `Drained::problem`.
 pub async fn drain(session: &Session, request: &Request, progress: Progress<'_>) -> anyhow::Result<Drained> {
     let (cluster, config) = (session.direct(), session.config_or_default());
     let drainer = Drainer { cluster: &cluster, config: &config, request, progress };
@@ -87,7 +90,7 @@ pub async fn drain(session: &Session, request: &Request, progress: Progress<'_>)
     }
     let mut problem = None;
     if !request.dry_run {
-        // All first, so that no pod is moved twice.
+        // Cordon every node first, so that no pod moves to a node that is about to be drained.
         for node in &nodes {
             cluster.edit_node(&node.reference(), &NodeEdit { cordoned: Some(true), ..NodeEdit::default() }).await?;
         }
@@ -133,7 +136,7 @@ impl Drainer<'_> {
             .then(|| format!("{} has pods that only --force evicts: {}", node.name, some_of(&pins)))
     }
 
-    /// It reads the pods afresh in each round, since one may have been bound just before the cordon.
+    /// Evicts until the node is empty. Each round rereads the pods, since one may have been bound as we cordoned.
     async fn empty(&self, node: &Node, report: &mut NodeDrain) -> anyhow::Result<()> {
         let (began, mut moved) = (Instant::now(), Instant::now());
         let mut told = BTreeSet::new();
@@ -201,7 +204,7 @@ impl Drainer<'_> {
 
 struct Round {
     is_empty: bool,
-    /// Some pod is on its way out.
+    /// At least one pod is terminating.
     is_moving: bool,
     refusal: Option<String>,
 }

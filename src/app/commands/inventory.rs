@@ -1,4 +1,4 @@
-//! Every node, and every machine that has none.
+//! Lists every node, and every machine that has no Node.
 
 use std::collections::BTreeMap;
 
@@ -109,7 +109,7 @@ pub struct Gpus {
 pub struct Filter {
     pub r#type: Option<WorkerType>,
     pub pool: Option<Name>,
-    /// A machine with no Node goes by the labels that it is meant to join with.
+    /// A machine with no Node is matched by the labels that it is meant to join with.
     pub selector: Selector,
 }
 
@@ -149,7 +149,7 @@ pub fn list(situation: &Situation, descriptions: &Descriptions, filter: &Filter)
     Ok(inventory)
 }
 
-/// The loop's stand-ins for cancelled orders, whose names are in brackets, are no machines.
+/// The machines with no Node, without the loop's placeholders for cancelled orders, whose ids are in parentheses.
 pub(super) fn machines<'a>(inspector: &'a Inspector<'_>) -> impl Iterator<Item = MachineReport<'a>> {
     inspector.nodeless().filter(|facts| !facts.machine.id.starts_with('('))
 }
@@ -157,7 +157,8 @@ pub(super) fn machines<'a>(inspector: &'a Inspector<'_>) -> impl Iterator<Item =
 impl Worker {
     pub(super) fn of_node(situation: &Situation, facts: &NodeReport<'_>, description: Option<&Description>) -> Self {
         let (node, config) = (facts.node, &situation.config);
-        // Inferred groups take in every worker, whether or not anything could remove it.
+        // Groups that are inferred without a config include every worker, removable or not, so go by the node's own
+        // labels and annotations.
         let (is_burst, group) = match situation.is_inferred {
             true => (node.is_burst(false), node.labels.get(keys::GROUP)),
             false => (facts.is_burst, facts.group.map(|key| &key.group)),

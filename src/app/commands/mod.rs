@@ -1,6 +1,6 @@
-//! Operations on nodes by hand. Each returns a plain result, which the command line and the MCP server present.
+//! Manual operations on nodes. Each returns plain data, which the command line and the MCP server present.
 //!
-//! What serialises here is the documented JSON.
+//! The types that serialize here are the documented JSON output.
 
 pub mod capacity;
 pub mod destroy;
@@ -21,22 +21,22 @@ pub use session::{Session, Targets};
 pub use situation::Situation;
 
 const VERSION: u32 = 1;
-/// Between two looks at something that is awaited.
+/// The interval at which commands poll while they wait.
 const POLL: Duration = Duration::from_millis(500);
 
-/// Is told what long work is doing. The text may come from outside.
+/// A callback for the progress messages of a long operation. A message may quote untrusted text from outside.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
 pub fn now() -> Time {
     jiff::Timestamp::now().into()
 }
 
-/// A TTL's end is written in whole seconds.
+/// The expiry time of a TTL, rounded down to the second.
 fn end_after(start: Time, ttl: Duration) -> Time {
     Time::from_seconds((start + ttl).seconds())
 }
 
-/// Hours, where `humantime` would say days: TTLs are thought of in hours.
+/// Formats whole hours as hours, where `humantime` would use days, since TTLs are given in hours.
 fn span(duration: Duration) -> String {
     match duration.as_secs() {
         seconds if seconds > 0 && seconds % 3600 == 0 => format!("{}h", seconds / 3600),

@@ -1,4 +1,4 @@
-//! Taking nodes out of service, putting them back, and extending their time in it.
+//! Cordons and uncordons nodes, and extends their TTL.
 
 use std::time::Duration;
 
@@ -23,11 +23,11 @@ pub struct Changes {
 #[derive(Debug, Serialize)]
 pub struct Change {
     pub node: Name,
-    /// False if it was as asked already.
+    /// False if the node was already in the requested state.
     pub changed: bool,
-    /// A drain of the loop's was called off.
+    /// A drain that the loop had started was cancelled.
     pub drain_called_off: bool,
-    /// When its TTL ends, after the change.
+    /// When the node's TTL ends, after the change.
     pub ttl: Option<Time>,
 }
 
@@ -56,7 +56,7 @@ pub async fn extend(session: &Session, targets: &Targets, how: &Extension, dry_r
     let mut edits = Vec::new();
     for node in session.nodes(targets).await? {
         let name = &node.name;
-        // A TTL makes a node a burst node, so none is ever given here.
+        // Never add a TTL to a node that has none, since that could turn a permanent node into a burst node.
         let Some(present) = node.ttl().filter(|_| !node.is_always_permanent()) else {
             bail!("{name} has no TTL to extend; only a burst node with the annotation {} has", keys::WORKER_TTL);
         };
@@ -80,7 +80,8 @@ pub async fn extend(session: &Session, targets: &Targets, how: &Extension, dry_r
     apply(session, edits, dry_run).await
 }
 
-/// The edit that calls off a drain of ours, if the node has one. The loop gives up a drain whose taint is gone.
+/// The edit that cancels our drain of the node, or an empty edit if there is no drain. Removing the taint is enough,
+/// because the loop cancels a drain whose taint is gone.
 async fn calling_off(session: &Session, node: &Node) -> anyhow::Result<NodeEdit> {
     let mut taint = session.config_or_default().drain_taint;
     if node.taint(&taint).is_none() && !node.annotations.contains(keys::DRAIN_REASON) {

@@ -1,4 +1,4 @@
-//! A live cluster, and the config if there is one.
+//! A command's connection to the cluster, with the config if one was given.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ const PREVIEW_DEADLINE: Duration = Duration::from_secs(180);
 pub struct Session {
     pub client: Client,
     pub config: Option<Config>,
-    /// Where the stored state is, if the caller said so.
+    /// The namespace of the stored state, if the caller gave one.
     pub state_namespace: Option<Name>,
 }
 
@@ -33,13 +33,13 @@ pub enum Targets {
     Matching(Selector),
 }
 
-/// The cluster under watch, with the providers of the config.
+/// A watch cache of the cluster, with the config and its providers.
 pub(super) struct Live {
     pub cluster: Arc<Kubernetes>,
     pub setup: Arc<Setup>,
 }
 
-/// A group that may be changed.
+/// A group that a command may resize: it has a provider, and its pool is not in observe mode.
 pub(super) struct Supply<'a> {
     pub pool: &'a Pool,
     pub group: &'a Group,
@@ -48,7 +48,8 @@ pub(super) struct Supply<'a> {
 }
 
 impl Session {
-    /// With a config it is what the daemon would see, stored state and machines included. Nothing is written.
+    /// Reads the planner's inputs, and writes nothing. With a config, they are what the daemon would see, including the
+    /// stored state and the machines.
     pub async fn situation(&self, at: Time) -> anyhow::Result<Situation> {
         let Some(config) = &self.config else {
             let cluster = Arc::new(kubernetes::load(&self.client, Reducer::default()).await?);
@@ -67,7 +68,8 @@ impl Session {
         self.config.clone().unwrap_or_default()
     }
 
-    /// For changes, which must be stored where the daemon looks.
+    /// Connects for a command that changes machines. Fails if the state namespace cannot be determined, since the
+    /// records must be stored where the daemon reads them.
     pub(super) async fn live(&self, config: &Config) -> anyhow::Result<Live> {
         self.watch(config, self.find_state_namespace().await?).await
     }
@@ -81,7 +83,8 @@ impl Session {
         Ok(Live { cluster: Arc::new(cluster), setup: Arc::new(setup) })
     }
 
-    /// The chart sets the daemon's namespace by a variable, which this process lacks.
+    /// Searches the cluster for the stored state. The config may name the wrong namespace, because the Helm chart gives
+    /// the daemon its own in an environment variable that this process lacks.
     pub(super) async fn find_state_namespace(&self) -> Result<Name, FindError> {
         if let Some(namespace) = &self.state_namespace {
             return Ok(namespace.clone());
@@ -91,18 +94,18 @@ impl Session {
             Ok(found) => Ok(found.namespace),
             Err(FindError::None) => Ok(configured),
             Err(several @ FindError::Several(_)) => Err(several),
-            // The daemon's own account may list ConfigMaps in its namespace only.
+            // The daemon's own service account may list ConfigMaps only in its namespace.
             Err(error) => find_state(&self.client, Some(&configured)).await.map(|_| configured).map_err(|_| error),
         }
     }
 
-    /// For operations on nodes and pods alone.
+    /// A client with no watch cache, for operations that touch only nodes and pods.
     pub(super) fn direct(&self) -> Kubernetes {
         let config = self.config_or_default();
         Kubernetes::direct(self.client.clone(), config.state_namespace).reading(&config.pods.safe_to_evict_keys)
     }
 
-    /// Fails unless every one that is named exists, so that a typo changes nothing.
+    /// Resolves the targets. Fails unless every named node exists, so that a typo changes nothing.
     pub(super) async fn nodes(&self, targets: &Targets) -> anyhow::Result<Vec<Node>> {
         let mut nodes: Vec<Node> = Vec::new();
         match targets {

@@ -1,4 +1,4 @@
-//! All that a plan depends on, owned.
+//! An owned copy of the planner's inputs, from a live cluster or from a saved frame.
 
 use std::sync::Arc;
 
@@ -10,13 +10,13 @@ use ebbtide_planner::{Input, Memory, Plan, Purpose};
 
 pub struct Situation {
     pub config: Config,
-    /// No config was given, so its groups say nothing of which nodes are ours.
+    /// No config was given, so the groups were inferred from labels, and say nothing about which nodes are ours.
     pub is_inferred: bool,
     pub snapshot: Snapshot,
     pub memory: Memory,
     pub brakes: Vec<Brake>,
     pub now: Time,
-    /// A recording has those of the pass that it recorded, so that the same plan comes out.
+    /// For a recording, `purpose` and `seed` are those of the recorded pass, so that the same plan comes out.
     purpose: Purpose,
     seed: u64,
 }

@@ -1,4 +1,4 @@
-//! How full each claim is, by the kubelets' summaries.
+//! Reports how full each PVC is, from the kubelets' stats summaries.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,9 +18,9 @@ const KUBELETS_AT_ONCE: usize = 16;
 
 pub struct Request {
     pub namespace: Option<Name>,
-    /// On claims.
+    /// Selects PVCs by their labels.
     pub selector: Selector,
-    /// For each kubelet.
+    /// Applies to each kubelet separately.
     pub timeout: Duration,
 }
 
@@ -29,7 +29,7 @@ pub struct Volumes {
     pub version: u32,
     pub nodes_read: usize,
     pub nodes_total: usize,
-    /// Fullest first, then those with no reading. Ties go by name.
+    /// Fullest first, then the claims with no reading. Ties are sorted by name.
     pub claims: Vec<ClaimFill>,
     pub unread: Vec<Unread>,
 }
@@ -41,7 +41,7 @@ pub struct ClaimFill {
     pub storage_class: Option<String>,
     pub volume: Option<String>,
     pub requested_bytes: Option<i64>,
-    /// `None` is unmeasured, which is not empty.
+    /// `None` means that no kubelet measured the volume, not that it is empty.
     pub reading: Option<Reading>,
 }
 
@@ -64,7 +64,7 @@ pub struct Unread {
 
 #[derive(Deserialize)]
 struct Summary {
-    /// It is required, so that some other JSON is not taken for a node with no volumes.
+    /// Required, so that unrelated JSON is not mistaken for a node with no volumes.
     #[serde(rename = "node")]
     _node: serde::de::IgnoredAny,
     pods: Option<Vec<PodStats>>,
@@ -146,13 +146,14 @@ fn unmeasured(claim: PersistentVolumeClaim) -> ClaimFill {
     }
 }
 
-/// The outer error is the API server's refusal of our credentials. The inner one costs only this node's readings.
+/// Reads one kubelet's summary. The outer error means that we may not use `nodes/proxy`, and ends the command. The
+/// inner error loses only this node's readings.
 async fn summary(client: &Client, node: &Name, deadline: Duration) -> anyhow::Result<Result<Summary, String>> {
     let request = http::Request::get(format!("/api/v1/nodes/{node}/proxy/stats/summary")).body(Vec::new())?;
     let object = format!("the kubelet of {node}");
     Ok(match within(deadline, "read", &object, client.request_text(request)).await {
         Ok(Ok(json)) => serde_json::from_str(&json).map_err(|error| format!("{object} sent no summary: {error}")),
-        // A kubelet that refuses the API server answers with the same code, but in words of its own.
+        // A kubelet that rejects the API server also answers 403, so tell the two apart by the message.
         Ok(Err(error))
             if status_of(&error).is_some_and(|it| it.code == 403 && it.message.contains("\"nodes/proxy\"")) =>
         {
@@ -166,7 +167,8 @@ async fn summary(client: &Client, node: &Name, deadline: Duration) -> anyhow::Re
     })
 }
 
-/// Kubelets measure at different moments, and to understate is the worse mistake.
+/// Keeps the highest usage reported for each PVC. Kubelets measure a shared volume at different moments, and to
+/// understate is the worse mistake.
 fn keep_largest(largest: &mut BTreeMap<ObjectKey, Reading>, summary: Summary, node: &Name) {
     let share = |part: Option<u64>, whole: Option<u64>| Some(part? as f64 / whole.filter(|whole| *whole > 0)? as f64);
     for stats in summary.pods.into_iter().flatten().flat_map(|pod| pod.volume).flatten() {

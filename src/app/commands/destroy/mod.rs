@@ -1,7 +1,7 @@
-//! Destroys one burst node: a wait for its volumes, its record, the drain's taint, a last look, its machine, and then
-//! its Node.
+//! Destroys one burst node. The steps are: wait for its volumes to detach, store a removal record, taint the node, run
+//! the final check, remove the machine, and delete the Node.
 //!
-//! The record is the one that the loop keeps, so a daemon or a second call finishes what this one could not.
+//! The record is the same one that the loop uses, so a daemon or a second call can finish an interrupted removal.
 
 mod subject;
 mod waits;
@@ -23,11 +23,11 @@ use super::session::{Live, Supply};
 use super::{POLL, Progress, Session, VERSION, now, span};
 use subject::Subject;
 
-/// Failures in a row after which a provider is left alone.
+/// The command gives up after this many consecutive provider errors.
 const MAX_FAILURES: u32 = 3;
 
 pub struct Request {
-    /// A node, or a machine that has none.
+    /// The name of a node, or of a machine that has no Node.
     pub name: Name,
     pub force: bool,
     pub timeout: Duration,
@@ -48,7 +48,7 @@ pub struct Destroyed {
     pub pods_lost: Vec<String>,
 }
 
-/// Checks that have passed, for a caller that asks before it goes on.
+/// A destroy request that has passed its checks, so that the caller can ask for confirmation before `carry_out`.
 pub struct Destruction<'a> {
     live: Live,
     request: &'a Request,
@@ -81,7 +81,7 @@ impl<'a> Destruction<'a> {
             return Ok(self.outcome());
         }
         self.await_volumes(progress).await?;
-        // A question may have been open for hours.
+        // Check again, since the confirmation prompt may have been open for hours.
         let again = Subject::find(&self.live, self.request).await?;
         if !again.is_part_of(&self.subject) {
             bail!("{} is no longer what was checked; nothing was changed, so try again", self.request.name);
@@ -104,7 +104,7 @@ impl<'a> Destruction<'a> {
         Ok(self.outcome())
     }
 
-    /// It comes before the record, since a daemon that reads the record removes the machine.
+    /// Must run before the removal is stored, since a daemon that reads the record goes on to remove the machine.
     async fn await_volumes(&self, progress: Progress<'_>) -> anyhow::Result<()> {
         let (Some(node), Some(_)) = (&self.subject.node, &self.subject.machine) else { return Ok(()) };
         let timeout = self.live.supply(&self.subject.group)?.pool.drain.volume_timeout.min(self.request.timeout);
@@ -162,7 +162,7 @@ impl<'a> Destruction<'a> {
             sleep(POLL * 2).await;
         }
         let key = Removal::key(&removal.group, &removal.machine);
-        // Without this record the loop and a second call find the machine gone, and end the same way.
+        // This write may fail: the loop or a second call would then find the machine gone, and finish the same way.
         let _ = StateClient::update(cluster, &supply.pool.name, |state| {
             state.manual.resized.insert(removal.group.clone(), now());
             state.removals.entry(key.clone()).and_modify(|own| own.stage = Stage::Gone);
@@ -171,7 +171,8 @@ impl<'a> Destruction<'a> {
         Ok(())
     }
 
-    /// Says whether its provider may already have been told to remove it.
+    /// Stores the removal, once no order is raising the group's target. Returns whether an earlier removal of the
+    /// machine may already have reached the provider.
     async fn record(&self, supply: &Supply<'_>, removal: &Removal, progress: Progress<'_>) -> anyhow::Result<bool> {
         let (began, key) = (Instant::now(), &supply.spec.key);
         loop {
@@ -203,7 +204,7 @@ impl<'a> Destruction<'a> {
         if let Some(drain) = removal.drain() {
             match cluster.edit_node(&drain.node, &marks::apply(drain, removal.since, self.subject.node.as_ref())).await
             {
-                // A daemon that read the record may have been quicker.
+                // A daemon that read the record may already have deleted the Node.
                 Ok(()) | Err(ClusterError::NotFound(_)) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -219,7 +220,8 @@ impl<'a> Destruction<'a> {
         let (cluster, name) = (&*self.live.cluster, &self.request.name);
         let undo = async {
             if let Some(drain) = removal.drain() {
-                // Where there was no right to set the taint there is none to lift, and the record must still go.
+                // Untaint only if the taint is there. If we lacked the permission to set it, the undo would fail too,
+                // and leave the record behind.
                 let node = cluster.read_node(&drain.node.name).await?;
                 if node.as_ref().is_some_and(|node| node.taint(&drain.taint).is_some()) {
                     cluster.edit_node(&drain.node, &marks::undo(&drain.taint, node.as_ref())).await?;

@@ -1,4 +1,4 @@
-//! What a name stands for, and whether it may be destroyed.
+//! Resolves the name given to `nodes destroy` to a node and a machine, and checks that they may be destroyed.
 
 use anyhow::{Context, bail};
 use ebbtide_controller::state::{Removal, Stage, StateClient};
@@ -17,15 +17,16 @@ pub(super) struct Subject {
     pub group: GroupKey,
     pub node: Option<Node>,
     pub machine: Option<Machine>,
-    /// The id of the Node's machine while that is listed, even if it is being deleted already.
+    /// The id of the Node's machine while the provider lists it, even if the machine is already being deleted.
     pub listed_as: Option<Name>,
-    /// Those that would be lost.
+    /// The pods that would be lost.
     pub pods: Vec<String>,
     /// A bound volume whose only copy would be lost.
     local_volume: Option<Name>,
 }
 
-/// This needs no config, so that the answer is never to come back with one.
+/// Refuses a node that is permanent by its labels. This runs before the config is required, so that the user is not
+/// asked for a config only to be refused anyway.
 pub(super) async fn refuse_plainly_permanent(session: &Session, name: &Name) -> anyhow::Result<()> {
     match session.direct().read_node(name).await? {
         Some(node) if node.is_always_permanent() => Err(permanent(&node)),
@@ -62,7 +63,7 @@ impl Subject {
 
         let pods = live.cluster.read_pods_on(&node.name).await?;
         subject.pods = pods.iter().filter(|pod| pod.must_leave()).map(|pod| pod.key().to_string()).collect();
-        // With its machine gone there is nothing left to protect.
+        // Once the machine is gone, there are no pods left to protect.
         if request.force || subject.machine.is_none() {
             return Ok(subject);
         }
@@ -73,7 +74,7 @@ impl Subject {
         if !node.cordoned && node.taint(&situation.config.drain_taint).is_none() {
             bail!("{name} is not drained: it is in service, so a pod may arrive at any moment; {fix}");
         }
-        // A reservation keeps the loop off, not the one who made it.
+        // A reservation protects the node from the loop, not from a manual destroy.
         let mut unreserved = node.clone();
         unreserved.annotations.remove(keys::RESERVED);
         if let Some(pin) = pins(&situation.config, pool, &unreserved, &[], situation.now) {
@@ -82,7 +83,7 @@ impl Subject {
         Ok(subject)
     }
 
-    /// Whether it is the same, or what is left of it.
+    /// Whether this is the same node and machine as `earlier`, allowing for either to have gone since.
     pub fn is_part_of(&self, earlier: &Self) -> bool {
         let uid = |subject: &Self| subject.node.as_ref().map(|node| node.uid.clone());
         let id = |subject: &Self| subject.machine.as_ref().map(|machine| machine.id.clone());
@@ -100,7 +101,7 @@ impl Subject {
         };
         let GroupKey { pool, group } = &subject.group;
         let holds = |kind: BrakeKind| match kind {
-            // These doubt the loop's judgement, which a person may overrule.
+            // These brakes only doubt the loop's judgement, so a person may overrule them.
             BrakeKind::DrainFailed => false,
             BrakeKind::NodeLoss | BrakeKind::ManyUnready => !request.force,
             _ => kind.stops_removal(),
@@ -136,7 +137,7 @@ impl Subject {
         match (recorded, facts.group) {
             (Some((group, removal)), _) => Ok(subject(group, facts.machine.filter(|_| removal.stage != Stage::Gone))),
             (None, Some(group)) if facts.machine.is_some() => Ok(subject(group, facts.machine)),
-            // Its group could not be listed, and the caller names that brake.
+            // The group could not be listed. `identify` then reports that brake.
             (None, Some(group)) if situation.snapshot.groups.contains_key(group) => Ok(subject(group, None)),
             _ => {
                 let pool = facts.pool.and_then(|pool| situation.config.pool(pool));

@@ -1,4 +1,5 @@
-//! What a destruction waits for: volumes before the machine goes, and the machine before its Node does.
+//! The waits of `nodes destroy`: for volumes to detach before the machine is removed, and for the machine to go before
+//! its Node is deleted.
 
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use tokio::time::{Instant, sleep};
 use crate::commands::session::Supply;
 use crate::commands::{POLL, Progress, span};
 
-/// Returns how many volumes are still attached at the timeout. A dead node unmounts none, so it is not waited for.
+/// Waits for the volumes that no pod uses to detach, and returns how many are still attached at the timeout. An unready
+/// node unmounts nothing, so it is not waited for.
 pub(super) async fn for_volumes(
     cluster: &dyn Cluster,
     name: &Name,
@@ -31,7 +33,8 @@ pub(super) async fn for_volumes(
     }
 }
 
-/// Until then its provider may still need the Node, as Cluster API does to wait for volumes.
+/// Waits until the provider no longer lists the machine. Until then the provider may still need the Node, as Cluster
+/// API does to wait for volumes.
 pub(super) async fn until_unlisted(
     supply: &Supply<'_>,
     machine: &Name,

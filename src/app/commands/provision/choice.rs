@@ -1,4 +1,4 @@
-//! Which groups an order may be for.
+//! Resolves the pool, group and size of a provision request to the groups that it may order from.
 
 use std::cmp::Reverse;
 
@@ -16,7 +16,8 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// They are of one pool, and the preferred comes first. There are several only if they have the size asked for.
+    /// The matching groups, highest priority first. Several may match only if a size was asked for and they are all in
+    /// one pool.
     pub(super) fn candidates(&self, config: &Config) -> Result<Vec<GroupKey>, UsageError> {
         let all = || config.groups().filter(|(.., group)| group.provider.is_some());
         let mut found: Vec<_> = all().filter(|(key, _, group)| self.admits(key, group)).collect();

@@ -1,4 +1,4 @@
-//! Waits for ordered machines to become nodes, and marks them if no daemon does so first.
+//! Waits for ordered machines to become Ready nodes, and marks the nodes as reserved unless a daemon does so first.
 
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ use super::Provisioned;
 use crate::commands::session::{Live, Supply};
 use crate::commands::{POLL, Progress, now, span};
 
-/// How long the view may take to show marks that a daemon has made.
+/// How long the watch cache may take to show the marks that a daemon has made.
 const VIEW_LAG: Duration = Duration::from_secs(30);
 
 struct Sighting {
     marked: usize,
     ready: Vec<Name>,
-    /// Some of its machines may still become marked nodes.
+    /// The reservation is still stored, so more of its machines may yet become marked nodes.
     is_open: bool,
     failure: Option<String>,
 }
@@ -59,7 +59,7 @@ pub(super) async fn wait(
 
 async fn look(live: &Live, supply: &Supply<'_>, id: &Name) -> anyhow::Result<Sighting> {
     let (cluster, key) = (&*live.cluster, &supply.spec.key);
-    // The listing and the view come after the state, so they are no older than any claim in it.
+    // Read the stored state first, so that the listing and the watch cache are no older than any claim in it.
     let mut client = StateClient::read(cluster, &key.pool).await?;
     let listing = supply.provider.list(&supply.spec).await?;
     let view = cluster.view().context("the cluster cannot be read")?.state;

@@ -22,14 +22,14 @@ use super::{POLL, Progress, Session, VERSION, end_after, now, span};
 
 pub use choice::Choice;
 
-/// How often the records are renewed while the provider is at work.
+/// How often the stored order is renewed while the call to the provider is in flight.
 const RENEW_EVERY: Duration = Duration::from_secs(20);
 
 pub struct Request {
     pub count: u32,
     pub ttl: Duration,
     pub choice: Choice,
-    /// Until the nodes are Ready, for at most `timeout`, which by default is the pool's `startup_timeout`.
+    /// Wait until the nodes are Ready, for at most `timeout`, which defaults to the pool's `startup_timeout`.
     pub wait: bool,
     pub timeout: Option<Duration>,
     pub dry_run: bool,
@@ -103,7 +103,7 @@ async fn attempt(
     if !request.dry_run {
         StateClient::update(cluster, pool, |state| state.forget_finished_by_hand(now())).await?;
     }
-    // It is read before the limits are checked, so its write fails if anyone orders in between.
+    // Read the state before checking the limits, so that our write conflicts if anyone else orders in between.
     let mut client = StateClient::read(cluster, pool).await?;
     let supply = live.supply(first_with_room(live, among, count).await?)?;
     let (key, now) = (&supply.spec.key, now());
@@ -178,7 +178,8 @@ fn warnings(supply: &Supply<'_>, state: &PoolState) -> Vec<String> {
     warnings
 }
 
-/// It is sent once: "from 3 to 4" would buy twice if a removal came between two calls.
+/// Sends the order, and renews its record until the provider answers. There is no retry: "raise the target from 3 to 4"
+/// would buy twice if a removal came between two calls.
 async fn send(
     live: &Live,
     supply: &Supply<'_>,
@@ -189,7 +190,7 @@ async fn send(
     let renew = async {
         loop {
             sleep(RENEW_EVERY).await;
-            // A renewal that fails is made up for by the next.
+            // A failed renewal is harmless, since the next one replaces it.
             let renewal = |state: &mut PoolState| state.renew_order(id, wanted.clone(), now());
             let _ = StateClient::update(&*live.cluster, &supply.pool.name, renewal).await;
         }
