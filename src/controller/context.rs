@@ -24,7 +24,7 @@ pub(super) const MAX_LAG: Duration = Duration::from_secs(60);
 const FOREVER: Duration = Duration::from_hours(24 * 3650);
 
 /// A callback that applies the result of a finished call to the loop's state.
-pub(super) type Answered = Box<dyn FnOnce(&mut [PoolRun], &mut Context) + Send>;
+pub(super) type Completion = Box<dyn FnOnce(&mut [PoolRun], &mut Context) + Send>;
 
 pub(super) struct Context {
     pub config: Arc<Config>,
@@ -43,7 +43,7 @@ pub(super) struct Context {
     pub foreign_groups: BTreeSet<Name>,
     /// The pools that have stored state. `None` until listed, and empty once the engine has adopted them.
     pub stored_pools: Option<Vec<Name>>,
-    pub calls: FuturesUnordered<BoxFuture<'static, Answered>>,
+    pub calls: FuturesUnordered<BoxFuture<'static, Completion>>,
     /// When the next iteration is due. Each iteration computes this from scratch.
     pub wake: Instant,
     /// Something that the planner reads may have changed.
@@ -80,7 +80,7 @@ impl Context {
     }
 
     /// Starts an iteration: reads the clocks and the watch cache. Returns whether the cache has loaded.
-    pub fn begin_turn(&mut self) -> bool {
+    pub fn begin_iteration(&mut self) -> bool {
         self.now = self.clock.now();
         self.instant = Instant::now();
         self.wake = self.after(FOREVER);
@@ -101,7 +101,7 @@ impl Context {
                 if let Some(pool) = pools.iter_mut().find(|pool| pool.name == name) {
                     then(pool, cx, answer);
                 }
-            }) as Answered
+            }) as Completion
         }));
     }
 

@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::context::{Answered, Context};
+use super::context::{Completion, Context};
 use super::pass::Passes;
 use super::pool::PoolRun;
 use super::triggers::Triggers;
@@ -22,7 +22,7 @@ const PASS_GAP: Duration = Duration::from_millis(25);
 const FIRST_ANSWERS: Duration = Duration::from_secs(3);
 /// Bounds `catch_up`, so that a steady stream of call results cannot postpone a pass forever.
 const STEPS_BEFORE_A_PASS: u32 = 8;
-const SURVEY_EVERY: Duration = Duration::from_secs(60);
+const SLOW_POLL_EVERY: Duration = Duration::from_secs(60);
 /// How long `run_once` keeps carrying out the steps of its one plan.
 const ONCE_AT_MOST: Duration = Duration::from_secs(120);
 
@@ -34,10 +34,10 @@ pub(super) struct Engine {
     cx: Context,
     passes: Passes,
     triggers: Triggers,
-    answer: Option<Answered>,
+    answer: Option<Completion>,
     reloaded: Option<Arc<Setup>>,
     next_tick: Instant,
-    next_survey: Instant,
+    next_slow_poll: Instant,
     pass_not_before: Instant,
     /// The deadline for the first answers of new pools and groups. See [`FIRST_ANSWERS`].
     first_answers_by: Option<Instant>,
@@ -56,7 +56,7 @@ impl Engine {
             answer: None,
             reloaded: None,
             next_tick: cx.instant,
-            next_survey: cx.instant,
+            next_slow_poll: cx.instant,
             pass_not_before: cx.instant,
             first_answers_by: None,
             no_state: Arc::default(),
@@ -68,8 +68,8 @@ impl Engine {
 
     pub async fn run(mut self) -> std::convert::Infallible {
         loop {
-            if self.begin_turn() {
-                self.turn();
+            if self.begin_iteration() {
+                self.iterate();
             } else {
                 self.await_view();
             }
@@ -82,7 +82,7 @@ impl Engine {
         self.passes.make(&mut self.pools, &mut self.cx);
         let began = self.cx.instant;
         loop {
-            self.begin_turn();
+            self.begin_iteration();
             self.pools.iter_mut().for_each(|pool| pool.store.hurry());
             self.advance();
             let is_busy = !self.cx.calls.is_empty() || self.pools.iter().any(|pool| pool.is_mid_step(&self.cx));
@@ -100,7 +100,7 @@ impl Engine {
 
     /// Waits for the watch cache to load, and for one result of every read of stored state and listings.
     async fn read_everything(&mut self) {
-        while !self.begin_turn() {
+        while !self.begin_iteration() {
             self.await_view();
             self.wait().await;
         }
@@ -108,13 +108,13 @@ impl Engine {
         self.refresh();
         while let Some(answer) = self.cx.calls.next().await {
             self.answer = Some(answer);
-            self.begin_turn();
+            self.begin_iteration();
             self.adopt_stored_pools();
         }
     }
 
-    fn begin_turn(&mut self) -> bool {
-        let has_view = self.cx.begin_turn();
+    fn begin_iteration(&mut self) -> bool {
+        let has_view = self.cx.begin_iteration();
         if has_view {
             self.passes.follow_clock(&mut self.pools, &self.cx);
         }
@@ -131,7 +131,7 @@ impl Engine {
         self.cx.wake = self.cx.after(if self.triggers.any_fired() { PASS_GAP } else { self.cx.config.interval });
     }
 
-    fn turn(&mut self) {
+    fn iterate(&mut self) {
         self.adopt_stored_pools();
         let is_tick = self.next_tick <= self.cx.instant;
         let wants_refresh = is_tick || self.triggers.any_fired();
@@ -211,9 +211,9 @@ impl Engine {
         self.cx.observers.iter().for_each(|observer| observer.ticked(self.cx.now));
         self.next_tick = self.cx.after(self.cx.config.interval);
         self.pools.iter_mut().for_each(|pool| pool.poll_state(&mut self.cx));
-        if self.next_survey <= self.cx.instant {
-            self.next_survey = self.cx.after(SURVEY_EVERY);
-            self.survey();
+        if self.next_slow_poll <= self.cx.instant {
+            self.next_slow_poll = self.cx.after(SLOW_POLL_EVERY);
+            self.slow_poll();
         }
     }
 
@@ -224,7 +224,7 @@ impl Engine {
 
     /// Reads what seldom changes: the groups that Cluster Autoscaler manages and, once, the pools that have stored
     /// state. After a failure the previous result is kept.
-    fn survey(&mut self) {
+    fn slow_poll(&mut self) {
         let cluster = self.cx.cluster.clone();
         let wants_pools = self.cx.stored_pools.is_none();
         self.cx.calls.push(Box::pin(async move {
@@ -238,7 +238,7 @@ impl Engine {
                 }
                 cx.wants_pass |= pools.is_some();
                 cx.stored_pools = pools.or(cx.stored_pools.take());
-            }) as Answered
+            }) as Completion
         }));
     }
 

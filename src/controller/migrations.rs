@@ -7,7 +7,7 @@ use ebbtide_model::{Migration, MigrationRecord, MigrationStatus, Name};
 use ebbtide_planner::{MigrationPlan, Plan};
 
 use super::LoopEvent;
-use super::context::{Answered, Context};
+use super::context::{Completion, Context};
 use super::pool::PoolRun;
 use super::retry::Retry;
 
@@ -53,7 +53,7 @@ fn write(migration: Migration, record: MigrationRecord, cx: &mut Context) {
                     cx.migration_writes.insert(key, retry);
                 }
             }
-        }) as Answered
+        }) as Completion
     }));
 }
 

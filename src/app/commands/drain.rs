@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use ebbtide_model::cluster::{Cluster, ClusterError, Evicted};
 use ebbtide_model::config::{Config, Pool};
 use ebbtide_model::{Name, Node, NodeEdit, Pod, PodRef, PodSpec, Time, Unmodelled};
@@ -91,8 +91,14 @@ pub async fn drain(session: &Session, request: &Request, progress: Progress<'_>)
     let mut problem = None;
     if !request.dry_run {
         // Cordon every node first, so that no pod moves to a node that is about to be drained.
-        for node in &nodes {
-            cluster.edit_node(&node.reference(), &NodeEdit { cordoned: Some(true), ..NodeEdit::default() }).await?;
+        for (earlier, node) in nodes.iter().enumerate() {
+            let cordon = NodeEdit { cordoned: Some(true), ..NodeEdit::default() };
+            cluster.edit_node(&node.reference(), &cordon).await.with_context(|| {
+                format!(
+                    "cannot cordon {}; no pod was evicted, and the {earlier} nodes before it stay cordoned",
+                    node.name
+                )
+            })?;
         }
         for (node, report) in nodes.iter().zip(&mut reports) {
             if let Err(error) = drainer.empty(node, report).await {

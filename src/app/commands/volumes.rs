@@ -107,7 +107,10 @@ pub async fn volumes(session: &Session, request: &Request, progress: Progress<'_
             }
             Err(error) => unread.push(Unread { node, error }),
         }
-        progress(&format!("asking {nodes_total} kubelets: {}0% done", 10 * (nodes_read + unread.len()) / nodes_total));
+        progress(&format!(
+            "asking {nodes_total} kubelets: {}% done",
+            10 * (nodes_read + unread.len()) / nodes_total * 10
+        ));
     }
     for claim in &mut claims {
         claim.reading = largest.remove(&claim.claim);

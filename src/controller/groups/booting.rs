@@ -32,7 +32,7 @@ impl PoolRun {
         let ordered: BTreeSet<Name> = self.ordered_names(name).cloned().collect();
         let nodes: Vec<_> = listing.machines.iter().map(|machine| index.node_of(machine)).collect();
         let is_listed = |id| find_machine(listing, id).is_some_and(|machine| machine.state != MachineState::Deleting);
-        let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !self.is_departing(name, id));
+        let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !self.has_removal(name, id));
         // A description of the failure, and the machine's launch time. The time is `None` if the group is merely sold
         // out, which says nothing about whether its machines can boot.
         let mut failure =
@@ -68,7 +68,7 @@ impl PoolRun {
                 _ if node.is_some() => continue,
                 // The machine predates our first listing, or has lost its Node.
                 _ => {
-                    let since = machine.created.unwrap_or_else(|| earliest_birth(machine, &nodes, cx));
+                    let since = machine.created.unwrap_or_else(|| earliest_creation(machine, &nodes, cx));
                     (since, before.is_none() && cx.now.since(since) < self.config.startup_timeout)
                 }
             };
@@ -100,14 +100,14 @@ impl PoolRun {
             *self.history_mut(name) = next;
         }
         if let Some((failure, launched)) = failure {
-            self.blame(name, failure, launched, cx);
+            self.record_boot_failure(name, failure, launched, cx);
         }
     }
 
     /// Backs the group off after a boot failure. Unless a machine of the same batch or a later one has become Ready,
     /// the group also goes on trial, and buys one machine at a time: a bad image fails every machine, and each failure
     /// costs a whole `startup_timeout`.
-    fn blame(&mut self, name: &Name, detail: String, launched: Option<Time>, cx: &mut Context) {
+    fn record_boot_failure(&mut self, name: &Name, detail: String, launched: Option<Time>, cx: &mut Context) {
         if launched.is_some_and(|launched| !self.has_node_launched_since(name, launched - SAME_BATCH)) {
             self.history_mut(name).on_trial = true;
         }
@@ -122,7 +122,7 @@ impl PoolRun {
         machines.any(|it| it.state == MachineState::Running && it.created >= Some(time) && !is_waited_for(&it.id))
     }
 
-    pub(super) fn blame_overdue(&mut self, name: &Name, cx: &mut Context) {
+    pub(super) fn record_overdue_boots(&mut self, name: &Name, cx: &mut Context) {
         let timeout = self.config.startup_timeout;
         let is_overdue = |since: &Time| cx.now.since(*since) >= timeout;
         let first = self.history(name).and_then(|history| history.booting.iter().find(|(_, since)| is_overdue(since)));
@@ -138,7 +138,7 @@ impl PoolRun {
                 machine.created = listed.created.or(machine.created);
             }
         }
-        self.blame(name, detail, Some(launched), cx);
+        self.record_boot_failure(name, detail, Some(launched), cx);
     }
 }
 
@@ -156,7 +156,7 @@ fn fault(machine: &Machine) -> Option<String> {
 
 /// Estimates the creation time of a machine that has none: that of the oldest unmatched Node that the machine could be.
 /// A later estimate would rule that Node out, and allow the machine to be destroyed without a drain.
-fn earliest_birth(machine: &Machine, taken: &[Option<&Node>], cx: &Context) -> Time {
+fn earliest_creation(machine: &Machine, taken: &[Option<&Node>], cx: &Context) -> Time {
     let taken: BTreeSet<&Name> = taken.iter().flatten().map(|node| &node.name).collect();
     let possible = cx.view.state.nodes.values().filter(|node| could_be(machine, node) && !taken.contains(&node.name));
     possible.filter_map(|node| node.created).fold(cx.now, Time::min)

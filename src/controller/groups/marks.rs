@@ -22,7 +22,7 @@ impl PoolRun {
     pub(super) fn clear_leftover_marks(&mut self, cx: &mut Context) {
         let marked =
             self.groups.iter().flat_map(|(name, group)| group.marked.keys().map(move |machine| (name, machine)));
-        let leftovers = marked.filter(|(group, machine)| !self.is_departing(group, machine));
+        let leftovers = marked.filter(|(group, machine)| !self.has_removal(group, machine));
         for (group, machine) in leftovers.map(|(group, machine)| (group.clone(), machine.clone())).collect::<Vec<_>>() {
             self.unmark(&group, &machine, cx);
         }

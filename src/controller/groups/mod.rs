@@ -26,7 +26,7 @@ use deletions::Deletions;
 use target::Target;
 
 pub(super) use names::{Namer, new_machines};
-pub(super) use orders::Sending;
+pub(super) use orders::OrderProgress;
 
 /// A list call that takes longer than this counts as failed until it returns.
 const SLOW_LISTING: Duration = Duration::from_secs(30);
@@ -208,7 +208,7 @@ impl PoolRun {
             if nodes_changed || before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, &listing)) {
                 self.track_machines(name, &listing, before.as_deref(), index.get(), cx);
             }
-            self.blame_overdue(name, cx);
+            self.record_overdue_boots(name, cx);
             self.track_target(name, &listing, before.as_deref(), cx);
         }
     }

@@ -27,7 +27,7 @@ const PARTLY_MADE: Duration = Duration::from_secs(15);
 /// A group is backed off after this many consecutive conflicts.
 const MAX_CONFLICTS: u32 = 8;
 
-pub(crate) struct Sending {
+pub(crate) struct OrderProgress {
     since: Instant,
     retry: Retry,
     /// An earlier call may have taken effect at the provider.
@@ -42,7 +42,7 @@ enum Closed {
     Refused,
 }
 
-impl Sending {
+impl OrderProgress {
     fn new(may_have_landed: bool, cx: &Context) -> Self {
         Self { since: cx.instant, retry: Retry::default(), may_have_landed, closed: None }
     }
@@ -118,7 +118,7 @@ impl PoolRun {
             if !self.store.write_now().admit_order(&id, order) {
                 continue;
             }
-            self.sending.insert(id, Sending::new(false, cx));
+            self.sending.insert(id, OrderProgress::new(false, cx));
             if by_others && !self.is_removing(name) {
                 self.note_resized_by_others(name, cx);
             }
@@ -141,7 +141,7 @@ impl PoolRun {
     pub fn settle_orders(&mut self, cx: &mut Context) {
         self.sending.retain(|id, _| self.store.state().orders.contains_key(id));
         for (id, order) in self.store.state().orders.clone() {
-            let sending = self.sending.entry(id.clone()).or_insert_with(|| Sending::new(true, cx));
+            let sending = self.sending.entry(id.clone()).or_insert_with(|| OrderProgress::new(true, cx));
             if order.closed || cx.now.since(order.since) > self.config.startup_timeout && !sending.retry.in_flight {
                 sending.closed.get_or_insert((cx.instant, Closed::Unknown));
             }
@@ -179,16 +179,16 @@ impl PoolRun {
         let open = self.store.state().orders.iter().filter(|(_, order)| !order.closed);
         for (id, order) in open.map(|(id, order)| (id.clone(), order.clone())).collect::<Vec<_>>() {
             let is_stopped = !self.acts() || self.is_paused(cx);
-            let is_turn = self.store.saved().orders.contains_key(&id) && self.is_turn_of(&order);
+            let may_send = self.store.saved().orders.contains_key(&id) && self.may_send_order(&order);
             let (Some(sending), Some(group)) = (self.sending.get_mut(&id), self.groups.get(&order.group)) else {
                 continue;
             };
             if sending.retry.in_flight || sending.closed.is_some() {
                 continue;
             }
-            if is_stopped || !is_turn && !sending.may_have_landed && cx.waited(sending.since, MAX_LAG + DEADLINE) {
+            if is_stopped || !may_send && !sending.may_have_landed && cx.waited(sending.since, MAX_LAG + DEADLINE) {
                 self.close(&id, Closed::Unknown, cx);
-            } else if is_turn && sending.retry.begin(cx) {
+            } else if may_send && sending.retry.begin(cx) {
                 let sent = match &order.wanted {
                     OrderedMachines::Target { from, to } => Order::Target { from: *from, to: *to },
                     OrderedMachines::Names(names) => {
@@ -202,7 +202,7 @@ impl PoolRun {
         }
     }
 
-    fn is_turn_of(&self, order: &StoredOrder) -> bool {
+    fn may_send_order(&self, order: &StoredOrder) -> bool {
         let Some((from, _)) = range(order) else { return true };
         let is_earlier = |other: &StoredOrder| !other.closed && range(other).is_some_and(|(other, _)| other < from);
         !self.is_calling_remove(&order.group) && !self.orders_of(&order.group).any(|(_, other)| is_earlier(other))

@@ -12,7 +12,7 @@ use crate::retry::Retry;
 
 /// How long after our own change a difference in the target is not blamed on others. A listing may show a removed
 /// machine and the lowered target at slightly different times.
-const AFTERMATH: Duration = Duration::from_secs(10);
+const OWN_CHANGE_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Target {
@@ -65,7 +65,7 @@ impl PoolRun {
         let mut by_others = false;
         if is_changing || target.is_being_cancelled() {
             target.touched = Some(cx.instant);
-        } else if target.touched.is_none_or(|at| cx.instant - at >= AFTERMATH) {
+        } else if target.touched.is_none_or(|at| cx.instant - at >= OWN_CHANGE_WINDOW) {
             by_others = target.expected.replace(listed).is_some_and(|expected| expected != listed);
         }
 

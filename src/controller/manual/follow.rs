@@ -18,8 +18,8 @@ use crate::state::PoolState;
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 impl PoolRun {
-    pub fn follow_by_hand(&mut self, index: &LazyIndex<'_>, cx: &Context) {
-        self.excuse_resizing();
+    pub fn follow_manual(&mut self, index: &LazyIndex<'_>, cx: &Context) {
+        self.discount_manual_resizes();
         if !self.is_configured || self.store.state().manual.reservations.is_empty() {
             return;
         }
@@ -37,7 +37,7 @@ impl PoolRun {
 
     /// Removes from `resized_by_others` the changes that a command made. This is done after the fact, because a listing
     /// may show the change before we have read the command's record.
-    fn excuse_resizing(&mut self) {
+    fn discount_manual_resizes(&mut self) {
         let manual = self.store.state().manual.clone();
         for group in manual.resized.keys() {
             let noticed = self.history(group).map_or(&[][..], |history| &history.resized_by_others);

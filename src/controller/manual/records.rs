@@ -14,7 +14,7 @@ use crate::state::{Cause, OrderedMachines, PoolState, Removal, Stage, StoredOrde
 
 impl PoolState {
     /// Drops the old records of finished commands, as a daemon would have if one were running.
-    pub fn forget_finished_by_hand(&mut self, now: Time) {
+    pub fn forget_finished_manual(&mut self, now: Time) {
         let is_old = |since: Time| now.since(since) > SHOWN_AFTER;
         let is_requested = |cause: &Cause| match cause {
             Cause::Drain(drain) => drain.reason == RemoveReason::Requested,

@@ -12,9 +12,9 @@ use crate::context::Context;
 /// The pause between two evictions.
 const GAP: Duration = Duration::from_millis(30);
 /// The pause after the last eviction, so that the replacement pods can be scheduled before the next plan.
-const REST: Duration = Duration::from_millis(300);
+const SETTLE: Duration = Duration::from_millis(300);
 /// How long the next eviction waits for a call that is still in flight.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
 enum Phase {
@@ -24,7 +24,7 @@ enum Phase {
     Gathering(Instant),
     /// Holds the time at which the last eviction was sent or skipped.
     Running(Instant),
-    Resting(Instant),
+    Settling(Instant),
 }
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl EvictionBatch {
     /// Queues a plan's evictions. Ignored once the current batch has started to evict.
     pub fn offer(&mut self, evictions: VecDeque<Eviction>, cx: &Context) {
         match self.phase {
-            Phase::Running(_) | Phase::Resting(_) => return,
+            Phase::Running(_) | Phase::Settling(_) => return,
             _ if evictions.is_empty() => self.phase = Phase::Idle,
             Phase::Idle => self.phase = Phase::Gathering(cx.instant),
             Phase::Gathering(_) => {}
@@ -53,11 +53,11 @@ impl EvictionBatch {
     /// `is_answered` that the previous eviction call has returned.
     pub fn due(&mut self, is_gathered: bool, is_answered: bool, cx: &mut Context) -> Option<&Eviction> {
         match self.phase {
-            Phase::Gathering(since) if is_gathered || cx.waited(since, PATIENCE * 5) => {
+            Phase::Gathering(since) if is_gathered || cx.waited(since, MAX_WAIT * 5) => {
                 self.phase = Phase::Running(cx.instant);
             }
-            Phase::Running(since) if cx.waited(since, if is_answered { GAP } else { PATIENCE }) => {}
-            Phase::Resting(since) if cx.waited(since, REST) => {
+            Phase::Running(since) if cx.waited(since, if is_answered { GAP } else { MAX_WAIT }) => {}
+            Phase::Settling(since) if cx.waited(since, SETTLE) => {
                 self.phase = Phase::Idle;
                 cx.replan_now();
                 return None;
@@ -65,15 +65,15 @@ impl EvictionBatch {
             _ => return None,
         }
         if self.queue.is_empty() {
-            self.phase = Phase::Resting(cx.instant);
-            cx.waited(cx.instant, REST);
+            self.phase = Phase::Settling(cx.instant);
+            cx.waited(cx.instant, SETTLE);
         }
         self.queue.front()
     }
 
     /// Whether the eviction that is due has waited too long for its checks, and should be skipped.
     pub fn is_out_of_patience(&self, cx: &mut Context) -> bool {
-        matches!(self.phase, Phase::Running(since) if cx.waited(since, PATIENCE))
+        matches!(self.phase, Phase::Running(since) if cx.waited(since, MAX_WAIT))
     }
 
     /// Moves on from the eviction that is due, whether it was sent or skipped.

@@ -16,7 +16,7 @@ use crate::retry::Retry;
 
 #[derive(Default)]
 pub(super) struct Evictions {
-    wave: EvictionBatch,
+    batch: EvictionBatch,
     /// The pod of the latest eviction call, until that call returns.
     awaited: Option<PodRef>,
     /// The pods whose eviction is in flight, was refused or failed, each with its node.
@@ -25,7 +25,7 @@ pub(super) struct Evictions {
 
 impl Evictions {
     pub fn is_under_way(&self) -> bool {
-        self.wave.is_under_way()
+        self.batch.is_under_way()
     }
 }
 
@@ -42,7 +42,7 @@ impl PoolRun {
         tried.retain(|pod, (node, retry)| retry.in_flight || cluster.pod_on(node, &pod.key).is_some());
         evictions
             .retain(|next| tried.get(&next.pod).is_none_or(|(_, retry)| !retry.in_flight && !retry.holds_back(cx)));
-        self.evictions.wave.offer(evictions, cx);
+        self.evictions.batch.offer(evictions, cx);
     }
 
     pub(super) fn advance_evictions(&mut self, cx: &mut Context) {
@@ -51,21 +51,21 @@ impl PoolRun {
         }
         let is_gathered = self.adjustments.is_idle() && self.are_all_tainted();
         let is_answered = self.evictions.awaited.is_none();
-        let Some(eviction) = self.evictions.wave.due(is_gathered, is_answered, cx).cloned() else { return };
+        let Some(eviction) = self.evictions.batch.due(is_gathered, is_answered, cx).cloned() else { return };
         self.evictions.awaited = None;
         // Wait until the planner's record of this eviction is stored. After a crash, only that record keeps the
         // workload's last replica from being evicted next.
         let [wanted, stored] =
             [self.store.state(), self.store.saved()].map(|state| state.timers.evicted.contains_key(&eviction.pod.uid));
-        match if wanted && !stored { Clearance::Checking } else { self.clear_eviction(&eviction.node, cx) } {
-            Clearance::Checking if !self.evictions.wave.is_out_of_patience(cx) => return,
+        match if wanted && !stored { Clearance::Checking } else { self.authorize_eviction(&eviction.node, cx) } {
+            Clearance::Checking if !self.evictions.batch.is_out_of_patience(cx) => return,
             Clearance::Checking | Clearance::Refused => {}
             Clearance::Given { group, is_forced } => {
                 let group = GroupKey { pool: self.name.clone(), group };
                 self.evict(eviction, group, is_forced || self.config.drain.delete_pods, cx);
             }
         }
-        self.evictions.wave.step(cx);
+        self.evictions.batch.step(cx);
     }
 
     fn evict(&mut self, Eviction { pod, node }: Eviction, group: GroupKey, deletes: bool, cx: &mut Context) {

@@ -21,7 +21,7 @@ use ebbtide_model::{Brake, Name};
 use ebbtide_planner::{PoolPlan, Timers};
 
 use super::context::Context;
-use super::groups::{GroupRun, Sending};
+use super::groups::{GroupRun, OrderProgress};
 use super::pass::LazyIndex;
 use super::removals::RemovalProgress;
 use super::state::{Report, Stage, Store};
@@ -42,7 +42,7 @@ pub(super) struct PoolRun {
     /// Only the groups that have a provider.
     pub groups: BTreeMap<Name, GroupRun>,
     /// The in-memory state of each stored order, by order id.
-    pub sending: BTreeMap<Name, Sending>,
+    pub sending: BTreeMap<Name, OrderProgress>,
     /// The in-memory state of each stored removal, by [`Removal::key`](crate::state::Removal::key).
     pub progress: BTreeMap<Name, RemovalProgress>,
     pub members: Members,
@@ -153,8 +153,8 @@ impl PoolRun {
             self.follow_missing(cx);
             self.observe_groups(index, nodes_changed, cx);
             self.settle_orders(cx);
-            self.forget_departed(cx);
-            self.follow_by_hand(index, cx);
+            self.forget_finished_removals(cx);
+            self.follow_manual(index, cx);
             self.notice_loss_while_away(cx);
             self.expire_history(cx);
         }

@@ -43,10 +43,10 @@ enum Next {
 
 impl PoolRun {
     pub(super) fn advance_draining(&mut self, key: &Name, removal: &Removal, drain: &Drain, cx: &mut Context) {
-        let called_off = self.why_called_off(removal, cx);
-        let may_taint = self.is_recorded(key, removal) && !self.must_await_returns(key, drain);
+        let cancelled = self.why_cancelled(removal, cx);
+        let may_taint = self.is_recorded(key, removal) && !self.must_await_untaints(key, drain);
         let Some(progress) = self.progress.get_mut(key) else { return };
-        let next = match called_off {
+        let next = match cancelled {
             Some(why) => Next::Cancel(why.into(), Duration::ZERO),
             None => progress.next(drain, &self.config.drain, cx),
         };
@@ -68,7 +68,7 @@ impl PoolRun {
 
     /// Whether this node's taint must wait for a cancelled drain to be undone. The planner stops counting a cancelled
     /// drain against `max_remove` at once, but its taint comes off later, so the pool would briefly exceed the limit.
-    fn must_await_returns(&self, key: &Name, drain: &Drain) -> bool {
+    fn must_await_untaints(&self, key: &Name, drain: &Drain) -> bool {
         let removals = &self.store.state().removals;
         self.progress.get(key).is_some_and(|progress| progress.needs_taint)
             && drain.reason != RemoveReason::Interrupted
@@ -77,7 +77,7 @@ impl PoolRun {
                 || self.drains().count() as u32 > self.config.max_remove.of(self.members.count()))
     }
 
-    pub(super) fn why_called_off(&self, removal: &Removal, cx: &Context) -> Option<&'static str> {
+    pub(super) fn why_cancelled(&self, removal: &Removal, cx: &Context) -> Option<&'static str> {
         if !self.acts() {
             Some("the pool no longer changes anything")
         } else if self.is_paused(cx) {
@@ -144,7 +144,7 @@ impl PoolRun {
         forced.map(|(_, _, drain, _)| drain.node.name.clone())
     }
 
-    pub fn clear_eviction(&mut self, node: &Name, cx: &mut Context) -> Clearance {
+    pub fn authorize_eviction(&mut self, node: &Name, cx: &mut Context) -> Clearance {
         let found = self.draining().find(|(_, _, drain, _)| drain.node.name == *node);
         let Some((key, removal, drain, _)) = found else { return Clearance::Refused };
         let (key, group, drain) = (key.clone(), removal.group.clone(), drain.clone());

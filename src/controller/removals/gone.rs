@@ -50,7 +50,7 @@ impl PoolRun {
 
     /// Drops the records of finished removals. A record is kept until the watch cache and the listing show the removal,
     /// since until then the planner learns of it only from the record.
-    pub fn forget_departed(&mut self, cx: &mut Context) {
+    pub fn forget_finished_removals(&mut self, cx: &mut Context) {
         self.progress.retain(|key, _| self.store.state().removals.contains_key(key));
         for (key, removal) in self.store.state().removals.clone() {
             let is_missing = self.is_missing(&removal.group);

@@ -95,7 +95,7 @@ impl PoolRun {
         self.store.state().removals.iter().filter_map(|(key, removal)| Some((key, removal.drain()?)))
     }
 
-    pub fn is_departing(&self, group: &Name, machine: &Name) -> bool {
+    pub fn has_removal(&self, group: &Name, machine: &Name) -> bool {
         self.store.state().removals.contains_key(&Removal::key(group, machine))
     }
 

@@ -35,8 +35,8 @@ impl PoolRun {
             self.store.write_now().removals.insert(key.clone(), Removal { marked: is_marked, ..removal.clone() });
             return;
         }
-        let is_turn = self.is_recorded(key, removal) && !self.must_order_first(&removal.group, &removal.machine);
-        let called_off = self.why_called_off(removal, cx);
+        let may_send = self.is_recorded(key, removal) && !self.must_order_first(&removal.group, &removal.machine);
+        let cancelled = self.why_cancelled(removal, cx);
         let Some(progress) = self.progress.get_mut(key) else { return };
 
         let is_overdue = cx.waited(progress.staged, DEADLINE);
@@ -45,8 +45,8 @@ impl PoolRun {
         }
         if !is_leaving || !can_call {
             // A removal that may have reached the provider is finished, even if the pool is paused.
-            let called_off = called_off.filter(|_| progress.last_remove.is_none() || !can_call);
-            let end = (called_off.map(|why| (why.to_owned(), Duration::ZERO)))
+            let cancelled = cancelled.filter(|_| progress.last_remove.is_none() || !can_call);
+            let end = (cancelled.map(|why| (why.to_owned(), Duration::ZERO)))
                 .or_else(|| Some((progress.objection.clone()?, BRIEF_BACK_OFF)))
                 .or_else(|| {
                     is_overdue.then(|| ("its provider did not remove it".into(), self.config.drain.retry_after))
@@ -70,13 +70,13 @@ impl PoolRun {
             return;
         }
         // The watch cache is the main evidence that a machine has no Node, so the cache must not be stale.
-        let is_vouched_for = removal.drain().is_some() || cx.view.stale_for.is_zero();
+        let is_cache_trusted = removal.drain().is_some() || cx.view.stale_for.is_zero();
         // A marked machine still runs, and pods may have been scheduled on it again. So the final check is repeated
         // before each call, and the mark is cleared if the check fails.
         let is_objected_to = is_marked && progress.objection.is_some();
         match alive.map(|alive| alive.or(marked)) {
-            Some(None) if is_turn && progress.retry.begin(cx) => self.remove(key, removal, cx),
-            Some(Some(machine)) if is_turn && is_vouched_for && progress.retry.begin(cx) => {
+            Some(None) if may_send && progress.retry.begin(cx) => self.remove(key, removal, cx),
+            Some(Some(machine)) if may_send && is_cache_trusted && progress.retry.begin(cx) => {
                 self.check_then_remove(key, removal, machine, cx);
             }
             _ => {}

@@ -22,35 +22,36 @@ pub(super) use store::Store;
 
 const VERSION: u32 = 1;
 
-/// Records stand in maps, so that the changes of two writers can be merged key by key.
+/// Records are kept in maps, so that the changes of two writers can be merged key by key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolState {
-    /// Every writer raises it, which tells a lagging read from a newer one.
+    /// Every writer raises this number, so that a lagging read can be told from a newer one.
     pub serial: u64,
-    /// When the loop last wrote it. Other writers leave it alone, so it also tells whether a write took effect.
+    /// When the loop last wrote the state. Commands leave this time alone, so it also shows whether a write of the loop
+    /// took effect when its reply was lost.
     pub written: Option<Time>,
     pub pause: Option<Pause>,
-    /// By an id of no meaning.
+    /// The keys are random ids.
     pub orders: BTreeMap<Name, StoredOrder>,
-    /// By `group/machine`.
+    /// The keys are `group/machine`.
     #[serde(rename = "departures")]
     pub removals: BTreeMap<Name, Removal>,
     pub groups: BTreeMap<Name, GroupHistory>,
-    /// By group: since when discovery has not found one that has records here.
+    /// The groups that have records here and that discovery no longer finds, each with the time since when.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub missing: BTreeMap<Name, Time>,
-    /// By node: those that were given back, and are not to be picked again yet.
+    /// The nodes whose drain was cancelled, and that are not to be chosen again yet.
     #[serde(rename = "spared")]
     pub drain_backoff: BTreeMap<Name, TimedBrake>,
     pub node_loss: Option<TimedBrake>,
-    /// How many nodes it has that we are not removing, to notice a loss while we were not running.
+    /// How many of the pool's nodes we are not removing. A restart compares it, to notice nodes that were lost meanwhile.
     pub staying: u32,
     #[serde(rename = "by_hand")]
     pub manual: ManualRequests,
     pub timers: Timers,
     pub report: Report,
-    /// What the last plan found of those that have not ended, for `ebbtide status`.
+    /// How the open migrations stood at the last plan, for `ebbtide status`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub migrations: Vec<MigrationPlan>,
 }
@@ -62,7 +63,7 @@ pub struct StoredOrder {
     pub wanted: OrderedMachines,
     pub reason: AddReason,
     pub since: Time,
-    /// It is never sent again.
+    /// The order is never sent again.
     pub closed: bool,
 }
 
@@ -82,7 +83,7 @@ impl OrderedMachines {
     }
 }
 
-/// A machine on its way out.
+/// The removal of one machine, with the drain of its node if it has one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     pub group: Name,
@@ -90,11 +91,13 @@ pub struct Removal {
     pub cause: Cause,
     pub stage: Stage,
     pub since: Time,
-    /// What tells the Node of a machine that goes for having none, in case it was joining at that very moment.
+    /// The identity of a machine that is removed for having no Node. If a Node registers at that very moment, this
+    /// identifies the Node, so that it is deleted too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "straggler")]
     pub late_node: Option<Machine>,
-    /// The last listing showed its machine as marked. That still keeps its node closed once no provider can be asked.
+    /// The last listing showed the machine as marked for deletion. The node stays tainted on that word, even when the
+    /// group has left the config and no provider can be asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub marked: bool,
 }
@@ -110,7 +113,7 @@ pub enum Cause {
 pub struct Drain {
     pub node: NodeRef,
     pub reason: RemoveReason,
-    /// The key of its taint, which the config may have changed since.
+    /// The key of the drain's taint, which the config may have changed since.
     pub taint: Name,
     /// Someone gave `nodes destroy --force`, so the pods on the node go with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -121,13 +124,13 @@ pub struct Drain {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Stage {
-    /// Its node is tainted, and its pods are leaving.
+    /// The node is tainted, and its pods are leaving.
     Draining,
-    /// Its drain is called off, and our marks are coming off its node.
+    /// The drain is cancelled, and our taint, label and annotation are being taken off the node.
     Returning,
-    /// Its provider is being asked to remove it.
+    /// The provider is being asked to remove the machine.
     Terminating,
-    /// Its provider is deleting it, or has. Its Node goes once it is no longer listed.
+    /// The provider is deleting the machine, or has. The Node is deleted once the machine is no longer listed.
     Gone,
 }
 
@@ -147,7 +150,7 @@ impl Removal {
         }
     }
 
-    /// Whether its provider may have been told to remove it.
+    /// Whether the provider may have been told to remove the machine.
     pub fn is_committed(&self) -> bool {
         matches!(self.stage, Stage::Terminating | Stage::Gone)
     }
@@ -156,26 +159,27 @@ impl Removal {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GroupHistory {
-    /// By machine: since when it has been listed with no Ready node.
+    /// The machines that are listed with no Ready node, each with the time since when.
     pub booting: BTreeMap<Name, Time>,
     /// The same, for machines that are no longer expected to join.
     pub overdue: BTreeMap<Name, Time>,
     pub back_off: Option<BackOff>,
-    /// Its latest machines did not become Ready nodes. It counts only while there is a `back_off`.
+    /// The group's latest machines did not become Ready nodes. This counts only while there is a `back_off`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub on_trial: bool,
     /// Since when the provider has come no closer to its target.
     pub unfilled_since: Option<Time>,
-    /// By how many machines. They count towards limits after a restart, until the group is listed.
+    /// How many machines the group is short of its target. After a restart they count towards limits until the group
+    /// is listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unfilled: Option<u32>,
-    /// When someone else lately changed its target.
+    /// The recent times at which someone else changed the group's target.
     pub resized_by_others: Vec<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BackOff {
-    /// In a row.
+    /// The number of failures in a row.
     pub failures: u32,
     pub since: Time,
     pub until: Time,
@@ -192,9 +196,9 @@ pub struct TimedBrake {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// It becomes `observe` only once none of our taints is left in the pool.
+    /// The mode becomes `observe` only once none of our taints is left in the pool.
     pub mode: Mode,
-    /// It finds the pool's nodes once the config no longer does.
+    /// Finds the pool's nodes once the pool is no longer in the config.
     pub selector: String,
     pub nodes: u32,
     pub target: u32,
@@ -246,7 +250,7 @@ impl PoolState {
     }
 }
 
-/// Every later release must be able to read this.
+/// Every later release must be able to read this sample.
 #[cfg(test)]
 const SAMPLE: &str = include_str!("version_1.json");
 

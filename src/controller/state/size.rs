@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{Cause, OrderedMachines, PoolState, Removal, StateError, StoredOrder};
 
 const MAX_BYTES: usize = 960 << 10;
-/// For orders and reservations, and for departures. Each has its own share, so that neither holds up the other.
+/// For orders and reservations, and for removals. Each has its own share, so that neither holds up the other.
 const MAX_ORDER_BYTES: usize = 300 << 10;
 const MAX_DEPARTURE_BYTES: usize = 600 << 10;
 /// More than the keys, times and words of one record take, beside its names.
@@ -29,7 +29,7 @@ impl StoredOrder {
 }
 
 impl Removal {
-    /// Its group and its machine are in its key too.
+    /// The group and the machine count twice, since they are in the record's key too.
     fn bytes(&self) -> usize {
         let cause = match &self.cause {
             Cause::Drain(drain) => bytes_of_names([&drain.node.name, &drain.node.uid, &drain.taint]),

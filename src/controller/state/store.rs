@@ -29,7 +29,7 @@ pub(crate) struct Store {
     saved: PoolState,
     revision: Option<Name>,
     is_loaded: bool,
-    /// It is never overwritten while it cannot be understood.
+    /// State that cannot be understood is never overwritten.
     unusable: Option<StateError>,
     /// A write whose fate is unknown. It is repeated unchanged until that is settled.
     unconfirmed: Option<PoolState>,
@@ -49,7 +49,7 @@ impl Store {
         &self.state
     }
 
-    /// Intent counts as recorded once it shows here.
+    /// An order or a removal counts as stored once it shows here.
     pub fn saved(&self) -> &PoolState {
         &self.saved
     }
@@ -117,7 +117,7 @@ impl Store {
         });
     }
 
-    /// Says whether someone else changed the state.
+    /// Returns whether someone else changed the state.
     fn take_in(&mut self, stored: StoredState) -> bool {
         self.reading.succeed();
         if stored.revision == self.revision && self.is_known() {

@@ -178,7 +178,7 @@ impl<'a> Destruction<'a> {
         loop {
             let listing = supply.provider.list(&supply.spec).await.with_context(|| format!("cannot list {key}"))?;
             let recorded = StateClient::update(&*self.live.cluster, &key.pool, |state| {
-                state.forget_finished_by_hand(now());
+                state.forget_finished_manual(now());
                 (!state.is_raising(&key.group, &listing, now()))
                     .then(|| state.record_removal(removal.clone(), &listing))
             });

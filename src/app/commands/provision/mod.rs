@@ -101,7 +101,7 @@ async fn attempt(
     let (cluster, count) = (&*live.cluster, request.count);
     let pool = &live.supply(among.first().context("there is no group")?)?.pool.name;
     if !request.dry_run {
-        StateClient::update(cluster, pool, |state| state.forget_finished_by_hand(now())).await?;
+        StateClient::update(cluster, pool, |state| state.forget_finished_manual(now())).await?;
     }
     // Read the state before checking the limits, so that our write conflicts if anyone else orders in between.
     let mut client = StateClient::read(cluster, pool).await?;
