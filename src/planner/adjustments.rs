@@ -14,7 +14,7 @@ use super::scheduling::{NodeId, admits};
 use super::simulation::{JOIN_SLACK, PlacementCause, Simulation, State};
 
 /// A node is never held for longer than this, in case the hold itself keeps it from becoming Ready.
-const LONGEST_HOLD: Duration = Duration::from_secs(300);
+const LONGEST_STARTING_TAINT: Duration = Duration::from_secs(300);
 
 /// `is_mixed` says that the demand has pods of several sizes, without which any placement is as good as ours.
 pub fn adjustments(
@@ -26,12 +26,12 @@ pub fn adjustments(
 ) -> Vec<Adjustment> {
     let steers = is_mixed && simulation.facts.pools[pool].config.scale_up.steer;
     let mut adjustments = Vec::new();
-    for (host, node_facts) in simulation.nodes_of(pool) {
-        let is_chosen = matches!(simulation.simulated(host).state, State::Leaving(_))
+    for (node_id, node_facts) in simulation.nodes_of(pool) {
+        let is_chosen = matches!(simulation.simulated(node_id).state, State::Leaving(_))
             && node_facts.phase == NodePhase::Ready
-            || decisions.emptying.contains(&host);
+            || decisions.emptying.contains(&node_id);
         let (is_soft_tainted, is_closed) =
-            (soft_tainted.binary_search(&host).is_ok(), decisions.closed.contains(&host));
+            (soft_tainted.binary_search(&node_id).is_ok(), decisions.closed.contains(&node_id));
         if node_facts.is_steady && !is_chosen && !is_soft_tainted && !is_closed {
             continue;
         }
@@ -42,16 +42,17 @@ pub fn adjustments(
             _ => {}
         };
         // A node whose drain begins with this plan gets the drain's taint instead.
-        if !(is_chosen && matches!(decisions.of(host), Some(NodeDecision::Remove { waits: false, .. }))) {
+        if !(is_chosen && matches!(decisions.of(node_id), Some(NodeDecision::Remove { waits: false, .. }))) {
             want(keys::CANDIDATE, Effect::PreferNoSchedule, is_chosen);
         }
         want(keys::PROMISED, Effect::PreferNoSchedule, is_soft_tainted);
         want(keys::FINISHING, Effect::NoSchedule, is_closed);
-        let is_held = steers && should_hold(simulation, host, node_facts);
-        want(keys::STARTING, Effect::NoSchedule, is_held);
+        let wants_starting_taint = steers && needs_starting_taint(simulation, node_id, node_facts);
+        want(keys::STARTING, Effect::NoSchedule, wants_starting_taint);
 
-        let is_opened = steers && !is_held && node_facts.node.taint(keys::STARTING).is_some() && node_facts.node.ready;
-        let nominate = if is_opened { awaited_pods(simulation, host).collect() } else { Vec::new() };
+        let is_opened =
+            steers && !wants_starting_taint && node_facts.node.taint(keys::STARTING).is_some() && node_facts.node.ready;
+        let nominate = if is_opened { awaited_pods(simulation, node_id).collect() } else { Vec::new() };
         label_newcomer(simulation, node_facts, &mut edit);
         if !edit.is_empty() {
             adjustments.push(Adjustment { node: node_facts.node.reference(), nominate, edit });
@@ -62,29 +63,29 @@ pub fn adjustments(
     adjustments
 }
 
-fn awaited_pods(simulation: &Simulation<'_>, host: NodeId) -> impl Iterator<Item = PodRef> {
+fn awaited_pods(simulation: &Simulation<'_>, node_id: NodeId) -> impl Iterator<Item = PodRef> {
     simulation
-        .placements_on(host)
+        .placements_on(node_id)
         .filter_map(|it| if let PlacementCause::Pending(pod) = it.cause { Some(pod.reference()) } else { None })
 }
 
-fn should_hold(simulation: &Simulation<'_>, host: NodeId, node_facts: &NodeFacts<'_>) -> bool {
+fn needs_starting_taint(simulation: &Simulation<'_>, node_id: NodeId, node_facts: &NodeFacts<'_>) -> bool {
     let facts = simulation.facts;
     node_facts.phase == NodePhase::Starting
         && node_facts.is_burst
         && !node_facts.has_booted(facts)
-        && awaited_pods(simulation, host).next().is_some()
-        && node_facts.node.created.is_some_and(|created| !facts.has_passed(created + LONGEST_HOLD))
+        && awaited_pods(simulation, node_id).next().is_some()
+        && node_facts.node.created.is_some_and(|created| !facts.has_passed(created + LONGEST_STARTING_TAINT))
         && !would_stall_a_daemon(simulation, node_facts)
 }
 
 /// A daemon that runs on a node that has not booted, such as the network's, may be what it needs in order to boot.
 fn would_stall_a_daemon(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>) -> bool {
-    let mut unheld = Node::clone(node_facts.node);
-    unheld.taints.retain(|taint| taint.key != keys::STARTING);
-    let mut held = unheld.clone();
-    held.taints.push(Taint::new(keys::STARTING, "", Effect::NoSchedule));
-    simulation.facts.daemons.missing_from(&unheld, node_facts.pods).any(|daemon| admits(daemon, &held).is_err())
+    let mut untainted = Node::clone(node_facts.node);
+    untainted.taints.retain(|taint| taint.key != keys::STARTING);
+    let mut tainted = untainted.clone();
+    tainted.taints.push(Taint::new(keys::STARTING, "", Effect::NoSchedule));
+    simulation.facts.daemons.missing_from(&untainted, node_facts.pods).any(|daemon| admits(daemon, &tainted).is_err())
 }
 
 /// Sets what a young node of a group joined without, and never changes what it has.

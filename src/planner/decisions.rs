@@ -60,33 +60,33 @@ impl NodeDecisions {
         Self { decisions: vec![None; nodes], ..Self::default() }
     }
 
-    pub fn of(&self, host: NodeId) -> Option<&NodeDecision> {
-        self.decisions.get(host.index())?.as_ref()
+    pub fn of(&self, node_id: NodeId) -> Option<&NodeDecision> {
+        self.decisions.get(node_id.index())?.as_ref()
     }
 
-    pub fn take(&mut self, host: NodeId) -> Option<NodeDecision> {
-        self.decisions[host.index()].take()
+    pub fn take(&mut self, node_id: NodeId) -> Option<NodeDecision> {
+        self.decisions[node_id.index()].take()
     }
 
     #[inline]
-    pub fn keep(&mut self, host: NodeId, kept: Kept) {
-        self.decisions[host.index()] = Some(NodeDecision::Keep(kept));
+    pub fn keep(&mut self, node_id: NodeId, kept: Kept) {
+        self.decisions[node_id.index()] = Some(NodeDecision::Keep(kept));
     }
 
-    pub fn reclaim(&mut self, host: NodeId, reason: ReclaimReason, detail: impl Into<String>) {
-        self.decisions[host.index()] = Some(NodeDecision::Reclaim(reason, detail.into()));
+    pub fn reclaim(&mut self, node_id: NodeId, reason: ReclaimReason, detail: impl Into<String>) {
+        self.decisions[node_id.index()] = Some(NodeDecision::Reclaim(reason, detail.into()));
     }
 
-    pub fn remove(&mut self, host: NodeId, reason: RemoveReason, waits: bool) {
-        self.decisions[host.index()] = Some(NodeDecision::Remove { reason, waits });
-        self.removals.push(host);
+    pub fn remove(&mut self, node_id: NodeId, reason: RemoveReason, waits: bool) {
+        self.decisions[node_id.index()] = Some(NodeDecision::Remove { reason, waits });
+        self.removals.push(node_id);
     }
 
-    pub fn is_kept(&self, host: NodeId) -> bool {
-        matches!(self.of(host), Some(NodeDecision::Keep(_)))
+    pub fn is_kept(&self, node_id: NodeId) -> bool {
+        matches!(self.of(node_id), Some(NodeDecision::Keep(_)))
     }
 
-    pub fn is_removed(&self, host: NodeId) -> bool {
-        matches!(self.of(host), Some(NodeDecision::Remove { .. }))
+    pub fn is_removed(&self, node_id: NodeId) -> bool {
+        matches!(self.of(node_id), Some(NodeDecision::Remove { .. }))
     }
 }

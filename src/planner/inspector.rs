@@ -81,8 +81,8 @@ impl<'a> Inspector<'a> {
         };
         let mut simulation = Simulation::new(&self.facts);
         for allowed in 0..most {
-            if let Err(exceeded) = simulation.may_buy(at) {
-                return (allowed, Some(exceeded.to_string()));
+            if let Err(limit_error) = simulation.may_buy(at) {
+                return (allowed, Some(limit_error.to_string()));
             }
             simulation.buy(at, AddReason::Requested);
         }

@@ -55,11 +55,12 @@ pub fn decide(input: Input<'_>) -> Outcome {
     }
     for bounds in &bounds {
         let hints = &mut hints[bounds.pool];
-        let rest = scale_down::follow_rest(&simulation, bounds.pool, &decisions, hints);
-        let cooldown = rest.as_ref().and_then(|rest| ActiveCooldown::of(rest, &mut simulation, &unplaced, &decisions));
+        let cooldown = scale_down::update_cooldown(&simulation, bounds.pool, &decisions, hints);
+        let active =
+            cooldown.as_ref().and_then(|cooldown| ActiveCooldown::of(cooldown, &mut simulation, &unplaced, &decisions));
         let blockers = &mut Blockers::new(facts, migrations, bounds.pool, &mut pdbs);
-        scale_down::choose_underused(&mut simulation, blockers, bounds, cooldown, &hinted, &mut decisions, hints);
-        timers[bounds.pool].rest = rest;
+        scale_down::choose_underused(&mut simulation, blockers, bounds, active, &hinted, &mut decisions, hints);
+        timers[bounds.pool].rest = cooldown;
     }
 
     let moves = simulation.moves();
@@ -98,10 +99,11 @@ pub fn decide(input: Input<'_>) -> Outcome {
         let is_limited =
             unplaced.iter().any(|(_, it)| it.reason == UnplacedReason::Limit && it.pool.as_ref() == Some(name));
         let limit = simulation.limit_over_all_pools(pool).filter(|_| is_limited);
-        plan.brakes.extend(limit.map(|exceeded| Brake::on_pool(BrakeKind::Limit, name, exceeded.to_string())));
+        plan.brakes.extend(limit.map(|limit_error| Brake::on_pool(BrakeKind::Limit, name, limit_error.to_string())));
 
-        timers.attempts =
-            provisioning::remember_attempts(&simulation, &demand.refused, pool, |host| report.home(host).is_some());
+        timers.attempts = provisioning::remember_attempts(&simulation, &demand.refused, pool, |node_id| {
+            report.home(node_id).is_some()
+        });
         timers.evicted = pdbs.replicas.remember(pool);
         timers.partitioned = facts.partitions.to_remember(pool_facts.nodes.iter().map(|at| &facts.nodes[*at]));
         timers.learned = facts.learned(pool);
@@ -114,7 +116,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
     plan.migrations = migration::report(migrations, &simulation, &bounds, &decisions, &mut plan.pools);
     memory.hints.cache = Cache::new(facts.cache.clone());
     memory.hints.planned = Some(facts.input.now);
-    memory.hints.bookings = PlacementHints::remember(&simulation, |host| report.home(host).is_some());
+    memory.hints.bookings = PlacementHints::remember(&simulation, |node_id| report.home(node_id).is_some());
     demand.remember(&mut memory.hints);
     plan.unplaced = unplaced.into_iter().map(|(_, unplaced)| unplaced).collect();
     plan.ignored = demand.ignored;

@@ -26,12 +26,14 @@ impl<'d, 'a> Report<'d, 'a> {
     pub fn new(simulation: &'d Simulation<'a>, decisions: &NodeDecisions) -> Self {
         let mut report = Self { simulation, planned: FxHashMap::default(), additions: BTreeMap::new() };
         let mut counters: BTreeMap<(usize, bool), u32> = BTreeMap::new();
-        for (host, simulated) in simulation.planned() {
+        for (node_id, simulated) in simulation.planned() {
             let Some(at) = simulated.group else { continue };
             // A replacement is ordered only once a node that needs it is in `remove`.
             let is_due = |cause: PlacementCause<'_>| matches!(cause, PlacementCause::Moving { from, .. } if decisions.is_removed(from));
             let reason = match simulated.origin {
-                Origin::New(AddReason::Replacement) if !simulation.placements_on(host).any(|it| is_due(it.cause)) => {
+                Origin::New(AddReason::Replacement)
+                    if !simulation.placements_on(node_id).any(|it| is_due(it.cause)) =>
+                {
                     continue;
                 }
                 // A later packing may have taken all its pods elsewhere.
@@ -42,7 +44,7 @@ impl<'d, 'a> Report<'d, 'a> {
             let counter = counters.entry((at, reason.is_some())).or_default();
             let (group, index) = (simulation.facts.groups[at].key.clone(), std::mem::replace(counter, *counter + 1));
             report.planned.insert(
-                host,
+                node_id,
                 if reason.is_some() { Home::New { group, index } } else { Home::Ordered { group, index } },
             );
             if let Some(reason) = reason {
@@ -52,14 +54,14 @@ impl<'d, 'a> Report<'d, 'a> {
         report
     }
 
-    pub fn home(&self, host: NodeId) -> Option<Home> {
-        let node = self.simulation.node_facts(host).map(|node_facts| Home::Node(node_facts.node.name.clone()));
-        node.or_else(|| self.planned.get(&host).cloned())
+    pub fn home(&self, node_id: NodeId) -> Option<Home> {
+        let node = self.simulation.node_facts(node_id).map(|node_facts| Home::Node(node_facts.node.name.clone()));
+        node.or_else(|| self.planned.get(&node_id).cloned())
     }
 
     pub fn placements(&self) -> Vec<PlacedPod> {
         let placement = |(_, placement): (_, &Placement<'_>)| match placement.cause {
-            PlacementCause::Pending(pod) => Some(PlacedPod { pod: pod.key(), home: self.home(placement.host?)? }),
+            PlacementCause::Pending(pod) => Some(PlacedPod { pod: pod.key(), home: self.home(placement.node_id?)? }),
             _ => None,
         };
         self.simulation.placements().filter_map(placement).collect()
@@ -84,11 +86,12 @@ impl<'d, 'a> Report<'d, 'a> {
             plan.add.push(Addition { group: facts.groups[group].key.group.clone(), count, reason });
             change[group] += i64::from(count);
         }
-        plan.remove = decisions.removals.iter().filter_map(|host| self.removal(at, *host, moves, decisions)).collect();
+        plan.remove =
+            decisions.removals.iter().filter_map(|node_id| self.removal(at, *node_id, moves, decisions)).collect();
         plan.keep.reserve(pool.nodes.len());
-        for (host, node_facts) in self.simulation.nodes_of(at) {
+        for (node_id, node_facts) in self.simulation.nodes_of(at) {
             let (node, was_leaving) = (node_facts.node.name.clone(), node_facts.phase.has_our_taint());
-            let gained = match decisions.take(host) {
+            let gained = match decisions.take(node_id) {
                 Some(NodeDecision::Keep(kept)) => {
                     plan.keep.push(Keep {
                         node,
@@ -121,10 +124,16 @@ impl<'d, 'a> Report<'d, 'a> {
         plan
     }
 
-    fn removal(&self, pool: usize, host: NodeId, moves: &Moves, decisions: &NodeDecisions) -> Option<PlannedRemoval> {
-        let node_facts = self.simulation.node_facts(host).filter(|node_facts| node_facts.pool == Some(pool))?;
-        let &NodeDecision::Remove { reason, waits } = decisions.of(host)? else { return None };
-        let placements = moves.from(host).iter().map(|id| self.simulation.placement(*id));
+    fn removal(
+        &self,
+        pool: usize,
+        node_id: NodeId,
+        moves: &Moves,
+        decisions: &NodeDecisions,
+    ) -> Option<PlannedRemoval> {
+        let node_facts = self.simulation.node_facts(node_id).filter(|node_facts| node_facts.pool == Some(pool))?;
+        let &NodeDecision::Remove { reason, waits } = decisions.of(node_id)? else { return None };
+        let placements = moves.from(node_id).iter().map(|id| self.simulation.placement(*id));
         Some(PlannedRemoval {
             node: node_facts.node.name.clone(),
             reason,
@@ -133,7 +142,7 @@ impl<'d, 'a> Report<'d, 'a> {
             group: self.simulation.facts.groups[node_facts.group?].key.group.clone(),
             machine: node_facts.machine.map(|machine| machine.id.clone()),
             moves: placements
-                .filter_map(|it| Some(Move { pod: it.cause.pod()?.key(), to: self.home(it.host?)? }))
+                .filter_map(|it| Some(Move { pod: it.cause.pod()?.key(), to: self.home(it.node_id?)? }))
                 .collect(),
         })
     }
@@ -144,7 +153,7 @@ impl<'d, 'a> Report<'d, 'a> {
         for (_, placement) in
             self.simulation.placements().filter(|(_, placement)| matches!(placement.cause, PlacementCause::Pending(_)))
         {
-            if placement.host.is_some_and(|host| self.simulation.simulated(host).pool == Some(pool)) {
+            if placement.node_id.is_some_and(|node_id| self.simulation.simulated(node_id).pool == Some(pool)) {
                 pending += &placement.spec.requests;
             }
         }

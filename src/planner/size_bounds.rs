@@ -43,12 +43,12 @@ impl SizeBounds {
         }
         let setpoint = config.setpoint;
         let is_unusable = |phase| matches!(phase, NodePhase::Starting | NodePhase::Unready | NodePhase::Cordoned);
-        let stays = |host| matches!(simulation.simulated(host).state, State::Open | State::Closed);
-        let unusable = simulation.nodes_of(pool).filter(|(host, node_facts)| {
+        let stays = |node_id| matches!(simulation.simulated(node_id).state, State::Open | State::Closed);
+        let unusable = simulation.nodes_of(pool).filter(|(node_id, node_facts)| {
             // A starting node that is booked as a replacement is waited for.
-            is_unusable(node_facts.phase) && stays(*host) && !hinted.is_target(*host)
+            is_unusable(node_facts.phase) && stays(*node_id) && !hinted.is_target(*node_id)
         });
-        let unusable = unusable.map(|(host, _)| simulation.weight(host)).sum();
+        let unusable = unusable.map(|(node_id, _)| simulation.weight(node_id)).sum();
         let (usage, workloads, offered) = (config.usage.clone(), Resources::default(), Resources::default());
         let mut bounds =
             Self { pool, min_nodes, setpoint, usage, may_grow: false, may_shrink: true, workloads, offered, unusable };
@@ -59,10 +59,10 @@ impl SizeBounds {
             // The margin is a share of the pool as it was, before this plan's purchases.
             let mut capacity = simulation.pool_totals[pool].capacity.clone();
             let mut overhead = simulation.pool_totals[pool].overhead.clone();
-            for (host, simulated) in simulation.planned().filter(|(_, simulated)| simulated.pool == Some(pool)) {
+            for (node_id, simulated) in simulation.planned().filter(|(_, simulated)| simulated.pool == Some(pool)) {
                 if matches!(simulated.origin, Origin::New(_)) {
-                    capacity -= &simulation.scheduler[host].node.allocatable;
-                    overhead -= &simulation.overhead(host);
+                    capacity -= &simulation.scheduler[node_id].node.allocatable;
+                    overhead -= &simulation.overhead(node_id);
                 }
             }
             let load = bounds.load_of(&capacity, &overhead).map_or(0.0, |(_, load)| load);
@@ -74,14 +74,14 @@ impl SizeBounds {
 
     /// The most used resource, and its usage over the setpoint.
     pub fn load(&self, simulation: &Simulation<'_>) -> Option<(Name, f64)> {
-        let fleet = &simulation.pool_totals[self.pool];
-        self.load_of(&fleet.capacity, &fleet.overhead)
+        let totals = &simulation.pool_totals[self.pool];
+        self.load_of(&totals.capacity, &totals.overhead)
     }
 
     /// What the usage of a resource is a share of.
     pub fn capacity(&self, simulation: &Simulation<'_>, resource: &str) -> f64 {
-        let fleet = &simulation.pool_totals[self.pool];
-        self.usage.daemons.split(fleet.capacity.get(resource), fleet.overhead.get(resource)).1
+        let totals = &simulation.pool_totals[self.pool];
+        self.usage.daemons.split(totals.capacity.get(resource), totals.overhead.get(resource)).1
     }
 
     fn load_of(&self, capacity: &Resources, overhead: &Resources) -> Option<(Name, f64)> {
@@ -102,11 +102,11 @@ impl SizeBounds {
     }
 
     /// The floor that the pool is below, now that this host is leaving.
-    pub fn broken_without(&self, simulation: &Simulation<'_>, host: NodeId) -> Option<Kept> {
-        let fleet = &simulation.pool_totals[self.pool];
-        let at = simulation.simulated(host).group?;
+    pub fn broken_without(&self, simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
+        let totals = &simulation.pool_totals[self.pool];
+        let at = simulation.simulated(node_id).group?;
         let group = &simulation.facts.groups[at];
-        if fleet.staying_weight.saturating_sub(self.unusable) < self.min_nodes {
+        if totals.staying_weight.saturating_sub(self.unusable) < self.min_nodes {
             return Some(Kept::new(KeepReason::MinNodes, format!("the pool's min_nodes is {}", self.min_nodes)));
         }
         if let Some(least) =
@@ -121,7 +121,7 @@ impl SizeBounds {
             ));
         }
         let spot = &simulation.facts.pools[self.pool].config.spot;
-        (!group.config.spot && fleet.staying_spot > spot.allowed(fleet.staying))
+        (!group.config.spot && totals.staying_spot > spot.allowed(totals.staying))
             .then(|| Kept::new(KeepReason::OnDemandFloor, "without it, the pool would have too many spot nodes"))
     }
 }
@@ -140,7 +140,7 @@ fn sum_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources {
     for (_, placement) in
         simulation.placements().filter(|(_, placement)| matches!(placement.cause, PlacementCause::Pending(_)))
     {
-        if placement.host.is_some_and(|host| simulation.simulated(host).pool == Some(pool)) {
+        if placement.node_id.is_some_and(|node_id| simulation.simulated(node_id).pool == Some(pool)) {
             workloads += &placement.spec.requests;
         }
     }

@@ -18,7 +18,7 @@ use super::{Memory, Plan, PoolPlan, provisioning};
 pub struct PlanValidity {
     ownership: Arc<Ownership>,
     /// By pool.
-    rests: Vec<Option<CoolingPool>>,
+    cooldowns: Vec<Option<CoolingPool>>,
 }
 
 #[derive(Clone)]
@@ -38,10 +38,10 @@ impl PlanValidity {
     ) -> Option<Self> {
         let facts = simulation.facts;
         let timers = |pool: usize| memory.timers.get(&facts.pools[pool].config.name);
-        let rest = |pool: usize| timers(pool)?.rest.as_ref().filter(|rest| facts.input.now < rest.until);
+        let cooldown = |pool: usize| timers(pool)?.rest.as_ref().filter(|cooldown| facts.input.now < cooldown.until);
         let is_calm = |pool: usize| {
             let config = facts.pools[pool].config;
-            (rest(pool).is_some() || config.mode == Mode::GrowOnly || config.scale_down.empty_only)
+            (cooldown(pool).is_some() || config.mode == Mode::GrowOnly || config.scale_down.empty_only)
                 && config.setpoint.is_none()
                 && migrations.rollout(pool).is_none()
                 && does_nothing(&plan.pools[pool])
@@ -49,20 +49,21 @@ impl PlanValidity {
                 && timers(pool)
                     .is_some_and(|timers| !provisioning::is_judging_purchases(simulation, pool, &timers.attempts))
         };
-        let awaits_a_machine = |cause, host: Option<_>| {
-            matches!(cause, PlacementCause::Pending(_)) && host.is_some_and(|it| simulation.node_facts(it).is_none())
+        let awaits_a_machine = |cause, node_id: Option<_>| {
+            matches!(cause, PlacementCause::Pending(_)) && node_id.is_some_and(|it| simulation.node_facts(it).is_none())
         };
         let is_idle = (0..facts.pools.len()).all(is_calm)
             && !decisions.any_due
             && plan.unplaced.is_empty()
             && plan.migrations.is_empty()
             && !simulation.scheduler.counts_pods()
-            && simulation.placements().all(|(_, placement)| awaits_a_machine(placement.cause, placement.host))
-            && facts.nodes.iter().all(stands_whatever_its_pods);
-        let resting =
-            |pool| Some(CoolingPool { then: rest(pool)?.workloads.clone(), now: settled_workloads(simulation, pool) });
+            && simulation.placements().all(|(_, placement)| awaits_a_machine(placement.cause, placement.node_id))
+            && facts.nodes.iter().all(is_unaffected_by_its_pods);
+        let cooling_pool = |pool| {
+            Some(CoolingPool { then: cooldown(pool)?.workloads.clone(), now: settled_workloads(simulation, pool) })
+        };
         let ownership = facts.cache.as_ref().filter(|_| is_idle)?.ownership.clone();
-        Some(Self { ownership, rests: (0..facts.pools.len()).map(resting).collect() })
+        Some(Self { ownership, cooldowns: (0..facts.pools.len()).map(cooling_pool).collect() })
     }
 
     /// Whether a plan for `now` would do what the one for `planned` did, if no timer has run out.
@@ -71,7 +72,7 @@ impl PlanValidity {
         if !same_but_for_untried_pods(planned, &ClusterState { bound_pods, budgets, ..now.clone() }) {
             return false;
         }
-        let mut rests = self.rests.clone();
+        let mut cooldowns = self.cooldowns.clone();
         let nodes = planned.nodes_with_residents().zip(now.nodes_with_residents());
         for (((_, old), (_, new)), owner) in nodes.zip(&self.ownership.owner) {
             let [old, new] = [old, new].map(|pods| pods.map_or(Residents::none(), |pods| pods));
@@ -81,12 +82,12 @@ impl PlanValidity {
             if what_matters(old) != what_matters(new) {
                 return false;
             }
-            if let Some(rest) = owner.pool.and_then(|pool| rests[pool].as_mut()) {
-                rest.now += &new.totals().workloads;
-                rest.now -= &old.totals().workloads;
+            if let Some(cooldown) = owner.pool.and_then(|pool| cooldowns[pool].as_mut()) {
+                cooldown.now += &new.totals().workloads;
+                cooldown.now -= &old.totals().workloads;
             }
         }
-        !rests.iter().flatten().any(|rest| has_fallen(&rest.then, &rest.now))
+        !cooldowns.iter().flatten().any(|cooldown| has_fallen(&cooldown.then, &cooldown.now))
     }
 }
 
@@ -97,7 +98,7 @@ pub fn same_but_for_untried_pods(planned: &ClusterState, now: &ClusterState) -> 
         && planned.unbound_pods.values().filter(is_tried).eq(now.unbound_pods.values().filter(is_tried))
 }
 
-fn stands_whatever_its_pods(node_facts: &NodeFacts<'_>) -> bool {
+fn is_unaffected_by_its_pods(node_facts: &NodeFacts<'_>) -> bool {
     matches!(node_facts.phase, NodePhase::Ready | NodePhase::Cordoned)
         || node_facts.phase == NodePhase::Starting && node_facts.is_empty()
 }

@@ -66,7 +66,7 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Op
         return Some("though nothing is known of its nodes".to_owned());
     }
     let provider_min = group.view.and_then(|view| view.latest()).map_or(0, |listing| listing.min);
-    let holds = match reason {
+    let is_justified = match reason {
         AddReason::PendingPods | AddReason::Replacement => true,
         AddReason::MinNodes => pool.min_nodes > 0 || !pool.timetable.is_empty() || provider_min > 0,
         AddReason::Setpoint => pool.setpoint.is_some(),
@@ -75,5 +75,5 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Op
         AddReason::Prescaling => migrations::open_for(facts, pool).next().is_some(),
         AddReason::Requested => false,
     };
-    (!holds).then(|| format!("for {reason}, which is not set"))
+    (!is_justified).then(|| format!("for {reason}, which is not set"))
 }

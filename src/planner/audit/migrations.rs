@@ -8,13 +8,13 @@ use crate::{AddReason, KeepReason, PoolPlan, RemoveReason};
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     for (pool, planned) in facts.pools() {
-        let is_rolled =
+        let is_rolling =
             |each: &Leaving<'_>| matches!(each.removal.reason, RemoveReason::Migration | RemoveReason::MaxUptime);
-        let rolled: Vec<_> = facts.leaving_from(pool, planned).filter(is_rolled).collect();
+        let rolling: Vec<_> = facts.leaving_from(pool, planned).filter(is_rolling).collect();
         let (name, size) = (&pool.name, facts.size(pool, planned).max(1));
         let rate = pool.migration.rate.of(size);
-        if rolled.iter().any(|each| each.is_new) && rolled.len() as u32 > rate {
-            found.push(format!("migration.rate of pool {name} is {rate}, and {} nodes are replaced", rolled.len()));
+        if rolling.iter().any(|each| each.is_new) && rolling.len() as u32 > rate {
+            found.push(format!("migration.rate of pool {name} is {rate}, and {} nodes are replaced", rolling.len()));
         }
         for (reason, most) in
             [(AddReason::Migration, rate), (AddReason::Prescaling, pool.migration.prescaling.of(size))]
@@ -24,7 +24,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
                 found.push(format!("pool {name} buys {bought} machines for {reason}, and may buy {most}"));
             }
         }
-        for leaving in rolled.iter().filter(|each| each.is_new) {
+        for leaving in rolling.iter().filter(|each| each.is_new) {
             let (node, reason) = (leaving.node, leaving.removal.reason);
             if !is_asked_for(facts, pool, node, reason) {
                 found.push(format!("node {} is removed for {reason}, which does not ask for it", node.name));
@@ -76,7 +76,7 @@ fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveR
             let provider_max = group.view.and_then(|view| view.latest()?.max);
             group.group.max_nodes.or(provider_max).is_some()
         });
-    let is_successor = |node: &Node| {
+    let is_replacement_node = |node: &Node| {
         node.ready
             && match reason {
                 RemoveReason::MaxUptime => !is_asked_for(facts, pool, node, reason),
@@ -84,5 +84,9 @@ fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveR
             }
     };
     is_limited
-        || planned.keep.iter().filter_map(|keep| facts.cluster.nodes.get(&keep.node)).any(|node| is_successor(node))
+        || planned
+            .keep
+            .iter()
+            .filter_map(|keep| facts.cluster.nodes.get(&keep.node))
+            .any(|node| is_replacement_node(node))
 }

@@ -16,7 +16,8 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
         !leaving.is_new && machine.is_some_and(|machine| machine.state == MachineState::Deleting)
     };
     for leaving in facts.leaving().filter(|leaving| !is_deleting(leaving)) {
-        let objections = [not_ours, false_reason, held_back, protected, homeless].map(|check| check(facts, leaving));
+        let objections =
+            [not_ours, false_reason, blocked, protected, lacks_a_target].map(|check| check(facts, leaving));
         let name = &leaving.node.name;
         found.extend(objections.into_iter().flatten().map(|why| format!("node {name} is removed, but {why}")));
     }
@@ -47,7 +48,7 @@ fn not_ours(facts: &Facts<'_>, Leaving { pool, removal, node, .. }: Leaving<'_>)
 fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leaving<'_>) -> Option<String> {
     let machine = facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine);
     let was_asked_for = !is_new || node.annotations.contains(keys::DRAIN_REASON);
-    let holds = match removal.reason {
+    let is_true = match removal.reason {
         RemoveReason::Dead => !node.ready,
         RemoveReason::Interrupted => was_asked_for || machine.is_some_and(|machine| machine.interrupted),
         RemoveReason::AtRisk => was_asked_for || machine.is_some_and(|machine| machine.at_risk),
@@ -56,11 +57,11 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
         // These have a check of their own.
         RemoveReason::Migration | RemoveReason::MaxUptime => true,
     };
-    (!holds).then(|| format!("it is not {}", removal.reason))
+    (!is_true).then(|| format!("it is not {}", removal.reason))
 }
 
 /// What stops a drain from beginning.
-fn held_back(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
+fn blocked(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
     let Leaving { pool, removal, node, is_new, .. } = leaving;
     if !is_new || !leaving.is_chosen() {
         return None;
@@ -102,19 +103,19 @@ fn protected(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
     })
 }
 
-fn homeless(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
+fn lacks_a_target(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
     let mut moved = FxHashSet::default();
     for each in &leaving.removal.moves {
         if !moved.insert(&each.pod) || facts.cluster.pod_on(&leaving.node.name, &each.pod).is_none() {
             return Some(format!("pod {} is moved twice, or is not on it", each.pod));
         }
     }
-    let needs_home = |pod: &&Pod| {
+    let needs_target = |pod: &&Pod| {
         leaving.evicts_by_choice()
             && !facts.config.pods.is_filler(&pod.spec)
             && !pins::is_left_to_finish(facts.config, pod)
     };
-    let left = leaving.tenants().filter(needs_home).map(Pod::key).find(|key| !moved.contains(key));
+    let left = leaving.tenants().filter(needs_target).map(Pod::key).find(|key| !moved.contains(key));
     left.map(|key| format!("its pod {key} has no home"))
 }
 

@@ -16,10 +16,10 @@ pub struct PodFitResults {
 impl PodFitResults {
     pub fn of(pod: &SharedSpec, facts: &ClusterFacts<'_>) -> Self {
         let mut scheduler = SchedulerState::of(facts.cluster, facts.input.config.pods.filler_priority_below);
-        let pre_filter = scheduler.pre_filter(pod);
+        let prefiltered = scheduler.pre_filter(pod);
         let nodes = scheduler
             .ids()
-            .map(|host| (scheduler[host].node.name.clone(), scheduler.fit_errors(&pre_filter, host)))
+            .map(|node_id| (scheduler[node_id].node.name.clone(), scheduler.fit_errors(&prefiltered, node_id)))
             .collect();
         let mut simulation = Simulation::new(facts);
         let of_group = |at: usize| (facts.groups[at].key.clone(), simulation.fit_errors_on_new_node(pod, at));

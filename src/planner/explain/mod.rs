@@ -46,14 +46,14 @@ pub struct Objection {
 }
 
 impl From<&FitError> for Objection {
-    fn from(refusal: &FitError) -> Self {
-        let short_by = match refusal {
+    fn from(fit_error: &FitError) -> Self {
+        let short_by = match fit_error {
             FitError::Resource { name, needs, free } => Some(natural_amount(name, needs - free)),
             FitError::Skew { skew, max_skew, .. } => Some(f64::from(skew - max_skew)),
             FitError::VolumeLimit { needs, limit, .. } => Some(f64::from(needs - limit)),
             _ => None,
         };
-        Self { rule: refusal.rule(), detail: refusal.to_string(), short_by }
+        Self { rule: fit_error.rule(), detail: fit_error.to_string(), short_by }
     }
 }
 

@@ -112,7 +112,7 @@ fn removal_order<'a>(input: Input<'_>, pool: &'a PoolPlan) -> Vec<&'a Name> {
     pool.remove.iter().map(|removal| &removal.node).chain(staying.into_iter().map(|(_, node)| node)).collect()
 }
 
-fn why_no_home_is_needed(input: Input<'_>, pod: &Pod) -> Option<&'static str> {
+fn why_not_rescheduled(input: Input<'_>, pod: &Pod) -> Option<&'static str> {
     match pod.spec.role {
         Role::Daemon => Some("a daemon goes with its node"),
         Role::Mirror => Some("a mirror pod goes with its node"),
@@ -125,7 +125,7 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedR
     let score = |pod: &Pod| input.config.pods.score(&pod.spec);
     let mut pods: Vec<&Pod> = input.snapshot.cluster.pods_on(node).iter().filter(|pod| pod.occupies()).collect();
     pods.sort_by(|a, b| b.must_leave().cmp(&a.must_leave()).then(score(b).total_cmp(&score(a))));
-    let is_tried = |pod: &&Pod| why_no_home_is_needed(input, pod).is_none() && pod.spec.unmodelled.is_none();
+    let is_tried = |pod: &&Pod| why_not_rescheduled(input, pod).is_none() && pod.spec.unmodelled.is_none();
     let tried: Vec<&Pod> = pods.iter().copied().filter(is_tried).collect();
     let mut landings = if removal.is_none() { rescheduling::land(input, plan, node, &tried) } else { BTreeMap::new() };
     let tenant = |pod: &Pod| {
@@ -135,7 +135,7 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedR
             (Some(planned), ..) => Ok(Place::from(&planned.to)),
             (_, Some(landing), _) => landing.map(|node| Place::Node { node }),
             (.., Some(unmodelled)) if pod.must_leave() => Err(format!("it {unmodelled}")),
-            _ => Err(why_no_home_is_needed(input, pod).unwrap_or("this removal does not wait for a home").to_owned()),
+            _ => Err(why_not_rescheduled(input, pod).unwrap_or("this removal does not wait for a home").to_owned()),
         };
         Tenant { pod: key, score: score(pod), detail: home.clone().err(), home: home.ok() }
     };

@@ -94,7 +94,7 @@ pub fn pod(input: Input<'_>, plan: &Plan, key: &ObjectKey) -> Result<PodExplanat
     }
     // Of any other pod, the rules' verdicts would mislead.
     if pod.occupies() && pod.spec.unmodelled.is_none() && (pod.must_leave() || pod.node.is_none()) {
-        explanation.take_verdicts(input, plan, pod);
+        explanation.take_fit_results(input, plan, pod);
     }
     Ok(explanation)
 }
@@ -120,17 +120,17 @@ impl PodExplanation {
         (self.state, self.meaning, self.reason) = (state, Some(meaning(&reason)), Some(reason.into()));
     }
 
-    fn take_verdicts(&mut self, input: Input<'_>, plan: &Plan, pod: &Pod) {
+    fn take_fit_results(&mut self, input: Input<'_>, plan: &Plan, pod: &Pod) {
         // A bound pod must not stand in its own way.
         let mut snapshot = input.snapshot.clone();
         Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
         let spec = if pod.node.is_some() { super::rescheduling::as_moved(input, pod) } else { pod.spec.clone() };
-        let verdicts = PodFitResults::of(&spec, &ClusterFacts::new(Input { snapshot: &snapshot, ..input }));
+        let results = PodFitResults::of(&spec, &ClusterFacts::new(Input { snapshot: &snapshot, ..input }));
 
-        let groups = verdicts.groups.iter();
+        let groups = results.groups.iter();
         self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();
         let departures = Departures::of(input, plan);
-        for (name, refusals) in verdicts.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
+        for (name, refusals) in results.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
             let note = snapshot.cluster.nodes.get(name).and_then(|node| departures.why_no_room(node));
             self.nodes.push(NodeVerdict { node: name.clone(), refusals: objections(refusals), note });
         }

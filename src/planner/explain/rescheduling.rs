@@ -34,20 +34,22 @@ impl<'a> Departures<'a> {
 
 /// For each of `pods`, taken in their order: the fullest node that it fits on, or what refuses it.
 pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeMap<ObjectKey, Result<Name, String>> {
-    let mut board = board_after(input, plan, from);
+    let mut scheduler = state_after(input, plan, from);
     let departures = Departures::of(input, plan);
-    let is_open = |id: &NodeId| board[*id].is_present() && departures.why_no_room(&board[*id].node).is_none();
-    let open: Vec<NodeId> = board.ids().filter(is_open).collect();
+    let is_open = |id: &NodeId| scheduler[*id].is_present() && departures.why_no_room(&scheduler[*id].node).is_none();
+    let open: Vec<NodeId> = scheduler.ids().filter(is_open).collect();
     let land_one = |pod: &&Pod| {
         let spec = as_moved(input, pod);
-        let probe = board.pre_filter(&spec);
-        let fitting = open.iter().copied().filter(|host| board.fits(&probe, *host));
-        let Some(host) = fitting.min_by(|a, b| board[*a].free().score().total_cmp(&board[*b].free().score())) else {
-            let refusals = open.iter().filter_map(|host| board.check(&probe, *host).err());
-            return (pod.key(), Err(tally(refusals.map(|refusal| refusal.rule()))));
+        let prefiltered = scheduler.pre_filter(&spec);
+        let fitting = open.iter().copied().filter(|node_id| scheduler.fits(&prefiltered, *node_id));
+        let Some(node_id) =
+            fitting.min_by(|a, b| scheduler[*a].free().score().total_cmp(&scheduler[*b].free().score()))
+        else {
+            let fit_errors = open.iter().filter_map(|node_id| scheduler.check(&prefiltered, *node_id).err());
+            return (pod.key(), Err(summarise_rules(fit_errors.map(|fit_error| fit_error.rule()))));
         };
-        board.place(&spec, host);
-        (pod.key(), Ok(board[host].node.name.clone()))
+        scheduler.place(&spec, node_id);
+        (pod.key(), Ok(scheduler[node_id].node.name.clone()))
     };
     pods.iter().map(land_one).collect()
 }
@@ -57,10 +59,10 @@ pub(super) fn as_moved(input: Input<'_>, pod: &Pod) -> SharedSpec {
 }
 
 /// The existing nodes once the plan is carried out, less one.
-fn board_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState {
+fn state_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState {
     let cluster = &input.snapshot.cluster;
-    let mut board = SchedulerState::of(cluster, input.config.pods.filler_priority_below);
-    let hosts: BTreeMap<&Name, NodeId> = cluster.nodes.keys().zip(board.ids()).collect();
+    let mut scheduler = SchedulerState::of(cluster, input.config.pods.filler_priority_below);
+    let id_by_name: BTreeMap<&Name, NodeId> = cluster.nodes.keys().zip(scheduler.ids()).collect();
     let removals = || plan.pools.iter().flat_map(|pool| &pool.remove);
     let placed =
         plan.placed.iter().filter_map(|each| Some((cluster.unbound_pods.get(&each.pod)?.spec.clone(), &each.home)));
@@ -70,18 +72,18 @@ fn board_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState 
     });
     for (spec, home) in placed.chain(moved) {
         if let Home::Node(name) = home
-            && let Some(host) = hosts.get(name)
+            && let Some(node_id) = id_by_name.get(name)
         {
-            board.place(&spec, *host);
+            scheduler.place(&spec, *node_id);
         }
     }
-    for host in removals().map(|removal| &removal.node).chain([without]).filter_map(|name| hosts.get(name)) {
-        board.set_present(*host, false);
+    for node_id in removals().map(|removal| &removal.node).chain([without]).filter_map(|name| id_by_name.get(name)) {
+        scheduler.set_present(*node_id, false);
     }
-    board
+    scheduler
 }
 
-fn tally(rules: impl Iterator<Item = &'static str>) -> String {
+fn summarise_rules(rules: impl Iterator<Item = &'static str>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     rules.for_each(|rule| *counts.entry(rule).or_default() += 1);
     if counts.is_empty() {

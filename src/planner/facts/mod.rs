@@ -98,7 +98,7 @@ impl<'a> ClusterFacts<'a> {
         facts.list_pools();
         let earlier = input.memory.hints.cache.get::<FactsCache>().filter(|cache| *cache.config == *input.config);
         let ownership =
-            earlier.map(|it| it.ownership.clone()).filter(|ownership| ownership.still_holds(cluster, &facts.groups));
+            earlier.map(|it| it.ownership.clone()).filter(|ownership| ownership.is_still_valid(cluster, &facts.groups));
         let ownership = ownership.unwrap_or_else(|| Arc::new(Ownership::new(cluster, &facts.pools, &facts.groups)));
         facts.list_nodes(&ownership);
         facts.daemons = Daemons::new(cluster, &facts.nodes);

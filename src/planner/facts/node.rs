@@ -143,12 +143,12 @@ impl<'a> NodeFacts<'a> {
     }
 
     fn is_unfinished(&self, facts: &ClusterFacts<'_>) -> bool {
-        let lacks_a_placement = self.group.map(|group| &facts.groups[group]).is_some_and(|group| {
-            let mut promised = group.template().into_iter().flat_map(|template| template.allocatable.iter());
-            promised.any(|(name, _)| self.node.allocatable.get(name) == 0)
+        let lacks_resource_or_label = self.group.map(|group| &facts.groups[group]).is_some_and(|group| {
+            let mut expected = group.template().into_iter().flat_map(|template| template.allocatable.iter());
+            expected.any(|(name, _)| self.node.allocatable.get(name) == 0)
                 || !self.in_selector && self.lacks_only_labels(facts)
         });
-        !self.has_booted(facts) || lacks_a_placement || self.node.taint(keys::STARTING).is_some()
+        !self.has_booted(facts) || lacks_resource_or_label || self.node.taint(keys::STARTING).is_some()
     }
 
     /// Whether the labels that the daemon sets would bring it into its pool's selector.

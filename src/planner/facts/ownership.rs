@@ -80,7 +80,7 @@ impl Ownership {
     }
 
     /// Under the same config.
-    pub fn still_holds(&self, cluster: &ClusterState, groups: &[GroupFacts<'_>]) -> bool {
+    pub fn is_still_valid(&self, cluster: &ClusterState, groups: &[GroupFacts<'_>]) -> bool {
         self.groups.iter().zip(groups).all(|(own, group)| own.listing.as_ref() == group.listing())
             && (Arc::ptr_eq(&self.nodes, &cluster.nodes) || all_alike(&self.nodes, &cluster.nodes, are_tied_alike))
     }

@@ -68,7 +68,7 @@ impl CachedTemplate {
 
     /// Under the same config.
     pub fn follows_from(&self, sources: &Sources<'_>) -> bool {
-        let placements_the_same = match (&self.listing, sources.listing) {
+        let is_listing_alike = match (&self.listing, sources.listing) {
             (Some(own), Some(other)) if !Arc::ptr_eq(own, other) => {
                 own.template == other.template && own.varying_labels == other.varying_labels
             }
@@ -76,7 +76,7 @@ impl CachedTemplate {
         };
         let samples = self.samples.iter().map(|(node, limits)| (node, limits.as_ref()));
         !self.depends_on_time
-            && placements_the_same
+            && is_listing_alike
             && self.arch.as_ref() == sources.arch
             && self.remembered.as_ref() == sources.remembered
             && samples.eq(sources.samples.iter().map(|it| (it.node, it.volume_limits)))

@@ -8,7 +8,7 @@ use crate::facts::{ClusterFacts, GroupFacts, NodeFacts, NodePhase};
 
 pub struct MigrationGoal<'a> {
     pub migration: &'a Migration,
-    pub goal: &'a Goal,
+    pub spec: &'a Goal,
     pub pool: usize,
     /// `None` if it starts with this plan.
     pub resumed: Option<Time>,
@@ -41,13 +41,13 @@ pub enum Fitness {
 }
 
 impl<'a> MigrationGoal<'a> {
-    pub fn new(facts: &ClusterFacts<'_>, pool: usize, migration: &'a Migration, goal: &'a Goal) -> Self {
+    pub fn new(facts: &ClusterFacts<'_>, pool: usize, migration: &'a Migration, spec: &'a Goal) -> Self {
         let (pool_facts, record) = (&facts.pools[pool], &migration.record);
         let resumed = record.progress.started.filter(|_| record.status == MigrationStatus::InProgress);
         let startup_timeout = pool_facts.config.startup_timeout;
         Self {
             migration,
-            goal,
+            spec,
             pool,
             resumed,
             started: resumed.unwrap_or(facts.input.now),
@@ -56,17 +56,17 @@ impl<'a> MigrationGoal<'a> {
                 .migration
                 .boot_timeout
                 .map_or(startup_timeout, |own| own.min(startup_timeout)),
-            groups: pool_facts.groups.clone().map(|at| (at, fitness(goal, &facts.groups[at]))).collect(),
+            groups: pool_facts.groups.clone().map(|at| (at, fitness(spec, &facts.groups[at]))).collect(),
         }
     }
 
     /// Whether the node is one that the migration would replace if it failed.
     pub fn covers(&self, node_facts: &NodeFacts<'_>) -> bool {
-        node_facts.is_ours() && self.goal.selector.matches(&node_facts.node.labels)
+        node_facts.is_ours() && self.spec.selector.matches(&node_facts.node.labels)
     }
 
     pub fn judge(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Compliance {
-        let (condition, node) = (&self.goal.condition, node_facts.node);
+        let (condition, node) = (&self.spec.condition, node_facts.node);
         // A controller may label a node some time after it is Ready.
         let may_yet_report = || {
             condition.subject != Trait::Uptime
@@ -97,7 +97,7 @@ impl<'a> MigrationGoal<'a> {
     /// The misfits whose new nodes the migration would have to replace.
     pub fn covered_noncompliant(&self, facts: &ClusterFacts<'_>) -> Vec<usize> {
         let is_covered =
-            |group: &usize| facts.groups[*group].template().is_some_and(|it| self.goal.selector.matches(&it.labels));
+            |group: &usize| facts.groups[*group].template().is_some_and(|it| self.spec.selector.matches(&it.labels));
         self.noncompliant().filter(is_covered).collect()
     }
 
@@ -107,16 +107,16 @@ impl<'a> MigrationGoal<'a> {
     }
 }
 
-fn fitness(goal: &Goal, group: &GroupFacts<'_>) -> Fitness {
-    let condition = &goal.condition;
+fn fitness(spec: &Goal, group: &GroupFacts<'_>) -> Fitness {
+    let condition = &spec.condition;
     let accepts = |labels| condition.accepts(condition.subject.in_labels(labels)?);
     let provided = group.listing().map(|listing| &listing.template.labels);
-    let promised = group.identity().into_iter().chain([&group.config.node.labels]).chain(provided).find_map(accepts);
+    let declared = group.identity().into_iter().chain([&group.config.node.labels]).chain(provided).find_map(accepts);
     // A label that one group's newest nodes have may be on every group's next. A machine type is the group's own.
     let seen = group.template().filter(|_| condition.subject == Trait::InstanceType);
     // Nodes from before a change of the group's definition say nothing against it.
     let is_current = group.learned().is_some_and(|learned| learned.seen.is_some());
-    match (promised, seen.and_then(|template| accepts(&template.labels))) {
+    match (declared, seen.and_then(|template| accepts(&template.labels))) {
         (Some(false), _) => Fitness::Never,
         (Some(true), _) | (_, Some(true)) => Fitness::Likely,
         (None, Some(false)) if is_current => Fitness::Unlikely,

@@ -35,7 +35,7 @@ pub struct Rollout<'a> {
 
 /// A migration that is in progress, or that completes unless this plan undoes its work.
 pub struct Current<'a> {
-    pub wanted: MigrationGoal<'a>,
+    pub goal: MigrationGoal<'a>,
     /// Why none of its nodes may be taken up now. Drains that are under way go on.
     pub delay: Option<String>,
     pub holds_scale_down: bool,
@@ -60,7 +60,7 @@ impl<'a> Migrations<'a> {
                 all.rollouts.insert(pool, Rollout { due: due(facts, pool, current.as_ref()), current });
             }
         }
-        let goals = all.rollouts.values().filter_map(|rollout| Some(&rollout.current.as_ref()?.wanted));
+        let goals = all.rollouts.values().filter_map(|rollout| Some(&rollout.current.as_ref()?.goal));
         for group in goals.flat_map(MigrationGoal::noncompliant) {
             facts.groups[group].is_noncompliant = true;
         }
@@ -72,9 +72,9 @@ impl<'a> Migrations<'a> {
     }
 
     /// The name of the migration that holds the pool's scale-down.
-    pub fn holding(&self, pool: usize) -> Option<&str> {
+    pub fn holding_scale_down(&self, pool: usize) -> Option<&str> {
         let current = self.rollout(pool)?.current.as_ref().filter(|current| current.holds_scale_down)?;
-        Some(&current.wanted.migration.name)
+        Some(&current.goal.migration.name)
     }
 
     pub fn is_due(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> bool {
@@ -102,18 +102,18 @@ impl<'a> Migrations<'a> {
             }
             (Err(why), _) => status::ended(migration.record.clone(), MigrationStatus::Skipped, why),
             (Ok(_), Some(other)) => {
-                remark = Some(format!("it waits for {}", other.wanted.migration.name));
+                remark = Some(format!("it waits for {}", other.goal.migration.name));
                 MigrationRecord { status: MigrationStatus::Pending, ..migration.record.clone() }
             }
-            (Ok((pool, goal)), None) => {
-                let wanted = MigrationGoal::new(facts, pool, migration, goal);
-                let record = status::advance(facts, &wanted);
+            (Ok((pool, spec)), None) => {
+                let goal = MigrationGoal::new(facts, pool, migration, spec);
+                let record = status::advance(facts, &goal);
                 // Only the finished plan shows whether a floor brings back what was replaced. See `report`.
                 let may_reopen = record.status == MigrationStatus::Completed
                     && record.progress.done > 0
-                    && !wanted.covered_noncompliant(facts).is_empty();
+                    && !goal.covered_noncompliant(facts).is_empty();
                 if record.status == MigrationStatus::InProgress || may_reopen {
-                    current.insert(pool, Current::new(facts, wanted, &record, writes));
+                    current.insert(pool, Current::new(facts, goal, &record, writes));
                 }
                 record
             }
@@ -134,9 +134,9 @@ impl<'a> Migrations<'a> {
 }
 
 impl<'a> Current<'a> {
-    fn new(facts: &ClusterFacts<'_>, wanted: MigrationGoal<'a>, record: &MigrationRecord, writes: bool) -> Self {
-        let (settings, progress) = (&facts.pools[wanted.pool].config.migration, &record.progress);
-        let stored = &wanted.migration.record;
+    fn new(facts: &ClusterFacts<'_>, goal: MigrationGoal<'a>, record: &MigrationRecord, writes: bool) -> Self {
+        let (settings, progress) = (&facts.pools[goal.pool].config.migration, &record.progress);
+        let stored = &goal.migration.record;
         // If its start cannot be written, nor could its failure be.
         let delay = if writes && (stored.status, stored.progress.started) != (record.status, progress.started) {
             Some("its start is not yet recorded".to_owned())
@@ -150,8 +150,8 @@ impl<'a> Current<'a> {
         };
         // Scale-down would take prescaled room away again, and may buy from the very group that is being left.
         let holds_scale_down =
-            settings.hold_scale_down || settings.prescaling.of(100) > 0 || wanted.noncompliant().next().is_some();
-        Self { wanted, delay, holds_scale_down, is_recorded: writes }
+            settings.hold_scale_down || settings.prescaling.of(100) > 0 || goal.noncompliant().next().is_some();
+        Self { goal, delay, holds_scale_down, is_recorded: writes }
     }
 }
 
@@ -159,8 +159,7 @@ impl<'a> Current<'a> {
 fn due(facts: &ClusterFacts<'_>, pool: usize, current: Option<&Current<'_>>) -> Vec<(usize, RemoveReason)> {
     let config = facts.pools[pool].config;
     let reason = |node_facts: &NodeFacts<'_>| {
-        if current
-            .is_some_and(|it| it.wanted.covers(node_facts) && it.wanted.judge(facts, node_facts) == Compliance::Fails)
+        if current.is_some_and(|it| it.goal.covers(node_facts) && it.goal.judge(facts, node_facts) == Compliance::Fails)
         {
             return Some(RemoveReason::Migration);
         }

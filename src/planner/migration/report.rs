@@ -25,11 +25,11 @@ pub fn report(
 ) -> Vec<MigrationPlan> {
     let facts = simulation.facts;
     let stalled: Stalled<'_> =
-        decisions.stalled.iter().map(|(host, kept)| (&facts.nodes[host.index()].node.name, kept)).collect();
+        decisions.stalled.iter().map(|(node_id, kept)| (&facts.nodes[node_id.index()].node.name, kept)).collect();
     let mut plans = migrations.plans.clone();
     for (&pool, rollout) in &migrations.rollouts {
         if let Some(current) = &rollout.current
-            && let Some(plan) = plans.iter_mut().find(|plan| plan.name == current.wanted.migration.name)
+            && let Some(plan) = plans.iter_mut().find(|plan| plan.name == current.goal.migration.name)
         {
             if plan.status == MigrationStatus::InProgress {
                 describe(facts, rollout, RemoveReason::Migration, &stalled, &mut pools[pool], plan);
@@ -38,10 +38,10 @@ pub fn report(
                 let limit = plan.nodes.iter().filter(|_| is_stalled).find_map(|node| Some((node, stalled.get(node)?)));
                 let limit = limit.map(|(node, kept)| format!("{node}: {}", kept.detail));
                 if current.is_recorded {
-                    record_limit(plan, &current.wanted, limit);
+                    record_limit(plan, &current.goal, limit);
                 }
-            } else if let Some(why) = relapse(simulation, bounds, &current.wanted, &pools[pool]) {
-                reopen(plan, &current.wanted, why);
+            } else if let Some(why) = why_not_complete(simulation, bounds, &current.goal, &pools[pool]) {
+                reopen(plan, &current.goal, why);
             }
         }
         let (config, left) =
@@ -63,25 +63,25 @@ pub fn report(
 }
 
 /// Why a pool in which no node fails the condition may be about to get one that does.
-fn relapse(
+fn why_not_complete(
     simulation: &Simulation<'_>,
     bounds: &[SizeBounds],
-    wanted: &MigrationGoal<'_>,
+    goal: &MigrationGoal<'_>,
     pool: &PoolPlan,
 ) -> Option<String> {
     let mut noncompliant =
-        wanted.covered_noncompliant(simulation.facts).into_iter().map(|at| &simulation.facts.groups[at].key.group);
+        goal.covered_noncompliant(simulation.facts).into_iter().map(|at| &simulation.facts.groups[at].key.group);
     if let Some(group) = noncompliant.find(|group| pool.add.iter().any(|add| add.group == **group)) {
         return Some(format!("a new node of {group} may fail the condition"));
     }
-    let least = bounds.iter().find(|bounds| bounds.pool == wanted.pool)?.min_nodes;
-    (simulation.pool_totals[wanted.pool].staying_weight < least)
+    let least = bounds.iter().find(|bounds| bounds.pool == goal.pool)?.min_nodes;
+    (simulation.pool_totals[goal.pool].staying_weight < least)
         .then(|| format!("the pool is below its min_nodes of {least}"))
 }
 
 /// Puts on the object that a limit is in the way, so that its owner learns of it at once and not when the time is up.
-fn record_limit(plan: &mut MigrationPlan, wanted: &MigrationGoal<'_>, limit: Option<String>) {
-    let stored = &wanted.migration.record;
+fn record_limit(plan: &mut MigrationPlan, goal: &MigrationGoal<'_>, limit: Option<String>) {
+    let stored = &goal.migration.record;
     let mut record = plan.record.take().unwrap_or_else(|| stored.clone());
     let progress = &mut record.progress;
     if progress.attempt.limit.is_some() != limit.is_some() {
@@ -91,8 +91,8 @@ fn record_limit(plan: &mut MigrationPlan, wanted: &MigrationGoal<'_>, limit: Opt
     plan.record = Some(record).filter(|record| record != stored);
 }
 
-fn reopen(plan: &mut MigrationPlan, wanted: &MigrationGoal<'_>, why: String) {
-    let stored = &wanted.migration.record;
+fn reopen(plan: &mut MigrationPlan, goal: &MigrationGoal<'_>, why: String) {
+    let stored = &goal.migration.record;
     (plan.status, plan.detail) = (MigrationStatus::InProgress, why);
     if let Some(record) = &mut plan.record {
         (record.status, record.progress.note) = (MigrationStatus::InProgress, stored.progress.note.clone());
@@ -114,13 +114,13 @@ fn describe(
     let mut obstacle = None;
     for keep in pool.keep.iter_mut().filter(|keep| nodes.contains(&keep.node)) {
         // Only a hold that was found in its turn is worded so.
-        let is_in_turn = keep.detail.starts_with(DUE_TO_GO);
+        let was_tried = keep.detail.starts_with(DUE_TO_GO);
         if let Some(kept) = stalled.get(&keep.node) {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, kept.detail));
             if keeps_only_from_scale_down(keep.reason) {
                 (keep.reason, keep.detail) = (kept.reason, kept.detail.clone());
             }
-        } else if !is_in_turn && keeps_only_from_scale_down(keep.reason) {
+        } else if !was_tried && keeps_only_from_scale_down(keep.reason) {
             (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name).into());
         } else {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, keep.detail));

@@ -60,16 +60,16 @@ enum Setback {
 }
 
 /// What should stand on the object now.
-pub fn advance(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> MigrationRecord {
-    let (config, now) = (facts.pools[wanted.pool].config, facts.input.now);
-    let mut record = wanted.migration.record.clone();
+pub fn advance(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> MigrationRecord {
+    let (config, now) = (facts.pools[goal.pool].config, facts.input.now);
+    let mut record = goal.migration.record.clone();
     let is_blind =
         |kind| matches!(kind, BrakeKind::StaleView | BrakeKind::StateUnavailable | BrakeKind::ProviderUnavailable);
     // Nodes may only seem to be gone, or to be someone else's.
     let is_blind = facts.brakes.iter().any(|brake| brake.pool == config.name && is_blind(brake.kind));
-    if wanted.resumed.is_none() {
+    if goal.resumed.is_none() {
         let attempt = Attempt { begins: now, ..Attempt::default() };
-        let counted = failed_drains(facts, wanted);
+        let counted = failed_drains(facts, goal);
         // Attempts that came with no progress are Clusterman's, and count. Ours were those of an earlier run.
         if record.progress.started.is_some() {
             record.attempts = 0;
@@ -78,31 +78,31 @@ pub fn advance(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> Migratio
         record.progress = Progress { started: Some(now), attempt, counted, ..Progress::default() };
     }
     let progress = &mut record.progress;
-    keep_time(&mut progress.attempt, is_blind || is_held(facts, wanted.pool) || awaits_jobs(facts, wanted), now);
+    keep_time(&mut progress.attempt, is_blind || is_paused(facts, goal.pool) || awaits_jobs(facts, goal), now);
     if is_blind {
         return record;
     }
 
-    let is_left = |node_facts: &&NodeFacts<'_>| match wanted.judge(facts, node_facts) {
-        Compliance::Fails => wanted.covers(node_facts),
-        Compliance::Undecided => wanted.covers(node_facts) && !node_facts.is_newer_than(wanted.started),
+    let is_left = |node_facts: &&NodeFacts<'_>| match goal.judge(facts, node_facts) {
+        Compliance::Fails => goal.covers(node_facts),
+        Compliance::Undecided => goal.covers(node_facts) && !node_facts.is_newer_than(goal.started),
         Compliance::Meets | Compliance::Unknown => false,
     };
-    let left = nodes(facts, wanted).filter(is_left).count() as u32;
+    let left = nodes(facts, goal).filter(is_left).count() as u32;
     (progress.done, progress.left) = (progress.done.saturating_add(progress.left.saturating_sub(left)), left);
-    if wanted.resumed.is_none() {
+    if goal.resumed.is_none() {
         progress.attempt.left_before = left;
     }
-    let given_up = failed_drains(facts, wanted);
+    let given_up = failed_drains(facts, goal);
     let fresh = given_up.iter().filter(|(node, until)| progress.counted.get(*node) != Some(until)).count() as u32;
     progress.attempt.failed_drains = progress.attempt.failed_drains.saturating_add(fresh);
     progress.counted = given_up;
 
-    let is_unsettled = || progress.done > 0 && (is_untried(facts, wanted) || may_relapse(facts, wanted));
-    if left == 0 && !may_yet_fail(facts, wanted) && !is_unsettled() {
-        return ended(record, MigrationStatus::Completed, passed_over(facts, wanted));
+    let is_unsettled = || progress.done > 0 && (is_untried(facts, goal) || may_get_noncompliant_node(facts, goal));
+    if left == 0 && !may_yet_fail(facts, goal) && !is_unsettled() {
+        return ended(record, MigrationStatus::Completed, passed_over(facts, goal));
     }
-    let Some(setback) = setback(facts, wanted, progress) else { return record };
+    let Some(setback) = setback(facts, goal, progress) else { return record };
     record.attempts = record.attempts.saturating_add(1);
     let has_another = record.attempts < config.migration.max_attempts;
     let has_advanced = left < record.progress.attempt.left_before;
@@ -122,13 +122,13 @@ pub fn advance(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> Migratio
 
 fn nodes<'s, 'a>(
     facts: &'s ClusterFacts<'a>,
-    wanted: &MigrationGoal<'_>,
+    goal: &MigrationGoal<'_>,
 ) -> impl Iterator<Item = &'s NodeFacts<'a>> + use<'s, 'a> {
-    facts.pools[wanted.pool].nodes.iter().map(|at| &facts.nodes[*at])
+    facts.pools[goal.pool].nodes.iter().map(|at| &facts.nodes[*at])
 }
 
 /// Whether the whole pool is kept from draining, which is no fault of the migration's.
-fn is_held(facts: &ClusterFacts<'_>, pool: usize) -> bool {
+fn is_paused(facts: &ClusterFacts<'_>, pool: usize) -> bool {
     let (config, now) = (facts.pools[pool].config, facts.input.now);
     let windows = &config.scale_down.windows;
     windows.iter().filter_map(|window| window.next_change(now)).for_each(|change| facts.wake_at(change));
@@ -138,13 +138,13 @@ fn is_held(facts: &ClusterFacts<'_>, pool: usize) -> bool {
 }
 
 /// Whether a node is closed until its pods that run to completion have finished, which may take days.
-fn awaits_jobs(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
+fn awaits_jobs(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
     let is_running = |pod: &Pod| pod.must_leave() && pod.spec.runs_to_completion;
-    nodes(facts, wanted).any(|it| it.is_closed_to_finish() && wanted.covers(it) && it.pods.iter().any(is_running))
+    nodes(facts, goal).any(|it| it.is_closed_to_finish() && goal.covers(it) && it.pods.iter().any(is_running))
 }
 
-fn keep_time(attempt: &mut Attempt, is_held: bool, now: Time) {
-    if is_held {
+fn keep_time(attempt: &mut Attempt, is_paused: bool, now: Time) {
+    if is_paused {
         attempt.held_since.get_or_insert(now);
     } else if let Some(since) = attempt.held_since.take() {
         attempt.held_seconds = attempt.held_seconds.saturating_add(now.since(since).as_secs());
@@ -152,38 +152,38 @@ fn keep_time(attempt: &mut Attempt, is_held: bool, now: Time) {
 }
 
 /// By node that is to be replaced: the end of the brake that its failed drain put on it.
-fn failed_drains(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> BTreeMap<Name, Time> {
+fn failed_drains(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> BTreeMap<Name, Time> {
     let brakes = facts.brakes.iter().filter(|brake| brake.kind == BrakeKind::DrainFailed);
     let is_its = |(node, _): &(Name, Time)| {
         facts.node_named(node).map(|at| &facts.nodes[at]).is_some_and(|node_facts| {
-            node_facts.pool == Some(wanted.pool)
-                && wanted.covers(node_facts)
-                && wanted.judge(facts, node_facts) == Compliance::Fails
+            node_facts.pool == Some(goal.pool)
+                && goal.covers(node_facts)
+                && goal.judge(facts, node_facts) == Compliance::Fails
         })
     };
     brakes.filter_map(|brake| brake.node.clone().zip(brake.until)).filter(is_its).collect()
 }
 
 /// A machine that was launched before the start may still join with the old image, and a new node is yet to be judged.
-fn may_yet_fail(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
-    let mut groups = facts.groups[facts.pools[wanted.pool].groups.clone()].iter();
-    let is_early = |machine: &Machine| machine.created.is_some_and(|created| created <= wanted.started);
+fn may_yet_fail(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
+    let mut groups = facts.groups[facts.pools[goal.pool].groups.clone()].iter();
+    let is_early = |machine: &Machine| machine.created.is_some_and(|created| created <= goal.started);
     groups.any(|group| group.nodeless.iter().any(|machine| is_early(machine) && facts.is_booting(group, machine)))
-        || nodes(facts, wanted).any(|it| wanted.covers(it) && wanted.judge(facts, it) == Compliance::Undecided)
+        || nodes(facts, goal).any(|it| goal.covers(it) && goal.judge(facts, it) == Compliance::Undecided)
 }
 
 /// Whether every node was drained first, at a limit, and the first new one is still to come.
-fn is_untried(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
-    let pool_facts = &facts.pools[wanted.pool];
+fn is_untried(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
+    let pool_facts = &facts.pools[goal.pool];
     (pool_facts.counts.leaving + pool_facts.counts.starting > 0
         || pool_facts.counts.total() == 0 && pool_facts.config.min_nodes > 0)
-        && !nodes(facts, wanted).any(|it| it.phase != NodePhase::Starting && it.is_newer_than(wanted.started))
+        && !nodes(facts, goal).any(|it| it.phase != NodePhase::Starting && it.is_newer_than(goal.started))
 }
 
 /// Whether a group that is being left has a machine on its way, or may get one in the room that another is to free.
-fn may_relapse(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> bool {
-    let is_room_coming = facts.pools[wanted.pool].counts.leaving > 0;
-    wanted.covered_noncompliant(facts).iter().any(|group| is_room_coming || facts.groups[*group].upcoming > 0)
+fn may_get_noncompliant_node(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
+    let is_room_coming = facts.pools[goal.pool].counts.leaving > 0;
+    goal.covered_noncompliant(facts).iter().any(|group| is_room_coming || facts.groups[*group].upcoming > 0)
 }
 
 /// Whether a migration for a pool that is not ours may be Clusterman's, or another installation's, to act on.
@@ -196,32 +196,33 @@ pub fn may_be_anothers(facts: &ClusterFacts<'_>, migration: &Migration) -> bool 
         || !is_unclaimed()
 }
 
-fn passed_over(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>) -> String {
-    let selected = nodes(facts, wanted).filter(|node_facts| wanted.goal.selector.matches(&node_facts.node.labels));
-    let mut others = selected.filter(|node_facts| wanted.judge(facts, node_facts) != Compliance::Meets);
+fn passed_over(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> String {
+    let selected = nodes(facts, goal).filter(|node_facts| goal.spec.selector.matches(&node_facts.node.labels));
+    let mut others = selected.filter(|node_facts| goal.judge(facts, node_facts) != Compliance::Meets);
     let Some(first) = others.next() else { return String::new() };
     let why = if first.is_ours() { "does not report the trait" } else { "is not ours to replace" };
     format!("it passed over {} of the pool's nodes, such as {}, which {why}", others.count() + 1, first.node.name)
 }
 
-fn setback(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>, progress: &Progress) -> Option<Setback> {
-    let (pool_facts, attempt) = (&facts.pools[wanted.pool], &progress.attempt);
-    let (settings, condition) = (&pool_facts.config.migration, &wanted.goal.condition);
-    let turns: Vec<_> = pool_facts.timers.turns.iter().filter(|turn| turn.reason == RemoveReason::Migration).collect();
-    if wanted.best_fitness() == Fitness::Never {
+fn setback(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>, progress: &Progress) -> Option<Setback> {
+    let (pool_facts, attempt) = (&facts.pools[goal.pool], &progress.attempt);
+    let (settings, condition) = (&pool_facts.config.migration, &goal.spec.condition);
+    let replacements: Vec<_> =
+        pool_facts.timers.turns.iter().filter(|replacement| replacement.reason == RemoveReason::Migration).collect();
+    if goal.best_fitness() == Fitness::Never {
         return Some(Setback::Hopeless(format!("no group of the pool makes nodes with {condition}; add one")));
     }
-    if let Some(node_facts) = nodes(facts, wanted).find(|node_facts| is_no_better(facts, wanted, &turns, node_facts)) {
+    if let Some(node_facts) = nodes(facts, goal).find(|node_facts| is_no_better(facts, goal, &replacements, node_facts))
+    {
         let value =
             condition.subject.of(node_facts.node).map(|value| format!(", with {value:.80}")).unwrap_or_default();
         let name = &node_facts.node.name;
         return Some(Setback::Hopeless(format!("the new node {name} fails {condition} too{value}; mend its group")));
     }
-    if let Some(machine) = never_joined(facts, wanted, &turns, attempt.begins) {
+    if let Some(machine) = never_joined(facts, goal, &replacements, attempt.begins) {
         let why =
-            format!("the replacement {machine} was not a usable node within {}", format_duration(wanted.boot_timeout));
-        let any_joined =
-            nodes(facts, wanted).any(|it| it.phase == NodePhase::Ready && it.is_newer_than(attempt.begins));
+            format!("the replacement {machine} was not a usable node within {}", format_duration(goal.boot_timeout));
+        let any_joined = nodes(facts, goal).any(|it| it.phase == NodePhase::Ready && it.is_newer_than(attempt.begins));
         return Some(if any_joined { Setback::Failed(why) } else { Setback::Hopeless(why) });
     }
     if attempt.failed_drains > settings.allowed_failed_drains {
@@ -234,24 +235,23 @@ fn setback(facts: &ClusterFacts<'_>, wanted: &MigrationGoal<'_>, progress: &Prog
     is_over.then(|| limit.cloned().map_or(Setback::Slow, Setback::Hopeless))
 }
 
-fn is_successor(turns: &[&Replacement], node_facts: &NodeFacts<'_>) -> bool {
-    turns.iter().any(|turn| turn.successor.as_ref() == Some(&node_facts.node.name))
+fn is_replacement_node(replacements: &[&Replacement], node_facts: &NodeFacts<'_>) -> bool {
+    replacements.iter().any(|replacement| replacement.successor.as_ref() == Some(&node_facts.node.name))
 }
 
 /// A node bought for waiting pods shows what a replacement would be, unless its group was never expected to do.
 fn is_no_better(
     facts: &ClusterFacts<'_>,
-    wanted: &MigrationGoal<'_>,
-    turns: &[&Replacement],
+    goal: &MigrationGoal<'_>,
+    replacements: &[&Replacement],
     node_facts: &NodeFacts<'_>,
 ) -> bool {
-    let is_like_one =
-        || wanted.covers(node_facts) && !wanted.noncompliant().any(|group| node_facts.group == Some(group));
-    node_facts.is_newer_than(wanted.started)
+    let is_like_one = || goal.covers(node_facts) && !goal.noncompliant().any(|group| node_facts.group == Some(group));
+    node_facts.is_newer_than(goal.started)
         && node_facts.node.ready
-        && match wanted.judge(facts, node_facts) {
-            Compliance::Fails => is_successor(turns, node_facts) || is_like_one(),
-            Compliance::Unknown => is_successor(turns, node_facts),
+        && match goal.judge(facts, node_facts) {
+            Compliance::Fails => is_replacement_node(replacements, node_facts) || is_like_one(),
+            Compliance::Unknown => is_replacement_node(replacements, node_facts),
             Compliance::Meets | Compliance::Undecided => false,
         }
 }
@@ -259,11 +259,11 @@ fn is_no_better(
 /// A group that is sold out has its back-off, and says nothing against the new image.
 fn never_joined<'a>(
     facts: &ClusterFacts<'a>,
-    wanted: &MigrationGoal<'_>,
-    turns: &[&Replacement],
+    goal: &MigrationGoal<'_>,
+    replacements: &[&Replacement],
     since: Time,
 ) -> Option<&'a Name> {
-    let is_late = |born: Time| facts.has_passed(born + wanted.boot_timeout);
+    let is_late = |born: Time| facts.has_passed(born + goal.boot_timeout);
     let has_failed = |machine: &&&Machine| {
         machine.created.filter(|born| *born >= since.whole_second()).is_some_and(|born| match machine.state {
             MachineState::Starting | MachineState::Running => is_late(born),
@@ -271,16 +271,19 @@ fn never_joined<'a>(
             MachineState::Deleting => false,
         })
     };
-    let is_awaited =
-        |name: &Name| turns.iter().any(|turn| turn.successor.is_none() && turn.group.as_ref() == Some(name));
-    let groups = facts.groups[facts.pools[wanted.pool].groups.clone()].iter();
+    let is_awaited = |name: &Name| {
+        replacements
+            .iter()
+            .any(|replacement| replacement.successor.is_none() && replacement.group.as_ref() == Some(name))
+    };
+    let groups = facts.groups[facts.pools[goal.pool].groups.clone()].iter();
     let machine =
         groups.filter(|group| is_awaited(&group.key.group)).flat_map(|group| &group.nodeless).find(has_failed);
     let is_stuck = |node_facts: &&NodeFacts<'_>| {
         matches!(node_facts.phase, NodePhase::Starting | NodePhase::Unready)
-            && is_successor(turns, node_facts)
+            && is_replacement_node(replacements, node_facts)
             && node_facts.is_newer_than(since)
             && node_facts.born().is_some_and(is_late)
     };
-    machine.map(|machine| &machine.id).or_else(|| nodes(facts, wanted).find(is_stuck).map(|it| &it.node.name))
+    machine.map(|machine| &machine.id).or_else(|| nodes(facts, goal).find(is_stuck).map(|it| &it.node.name))
 }

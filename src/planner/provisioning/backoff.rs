@@ -24,13 +24,13 @@ const MOST_FAILURES: u32 = 2;
 /// something may be putting a pod on every node that joins.
 const MOST_CROWDED_OUT: u32 = 3;
 /// The first such while, as a multiple of `startup_timeout`. Each next one is four times as long.
-const FIRST_HOLD: u32 = 4;
+const FIRST_BACKOFF: u32 = 4;
 /// Also how long failures are remembered once no pod waits, since a CronJob comes back with the same pods.
-const LONGEST_HOLD: Duration = Duration::from_hours(24);
+const LONGEST_BACKOFF: Duration = Duration::from_hours(24);
 /// Keeps the stored state small. The workloads beyond it get their turn as these are served.
 const MOST_TRACKED: usize = 300;
 /// A hold that begins in the middle of a pass is shown as a brake by the next.
-const SHOW_HOLD_AFTER: Duration = Duration::from_secs(1);
+const SHOW_BACKOFF_AFTER: Duration = Duration::from_secs(1);
 
 /// The names under which attempts are stored.
 #[derive(Default)]
@@ -58,9 +58,9 @@ pub fn recall<'a>(
     waiting: &mut Vec<&'a Pod>,
 ) -> (Vec<(&'a Pod, Unplaced)>, Vec<Brake>) {
     let facts = simulation.facts;
-    let (mut held, mut brakes) = (Vec::new(), Vec::new());
+    let (mut refused, mut brakes) = (Vec::new(), Vec::new());
     if facts.pools.iter().all(|pool| pool.timers.attempts.is_empty()) {
-        return (held, brakes);
+        return (refused, brakes);
     }
     let mut workloads = Workloads::default();
     let mut counts: BTreeMap<Name, u32> = BTreeMap::new();
@@ -80,14 +80,14 @@ pub fn recall<'a>(
             let detail = format!("{}; the next is tried at {until}", did_not_help(first));
             for pod in pods {
                 let (reason, pool) = (UnplacedReason::PurchasesDidNotHelp, Some(pool.config.name.clone()));
-                held.push((pod, Unplaced { pod: pod.key(), reason, detail: detail.clone(), pool }));
+                refused.push((pod, Unplaced { pod: pod.key(), reason, detail: detail.clone(), pool }));
             }
             let brake = Brake::on_pool(BrakeKind::FutilePurchases, &pool.config.name, detail);
             brakes.push(Brake { until: Some(until), ..brake });
         }
         simulation.attempts[at] = attempts;
     }
-    (held, brakes)
+    (refused, brakes)
 }
 
 fn did_not_help(pod: &Pod) -> String {
@@ -147,8 +147,9 @@ pub fn worth_buying_for(simulation: &mut Simulation<'_>, pool: usize, wanted: &[
         let Some(mut attempt) = simulation.attempts[pool].remove(&workload) else { continue };
         judge(simulation, pool, (&workload, &mut attempt), &ids, &mut workloads);
         if attempt.failures > 0 {
-            let mut coming =
-                simulation.placements().filter(|(_, it)| it.host.is_some_and(|host| !simulation.is_ready(host)));
+            let mut coming = simulation
+                .placements()
+                .filter(|(_, it)| it.node_id.is_some_and(|node_id| !simulation.is_ready(node_id)));
             let may_try = attempt.held_until.is_none_or(|until| simulation.facts.has_passed(until))
                 && !coming.any(|(_, placement)| workloads.of(&placement.spec) == workload);
             refused.extend(ids.into_iter().skip(may_try.into()));
@@ -177,30 +178,30 @@ fn judge(
     let joined: Vec<_> =
         simulation.nodes_of(pool).filter(|(_, node_facts)| is_new(node_facts) && was_bought(node_facts)).collect();
     let is_its = |placement: &Placement<'_>| workloads.of(&placement.spec) == *workload;
-    if joined.is_empty() || joined.iter().flat_map(|(host, _)| simulation.placements_on(*host)).any(is_its) {
+    if joined.is_empty() || joined.iter().flat_map(|(node_id, _)| simulation.placements_on(*node_id)).any(is_its) {
         return;
     }
     let mut specs: Vec<SharedSpec> = without_node.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
     specs.dedup_by_key(|spec| spec.id());
-    let would_have_done = joined.iter().filter(|(host, node_facts)| {
-        let room = node_facts.node.allocatable.less(&simulation.overhead(*host));
+    let would_have_done = joined.iter().filter(|(node_id, node_facts)| {
+        let room = node_facts.node.allocatable.less(&simulation.overhead(*node_id));
         let is_starting = node_facts.phase == NodePhase::Starting;
         specs.iter().filter(|spec| is_starting || spec.requests.fits_in(&room)).any(|spec| {
-            let pre_filter = simulation.scheduler.pre_filter(spec);
+            let prefiltered = simulation.scheduler.pre_filter(spec);
             simulation
                 .scheduler
-                .fit_errors(&pre_filter, *host)
+                .fit_errors(&prefiltered, *node_id)
                 .iter()
                 .all(|fit_error| matches!(fit_error, FitError::Resource { .. }))
         })
     });
     // A Node shows its zone and its labels long before it is Ready. If those refuse the pods, to wait for it would let
     // one machine after another be bought. Whether it has room for them is judged only once it is Ready.
-    let standings: Vec<NodePhase> = would_have_done.map(|(_, node_facts)| node_facts.phase).collect();
-    if standings.contains(&NodePhase::Starting) && !standings.contains(&NodePhase::Ready) {
+    let phases: Vec<NodePhase> = would_have_done.map(|(_, node_facts)| node_facts.phase).collect();
+    if phases.contains(&NodePhase::Starting) && !phases.contains(&NodePhase::Ready) {
         return;
     }
-    let any_would_have_done = !standings.is_empty();
+    let any_would_have_done = !phases.is_empty();
     // Headroom is there to be taken by other pods.
     let is_waiting =
         without_node.iter().any(|id| matches!(simulation.placement(*id).cause, PlacementCause::Pending(_)));
@@ -212,10 +213,10 @@ fn judge(
 /// Closes the judgement of one purchase, so that no other node of it counts again.
 fn conclude(facts: &ClusterFacts<'_>, pool: usize, attempt: &mut PurchaseAttempt, failures: u32) {
     let now = facts.input.now;
-    if let Some(holds) = failures.checked_sub(MOST_FAILURES).filter(|_| failures > attempt.failures) {
-        let first = facts.pools[pool].config.startup_timeout.saturating_mul(FIRST_HOLD);
-        attempt.held_until = Some(now + doubled(first, holds.saturating_mul(2)).min(LONGEST_HOLD));
-        facts.wake_at(now + SHOW_HOLD_AFTER);
+    if let Some(earlier_backoffs) = failures.checked_sub(MOST_FAILURES).filter(|_| failures > attempt.failures) {
+        let first = facts.pools[pool].config.startup_timeout.saturating_mul(FIRST_BACKOFF);
+        attempt.held_until = Some(now + doubled(first, earlier_backoffs.saturating_mul(2)).min(LONGEST_BACKOFF));
+        facts.wake_at(now + SHOW_BACKOFF_AFTER);
     }
     (attempt.failures, attempt.bought) = (failures, now);
     attempt.groups.clear();
@@ -244,7 +245,7 @@ struct Situation {
 /// `is_ordered` tells the new hosts that stand in `add`.
 pub fn remember_attempts(
     simulation: &Simulation<'_>,
-    held: &[(&Pod, Unplaced)],
+    refused: &[(&Pod, Unplaced)],
     pool: usize,
     is_ordered: impl Fn(NodeId) -> bool,
 ) -> BTreeMap<Name, PurchaseAttempt> {
@@ -253,10 +254,10 @@ pub fn remember_attempts(
         return attempts;
     }
     let (now, timeout) = (facts.input.now, facts.pools[pool].config.startup_timeout);
-    let (mut situations, newest) = (situations(simulation, held, pool, is_ordered), newest_node(simulation, pool));
+    let (mut situations, newest) = (situations(simulation, refused, pool, is_ordered), newest_node(simulation, pool));
     attempts.retain(|workload, attempt| {
         let situation = situations.remove(workload).unwrap_or_default();
-        let targets = situation.ready_targets.iter().filter_map(|host| simulation.node_facts(*host));
+        let targets = situation.ready_targets.iter().filter_map(|node_id| simulation.node_facts(*node_id));
         let mut new_targets =
             targets.filter(|node_facts| node_facts.node.created > Some(attempt.newest_node)).peekable();
         if situation.waiting == 0 && new_targets.peek().is_some() {
@@ -277,7 +278,8 @@ pub fn remember_attempts(
         let is_open = situation.waiting > 0 || situation.awaits_a_machine;
         note(attempt, situation, now, newest);
         is_open
-            || attempt.failures > 0 && now < attempt.bought.max(attempt.held_until.unwrap_or_default()) + LONGEST_HOLD
+            || attempt.failures > 0
+                && now < attempt.bought.max(attempt.held_until.unwrap_or_default()) + LONGEST_BACKOFF
     });
     let fresh = situations.into_iter().filter(|(_, situation)| !situation.bought_from.is_empty());
     for (workload, situation) in fresh.take(MOST_TRACKED.saturating_sub(attempts.len())) {
@@ -314,13 +316,13 @@ pub fn is_judging_purchases(
 
 fn situations(
     simulation: &Simulation<'_>,
-    held: &[(&Pod, Unplaced)],
+    refused: &[(&Pod, Unplaced)],
     pool: usize,
     is_ordered: impl Fn(NodeId) -> bool,
 ) -> BTreeMap<Name, Situation> {
     let mut workloads = Workloads::default();
     let mut situations: BTreeMap<Name, Situation> = BTreeMap::new();
-    for (pod, _) in held {
+    for (pod, _) in refused {
         situations.entry(workloads.of(&pod.spec)).or_default().waiting += 1;
     }
     let is_for_a_saving =
@@ -332,14 +334,14 @@ fn situations(
         }
         let situation = situations.entry(workloads.of(&placement.spec)).or_default();
         situation.waiting += u32::from(matches!(placement.cause, PlacementCause::Pending(_)));
-        let Some(host) = placement.host else { continue };
-        let simulated = simulation.simulated(host);
-        if !simulation.is_ready(host) {
+        let Some(node_id) = placement.node_id else { continue };
+        let simulated = simulation.simulated(node_id);
+        if !simulation.is_ready(node_id) {
             situation.awaits_a_machine = true;
         } else if matches!(placement.cause, PlacementCause::Pending(_) | PlacementCause::Headroom) {
-            situation.ready_targets.push(host);
+            situation.ready_targets.push(node_id);
         }
-        if simulated.pool == Some(pool) && matches!(simulated.origin, Origin::New(_)) && is_ordered(host) {
+        if simulated.pool == Some(pool) && matches!(simulated.origin, Origin::New(_)) && is_ordered(node_id) {
             situation.bought_from.extend(simulated.group.map(|group| simulation.facts.groups[group].key.group.clone()));
         }
     }

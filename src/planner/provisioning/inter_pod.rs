@@ -9,7 +9,7 @@ use crate::simulation::{PlacementId, Reach, Simulation, State, is_exclusive};
 /// Returns the hosts that it bought.
 pub fn place(
     simulation: &mut Simulation<'_>,
-    order: PurchaseRequest,
+    request: PurchaseRequest,
     tier: &[usize],
     wanted: &[PlacementId],
 ) -> Vec<NodeId> {
@@ -18,11 +18,11 @@ pub fn place(
     let mut hopeless = None;
     for (done, &id) in wanted.iter().enumerate() {
         let spec = simulation.placement(id).spec.clone();
-        if simulation.placement(id).host.is_some() || hopeless == Some(spec.id()) {
+        if simulation.placement(id).node_id.is_some() || hopeless == Some(spec.id()) {
             continue;
         }
         hopeless = None;
-        if simulation.first_fit(id, Reach::ReadyOrComing(order.pool)) {
+        if simulation.first_fit(id, Reach::ReadyOrComing(request.pool)) {
             continue;
         }
         let sharers = if is_exclusive(&spec) { 1 } else { wanted.len() - done };
@@ -30,9 +30,9 @@ pub fn place(
         let mut groups: Vec<usize> = tier.iter().copied().filter(|group| simulation.may_buy(*group).is_ok()).collect();
         groups.sort_by(|a, b| preference(simulation, *a, *b, each));
         let group = groups.into_iter().find(|group| simulation.fits_new_node(&spec, *group));
-        match group.and_then(|group| simulation.buy(group, order.reason)) {
-            Some(host) if simulation.try_assign(id, host) => opened.push(host),
-            Some(host) => simulation.set_state(host, State::Absent),
+        match group.and_then(|group| simulation.buy(group, request.reason)) {
+            Some(node_id) if simulation.try_assign(id, node_id) => opened.push(node_id),
+            Some(node_id) => simulation.set_state(node_id, State::Absent),
             None => hopeless = Some(spec.id()),
         }
     }
@@ -46,20 +46,20 @@ fn copies(spec: &PodSpec, room: &Resources, most: usize) -> f64 {
 }
 
 /// Swaps each of these hosts for the cheapest one in its zone that holds what it ended up with.
-pub fn shrink_to_fit(simulation: &mut Simulation<'_>, order: PurchaseRequest, tier: &[usize], opened: &[NodeId]) {
+pub fn shrink_to_fit(simulation: &mut Simulation<'_>, request: PurchaseRequest, tier: &[usize], opened: &[NodeId]) {
     let groups = &simulation.facts.groups;
     let mut by_cost = tier.to_vec();
     by_cost.sort_by(|a, b| groups[*a].cost.total_cmp(&groups[*b].cost));
-    for &host in opened {
-        let ids = simulation.simulated(host).placements.clone();
+    for &node_id in opened {
+        let ids = simulation.simulated(node_id).placements.clone();
         let mut load = Resources::default();
-        simulation.placements_on(host).for_each(|placement| load += &placement.spec.requests);
-        let cost = simulation.simulated(host).group.map_or(0.0, |group| groups[group].cost);
+        simulation.placements_on(node_id).for_each(|placement| load += &placement.spec.requests);
+        let cost = simulation.simulated(node_id).group.map_or(0.0, |group| groups[group].cost);
         for &group in by_cost.iter().take_while(|group| groups[**group].cost < cost) {
             let zone = groups[group].template().and_then(|template| template.labels.zone());
             if load.fits_in(&groups[group].room)
-                && zone == simulation.zone(host)
-                && swap(simulation, order, host, group, &ids)
+                && zone == simulation.zone(node_id)
+                && swap(simulation, request, node_id, group, &ids)
             {
                 break;
             }
@@ -69,15 +69,15 @@ pub fn shrink_to_fit(simulation: &mut Simulation<'_>, order: PurchaseRequest, ti
 
 fn swap(
     simulation: &mut Simulation<'_>,
-    order: PurchaseRequest,
-    host: NodeId,
+    request: PurchaseRequest,
+    node_id: NodeId,
     group: usize,
     ids: &[PlacementId],
 ) -> bool {
     let checkpoint = simulation.checkpoint();
     ids.iter().for_each(|id| simulation.assign(*id, None));
-    simulation.set_state(host, State::Absent);
-    let cheaper = simulation.may_buy(group).ok().and_then(|()| simulation.buy(group, order.reason));
+    simulation.set_state(node_id, State::Absent);
+    let cheaper = simulation.may_buy(group).ok().and_then(|()| simulation.buy(group, request.reason));
     let swapped = cheaper.is_some_and(|cheaper| ids.iter().all(|id| simulation.try_assign(*id, cheaper)));
     if !swapped {
         simulation.rollback(checkpoint);

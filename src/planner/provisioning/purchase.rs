@@ -26,30 +26,30 @@ pub struct PurchaseRequest {
 }
 
 /// Finds these promises homes on new machines, as far as the limits allow. Returns those that were put off.
-pub fn purchase(simulation: &mut Simulation<'_>, order: PurchaseRequest, wanted: &[PlacementId]) -> Vec<PlacementId> {
+pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wanted: &[PlacementId]) -> Vec<PlacementId> {
     let mut put_off = Vec::new();
-    let wanted = backoff::worth_buying_for(simulation, order.pool, wanted);
+    let wanted = backoff::worth_buying_for(simulation, request.pool, wanted);
     if wanted.is_empty() {
         return put_off;
     }
     let facts = simulation.facts;
-    let mut groups: Vec<usize> = facts.pools[order.pool].groups.clone().collect();
+    let mut groups: Vec<usize> = facts.pools[request.pool].groups.clone().collect();
     groups.sort_by_key(|group| facts.groups[*group].tier());
     for tier in groups.chunk_by(|a, b| facts.groups[*a].tier() == facts.groups[*b].tier()) {
         let left = wanted
             .iter()
             .copied()
-            .filter(|id| simulation.placement(*id).host.is_none() && put_off.binary_search(id).is_err());
+            .filter(|id| simulation.placement(*id).node_id.is_none() && put_off.binary_search(id).is_err());
         let left: Vec<_> = left.collect();
         let (inter_pod, plain): (Vec<_>, Vec<_>) =
             left.into_iter().partition(|id| simulation.pre_filter(*id).has_inter_pod_constraints());
         let attempt = |simulation: &mut Simulation<'_>, inter_pod_first: bool| {
             let mut opened =
-                if inter_pod_first { inter_pod::place(simulation, order, tier, &inter_pod) } else { Vec::new() };
-            let put_off = pack(simulation, order, tier, &plain);
+                if inter_pod_first { inter_pod::place(simulation, request, tier, &inter_pod) } else { Vec::new() };
+            let put_off = pack(simulation, request, tier, &plain);
             // A pod may have to be near one that had no home until now.
-            opened.extend(inter_pod::place(simulation, order, tier, &inter_pod));
-            inter_pod::shrink_to_fit(simulation, order, tier, &opened);
+            opened.extend(inter_pod::place(simulation, request, tier, &inter_pod));
+            inter_pod::shrink_to_fit(simulation, request, tier, &opened);
             put_off
         };
         let mut inter_pod_first = true;
@@ -57,12 +57,12 @@ pub fn purchase(simulation: &mut Simulation<'_>, order: PurchaseRequest, wanted:
             let [first, last] = [true, false].map(|inter_pod_first| {
                 let checkpoint = simulation.checkpoint();
                 let put_off = attempt(simulation, inter_pod_first).len();
-                let without_node = wanted.iter().filter(|id| simulation.placement(**id).host.is_none()).count();
+                let without_node = wanted.iter().filter(|id| simulation.placement(**id).node_id.is_none()).count();
                 let outcome = (without_node.saturating_sub(put_off), simulation.cost_of_purchases());
                 simulation.rollback(checkpoint);
                 outcome
             });
-            inter_pod_first = first <= last || order.only_full;
+            inter_pod_first = first <= last || request.only_full;
         }
         put_off.extend(attempt(simulation, inter_pod_first));
         put_off.sort_unstable();
@@ -73,7 +73,7 @@ pub fn purchase(simulation: &mut Simulation<'_>, order: PurchaseRequest, wanted:
 /// Packs pods that care for nothing but the node's labels and room.
 fn pack(
     simulation: &mut Simulation<'_>,
-    order: PurchaseRequest,
+    request: PurchaseRequest,
     tier: &[usize],
     wanted: &[PlacementId],
 ) -> Vec<PlacementId> {
@@ -83,7 +83,7 @@ fn pack(
     groups.retain(|group| matches!(simulation.may_buy(*group), Ok(()) | Err(LimitExceeded::SpotShare(_))));
     let mut put_off = Vec::new();
     loop {
-        first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(order.pool));
+        first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(request.pool));
         without_node.retain(|id| {
             let spec = simulation.placement(*id).spec.clone();
             groups.iter().any(|group| simulation.fits_new_node(&spec, *group))
@@ -92,10 +92,10 @@ fn pack(
             return put_off;
         }
         let before = (without_node.len(), groups.len());
-        let (mut moved, later) = pack_once(simulation, order, &groups, &without_node);
+        let (mut moved, later) = pack_once(simulation, request, &groups, &without_node);
         put_off.extend(later);
         put_off.sort_unstable();
-        moved.retain(|id| simulation.placement(*id).host.is_none() && put_off.binary_search(id).is_err());
+        moved.retain(|id| simulation.placement(*id).node_id.is_none() && put_off.binary_search(id).is_err());
         moved.sort_unstable();
         without_node = moved;
         groups.retain(|group| simulation.may_buy(*group).is_ok());
@@ -108,15 +108,16 @@ fn pack(
 /// Returns every promise that it packed, and those of them that were put off.
 fn pack_once(
     simulation: &mut Simulation<'_>,
-    order: PurchaseRequest,
+    request: PurchaseRequest,
     groups: &[usize],
     without_node: &[PlacementId],
 ) -> (Vec<PlacementId>, Vec<PlacementId>) {
     let facts = simulation.facts;
-    let bins = if order.reason == AddReason::PendingPods { starting_hosts(simulation, order.pool) } else { Vec::new() };
+    let bins =
+        if request.reason == AddReason::PendingPods { starting_nodes(simulation, request.pool) } else { Vec::new() };
     let mut items: Vec<(PlacementId, Start)> = without_node.iter().map(|id| (*id, Start::Unplaced)).collect();
-    for (bin, (host, _)) in bins.iter().enumerate() {
-        for id in simulation.simulated(*host).placements.clone() {
+    for (bin, (node_id, _)) in bins.iter().enumerate() {
+        for id in simulation.simulated(*node_id).placements.clone() {
             let is_free =
                 matches!(simulation.placement(id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none());
             if is_free && !simulation.pre_filter(id).has_inter_pod_constraints() {
@@ -128,15 +129,15 @@ fn pack_once(
     let kinds: Vec<_> = groups.iter().map(|group| (*group, facts.groups[*group].cost)).collect();
     let mut problem = simulation.pose(&specs, &bins, &kinds);
     // With one size of machine, pods that come later fill what is ordered now, and waiting gains nothing.
-    let may_wait = order.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
+    let may_wait = request.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
     let is_uniform = problem.classes.len() == 1;
     let is_plain = is_uniform && problem.kinds.len() == 1 || items.len() == 1;
     let steps = if may_wait || is_plain { 0 } else { packing::steps_for(items.len()) };
-    let mut packing = solve_within(&mut problem, simulation.pool_vacancies(order.pool), steps, facts.input.seed);
+    let mut packing = solve_within(&mut problem, simulation.pool_vacancies(request.pool), steps, facts.input.seed);
 
     items.iter().filter(|(_, start)| *start != Start::Unplaced).for_each(|(id, _)| simulation.assign(*id, None));
-    for ((host, _), added) in bins.iter().zip(&packing.added) {
-        added.iter().for_each(|item| _ = simulation.try_assign(items[*item].0, *host));
+    for ((node_id, _), added) in bins.iter().zip(&packing.added) {
+        added.iter().for_each(|item| _ = simulation.try_assign(items[*item].0, *node_id));
     }
     // Promises are numbered from the highest score down, so under a limit the largest pods are served.
     packing.bought.sort_by_key(|machine| machine.items.iter().map(|item| items[*item].0).min());
@@ -147,24 +148,24 @@ fn pack_once(
         let ids: Vec<PlacementId> = machine.items.iter().map(|item| items[*item].0).collect();
         if may_wait && machine.efficiency < full {
             put_off.extend(ids);
-        } else if let Some(host) =
-            best_group(simulation, groups[machine.kind], &ids).and_then(|it| simulation.buy(it, order.reason))
+        } else if let Some(node_id) =
+            best_group(simulation, groups[machine.kind], &ids).and_then(|it| simulation.buy(it, request.reason))
         {
-            ids.into_iter().for_each(|id| _ = simulation.try_assign(id, host));
+            ids.into_iter().for_each(|id| _ = simulation.try_assign(id, node_id));
         }
     }
     (items.into_iter().map(|(id, _)| id).collect(), put_off)
 }
 
 /// The pool's hosts that the scheduler cannot use yet, so that their pods can still be swapped. The emptiest first.
-fn starting_hosts(simulation: &Simulation<'_>, pool: usize) -> Vec<(NodeId, Option<f64>)> {
-    let is_starting = |host: &NodeId| {
-        let simulated = simulation.simulated(*host);
-        simulated.pool == Some(pool) && simulated.state == State::Open && !simulation.is_ready(*host)
+fn starting_nodes(simulation: &Simulation<'_>, pool: usize) -> Vec<(NodeId, Option<f64>)> {
+    let is_starting = |node_id: &NodeId| {
+        let simulated = simulation.simulated(*node_id);
+        simulated.pool == Some(pool) && simulated.state == State::Open && !simulation.is_ready(*node_id)
     };
-    let mut hosts: Vec<NodeId> = simulation.scheduler.ids().filter(is_starting).collect();
-    hosts.sort_by_key(|host| Reverse(simulation.scheduler[*host].free().score().max(0.0).to_bits()));
-    hosts.into_iter().take(REPACKED).map(|host| (host, None)).collect()
+    let mut node_ids: Vec<NodeId> = simulation.scheduler.ids().filter(is_starting).collect();
+    node_ids.sort_by_key(|node_id| Reverse(simulation.scheduler[*node_id].free().score().max(0.0).to_bits()));
+    node_ids.into_iter().take(REPACKED).map(|node_id| (node_id, None)).collect()
 }
 
 /// Where the cheapest mix has more machines than `max_nodes` allows, a fee on each tips it towards larger ones.
@@ -187,7 +188,7 @@ fn solve_within(problem: &mut Problem, vacancies: u32, steps: u64, seed: u64) ->
 /// The group to buy for pods that were packed for `packed_for`: that one, or one as good in an emptier zone.
 fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[PlacementId]) -> Option<usize> {
     let facts = simulation.facts;
-    let wanted = &facts.groups[packed_for];
+    let original = &facts.groups[packed_for];
     let mut specs: Vec<SharedSpec> = ids.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
     let mut load = Resources::default();
     specs.iter().for_each(|spec| load += &spec.requests);
@@ -195,9 +196,9 @@ fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[Placeme
     let needs_on_demand = matches!(simulation.may_buy(packed_for), Err(LimitExceeded::SpotShare(_)));
     let is_as_good = |group: &usize| {
         let group = &facts.groups[*group];
-        load.fits_in(&group.room) && (needs_on_demand || group.tier() == wanted.tier() && group.cost <= wanted.cost)
+        load.fits_in(&group.room) && (needs_on_demand || group.tier() == original.tier() && group.cost <= original.cost)
     };
-    let mut groups: Vec<usize> = facts.pools[wanted.pool].groups.clone().filter(is_as_good).collect();
+    let mut groups: Vec<usize> = facts.pools[original.pool].groups.clone().filter(is_as_good).collect();
     groups.sort_by(|a, b| preference(simulation, *a, *b, |group| facts.groups[group].cost));
     let holds_all = |simulation: &mut Simulation<'_>, group| {
         group == packed_for || specs.iter().all(|it| simulation.fits_new_node(it, group))

@@ -30,18 +30,21 @@ pub fn admit<'a>(
     let pool = &facts.pools[bounds.pool];
     let queue = queue(simulation, bounds.pool, decisions);
     let has_taint = |node_facts: &NodeFacts<'_>| node_facts.phase.has_our_taint();
-    let held =
-        simulation.nodes_of(bounds.pool).filter(|(host, node_facts)| has_taint(node_facts) && decisions.is_kept(*host));
+    let paused_drains = simulation
+        .nodes_of(bounds.pool)
+        .filter(|(node_id, node_facts)| has_taint(node_facts) && decisions.is_kept(*node_id));
     let most = pool.config.max_remove.of(simulation.pool_totals[bounds.pool].before.total);
-    let mut leaving: u32 = held.map(|(host, _)| simulation.weight(host)).sum();
+    let mut leaving: u32 = paused_drains.map(|(node_id, _)| simulation.weight(node_id)).sum();
     let mut moving_pods = 0;
 
     // The draft counts every chosen node as gone and every replacement as bought. This counts only what is admitted.
-    let is_replacement = |host: &NodeId| simulation.simulated(*host).origin == Origin::New(AddReason::Replacement);
-    let intended =
-        simulation.planned().filter(|(host, simulated)| simulated.pool == Some(bounds.pool) && is_replacement(host));
-    let queued: u32 = queue.iter().map(|(host, ..)| simulation.weight(*host)).sum();
-    let intended: u32 = intended.map(|(host, _)| simulation.weight(host)).sum();
+    let is_replacement =
+        |node_id: &NodeId| simulation.simulated(*node_id).origin == Origin::New(AddReason::Replacement);
+    let intended = simulation
+        .planned()
+        .filter(|(node_id, simulated)| simulated.pool == Some(bounds.pool) && is_replacement(node_id));
+    let queued: u32 = queue.iter().map(|(node_id, ..)| simulation.weight(*node_id)).sum();
+    let intended: u32 = intended.map(|(node_id, _)| simulation.weight(node_id)).sum();
     let mut size = simulation.pool_totals[bounds.pool].staying_weight + queued - intended;
     let mut ordered = BTreeSet::new();
 
@@ -52,16 +55,16 @@ pub fn admit<'a>(
     let emptying = decisions
         .emptying
         .iter()
-        .filter_map(|host| simulation.node_facts(*host))
+        .filter_map(|node_id| simulation.node_facts(*node_id))
         .filter(|it| it.pool == Some(bounds.pool));
     let mut removable: BTreeMap<Name, Time> =
         emptying.map(|it| (it.node.name.clone(), removable_since(it).unwrap_or(facts.input.now))).collect();
-    for (host, node_facts, reason) in queue {
-        let targets = || moves.from(host).iter().filter_map(|id| simulation.placement(*id).host);
+    for (node_id, node_facts, reason) in queue {
+        let targets = || moves.from(node_id).iter().filter_map(|id| simulation.placement(*id).node_id);
         let replacements: BTreeSet<NodeId> =
-            targets().filter(|home| is_replacement(home) && !ordered.contains(home)).collect();
+            targets().filter(|target| is_replacement(target) && !ordered.contains(target)).collect();
         let (weight, added) =
-            (simulation.weight(host), replacements.iter().map(|new| simulation.weight(*new)).sum::<u32>());
+            (simulation.weight(node_id), replacements.iter().map(|new| simulation.weight(*new)).sum::<u32>());
         let pods = if reason.is_for_lack_of_use() { node_facts.totals.workloads.pods() } else { 0 };
         let draws_on_pdbs = reason != RemoveReason::Dead && !pool.config.drain.passive;
         if !has_taint(node_facts) && !reason.is_forced() {
@@ -69,11 +72,11 @@ pub fn admit<'a>(
             if reason.is_for_lack_of_use() {
                 removable.insert(node_facts.node.name.clone(), since.unwrap_or(facts.input.now));
             }
-            let is_at_floor = reason.is_for_lack_of_use() && size + added < bounds.min_nodes + weight;
+            let is_at_min_nodes = reason.is_for_lack_of_use() && size + added < bounds.min_nodes + weight;
             let kept = (too_soon(facts, bounds.pool, node_facts, reason, since))
                 .or_else(|| pdbs.can_afford(node_facts.pods).err().filter(|_| draws_on_pdbs))
                 .or_else(|| {
-                    is_at_floor.then(|| Kept::new(KeepReason::MinNodes, "it waits for another node's replacement"))
+                    is_at_min_nodes.then(|| Kept::new(KeepReason::MinNodes, "it waits for another node's replacement"))
                 })
                 .or_else(|| {
                     exceeds_pace(leaving, weight, most)
@@ -85,7 +88,7 @@ pub fn admit<'a>(
                         .then(|| Kept::new(KeepReason::MaxRemove, format!("scale_down.max_pods is {most}")))
                 });
             if let Some(kept) = kept {
-                decisions.keep(host, kept);
+                decisions.keep(node_id, kept);
                 continue;
             }
         }
@@ -96,13 +99,13 @@ pub fn admit<'a>(
         moving_pods += pods;
         size = size + added - weight;
         ordered.extend(replacements);
-        let waits = !reason.is_forced() && targets().any(|home| !simulation.is_ready(home))
-            || decisions.awaiting.contains(&host);
-        let is_fresh = |home: NodeId| {
-            simulation.node_facts(home).is_none_or(|it| it.is_burst && it.is_empty() && it.is_young(facts))
+        let waits = !reason.is_forced() && targets().any(|target| !simulation.is_ready(target))
+            || decisions.awaiting.contains(&node_id);
+        let is_fresh = |target: NodeId| {
+            simulation.node_facts(target).is_none_or(|it| it.is_burst && it.is_empty() && it.is_young(facts))
         };
         let is_replaced = reason == RemoveReason::Underused && !has_taint(node_facts) && targets().any(is_fresh);
-        decisions.remove(host, if is_replaced { RemoveReason::Replaced } else { reason }, waits);
+        decisions.remove(node_id, if is_replaced { RemoveReason::Replaced } else { reason }, waits);
     }
     removable
 }
@@ -120,30 +123,31 @@ pub fn reserve_for_drains<'a>(facts: &'a ClusterFacts<'a>, decisions: &NodeDecis
 
 /// Withdraws each new removal with a home that counted on the departure of a node which has to wait.
 pub fn confirm(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut NodeDecisions) {
-    let is_new = |host: &NodeId| {
-        simulation.node_facts(*host).is_some_and(|node_facts| !node_facts.phase.has_our_taint())
-            && matches!(simulation.simulated(*host).state, State::Leaving(reason) if !reason.is_forced())
+    let is_new = |node_id: &NodeId| {
+        simulation.node_facts(*node_id).is_some_and(|node_facts| !node_facts.phase.has_our_taint())
+            && matches!(simulation.simulated(*node_id).state, State::Leaving(reason) if !reason.is_forced())
     };
     let new: Vec<NodeId> = decisions.removals.iter().copied().filter(is_new).collect();
-    let mut doubtful: Vec<_> = new.iter().flat_map(|host| moves.from(*host).iter().map(|id| (*host, *id))).collect();
+    let mut doubtful: Vec<_> =
+        new.iter().flat_map(|node_id| moves.from(*node_id).iter().map(|id| (*node_id, *id))).collect();
     doubtful
         .retain(|(_, id)| simulation.pre_filter(*id).has_inter_pod_constraints() || !simulation.apart(*id).is_empty());
     if doubtful.is_empty() {
         return;
     }
     let checkpoint = simulation.checkpoint();
-    for host in simulation.scheduler.ids() {
-        if decisions.is_kept(host) && matches!(simulation.simulated(host).state, State::Leaving(_)) {
-            moves.from(host).iter().for_each(|id| simulation.assign(*id, None));
-            simulation.set_state(host, State::Closed);
+    for node_id in simulation.scheduler.ids() {
+        if decisions.is_kept(node_id) && matches!(simulation.simulated(node_id).state, State::Leaving(_)) {
+            moves.from(node_id).iter().for_each(|id| simulation.assign(*id, None));
+            simulation.set_state(node_id, State::Closed);
         }
     }
-    for (host, id) in doubtful {
-        let Some(home) = simulation.placement(id).host else { continue };
+    for (node_id, id) in doubtful {
+        let Some(target) = simulation.placement(id).node_id else { continue };
         simulation.assign(id, None);
-        if !simulation.try_assign(id, home) {
-            decisions.removals.retain(|other| *other != host);
-            decisions.keep(host, Kept::new(KeepReason::Waiting, "its pods fit only once another node has gone"));
+        if !simulation.try_assign(id, target) {
+            decisions.removals.retain(|other| *other != node_id);
+            decisions.keep(node_id, Kept::new(KeepReason::Waiting, "its pods fit only once another node has gone"));
         }
     }
     simulation.rollback(checkpoint);
@@ -155,13 +159,14 @@ fn queue<'a>(
     pool: usize,
     decisions: &NodeDecisions,
 ) -> Vec<(NodeId, &'a NodeFacts<'a>, RemoveReason)> {
-    let reason =
-        |host: NodeId| if let State::Leaving(reason) = simulation.simulated(host).state { Some(reason) } else { None };
-    let hosts = simulation.nodes_of(pool).map(|(host, _)| host);
-    let hosts = hosts.filter(|host| reason(*host).is_some() && decisions.of(*host).is_none()).collect();
-    let entry = |host| Some((host, simulation.node_facts(host)?, reason(host)?));
+    let reason = |node_id: NodeId| {
+        if let State::Leaving(reason) = simulation.simulated(node_id).state { Some(reason) } else { None }
+    };
+    let node_ids = simulation.nodes_of(pool).map(|(node_id, _)| node_id);
+    let node_ids = node_ids.filter(|node_id| reason(*node_id).is_some() && decisions.of(*node_id).is_none()).collect();
+    let entry = |node_id| Some((node_id, simulation.node_facts(node_id)?, reason(node_id)?));
     let mut queue: Vec<_> =
-        in_order_of_removal(simulation, pool, hosts, |host| host).into_iter().filter_map(entry).collect();
+        in_order_of_removal(simulation, pool, node_ids, |node_id| node_id).into_iter().filter_map(entry).collect();
     queue.sort_by_key(|(_, node_facts, reason)| (!node_facts.phase.has_our_taint()).then(|| reason.urgency()));
     queue
 }

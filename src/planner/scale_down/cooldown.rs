@@ -19,7 +19,7 @@ use crate::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
 const REAL_FALL: f64 = 0.03;
 
 /// The pool's rest, present or last. Demand, and the pods of the drains under way, have their homes by now.
-pub fn follow_rest(
+pub fn update_cooldown(
     simulation: &Simulation<'_>,
     pool: usize,
     decisions: &NodeDecisions,
@@ -28,24 +28,29 @@ pub fn follow_rest(
     let (pool_facts, now) = (&simulation.facts.pools[pool], simulation.facts.input.now);
     let (after, longest) = (pool_facts.config.scale_down.after, pool_facts.config.scale_down.longest_rest());
     // The clock may have been set back, or `max_rest` lowered.
-    let capped = |rest: Cooldown| Cooldown { until: rest.until.min(now + longest), ..rest };
+    let capped = |cooldown: Cooldown| Cooldown { until: cooldown.until.min(now + longest), ..cooldown };
     let workloads = LazyCell::new(|| settled_workloads(simulation, pool));
     // An evicted pod counts nowhere until its successor is bound or refused.
-    let has_ended =
-        |rest: &Cooldown| has_fallen(&rest.workloads, &workloads) && !are_pods_rescheduling(simulation.facts, hints);
-    let mut last =
-        pool_facts.timers.rest.clone().map(capped).filter(|rest| now < rest.until + longest && !has_ended(rest));
+    let has_ended = |cooldown: &Cooldown| {
+        has_fallen(&cooldown.workloads, &workloads) && !are_pods_rescheduling(simulation.facts, hints)
+    };
+    let mut last = pool_facts
+        .timers
+        .rest
+        .clone()
+        .map(capped)
+        .filter(|cooldown| now < cooldown.until + longest && !has_ended(cooldown));
 
     if !is_buying_for_demand(simulation, pool) && !is_taking_a_node_back(simulation, pool, decisions) {
         return last;
     }
     let is_soon = hints.shrunk.take().is_some_and(|shrunk| now < shrunk + after);
-    if !is_soon || last.as_ref().is_some_and(|rest| now < rest.until) {
+    if !is_soon || last.as_ref().is_some_and(|cooldown| now < cooldown.until) {
         // What is bought for a rise is to be given up when the rise is over.
-        last.iter_mut().for_each(|rest| rest.workloads.raise_to(&workloads));
+        last.iter_mut().for_each(|cooldown| cooldown.workloads.raise_to(&workloads));
         return last;
     }
-    let earlier = last.map_or(0, |rest| rest.in_a_row);
+    let earlier = last.map_or(0, |cooldown| cooldown.in_a_row);
     let length = doubled(after, earlier).min(longest);
     (!length.is_zero()).then(|| Cooldown {
         until: now + length,
@@ -56,9 +61,9 @@ pub fn follow_rest(
 
 /// Notes when pods last had to leave a node of the pool for lack of use.
 pub fn note_drains(facts: &ClusterFacts<'_>, pool: usize, decisions: &NodeDecisions, hints: &mut PoolHints) {
-    let moves_pods = decisions.removals.iter().any(|host| {
-        let node_facts = &facts.nodes[host.index()];
-        matches!(decisions.of(*host), Some(NodeDecision::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
+    let moves_pods = decisions.removals.iter().any(|node_id| {
+        let node_facts = &facts.nodes[node_id.index()];
+        matches!(decisions.of(*node_id), Some(NodeDecision::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
             && node_facts.pool == Some(pool)
             && !node_facts.is_empty()
     });
@@ -77,15 +82,15 @@ pub struct ActiveCooldown {
 impl ActiveCooldown {
     /// `None` once the rest is over.
     pub fn of(
-        rest: &Cooldown,
+        cooldown: &Cooldown,
         simulation: &mut Simulation<'_>,
         unplaced: &[(&Pod, Unplaced)],
         decisions: &NodeDecisions,
     ) -> Option<Self> {
-        if simulation.facts.has_passed(rest.until) {
+        if simulation.facts.has_passed(cooldown.until) {
             return None;
         }
-        let detail = format!("the pool needed room soon after its last drain, and rests until {}", rest.until);
+        let detail = format!("the pool needed room soon after its last drain, and rests until {}", cooldown.until);
         Some(Self {
             kept: Kept::new(KeepReason::Resting, detail),
             limits: limits_in_the_way(simulation, unplaced, decisions),
@@ -113,11 +118,12 @@ pub fn limits_in_the_way(
         return Vec::new();
     }
     let limit = |(at, group): (usize, &GroupFacts<'_>)| {
-        let exceeded = simulation.may_buy(at).err().filter(|exceeded| exceeded.reason() == UnplacedReason::Limit)?;
+        let limit_error =
+            simulation.may_buy(at).err().filter(|limit_error| limit_error.reason() == UnplacedReason::Limit)?;
         let pods = &facts.pools[group.pool].config.pods;
         let is_awaited = decisions.wanted_groups.contains(&at)
             || specs.values().any(|spec| pods.admits(spec) && simulation.fits_new_node(spec, at));
-        is_awaited.then_some((at, exceeded))
+        is_awaited.then_some((at, limit_error))
     };
     facts.groups.iter().enumerate().filter_map(limit).collect()
 }
@@ -130,22 +136,26 @@ fn is_buying_for_demand(simulation: &Simulation<'_>, pool: usize) -> bool {
 
 /// As when evicted pods land elsewhere than planned, and leave the last of them no room.
 fn is_taking_a_node_back(simulation: &Simulation<'_>, pool: usize, decisions: &NodeDecisions) -> bool {
-    let lacks_room = |host| {
-        matches!(decisions.of(host), Some(NodeDecision::Reclaim(ReclaimReason::PendingPods | ReclaimReason::NoHome, _)))
+    let lacks_room = |node_id| {
+        matches!(
+            decisions.of(node_id),
+            Some(NodeDecision::Reclaim(ReclaimReason::PendingPods | ReclaimReason::NoHome, _))
+        )
     };
-    simulation.facts.pools[pool].counts.leaving > 0 && simulation.nodes_of(pool).any(|(host, _)| lacks_room(host))
+    simulation.facts.pools[pool].counts.leaving > 0 && simulation.nodes_of(pool).any(|(node_id, _)| lacks_room(node_id))
 }
 
 /// Each pod counts once, where it is going to run.
 pub fn settled_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources {
     let mut sum = simulation.facts.pools[pool].workloads.clone();
-    let leaving =
-        simulation.nodes_of(pool).filter(|(host, _)| matches!(simulation.simulated(*host).state, State::Leaving(_)));
+    let leaving = simulation
+        .nodes_of(pool)
+        .filter(|(node_id, _)| matches!(simulation.simulated(*node_id).state, State::Leaving(_)));
     leaving.for_each(|(_, node_facts)| sum -= &node_facts.totals.workloads);
     for (_, placement) in simulation.placements() {
-        if let (PlacementCause::Pending(pod) | PlacementCause::Moving { pod, .. }, Some(host)) =
-            (placement.cause, placement.host)
-            && simulation.simulated(host).pool == Some(pool)
+        if let (PlacementCause::Pending(pod) | PlacementCause::Moving { pod, .. }, Some(node_id)) =
+            (placement.cause, placement.node_id)
+            && simulation.simulated(node_id).pool == Some(pool)
         {
             sum += &pod.spec.requests;
         }

@@ -42,7 +42,7 @@ struct Leaver<'a> {
     from: NodeId,
     reason: RemoveReason,
     /// Its promise and its home, if it is worth steering.
-    home: Option<(PlacementId, NodeId)>,
+    target: Option<(PlacementId, NodeId)>,
 }
 
 pub fn next_batch<'a>(
@@ -57,27 +57,30 @@ pub fn next_batch<'a>(
     let mut leavers = leavers(simulation, pool, moves, decisions);
     leavers.retain(|leaver| pdbs.replicas.may_evict(leaver.pod, leaver.reason));
     let mut is_free = |leaver: &Leaver<'a>| pdbs.exhausted(std::slice::from_ref(leaver.pod)).is_none();
-    let destinations: Vec<NodeId> = leavers.iter().filter(|it| is_free(it)).filter_map(|it| Some(it.home?.1)).collect();
-    let name = |host: NodeId| facts.nodes[host.index()].node.name.clone();
+    let destinations: Vec<NodeId> =
+        leavers.iter().filter(|it| is_free(it)).filter_map(|it| Some(it.target?.1)).collect();
+    let name = |node_id: NodeId| facts.nodes[node_id.index()].node.name.clone();
 
     if !destinations.is_empty() {
         hints.evicted = Some(facts.input.now);
     }
 
-    let mut funnel = hints.funnel.take().and_then(|earlier| follow(facts, earlier, &destinations));
-    if funnel.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers) {
-        let fresh = |host: &NodeId| SteeringTarget { node: name(*host), expected: 0, emptied: None };
-        funnel = destinations.first().and_then(|host| follow(facts, fresh(host), &destinations));
+    let mut steering = hints.funnel.take().and_then(|earlier| update_steering(facts, earlier, &destinations));
+    if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers) {
+        let fresh = |node_id: &NodeId| SteeringTarget { node: name(*node_id), expected: 0, emptied: None };
+        steering = destinations.first().and_then(|node_id| update_steering(facts, fresh(node_id), &destinations));
     }
 
     let mut batch = EvictionBatch::default();
-    if let Some((target, funnel)) = funnel {
-        leavers.retain(|leaver| leaver.home.is_none_or(|(_, home)| home == target));
-        let is_promised =
-            |host: NodeId| simulation.placements_on(host).any(|it| matches!(it.cause, PlacementCause::Moving { .. }));
-        let others = simulation.nodes_of(pool).filter(|(host, node_facts)| *host != target && node_facts.is_burst);
-        batch.soft_tainted = others.map(|(host, _)| host).filter(|host| is_promised(*host)).collect();
-        hints.funnel = Some(funnel);
+    if let Some((steered_to, steering)) = steering {
+        leavers.retain(|leaver| leaver.target.is_none_or(|(_, target)| target == steered_to));
+        let receives_pods = |node_id: NodeId| {
+            simulation.placements_on(node_id).any(|it| matches!(it.cause, PlacementCause::Moving { .. }))
+        };
+        let others =
+            simulation.nodes_of(pool).filter(|(node_id, node_facts)| *node_id != steered_to && node_facts.is_burst);
+        batch.soft_tainted = others.map(|(node_id, _)| node_id).filter(|node_id| receives_pods(*node_id)).collect();
+        hints.funnel = Some(steering);
     }
     leavers.retain(|leaver| pdbs.replicas.evict(leaver.pod, pool, leaver.reason));
     batch.evictions = leavers.iter().map(|it| Eviction { pod: it.pod.reference(), node: name(it.from) }).collect();
@@ -85,23 +88,23 @@ pub fn next_batch<'a>(
 }
 
 /// Brings a funnel up to date. `None` once its wave has landed, or has had its time.
-fn follow(
+fn update_steering(
     facts: &ClusterFacts<'_>,
-    mut funnel: SteeringTarget,
+    mut steering: SteeringTarget,
     destinations: &[NodeId],
 ) -> Option<(NodeId, SteeringTarget)> {
-    let (at, now) = (facts.node_named(&funnel.node)?, facts.input.now);
+    let (at, now) = (facts.node_named(&steering.node)?, facts.input.now);
     let landed = facts.nodes[at].totals.workloads.pods();
-    let to_come = destinations.iter().filter(|host| host.index() == at).count() as i64;
-    funnel.expected = funnel.expected.max(landed + to_come);
-    funnel.emptied = (to_come == 0).then(|| funnel.emptied.map_or(now, |emptied| emptied.min(now)));
-    if let Some(emptied) = funnel.emptied {
-        if landed >= funnel.expected || facts.has_passed(emptied + RESCHEDULING) {
+    let to_come = destinations.iter().filter(|node_id| node_id.index() == at).count() as i64;
+    steering.expected = steering.expected.max(landed + to_come);
+    steering.emptied = (to_come == 0).then(|| steering.emptied.map_or(now, |emptied| emptied.min(now)));
+    if let Some(emptied) = steering.emptied {
+        if landed >= steering.expected || facts.has_passed(emptied + RESCHEDULING) {
             return None;
         }
         facts.wake_at(now + LOOK_AGAIN.max(now.since(emptied)));
     }
-    Some((NodeId::at(at), funnel))
+    Some((NodeId::at(at), steering))
 }
 
 /// The pods that may be evicted now, largest first.
@@ -109,7 +112,7 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
     let (input, config) = (simulation.facts.input, simulation.facts.pools[pool].config);
     let blockers = PodBlockers::new(input.config, config, input.now);
     let mut leavers = Vec::new();
-    for &from in decisions.removals.iter().filter(|host| simulation.simulated(**host).pool == Some(pool)) {
+    for &from in decisions.removals.iter().filter(|node_id| simulation.simulated(**node_id).pool == Some(pool)) {
         let Some(&NodeDecision::Remove { reason, waits: false }) = decisions.of(from) else { continue };
         if reason == RemoveReason::Dead || config.drain.passive && !reason.is_forced() {
             continue;
@@ -123,7 +126,7 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
                     pod,
                     from,
                     reason,
-                    home: placement.and_then(|id| Some((*id, simulation.placement(*id).host?))),
+                    target: placement.and_then(|id| Some((*id, simulation.placement(*id).node_id?))),
                 });
             }
         }
@@ -134,33 +137,34 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
 
 /// Whether each pod, evicted in this order, would go to its home or to room that no other pod is promised.
 fn would_land_well(simulation: &mut Simulation<'_>, leavers: &[Leaver<'_>]) -> bool {
-    let moves: Vec<(PlacementId, NodeId)> = leavers.iter().filter_map(|leaver| leaver.home).collect();
+    let moves: Vec<(PlacementId, NodeId)> = leavers.iter().filter_map(|leaver| leaver.target).collect();
     if moves.is_empty() {
         return true;
     }
-    let is_usable = |host: &NodeId| simulation.simulated(*host).state == State::Open && simulation.is_ready(*host);
-    let hosts: Vec<NodeId> = simulation.scheduler.ids().filter(is_usable).collect();
-    if hosts.len() * moves.len() > LONGEST_FORECAST {
+    let is_usable =
+        |node_id: &NodeId| simulation.simulated(*node_id).state == State::Open && simulation.is_ready(*node_id);
+    let node_ids: Vec<NodeId> = simulation.scheduler.ids().filter(is_usable).collect();
+    if node_ids.len() * moves.len() > LONGEST_FORECAST {
         return true;
     }
     let mut spare: Vec<Resources> =
-        simulation.scheduler.ids().map(|host| simulation.scheduler[host].free_of_fillers()).collect();
+        simulation.scheduler.ids().map(|node_id| simulation.scheduler[node_id].free_of_fillers()).collect();
     let checkpoint = simulation.checkpoint();
     // The scheduler sees the nodes as they are, without our promises.
     let unseen = simulation
         .placements()
         .filter(|(_, it)| matches!(it.cause, PlacementCause::Moving { .. } | PlacementCause::Headroom));
     unseen.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| simulation.assign(id, None));
-    let lands_well = moves.into_iter().all(|(id, home)| {
-        let pre_filter = simulation.pre_filter(id);
-        let requests = &pre_filter.spec().requests;
+    let lands_well = moves.into_iter().all(|(id, target)| {
+        let prefiltered = simulation.pre_filter(id);
+        let requests = &prefiltered.spec().requests;
         let fitting: Vec<NodeId> =
-            hosts.iter().copied().filter(|host| simulation.scheduler.fits(&pre_filter, *host)).collect();
-        let scores = simulation.scheduler.scores(pre_filter.spec(), &fitting);
+            node_ids.iter().copied().filter(|node_id| simulation.scheduler.fits(&prefiltered, *node_id)).collect();
+        let scores = simulation.scheduler.scores(prefiltered.spec(), &fitting);
         let Some((&top, &likeliest)) = scores.iter().zip(&fitting).max() else { return false };
-        spare[home.index()] += requests;
+        spare[target.index()] += requests;
         let mut likely = scores.iter().zip(&fitting).filter(|(score, _)| **score >= top - NEAR_TIE);
-        let is_harmless = likely.all(|(_, host)| requests.fits_in(&spare[host.index()]));
+        let is_harmless = likely.all(|(_, node_id)| requests.fits_in(&spare[node_id.index()]));
         spare[likeliest.index()] -= requests;
         simulation.assign(id, Some(likeliest));
         is_harmless

@@ -18,7 +18,7 @@ mod strays;
 
 pub use admission::{admit, confirm, reserve_for_drains};
 pub use blockers::{Blockers, keep_to_architectures, pins, pins_of_the_dead};
-pub use cooldown::{ActiveCooldown, follow_rest, has_fallen, note_drains, settled_workloads};
+pub use cooldown::{ActiveCooldown, has_fallen, note_drains, settled_workloads, update_cooldown};
 pub use evictions::{EvictionBatch, next_batch};
 pub use methods::{choose_underused, close_to_finish, remove_mandatory, roll_out};
 pub use pdbs::Pdbs;

@@ -10,13 +10,13 @@ pub fn in_order_of_removal<T: Copy>(
     simulation: &Simulation<'_>,
     pool: usize,
     nodes: Vec<T>,
-    host_of: impl Fn(T) -> NodeId,
+    id_of: impl Fn(T) -> NodeId,
 ) -> Vec<T> {
     if nodes.len() < 2 {
         return nodes;
     }
     let facts = simulation.facts;
-    let facts_of = |node: T| &facts.nodes[host_of(node).index()];
+    let facts_of = |node: T| &facts.nodes[id_of(node).index()];
     let mut ranked: Vec<_> =
         nodes.into_iter().map(|node| ((!facts_of(node).is_empty(), facts_of(node).score_bits()), 0, node)).collect();
     ranked.sort_by_key(|(score, ..)| *score);

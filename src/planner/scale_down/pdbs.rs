@@ -29,12 +29,12 @@ impl<'a> Pdbs<'a> {
     pub fn of(facts: &'a ClusterFacts<'a>) -> Self {
         let cluster = facts.cluster;
         let mut filed = Filed::default();
-        for budget in cluster.budgets.values() {
-            let mut requirements = budget.selector.iter().flat_map(|selector| &selector.requirements);
+        for pdb in cluster.budgets.values() {
+            let mut requirements = pdb.selector.iter().flat_map(|selector| &selector.requirements);
             let label = requirements.find_map(|each| Some((&each.key, each.only_value()?)));
-            filed.entry((&budget.key.namespace, label)).or_default().push(budget);
+            filed.entry((&pdb.key.namespace, label)).or_default().push(pdb);
         }
-        let any_exhausted = cluster.budgets.values().any(|budget| budget.stale || budget.disruptions_allowed == 0);
+        let any_exhausted = cluster.budgets.values().any(|pdb| pdb.stale || pdb.disruptions_allowed == 0);
         // Budgets that each ask for another value of one label share no pod. That is how most are written.
         let mut label_in: FxHashMap<&Name, Option<&Name>> = FxHashMap::default();
         let may_overlap = filed.iter().any(|((namespace, label), pdbs)| {
@@ -53,13 +53,13 @@ impl<'a> Pdbs<'a> {
         self.covering.entry(pod.spec.id()).or_insert_with(|| {
             let labels = pod.spec.labels.iter().map(Some).chain([None]);
             let likely = labels.filter_map(|label| self.filed.get(&(&pod.spec.namespace, label))).flatten();
-            likely.filter(|budget| budget.covers(&pod.spec)).copied().collect()
+            likely.filter(|pdb| pdb.covers(&pod.spec)).copied().collect()
         })
     }
 
     /// The budget that evicting this pod draws on.
     fn drawn_on(&mut self, pod: &'a Pod) -> Option<&'a Budget> {
-        self.covering(pod).first().copied().filter(|budget| pod.ready || !budget.lets_unready_pods_go())
+        self.covering(pod).first().copied().filter(|pdb| pod.ready || !pdb.lets_unready_pods_go())
     }
 
     /// The API server refuses for ever to evict a pod that two budgets cover.
@@ -68,7 +68,9 @@ impl<'a> Pdbs<'a> {
             return None;
         }
         pods.iter().find_map(|pod| match self.covering(pod) {
-            [one, other, ..] => Some(hold(pod, format!("has two budgets, {} and {}", one.key.name, other.key.name))),
+            [one, other, ..] => {
+                Some(kept_by_pdb(pod, format!("has two budgets, {} and {}", one.key.name, other.key.name)))
+            }
             _ => None,
         })
     }
@@ -79,11 +81,11 @@ impl<'a> Pdbs<'a> {
             return None;
         }
         pods.iter().find_map(|pod| match self.drawn_on(pod)? {
-            budget if budget.stale => {
-                Some(hold(pod, format!("has the budget {}, whose status is stale", budget.key.name)))
+            pdb if pdb.stale => {
+                Some(kept_by_pdb(pod, format!("has the budget {}, whose status is stale", pdb.key.name)))
             }
-            budget if budget.disruptions_allowed == 0 => {
-                Some(hold(pod, format!("has the budget {}, which has no disruption left", budget.key.name)))
+            pdb if pdb.disruptions_allowed == 0 => {
+                Some(kept_by_pdb(pod, format!("has the budget {}, which has no disruption left", pdb.key.name)))
             }
             _ => None,
         })
@@ -99,13 +101,16 @@ impl<'a> Pdbs<'a> {
         }
         let mut wanted: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
         for pod in pods {
-            let Some(budget) = self.drawn_on(pod) else { continue };
-            let reserved = self.reserved.get(&budget.key).copied().unwrap_or(0);
-            let wanted = wanted.entry(&budget.key).or_default();
+            let Some(pdb) = self.drawn_on(pod) else { continue };
+            let reserved = self.reserved.get(&pdb.key).copied().unwrap_or(0);
+            let wanted = wanted.entry(&pdb.key).or_default();
             *wanted += 1;
-            if reserved > 0 && reserved + *wanted > budget.disruptions_allowed {
-                let name = &budget.key.name;
-                return Err(hold(pod, format!("has the budget {name}, whose disruptions are promised to other nodes")));
+            if reserved > 0 && reserved + *wanted > pdb.disruptions_allowed {
+                let name = &pdb.key.name;
+                return Err(kept_by_pdb(
+                    pod,
+                    format!("has the budget {name}, whose disruptions are promised to other nodes"),
+                ));
             }
         }
         self.replicas.can_spare(pods)
@@ -114,13 +119,13 @@ impl<'a> Pdbs<'a> {
     pub fn reserve(&mut self, pods: &'a [Pod]) {
         self.replicas.reserve(pods);
         for pod in pods {
-            if let Some(budget) = self.drawn_on(pod) {
-                *self.reserved.entry(&budget.key).or_default() += 1;
+            if let Some(pdb) = self.drawn_on(pod) {
+                *self.reserved.entry(&pdb.key).or_default() += 1;
             }
         }
     }
 }
 
-fn hold(pod: &Pod, what: String) -> Kept {
+fn kept_by_pdb(pod: &Pod, what: String) -> Kept {
     Kept::new(KeepReason::Budget, format!("{} {what}", pod.key()))
 }

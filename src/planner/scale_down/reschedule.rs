@@ -30,15 +30,17 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
     /// Puts a pod where it is booked, and buys that machine if this is the first pod for it.
     fn take(&mut self, simulation: &mut Simulation<'a>, id: PlacementId) -> bool {
         match simulation.placement(id).cause.pod().and_then(|pod| self.hinted.of(pod)) {
-            Some(HintedTarget::Host(host)) => simulation.try_assign(id, host),
+            Some(HintedTarget::Node(node_id)) => simulation.try_assign(id, node_id),
             Some(HintedTarget::Purchase(at)) if at < self.bought.len() => {
-                if let Some(host) = self.bought[at].filter(|host| simulation.simulated(*host).state == State::Open) {
-                    return simulation.try_assign(id, host);
+                if let Some(node_id) =
+                    self.bought[at].filter(|node_id| simulation.simulated(*node_id).state == State::Open)
+                {
+                    return simulation.try_assign(id, node_id);
                 }
                 let (checkpoint, group) = (simulation.checkpoint(), self.hinted.purchases[at]);
                 self.bought[at] =
                     simulation.may_buy(group).ok().and_then(|()| simulation.buy(group, AddReason::Replacement));
-                let fits = self.bought[at].is_some_and(|host| simulation.try_assign(id, host));
+                let fits = self.bought[at].is_some_and(|node_id| simulation.try_assign(id, node_id));
                 if !fits {
                     simulation.rollback(checkpoint);
                 }
@@ -56,18 +58,18 @@ pub fn needs_rescheduling(simulation: &Simulation<'_>, pod: &Pod) -> bool {
 
 /// Marks the host as leaving, and returns what now needs room, largest first: its pods, and what it was promised.
 pub fn remove_node(simulation: &mut Simulation<'_>, candidate: Candidate) -> Vec<PlacementId> {
-    let (host, reason) = (candidate.host(), candidate.reason());
-    let mut movers = simulation.simulated(host).placements.clone();
-    movers.reserve(simulation.node_facts(host).map_or(0, |node_facts| node_facts.pods.len()));
+    let (node_id, reason) = (candidate.node_id(), candidate.reason());
+    let mut movers = simulation.simulated(node_id).placements.clone();
+    movers.reserve(simulation.node_facts(node_id).map_or(0, |node_facts| node_facts.pods.len()));
     movers.iter().for_each(|id| simulation.assign(*id, None));
-    simulation.set_state(host, State::Leaving(reason));
+    simulation.set_state(node_id, State::Leaving(reason));
     // The pods of a passive drain need homes too, for the day that they end.
-    simulation.scheduler.set_drained(host, true);
-    let node_facts = &simulation.facts.nodes[host.index()];
+    simulation.scheduler.set_drained(node_id, true);
+    let node_facts = &simulation.facts.nodes[node_id.index()];
     for pod in node_facts.pods {
         if needs_rescheduling(simulation, pod) && reason != RemoveReason::Dead {
             let spec = simulation.mover_specs.of(&pod.spec, node_facts.node);
-            movers.push(simulation.add_placement(spec, PlacementCause::Moving { pod, from: host }));
+            movers.push(simulation.add_placement(spec, PlacementCause::Moving { pod, from: node_id }));
         }
     }
     movers.sort_by_cached_key(|id| Reverse(simulation.placement(*id).spec.requests.score().to_bits()));
@@ -87,27 +89,27 @@ pub fn take_hinted<'a>(
 /// Gives each mover a home, and stops at the first that has none.
 pub fn find_targets(
     simulation: &mut Simulation<'_>,
-    host: NodeId,
+    node_id: NodeId,
     movers: &[PlacementId],
     reach: Reach,
 ) -> Result<(), Kept> {
     for &id in movers {
         let reach = match simulation.placement(id).cause {
-            PlacementCause::Headroom => simulation.simulated(host).pool.map_or(reach, Reach::ReadyOrComing),
+            PlacementCause::Headroom => simulation.simulated(node_id).pool.map_or(reach, Reach::ReadyOrComing),
             _ => reach,
         };
         if !simulation.first_fit(id, reach) {
-            return Err(unplaceable(simulation, host, id));
+            return Err(unplaceable(simulation, node_id, id));
         }
     }
     Ok(())
 }
 
 /// As [`homeless`], but it tells apart a pod that the scheduler could place, though not without harm.
-pub fn unplaceable(simulation: &mut Simulation<'_>, host: NodeId, id: PlacementId) -> Kept {
+pub fn unplaceable(simulation: &mut Simulation<'_>, node_id: NodeId, id: PlacementId) -> Kept {
     let spec = simulation.placement(id).spec.clone();
     if let PlacementCause::Moving { pod, from } = simulation.placement(id).cause
-        && from == host
+        && from == node_id
     {
         if !simulation.apart(id).is_empty() && simulation.scheduler_could_place(&spec) {
             let detail = format!("{} fits only next to pods that it prefers to be apart from", pod.key());
@@ -119,13 +121,13 @@ pub fn unplaceable(simulation: &mut Simulation<'_>, host: NodeId, id: PlacementI
             return Kept::new(KeepReason::Architecture, detail);
         }
     }
-    without_node(simulation, host, id)
+    why_node_stays(simulation, node_id, id)
 }
 
 /// Why a host stays, given a promise that found no other.
-pub fn without_node(simulation: &Simulation<'_>, host: NodeId, id: PlacementId) -> Kept {
+pub fn why_node_stays(simulation: &Simulation<'_>, node_id: NodeId, id: PlacementId) -> Kept {
     match simulation.placement(id).cause {
-        PlacementCause::Moving { pod, from } if from == host => no_home(pod),
+        PlacementCause::Moving { pod, from } if from == node_id => no_home(pod),
         PlacementCause::Moving { pod, from } => Kept::new(
             KeepReason::Needed,
             format!("{} of {} is to move to it", pod.key(), simulation.scheduler[from].node.name),
@@ -141,18 +143,18 @@ pub fn no_home(pod: &Pod) -> Kept {
 }
 
 /// A pod that waits for this host, and that the scheduler may bind to it at any moment.
-pub fn awaited(simulation: &Simulation<'_>, host: NodeId) -> Option<Kept> {
+pub fn awaited(simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
     let is_imminent = |id: &&PlacementId| {
         matches!(simulation.placement(**id).cause, PlacementCause::Pending(_) | PlacementCause::Nominated)
     };
-    simulation.simulated(host).placements.iter().find(is_imminent).map(|id| without_node(simulation, host, *id))
+    simulation.simulated(node_id).placements.iter().find(is_imminent).map(|id| why_node_stays(simulation, node_id, *id))
 }
 
 /// Finds the movers homes, on new machines if the node has to go.
 pub fn place_or_buy(
     simulation: &mut Simulation<'_>,
     pool: usize,
-    host: NodeId,
+    node_id: NodeId,
     reason: RemoveReason,
     movers: &[PlacementId],
 ) -> Result<(), Kept> {
@@ -161,12 +163,12 @@ pub fn place_or_buy(
     if !reason.is_for_lack_of_use() {
         purchase(simulation, PurchaseRequest { pool, reason: AddReason::Replacement, only_full: false }, &without_node);
     }
-    match without_node.into_iter().find(|id| simulation.placement(*id).host.is_none()) {
+    match without_node.into_iter().find(|id| simulation.placement(*id).node_id.is_none()) {
         Some(id) if !reason.is_forced() => {
-            let mut kept = unplaceable(simulation, host, id);
-            let exceeded = simulation.simulated(host).group.and_then(|group| simulation.may_buy(group).err());
-            if let Some(exceeded) = exceeded.filter(|_| !reason.is_for_lack_of_use()) {
-                kept.detail = format!("{}, and {exceeded}", kept.detail).into();
+            let mut kept = unplaceable(simulation, node_id, id);
+            let limit_error = simulation.simulated(node_id).group.and_then(|group| simulation.may_buy(group).err());
+            if let Some(limit_error) = limit_error.filter(|_| !reason.is_for_lack_of_use()) {
+                kept.detail = format!("{}, and {limit_error}", kept.detail).into();
             }
             Err(kept)
         }

@@ -13,7 +13,7 @@ use crate::simulation::{PlacementCause, PlacementId, Simulation, State};
 use crate::{IgnoreReason, Ignored, Unplaced, UnplacedReason};
 
 /// However steadily pods arrive, a purchase waits no longer than this many times `scale_up.quiet`.
-const LONGEST_BURST: u32 = 10;
+const LONGEST_BATCH: u32 = 10;
 
 pub struct Demand<'a> {
     /// Highest score first.
@@ -23,8 +23,8 @@ pub struct Demand<'a> {
     pub refused: Vec<(&'a Pod, Unplaced)>,
     pub brakes: Vec<Brake>,
     /// Why a pool that could buy for a pod does not yet.
-    pub(super) holds: BTreeMap<PlacementId, (usize, UnplacedReason, String)>,
-    burst: Option<BatchWindow>,
+    pub(super) delays: BTreeMap<PlacementId, (usize, UnplacedReason, String)>,
+    window: Option<BatchWindow>,
 }
 
 impl<'a> Demand<'a> {
@@ -39,13 +39,13 @@ impl<'a> Demand<'a> {
             };
             ignored.push(Ignored { pod: key.clone(), reason });
             let nominated = pod.nomination().filter(|_| reason == IgnoreReason::Nominated);
-            let host = nominated.and_then(|nomination| facts.node_named(&nomination.node)).map(NodeId::at);
-            if host.is_some_and(|host| simulation.simulated(host).state == State::Open) {
+            let node_id = nominated.and_then(|nomination| facts.node_named(&nomination.node)).map(NodeId::at);
+            if node_id.is_some_and(|node_id| simulation.simulated(node_id).state == State::Open) {
                 let id = simulation.add_placement(pod.spec.clone(), PlacementCause::Nominated);
-                simulation.assign(id, host);
+                simulation.assign(id, node_id);
             }
         }
-        let burst = follow_burst(facts, &waiting);
+        let window = update_batch_window(facts, &waiting);
         let (mut refused, brakes) = backoff::recall(simulation, &mut waiting);
         for pod in waiting.extract_if(.., |pod| pod.spec.unmodelled.is_some()) {
             let detail = pod.spec.unmodelled.iter().map(|what| format!("it {what}")).collect();
@@ -58,11 +58,11 @@ impl<'a> Demand<'a> {
             .into_iter()
             .map(|(_, pod)| (simulation.add_placement(pod.spec.clone(), PlacementCause::Pending(pod)), pod))
             .collect();
-        Self { pods, ignored, refused, brakes, holds: BTreeMap::new(), burst }
+        Self { pods, ignored, refused, brakes, delays: BTreeMap::new(), window }
     }
 
     pub(super) fn without_node(&self, simulation: &Simulation<'_>) -> Vec<PlacementId> {
-        self.pods.iter().map(|(id, _)| *id).filter(|id| simulation.placement(*id).host.is_none()).collect()
+        self.pods.iter().map(|(id, _)| *id).filter(|id| simulation.placement(*id).node_id.is_none()).collect()
     }
 
     /// The pods with no home that this pool may spend money on now, and that no earlier pool is about to.
@@ -71,7 +71,9 @@ impl<'a> Demand<'a> {
         let config = facts.pools[pool].config;
         let mut due = Vec::new();
         for &(id, pod) in &self.pods {
-            if simulation.placement(id).host.is_some() || self.holds.contains_key(&id) || !config.pods.admits(&pod.spec)
+            if simulation.placement(id).node_id.is_some()
+                || self.delays.contains_key(&id)
+                || !config.pods.admits(&pod.spec)
             {
                 continue;
             }
@@ -83,29 +85,29 @@ impl<'a> Demand<'a> {
                 due.push(id);
             } else if facts.pools[pool].groups.clone().any(|group| simulation.fits_new_node(&pod.spec, group)) {
                 let detail = format!("it has not yet waited {}", humantime::format_duration(wait));
-                self.holds.insert(id, (pool, UnplacedReason::Waiting, detail));
+                self.delays.insert(id, (pool, UnplacedReason::Waiting, detail));
             }
         }
         due
     }
 
-    pub(super) fn hold(&mut self, id: PlacementId, pool: usize, reason: UnplacedReason, detail: String) {
-        self.holds.insert(id, (pool, reason, detail));
+    pub(super) fn delay(&mut self, id: PlacementId, pool: usize, reason: UnplacedReason, detail: String) {
+        self.delays.insert(id, (pool, reason, detail));
     }
 
     /// Whether more pods are likely to follow at once.
     pub(super) fn is_arriving(&self, simulation: &Simulation<'_>, pool: usize) -> bool {
         let quiet = simulation.facts.pools[pool].config.scale_up.quiet;
         let end =
-            |burst: BatchWindow| (burst.last_arrival + quiet).min(burst.began + quiet.saturating_mul(LONGEST_BURST));
-        self.burst.is_some_and(|burst| !simulation.facts.has_passed(end(burst)))
+            |window: BatchWindow| (window.last_arrival + quiet).min(window.began + quiet.saturating_mul(LONGEST_BATCH));
+        self.window.is_some_and(|window| !simulation.facts.has_passed(end(window)))
     }
 
     pub fn remember(&self, hints: &mut Hints) {
         let all = self.pods.iter().map(|(_, pod)| *pod).chain(self.refused.iter().map(|(pod, _)| *pod));
         hints.demand = all.map(Pod::key).collect();
         hints.demand.sort_unstable();
-        hints.burst = self.burst;
+        hints.burst = self.window;
     }
 }
 
@@ -130,19 +132,19 @@ fn why_ignored(facts: &ClusterFacts<'_>, pod: &Pod) -> Option<IgnoreReason> {
 }
 
 /// With no earlier plan to compare with, no pod counts as having just arrived.
-fn follow_burst(facts: &ClusterFacts<'_>, waiting: &[&Pod]) -> Option<BatchWindow> {
+fn update_batch_window(facts: &ClusterFacts<'_>, waiting: &[&Pod]) -> Option<BatchWindow> {
     let (hints, now) = (&facts.input.memory.hints, facts.input.now);
     let quiet = facts.pools.iter().map(|pool| pool.config.scale_up.quiet).max().unwrap_or(Duration::ZERO);
     // A burst that has had its longest wait ends, and the pods that follow begin another.
-    let is_on = |burst: &BatchWindow| {
-        burst.last_arrival <= now
-            && now < burst.last_arrival + quiet
-            && hints.planned < Some(burst.began + quiet.saturating_mul(LONGEST_BURST))
+    let is_on = |window: &BatchWindow| {
+        window.last_arrival <= now
+            && now < window.last_arrival + quiet
+            && hints.planned < Some(window.began + quiet.saturating_mul(LONGEST_BATCH))
     };
     let ongoing = hints.burst.filter(is_on);
     let is_new = |pod: &&Pod| hints.demand.binary_search(&pod.key()).is_err();
     if hints.planned.is_some() && waiting.iter().any(is_new) {
-        return Some(BatchWindow { began: ongoing.map_or(now, |burst| burst.began), last_arrival: now });
+        return Some(BatchWindow { began: ongoing.map_or(now, |window| window.began), last_arrival: now });
     }
     ongoing
 }

@@ -16,8 +16,8 @@ impl<'a> Demand<'a> {
         let mut known: FxHashMap<_, Diagnosis> = FxHashMap::default();
         let mut unplaced = self.refused.clone();
         for &(id, pod) in &self.pods {
-            if simulation.placement(id).host.is_none() {
-                let (pool, reason, detail) = match self.holds.get(&id) {
+            if simulation.placement(id).node_id.is_none() {
+                let (pool, reason, detail) = match self.delays.get(&id) {
                     Some((pool, reason, detail)) => (Some(*pool), *reason, detail.clone()),
                     None => known.entry(pod.spec.id()).or_insert_with(|| diagnose(simulation, &pod.spec)).clone(),
                 };
@@ -39,7 +39,7 @@ fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
         match simulation.fit_errors_on_new_node(pod, at).as_deref() {
             Some([]) => {
                 return match simulation.may_buy(at) {
-                    Err(exceeded) => (Some(group.pool), exceeded.reason(), exceeded.to_string()),
+                    Err(limit_error) => (Some(group.pool), limit_error.reason(), limit_error.to_string()),
                     Ok(()) => {
                         (Some(group.pool), UnplacedReason::Waiting, "it fits only once other pods have run".into())
                     }
@@ -55,7 +55,9 @@ fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
                 let other = fit_errors.iter().find(|fit_error| !matches!(fit_error, FitError::Resource { .. }));
                 refusing.extend(other.map(|fit_error| (group.pool, format!("on {} it {fit_error}", group.key.group))));
             }
-            None => refusing.extend(simulation.may_buy(at).err().map(|exceeded| (group.pool, exceeded.to_string()))),
+            None => {
+                refusing.extend(simulation.may_buy(at).err().map(|limit_error| (group.pool, limit_error.to_string())))
+            }
         }
     }
     if let Some((pool, name, needs, free)) = too_small {

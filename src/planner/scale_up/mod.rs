@@ -34,9 +34,9 @@ pub fn place_demand<'a>(
     for &pool in &pools {
         let due = demand.due_in(simulation, pool);
         let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
-        let order = PurchaseRequest { pool, reason: AddReason::PendingPods, only_full };
-        for id in purchase(simulation, order, &due) {
-            demand.hold(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
+        let request = PurchaseRequest { pool, reason: AddReason::PendingPods, only_full };
+        for id in purchase(simulation, request, &due) {
+            demand.delay(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
         }
     }
     // Pods that no pool buys for may still run on what was bought for others.
@@ -44,29 +44,28 @@ pub fn place_demand<'a>(
     first_fit_all(simulation, &mut without_node, Reach::Any);
 
     // A Job may run for days, so a node that was closed for its sake takes the pods that nothing can be bought for.
-    without_node.retain(|id| !demand.holds.contains_key(id));
+    without_node.retain(|id| !demand.delays.contains_key(id));
     let nodes = simulation.scheduler.ids().zip(&simulation.facts.nodes).take_while(|_| !without_node.is_empty());
     let closed =
         nodes.filter(|(_, it)| it.phase == NodePhase::Ready && it.is_closed_to_finish() && !it.is_interrupted());
-    reopen_for(simulation, closed.map(|(host, _)| host).collect(), &without_node);
+    reopen_for(simulation, closed.map(|(node_id, _)| node_id).collect(), &without_node);
     for id in without_node {
-        let pod = simulation.placement(id).cause.pod().filter(|_| simulation.placement(id).host.is_none());
+        let pod = simulation.placement(id).cause.pod().filter(|_| simulation.placement(id).node_id.is_none());
         if let Some((pool, detail)) = pod.and_then(|pod| backoff::why_refused(simulation, pod)) {
-            demand.hold(id, pool, UnplacedReason::PurchasesDidNotHelp, detail);
+            demand.delay(id, pool, UnplacedReason::PurchasesDidNotHelp, detail);
         }
     }
 }
 
 fn honour_earlier_targets<'a>(simulation: &mut Simulation<'a>, demand: &Demand<'a>, hinted: &PlacementHints<'a>) {
     for &(id, pod) in &demand.pods {
-        if let Some(node_facts) = pod.nomination().and_then(|nomination| simulation.facts.node_named(&nomination.node))
-        {
-            simulation.try_assign(id, NodeId::at(node_facts));
+        if let Some(at) = pod.nomination().and_then(|nomination| simulation.facts.node_named(&nomination.node)) {
+            simulation.try_assign(id, NodeId::at(at));
         }
     }
     for &(id, pod) in &demand.pods {
-        if let (None, Some(HintedTarget::Host(host))) = (simulation.placement(id).host, hinted.of(pod)) {
-            simulation.try_assign(id, host);
+        if let (None, Some(HintedTarget::Node(node_id))) = (simulation.placement(id).node_id, hinted.of(pod)) {
+            simulation.try_assign(id, node_id);
         }
     }
 }
@@ -78,9 +77,9 @@ fn reclaim_for(
     decisions: &mut NodeDecisions,
 ) {
     let draining = if without_node.is_empty() { Vec::new() } else { simulation.reclaimable(pool) };
-    for host in reopen_for(simulation, draining, &without_node) {
-        let detail = format!("{} would run on it", pods(simulation.simulated(host).placements.len()));
-        decisions.reclaim(host, ReclaimReason::PendingPods, detail);
+    for node_id in reopen_for(simulation, draining, &without_node) {
+        let detail = format!("{} would run on it", pods(simulation.simulated(node_id).placements.len()));
+        decisions.reclaim(node_id, ReclaimReason::PendingPods, detail);
     }
 }
 
@@ -88,13 +87,13 @@ fn reclaim_for(
 fn reopen_for(simulation: &mut Simulation<'_>, mut closed: Vec<NodeId>, without_node: &[PlacementId]) -> Vec<NodeId> {
     let mut opened: Vec<NodeId> = Vec::new();
     for &id in without_node {
-        if opened.iter().any(|host| simulation.try_assign(id, *host)) {
+        if opened.iter().any(|node_id| simulation.try_assign(id, *node_id)) {
             continue;
         }
-        let takes_it = |host: &NodeId| {
+        let takes_it = |node_id: &NodeId| {
             let checkpoint = simulation.checkpoint();
-            simulation.set_state(*host, State::Open);
-            let fits = simulation.try_assign(id, *host);
+            simulation.set_state(*node_id, State::Open);
+            let fits = simulation.try_assign(id, *node_id);
             if !fits {
                 simulation.rollback(checkpoint);
             }

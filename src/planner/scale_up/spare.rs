@@ -67,10 +67,10 @@ fn supply(
     cost: impl Fn(usize) -> Option<f64>,
     decisions: &mut NodeDecisions,
 ) -> bool {
-    let will_do = |host: &_| simulation.simulated(*host).group.and_then(&cost).is_some();
-    if let Some(host) = simulation.reclaimable(pool).into_iter().find(will_do) {
-        simulation.keep_after_all(host, State::Open);
-        decisions.reclaim(host, ReclaimReason::Needed, format!("the pool needs it for its {reason}"));
+    let will_do = |node_id: &_| simulation.simulated(*node_id).group.and_then(&cost).is_some();
+    if let Some(node_id) = simulation.reclaimable(pool).into_iter().find(will_do) {
+        simulation.keep_after_all(node_id, State::Open);
+        decisions.reclaim(node_id, ReclaimReason::Needed, format!("the pool needs it for its {reason}"));
         return true;
     }
     let groups = simulation.facts.pools[pool].groups.clone();
@@ -93,15 +93,15 @@ fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut N
     if without_node.is_empty() {
         return;
     }
-    for host in simulation.reclaimable(pool) {
+    for node_id in simulation.reclaimable(pool) {
         let (checkpoint, mut left) = (simulation.checkpoint(), without_node.clone());
-        simulation.keep_after_all(host, State::Open);
+        simulation.keep_after_all(node_id, State::Open);
         first_fit_all(simulation, &mut left, Reach::ReadyOrComing(pool));
         if left.len() == without_node.len() {
             simulation.rollback(checkpoint);
         } else {
             without_node = left;
-            decisions.reclaim(host, ReclaimReason::Needed, "the pool needs it for its headroom");
+            decisions.reclaim(node_id, ReclaimReason::Needed, "the pool needs it for its headroom");
         }
     }
     purchase(simulation, PurchaseRequest { pool, reason: AddReason::Headroom, only_full: false }, &without_node);

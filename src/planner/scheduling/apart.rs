@@ -34,11 +34,11 @@ impl SchedulerState {
         from: NodeId,
         moved: impl Iterator<Item = (&'s SharedSpec, NodeId)> + Clone,
     ) -> Apart {
-        self.pod_counts.register_repelling(Strength::Preferred, &self.hosts);
+        self.pod_counts.register_repelling(Strength::Preferred, &self.nodes);
         let mut counters = self.pod_counts.repelling(Strength::Preferred, spec);
         for term in &spec.prefers_apart {
             let selected = Matcher::SelectedByAll(vec![term.clone()]);
-            counters.push(self.pod_counts.counter(&self.hosts, selected, Scope::whole(&term.topology_key)));
+            counters.push(self.pod_counts.counter(&self.nodes, selected, Scope::whole(&term.topology_key)));
         }
         let pod_counts = &self.pod_counts;
         let avoided = |counter: CounterId| {
@@ -46,20 +46,20 @@ impl SchedulerState {
                 self[from].pods().filter(|(pod, _)| !pod_counts.is_drained(from) && pod_counts.counts(counter, pod));
             let near = pod_counts.count_near(counter, from).unwrap_or(0);
             let companions =
-                moved.clone().filter(|(pod, _)| pod_counts.counts(counter, pod)).map(|(_, host)| host).collect();
+                moved.clone().filter(|(pod, _)| pod_counts.counts(counter, pod)).map(|(_, node_id)| node_id).collect();
             Avoided { counter, left_behind: near.saturating_sub(still_counted.count() as u32), companions }
         };
         Apart(counters.into_iter().map(avoided).collect())
     }
 
     /// `is_located` is false for a planned node that may come up in any of several zones.
-    pub fn is_apart(&self, apart: &Apart, host: NodeId, is_located: bool) -> bool {
+    pub fn is_apart(&self, apart: &Apart, node_id: NodeId, is_located: bool) -> bool {
         apart.0.iter().all(|Avoided { counter, left_behind, companions }| {
             let key = self.pod_counts.topology_key(*counter);
-            let is_near = |other: &&NodeId| self[**other].domain(key) == self[host].domain(key);
+            let is_near = |other: &&NodeId| self[**other].domain(key) == self[node_id].domain(key);
             let allowed = *left_behind as usize + companions.iter().filter(is_near).count();
             (is_located || key == keys::HOSTNAME)
-                && self.pod_counts.count_near(*counter, host).is_none_or(|near| near as usize <= allowed)
+                && self.pod_counts.count_near(*counter, node_id).is_none_or(|near| near as usize <= allowed)
         })
     }
 }

@@ -44,7 +44,7 @@ pub fn admits(spec: &SharedSpec, node: &Node) -> Result<(), FitError> {
 
 impl SchedulerState {
     pub fn pre_filter(&mut self, spec: &SharedSpec) -> PreFilterState {
-        let anti_affinity_terms = self.pod_counts.register_repelling(Strength::Required, &self.hosts);
+        let anti_affinity_terms = self.pod_counts.register_repelling(Strength::Required, &self.nodes);
         let cached = match self.cached_filters.get(&spec.id()) {
             Some(cached) if cached.anti_affinity_terms == anti_affinity_terms => cached.clone(),
             _ => {

@@ -12,32 +12,33 @@ use super::{NodeId, NodeInfo, SchedulerState};
 const ASSUMED_CPU: i64 = 100;
 const ASSUMED_MEMORY: i64 = 200 << 20;
 /// The skews of the scheduler's built-in soft spreading.
-const HOST_SKEW: f64 = 3.0;
+const HOSTNAME_SKEW: f64 = 3.0;
 const ZONE_SKEW: f64 = 5.0;
 
 impl SchedulerState {
     /// The score of each of the hosts that a pod fits on. The highest wins.
     pub fn scores(&self, spec: &SharedSpec, fitting: &[NodeId]) -> Vec<i64> {
-        let hosts: Vec<&NodeInfo> = fitting.iter().map(|id| &self[*id]).collect();
-        let soft_taints: Vec<i64> = hosts.iter().map(|host| untolerated_soft_taints(spec, host)).collect();
+        let nodes: Vec<&NodeInfo> = fitting.iter().map(|id| &self[*id]).collect();
+        let soft_taints: Vec<i64> = nodes.iter().map(|node_info| untolerated_soft_taints(spec, node_info)).collect();
         let most_taints = soft_taints.iter().copied().max().unwrap_or(0).max(1);
-        let spread = spreading(spec, &hosts);
+        let spread = spreading(spec, &nodes);
         let score = |at: usize| {
             let taints = 100 - 100 * soft_taints[at] / most_taints;
-            least_allocated(spec, hosts[at]) + balance(spec, hosts[at]) + 2 * spread[at] + 3 * taints
+            least_allocated(spec, nodes[at]) + balance(spec, nodes[at]) + 2 * spread[at] + 3 * taints
         };
-        (0..hosts.len()).map(score).collect()
+        (0..nodes.len()).map(score).collect()
     }
 }
 
-fn untolerated_soft_taints(spec: &PodSpec, host: &NodeInfo) -> i64 {
-    host.node.taints.iter().filter(|taint| !taint.is_hard() && !taint.is_tolerated_by(&spec.tolerations)).count() as i64
+fn untolerated_soft_taints(spec: &PodSpec, node_info: &NodeInfo) -> i64 {
+    node_info.node.taints.iter().filter(|taint| !taint.is_hard() && !taint.is_tolerated_by(&spec.tolerations)).count()
+        as i64
 }
 
-fn least_allocated(spec: &PodSpec, host: &NodeInfo) -> i64 {
+fn least_allocated(spec: &PodSpec, node_info: &NodeInfo) -> i64 {
     let (mut cpu, mut memory) = (i64::from(spec.unrequested.cpu), i64::from(spec.unrequested.memory));
-    if host.any_unrequested {
-        for (pod, _) in host.pods() {
+    if node_info.any_unrequested {
+        for (pod, _) in node_info.pods() {
             cpu += i64::from(pod.unrequested.cpu);
             memory += i64::from(pod.unrequested.memory);
         }
@@ -45,44 +46,46 @@ fn least_allocated(spec: &PodSpec, host: &NodeInfo) -> i64 {
     let left = |free: i64, needs: i64, assumed: i64, total: i64| {
         (free.saturating_sub(needs).saturating_sub(assumed).max(0) as f64 * 100.0 / total.max(1) as f64) as i64
     };
-    let (free, total) = (host.free(), &host.node.allocatable);
+    let (free, total) = (node_info.free(), &node_info.node.allocatable);
     (left(free.cpu(), spec.requests.cpu(), cpu * ASSUMED_CPU, total.cpu())
         + left(free.memory(), spec.requests.memory(), memory * ASSUMED_MEMORY, total.memory()))
         / 2
 }
 
-fn balance(spec: &PodSpec, host: &NodeInfo) -> i64 {
+fn balance(spec: &PodSpec, node_info: &NodeInfo) -> i64 {
     if spec.requests.cpu() == 0 && spec.requests.memory() == 0 {
         return 0;
     }
     let left = |free: i64, needs: i64, total: i64| free.saturating_sub(needs).max(0) as f64 / total.max(1) as f64;
-    let (free, total) = (host.free(), &host.node.allocatable);
+    let (free, total) = (node_info.free(), &node_info.node.allocatable);
     let cpu = left(free.cpu(), spec.requests.cpu(), total.cpu());
     let memory = left(free.memory(), spec.requests.memory(), total.memory());
     ((1.0 - (cpu - memory).abs() / 2.0) * 100.0) as i64
 }
 
 /// A pod of a replicated workload with no constraints of its own prefers hosts and zones with few of its siblings.
-fn spreading(spec: &SharedSpec, hosts: &[&NodeInfo]) -> Vec<i64> {
+fn spreading(spec: &SharedSpec, nodes: &[&NodeInfo]) -> Vec<i64> {
     let kind = spec.owner.as_ref().map_or("", |owner| &owner.kind);
     if !spec.spread.is_empty() || !matches!(kind, "ReplicaSet" | "ReplicationController" | "StatefulSet") {
-        return vec![0; hosts.len()];
+        return vec![0; nodes.len()];
     }
     // The pods of a StatefulSet each have labels of their own, and a pod that is being moved may have another spec.
     let by_owner = kind == "StatefulSet" || !spec.untried_architectures.is_empty();
     let is_sibling = |pod: &SharedSpec| pod.id() == spec.id() || by_owner && pod.owner == spec.owner;
-    let count =
-        |host: &&NodeInfo| host.pods().filter(|(pod, terminating)| !terminating && is_sibling(pod)).count() as f64;
-    let on_host: Vec<f64> = hosts.iter().map(count).collect();
+    let count = |node_info: &&NodeInfo| {
+        node_info.pods().filter(|(pod, terminating)| !terminating && is_sibling(pod)).count() as f64
+    };
+    let on_node: Vec<f64> = nodes.iter().map(count).collect();
     let mut in_zone: FxHashMap<Option<&Name>, f64> = FxHashMap::default();
-    for (host, siblings) in hosts.iter().zip(&on_host) {
-        *in_zone.entry(host.node.zone()).or_default() += siblings;
+    for (node_info, siblings) in nodes.iter().zip(&on_node) {
+        *in_zone.entry(node_info.node.zone()).or_default() += siblings;
     }
     let penalty = |siblings: f64, domains: usize, skew: f64| siblings * (domains as f64 + 2.0).ln() + skew - 1.0;
-    let penalties: Vec<i64> = (hosts.iter().zip(&on_host))
-        .map(|(host, siblings)| {
-            let zone = host.node.zone().map_or(0.0, |zone| penalty(in_zone[&Some(zone)], in_zone.len(), ZONE_SKEW));
-            (penalty(*siblings, hosts.len(), HOST_SKEW) + zone).round() as i64
+    let penalties: Vec<i64> = (nodes.iter().zip(&on_node))
+        .map(|(node_info, siblings)| {
+            let zone =
+                node_info.node.zone().map_or(0.0, |zone| penalty(in_zone[&Some(zone)], in_zone.len(), ZONE_SKEW));
+            (penalty(*siblings, nodes.len(), HOSTNAME_SKEW) + zone).round() as i64
         })
         .collect();
     let least = penalties.iter().copied().min().unwrap_or(0);

@@ -16,7 +16,7 @@ use super::{NodeId, NodeInfo};
 
 /// Hosts and the pods on them. Every change can be undone by its opposite.
 pub struct SchedulerState {
-    pub(super) hosts: Vec<NodeInfo>,
+    pub(super) nodes: Vec<NodeInfo>,
     pub(super) pod_counts: TopologyCounts,
     pub(super) storage: Storage,
     pub(super) cached_filters: FxHashMap<SpecId, Arc<CachedFilters>>,
@@ -27,7 +27,7 @@ impl SchedulerState {
     /// A board with no hosts. From `cluster` it takes only the namespaces and the storage objects.
     pub fn new(cluster: &ClusterState, filler_priority_below: i32) -> Self {
         Self {
-            hosts: Vec::new(),
+            nodes: Vec::new(),
             pod_counts: TopologyCounts::new(cluster.namespaces.clone()),
             storage: Storage::of(cluster),
             cached_filters: FxHashMap::default(),
@@ -46,8 +46,8 @@ impl SchedulerState {
         scheduler
     }
 
-    pub fn reserve(&mut self, hosts: usize) {
-        self.hosts.reserve(hosts);
+    pub fn reserve(&mut self, nodes: usize) {
+        self.nodes.reserve(nodes);
     }
 
     /// Whether some rule has had to count pods beyond one node.
@@ -57,87 +57,87 @@ impl SchedulerState {
 
     /// Absent hosts included.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
-        (0..self.hosts.len() as u32).map(NodeId)
+        (0..self.nodes.len() as u32).map(NodeId)
     }
 
     #[inline]
-    pub fn add(&mut self, mut host: NodeInfo) -> NodeId {
-        if let Some(residents) = &host.residents {
+    pub fn add(&mut self, mut node_info: NodeInfo) -> NodeId {
+        if let Some(residents) = &node_info.residents {
             let totals = residents.totals();
-            host.free -= &totals.allocated;
+            node_info.free -= &totals.allocated;
             if totals.lowest_priority.is_some_and(|lowest| lowest < self.filler_priority_below) {
                 let fillers = residents.iter().filter(|pod| pod.occupies() && self.is_filler(&pod.spec));
-                fillers.for_each(|pod| host.preemptible += &pod.spec.requests);
+                fillers.for_each(|pod| node_info.preemptible += &pod.spec.requests);
             }
             self.pod_counts.expect(Strength::Required, totals.any_anti_affinity);
             self.pod_counts.expect(Strength::Preferred, totals.any_prefers_apart);
         }
-        let id = NodeId(self.hosts.len() as u32);
-        self.pod_counts.locate(id, &host);
-        self.pod_counts.count_host(id, &host, 1);
-        self.hosts.push(host);
+        let id = NodeId(self.nodes.len() as u32);
+        self.pod_counts.locate(id, &node_info);
+        self.pod_counts.count_node(id, &node_info, 1);
+        self.nodes.push(node_info);
         id
     }
 
     /// Gives a host another node, and leaves its pods on it.
     pub fn set_node(&mut self, id: NodeId, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>) {
-        self.change_host(id, |host| {
-            host.free -= &host.node.allocatable;
-            host.free += &node.allocatable;
-            (host.node, host.volume_limits) = (node, volume_limits);
+        self.change_node(id, |node_info| {
+            node_info.free -= &node_info.node.allocatable;
+            node_info.free += &node.allocatable;
+            (node_info.node, node_info.volume_limits) = (node, volume_limits);
         });
     }
 
     /// Says which zone, or the like, a planned node is taken to be in.
     pub fn set_location(&mut self, id: NodeId, location: Labels) {
-        self.change_host(id, |host| host.location = location);
+        self.change_node(id, |node_info| node_info.location = location);
     }
 
     /// Makes a change that may put the host in other topology domains.
-    fn change_host(&mut self, id: NodeId, change: impl FnOnce(&mut NodeInfo)) {
+    fn change_node(&mut self, id: NodeId, change: impl FnOnce(&mut NodeInfo)) {
         let was_present = self[id].present;
         self.set_present(id, false);
-        change(&mut self.hosts[id.index()]);
-        self.pod_counts.locate(id, &self.hosts[id.index()]);
+        change(&mut self.nodes[id.index()]);
+        self.pod_counts.locate(id, &self.nodes[id.index()]);
         self.set_present(id, was_present);
     }
 
     /// Takes a host off the board with its pods, as if its Node were gone, or brings it back.
     pub fn set_present(&mut self, id: NodeId, present: bool) {
-        let host = &mut self.hosts[id.index()];
-        if host.present != present {
-            host.present = present;
-            self.pod_counts.count_host(id, host, if present { 1 } else { -1 });
+        let node_info = &mut self.nodes[id.index()];
+        if node_info.present != present {
+            node_info.present = present;
+            self.pod_counts.count_node(id, node_info, if present { 1 } else { -1 });
         }
     }
 
     /// Takes a host's pods out of every count while its node stays, as a drain does, or puts them back.
     pub fn set_drained(&mut self, id: NodeId, drained: bool) {
-        self.pod_counts.set_drained(id, &self.hosts[id.index()], drained);
+        self.pod_counts.set_drained(id, &self.nodes[id.index()], drained);
     }
 
     /// Puts a pod on a host, whether or not it fits.
     pub fn place(&mut self, spec: &SharedSpec, id: NodeId) {
         let is_filler = self.is_filler(spec);
-        let host = &mut self.hosts[id.index()];
-        Filters::reserve(spec, is_filler, host);
-        host.any_unrequested |= spec.unrequested != Unrequested::default();
-        host.placed.push(spec.clone());
+        let node_info = &mut self.nodes[id.index()];
+        Filters::reserve(spec, is_filler, node_info);
+        node_info.any_unrequested |= spec.unrequested != Unrequested::default();
+        node_info.placed.push(spec.clone());
         self.pod_counts.expect(Strength::Required, !spec.anti_affinity.is_empty());
         self.pod_counts.expect(Strength::Preferred, !spec.prefers_apart.is_empty());
-        self.pod_counts.count_placed(id, host, spec, 1);
+        self.pod_counts.count_placed(id, node_info, spec, 1);
     }
 
     /// Takes away a pod that [`Self::place`] put there.
     pub fn unplace(&mut self, spec: &SharedSpec, id: NodeId) {
         let is_filler = self.is_filler(spec);
-        let host = &mut self.hosts[id.index()];
-        let Some(at) = host.placed.iter().rposition(|placed| placed.id() == spec.id()) else {
+        let node_info = &mut self.nodes[id.index()];
+        let Some(at) = node_info.placed.iter().rposition(|placed| placed.id() == spec.id()) else {
             return;
         };
-        host.placed.remove(at);
-        Filters::unreserve(spec, is_filler, host);
-        self.pod_counts.count_placed(id, host, spec, -1);
+        node_info.placed.remove(at);
+        Filters::unreserve(spec, is_filler, node_info);
+        self.pod_counts.count_placed(id, node_info, spec, -1);
     }
 
     fn is_filler(&self, spec: &PodSpec) -> bool {
@@ -154,6 +154,6 @@ impl Index<NodeId> for SchedulerState {
     type Output = NodeInfo;
 
     fn index(&self, id: NodeId) -> &NodeInfo {
-        &self.hosts[id.index()]
+        &self.nodes[id.index()]
     }
 }

@@ -63,13 +63,13 @@ mod tests {
     use ebbtide_model::snapshot::Residents;
     use ebbtide_model::{Pod, PodSpec, Resources};
 
-    fn can_be_packed(pods: &[Hole], free_histogram: &mut [Hole]) -> bool {
+    fn can_be_packed(pods: &[Hole], holes: &mut [Hole]) -> bool {
         let Some((pod, rest)) = pods.split_first() else { return true };
-        (0..free_histogram.len()).any(|at| {
-            let before = free_histogram[at];
-            free_histogram[at] = [before[0] - pod[0], before[1] - pod[1]];
-            let works = free_histogram[at].iter().all(|left| *left >= 0) && can_be_packed(rest, free_histogram);
-            free_histogram[at] = before;
+        (0..holes.len()).any(|at| {
+            let before = holes[at];
+            holes[at] = [before[0] - pod[0], before[1] - pod[1]];
+            let works = holes[at].iter().all(|left| *left >= 0) && can_be_packed(rest, holes);
+            holes[at] = before;
             works
         })
     }

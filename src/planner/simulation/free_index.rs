@@ -13,7 +13,7 @@ const CLOSED: Key = [-1; 3];
 
 /// A tree over the hosts in their order of preference. Each entry is the most that any host below it has free.
 pub struct RoomIndex {
-    hosts: Vec<NodeId>,
+    node_ids: Vec<NodeId>,
     /// By host: its place in `hosts`.
     places: Vec<usize>,
     /// The root is at 1, and the second half holds the leaves.
@@ -23,19 +23,19 @@ pub struct RoomIndex {
 
 impl RoomIndex {
     /// `cpu` and `memory` are in the proportion in which the hosts have them.
-    pub fn new(hosts: Vec<NodeId>, [cpu, memory]: Hole, room: impl Fn(NodeId) -> Option<Hole>) -> Self {
-        let mut places = vec![0; hosts.len()];
-        hosts.iter().enumerate().for_each(|(place, host)| places[host.index()] = place);
+    pub fn new(node_ids: Vec<NodeId>, [cpu, memory]: Hole, room: impl Fn(NodeId) -> Option<Hole>) -> Self {
+        let mut places = vec![0; node_ids.len()];
+        node_ids.iter().enumerate().for_each(|(place, node_id)| places[node_id.index()] = place);
         let bytes_a_millicore = (memory / cpu.max(1)).max(1);
-        let mut index = Self { hosts, places, tree: Vec::new(), bytes_a_millicore };
+        let mut index = Self { node_ids, places, tree: Vec::new(), bytes_a_millicore };
         let leaves: Vec<Key> =
-            index.hosts.iter().map(|host| room(*host).map_or(CLOSED, |room| index.key(room))).collect();
+            index.node_ids.iter().map(|node_id| room(*node_id).map_or(CLOSED, |room| index.key(room))).collect();
         index.rebuild(&leaves);
         index
     }
 
     fn rebuild(&mut self, leaves: &[Key]) {
-        let width = (self.hosts.len() + 1).next_power_of_two();
+        let width = (self.node_ids.len() + 1).next_power_of_two();
         self.tree = vec![CLOSED; 2 * width];
         self.tree[width..width + leaves.len()].copy_from_slice(leaves);
         for at in (1..width).rev() {
@@ -58,24 +58,24 @@ impl RoomIndex {
     }
 
     /// A closed host has none.
-    pub fn hole(&self, host: NodeId) -> Hole {
-        let [cpu, memory, _] = self.tree[self.width() + self.places[host.index()]];
+    pub fn hole(&self, node_id: NodeId) -> Hole {
+        let [cpu, memory, _] = self.tree[self.width() + self.places[node_id.index()]];
         [cpu.max(0), memory.max(0)]
     }
 
     /// Adds the board's newest host, closed and last in the order.
-    pub fn push(&mut self, host: NodeId) {
-        self.places.push(self.hosts.len());
-        self.hosts.push(host);
-        if self.hosts.len() > self.width() {
+    pub fn push(&mut self, node_id: NodeId) {
+        self.places.push(self.node_ids.len());
+        self.node_ids.push(node_id);
+        if self.node_ids.len() > self.width() {
             let leaves = self.tree.split_off(self.width());
             self.rebuild(&leaves);
         }
     }
 
     /// `None` closes the host.
-    pub fn set(&mut self, host: NodeId, room: Option<Hole>) {
-        let mut at = self.width() + self.places[host.index()];
+    pub fn set(&mut self, node_id: NodeId, room: Option<Hole>) {
+        let mut at = self.width() + self.places[node_id.index()];
         let mut key = room.map_or(CLOSED, |room| self.key(room));
         while std::mem::replace(&mut self.tree[at], key) != key && at > 1 {
             at /= 2;
@@ -84,16 +84,16 @@ impl RoomIndex {
     }
 
     pub fn find(&self, requests: &Resources, mut accept: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
-        let (cause, width) = (self.key([requests.cpu(), requests.memory()]), self.width());
+        let (needed, width) = (self.key([requests.cpu(), requests.memory()]), self.width());
         let mut at = 1;
         loop {
-            if cause.iter().zip(&self.tree[at]).all(|(cause, free)| cause <= free) {
+            if needed.iter().zip(&self.tree[at]).all(|(needed, free)| needed <= free) {
                 if at < width {
                     at *= 2;
                     continue;
                 }
-                if accept(self.hosts[at - width]) {
-                    return Some(self.hosts[at - width]);
+                if accept(self.node_ids[at - width]) {
+                    return Some(self.node_ids[at - width]);
                 }
             }
             // On to the next subtree to the right.
@@ -127,10 +127,10 @@ mod tests {
             rooms[changed] = rng.random_bool(0.8).then_some(room);
             index.set(NodeId::at(changed), rooms[changed].as_ref().map(|room| [room.cpu(), room.memory()]));
 
-            let cause = Resources::new(rng.random_range(0..12), rng.random_range(0..36), 0);
+            let needed = Resources::new(rng.random_range(0..12), rng.random_range(0..36), 0);
             let plain =
-                (0..rooms.len()).find(|at| at % 3 > 0 && rooms[*at].as_ref().is_some_and(|room| cause.fits_in(room)));
-            assert_eq!(index.find(&cause, |host| host.index() % 3 > 0).map(NodeId::index), plain);
+                (0..rooms.len()).find(|at| at % 3 > 0 && rooms[*at].as_ref().is_some_and(|room| needed.fits_in(room)));
+            assert_eq!(index.find(&needed, |node_id| node_id.index() % 3 > 0).map(NodeId::index), plain);
         }
     }
 }

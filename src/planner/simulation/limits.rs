@@ -61,7 +61,7 @@ impl Simulation<'_> {
     /// Once a leaving node of the same pool is `gone`. It frees nothing over all pools, where any may take its room.
     pub fn may_buy_after(&self, group: usize, gone: Option<NodeId>) -> Result<(), LimitExceeded> {
         let group_facts = &self.facts.groups[group];
-        let (pool, fleet) = (&self.facts.pools[group_facts.pool], &self.pool_totals[group_facts.pool]);
+        let (pool, totals) = (&self.facts.pools[group_facts.pool], &self.pool_totals[group_facts.pool]);
         let (pool_name, group_name) = (|| group_facts.key.pool.clone(), || group_facts.key.group.clone());
         if group_facts.template().is_none() {
             return Err(LimitExceeded::NoTemplate(group_name()));
@@ -75,7 +75,7 @@ impl Simulation<'_> {
             let detail = "its last machines did not become Ready nodes, so it is tried with one at a time".into();
             return Err(LimitExceeded::Brake { group: group_name(), kind: BrakeKind::BackOff, detail });
         }
-        if let Some(unlisted) = fleet.before.in_doubt {
+        if let Some(unlisted) = totals.before.in_doubt {
             return Err(LimitExceeded::Brake {
                 group: self.facts.groups[unlisted].key.group.clone(),
                 kind: BrakeKind::ProviderUnavailable,
@@ -83,7 +83,7 @@ impl Simulation<'_> {
             });
         }
         let weight = self.weight_in(group, None);
-        let taken = fleet.before.total.saturating_add(self.weight_bought(group_facts.pool));
+        let taken = totals.before.total.saturating_add(self.weight_bought(group_facts.pool));
         if pool.config.max_nodes.saturating_sub(taken.saturating_sub(gone.map_or(0, |it| self.weight(it)))) < weight {
             return Err(LimitExceeded::PoolFull(pool_name(), pool.config.max_nodes));
         }
@@ -91,17 +91,17 @@ impl Simulation<'_> {
             .into_iter()
             .flatten()
             .min();
-        let freed = u32::from(gone.is_some_and(|host| self.simulated(host).group == Some(group)));
+        let freed = u32::from(gone.is_some_and(|node_id| self.simulated(node_id).group == Some(group)));
         let machines = (group_facts.counts.total() + self.group_totals[group].bought).saturating_sub(freed);
         if let Some(most) = most.filter(|most| machines >= *most) {
             return Err(LimitExceeded::GroupFull(group_name(), most));
         }
         self.within_limits(group_facts)?;
-        let starting = || fleet.before.starting.saturating_add(self.weight_bought(group_facts.pool));
+        let starting = || totals.before.starting.saturating_add(self.weight_bought(group_facts.pool));
         if let Some(most) = pool.config.max_add.filter(|most| exceeds_pace(starting(), weight, *most)) {
             return Err(LimitExceeded::MaxAdd(pool_name(), most));
         }
-        if group_facts.config.spot && fleet.staying_spot >= pool.config.spot.allowed(fleet.staying + 1) {
+        if group_facts.config.spot && totals.staying_spot >= pool.config.spot.allowed(totals.staying + 1) {
             return Err(LimitExceeded::SpotShare(pool_name()));
         }
         Ok(())
@@ -120,24 +120,25 @@ impl Simulation<'_> {
     }
 
     /// Fails with the limit that one more machine of the group would pass.
-    fn within_limits(&self, wanted: &GroupFacts<'_>) -> Result<(), LimitExceeded> {
+    fn within_limits(&self, to_buy: &GroupFacts<'_>) -> Result<(), LimitExceeded> {
         let facts = self.facts;
         let limits = &facts.input.config.limits;
         let groups = || facts.groups.iter().zip(&self.group_totals);
-        let nodes = facts.pools.iter().zip(&self.pool_totals).map(|(pool, fleet)| pool.size() + fleet.bought);
+        let nodes = facts.pools.iter().zip(&self.pool_totals).map(|(pool, totals)| pool.size() + totals.bought);
         if let Some(most) = limits.max_nodes.filter(|most| nodes.sum::<u32>() >= *most) {
             return Err(LimitExceeded::OverAllPools { most: format!("{most} nodes"), resource: None });
         }
-        let prices = groups().map(|(it, fleet)| it.price.unwrap_or(0.0) * f64::from(it.counts.total() + fleet.bought));
-        let price = || prices.sum::<f64>() + wanted.price.unwrap_or(0.0);
+        let prices =
+            groups().map(|(it, totals)| it.price.unwrap_or(0.0) * f64::from(it.counts.total() + totals.bought));
+        let price = || prices.sum::<f64>() + to_buy.price.unwrap_or(0.0);
         if let Some(most) = limits.max_price.filter(|most| price() > most + 1e-9) {
             return Err(LimitExceeded::OverAllPools { most: format!("{most} an hour"), resource: None });
         }
         for (name, &most) in &limits.max_resources {
             let each = |group: &GroupFacts<'_>| group.template().map_or(0, |it| it.allocatable.get(name));
-            let bought = groups().map(|(group, fleet)| each(group).saturating_mul(fleet.bought.into()));
+            let bought = groups().map(|(group, totals)| each(group).saturating_mul(totals.bought.into()));
             let total = bought.fold(facts.committed.get(name), i64::saturating_add);
-            if each(wanted) > 0 && total.saturating_add(each(wanted)) > most {
+            if each(to_buy) > 0 && total.saturating_add(each(to_buy)) > most {
                 let most = format!("{} {name}", display_amount(name, most));
                 return Err(LimitExceeded::OverAllPools { most, resource: Some(name.clone()) });
             }

@@ -63,8 +63,8 @@ fn possible_locations(facts: &ClusterFacts<'_>, group: usize, unknown: &[Name]) 
 
 impl Simulation<'_> {
     /// Takes note of a host that is not a Ready node yet, if there is doubt about its topology domains.
-    pub(super) fn note_if_unlocated(&mut self, host: NodeId, group: usize) {
-        let (facts, labels) = (self.facts, &self.scheduler[host].node.labels);
+    pub(super) fn note_if_unlocated(&mut self, node_id: NodeId, group: usize) {
+        let (facts, labels) = (self.facts, &self.scheduler[node_id].node.labels);
         let known = self.topology_keys.get_or_init(|| topology_keys(facts));
         let mut unknown: Vec<Name> = known.iter().filter(|key| !labels.contains(key)).cloned().collect();
         unknown.extend(labels.has(keys::ZONE, keys::SOME_ZONE).then(|| keys::ZONE.into()));
@@ -76,33 +76,33 @@ impl Simulation<'_> {
             possible.or_insert_with_key(|(group, unknown)| possible_locations(facts, *group, unknown)).clone();
         // The nodes of some groups have no such label at all, and then there is no doubt.
         if possible.iter().any(|location| !location.is_empty()) {
-            self.unlocated.insert(host, Unlocated { possible, chosen_for: None });
+            self.unlocated.insert(node_id, Unlocated { possible, chosen_for: None });
         }
     }
 
-    pub(super) fn is_located(&self, host: NodeId) -> bool {
-        !self.unlocated.contains_key(&host)
+    pub(super) fn is_located(&self, node_id: NodeId) -> bool {
+        !self.unlocated.contains_key(&node_id)
     }
 
     /// Whether its location is yet to be chosen.
-    pub(super) fn may_be_anywhere(&self, host: NodeId) -> bool {
+    pub(super) fn may_be_anywhere(&self, node_id: NodeId) -> bool {
         let is_on_it =
-            |id: PlacementId| self.placements.get(id.0).is_some_and(|placement| placement.host == Some(host));
-        self.unlocated.get(&host).is_some_and(|unlocated| !unlocated.chosen_for.is_some_and(is_on_it))
+            |id: PlacementId| self.placements.get(id.0).is_some_and(|placement| placement.node_id == Some(node_id));
+        self.unlocated.get(&node_id).is_some_and(|unlocated| !unlocated.chosen_for.is_some_and(is_on_it))
     }
 
     /// Whether the pod fits in one of the host's possible locations. The host is left in that one.
-    pub(super) fn locate_for(&mut self, spec: &SharedSpec, host: NodeId, id: Option<PlacementId>) -> bool {
-        let Some(unlocated) = self.unlocated.get_mut(&host) else { return false };
+    pub(super) fn locate_for(&mut self, spec: &SharedSpec, node_id: NodeId, id: Option<PlacementId>) -> bool {
+        let Some(unlocated) = self.unlocated.get_mut(&node_id) else { return false };
         unlocated.chosen_for = id;
         let fits = unlocated.possible.iter().any(|location| {
-            self.scheduler.set_location(host, location.clone());
-            let pre_filter = self.scheduler.pre_filter(spec);
-            self.scheduler.fits(&pre_filter, host)
+            self.scheduler.set_location(node_id, location.clone());
+            let prefiltered = self.scheduler.pre_filter(spec);
+            self.scheduler.fits(&prefiltered, node_id)
         });
         // A trial host stays in the last location, so that the rules can tell why they refuse the pod there.
         if !fits && id.is_some() {
-            self.scheduler.set_location(host, Labels::default());
+            self.scheduler.set_location(node_id, Labels::default());
         }
         fits
     }

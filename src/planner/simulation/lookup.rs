@@ -16,48 +16,48 @@ impl<'a> Simulation<'a> {
     }
 
     /// A pod of the node for which, with those that are as large, the other Ready hosts are sure to lack room.
-    pub fn surely_unplaceable(&mut self, host: NodeId) -> Option<&'a Pod> {
-        let (node_facts, rules) = (self.node_facts(host)?, &self.facts.input.config.pods);
+    pub fn surely_unplaceable(&mut self, node_id: NodeId) -> Option<&'a Pod> {
+        let (node_facts, rules) = (self.node_facts(node_id)?, &self.facts.input.config.pods);
         let residents =
             node_facts.residents.filter(|_| node_facts.totals.lowest_priority >= Some(rules.filler_priority_below))?;
         let mut free_histogram = self.free_histogram.take().unwrap_or_else(|| {
             FreeHistogram::new(
-                self.scheduler.ids().filter(|host| self.is_ready(*host)).map(|host| self.room().hole(host)),
+                self.scheduler.ids().filter(|node_id| self.is_ready(*node_id)).map(|node_id| self.room().hole(node_id)),
             )
         });
-        let own = if self.is_ready(host) { self.room().hole(host) } else { Default::default() };
+        let own = if self.is_ready(node_id) { self.room().hole(node_id) } else { Default::default() };
         let tier = free_histogram.first_unmet(residents.tiers(), own);
         self.free_histogram = Some(free_histogram);
         node_facts.pods.get(tier?.pod as usize)
     }
 
-    pub(super) fn reindex(&mut self, host: NodeId) {
-        let (spare, is_ready) = (self.spare(host), self.is_ready(host));
+    pub(super) fn reindex(&mut self, node_id: NodeId) {
+        let (spare, is_ready) = (self.spare(node_id), self.is_ready(node_id));
         let Some(room) = self.room.get_mut() else { return };
-        let before = room.hole(host);
-        room.set(host, spare);
+        let before = room.hole(node_id);
+        room.set(node_id, spare);
         if let Some(free_histogram) = self.free_histogram.as_mut().filter(|_| is_ready) {
-            free_histogram.replace(before, room.hole(host));
+            free_histogram.replace(before, room.hole(node_id));
         }
     }
 
     /// `None` if the host offers no room.
-    fn spare(&self, host: NodeId) -> Option<Hole> {
-        (self.simulated(host).state == State::Open).then(|| self.scheduler[host].spare())
+    fn spare(&self, node_id: NodeId) -> Option<Hole> {
+        (self.simulated(node_id).state == State::Open).then(|| self.scheduler[node_id].spare())
     }
 
     fn room(&self) -> &RoomIndex {
         self.room.get_or_init(|| {
             let nodes = &self.facts.nodes;
             let mut ranks: Vec<_> =
-                self.scheduler.ids().zip(nodes).map(|(host, node_facts)| rank(host, node_facts)).collect();
+                self.scheduler.ids().zip(nodes).map(|(node_id, node_facts)| rank(node_id, node_facts)).collect();
             ranks.sort_unstable();
             let order = ranks.into_iter().map(|rank| NodeId::at(!(rank as u32) as usize));
             let order = order.chain(self.scheduler.ids().skip(nodes.len())).collect();
             let sum = |amount_of: fn(&Resources) -> i64| {
                 self.facts.pools.iter().map(|pool| amount_of(&pool.allocatable)).fold(0, i64::saturating_add)
             };
-            RoomIndex::new(order, MEASURES.map(sum), |host| self.spare(host))
+            RoomIndex::new(order, MEASURES.map(sum), |node_id| self.spare(node_id))
         })
     }
 }
@@ -65,10 +65,10 @@ impl<'a> Simulation<'a> {
 /// Pods go first to the nodes that are least likely to be removed, and last to those that are starting.
 ///
 /// One number sorts faster than a tuple. Its lowest 32 bits are the host's, inverted.
-fn rank(host: NodeId, node_facts: &NodeFacts<'_>) -> u128 {
+fn rank(node_id: NodeId, node_facts: &NodeFacts<'_>) -> u128 {
     let may_go = node_facts.is_burst && node_facts.group.is_some();
     let class = u8::from(node_facts.phase == NodePhase::Starting) << 2
         | u8::from(may_go) << 1
         | u8::from(node_facts.is_empty());
-    u128::from(class) << 96 | u128::from(!node_facts.score_bits()) << 32 | u128::from(!(host.index() as u32))
+    u128::from(class) << 96 | u128::from(!node_facts.score_bits()) << 32 | u128::from(!(node_id.index() as u32))
 }

@@ -72,7 +72,7 @@ pub struct SimulatedNode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    NodeFacts,
+    Existing,
     Ordered,
     New(AddReason),
     Template,
@@ -99,7 +99,7 @@ pub struct PlacementId(usize);
 pub struct Placement<'a> {
     pub spec: SharedSpec,
     pub cause: PlacementCause<'a>,
-    pub host: Option<NodeId>,
+    pub node_id: Option<NodeId>,
 }
 
 #[derive(Clone, Copy)]
@@ -135,7 +135,7 @@ pub enum Reach {
 }
 
 enum Change {
-    Promised,
+    Added,
     Moved(PlacementId, Option<NodeId>),
     Restated(NodeId, State),
 }
@@ -148,18 +148,18 @@ pub struct Checkpoint(usize);
 pub struct Moves(FxHashMap<NodeId, Vec<PlacementId>>);
 
 impl Moves {
-    pub fn from(&self, host: NodeId) -> &[PlacementId] {
-        self.0.get(&host).map_or(&[], Vec::as_slice)
+    pub fn from(&self, node_id: NodeId) -> &[PlacementId] {
+        self.0.get(&node_id).map_or(&[], Vec::as_slice)
     }
 }
 
 impl<'a> Simulation<'a> {
-    pub fn simulated(&self, host: NodeId) -> &SimulatedNode {
-        &self.simulated_nodes[host.index()]
+    pub fn simulated(&self, node_id: NodeId) -> &SimulatedNode {
+        &self.simulated_nodes[node_id.index()]
     }
 
-    pub fn node_facts(&self, host: NodeId) -> Option<&'a NodeFacts<'a>> {
-        self.facts.nodes.get(host.index())
+    pub fn node_facts(&self, node_id: NodeId) -> Option<&'a NodeFacts<'a>> {
+        self.facts.nodes.get(node_id.index())
     }
 
     /// The nodes of a pool.
@@ -175,12 +175,12 @@ impl<'a> Simulation<'a> {
     }
 
     /// Whether a pod could run there now, or once its drain is called off.
-    pub fn is_ready(&self, host: NodeId) -> bool {
-        self.node_facts(host).is_some_and(|node_facts| node_facts.phase != NodePhase::Starting)
+    pub fn is_ready(&self, node_id: NodeId) -> bool {
+        self.node_facts(node_id).is_some_and(|node_facts| node_facts.phase != NodePhase::Starting)
     }
 
-    pub fn zone(&self, host: NodeId) -> Option<&Name> {
-        self.scheduler[host].node.zone()
+    pub fn zone(&self, node_id: NodeId) -> Option<&Name> {
+        self.scheduler[node_id].node.zone()
     }
 
     pub fn placement(&self, id: PlacementId) -> &Placement<'a> {
@@ -191,67 +191,68 @@ impl<'a> Simulation<'a> {
         self.placements.iter().enumerate().map(|(at, placement)| (PlacementId(at), placement))
     }
 
-    pub fn placements_on(&self, host: NodeId) -> impl Iterator<Item = &Placement<'a>> {
-        self.simulated(host).placements.iter().map(|id| self.placement(*id))
+    pub fn placements_on(&self, node_id: NodeId) -> impl Iterator<Item = &Placement<'a>> {
+        self.simulated(node_id).placements.iter().map(|id| self.placement(*id))
     }
 
     /// Notes that a pod needs room. It has none yet.
     pub fn add_placement(&mut self, spec: SharedSpec, cause: PlacementCause<'a>) -> PlacementId {
-        self.placements.push(Placement { spec, cause, host: None });
-        self.journal.push(Change::Promised);
+        self.placements.push(Placement { spec, cause, node_id: None });
+        self.journal.push(Change::Added);
         PlacementId(self.placements.len() - 1)
     }
 
     /// Gives a promise that host, whether or not it fits, or none.
-    pub fn assign(&mut self, id: PlacementId, host: Option<NodeId>) {
-        self.journal.push(Change::Moved(id, self.placement(id).host));
-        self.relocate(id, host);
+    pub fn assign(&mut self, id: PlacementId, node_id: Option<NodeId>) {
+        self.journal.push(Change::Moved(id, self.placement(id).node_id));
+        self.relocate(id, node_id);
     }
 
     /// Gives a promise that host if it offers room and the pod fits.
-    pub fn try_assign(&mut self, id: PlacementId, host: NodeId) -> bool {
-        let (apart, pre_filter) = (self.apart(id), self.pre_filter(id));
-        let fits = self.simulated(host).state == State::Open
-            && self.may_enter(id, host)
-            && self.is_apart(&apart, host)
-            && match pre_filter.has_inter_pod_constraints() && self.may_be_anywhere(host) {
+    pub fn try_assign(&mut self, id: PlacementId, node_id: NodeId) -> bool {
+        let (apart, prefiltered) = (self.apart(id), self.pre_filter(id));
+        let fits = self.simulated(node_id).state == State::Open
+            && self.may_enter(id, node_id)
+            && self.is_apart(&apart, node_id)
+            && match prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id) {
                 true => {
-                    self.scheduler[host].could_hold(pre_filter.spec())
-                        && self.locate_for(pre_filter.spec(), host, Some(id))
+                    self.scheduler[node_id].could_hold(prefiltered.spec())
+                        && self.locate_for(prefiltered.spec(), node_id, Some(id))
                 }
-                false => self.scheduler.fits(&pre_filter, host),
+                false => self.scheduler.fits(&prefiltered, node_id),
             };
         if fits {
-            self.assign(id, Some(host));
+            self.assign(id, Some(node_id));
         }
         fits
     }
 
     /// Gives a promise the first host that it fits on. Ready nodes come first, those least likely to go ahead.
     pub fn first_fit(&mut self, id: PlacementId, reach: Reach) -> bool {
-        let (apart, pre_filter) = (self.apart(id), self.pre_filter(id));
-        let needs_location = |host: NodeId| pre_filter.has_inter_pod_constraints() && self.may_be_anywhere(host);
-        let found = self.find(&pre_filter.spec().requests, |host| {
-            self.reaches(reach, host)
-                && self.may_enter(id, host)
-                && self.scheduler.fits(&pre_filter, host)
-                && self.is_apart(&apart, host)
-                && !needs_location(host)
+        let (apart, prefiltered) = (self.apart(id), self.pre_filter(id));
+        let needs_location = |node_id: NodeId| prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id);
+        let found = self.find(&prefiltered.spec().requests, |node_id| {
+            self.reaches(reach, node_id)
+                && self.may_enter(id, node_id)
+                && self.scheduler.fits(&prefiltered, node_id)
+                && self.is_apart(&apart, node_id)
+                && !needs_location(node_id)
         });
         if found.is_some() {
             self.assign(id, found);
             return true;
         }
-        let unlocated = self.unlocated.keys().copied().take_while(|_| pre_filter.has_inter_pod_constraints());
+        let unlocated = self.unlocated.keys().copied().take_while(|_| prefiltered.has_inter_pod_constraints());
         let unlocated: Vec<NodeId> =
-            unlocated.filter(|host| self.reaches(reach, *host) && needs_location(*host)).collect();
-        unlocated.into_iter().any(|host| self.try_assign(id, host))
+            unlocated.filter(|node_id| self.reaches(reach, *node_id) && needs_location(*node_id)).collect();
+        unlocated.into_iter().any(|node_id| self.try_assign(id, node_id))
     }
 
     /// Whether some Ready node has room for the pod, if only the scheduler's own rules count.
     pub fn scheduler_could_place(&mut self, spec: &SharedSpec) -> bool {
-        let pre_filter = self.scheduler.pre_filter(spec);
-        self.find(&spec.requests, |host| self.is_ready(host) && self.scheduler.fits(&pre_filter, host)).is_some()
+        let prefiltered = self.scheduler.pre_filter(spec);
+        self.find(&spec.requests, |node_id| self.is_ready(node_id) && self.scheduler.fits(&prefiltered, node_id))
+            .is_some()
     }
 
     /// What a pod's preferences forbid, if it is to move only for a saving. Once its drain has begun the saving is
@@ -268,7 +269,11 @@ impl<'a> Simulation<'a> {
             |it: &&Placement<'_>| matches!(it.cause, PlacementCause::Moving { from: own, .. } if own == from);
         let (before, after) = (self.placements[..id.0].iter().rev(), self.placements[id.0 + 1..].iter());
         let companions = before.take_while(is_companion).chain(after.take_while(is_companion));
-        self.scheduler.apart(&self.placements[id.0].spec, from, companions.filter_map(|it| Some((&it.spec, it.host?))))
+        self.scheduler.apart(
+            &self.placements[id.0].spec,
+            from,
+            companions.filter_map(|it| Some((&it.spec, it.node_id?))),
+        )
     }
 
     fn keeps_apart(&self, from: NodeId) -> bool {
@@ -278,21 +283,21 @@ impl<'a> Simulation<'a> {
             .is_some_and(|pool| self.facts.pools[pool].config.scale_down.keep_apart)
     }
 
-    fn is_apart(&self, apart: &Apart, host: NodeId) -> bool {
-        apart.is_empty() || self.scheduler.is_apart(apart, host, self.is_located(host))
+    fn is_apart(&self, apart: &Apart, node_id: NodeId) -> bool {
+        apart.is_empty() || self.scheduler.is_apart(apart, node_id, self.is_located(node_id))
     }
 
     /// The spare room of a pool with a setpoint is not for other pools to save on: it would buy that room again.
-    fn may_enter(&self, id: PlacementId, host: NodeId) -> bool {
+    fn may_enter(&self, id: PlacementId, node_id: NodeId) -> bool {
         let PlacementCause::Moving { from, .. } = self.placement(id).cause else { return true };
-        let pool = self.simulated(host).pool;
+        let pool = self.simulated(node_id).pool;
         pool == self.simulated(from).pool || pool.is_none_or(|pool| self.facts.pools[pool].config.setpoint.is_none())
     }
 
-    fn reaches(&self, reach: Reach, host: NodeId) -> bool {
+    fn reaches(&self, reach: Reach, node_id: NodeId) -> bool {
         match reach {
-            Reach::Ready => self.is_ready(host),
-            Reach::ReadyOrComing(pool) => self.is_ready(host) || self.simulated(host).pool == Some(pool),
+            Reach::Ready => self.is_ready(node_id),
+            Reach::ReadyOrComing(pool) => self.is_ready(node_id) || self.simulated(node_id).pool == Some(pool),
             Reach::Any => true,
         }
     }
@@ -301,16 +306,16 @@ impl<'a> Simulation<'a> {
         self.scheduler.pre_filter(&self.placements[id.0].spec)
     }
 
-    pub fn set_state(&mut self, host: NodeId, state: State) {
-        self.journal.push(Change::Restated(host, self.simulated(host).state));
-        self.restate(host, state);
+    pub fn set_state(&mut self, node_id: NodeId, state: State) {
+        self.journal.push(Change::Restated(node_id, self.simulated(node_id).state));
+        self.restate(node_id, state);
     }
 
     /// The nodes that we are draining for lack of use and could take back: the cheapest first, then the fullest.
     pub fn reclaimable(&self, pool: usize) -> Vec<NodeId> {
-        let may_return = |(host, node_facts): &(NodeId, &NodeFacts<'_>)| {
+        let may_return = |(node_id, node_facts): &(NodeId, &NodeFacts<'_>)| {
             node_facts.phase.is_draining_for_lack_of_use()
-                && matches!(self.simulated(*host).state, State::Leaving(_))
+                && matches!(self.simulated(*node_id).state, State::Leaving(_))
                 && node_facts.node.ready
                 && !node_facts.node.cordoned
                 && !node_facts.is_drained_elsewhere(self.facts)
@@ -320,15 +325,16 @@ impl<'a> Simulation<'a> {
         nodes.sort_by(|(_, a), (_, b)| {
             cost(a).total_cmp(&cost(b)).then(b.totals.workloads.pods().cmp(&a.totals.workloads.pods()))
         });
-        nodes.into_iter().map(|(host, _)| host).collect()
+        nodes.into_iter().map(|(node_id, _)| node_id).collect()
     }
 
     /// A leaving host stays, and its pods give up the room that they were promised elsewhere.
-    pub fn keep_after_all(&mut self, host: NodeId, state: State) {
-        let own =
-            self.placements().filter(|(_, it)| matches!(it.cause, PlacementCause::Moving { from, .. } if from == host));
+    pub fn keep_after_all(&mut self, node_id: NodeId, state: State) {
+        let own = self
+            .placements()
+            .filter(|(_, it)| matches!(it.cause, PlacementCause::Moving { from, .. } if from == node_id));
         own.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.assign(id, None));
-        self.set_state(host, state);
+        self.set_state(node_id, state);
     }
 
     pub fn moves(&self) -> Moves {
@@ -343,42 +349,42 @@ impl<'a> Simulation<'a> {
 
     /// Plans a new machine. The caller has asked [`Self::may_buy`].
     pub fn buy(&mut self, group: usize, reason: AddReason) -> Option<NodeId> {
-        let host = self.add_planned(group, Origin::New(reason))?;
-        self.set_state(host, State::Open);
-        Some(host)
+        let node_id = self.add_planned(group, Origin::New(reason))?;
+        self.set_state(node_id, State::Open);
+        Some(node_id)
     }
 
     /// Asks a question about a new node of the group, which is on the board only meanwhile.
     pub fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Self, NodeId) -> T) -> Option<T> {
-        let host = self.template_nodes[group].or_else(|| self.add_planned(group, Origin::Template))?;
-        self.template_nodes[group] = Some(host);
-        self.scheduler.set_present(host, true);
-        let answer = ask(self, host);
-        self.scheduler.set_present(host, false);
+        let node_id = self.template_nodes[group].or_else(|| self.add_planned(group, Origin::Template))?;
+        self.template_nodes[group] = Some(node_id);
+        self.scheduler.set_present(node_id, true);
+        let answer = ask(self, node_id);
+        self.scheduler.set_present(node_id, false);
         Some(answer)
     }
 
-    fn fits_template_node(&mut self, spec: &SharedSpec, host: NodeId) -> bool {
-        let pre_filter = self.scheduler.pre_filter(spec);
-        match pre_filter.has_inter_pod_constraints() && self.may_be_anywhere(host) {
-            true => self.locate_for(spec, host, None),
-            false => self.scheduler.fits(&pre_filter, host),
+    fn fits_template_node(&mut self, spec: &SharedSpec, node_id: NodeId) -> bool {
+        let prefiltered = self.scheduler.pre_filter(spec);
+        match prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id) {
+            true => self.locate_for(spec, node_id, None),
+            false => self.scheduler.fits(&prefiltered, node_id),
         }
     }
 
     pub fn fits_new_node(&mut self, spec: &SharedSpec, group: usize) -> bool {
         spec.requests.fits_in(&self.facts.groups[group].room)
-            && self.on_new_node(group, |simulation, host| simulation.fits_template_node(spec, host)) == Some(true)
+            && self.on_new_node(group, |simulation, node_id| simulation.fits_template_node(spec, node_id)) == Some(true)
     }
 
     /// What each rule says of the pod on a new node of the group. `None` if too little is known of such a node.
     pub fn fit_errors_on_new_node(&mut self, spec: &SharedSpec, group: usize) -> Option<Vec<FitError>> {
-        self.on_new_node(group, |simulation, host| {
-            if simulation.fits_template_node(spec, host) {
+        self.on_new_node(group, |simulation, node_id| {
+            if simulation.fits_template_node(spec, node_id) {
                 return Vec::new();
             }
-            let pre_filter = simulation.scheduler.pre_filter(spec);
-            simulation.scheduler.fit_errors(&pre_filter, host)
+            let prefiltered = simulation.scheduler.pre_filter(spec);
+            simulation.scheduler.fit_errors(&prefiltered, node_id)
         })
     }
 
@@ -391,41 +397,41 @@ impl<'a> Simulation<'a> {
             && let Some(change) = self.journal.pop()
         {
             match change {
-                Change::Promised => drop(self.placements.pop()),
-                Change::Moved(id, host) => self.relocate(id, host),
-                Change::Restated(host, state) => self.restate(host, state),
+                Change::Added => drop(self.placements.pop()),
+                Change::Moved(id, node_id) => self.relocate(id, node_id),
+                Change::Restated(node_id, state) => self.restate(node_id, state),
             }
         }
     }
 
     fn relocate(&mut self, id: PlacementId, to: Option<NodeId>) {
-        let from = std::mem::replace(&mut self.placements[id.0].host, to);
-        if let Some(host) = from {
-            self.scheduler.unplace(&self.placements[id.0].spec, host);
-            self.simulated_nodes[host.index()].placements.retain(|other| *other != id);
-            self.reindex(host);
+        let from = std::mem::replace(&mut self.placements[id.0].node_id, to);
+        if let Some(node_id) = from {
+            self.scheduler.unplace(&self.placements[id.0].spec, node_id);
+            self.simulated_nodes[node_id.index()].placements.retain(|other| *other != id);
+            self.reindex(node_id);
         }
-        if let Some(host) = to {
-            self.scheduler.place(&self.placements[id.0].spec, host);
-            self.simulated_nodes[host.index()].placements.push(id);
-            self.reindex(host);
+        if let Some(node_id) = to {
+            self.scheduler.place(&self.placements[id.0].spec, node_id);
+            self.simulated_nodes[node_id.index()].placements.push(id);
+            self.reindex(node_id);
         }
     }
 
     /// A host must hold no promise when it stops being open.
-    fn restate(&mut self, host: NodeId, state: State) {
-        self.count(host, -1);
-        self.simulated_nodes[host.index()].state = state;
-        self.count(host, 1);
-        self.scheduler.set_present(host, state != State::Absent);
+    fn restate(&mut self, node_id: NodeId, state: State) {
+        self.count(node_id, -1);
+        self.simulated_nodes[node_id.index()].state = state;
+        self.count(node_id, 1);
+        self.scheduler.set_present(node_id, state != State::Absent);
         // A node stays a topology domain until its drain is over, so its pods must fit with it there and empty.
-        self.scheduler.set_drained(host, self.is_being_emptied(host));
-        self.reindex(host);
+        self.scheduler.set_drained(node_id, self.is_being_emptied(node_id));
+        self.reindex(node_id);
     }
 
     /// The pods of a passive drain may stay for days, so a waiting pod that must avoid them cannot count on their end.
-    fn is_being_emptied(&self, host: NodeId) -> bool {
-        let SimulatedNode { state, pool, .. } = self.simulated(host);
+    fn is_being_emptied(&self, node_id: NodeId) -> bool {
+        let SimulatedNode { state, pool, .. } = self.simulated(node_id);
         let is_passive = || pool.is_some_and(|pool| self.facts.pools[pool].config.drain.passive);
         matches!(state, State::Leaving(reason) if reason.is_forced() || !is_passive())
     }

@@ -26,25 +26,25 @@ pub struct PlacementHints<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HintedTarget {
-    Host(NodeId),
+    Node(NodeId),
     /// An index into `purchases`.
     Purchase(usize),
 }
 
 impl<'a> PlacementHints<'a> {
-    pub fn book(&mut self, pod: &'a Pod, target: HintedTarget) {
+    pub fn add(&mut self, pod: &'a Pod, target: HintedTarget) {
         self.insert(&pod.spec.namespace, &pod.name, target);
     }
 
     fn insert(&mut self, namespace: &'a str, name: &'a str, target: HintedTarget) {
         self.by_pod.insert((namespace, name), target);
-        if let HintedTarget::Host(host) = target {
-            self.targets.insert(host);
+        if let HintedTarget::Node(node_id) = target {
+            self.targets.insert(node_id);
         }
     }
 
-    pub fn is_target(&self, host: NodeId) -> bool {
-        self.targets.contains(&host)
+    pub fn is_target(&self, node_id: NodeId) -> bool {
+        self.targets.contains(&node_id)
     }
 
     pub fn of(&self, pod: &'a Pod) -> Option<HintedTarget> {
@@ -60,7 +60,7 @@ impl<'a> PlacementHints<'a> {
             return hints;
         }
         hints.by_pod.reserve(earlier.iter().map(|hint| hint.pods.len()).sum());
-        let mut coming = unbooked_newcomers(simulation, earlier);
+        let mut coming = unhinted_new_nodes(simulation, earlier);
         let group_of = |key: &GroupKey| facts.groups.iter().position(|group| group.key == *key);
         for hint in earlier {
             let mut purchase = |group| {
@@ -68,9 +68,9 @@ impl<'a> PlacementHints<'a> {
                 HintedTarget::Purchase(hints.purchases.len() - 1)
             };
             let target = match &hint.place {
-                Place::Node(name) => facts.node_named(name).map(|at| HintedTarget::Host(NodeId::at(at))),
+                Place::Node(name) => facts.node_named(name).map(|at| HintedTarget::Node(NodeId::at(at))),
                 Place::Ordered(key) => group_of(key)
-                    .map(|group| coming[group].pop_front().map_or_else(|| purchase(group), HintedTarget::Host)),
+                    .map(|group| coming[group].pop_front().map_or_else(|| purchase(group), HintedTarget::Node)),
                 Place::Intended(key) => group_of(key).map(purchase),
             };
             if let Some(target) = target {
@@ -82,17 +82,17 @@ impl<'a> PlacementHints<'a> {
 
     /// What to remember of this draft. `is_ordered` tells the new hosts that stand in `add`.
     pub fn remember(simulation: &Simulation<'_>, is_ordered: impl Fn(NodeId) -> bool) -> Vec<PlacementHint> {
-        let hint = |host: NodeId| {
+        let hint = |node_id: NodeId| {
             let pods: Vec<_> =
-                simulation.placements_on(host).filter_map(|placement| placement.cause.pod()).map(Pod::key).collect();
+                simulation.placements_on(node_id).filter_map(|placement| placement.cause.pod()).map(Pod::key).collect();
             if pods.is_empty() {
                 return None;
             }
-            let simulated = simulation.simulated(host);
+            let simulated = simulation.simulated(node_id);
             let group = || simulated.group.map(|group| simulation.facts.groups[group].key.clone());
             let place = match simulated.origin {
-                Origin::NodeFacts => Place::Node(simulation.scheduler[host].node.name.clone()),
-                Origin::New(_) if !is_ordered(host) => Place::Intended(group()?),
+                Origin::Existing => Place::Node(simulation.scheduler[node_id].node.name.clone()),
+                Origin::New(_) if !is_ordered(node_id) => Place::Intended(group()?),
                 _ => Place::Ordered(group()?),
             };
             Some(PlacementHint { place, pods })
@@ -102,20 +102,20 @@ impl<'a> PlacementHints<'a> {
 }
 
 /// By group: the hosts that were machines with no Node at the last plan, those that have joined since first.
-fn unbooked_newcomers(simulation: &Simulation<'_>, earlier: &[PlacementHint]) -> Vec<VecDeque<NodeId>> {
+fn unhinted_new_nodes(simulation: &Simulation<'_>, earlier: &[PlacementHint]) -> Vec<VecDeque<NodeId>> {
     let named = earlier.iter().filter_map(|it| if let Place::Node(name) = &it.place { Some(name) } else { None });
     let named: FxHashSet<_> = named.collect();
     let since = simulation.facts.input.memory.hints.planned.map(|planned| planned - JOIN_SLACK);
     let mut coming = vec![VecDeque::new(); simulation.facts.groups.len()];
-    for host in simulation.scheduler.ids() {
-        let is_new = simulation.node_facts(host).is_none_or(|node_facts| {
+    for node_id in simulation.scheduler.ids() {
+        let is_new = simulation.node_facts(node_id).is_none_or(|node_facts| {
             (node_facts.phase == NodePhase::Starting || node_facts.is_empty() && node_facts.node.created >= since)
                 && !named.contains(&node_facts.node.name)
         });
         if let Some(group) =
-            simulation.simulated(host).group.filter(|_| is_new && simulation.simulated(host).state == State::Open)
+            simulation.simulated(node_id).group.filter(|_| is_new && simulation.simulated(node_id).state == State::Open)
         {
-            coming[group].push_back(host);
+            coming[group].push_back(node_id);
         }
     }
     coming

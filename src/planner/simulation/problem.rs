@@ -30,7 +30,8 @@ impl Simulation<'_> {
         let size = |resources: &Resources| -> Size {
             std::array::from_fn(|part| names.get(part).map_or(0, |name| resources.get(name).clamp(0, LARGEST)))
         };
-        let mut rooms: Vec<Resources> = bins.iter().map(|(host, _)| self.scheduler[*host].free().clone()).collect();
+        let mut rooms: Vec<Resources> =
+            bins.iter().map(|(node_id, _)| self.scheduler[*node_id].free().clone()).collect();
         let mut problem = Problem::default();
         let mut class_of: FxHashMap<(SpecId, Option<usize>), usize> = FxHashMap::default();
         let mut alike: FxHashMap<(Size, Vec<bool>), usize> = FxHashMap::default();
@@ -77,15 +78,16 @@ impl Simulation<'_> {
         bins: &[(NodeId, Option<f64>)],
         kinds: &[(usize, f64)],
     ) -> Vec<bool> {
-        let pre_filter = self.scheduler.pre_filter(spec);
+        let prefiltered = self.scheduler.pre_filter(spec);
         // What depends on the other moves is left to the packing, and to the check that follows it.
-        let on_bin =
-            |&(host, _): &(NodeId, _)| self.scheduler.may_come_to_fit(&pre_filter, host) && self.is_apart(apart, host);
+        let on_bin = |&(node_id, _): &(NodeId, _)| {
+            self.scheduler.may_come_to_fit(&prefiltered, node_id) && self.is_apart(apart, node_id)
+        };
         let mut allowed: Vec<bool> = bins.iter().map(on_bin).collect();
         allowed.extend(kinds.iter().map(|&(group, _)| {
             self.fits_new_node(spec, group)
                 && (apart.is_empty()
-                    || self.on_new_node(group, |simulation, host| simulation.is_apart(apart, host)) == Some(true))
+                    || self.on_new_node(group, |simulation, node_id| simulation.is_apart(apart, node_id)) == Some(true))
         }));
         allowed
     }

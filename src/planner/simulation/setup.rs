@@ -40,7 +40,7 @@ impl<'a> Simulation<'a> {
         for (at, group) in facts.groups.iter().enumerate() {
             for _ in 0..group.upcoming.min(facts.pools[group.pool].config.max_nodes) {
                 match simulation.add_planned(at, Origin::Ordered) {
-                    Some(host) => simulation.restate(host, State::Open),
+                    Some(node_id) => simulation.restate(node_id, State::Open),
                     // Nothing is known of its room, but it counts towards `min_nodes`.
                     None => {
                         simulation.pool_totals[group.pool].staying += 1;
@@ -62,15 +62,15 @@ impl<'a> Simulation<'a> {
             limits = limits.filter(|own| !own.is_empty()).or(template.map(|template| template.volume_limits.clone()));
         }
         let residents = node_facts.residents.cloned();
-        let host = NodeInfo::new(as_it_will_be(node_facts, facts))
+        let node_info = NodeInfo::new(as_it_will_be(node_facts, facts))
             .with_volume_limits(limits.unwrap_or_default())
             .with_residents(residents);
-        let host = self.scheduler.add(host);
+        let node_id = self.scheduler.add(node_info);
         if node_facts.phase == NodePhase::Starting {
-            let node = self.scheduler[host].node.clone();
-            facts.daemons.missing_from(&node, node_facts.pods).for_each(|daemon| self.scheduler.place(daemon, host));
+            let node = self.scheduler[node_id].node.clone();
+            facts.daemons.missing_from(&node, node_facts.pods).for_each(|daemon| self.scheduler.place(daemon, node_id));
             if let Some(group) = node_facts.group {
-                self.note_if_unlocated(host, group);
+                self.note_if_unlocated(node_id, group);
             }
         }
         let state = match node_facts.phase {
@@ -82,15 +82,15 @@ impl<'a> Simulation<'a> {
             NodePhase::Dead | NodePhase::LeavingElsewhere => State::Lost,
         };
         self.simulated_nodes.push(SimulatedNode {
-            origin: Origin::NodeFacts,
+            origin: Origin::Existing,
             pool: node_facts.pool,
             group: node_facts.group,
             state,
             placements: vec![],
         });
-        self.count(host, 1);
-        if self.is_being_emptied(host) {
-            self.scheduler.set_drained(host, true);
+        self.count(node_id, 1);
+        if self.is_being_emptied(node_id) {
+            self.scheduler.set_drained(node_id, true);
         }
     }
 
@@ -101,9 +101,9 @@ impl<'a> Simulation<'a> {
         let template_node = group_facts.template_node().cloned().filter(|_| origin == Origin::Template);
         let node = template_node
             .unwrap_or_else(|| Arc::new(planned_node(&group_facts.key, self.simulated_nodes.len(), template)));
-        let host = self.scheduler.add(NodeInfo::new(node).with_volume_limits(template.volume_limits.clone()));
-        group_facts.daemons.iter().for_each(|daemon| self.scheduler.place(daemon, host));
-        self.scheduler.set_present(host, false);
+        let node_id = self.scheduler.add(NodeInfo::new(node).with_volume_limits(template.volume_limits.clone()));
+        group_facts.daemons.iter().for_each(|daemon| self.scheduler.place(daemon, node_id));
+        self.scheduler.set_present(node_id, false);
         let simulated = SimulatedNode {
             origin,
             pool: Some(group_facts.pool),
@@ -112,9 +112,9 @@ impl<'a> Simulation<'a> {
             placements: vec![],
         };
         self.simulated_nodes.push(simulated);
-        self.note_if_unlocated(host, group);
-        self.room.get_mut().into_iter().for_each(|room| room.push(host));
-        Some(host)
+        self.note_if_unlocated(node_id, group);
+        self.room.get_mut().into_iter().for_each(|room| room.push(node_id));
+        Some(node_id)
     }
 }
 

@@ -25,41 +25,41 @@ pub struct NodeTotals {
 
 impl Simulation<'_> {
     /// What a host's daemons and mirror pods request.
-    pub fn overhead(&self, host: NodeId) -> Resources {
-        match (self.node_facts(host), self.simulated(host).group) {
+    pub fn overhead(&self, node_id: NodeId) -> Resources {
+        match (self.node_facts(node_id), self.simulated(node_id).group) {
             (Some(node_facts), _) => node_facts.totals.allocated.less(&node_facts.totals.workloads),
-            (None, Some(group)) => self.scheduler[host].node.allocatable.less(&self.facts.groups[group].room),
+            (None, Some(group)) => self.scheduler[node_id].node.allocatable.less(&self.facts.groups[group].room),
             (None, None) => Resources::default(),
         }
     }
 
     pub fn cost_of_purchases(&self) -> f64 {
         let groups = self.group_totals.iter().zip(&self.facts.groups);
-        groups.map(|(fleet, group)| f64::from(fleet.bought) * group.cost).sum()
+        groups.map(|(totals, group)| f64::from(totals.bought) * group.cost).sum()
     }
 
     /// Adds a host to its fleets as it stands, or with -1 takes it out.
-    pub(super) fn count(&mut self, host: NodeId, sign: i32) {
-        let simulated = &self.simulated_nodes[host.index()];
+    pub(super) fn count(&mut self, node_id: NodeId, sign: i32) {
+        let simulated = &self.simulated_nodes[node_id.index()];
         let Some(pool) = simulated.pool.filter(|_| matches!(simulated.state, State::Open | State::Closed)) else {
             return;
         };
-        let (is_open, weight) = (simulated.state == State::Open, self.weight(host) as i32);
+        let (is_open, weight) = (simulated.state == State::Open, self.weight(node_id) as i32);
         let is_spot = simulated.group.is_some_and(|group| self.facts.groups[group].config.spot);
         let is_bought = is_open && matches!(simulated.origin, Origin::New(_));
-        let count_in = |fleet: &mut NodeTotals| {
-            fleet.staying = fleet.staying.saturating_add_signed(sign);
-            fleet.staying_weight = fleet.staying_weight.saturating_add_signed(sign * weight);
-            fleet.staying_spot = fleet.staying_spot.saturating_add_signed(sign * i32::from(is_spot));
-            fleet.bought = fleet.bought.saturating_add_signed(sign * i32::from(is_bought));
+        let count_in = |totals: &mut NodeTotals| {
+            totals.staying = totals.staying.saturating_add_signed(sign);
+            totals.staying_weight = totals.staying_weight.saturating_add_signed(sign * weight);
+            totals.staying_spot = totals.staying_spot.saturating_add_signed(sign * i32::from(is_spot));
+            totals.bought = totals.bought.saturating_add_signed(sign * i32::from(is_bought));
         };
         count_in(&mut self.pool_totals[pool]);
         simulated.group.into_iter().for_each(|group| count_in(&mut self.group_totals[group]));
         if is_open && self.facts.pools[pool].config.setpoint.is_some() {
-            let (overhead, fleet) = (self.overhead(host), &mut self.pool_totals[pool]);
+            let (overhead, totals) = (self.overhead(node_id), &mut self.pool_totals[pool]);
             let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
-            change(&mut fleet.capacity, &self.scheduler[host].node.allocatable);
-            change(&mut fleet.overhead, &overhead);
+            change(&mut totals.capacity, &self.scheduler[node_id].node.allocatable);
+            change(&mut totals.overhead, &overhead);
         }
     }
 }

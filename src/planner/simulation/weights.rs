@@ -20,11 +20,11 @@ pub struct Weighed {
 }
 
 impl Simulation<'_> {
-    pub fn weight(&self, host: NodeId) -> u32 {
-        let node_facts = self.node_facts(host);
+    pub fn weight(&self, node_id: NodeId) -> u32 {
+        let node_facts = self.node_facts(node_id);
         let by_group = |group| self.weight_in(group, node_facts.and_then(|node_facts| node_facts.machine));
         let recalled = node_facts.and_then(|node_facts| self.recalled_weight(node_facts));
-        recalled.unwrap_or_else(|| self.simulated(host).group.map_or(1, by_group))
+        recalled.unwrap_or_else(|| self.simulated(node_id).group.map_or(1, by_group))
     }
 
     /// Of a node that no listing shows now, as when its group is not found or does not answer.
@@ -39,8 +39,9 @@ impl Simulation<'_> {
         if self.facts.pools[pool].config.limits_in == LimitUnit::Nodes {
             return BTreeMap::new();
         }
-        let known = self.nodes_of(pool).filter_map(|(host, node_facts)| {
-            let weight = node_facts.machine.map(|_| self.weight(host)).or_else(|| self.recalled_weight(node_facts))?;
+        let known = self.nodes_of(pool).filter_map(|(node_id, node_facts)| {
+            let weight =
+                node_facts.machine.map(|_| self.weight(node_id)).or_else(|| self.recalled_weight(node_facts))?;
             (weight > 1).then(|| (node_facts.node.name.clone(), weight))
         });
         known.collect()
@@ -75,8 +76,8 @@ impl Simulation<'_> {
             weighed.total = weighed.total.saturating_add(weight);
             weighed.starting = weighed.starting.saturating_add(if is_starting { weight } else { 0 });
         };
-        for (host, node_facts) in self.nodes_of(pool).filter(|(_, node_facts)| !node_facts.is_written_off(facts)) {
-            add(self.weight(host), node_facts.phase == NodePhase::Starting);
+        for (node_id, node_facts) in self.nodes_of(pool).filter(|(_, node_facts)| !node_facts.is_written_off(facts)) {
+            add(self.weight(node_id), node_facts.phase == NodePhase::Starting);
         }
         for at in pool_facts.groups.clone() {
             let group = &facts.groups[at];

@@ -176,7 +176,7 @@ fn is_starting(facts: &Facts<'_>, node: &Node) -> bool {
     };
     let template = facts.group_of(&node.name).and_then(|group| group.template());
     let lacks_resource =
-        template.is_some_and(|promised| promised.allocatable.iter().any(|(name, _)| node.allocatable.get(name) == 0));
+        template.is_some_and(|template| template.allocatable.iter().any(|(name, _)| node.allocatable.get(name) == 0));
     let launched = facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine?.created);
     let is_young = node.created.max(launched).is_none_or(|began| facts.input.now <= began + pool.startup_timeout);
     is_young

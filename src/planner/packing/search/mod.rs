@@ -48,7 +48,7 @@ struct Search<'p> {
     slots: Vec<Slot>,
     /// By bin.
     residents: Vec<Vec<usize>>,
-    without_node: Vec<usize>,
+    unplaced: Vec<usize>,
     usual_price: f64,
     /// The slots that this step has changed, as they were.
     before: Vec<(usize, Slot)>,
@@ -74,13 +74,13 @@ pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
             return search.packing(&best.1);
         }
         search.before.clear();
-        let without_node = search.without_node.clone();
+        let unplaced = search.unplaced.clone();
         let ruined = search.ruin();
         let tolerance = FIRST_TOLERANCE * search.usual_price * (1.0 - done as f64 / steps as f64);
         let limit = current.guide - tolerance * search.rng.random_range(1e-9..1.0_f64).ln();
         let cost = search.recreate(&ruined, Some(limit)).then(|| search.cost());
         if let Some(cost) = cost.filter(|cost| cost.real < best.0 - 1e-9 * search.usual_price)
-            && search.without_node.len() <= search.may_stay_homeless()
+            && search.unplaced.len() <= search.may_stay_unplaced()
         {
             (best, last_gain) = ((cost.real, search.slots.clone()), Some(done));
         }
@@ -88,7 +88,7 @@ pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
             current = cost;
         } else {
             search.waiting.clear();
-            search.without_node = without_node;
+            search.unplaced = unplaced;
             search.before.drain(..).for_each(|(at, slot)| search.slots[at] = slot);
         }
     }
@@ -132,7 +132,7 @@ impl<'p> Search<'p> {
             waiting,
             slots: problem.bins.iter().enumerate().map(slot).collect(),
             residents,
-            without_node: Vec::new(),
+            unplaced: Vec::new(),
             usual_price: offers.iter().map(|offer| offer.price).sum::<f64>() / offers.len().max(1) as f64,
             before: Vec::new(),
             pattern: Pattern::default(),
@@ -158,8 +158,8 @@ impl<'p> Search<'p> {
     }
 
     /// A resident is never left without a bin; an item that came without one may be.
-    fn may_stay_homeless(&self) -> usize {
-        self.without_node.iter().filter(|item| self.problem.items[**item].start == Start::Unplaced).count()
+    fn may_stay_unplaced(&self) -> usize {
+        self.unplaced.iter().filter(|item| self.problem.items[**item].start == Start::Unplaced).count()
     }
 
     fn price(&self, slot: &Slot) -> f64 {
@@ -171,7 +171,7 @@ impl<'p> Search<'p> {
 
     fn cost(&mut self) -> Cost {
         let lost = |item: &usize| self.waiting.worth[self.problem.items[*item].class];
-        let mut real = self.without_node.iter().map(|item| 3.0 * lost(item) + 0.05 * self.usual_price).sum::<f64>();
+        let mut real = self.unplaced.iter().map(|item| 3.0 * lost(item) + 0.05 * self.usual_price).sum::<f64>();
         let mut reward = 0.0;
         for (at, slot) in self.slots.iter().enumerate() {
             if slot.is_open {

@@ -28,7 +28,7 @@ impl Search<'_> {
         let mut budget = limit.filter(|_| !self.waiting.classes().is_empty()).map(|limit| limit - self.cost().guide);
         while let Some(&largest) = self.waiting.classes().first() {
             if !self.kinds.iter().any(|kind| self.suits(*kind, largest)) {
-                self.without_node.extend(self.waiting.pop(largest));
+                self.unplaced.extend(self.waiting.pop(largest));
                 continue;
             }
             let Some(kind) = self.best_kind(largest, budget, &mut pattern) else { break };

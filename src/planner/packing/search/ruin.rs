@@ -33,7 +33,7 @@ impl Search<'_> {
     pub(super) fn ruin(&mut self) -> Vec<usize> {
         let bins = &self.problem.bins;
         let may_go = |at: usize| bins.get(at).is_some_and(|bin| bin.price.is_some());
-        std::mem::take(&mut self.without_node).into_iter().for_each(|item| self.waiting.push(item));
+        std::mem::take(&mut self.unplaced).into_iter().for_each(|item| self.waiting.push(item));
         let (give_up, take_back) = SWAPS[self.rng.random_range(0..SWAPS.len())];
         let give_up = if give_up > 2 { self.rng.random_range(3..=give_up) } else { give_up };
         for _ in 0..take_back {
@@ -62,8 +62,8 @@ impl Search<'_> {
         }
         let refilled = self.before.iter().map(|(at, _)| *at).filter(|at| *at < bins.len() && self.slots[*at].is_open);
         let mut refilled: Vec<usize> = refilled.collect();
-        let turn = self.rng.random_range(0..refilled.len().max(1));
-        refilled.rotate_left(turn);
+        let offset = self.rng.random_range(0..refilled.len().max(1));
+        refilled.rotate_left(offset);
         refilled
     }
 

@@ -22,27 +22,27 @@ pub struct Forecast {
 
 impl Forecast {
     /// Among the Ready nodes.
-    pub fn hold(&mut self, simulation: &mut Simulation<'_>, host: NodeId) -> Option<Kept> {
-        self.hold_beside(simulation, host, None)
+    pub fn check(&mut self, simulation: &mut Simulation<'_>, node_id: NodeId) -> Option<Kept> {
+        self.check_beside(simulation, node_id, None)
     }
 
     /// Among the Ready nodes and a new node like this one, as its replacement would be.
-    pub fn hold_if_replaced(simulation: &mut Simulation<'_>, host: NodeId) -> Option<Kept> {
-        let group = simulation.simulated(host).group.filter(|_| simulation.mover_specs.are_architectures_mixed())?;
+    pub fn check_with_replacement(simulation: &mut Simulation<'_>, node_id: NodeId) -> Option<Kept> {
+        let group = simulation.simulated(node_id).group.filter(|_| simulation.mover_specs.are_architectures_mixed())?;
         simulation
-            .on_new_node(group, |simulation, new| Self::default().hold_beside(simulation, host, Some(new)))
+            .on_new_node(group, |simulation, new| Self::default().check_beside(simulation, node_id, Some(new)))
             .flatten()
     }
 
-    fn hold_beside(&mut self, simulation: &mut Simulation<'_>, host: NodeId, new: Option<NodeId>) -> Option<Kept> {
-        let node_facts = simulation.node_facts(host).filter(|_| simulation.mover_specs.are_architectures_mixed())?;
+    fn check_beside(&mut self, simulation: &mut Simulation<'_>, node_id: NodeId, new: Option<NodeId>) -> Option<Kept> {
+        let node_facts = simulation.node_facts(node_id).filter(|_| simulation.mover_specs.are_architectures_mixed())?;
         for pod in node_facts.pods {
             let spec = simulation.mover_specs.of(&pod.spec, node_facts.node);
             if !needs_rescheduling(simulation, pod) || spec.untried_architectures.is_empty() {
                 continue;
             }
             let best = self.likeliest.entry(spec.id()).or_insert_with(|| best_two(simulation, &pod.spec, &spec, new));
-            if best.iter().find(|(other, _)| *other != host).is_some_and(|(_, is_untried)| *is_untried) {
+            if best.iter().find(|(other, _)| *other != node_id).is_some_and(|(_, is_untried)| *is_untried) {
                 let detail = format!(
                     "the scheduler would put {} on a CPU architecture that it is not known to run on",
                     pod.key()
@@ -61,38 +61,38 @@ fn best_two(
     mover: &SharedSpec,
     new: Option<NodeId>,
 ) -> Vec<(NodeId, bool)> {
-    let (pre_filter, scheduler) = (simulation.scheduler.pre_filter(spec), &simulation.scheduler);
-    let is_usable = |host: &NodeId| {
-        Some(*host) == new || simulation.simulated(*host).state == State::Open && simulation.is_ready(*host)
+    let (prefiltered, scheduler) = (simulation.scheduler.pre_filter(spec), &simulation.scheduler);
+    let is_usable = |node_id: &NodeId| {
+        Some(*node_id) == new || simulation.simulated(*node_id).state == State::Open && simulation.is_ready(*node_id)
     };
     let fitting: Vec<NodeId> =
-        scheduler.ids().filter(is_usable).filter(|host| scheduler.fits(&pre_filter, *host)).collect();
-    let is_untried = |host: NodeId| {
-        scheduler[host].node.labels.architecture().is_some_and(|it| mover.untried_architectures.contains(it))
+        scheduler.ids().filter(is_usable).filter(|node_id| scheduler.fits(&prefiltered, *node_id)).collect();
+    let is_untried = |node_id: NodeId| {
+        scheduler[node_id].node.labels.architecture().is_some_and(|it| mover.untried_architectures.contains(it))
     };
     // The scheduler breaks a tie by chance, so an untried architecture counts as winning it.
     let scores = scheduler.scores(spec, &fitting).into_iter().zip(fitting);
-    let mut ranked: Vec<_> = scores.map(|(score, host)| (score, is_untried(host), host)).collect();
+    let mut ranked: Vec<_> = scores.map(|(score, node_id)| (score, is_untried(node_id), node_id)).collect();
     ranked.sort_unstable();
-    ranked.into_iter().rev().take(2).map(|(_, is_untried, host)| (host, is_untried)).collect()
+    ranked.into_iter().rev().take(2).map(|(_, is_untried, node_id)| (node_id, is_untried)).collect()
 }
 
 /// Withdraws each drain that is about to begin, if the forecast is against it now that the other drains are known.
 pub fn keep_to_architectures(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut NodeDecisions) {
     let is_chosen = |reason: RemoveReason| !reason.is_forced() && reason != RemoveReason::Dead;
-    for host in decisions.removals.clone() {
-        let begins = matches!(decisions.of(host), Some(NodeDecision::Remove { reason, waits: false }) if is_chosen(*reason))
-            && simulation.node_facts(host).is_some_and(|node_facts| !node_facts.phase.has_our_taint());
+    for node_id in decisions.removals.clone() {
+        let begins = matches!(decisions.of(node_id), Some(NodeDecision::Remove { reason, waits: false }) if is_chosen(*reason))
+            && simulation.node_facts(node_id).is_some_and(|node_facts| !node_facts.phase.has_our_taint());
         if !begins || !simulation.mover_specs.are_architectures_mixed() {
             continue;
         }
         let checkpoint = simulation.checkpoint();
-        moves.from(host).iter().for_each(|id| simulation.assign(*id, None));
-        let kept = Forecast::default().hold(simulation, host);
+        moves.from(node_id).iter().for_each(|id| simulation.assign(*id, None));
+        let kept = Forecast::default().check(simulation, node_id);
         simulation.rollback(checkpoint);
         if let Some(kept) = kept {
-            decisions.removals.retain(|other| *other != host);
-            decisions.keep(host, kept);
+            decisions.removals.retain(|other| *other != node_id);
+            decisions.keep(node_id, kept);
         }
     }
 }

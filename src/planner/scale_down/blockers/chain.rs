@@ -45,33 +45,33 @@ const BEFORE: &[Stage] = &[Stage::NotBegun];
 const DURING: &[Stage] = &[Stage::Draining];
 
 pub static CHAIN: [Blocker; 21] = [
-    Blocker { check: ownership, holds: ALL, stages: LASTING },
-    Blocker { check: phase, holds: SAVING | ROLLOUT, stages: BEFORE },
-    Blocker { check: cordoned_meanwhile, holds: SAVING | ROLLOUT, stages: DURING },
-    Blocker { check: partition, holds: DEAD, stages: LASTING },
-    Blocker { check: pins, holds: EVICTING | DEAD, stages: LASTING },
-    Blocker { check: local_volume, holds: EVICTING | DEAD, stages: LASTING },
-    Blocker { check: unsafe_pods, holds: EVICTING, stages: LASTING },
-    Blocker { check: overlapping_pdbs, holds: EVICTING, stages: LASTING },
-    Blocker { check: unfinished_pods, holds: EVICTING, stages: LASTING },
-    Blocker { check: exhausted_pdb, holds: EVICTING, stages: BEFORE },
-    Blocker { check: brake, holds: ALL, stages: LASTING },
-    Blocker { check: no_longer_due, holds: ROLLOUT, stages: DURING },
-    Blocker { check: migration_in_progress, holds: SAVING, stages: BEFORE },
-    Blocker { check: pool_options, holds: SAVING, stages: BEFORE },
-    Blocker { check: awaited_by_a_pod, holds: ALL, stages: BEFORE },
-    Blocker { check: cooldown, holds: SAVING, stages: BEFORE },
-    Blocker { check: pods_rescheduling, holds: SAVING, stages: BEFORE },
-    Blocker { check: setpoint, holds: SAVING, stages: BEFORE },
-    Blocker { check: last_replica, holds: EVICTING, stages: BEFORE },
+    Blocker { check: ownership, blocks: ALL, stages: LASTING },
+    Blocker { check: phase, blocks: SAVING | ROLLOUT, stages: BEFORE },
+    Blocker { check: cordoned_meanwhile, blocks: SAVING | ROLLOUT, stages: DURING },
+    Blocker { check: partition, blocks: DEAD, stages: LASTING },
+    Blocker { check: pins, blocks: EVICTING | DEAD, stages: LASTING },
+    Blocker { check: local_volume, blocks: EVICTING | DEAD, stages: LASTING },
+    Blocker { check: unsafe_pods, blocks: EVICTING, stages: LASTING },
+    Blocker { check: overlapping_pdbs, blocks: EVICTING, stages: LASTING },
+    Blocker { check: unfinished_pods, blocks: EVICTING, stages: LASTING },
+    Blocker { check: exhausted_pdb, blocks: EVICTING, stages: BEFORE },
+    Blocker { check: brake, blocks: ALL, stages: LASTING },
+    Blocker { check: no_longer_due, blocks: ROLLOUT, stages: DURING },
+    Blocker { check: migration_in_progress, blocks: SAVING, stages: BEFORE },
+    Blocker { check: pool_options, blocks: SAVING, stages: BEFORE },
+    Blocker { check: awaited_by_a_pod, blocks: ALL, stages: BEFORE },
+    Blocker { check: cooldown, blocks: SAVING, stages: BEFORE },
+    Blocker { check: pods_rescheduling, blocks: SAVING, stages: BEFORE },
+    Blocker { check: setpoint, blocks: SAVING, stages: BEFORE },
+    Blocker { check: last_replica, blocks: EVICTING, stages: BEFORE },
     // A saving meets the windows only at admission, so that its `scale_down.after` can run while they are closed.
-    Blocker { check: windows, holds: EXPIRY | ROLLOUT, stages: BEFORE },
-    Blocker { check: architecture, holds: EVICTING, stages: BEFORE },
+    Blocker { check: windows, blocks: EXPIRY | ROLLOUT, stages: BEFORE },
+    Blocker { check: architecture, blocks: EVICTING, stages: BEFORE },
 ];
 
 pub struct Blocker {
     pub(super) check: for<'a> fn(&mut Blockers<'_, 'a>, &mut Simulation<'a>, Subject<'a>) -> Option<Kept>,
-    holds: u8,
+    blocks: u8,
     stages: &'static [Stage],
 }
 
@@ -84,7 +84,7 @@ impl Blocker {
             RemoveReason::Dead => DEAD,
             RemoveReason::Interrupted | RemoveReason::Requested => FORCED,
         };
-        self.holds & kind != 0 && self.stages.contains(&stage)
+        self.blocks & kind != 0 && self.stages.contains(&stage)
     }
 }
 
@@ -272,7 +272,7 @@ fn no_longer_due<'a>(
 }
 
 fn migration_in_progress<'a>(blockers: &mut Blockers<'_, 'a>, _: &mut Simulation<'a>, _: Subject<'a>) -> Option<Kept> {
-    let name = blockers.migrations.holding(blockers.pool)?;
+    let name = blockers.migrations.holding_scale_down(blockers.pool)?;
     Some(Kept::new(KeepReason::Migration, format!("scale-down waits for the end of {name}")))
 }
 
@@ -307,9 +307,9 @@ fn pool_options<'a>(
 fn awaited_by_a_pod<'a>(
     _: &mut Blockers<'_, 'a>,
     simulation: &mut Simulation<'a>,
-    Subject { host, .. }: Subject<'a>,
+    Subject { node_id, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    reschedule::awaited(simulation, host).filter(|_| simulation.simulated(host).state == State::Open)
+    reschedule::awaited(simulation, node_id).filter(|_| simulation.simulated(node_id).state == State::Open)
 }
 
 fn cooldown<'a>(
@@ -362,11 +362,11 @@ pub fn outside_windows(facts: &ClusterFacts<'_>, pool: usize, node: &NodeFacts<'
 fn architecture<'a>(
     blockers: &mut Blockers<'_, 'a>,
     simulation: &mut Simulation<'a>,
-    Subject { host, reason, .. }: Subject<'a>,
+    Subject { node_id, reason, .. }: Subject<'a>,
 ) -> Option<Kept> {
     if reason.is_for_lack_of_use() {
-        blockers.forecast.hold(simulation, host)
+        blockers.forecast.check(simulation, node_id)
     } else {
-        Forecast::hold_if_replaced(simulation, host)
+        Forecast::check_with_replacement(simulation, node_id)
     }
 }

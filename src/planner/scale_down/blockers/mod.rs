@@ -28,13 +28,13 @@ pub use pods::{PodBlockers, pins, pins_of_the_dead};
 /// A node that no blocker keeps from being removed for this reason.
 #[derive(Clone, Copy)]
 pub struct Candidate {
-    host: NodeId,
+    node_id: NodeId,
     reason: RemoveReason,
 }
 
 impl Candidate {
-    pub fn host(self) -> NodeId {
-        self.host
+    pub fn node_id(self) -> NodeId {
+        self.node_id
     }
 
     pub fn reason(self) -> RemoveReason {
@@ -71,7 +71,7 @@ pub struct SavingsContext {
 /// The node that is asked about.
 #[derive(Clone, Copy)]
 struct Subject<'a> {
-    host: NodeId,
+    node_id: NodeId,
     node: &'a NodeFacts<'a>,
     reason: RemoveReason,
 }
@@ -99,32 +99,32 @@ impl<'b, 'a> Blockers<'b, 'a> {
     pub fn candidate(
         &mut self,
         simulation: &mut Simulation<'a>,
-        host: NodeId,
+        node_id: NodeId,
         reason: RemoveReason,
     ) -> Result<Candidate, Kept> {
         let stage =
-            if self.facts.nodes[host.index()].phase.has_our_taint() { Stage::Draining } else { Stage::NotBegun };
-        self.run_chain(simulation, host, reason, stage, None)
+            if self.facts.nodes[node_id.index()].phase.has_our_taint() { Stage::Draining } else { Stage::NotBegun };
+        self.run_chain(simulation, node_id, reason, stage, None)
     }
 
     /// The same, supposing that the node's pods which run to completion had finished.
     pub fn candidate_once_finished(
         &mut self,
         simulation: &mut Simulation<'a>,
-        host: NodeId,
+        node_id: NodeId,
         reason: RemoveReason,
     ) -> Result<Candidate, Kept> {
-        self.run_chain(simulation, host, reason, Stage::NotBegun, Some(KeepReason::PodFinishing))
+        self.run_chain(simulation, node_id, reason, Stage::NotBegun, Some(KeepReason::PodFinishing))
     }
 
     /// Whether no lasting blocker keeps the node, other than pods that run to completion.
     pub fn is_free_once_finished(
         &mut self,
         simulation: &mut Simulation<'a>,
-        host: NodeId,
+        node_id: NodeId,
         reason: RemoveReason,
     ) -> bool {
-        self.run_chain(simulation, host, reason, Stage::Waiting, Some(KeepReason::PodFinishing)).is_ok()
+        self.run_chain(simulation, node_id, reason, Stage::Waiting, Some(KeepReason::PodFinishing)).is_ok()
     }
 
     pub fn has_unfinished_pods(&self, node: &NodeFacts<'_>) -> bool {
@@ -138,17 +138,17 @@ impl<'b, 'a> Blockers<'b, 'a> {
     fn run_chain(
         &mut self,
         simulation: &mut Simulation<'a>,
-        host: NodeId,
+        node_id: NodeId,
         reason: RemoveReason,
         stage: Stage,
         ignored: Option<KeepReason>,
     ) -> Result<Candidate, Kept> {
-        let subject = Subject { host, node: &self.facts.nodes[host.index()], reason };
+        let subject = Subject { node_id, node: &self.facts.nodes[node_id.index()], reason };
         for blocker in CHAIN.iter().filter(|blocker| blocker.applies(reason, stage)) {
             if let Some(kept) = (blocker.check)(self, simulation, subject).filter(|kept| Some(kept.reason) != ignored) {
                 return Err(kept);
             }
         }
-        Ok(Candidate { host, reason })
+        Ok(Candidate { node_id, reason })
     }
 }

@@ -41,28 +41,28 @@ impl Costs {
         let by_group = facts.groups.iter().map(|it| it.cost * FALLBACK_FACTOR.powi(rank(it.config.priority))).collect();
         let markup = 1.0 / (1.0 - facts.pools[pool].config.scale_down.min_saving).max(0.01);
         let mut costs = Self { by_group, markup, eviction: 0.0 };
-        let total: f64 = candidates.iter().map(|host| costs.of_host(simulation, *host)).sum();
+        let total: f64 = candidates.iter().map(|node_id| costs.of_node(simulation, *node_id)).sum();
         let pods: i64 = candidates
             .iter()
-            .filter_map(|host| simulation.node_facts(*host))
+            .filter_map(|node_id| simulation.node_facts(*node_id))
             .map(|it| it.totals.workloads.pods())
             .sum();
         costs.eviction = EVICTION_SHARE * total / (pods.max(0) as usize).max(candidates.len()).max(1) as f64;
         costs
     }
 
-    fn of_host(&self, simulation: &Simulation<'_>, host: NodeId) -> f64 {
-        simulation.simulated(host).group.map_or(0.0, |group| self.by_group[group])
+    fn of_node(&self, simulation: &Simulation<'_>, node_id: NodeId) -> f64 {
+        simulation.simulated(node_id).group.map_or(0.0, |group| self.by_group[group])
     }
 
-    pub fn of_removing(&self, simulation: &Simulation<'_>, host: NodeId) -> f64 {
-        let pods = simulation.node_facts(host).map_or(0, |node_facts| node_facts.totals.workloads.pods());
-        self.eviction * pods as f64 - self.of_host(simulation, host)
+    pub fn of_removing(&self, simulation: &Simulation<'_>, node_id: NodeId) -> f64 {
+        let pods = simulation.node_facts(node_id).map_or(0, |node_facts| node_facts.totals.workloads.pods());
+        self.eviction * pods as f64 - self.of_node(simulation, node_id)
     }
 
     pub fn of_purchases(&self, simulation: &Simulation<'_>) -> f64 {
         let each =
-            simulation.group_totals.iter().zip(&self.by_group).map(|(fleet, cost)| f64::from(fleet.bought) * cost);
+            simulation.group_totals.iter().zip(&self.by_group).map(|(totals, cost)| f64::from(totals.bought) * cost);
         each.sum::<f64>() * self.markup
     }
 
@@ -81,9 +81,9 @@ pub fn is_small<T>(candidates: &[T]) -> bool {
 pub fn replacing(simulation: &Simulation<'_>, pool: usize, costs: &Costs, hints: &PoolHints) -> Replacing {
     let workloads = simulation.facts.pools[pool].workloads.clone();
     let mut now = Replacing { workloads, newest_node: None, least_cost: 0.0, fruitless: 0 };
-    for (host, node_facts) in simulation.nodes_of(pool) {
+    for (node_id, node_facts) in simulation.nodes_of(pool) {
         now.newest_node = now.newest_node.max(node_facts.node.created);
-        now.least_cost += costs.of_host(simulation, host);
+        now.least_cost += costs.of_node(simulation, node_id);
     }
     let is_no_better =
         |then: &&Replacing| then.workloads == now.workloads && then.least_cost <= now.least_cost * 1.0001;
@@ -107,15 +107,15 @@ pub fn search<'a>(
     let bins = neighbourhood(simulation, candidates, costs);
     let mut pods: Vec<Option<&'a Pod>> = Vec::new();
     let mut items: Vec<(SharedSpec, Start)> = Vec::new();
-    for (bin, &(host, _)) in bins.iter().enumerate().filter(|(_, (_, price))| price.is_some()) {
-        let node_facts = &facts.nodes[host.index()];
+    for (bin, &(node_id, _)) in bins.iter().enumerate().filter(|(_, (_, price))| price.is_some()) {
+        let node_facts = &facts.nodes[node_id.index()];
         for pod in node_facts.pods {
             if needs_rescheduling(simulation, pod) {
                 pods.push(Some(pod));
                 items.push((simulation.mover_specs.of(&pod.spec, node_facts.node), Start::Resident(bin)));
             }
         }
-        for placement in simulation.placements_on(host) {
+        for placement in simulation.placements_on(node_id) {
             pods.push(placement.cause.pod());
             items.push((placement.spec.clone(), Start::Resident(bin)));
         }
@@ -137,18 +137,19 @@ pub fn search<'a>(
     }
 
     let mut first: Vec<NodeId> = packing.given_up.iter().map(|bin| bins[*bin].0).collect();
-    first.extend(candidates.iter().filter(|host| matches!(simulation.simulated(**host).state, State::Leaving(_))));
+    first
+        .extend(candidates.iter().filter(|node_id| matches!(simulation.simulated(**node_id).state, State::Leaving(_))));
     let mut hinted = PlacementHints::default();
     for (_, placement) in simulation.placements() {
-        if let (PlacementCause::Moving { pod, .. }, Some(host)) = (placement.cause, placement.host) {
-            hinted.book(pod, HintedTarget::Host(host));
+        if let (PlacementCause::Moving { pod, .. }, Some(node_id)) = (placement.cause, placement.node_id) {
+            hinted.add(pod, HintedTarget::Node(node_id));
         }
     }
-    let on_bins = packing.added.iter().zip(&bins).map(|(items, (host, _))| (items, HintedTarget::Host(*host)));
+    let on_bins = packing.added.iter().zip(&bins).map(|(items, (node_id, _))| (items, HintedTarget::Node(*node_id)));
     let on_purchases =
         packing.bought.iter().enumerate().map(|(at, machine)| (&machine.items, HintedTarget::Purchase(at)));
     for (items, target) in on_bins.chain(on_purchases) {
-        items.iter().filter_map(|item| pods[*item]).for_each(|pod| hinted.book(pod, target));
+        items.iter().filter_map(|item| pods[*item]).for_each(|pod| hinted.add(pod, target));
     }
     hinted.purchases = packing.bought.iter().map(|machine| kinds[machine.kind].0).collect();
     Some((first, hinted))
@@ -156,20 +157,21 @@ pub fn search<'a>(
 
 /// The candidates that waste the most, each with what it costs, and then the other nodes with the most room.
 fn neighbourhood(simulation: &Simulation<'_>, candidates: &[NodeId], costs: &Costs) -> Vec<(NodeId, Option<f64>)> {
-    let is_open = |host: &NodeId| simulation.simulated(*host).state == State::Open && simulation.is_ready(*host);
-    let waste = |host: NodeId| {
+    let is_open =
+        |node_id: &NodeId| simulation.simulated(*node_id).state == State::Open && simulation.is_ready(*node_id);
+    let waste = |node_id: NodeId| {
         let (free, all) =
-            (simulation.scheduler[host].free().score(), simulation.scheduler[host].node.allocatable.score());
-        let own_price = simulation.simulated(host).group.map_or(0.0, |group| simulation.facts.groups[group].cost);
-        (costs.of_host(simulation, host) - own_price * (1.0 - free / all.max(1e-9))).max(0.0)
+            (simulation.scheduler[node_id].free().score(), simulation.scheduler[node_id].node.allocatable.score());
+        let own_price = simulation.simulated(node_id).group.map_or(0.0, |group| simulation.facts.groups[group].cost);
+        (costs.of_node(simulation, node_id) - own_price * (1.0 - free / all.max(1e-9))).max(0.0)
     };
     let mut closable: Vec<NodeId> = candidates.iter().copied().filter(is_open).collect();
-    closable.sort_by_cached_key(|host| Reverse(waste(*host).to_bits()));
+    closable.sort_by_cached_key(|node_id| Reverse(waste(*node_id).to_bits()));
     closable.truncate(NEIGHBOURHOOD);
     closable.sort_unstable();
-    let is_bystander = |host: &NodeId| is_open(host) && closable.binary_search(host).is_err();
+    let is_bystander = |node_id: &NodeId| is_open(node_id) && closable.binary_search(node_id).is_err();
     let mut others: Vec<NodeId> = simulation.scheduler.ids().filter(is_bystander).collect();
-    others.sort_by_cached_key(|host| Reverse(simulation.scheduler[*host].free().score().max(0.0).to_bits()));
-    let others = others.into_iter().take(BYSTANDERS).map(|host| (host, None));
-    closable.iter().map(|host| (*host, Some(costs.of_host(simulation, *host)))).chain(others).collect()
+    others.sort_by_cached_key(|node_id| Reverse(simulation.scheduler[*node_id].free().score().max(0.0).to_bits()));
+    let others = others.into_iter().take(BYSTANDERS).map(|node_id| (node_id, None));
+    closable.iter().map(|node_id| (*node_id, Some(costs.of_node(simulation, *node_id)))).chain(others).collect()
 }

@@ -18,23 +18,23 @@ pub fn close_to_finish<'a>(
     let (facts, pool) = (simulation.facts, blockers.pool);
     let rolling = blockers.migrations.rollout(pool).map_or(&[][..], |rollout| &rollout.due);
     let rolling = rolling.iter().map(|&(at, reason)| (NodeId::at(at), &facts.nodes[at], reason));
-    let due = simulation.nodes_of(pool).filter_map(|(host, node)| Some((host, node, reason_to_go(facts, node)?)));
+    let due = simulation.nodes_of(pool).filter_map(|(node_id, node)| Some((node_id, node, reason_to_go(facts, node)?)));
     let mut wanted = Vec::new();
-    for (host, node, reason) in due.chain(rolling) {
+    for (node_id, node, reason) in due.chain(rolling) {
         if node.phase == NodePhase::Ready
             && !node.is_interrupted()
-            && simulation.simulated(host).placements.is_empty()
+            && simulation.simulated(node_id).placements.is_empty()
             && (node.is_closed_to_finish() || blockers.has_unfinished_pods(node))
-            && blockers.is_free_once_finished(simulation, host, reason)
+            && blockers.is_free_once_finished(simulation, node_id, reason)
         {
-            wanted.push((!node.is_closed_to_finish(), node.born(), host));
+            wanted.push((!node.is_closed_to_finish(), node.born(), node_id));
         }
     }
     wanted.sort_unstable();
     wanted.dedup();
     let most = facts.pools[pool].config.max_remove.of(simulation.pool_totals[pool].before.total);
-    for (.., host) in wanted.into_iter().take(most as usize) {
-        simulation.set_state(host, State::Closed);
-        decisions.closed.insert(host);
+    for (.., node_id) in wanted.into_iter().take(most as usize) {
+        simulation.set_state(node_id, State::Closed);
+        decisions.closed.insert(node_id);
     }
 }

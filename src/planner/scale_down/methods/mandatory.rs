@@ -23,22 +23,22 @@ pub fn remove_mandatory<'a>(
     let mut targets = HintedTargets::new(hinted, false);
     let mut draining = Vec::new();
     let mut due = Vec::new();
-    for (host, node) in simulation.nodes_of(pool) {
+    for (node_id, node) in simulation.nodes_of(pool) {
         match node.phase {
-            _ if decisions.of(host).is_some() => {}
+            _ if decisions.of(node_id).is_some() => {}
             NodePhase::Terminating(reason) => {
-                if let Some(kept) = why_machine_stays(simulation, blockers, host, reason) {
-                    decisions.keep(host, kept);
+                if let Some(kept) = why_machine_stays(simulation, blockers, node_id, reason) {
+                    decisions.keep(node_id, kept);
                 }
             }
-            NodePhase::Draining(reason) => match blockers.candidate(simulation, host, reason) {
+            NodePhase::Draining(reason) => match blockers.candidate(simulation, node_id, reason) {
                 Ok(candidate) => draining.push(candidate),
                 Err(kept) => match reason_to_cancel(node, &kept) {
-                    Some(why) => cancel_drain(simulation, host, why, kept, decisions),
-                    None => decisions.keep(host, kept),
+                    Some(why) => cancel_drain(simulation, node_id, why, kept, decisions),
+                    None => decisions.keep(node_id, kept),
                 },
             },
-            _ => due.extend(reason_to_go(facts, node).map(|reason| (host, node, reason))),
+            _ => due.extend(reason_to_go(facts, node).map(|reason| (node_id, node, reason))),
         }
     }
     continue_drains(simulation, pool, &draining, &mut targets, decisions);
@@ -52,18 +52,18 @@ pub fn remove_mandatory<'a>(
     if !facts.partitions.is_empty() && !simulation.nodes_of(pool).any(|(_, node)| is_going(node)) {
         blockers.limits_in_the_way = limits_in_the_way(simulation, unplaced, decisions);
     }
-    for (host, node, reason) in due {
-        let outcome = blockers.candidate(simulation, host, reason).and_then(|candidate| {
+    for (node_id, node, reason) in due {
+        let outcome = blockers.candidate(simulation, node_id, reason).and_then(|candidate| {
             if reason == RemoveReason::Dead && blockers.is_in_the_way(node) {
                 blockers.limits_in_the_way.clear();
             }
             let checkpoint = simulation.checkpoint();
             let movers = reschedule::remove_node(simulation, candidate);
             let movers = reschedule::take_hinted(simulation, movers, &mut targets);
-            place_or_buy(simulation, pool, host, reason, &movers).inspect_err(|_| simulation.rollback(checkpoint))
+            place_or_buy(simulation, pool, node_id, reason, &movers).inspect_err(|_| simulation.rollback(checkpoint))
         });
         if let Err(kept) = outcome {
-            decisions.keep(host, kept.though_due(reason));
+            decisions.keep(node_id, kept.though_due(reason));
         }
     }
 }
@@ -92,16 +92,16 @@ pub fn reason_to_go(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<Re
 fn why_machine_stays<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
-    host: NodeId,
+    node_id: NodeId,
     reason: RemoveReason,
 ) -> Option<Kept> {
-    let node = simulation.node_facts(host)?;
+    let node = simulation.node_facts(node_id)?;
     if node.machine.is_some_and(|machine| machine.state == MachineState::Deleting) {
         return None;
     }
     let has_pods = node.pods.iter().any(|pod| pod.must_leave() && !pod.terminating);
     let in_use = has_pods.then(|| Kept::new(KeepReason::LeavingElsewhere, "its Node is being deleted"));
-    blockers.candidate(simulation, host, reason).err().or(in_use)
+    blockers.candidate(simulation, node_id, reason).err().or(in_use)
 }
 
 /// `None` if the blocker only holds the drain: the node keeps its taint, and nothing more is done for now.
@@ -122,15 +122,15 @@ fn reason_to_cancel(node: &NodeFacts<'_>, kept: &Kept) -> Option<ReclaimReason> 
 
 fn cancel_drain(
     simulation: &mut Simulation<'_>,
-    host: NodeId,
+    node_id: NodeId,
     why: ReclaimReason,
     kept: Kept,
     decisions: &mut NodeDecisions,
 ) {
     let is_usable =
-        simulation.node_facts(host).is_some_and(|node_facts| node_facts.node.ready && !node_facts.node.cordoned);
-    simulation.keep_after_all(host, if is_usable { State::Open } else { State::Closed });
-    decisions.reclaim(host, why, &*kept.detail);
+        simulation.node_facts(node_id).is_some_and(|node_facts| node_facts.node.ready && !node_facts.node.cordoned);
+    simulation.keep_after_all(node_id, if is_usable { State::Open } else { State::Closed });
+    decisions.reclaim(node_id, why, &*kept.detail);
 }
 
 fn continue_drains<'a>(
@@ -148,13 +148,13 @@ fn continue_drains<'a>(
     }
     let is_passive = simulation.facts.pools[pool].config.drain.passive;
     for (candidate, movers) in draining.iter().zip(unhinted) {
-        let (host, reason) = (candidate.host(), candidate.reason());
+        let (node_id, reason) = (candidate.node_id(), candidate.reason());
         let checkpoint = simulation.checkpoint();
-        if let Err(kept) = place_or_buy(simulation, pool, host, reason, &movers)
+        if let Err(kept) = place_or_buy(simulation, pool, node_id, reason, &movers)
             && !is_passive
         {
             simulation.rollback(checkpoint);
-            cancel_drain(simulation, host, ReclaimReason::NoHome, kept, decisions);
+            cancel_drain(simulation, node_id, ReclaimReason::NoHome, kept, decisions);
         }
     }
 }

@@ -29,7 +29,7 @@ pub enum Lack {
 impl<'a> ReplacementNodes<'a> {
     pub fn new(simulation: &Simulation<'a>, pool: usize, rollout: &'a Rollout<'a>) -> Self {
         let facts = simulation.facts;
-        let named = facts.pools[pool].timers.turns.iter().filter_map(|turn| turn.successor.as_ref());
+        let named = facts.pools[pool].timers.turns.iter().filter_map(|replacement| replacement.successor.as_ref());
         Self {
             facts,
             pool,
@@ -43,93 +43,106 @@ impl<'a> ReplacementNodes<'a> {
         let (facts, pool_facts) = (self.facts, &self.facts.pools[self.pool]);
         let mut free: Vec<_> = pool_facts.nodes.iter().filter(|at| !self.claimed.contains(&NodeId::at(**at))).collect();
         // A successor that has just joined is not yet named in its turn.
-        for turn in pool_facts.timers.turns.iter().filter(|turn| turn.successor.is_none()) {
+        for replacement in pool_facts.timers.turns.iter().filter(|replacement| replacement.successor.is_none()) {
             let is_its = |node_facts: &NodeFacts<'_>| {
-                turn.may_be_served_by(node_facts.node)
-                    && node_facts.group.is_some_and(|group| turn.group.as_ref() == Some(&facts.groups[group].key.group))
+                replacement.may_be_served_by(node_facts.node)
+                    && node_facts
+                        .group
+                        .is_some_and(|group| replacement.group.as_ref() == Some(&facts.groups[group].key.group))
             };
             free.iter().position(|at| is_its(&facts.nodes[**at])).map(|at| free.swap_remove(at));
         }
         free.len().max(1) as u32
     }
 
-    pub fn claim(&mut self, host: Option<NodeId>) {
-        self.claimed.extend(host);
+    pub fn claim(&mut self, node_id: Option<NodeId>) {
+        self.claimed.extend(node_id);
     }
 
-    fn wanted(&self, reason: RemoveReason) -> Option<&'a MigrationGoal<'a>> {
-        self.rollout.current.as_ref().filter(|_| reason == RemoveReason::Migration).map(|current| &current.wanted)
+    fn goal(&self, reason: RemoveReason) -> Option<&'a MigrationGoal<'a>> {
+        self.rollout.current.as_ref().filter(|_| reason == RemoveReason::Migration).map(|current| &current.goal)
     }
 
     fn fitness(&self, group: usize, reason: RemoveReason) -> Fitness {
-        self.wanted(reason).map_or(Fitness::Likely, |wanted| wanted.fitness(group))
+        self.goal(reason).map_or(Fitness::Likely, |goal| goal.fitness(group))
     }
 
     pub fn may_be_of(&self, group: usize, reason: RemoveReason) -> bool {
-        self.wanted(reason).is_none_or(|wanted| wanted.is_worth_trying(group))
+        self.goal(reason).is_none_or(|goal| goal.is_worth_trying(group))
     }
 
     /// Whether growth has bought a node that fails the condition. Room that a drain frees could go the same way.
-    fn has_relapsed(&self, reason: RemoveReason) -> bool {
-        self.wanted(reason).is_some_and(|wanted| {
+    fn has_new_noncompliant_node(&self, reason: RemoveReason) -> bool {
+        self.goal(reason).is_some_and(|goal| {
             let mut due = self.rollout.due.iter();
-            due.any(|(at, why)| *why == reason && self.facts.nodes[*at].is_newer_than(wanted.started))
+            due.any(|(at, why)| *why == reason && self.facts.nodes[*at].is_newer_than(goal.started))
         })
     }
 
     fn outcome(&self, node_facts: &NodeFacts<'_>, reason: RemoveReason) -> Compliance {
-        self.wanted(reason).map_or(Compliance::Meets, |wanted| wanted.judge(self.facts, node_facts))
+        self.goal(reason).map_or(Compliance::Meets, |goal| goal.judge(self.facts, node_facts))
     }
 
-    pub fn is_ready(&self, simulation: &Simulation<'_>, host: NodeId, reason: RemoveReason) -> bool {
+    pub fn is_ready(&self, simulation: &Simulation<'_>, node_id: NodeId, reason: RemoveReason) -> bool {
         simulation
-            .node_facts(host)
+            .node_facts(node_id)
             .is_some_and(|it| it.phase == NodePhase::Ready && self.outcome(it, reason) == Compliance::Meets)
     }
 
     /// A new node that fails the condition is taken all the same, so that the next plan sees whose fault it is.
-    fn will_do(&self, simulation: &Simulation<'_>, host: NodeId, reason: RemoveReason) -> bool {
+    fn will_do(&self, simulation: &Simulation<'_>, node_id: NodeId, reason: RemoveReason) -> bool {
         let may_serve = |node_facts: &NodeFacts<'_>| match self.outcome(node_facts, reason) {
-            Compliance::Meets | Compliance::Undecided => self.rollout.due.iter().all(|(at, _)| *at != host.index()),
+            Compliance::Meets | Compliance::Undecided => self.rollout.due.iter().all(|(at, _)| *at != node_id.index()),
             Compliance::Fails | Compliance::Unknown => {
-                self.wanted(reason).is_some_and(|it| node_facts.is_newer_than(it.started))
+                self.goal(reason).is_some_and(|it| node_facts.is_newer_than(it.started))
             }
         };
-        simulation.simulated(host).state == State::Open && simulation.node_facts(host).is_none_or(may_serve)
+        simulation.simulated(node_id).state == State::Open && simulation.node_facts(node_id).is_none_or(may_serve)
     }
 
     /// The turn's successor. It is like the node `model`, and is bought if need be.
-    pub fn find(&self, simulation: &mut Simulation<'a>, turn: &mut Replacement, model: NodeId) -> Result<NodeId, Lack> {
-        if let Some(name) = turn.successor.take() {
-            let host =
-                self.facts.node_named(&name).map(NodeId::at).filter(|it| self.will_do(simulation, *it, turn.reason));
-            if let Some(host) = host {
-                turn.successor = Some(name);
-                return Ok(host);
+    pub fn find(
+        &self,
+        simulation: &mut Simulation<'a>,
+        replacement: &mut Replacement,
+        model: NodeId,
+    ) -> Result<NodeId, Lack> {
+        if let Some(name) = replacement.successor.take() {
+            let node_id = self
+                .facts
+                .node_named(&name)
+                .map(NodeId::at)
+                .filter(|it| self.will_do(simulation, *it, replacement.reason));
+            if let Some(node_id) = node_id {
+                replacement.successor = Some(name);
+                return Ok(node_id);
             }
-            *turn = Replacement { node: turn.node.take(), ..Replacement::new(turn.reason, self.facts.input.now) };
+            *replacement = Replacement {
+                node: replacement.node.take(),
+                ..Replacement::new(replacement.reason, self.facts.input.now)
+            };
         }
-        let host = match self.ordered_for(simulation, turn) {
-            Some(host) => host,
-            None => self.procure(simulation, turn, model)?,
+        let node_id = match self.ordered_for(simulation, replacement) {
+            Some(node_id) => node_id,
+            None => self.procure(simulation, replacement, model)?,
         };
-        turn.group = simulation.simulated(host).group.map(|group| self.facts.groups[group].key.group.clone());
-        turn.successor = simulation.node_facts(host).map(|node_facts| node_facts.node.name.clone());
-        Ok(host)
+        replacement.group = simulation.simulated(node_id).group.map(|group| self.facts.groups[group].key.group.clone());
+        replacement.successor = simulation.node_facts(node_id).map(|node_facts| node_facts.node.name.clone());
+        Ok(node_id)
     }
 
     /// Names the turn's successor if that has joined, and buys none.
-    pub fn recognise(&mut self, simulation: &Simulation<'_>, turn: &mut Replacement) {
-        let host = turn.successor.is_none().then(|| self.ordered_for(simulation, turn)).flatten();
-        if let Some(node_facts) = host.and_then(|host| simulation.node_facts(host)) {
-            turn.successor = Some(node_facts.node.name.clone());
-            self.claim(host);
+    pub fn recognise(&mut self, simulation: &Simulation<'_>, replacement: &mut Replacement) {
+        let node_id = replacement.successor.is_none().then(|| self.ordered_for(simulation, replacement)).flatten();
+        if let Some(node_facts) = node_id.and_then(|node_id| simulation.node_facts(node_id)) {
+            replacement.successor = Some(node_facts.node.name.clone());
+            self.claim(node_id);
         }
     }
 
-    fn ordered_for(&self, simulation: &Simulation<'_>, turn: &Replacement) -> Option<NodeId> {
-        let (name, mut groups) = (turn.group.as_ref()?, self.facts.pools[self.pool].groups.clone());
-        self.coming(simulation, groups.find(|at| self.facts.groups[*at].key.group == *name)?, turn, true)
+    fn ordered_for(&self, simulation: &Simulation<'_>, replacement: &Replacement) -> Option<NodeId> {
+        let (name, mut groups) = (replacement.group.as_ref()?, self.facts.pools[self.pool].groups.clone());
+        self.coming(simulation, groups.find(|at| self.facts.groups[*at].key.group == *name)?, replacement, true)
     }
 
     /// A host of the group that is new and no other turn's. Unless it was ordered for this turn, no pod waits for it.
@@ -137,58 +150,72 @@ impl<'a> ReplacementNodes<'a> {
         &self,
         simulation: &Simulation<'_>,
         group: usize,
-        turn: &Replacement,
+        replacement: &Replacement,
         was_ordered: bool,
     ) -> Option<NodeId> {
-        let is_new = |host: NodeId| match simulation.node_facts(host) {
+        let is_new = |node_id: NodeId| match simulation.node_facts(node_id) {
             Some(node_facts) => {
-                node_facts.phase == NodePhase::Starting || was_ordered && turn.may_be_served_by(node_facts.node)
+                node_facts.phase == NodePhase::Starting || was_ordered && replacement.may_be_served_by(node_facts.node)
             }
-            None => simulation.simulated(host).origin == Origin::Ordered,
+            None => simulation.simulated(node_id).origin == Origin::Ordered,
         };
-        let hosts =
-            simulation.nodes_of(self.pool).map(|(host, _)| host).chain(simulation.planned().map(|(host, _)| host));
-        hosts.filter(|host| simulation.simulated(*host).group == Some(group) && !self.claimed.contains(host)).find(
-            |host| {
-                is_new(*host)
-                    && (was_ordered || simulation.simulated(*host).placements.is_empty())
-                    && self.will_do(simulation, *host, turn.reason)
-            },
-        )
+        let node_ids = simulation
+            .nodes_of(self.pool)
+            .map(|(node_id, _)| node_id)
+            .chain(simulation.planned().map(|(node_id, _)| node_id));
+        node_ids
+            .filter(|node_id| simulation.simulated(*node_id).group == Some(group) && !self.claimed.contains(node_id))
+            .find(|node_id| {
+                is_new(*node_id)
+                    && (was_ordered || simulation.simulated(*node_id).placements.is_empty())
+                    && self.will_do(simulation, *node_id, replacement.reason)
+            })
     }
 
-    fn procure(&self, simulation: &mut Simulation<'a>, turn: &Replacement, model: NodeId) -> Result<NodeId, Lack> {
-        let reason = if turn.node.is_some() { AddReason::Migration } else { AddReason::Prescaling };
-        let mut denials = Vec::new();
-        let groups = self.groups_for(simulation, model, turn.reason);
+    fn procure(
+        &self,
+        simulation: &mut Simulation<'a>,
+        replacement: &Replacement,
+        model: NodeId,
+    ) -> Result<NodeId, Lack> {
+        let reason = if replacement.node.is_some() { AddReason::Migration } else { AddReason::Prescaling };
+        let mut limit_errors = Vec::new();
+        let groups = self.groups_for(simulation, model, replacement.reason);
         for &group in &groups {
-            if let Some(host) = self.coming(simulation, group, turn, false) {
-                return Ok(host);
+            if let Some(node_id) = self.coming(simulation, group, replacement, false) {
+                return Ok(node_id);
             }
             match simulation.may_buy(group).map(|()| simulation.buy(group, reason)) {
-                Ok(Some(host)) => return Ok(host),
+                Ok(Some(node_id)) => return Ok(node_id),
                 Ok(None) => {}
-                Err(exceeded) => denials.push(exceeded),
+                Err(limit_error) => limit_errors.push(limit_error),
             }
         }
-        Err(match (denials.iter().find(|exceeded| exceeded.reason() != UnplacedReason::Limit), denials.first()) {
-            (Some(exceeded @ LimitExceeded::Brake { .. }), _) => {
-                Lack::Other(Kept::new(KeepReason::Brake, exceeded.to_string()))
-            }
-            (Some(exceeded), _) => Lack::Other(Kept::new(KeepReason::Queued, exceeded.to_string())),
-            (None, Some(limit)) => {
-                let lasting: Option<Vec<_>> =
-                    groups.iter().map(|group| simulation.may_buy_after(*group, Some(model)).err()).collect();
-                match lasting.and_then(|denials| denials.into_iter().next()) {
-                    Some(exceeded) => Lack::Stalled(exceeded, groups),
-                    None if self.has_relapsed(turn.reason) => Lack::Stalled(limit.clone(), groups),
-                    None => Lack::Limit(limit.clone()),
+        Err(
+            match (
+                limit_errors.iter().find(|limit_error| limit_error.reason() != UnplacedReason::Limit),
+                limit_errors.first(),
+            ) {
+                (Some(limit_error @ LimitExceeded::Brake { .. }), _) => {
+                    Lack::Other(Kept::new(KeepReason::Brake, limit_error.to_string()))
                 }
-            }
-            (None, None) => {
-                Lack::Other(Kept::new(KeepReason::NoHome, "no group that meets the condition takes its pods"))
-            }
-        })
+                (Some(limit_error), _) => Lack::Other(Kept::new(KeepReason::Queued, limit_error.to_string())),
+                (None, Some(limit)) => {
+                    let lasting: Option<Vec<_>> =
+                        groups.iter().map(|group| simulation.may_buy_after(*group, Some(model)).err()).collect();
+                    match lasting.and_then(|limit_errors| limit_errors.into_iter().next()) {
+                        Some(limit_error) => Lack::Stalled(limit_error, groups),
+                        None if self.has_new_noncompliant_node(replacement.reason) => {
+                            Lack::Stalled(limit.clone(), groups)
+                        }
+                        None => Lack::Limit(limit.clone()),
+                    }
+                }
+                (None, None) => {
+                    Lack::Other(Kept::new(KeepReason::NoHome, "no group that meets the condition takes its pods"))
+                }
+            },
+        )
     }
 
     /// Its own group and those that take each of its pods, the best first. Of equally fit ones, its zone's win.
@@ -235,10 +262,10 @@ impl<'a> ReplacementNodes<'a> {
         spares.resize(most, Replacement::new(RemoveReason::Migration, self.facts.input.now));
         let mut are_ready = true;
         spares.retain_mut(|spare| {
-            let host = self.find(simulation, spare, model).ok();
-            are_ready &= host.is_none_or(|host| self.is_ready(simulation, host, spare.reason));
-            self.claim(host);
-            host.is_some()
+            let node_id = self.find(simulation, spare, model).ok();
+            are_ready &= node_id.is_none_or(|node_id| self.is_ready(simulation, node_id, spare.reason));
+            self.claim(node_id);
+            node_id.is_some()
         });
         (spares, are_ready)
     }

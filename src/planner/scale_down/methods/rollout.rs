@@ -27,53 +27,57 @@ pub fn roll_out<'a>(
     let (facts, pool) = (simulation.facts, blockers.pool);
     let Some(rollout) = blockers.migrations.rollout(pool) else { return Vec::new() };
     let config = facts.pools[pool].config;
-    let mut successors = ReplacementNodes::new(simulation, pool, rollout);
-    let size = successors.size_without_them();
+    let mut replacement_nodes = ReplacementNodes::new(simulation, pool, rollout);
+    let size = replacement_nodes.size_without_them();
     let rate =
         config.migration.rate.of(size).max(1).min(config.max_remove.of(simulation.pool_totals[pool].before.total))
             as usize;
-    let Earlier { under_way: mut turns, mut open, mut spares, last_spent } =
+    let Earlier { under_way: mut replacements, mut open, mut spares, last_spent } =
         Earlier::recall(simulation, pool, rollout, decisions);
     if last_spent.is_some() {
         // Their own successors may have joined in the very second that is about to be ruled out.
-        open.iter_mut().chain(&mut spares).for_each(|turn| successors.recognise(simulation, turn));
+        open.iter_mut().chain(&mut spares).for_each(|replacement| replacement_nodes.recognise(simulation, replacement));
     }
     let is_delayed = rollout.current.as_ref().is_some_and(|current| current.delay.is_some());
 
     let mut queue: Vec<_> =
         rollout.due.iter().filter(|(_, why)| !is_delayed || *why != RemoveReason::Migration).collect();
-    queue.sort_by_key(|(at, _)| !open.iter().any(|turn| turn.is_of(&facts.nodes[*at].node.name)));
+    queue.sort_by_key(|(at, _)| !open.iter().any(|replacement| replacement.is_of(&facts.nodes[*at].node.name)));
     let mut taken_up = Vec::new();
     for &(at, reason) in queue {
-        let (host, node_facts) = (NodeId::at(at), &facts.nodes[at]);
-        if turns.len() >= rate {
+        let (node_id, node_facts) = (NodeId::at(at), &facts.nodes[at]);
+        if replacements.len() >= rate {
             break;
         }
-        if decisions.of(host).is_some() || matches!(simulation.simulated(host).state, State::Leaving(_)) {
+        if decisions.of(node_id).is_some() || matches!(simulation.simulated(node_id).state, State::Leaving(_)) {
             continue;
         }
         // The nodes that have a turn came first, so any other that is still open is free.
-        let own = open.iter().position(|turn| turn.is_of(&node_facts.node.name));
+        let own = open.iter().position(|replacement| replacement.is_of(&node_facts.node.name));
         let earlier = own.or((!open.is_empty()).then_some(0));
-        let mut turn = earlier.map_or_else(|| Replacement::new(reason, facts.input.now), |at| open[at].clone());
-        (turn.node, turn.reason) = (Some(node_facts.node.name.clone()), reason);
+        let mut replacement = earlier.map_or_else(|| Replacement::new(reason, facts.input.now), |at| open[at].clone());
+        (replacement.node, replacement.reason) = (Some(node_facts.node.name.clone()), reason);
         let checkpoint = simulation.checkpoint();
-        let candidate = blockers.candidate(simulation, host, reason).map_err(NotReplaced::Held);
-        let outcome =
-            candidate.and_then(|candidate| replace(simulation, &successors, (pool, candidate), &mut turn, hinted));
+        let candidate = blockers.candidate(simulation, node_id, reason).map_err(NotReplaced::Blocked);
+        let outcome = candidate
+            .and_then(|candidate| replace(simulation, &replacement_nodes, (pool, candidate), &mut replacement, hinted));
         match outcome {
-            Ok(successor) => {
-                taken_up.push((host, reason, successor.is_some_and(|it| !successors.is_ready(simulation, it, reason))));
-                successors.claim(successor);
+            Ok(replacement_node) => {
+                taken_up.push((
+                    node_id,
+                    reason,
+                    replacement_node.is_some_and(|it| !replacement_nodes.is_ready(simulation, it, reason)),
+                ));
+                replacement_nodes.claim(replacement_node);
                 earlier.map(|at| open.remove(at));
-                turns.push(turn);
+                replacements.push(replacement);
             }
             Err(not_replaced) => {
                 simulation.rollback(checkpoint);
                 match not_replaced {
-                    NotReplaced::Held(kept) => decisions.keep(host, kept.though_due(reason)),
+                    NotReplaced::Blocked(kept) => decisions.keep(node_id, kept.though_due(reason)),
                     NotReplaced::Stalled(kept, groups) => {
-                        decisions.stalled.push((host, kept.though_due(reason)));
+                        decisions.stalled.push((node_id, kept.though_due(reason)));
                         decisions.wanted_groups.extend(groups);
                     }
                 }
@@ -82,33 +86,34 @@ pub fn roll_out<'a>(
     }
 
     // A turn that no node can take now keeps its successor, but not for ever from scale-down.
-    let active = turns.len();
-    turns.extend(open.into_iter().take(rate.saturating_sub(active)));
-    let model = taken_up.iter().find(|(_, reason, _)| *reason == RemoveReason::Migration).map(|(host, ..)| *host);
-    let (spares, are_ready) = successors.prescale(simulation, spares, config.migration.prescaling.of(size), model);
+    let active = replacements.len();
+    replacements.extend(open.into_iter().take(rate.saturating_sub(active)));
+    let model = taken_up.iter().find(|(_, reason, _)| *reason == RemoveReason::Migration).map(|(node_id, ..)| *node_id);
+    let (spares, are_ready) =
+        replacement_nodes.prescale(simulation, spares, config.migration.prescaling.of(size), model);
     let waits =
         |(_, reason, waits): &&(NodeId, RemoveReason, bool)| *waits || !are_ready && *reason == RemoveReason::Migration;
-    decisions.awaiting.extend(taken_up.iter().filter(waits).map(|(host, ..)| *host));
-    for (at, turn) in turns.iter().enumerate() {
-        let successor = turn.successor.as_ref().and_then(|name| facts.node_named(name)).map(NodeId::at);
-        let is_spared = |host: &NodeId| {
+    decisions.awaiting.extend(taken_up.iter().filter(waits).map(|(node_id, ..)| *node_id));
+    for (at, replacement) in replacements.iter().enumerate() {
+        let replacement_node = replacement.successor.as_ref().and_then(|name| facts.node_named(name)).map(NodeId::at);
+        let is_spared = |node_id: &NodeId| {
             let is_ready = |node_facts: &NodeFacts<'_>| {
                 node_facts.phase == NodePhase::Ready && (at < active || node_facts.is_young(facts))
             };
-            decisions.of(*host).is_none()
-                && simulation.simulated(*host).state == State::Open
-                && simulation.node_facts(*host).is_some_and(is_ready)
+            decisions.of(*node_id).is_none()
+                && simulation.simulated(*node_id).state == State::Open
+                && simulation.node_facts(*node_id).is_some_and(is_ready)
         };
-        if let Some((host, node)) = successor.filter(is_spared).zip(turn.node.as_ref()) {
-            decisions.keep(host, Kept::new(KeepReason::Needed, format!("it replaces {node}")));
+        if let Some((node_id, node)) = replacement_node.filter(is_spared).zip(replacement.node.as_ref()) {
+            decisions.keep(node_id, Kept::new(KeepReason::Needed, format!("it replaces {node}")));
         }
     }
-    turns.extend(spares);
+    replacements.extend(spares);
     // The successor of a turn that is over must not pass for the one that another turn waits for.
     if let Some(joined) = last_spent {
-        turns.iter_mut().for_each(|turn| turn.rule_out(joined));
+        replacements.iter_mut().for_each(|replacement| replacement.rule_out(joined));
     }
-    turns
+    replacements
 }
 
 /// The turns of the last plan that still stand.
@@ -124,15 +129,16 @@ struct Earlier {
 impl Earlier {
     fn recall(simulation: &Simulation<'_>, pool: usize, rollout: &Rollout<'_>, decisions: &NodeDecisions) -> Self {
         let facts = simulation.facts;
-        let mut rest = facts.pools[pool].timers.turns.clone();
+        let mut remaining = facts.pools[pool].timers.turns.clone();
         let mut under_way = Vec::new();
-        for (host, node_facts) in simulation.nodes_of(pool) {
+        for (node_id, node_facts) in simulation.nodes_of(pool) {
             if let NodePhase::Draining(reason) | NodePhase::Terminating(reason) = node_facts.phase
                 && reason.is_rolling()
-                && !matches!(decisions.of(host), Some(NodeDecision::Reclaim(..)))
+                && !matches!(decisions.of(node_id), Some(NodeDecision::Reclaim(..)))
             {
                 let node = &node_facts.node.name;
-                let known = rest.iter().position(|turn| turn.is_of(node)).map(|at| rest.remove(at));
+                let known =
+                    remaining.iter().position(|replacement| replacement.is_of(node)).map(|at| remaining.remove(at));
                 under_way.push(
                     known.unwrap_or(Replacement {
                         node: Some(node.clone()),
@@ -141,17 +147,22 @@ impl Earlier {
                 );
             }
         }
-        let is_due = |turn: &mut Replacement| rollout.due.iter().any(|(at, _)| turn.is_of(&facts.nodes[*at].node.name));
-        let open = rest.extract_if(.., is_due).collect();
-        let spares = rest.extract_if(.., |turn| turn.node.is_none() && rollout.current.is_some()).collect();
-        let spent = rest.iter().filter_map(|turn| facts.cluster.nodes.get(turn.successor.as_ref()?)?.created);
+        let is_due = |replacement: &mut Replacement| {
+            rollout.due.iter().any(|(at, _)| replacement.is_of(&facts.nodes[*at].node.name))
+        };
+        let open = remaining.extract_if(.., is_due).collect();
+        let spares =
+            remaining.extract_if(.., |replacement| replacement.node.is_none() && rollout.current.is_some()).collect();
+        let spent = remaining
+            .iter()
+            .filter_map(|replacement| facts.cluster.nodes.get(replacement.successor.as_ref()?)?.created);
         Self { under_way, open, spares, last_spent: spent.max() }
     }
 }
 
 /// Why a node is not replaced now.
 enum NotReplaced {
-    Held(Kept),
+    Blocked(Kept),
     /// A limit leaves it no successor in these groups. Scale-down may still take it, and may be what makes room.
     Stalled(Kept, Vec<usize>),
 }
@@ -159,57 +170,59 @@ enum NotReplaced {
 /// Finds the node a successor, and its pods homes. At a limit that its removal frees it has none, and drains first.
 fn replace<'a>(
     simulation: &mut Simulation<'a>,
-    successors: &ReplacementNodes<'a>,
+    replacement_nodes: &ReplacementNodes<'a>,
     (pool, candidate): (usize, Candidate),
-    turn: &mut Replacement,
+    replacement: &mut Replacement,
     hinted: &PlacementHints<'a>,
 ) -> Result<Option<NodeId>, NotReplaced> {
-    let host = candidate.host();
+    let node_id = candidate.node_id();
     let mut movers = reschedule::remove_node(simulation, candidate);
-    let (successor, limit) = match successors.find(simulation, turn, host) {
-        Ok(successor) => (Some(successor), None),
-        Err(Lack::Limit(exceeded)) if !is_room_coming(simulation.facts, pool) => (None, Some(exceeded)),
-        Err(Lack::Limit(exceeded)) => {
-            return Err(NotReplaced::Held(Kept::new(
+    let (replacement_node, limit) = match replacement_nodes.find(simulation, replacement, node_id) {
+        Ok(replacement_node) => (Some(replacement_node), None),
+        Err(Lack::Limit(limit_error)) if !is_room_coming(simulation.facts, pool) => (None, Some(limit_error)),
+        Err(Lack::Limit(limit_error)) => {
+            return Err(NotReplaced::Blocked(Kept::new(
                 KeepReason::Queued,
-                format!("{exceeded} until a machine is gone"),
+                format!("{limit_error} until a machine is gone"),
             )));
         }
-        Err(Lack::Stalled(exceeded, groups)) => {
-            let kept = Kept::new(KeepReason::Queued, format!("it can have no successor: {exceeded}"));
+        Err(Lack::Stalled(limit_error, groups)) => {
+            let kept = Kept::new(KeepReason::Queued, format!("it can have no successor: {limit_error}"));
             return Err(NotReplaced::Stalled(kept, groups));
         }
-        Err(Lack::Other(kept)) => return Err(NotReplaced::Held(kept)),
+        Err(Lack::Other(kept)) => return Err(NotReplaced::Blocked(kept)),
     };
     // The provider would refuse the removal, or make just such a node again.
     if let Some(own) = simulation
-        .simulated(host)
+        .simulated(node_id)
         .group
-        .filter(|own| successor.is_none_or(|it| simulation.simulated(it).group != Some(*own)))
+        .filter(|own| replacement_node.is_none_or(|it| simulation.simulated(it).group != Some(*own)))
         && let Some(least) = simulation.facts.groups[own].listing().map(|listing| listing.min)
         && simulation.group_totals[own].staying < least
     {
         let detail = format!("its provider's minimum for the group is {least}");
-        return Err(NotReplaced::Held(Kept::new(KeepReason::MinNodes, detail)));
+        return Err(NotReplaced::Blocked(Kept::new(KeepReason::MinNodes, detail)));
     }
-    movers.retain(|id| successor.is_none_or(|successor| !simulation.try_assign(*id, successor)));
+    movers.retain(|id| replacement_node.is_none_or(|replacement_node| !simulation.try_assign(*id, replacement_node)));
     let movers = reschedule::take_hinted(simulation, movers, &mut HintedTargets::new(hinted, false));
-    if let Err(kept) = place_or_buy(simulation, pool, host, turn.reason, &movers) {
-        let Some(exceeded) = limit else { return Err(NotReplaced::Held(kept)) };
-        let detail = format!("its pods fit on no other node, and it can have no successor: {exceeded}");
-        let groups =
-            simulation.facts.pools[pool].groups.clone().filter(|group| successors.may_be_of(*group, turn.reason));
+    if let Err(kept) = place_or_buy(simulation, pool, node_id, replacement.reason, &movers) {
+        let Some(limit_error) = limit else { return Err(NotReplaced::Blocked(kept)) };
+        let detail = format!("its pods fit on no other node, and it can have no successor: {limit_error}");
+        let groups = simulation.facts.pools[pool]
+            .groups
+            .clone()
+            .filter(|group| replacement_nodes.may_be_of(*group, replacement.reason));
         return Err(NotReplaced::Stalled(Kept::new(KeepReason::NoHome, detail), groups.collect()));
     }
     // Such a machine would only be due in its turn.
-    let is_in_vain = |home: NodeId| {
-        let simulated = simulation.simulated(home);
+    let is_in_vain = |target: NodeId| {
+        let simulated = simulation.simulated(target);
         matches!(simulated.origin, Origin::New(_))
-            && simulated.group.is_some_and(|group| !successors.may_be_of(group, turn.reason))
+            && simulated.group.is_some_and(|group| !replacement_nodes.may_be_of(group, replacement.reason))
     };
-    match movers.iter().find(|id| simulation.placement(**id).host.is_some_and(is_in_vain)) {
-        Some(id) => Err(NotReplaced::Held(reschedule::without_node(simulation, host, *id))),
-        None => Ok(successor),
+    match movers.iter().find(|id| simulation.placement(**id).node_id.is_some_and(is_in_vain)) {
+        Some(id) => Err(NotReplaced::Blocked(reschedule::why_node_stays(simulation, node_id, *id))),
+        None => Ok(replacement_node),
     }
 }
 

@@ -35,8 +35,9 @@ pub fn due_search(
     let is_in_flux = pool_facts.counts.starting > 0
         || simulation.nodes_of(pool).any(|(_, node_facts)| node_facts.phase.is_draining_for_lack_of_use())
         || simulation.planned().any(|(_, simulated)| simulated.pool == Some(pool) && is_bought(simulated.origin));
-    let has_pods =
-        candidates.iter().any(|host| simulation.node_facts(*host).is_some_and(|node_facts| !node_facts.is_empty()));
+    let has_pods = candidates
+        .iter()
+        .any(|node_id| simulation.node_facts(*node_id).is_some_and(|node_facts| !node_facts.is_empty()));
     if is_in_flux || !has_pods || pool_facts.config.drain.passive {
         return None;
     }

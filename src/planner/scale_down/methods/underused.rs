@@ -18,7 +18,7 @@ use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, RemoveReason};
 
 /// How long after a drain an exhausted budget is put down to that drain.
-const BUDGET_RECOVERY: Duration = Duration::from_secs(120);
+const PDB_RECOVERY: Duration = Duration::from_secs(120);
 
 /// Nodes to try before all others, and where their pods should go.
 pub struct Proposal<'b, 'a> {
@@ -28,7 +28,7 @@ pub struct Proposal<'b, 'a> {
 }
 
 struct Choice {
-    holds: Vec<(NodeId, Kept)>,
+    kept_nodes: Vec<(NodeId, Kept)>,
     /// The change in the pool's cost, with each eviction priced in. It is negative if it saves.
     cost: f64,
 }
@@ -47,7 +47,7 @@ pub fn choose_underused<'a>(
         cooldown,
         is_at_setpoint: !bounds.may_shrink,
         are_pods_rescheduling: are_pods_rescheduling(simulation.facts, hints),
-        recovers_until: hints.drained.map(|drained| drained + BUDGET_RECOVERY),
+        recovers_until: hints.drained.map(|drained| drained + PDB_RECOVERY),
     };
     let Candidates { drainable, finishing } = candidates(simulation, blockers, decisions);
     if !drainable.is_empty() {
@@ -61,7 +61,7 @@ fn chosen_before(facts: &ClusterFacts<'_>, pool: usize, candidates: &[NodeId]) -
     let timed = facts.pools[pool].timers.removable.keys().filter_map(|name| facts.node_named(name));
     // Both the timers and the members are in the order of their names.
     let timed: Vec<NodeId> = timed.map(NodeId::at).collect();
-    candidates.iter().copied().filter(|host| timed.binary_search(host).is_ok()).collect()
+    candidates.iter().copied().filter(|node_id| timed.binary_search(node_id).is_ok()).collect()
 }
 
 /// Finds the nodes that the pool could do without, were it not for pods that run to completion. No pod moves for their
@@ -72,8 +72,8 @@ fn choose_emptying(
     mut candidates: Vec<Candidate>,
     decisions: &mut NodeDecisions,
 ) {
-    candidates.retain(|candidate| simulation.simulated(candidate.host()).placements.is_empty());
-    let finishing = hosts_of(&candidates);
+    candidates.retain(|candidate| simulation.simulated(candidate.node_id()).placements.is_empty());
+    let finishing = node_ids_of(&candidates);
     if finishing.is_empty() {
         return;
     }
@@ -86,9 +86,9 @@ fn choose_emptying(
         &Proposal { first, hinted: &PlacementHints::default(), may_buy: false },
         &costs,
     );
-    decisions
-        .emptying
-        .extend(finishing.into_iter().filter(|host| matches!(simulation.simulated(*host).state, State::Leaving(_))));
+    decisions.emptying.extend(
+        finishing.into_iter().filter(|node_id| matches!(simulation.simulated(*node_id).state, State::Leaving(_))),
+    );
     simulation.rollback(start);
 }
 
@@ -100,7 +100,7 @@ fn choose<'a>(
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
 ) {
-    let (pool, candidates) = (bounds.pool, &hosts_of(drainable));
+    let (pool, candidates) = (bounds.pool, &node_ids_of(drainable));
     let costs = Costs::new(simulation, pool, candidates);
     let chosen_before = chosen_before(simulation.facts, pool, candidates);
 
@@ -143,7 +143,7 @@ fn choose<'a>(
             _ => choice = try_out(simulation, &best),
         }
     }
-    choice.holds.into_iter().for_each(|(host, kept)| decisions.keep(host, kept));
+    choice.kept_nodes.into_iter().for_each(|(node_id, kept)| decisions.keep(node_id, kept));
 }
 
 /// Each list is in the order in which its nodes are tried.
@@ -160,26 +160,26 @@ fn candidates<'a>(
     decisions: &mut NodeDecisions,
 ) -> Candidates {
     let (mut drainable, mut finishing) = (Vec::new(), Vec::new());
-    for (host, _) in simulation.nodes_of(blockers.pool) {
-        if decisions.of(host).is_some() || matches!(simulation.simulated(host).state, State::Leaving(_)) {
+    for (node_id, _) in simulation.nodes_of(blockers.pool) {
+        if decisions.of(node_id).is_some() || matches!(simulation.simulated(node_id).state, State::Leaving(_)) {
             continue;
         }
-        match blockers.candidate(simulation, host, RemoveReason::Underused) {
+        match blockers.candidate(simulation, node_id, RemoveReason::Underused) {
             Ok(candidate) => drainable.push(candidate),
             Err(kept) => {
                 if kept.reason == KeepReason::PodFinishing {
-                    finishing.extend(blockers.candidate_once_finished(simulation, host, RemoveReason::Underused));
+                    finishing.extend(blockers.candidate_once_finished(simulation, node_id, RemoveReason::Underused));
                 }
-                decisions.keep(host, kept);
+                decisions.keep(node_id, kept);
             }
         }
     }
-    let sorted = |candidates| in_order_of_removal(simulation, blockers.pool, candidates, Candidate::host);
+    let sorted = |candidates| in_order_of_removal(simulation, blockers.pool, candidates, Candidate::node_id);
     Candidates { drainable: sorted(drainable), finishing: sorted(finishing) }
 }
 
-fn hosts_of(candidates: &[Candidate]) -> Vec<NodeId> {
-    candidates.iter().map(|candidate| candidate.host()).collect()
+fn node_ids_of(candidates: &[Candidate]) -> Vec<NodeId> {
+    candidates.iter().map(|candidate| candidate.node_id()).collect()
 }
 
 /// Tries every candidate once: the empty ones that no pod is booked on, then the proposal's, then the rest.
@@ -191,29 +191,29 @@ fn sweep<'a>(
     costs: &Costs,
 ) -> Choice {
     let mut is_first = vec![false; simulation.facts.nodes.len()];
-    proposal.first.iter().for_each(|host| is_first[host.index()] = true);
+    proposal.first.iter().for_each(|node_id| is_first[node_id.index()] = true);
     let mut order = candidates.to_vec();
     order.sort_by_cached_key(|candidate| {
-        let host = &candidate.host();
+        let node_id = &candidate.node_id();
         let is_idle =
-            simulation.node_facts(*host).is_some_and(NodeFacts::is_empty) && !proposal.hinted.is_target(*host);
-        (!is_idle, !is_first[host.index()])
+            simulation.node_facts(*node_id).is_some_and(NodeFacts::is_empty) && !proposal.hinted.is_target(*node_id);
+        (!is_idle, !is_first[node_id.index()])
     });
     let mut targets = HintedTargets::new(proposal.hinted, proposal.may_buy);
-    let mut choice = Choice { holds: Vec::new(), cost: -costs.of_purchases(simulation) };
+    let mut choice = Choice { kept_nodes: Vec::new(), cost: -costs.of_purchases(simulation) };
     let is_large = !consolidation::is_small(candidates);
     for candidate in order {
-        let host = candidate.host();
-        let (checkpoint, targets) = (simulation.checkpoint(), is_first[host.index()].then_some(&mut targets));
+        let node_id = candidate.node_id();
+        let (checkpoint, targets) = (simulation.checkpoint(), is_first[node_id.index()].then_some(&mut targets));
         // In a large pool, to try each node would take most of a pass.
-        let without_node = if targets.is_none() && is_large { simulation.surely_unplaceable(host) } else { None };
-        match without_node
+        let unplaceable = if targets.is_none() && is_large { simulation.surely_unplaceable(node_id) } else { None };
+        match unplaceable
             .map_or_else(|| remove(simulation, bounds, candidate, targets), |pod| Err(reschedule::no_home(pod)))
         {
-            Ok(()) => choice.cost += costs.of_removing(simulation, host),
+            Ok(()) => choice.cost += costs.of_removing(simulation, node_id),
             Err(kept) => {
                 simulation.rollback(checkpoint);
-                choice.holds.push((host, kept));
+                choice.kept_nodes.push((node_id, kept));
             }
         }
     }
@@ -227,15 +227,15 @@ fn remove<'a>(
     candidate: Candidate,
     targets: Option<&mut HintedTargets<'_, 'a>>,
 ) -> Result<(), Kept> {
-    let host = candidate.host();
+    let node_id = candidate.node_id();
     // In a full cluster most nodes fail on their largest pod, and that is quick to see.
     if let Some(pod) = simulation
-        .node_facts(host)
+        .node_facts(node_id)
         .and_then(|node_facts| node_facts.largest)
         .filter(|pod| reschedule::needs_rescheduling(simulation, pod))
         && targets.as_ref().is_none_or(|targets| !targets.has_hint(pod))
         && simulation
-            .find(&pod.spec.requests, |other| other != host && simulation.scheduler[other].could_hold(&pod.spec))
+            .find(&pod.spec.requests, |other| other != node_id && simulation.scheduler[other].could_hold(&pod.spec))
             .is_none()
     {
         return Err(reschedule::no_home(pod));
@@ -244,6 +244,6 @@ fn remove<'a>(
     if let Some(targets) = targets {
         movers = reschedule::take_hinted(simulation, movers, targets);
     }
-    bounds.broken_without(simulation, host).map_or(Ok(()), Err)?;
-    reschedule::find_targets(simulation, host, &movers, Reach::Ready)
+    bounds.broken_without(simulation, node_id).map_or(Ok(()), Err)?;
+    reschedule::find_targets(simulation, node_id, &movers, Reach::Ready)
 }

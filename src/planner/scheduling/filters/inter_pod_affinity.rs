@@ -18,9 +18,9 @@ impl Filter for InterPodAffinity {
     const SCOPE: FilterScope = FilterScope::OtherPods;
     type CycleState = ();
 
-    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, hosts, .. }: &mut SchedulerState) -> Self {
+    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, nodes, .. }: &mut SchedulerState) -> Self {
         let mut counter = |terms: &[AffinityTerm], by: &AffinityTerm| {
-            pod_counts.counter(hosts, Matcher::SelectedByAll(terms.to_vec()), Scope::whole(&by.topology_key))
+            pod_counts.counter(nodes, Matcher::SelectedByAll(terms.to_vec()), Scope::whole(&by.topology_key))
         };
         // A pod counts for affinity only if it matches all the terms, but for anti-affinity if it matches any.
         let attracting = pod.affinity.iter().map(|term| counter(&pod.affinity, term)).collect();

@@ -19,12 +19,12 @@ impl Filter for PodTopologySpread {
     const SCOPE: FilterScope = FilterScope::OtherPods;
     type CycleState = Vec<u32>;
 
-    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, hosts, .. }: &mut SchedulerState) -> Self {
+    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, nodes, .. }: &mut SchedulerState) -> Self {
         let prepare = |constraint: &SpreadConstraint| {
             let matcher =
                 Matcher::Spreading { namespace: pod.namespace.clone(), selector: constraint.selector.clone() };
             Constraint {
-                counter: pod_counts.counter(hosts, matcher, scope(pod, constraint)),
+                counter: pod_counts.counter(nodes, matcher, scope(pod, constraint)),
                 max_skew: constraint.max_skew,
                 min_domains: constraint.min_domains,
                 counts_itself: constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)),

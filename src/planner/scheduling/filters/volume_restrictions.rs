@@ -13,9 +13,9 @@ impl Filter for VolumeRestrictions {
     const SCOPE: FilterScope = FilterScope::OtherPods;
     type CycleState = ();
 
-    fn pre_filter(pod: &SharedSpec, SchedulerState { storage, pod_counts, hosts, .. }: &mut SchedulerState) -> Self {
+    fn pre_filter(pod: &SharedSpec, SchedulerState { storage, pod_counts, nodes, .. }: &mut SchedulerState) -> Self {
         let sole = storage.claims(pod).filter(|claim| claim.single_pod);
-        let mut users = |claim| pod_counts.counter(hosts, Matcher::Claiming(claim), Scope::default());
+        let mut users = |claim| pod_counts.counter(nodes, Matcher::Claiming(claim), Scope::default());
         Self(sole.map(|claim| (claim.key.name.clone(), users(claim.key.clone()))).collect())
     }
 

@@ -102,14 +102,14 @@ impl TopologyCounts {
 
     /// Finds the domains of a host that is not counted at the moment.
     #[inline]
-    pub fn locate(&mut self, id: NodeId, host: &NodeInfo) {
+    pub fn locate(&mut self, id: NodeId, node_info: &NodeInfo) {
         for topology in &mut self.topologies {
-            topology.locate(id, host);
+            topology.locate(id, node_info);
         }
     }
 
     #[inline]
-    pub fn count_host(&mut self, id: NodeId, host: &NodeInfo, change: i32) {
+    pub fn count_node(&mut self, id: NodeId, node_info: &NodeInfo, change: i32) {
         if !self.started {
             return;
         }
@@ -117,20 +117,20 @@ impl TopologyCounts {
             topology.count(id, change);
         }
         if !self.drained.contains(&id) {
-            self.count_pods(id, host, change);
+            self.count_pods(id, node_info, change);
         }
     }
 
-    pub fn set_drained(&mut self, id: NodeId, host: &NodeInfo, drained: bool) {
+    pub fn set_drained(&mut self, id: NodeId, node_info: &NodeInfo, drained: bool) {
         let changed = if drained { self.drained.insert(id) } else { self.drained.remove(&id) };
-        if changed && host.present {
-            self.count_pods(id, host, if drained { -1 } else { 1 });
+        if changed && node_info.present {
+            self.count_pods(id, node_info, if drained { -1 } else { 1 });
         }
     }
 
-    fn count_pods(&mut self, id: NodeId, host: &NodeInfo, change: i32) {
+    fn count_pods(&mut self, id: NodeId, node_info: &NodeInfo, change: i32) {
         if self.started {
-            for (spec, terminating) in host.pods() {
+            for (spec, terminating) in node_info.pods() {
                 self.count_pod(id, spec, terminating, change);
             }
         }
@@ -138,39 +138,39 @@ impl TopologyCounts {
 
     /// The pods of a host that is absent or drained are counted when it comes back, and not before.
     #[inline]
-    pub fn count_placed(&mut self, id: NodeId, host: &NodeInfo, spec: &SharedSpec, change: i32) {
-        if self.started && host.present && !self.drained.contains(&id) {
+    pub fn count_placed(&mut self, id: NodeId, node_info: &NodeInfo, spec: &SharedSpec, change: i32) {
+        if self.started && node_info.present && !self.drained.contains(&id) {
             self.count_pod(id, spec, false, change);
         }
     }
 
-    fn count_pod(&mut self, host: NodeId, spec: &SharedSpec, terminating: bool, change: i32) {
+    fn count_pod(&mut self, node_id: NodeId, spec: &SharedSpec, terminating: bool, change: i32) {
         let at = self.workload(spec);
         let workload = &mut self.workloads[at];
         // Most removals undo a recent trial, so they cancel out here and the list stays short.
         let reach = if change > 0 && workload.removals == 0 { 0 } else { 64 };
-        match workload.changes.iter().rev().take(reach).position(|entry| *entry == (host, terminating, -change)) {
+        match workload.changes.iter().rev().take(reach).position(|entry| *entry == (node_id, terminating, -change)) {
             Some(back) => {
                 workload.changes.swap_remove(workload.changes.len() - 1 - back);
                 workload.removals -= usize::from(change > 0);
             }
             None => {
-                workload.changes.push((host, terminating, change));
+                workload.changes.push((node_id, terminating, change));
                 workload.removals += usize::from(change < 0);
             }
         }
         for id in &workload.counters {
             let counter = &mut self.counters[id.0];
-            counter.count(&self.topologies[counter.topology], host, terminating, change);
+            counter.count(&self.topologies[counter.topology], node_id, terminating, change);
         }
     }
 
-    fn start(&mut self, hosts: &[NodeInfo]) {
+    fn start(&mut self, nodes: &[NodeInfo]) {
         if !std::mem::replace(&mut self.started, true) {
-            for (at, host) in hosts.iter().enumerate() {
+            for (at, node_info) in nodes.iter().enumerate() {
                 let id = NodeId(at as u32);
-                if host.present && !self.drained.contains(&id) {
-                    self.count_pods(id, host, 1);
+                if node_info.present && !self.drained.contains(&id) {
+                    self.count_pods(id, node_info, 1);
                 }
             }
         }
@@ -194,10 +194,10 @@ impl TopologyCounts {
     }
 
     /// The count of matching pods in each domain of a scope.
-    pub fn counter(&mut self, hosts: &[NodeInfo], matcher: Matcher, scope: Scope) -> CounterId {
-        self.start(hosts);
+    pub fn counter(&mut self, nodes: &[NodeInfo], matcher: Matcher, scope: Scope) -> CounterId {
+        self.start(nodes);
         let topology = *self.topology_of.entry(scope).or_insert_with_key(|scope| {
-            self.topologies.push(Topology::new(scope.clone(), hosts));
+            self.topologies.push(Topology::new(scope.clone(), nodes));
             self.topologies.len() - 1
         });
         let key = (matcher, topology);
@@ -215,8 +215,8 @@ impl TopologyCounts {
             let workload = &mut self.workloads[at];
             if counter.matcher.matches(&workload.spec, &self.namespaces) {
                 workload.counters.push(id);
-                for &(host, terminating, change) in &workload.changes {
-                    counter.count(&self.topologies[topology], host, terminating, change);
+                for &(node_id, terminating, change) in &workload.changes {
+                    counter.count(&self.topologies[topology], node_id, terminating, change);
                 }
             }
         }
@@ -227,18 +227,18 @@ impl TopologyCounts {
     }
 
     /// Brings the list of anti-affinity terms in use up to date, and returns its length, which only grows.
-    pub fn register_repelling(&mut self, strength: Strength, hosts: &[NodeInfo]) -> usize {
+    pub fn register_repelling(&mut self, strength: Strength, nodes: &[NodeInfo]) -> usize {
         let own = strength as usize;
         if !self.repelling[own].is_any {
             return 0;
         }
-        self.start(hosts);
+        self.start(nodes);
         while let Some(spec) = self.workloads.get(self.repelling[own].unregistered).map(|it| it.spec.clone()) {
             self.repelling[own].unregistered += 1;
             for term in strength.terms_of(&spec) {
                 let known = self.counters.len();
                 let holders = Matcher::Holding { strength, term: term.clone(), label: matcher::own_label(term, &spec) };
-                let id = self.counter(hosts, holders, Scope::whole(&term.topology_key));
+                let id = self.counter(nodes, holders, Scope::whole(&term.topology_key));
                 if id.0 >= known {
                     let label = matcher::required_label(term.selector.as_ref());
                     self.repelling[own].terms.entry(label).or_default().push((term.clone(), id));
@@ -262,14 +262,14 @@ impl TopologyCounts {
         self.counters[id.0].matcher.matches(spec, &self.namespaces)
     }
 
-    pub fn is_drained(&self, host: NodeId) -> bool {
-        self.drained.contains(&host)
+    pub fn is_drained(&self, node_id: NodeId) -> bool {
+        self.drained.contains(&node_id)
     }
 
     /// How many matching pods are in the host's domain. `None` if the host is in no domain.
-    pub fn count_near(&self, id: CounterId, host: NodeId) -> Option<u32> {
+    pub fn count_near(&self, id: CounterId, node_id: NodeId) -> Option<u32> {
         let counter = &self.counters[id.0];
-        let domain = self.topologies[counter.topology].domain_of(host)?;
+        let domain = self.topologies[counter.topology].domain_of(node_id)?;
         Some(counter.counts.get(&domain).map_or(0, |count| count.unsigned_abs()))
     }
 
@@ -299,8 +299,8 @@ fn by_label<'a, T>(index: &'a ByLabel<T>, spec: &'a PodSpec) -> impl Iterator<It
 }
 
 impl Counter {
-    fn count(&mut self, topology: &Topology, host: NodeId, terminating: bool, change: i32) {
-        let Some(domain) = topology.domain_of(host).filter(|_| !terminating || self.matcher.counts_terminating())
+    fn count(&mut self, topology: &Topology, node_id: NodeId, terminating: bool, change: i32) {
+        let Some(domain) = topology.domain_of(node_id).filter(|_| !terminating || self.matcher.counts_terminating())
         else {
             return;
         };

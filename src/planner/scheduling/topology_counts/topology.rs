@@ -26,34 +26,34 @@ impl Scope {
         Self { key: key.clone(), ..Self::default() }
     }
 
-    fn value_of<'a>(&'a self, host: &'a NodeInfo) -> Option<&'a Name> {
-        let node = &host.node;
+    fn value_of<'a>(&'a self, node_info: &'a NodeInfo) -> Option<&'a Name> {
+        let node = &node_info.node;
         let tolerated =
             |with: &Vec<Toleration>| node.taints.iter().all(|taint| !taint.is_hard() || taint.is_tolerated_by(with));
         let counts = self.other_keys.iter().all(|key| node.labels.contains(key))
             && self.node_selector.matches(&node.labels)
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
             && self.tolerations.as_ref().is_none_or(tolerated);
-        if self.key.is_empty() { Some(&self.key) } else { host.domain(&self.key).filter(|_| counts) }
+        if self.key.is_empty() { Some(&self.key) } else { node_info.domain(&self.key).filter(|_| counts) }
     }
 }
 
 pub struct Topology {
     scope: Scope,
     by_value: FxHashMap<Name, Domain>,
-    by_host: Vec<Option<Domain>>,
+    by_node: Vec<Option<Domain>>,
     /// By domain, how many hosts are present.
-    hosts: Vec<i32>,
+    nodes: Vec<i32>,
     /// How many domains have a host.
     domains: usize,
 }
 
 impl Topology {
-    pub fn new(scope: Scope, hosts: &[NodeInfo]) -> Self {
-        let mut topology = Self { scope, by_value: FxHashMap::default(), by_host: vec![], hosts: vec![], domains: 0 };
-        for (at, host) in hosts.iter().enumerate() {
-            topology.locate(NodeId(at as u32), host);
-            if host.is_present() {
+    pub fn new(scope: Scope, nodes: &[NodeInfo]) -> Self {
+        let mut topology = Self { scope, by_value: FxHashMap::default(), by_node: vec![], nodes: vec![], domains: 0 };
+        for (at, node_info) in nodes.iter().enumerate() {
+            topology.locate(NodeId(at as u32), node_info);
+            if node_info.is_present() {
                 topology.count(NodeId(at as u32), 1);
             }
         }
@@ -61,28 +61,28 @@ impl Topology {
     }
 
     /// Takes note of a host's domain, without counting it yet.
-    pub fn locate(&mut self, id: NodeId, host: &NodeInfo) {
-        let domain = self.scope.value_of(host).map(|value| {
+    pub fn locate(&mut self, id: NodeId, node_info: &NodeInfo) {
+        let domain = self.scope.value_of(node_info).map(|value| {
             *self.by_value.entry(value.clone()).or_insert_with(|| {
-                self.hosts.push(0);
-                self.hosts.len() as Domain - 1
+                self.nodes.push(0);
+                self.nodes.len() as Domain - 1
             })
         });
-        self.by_host.resize(self.by_host.len().max(id.index() + 1), None);
-        self.by_host[id.index()] = domain;
+        self.by_node.resize(self.by_node.len().max(id.index() + 1), None);
+        self.by_node[id.index()] = domain;
     }
 
-    pub fn count(&mut self, host: NodeId, change: i32) {
-        if let Some(domain) = self.domain_of(host) {
-            let hosts = &mut self.hosts[domain as usize];
-            self.domains -= usize::from(*hosts > 0);
-            *hosts += change;
-            self.domains += usize::from(*hosts > 0);
+    pub fn count(&mut self, node_id: NodeId, change: i32) {
+        if let Some(domain) = self.domain_of(node_id) {
+            let nodes = &mut self.nodes[domain as usize];
+            self.domains -= usize::from(*nodes > 0);
+            *nodes += change;
+            self.domains += usize::from(*nodes > 0);
         }
     }
 
-    pub fn domain_of(&self, host: NodeId) -> Option<Domain> {
-        self.by_host[host.index()]
+    pub fn domain_of(&self, node_id: NodeId) -> Option<Domain> {
+        self.by_node[node_id.index()]
     }
 
     pub fn domains(&self) -> usize {
