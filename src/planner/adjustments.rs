@@ -1,7 +1,8 @@
-//! The labels and taints that make the scheduler follow the plan.
+//! Plans the node edits that make the scheduler follow the plan: steering taints, nominations and missing labels.
 //!
-//! A new node is held back while it boots. Once it is Ready, the pods that it was bought for are nominated for it and
-//! it is opened, one node after another: the scheduler forgets a nomination each time that it fails to place the pod.
+//! A new node carries the `starting` taint while it boots. Once the node is Ready, the pods that it was bought for are
+//! nominated for it and the taint is lifted. That is done for one node after another, because the scheduler forgets a
+//! nomination each time that it fails to place the pod.
 
 use std::time::Duration;
 
@@ -13,10 +14,11 @@ use super::facts::{NodeFacts, NodePhase};
 use super::scheduling::{NodeId, admits};
 use super::simulation::{JOIN_SLACK, PlacementCause, Simulation, State};
 
-/// A node is never held for longer than this, in case the hold itself keeps it from becoming Ready.
+/// The `starting` taint is lifted after this long at the latest, in case the taint keeps the node from becoming Ready.
 const LONGEST_STARTING_TAINT: Duration = Duration::from_secs(300);
 
-/// `is_mixed` says that the demand has pods of several sizes, without which any placement is as good as ours.
+/// `is_mixed` says that the pending pods have several sizes. With one size, any placement by the scheduler is as good
+/// as ours, so no node gets the `starting` taint.
 pub fn adjustments(
     simulation: &Simulation<'_>,
     pool: usize,
@@ -58,7 +60,7 @@ pub fn adjustments(
             adjustments.push(Adjustment { node: node_facts.node.reference(), nominate, edit });
         }
     }
-    // A hold has to land before the node becomes Ready, so it does not queue behind the openings.
+    // A `starting` taint must be written before its node becomes Ready, so edits that first nominate pods go last.
     adjustments.sort_by_key(|adjustment| !adjustment.nominate.is_empty());
     adjustments
 }
@@ -79,7 +81,8 @@ fn needs_starting_taint(simulation: &Simulation<'_>, node_id: NodeId, node_facts
         && !would_stall_a_daemon(simulation, node_facts)
 }
 
-/// A daemon that runs on a node that has not booted, such as the network's, may be what it needs in order to boot.
+/// Whether the `starting` taint would keep a DaemonSet pod off the node. A DaemonSet that tolerates an unready node,
+/// such as the network plugin, may be what the node needs to become Ready.
 fn would_stall_a_daemon(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>) -> bool {
     let mut untainted = Node::clone(node_facts.node);
     untainted.taints.retain(|taint| taint.key != keys::STARTING);
@@ -88,13 +91,14 @@ fn would_stall_a_daemon(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>)
     simulation.facts.daemons.missing_from(&untainted, node_facts.pods).any(|daemon| admits(daemon, &tainted).is_err())
 }
 
-/// Sets what a young node of a group joined without, and never changes what it has.
+/// Adds the labels and the TTL annotation that a young node of a group joined without. Existing values stay.
 fn label_newcomer(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>, edit: &mut NodeEdit) {
     let (facts, node) = (simulation.facts, node_facts.node);
     let Some(group) = node_facts.group.filter(|_| node_facts.machine.is_some() && node_facts.is_burst) else { return };
     let group = &facts.groups[group];
     let end = node.created.zip(group.config.ttl).filter(|_| node.ttl().is_none()).map(|(created, ttl)| created + ttl);
-    // A provider with a target cannot label a node. Those that were Ready before we first looked are left as they are.
+    // A provider that only sets a target size cannot label its nodes, so we set `worker-type`. Nodes of such a group
+    // that were Ready before our first plan do not get that label.
     let last_look = facts.input.memory.hints.planned;
     let wants_type = || {
         node_facts.phase == NodePhase::Starting

@@ -1,4 +1,4 @@
-//! What has been decided for each node.
+//! Records the decision on each node (keep, reclaim or remove) while a plan is made.
 
 use std::collections::BTreeSet;
 
@@ -14,14 +14,14 @@ pub enum NodeDecision {
     Remove { reason: RemoveReason, waits: bool },
 }
 
-/// How the detail begins of a hold on a node that has to go.
+/// The prefix of [`Kept::detail`] for a node that is due for removal but blocked.
 pub const DUE_TO_GO: &str = "it is due to go";
 
 /// A reason for a node to stay.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kept {
     pub reason: KeepReason,
-    /// Thousands of nodes may share one.
+    /// A `Name` is cheap to clone, and thousands of nodes may share one detail.
     pub detail: Name,
 }
 
@@ -37,21 +37,22 @@ impl Kept {
 
 #[derive(Default)]
 pub struct NodeDecisions {
-    /// By member.
+    /// Indexed by [`NodeId`].
     decisions: Vec<Option<NodeDecision>>,
     /// The nodes to remove, in order.
     pub removals: Vec<NodeId>,
-    /// The nodes that wait for a successor, whether or not their pods need it.
+    /// The nodes whose drain waits for a replacement node, even if their pods would fit elsewhere.
     pub awaiting: Vec<NodeId>,
-    /// The nodes that a limit keeps from being replaced. That is no verdict, since scale-down may still take them.
+    /// The nodes that a limit keeps from being replaced. They have no decision yet, since they may still be removed as
+    /// underused.
     pub stalled: Vec<(NodeId, Kept)>,
-    /// The groups that their successors could be of.
+    /// The groups that could supply replacements for the `stalled` nodes.
     pub wanted_groups: BTreeSet<usize>,
-    /// The nodes that have to go, and take no new pods while those that run to completion finish.
+    /// The nodes that are due for removal, and get the `finishing` taint while their Jobs finish.
     pub closed: BTreeSet<NodeId>,
-    /// The nodes that could go for lack of use but for such pods. New pods are steered elsewhere.
+    /// The underused nodes that only their unfinished Jobs keep. A soft taint steers new pods elsewhere.
     pub emptying: BTreeSet<NodeId>,
-    /// Some node has to go whatever its use, whether or not it can yet.
+    /// Some node is due for mandatory removal, even if a blocker keeps it for now.
     pub any_due: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What a plan is made from.
+//! The planner's input.
 
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::Snapshot;
@@ -14,7 +14,7 @@ pub struct Input<'a> {
     pub snapshot: &'a Snapshot,
     /// What the last plan asked to have remembered.
     pub memory: &'a Memory,
-    /// The brakes that follow from history. The planner adds those that the snapshot shows.
+    /// The brakes that depend on past events. The planner adds the brakes that the snapshot shows.
     pub brakes: &'a [Brake],
     pub purpose: Purpose,
     pub now: Time,
@@ -24,8 +24,9 @@ pub struct Input<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Purpose {
-    /// A pass of the loop. A wait with no timer yet starts now, and pools that only observe choose their pods last.
+    /// A pass of the daemon's loop. A wait with no timer yet starts now, and pools in `observe` mode are the last to be
+    /// offered pending pods.
     Loop,
-    /// `plan` and `explain`. A wait with no timer is taken as served, and a pool that only observes as active.
+    /// `plan` and `explain`. A wait with no timer counts as over, and a pool in `observe` mode counts as active.
     Preview,
 }

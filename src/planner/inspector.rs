@@ -1,4 +1,4 @@
-//! What the planner knows of nodes and machines, for the commands that list or change them by hand.
+//! A read-only view of nodes and machines, for the commands that list them or change them manually.
 
 use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, Pod, Resources};
 
@@ -14,11 +14,11 @@ pub struct NodeReport<'a> {
     pub machine: Option<&'a Machine>,
     pub is_burst: bool,
     pub is_starting: bool,
-    /// We, another autoscaler or its provider are removing it.
+    /// ebbtide, another autoscaler or the provider is removing the node.
     pub is_leaving: bool,
     pub score: f64,
     pub allocated: &'a Resources,
-    /// A bound volume of which it has the only copy.
+    /// A bound PersistentVolume whose only copy is on this machine.
     pub local_volume: Option<&'a Name>,
 }
 
@@ -27,7 +27,7 @@ pub struct MachineReport<'a> {
     pub machine: &'a Machine,
     pub group: &'a GroupKey,
     pub is_booting: bool,
-    /// A bound volume of which it has the only copy.
+    /// A bound PersistentVolume whose only copy is on this machine.
     pub local_volume: Option<&'a Name>,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Inspector<'a> {
         Self { facts: ClusterFacts::new(input) }
     }
 
-    /// In the order of their names.
+    /// Every node, sorted by name.
     pub fn nodes(&self) -> impl Iterator<Item = NodeReport<'_>> {
         self.facts.nodes.iter().map(|node_facts| NodeReport {
             node: node_facts.node,
@@ -69,12 +69,12 @@ impl<'a> Inspector<'a> {
         })
     }
 
-    /// Those that follow from history, and those that the snapshot shows.
+    /// The brakes of the input, and the brakes that the snapshot shows.
     pub fn brakes(&self) -> &[Brake] {
         &self.facts.brakes
     }
 
-    /// How many machines of the group, up to `most`, every limit and brake allows, and what stops the next.
+    /// How many machines of the group, up to `most`, the limits and brakes allow, and why one more is not allowed.
     pub fn allowance(&self, group: &GroupKey, most: u32) -> (u32, Option<String>) {
         let Some(at) = self.facts.groups.iter().position(|own| own.key == *group) else {
             return (0, Some(format!("there is no group {group}")));

@@ -34,7 +34,7 @@ pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimRea
 pub use scale_down::{pins, pins_of_the_dead};
 pub use validity::{PlanValidity, same_but_for_untried_pods};
 
-/// Debug builds, and so all tests, have every plan audited.
+/// Makes a plan. Debug builds, and so all tests, audit every plan.
 pub fn plan(input: Input<'_>) -> Outcome {
     let outcome = pass::decide(input);
     if cfg!(debug_assertions) {

@@ -1,4 +1,4 @@
-//! What the planner asks to have remembered from one pass to the next.
+//! The state that the planner carries from one pass to the next.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +13,7 @@ use super::RemoveReason;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
-    /// By pool. These are stored in the cluster, and survive a restart.
+    /// Keyed by pool. The timers are stored in the cluster, and survive a restart.
     pub timers: BTreeMap<Name, Timers>,
     pub hints: Hints,
 }
@@ -21,63 +21,67 @@ pub struct Memory {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Timers {
-    /// By node: since when it has been removable.
+    /// For each node, since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
-    /// By group.
+    /// For each group, what its live nodes showed of a new node.
     pub learned: Arc<BTreeMap<Name, Arc<ObservedTemplate>>>,
-    /// By `group/machine`: since when a machine past its boot deadline has had no Node.
+    /// For each machine past its boot deadline, since when it has had no Node. The key is `group/machine`.
     pub nodeless: BTreeMap<Name, Time>,
-    /// By workload.
+    /// For each workload, the purchases that have not helped it yet.
     pub attempts: BTreeMap<Name, PurchaseAttempt>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub turns: Vec<Replacement>,
-    /// By node: what its machine weighed when it was last listed, if more than 1.
+    /// For each node, its machine's weight when the provider last listed it. Only weights above 1 are stored.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub weights: BTreeMap<Name, u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rest: Option<Cooldown>,
-    /// By the pod's uid.
+    /// Keyed by the pod's UID.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evicted: BTreeMap<Name, Evicted>,
-    /// The silent nodes that fell silent together with others. Each stays so when the others come back or are removed.
+    /// The nodes that became unready together with others. Such a node still counts as partitioned after the others
+    /// recover or are removed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub partitioned: BTreeSet<Name>,
 }
 
-/// A replica that a plan named for eviction, and whose successor may not be Ready yet. It is stored before the
-/// eviction is sent. Without it, the replica that is left would pass for a lone one until the successor appears.
+/// A replica that a plan chose to evict, and whose replacement pod may not be Ready yet. The record is stored before
+/// the eviction is sent. Without the record, a workload with two replicas would seem to have one until the replacement
+/// pod is created, and its last replica would lose its protection.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Evicted {
     pub namespace: Name,
-    /// The kind and the name of its workload.
+    /// With `workload`, the kind and the name of the pod's workload.
     pub kind: Name,
     pub workload: Name,
-    /// When a plan last named it.
+    /// When a plan last listed the pod for eviction.
     pub at: Time,
 }
 
-/// A spell in which a pool evicts nothing for lack of use. It is kept after its end, since the next one is longer.
+/// A period in which a pool evicts no pods to save money, shown to users as `resting`. The record outlives the period,
+/// because the next cooldown is twice as long.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cooldown {
     pub until: Time,
-    /// This one included.
+    /// The number of consecutive cooldowns, this one included.
     pub in_a_row: u32,
-    /// The most that the pool's pods have requested when it needed room, since the rest began.
+    /// The highest total requests of the pool's pods at any scale-up or cancelled drain since the cooldown began.
     pub workloads: Resources,
 }
 
-/// One replacement of a migration or of `max_uptime`. Losing it costs at most one machine too many.
+/// One slot of a rollout: a node that a migration or `max_uptime` replaces, and the node that takes its place. Losing
+/// the record costs at most one extra machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replacement {
     /// The node to replace. `None` for a spare node of `prescaling`.
     pub node: Option<Name>,
     pub reason: RemoveReason,
-    /// The group that its successor was ordered from.
+    /// The group that the replacement node was ordered from.
     pub group: Option<Name>,
-    /// A time before that can have joined. The API server cuts times down to the second, so a node of the same second
-    /// counts as later, unless this is that very second.
+    /// Only a node created after this time can be the replacement node. `creationTimestamp` has whole seconds, so nodes
+    /// created in the same second are accepted, unless `rule_out` has set this to exactly that second.
     pub since: Time,
     pub successor: Option<Name>,
 }
@@ -88,12 +92,12 @@ impl Replacement {
         Self { node: None, reason, group: None, since, successor: None }
     }
 
-    /// Whether the node joined late enough.
+    /// Whether the node was created late enough to be the replacement node.
     pub(super) fn may_be_served_by(&self, node: &Node) -> bool {
         node.created.is_some_and(|created| created >= self.since.whole_second() && created != self.since)
     }
 
-    /// No node that joined in that second or before is its successor.
+    /// Rules out every node that was created at or before `joined` as the replacement node.
     pub(super) fn rule_out(&mut self, joined: Time) {
         if self.since.whole_second() <= joined {
             self.since = joined;
@@ -112,7 +116,7 @@ pub struct ObservedTemplate {
     pub id: Name,
     pub configured: NodeTemplate,
     pub provided: NodeTemplate,
-    /// When the definition last changed. Older nodes teach nothing lasting.
+    /// When the definition last changed. Nodes created before that are not recorded in `seen`.
     pub changed: Option<Time>,
     pub seen: Option<NodeTemplate>,
 }
@@ -127,13 +131,13 @@ impl ObservedTemplate {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PurchaseAttempt {
-    /// How many of its pods waited at the last plan.
+    /// How many of the workload's pods were pending, at the last plan in which any was.
     pub waiting: u32,
     /// Purchases whose machines joined and left the pods waiting.
     pub failures: u32,
     /// Purchases whose machines would have done, but were filled by other pods.
     pub crowded_out: u32,
-    /// The first purchase that has not been judged yet, or else the last judgement.
+    /// The time of the first purchase that has not been judged yet, or else of the last judgement.
     pub bought: Time,
     /// The creation time of the pool's newest Node at that moment. Later Nodes may have come from the purchase. Both
     /// times are the API server's, so it does not matter what our own clock says.
@@ -141,12 +145,12 @@ pub struct PurchaseAttempt {
     /// The groups that were bought from since the last judgement.
     pub groups: BTreeSet<Name>,
     pub held_until: Option<Time>,
-    /// A digest of what the config said of the pool's groups. A change there may be the cure.
+    /// A hash of the pool's groups in the config. A change resets the attempt, since the change may be the fix.
     pub definition: Option<u64>,
 }
 
-/// Packings already found, and the pace of recent events. They are never stored: losing them costs a search, not a
-/// wrong plan.
+/// Earlier placements, and the times of recent events. Hints are not stored in the cluster: losing them costs a search,
+/// not a wrong plan.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hints {
@@ -156,7 +160,7 @@ pub struct Hints {
     /// The pods that were demand, sorted.
     pub(super) demand: Vec<ObjectKey>,
     pub(super) burst: Option<BatchWindow>,
-    /// As `group/machine` by pool: machines that have had no Node since before their boot deadline.
+    /// For each pool, the machines (as `group/machine`) that have had no Node since before their boot deadline.
     pub(super) booting: BTreeMap<Name, Vec<Name>>,
     pub(super) pools: BTreeMap<Name, PoolHints>,
     #[serde(skip)]
@@ -184,7 +188,7 @@ impl PartialEq for Cache {
     }
 }
 
-/// The pods that a plan meant for one node or machine.
+/// The pods that a plan placed on one node or machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct PlacementHint {
     pub place: Place,
@@ -199,7 +203,7 @@ pub(super) enum Place {
     Intended(GroupKey),
 }
 
-/// Pods that keep arriving.
+/// A run of pending pods that arrive less than `scale_up.quiet` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct BatchWindow {
     pub began: Time,
@@ -213,38 +217,38 @@ pub(super) struct PoolHints {
     pub replacing: Option<Replacing>,
     /// When a node of the pool was last seen draining.
     pub drained: Option<Time>,
-    /// When a plan last named a pod that could be evicted.
+    /// When a plan last had a pod that was ready to be evicted to another node.
     pub evicted: Option<Time>,
-    /// When a plan last had a node with pods go for lack of use, unless the pool has needed more room since.
+    /// When a plan last drained a node with pods to save money. Cleared when the pool next needs more capacity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrunk: Option<Time>,
     pub funnel: Option<SteeringTarget>,
 }
 
-/// The last search for a cheaper fleet.
+/// The last consolidation search, from which the time of the next one follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct SearchThrottle {
     pub at: Time,
-    /// The least time to the next one. It grows while searches find nothing.
+    /// The minimum time until the next search. The gap doubles while searches find nothing.
     pub gap: Duration,
-    /// A digest of what was searched.
+    /// A hash of the nodes, candidates and groups that were searched.
     pub digest: u64,
-    /// A digest of what the pool's pods request, and when a search first met it.
+    /// A hash of the pool's total pod requests. `pods_changed` is when a search first saw this value.
     pub pods: u64,
     pub pods_changed: Time,
-    /// How many searches have met other pods than the one before, with no calm spell between.
+    /// How many searches have seen different requests than the search before. A stable period resets the count.
     pub changes: u32,
 }
 
-/// The pool as it was when replacements were last chosen.
+/// The pool as it was when consolidation last chose to buy replacement nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Replacing {
     pub workloads: Resources,
     pub newest_node: Option<Time>,
-    /// The least that it has cost with these workloads.
+    /// The lowest cost that the pool has had with these workloads.
     pub least_cost: f64,
-    /// Rounds of replacement since then.
+    /// Rounds of replacement that have not lowered `least_cost`.
     pub fruitless: u32,
 }
 
@@ -252,8 +256,8 @@ pub(super) struct Replacing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SteeringTarget {
     pub node: Name,
-    /// How many workload pods it has once the wave has landed.
+    /// How many workload pods the node will have once the batch of evicted pods is bound.
     pub expected: i64,
-    /// When no pod was left to evict for it.
+    /// Since when no pod has been left to evict for this node.
     pub emptied: Option<Time>,
 }

@@ -1,4 +1,4 @@
-//! The order in which a plan is made.
+//! Runs the planner's stages in order, and assembles the plan and the memory for the next pass.
 
 use std::time::Duration;
 
@@ -16,12 +16,13 @@ use super::simulation::{PlacementHints, Simulation};
 use super::size_bounds::SizeBounds;
 use super::{Input, KeepReason, Plan, PlanValidity, Read, Steps, UnplacedReason, provisioning};
 
-/// A pod that ends does not wake the loop unless it is its node's last, so a wave that was cut looks again this soon.
+/// How soon to plan again when `limits.max_evictions` has cut a batch short. A pod that terminates frees a slot, but
+/// wakes the loop only if it was the last pod on its node.
 const LOOK_AT_THE_CAP: Duration = Duration::from_millis(500);
 
 pub struct Outcome {
     pub plan: Plan,
-    /// For the next pass. It is right whether or not the plan is carried out.
+    /// The memory for the next pass. It is valid whether or not the plan is carried out.
     pub memory: Memory,
     pub validity: Option<PlanValidity>,
 }
@@ -37,7 +38,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
     let hinted = PlacementHints::recall(&simulation);
     let order = facts.pool_order();
 
-    // Waiting pods have the first claim on room and on limits, and savings the last.
+    // Pending pods get free capacity and the allowance under limits first, and removals that save money come last.
     let mut demand = Demand::gather(&mut simulation);
     scale_up::place_demand(&mut simulation, &mut demand, &hinted, &mut decisions);
     let unplaced = demand.unplaced(&mut simulation);
@@ -136,7 +137,8 @@ fn recall_hints(facts: &ClusterFacts<'_>, pool: usize) -> PoolHints {
     hints
 }
 
-/// Cuts the waves down to what `limits.max_evictions` leaves, and returns a brake for each pool that was cut.
+/// Truncates the eviction batches to what `limits.max_evictions` allows, and returns a brake for each pool whose batch
+/// was cut.
 fn cap_evictions(facts: &ClusterFacts<'_>, order: &[usize], batches: &mut [EvictionBatch]) -> Vec<Brake> {
     let Some(most) = facts.input.config.limits.max_evictions else { return Vec::new() };
     let draining = facts.nodes.iter().filter(|it| matches!(it.phase, NodePhase::Draining(_)) && it.node.ready);

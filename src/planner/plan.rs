@@ -1,4 +1,4 @@
-//! The plan. What serialises is the documented JSON; the rest is for the lifecycle and `explain`.
+//! The planner's output. The serialised fields are the documented JSON; the others are for the lifecycle and `explain`.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -26,7 +26,7 @@ pub struct Plan {
     pub migrations: Vec<MigrationPlan>,
     /// Every brake that is on.
     pub brakes: Vec<Brake>,
-    /// When a timer next calls for a pass. Until then, the same snapshot and brakes give the same decisions.
+    /// When a timer next requires a pass. Until then, the same snapshot and brakes give the same decisions.
     pub next_pass: Option<Time>,
     /// Where each pod that is demand, and is not unplaced, is expected to run.
     #[serde(skip)]
@@ -49,7 +49,7 @@ impl Default for Plan {
     }
 }
 
-/// Distinct objects, finished pods included.
+/// How many distinct objects the snapshot held, finished pods included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Read {
     pub nodes: usize,
@@ -63,9 +63,9 @@ pub struct PoolPlan {
     pub resources: BTreeMap<Name, Usage>,
     /// How many nodes and machines it has once the plan is carried out.
     pub target: u32,
-    /// Of its machines now, for an hour, if its groups have prices.
+    /// The hourly price of the pool's current machines, if its groups have prices.
     pub price: Option<f64>,
-    /// The part of `price` that pays for room that no pod asks for.
+    /// The part of `price` that pays for capacity that no pod requests.
     pub idle_price: Option<f64>,
     pub groups: Vec<GroupSummary>,
     pub add: Vec<Addition>,
@@ -78,14 +78,14 @@ pub struct PoolPlan {
     pub steps: Steps,
 }
 
-/// In cores for CPU, and in whole units for the rest.
+/// Amounts of one resource, in cores for CPU and in whole units for the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// The allocatable of the pool's nodes.
     pub total: f64,
     /// What the pods on them request, daemons included.
     pub allocated: f64,
-    /// What the demand that falls to this pool requests.
+    /// What the pending pods that are assigned to this pool request.
     pub pending: f64,
     /// The part of `allocated` that DaemonSet pods request.
     pub daemonsets: f64,
@@ -97,7 +97,7 @@ pub struct GroupSummary {
     pub nodes: NodeCounts,
     /// How many machines it has once the plan is carried out.
     pub target: u32,
-    /// Of one machine, for an hour.
+    /// The hourly price of one machine.
     pub price: Option<f64>,
     /// What a new node is expected to be, if enough is known to buy one.
     #[serde(skip)]
@@ -139,7 +139,7 @@ pub struct Addition {
     pub reason: AddReason,
 }
 
-/// A node with our taint whose drain is called off.
+/// A node with our drain taint whose drain is cancelled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reclaim {
     pub node: Name,
@@ -147,19 +147,19 @@ pub struct Reclaim {
     pub detail: String,
 }
 
-/// A node whose drain begins or goes on. A node with our taint stands here or in `reclaim`, unless a brake on its
-/// pool or group holds it as it is, or someone else is removing its machine.
+/// A node whose drain begins or continues. Every node with our drain taint is listed in `remove` or in `reclaim`,
+/// unless a brake on its pool or group pauses the drain, or someone else is removing its machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlannedRemoval {
     pub node: Name,
     pub reason: RemoveReason,
     pub score: f64,
-    /// Some of its pods need a node that is not Ready yet, so its drain must not begin or go on.
+    /// The drain must not begin or continue yet, because a node that it depends on is not Ready.
     pub waits_for_replacement: bool,
     pub group: Name,
-    /// Its machine's id. `None` if no provider was asked.
+    /// The id of the node's machine. `None` if no provider was asked.
     pub machine: Option<Name>,
-    /// Its pods that need a new home.
+    /// The pods that must be rescheduled, each with its target.
     #[serde(skip)]
     pub moves: Vec<Move>,
 }
@@ -173,11 +173,11 @@ pub struct Move {
 /// Where a pod is expected to run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Home {
-    /// A node that exists. It may be starting, or be reclaimed by this plan.
+    /// An existing node, which may be starting, or be reclaimed by this plan.
     Node(Name),
     /// A machine that was ordered before this plan and has no Node yet. `index` tells a group's such machines apart.
     Ordered { group: GroupKey, index: u32 },
-    /// A machine in this plan's `add`. `index` is below the group's count over all reasons.
+    /// A machine in this plan's `add`. `index` is less than the group's total count in `add`.
     New { group: GroupKey, index: u32 },
 }
 
@@ -213,7 +213,7 @@ pub struct Ignored {
     pub reason: IgnoreReason,
 }
 
-/// A migration as the plan leaves it.
+/// The state of a migration after this plan.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MigrationPlan {
@@ -221,17 +221,18 @@ pub struct MigrationPlan {
     pub pool: Name,
     pub condition: String,
     pub status: MigrationStatus,
-    /// How many have failed.
+    /// How many attempts have failed.
     pub attempts: u32,
-    /// Nodes: those that were replaced, those that are still to be, and the part of these that stands in `remove`.
+    /// Node counts: `done` were replaced, `left` are still to be replaced, and `leaving` is the part of `left` that is
+    /// listed in `remove`.
     pub done: u32,
     pub left: u32,
     pub leaving: u32,
     pub detail: String,
-    /// Those that are left, in their order.
+    /// The nodes that are still to be replaced, in order.
     #[serde(skip)]
     pub nodes: Vec<Name>,
-    /// What to write to its object, if that differs from what stands there.
+    /// What to write to the NodeMigration, if that differs from what the object has.
     #[serde(skip)]
     pub record: Option<MigrationRecord>,
 }
@@ -245,10 +246,10 @@ pub struct PlacedPod {
 /// The small writes that make the scheduler follow the plan. Their order matters.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Steps {
-    /// These come before any eviction.
+    /// Applied before any eviction.
     pub adjustments: Vec<Adjustment>,
-    /// The next pods to evict from the nodes in `remove`. No other pod may be evicted on this plan's word: a later
-    /// plan names the rest, once it has seen where these landed.
+    /// The next pods to evict from the nodes in `remove`. This plan allows no other eviction: a later plan lists the
+    /// remaining pods, once it has seen where these were rescheduled.
     pub evictions: Vec<Eviction>,
 }
 
@@ -262,7 +263,8 @@ pub struct Adjustment {
 }
 
 impl Adjustment {
-    /// Whether the next plan can do no more for it. To open a node, or to label it, may end its start.
+    /// Whether this edit cannot change the next plan. Lifting the `starting` or `finishing` taint, or adding labels,
+    /// can make a node usable, so those edits return false.
     pub fn only_steers(&self) -> bool {
         let NodeEdit { add_taints, remove_taints, labels, annotations, cordoned } = &self.edit;
         let is_steering = |key: &Name| keys::STEERING_TAINTS.contains(&key.as_str());

@@ -1,4 +1,5 @@
-//! Why a plan does what it does. Each set is documented, and may grow.
+//! The reasons that a plan gives for its decisions. The variants' doc comments are shown to users, in `explain` and in
+//! docs/planning.md.
 
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,7 @@ reasons! {
 }
 
 reasons! {
-    /// Why a drain is called off.
+    /// Why a drain is cancelled.
     ReclaimReason {
         /// Pods wait that fit on it.
         PendingPods,
@@ -78,7 +79,7 @@ reasons! {
 }
 
 impl RemoveReason {
-    /// Whether the node goes only to save money, so that returning demand takes it back.
+    /// Whether the node is removed only to save money, so that pending pods may cancel its drain.
     pub fn is_for_lack_of_use(self) -> bool {
         matches!(self, Self::Underused | Self::Replaced)
     }
@@ -88,12 +89,12 @@ impl RemoveReason {
         matches!(self, Self::Interrupted | Self::Requested)
     }
 
-    /// Whether the node goes in its turn, once its successor is Ready.
+    /// Whether the node is removed by a rollout, which waits for a replacement node to be Ready.
     pub fn is_rolling(self) -> bool {
         matches!(self, Self::Migration | Self::MaxUptime)
     }
 
-    /// The lowest goes first.
+    /// Nodes with a lower value are removed first.
     pub(super) fn urgency(self) -> u8 {
         match self {
             Self::Interrupted | Self::Requested => 0,

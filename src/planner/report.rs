@@ -1,4 +1,4 @@
-//! Writes a finished draft out as a plan.
+//! Converts a finished [`Simulation`] and the node decisions into the plan's lists.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +16,9 @@ use super::{
 
 pub struct Report<'d, 'a> {
     simulation: &'d Simulation<'a>,
-    /// The hosts with no Node that exist or stand in `add`.
+    /// The simulated nodes that have no Node object: machines on order, and machines in this plan's `add`.
     planned: FxHashMap<NodeId, Home>,
-    /// By group and reason.
+    /// How many machines to buy, for each group and reason.
     additions: BTreeMap<(usize, AddReason), u32>,
 }
 
@@ -36,7 +36,7 @@ impl<'d, 'a> Report<'d, 'a> {
                 {
                     continue;
                 }
-                // A later packing may have taken all its pods elsewhere.
+                // A later packing may have moved all of this machine's pods elsewhere.
                 Origin::New(AddReason::PendingPods) if simulated.placements.is_empty() => continue,
                 Origin::New(reason) => Some(reason),
                 _ => None,
@@ -67,7 +67,7 @@ impl<'d, 'a> Report<'d, 'a> {
         self.simulation.placements().filter_map(placement).collect()
     }
 
-    /// Everything but `destroy` and the steps.
+    /// The pool's plan, except for `destroy` and `steps`.
     pub fn pool(
         &self,
         at: usize,
@@ -80,7 +80,7 @@ impl<'d, 'a> Report<'d, 'a> {
         let mut plan = PoolPlan { name: pool.config.name.clone(), mode: pool.config.mode, ..PoolPlan::default() };
         plan.resources = self.usage(at, unplaced);
         (plan.price, plan.idle_price) = self.prices(at).unzip();
-        // By group: how many nodes and machines come or go.
+        // For each group, the net change in its number of nodes and machines.
         let mut change = vec![0_i64; facts.groups.len()];
         for (&(group, reason), &count) in self.additions.iter().filter(|((group, _), _)| pool.groups.contains(group)) {
             plan.add.push(Addition { group: facts.groups[group].key.group.clone(), count, reason });
@@ -185,7 +185,7 @@ impl<'d, 'a> Report<'d, 'a> {
     }
 }
 
-/// Drops the noise that sums of binary fractions leave.
+/// Removes floating-point noise.
 fn rounded(value: f64) -> f64 {
     (value * 1e9).round() / 1e9
 }

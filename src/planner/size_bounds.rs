@@ -1,4 +1,4 @@
-//! How small a pool may get: `min_nodes`, the setpoint and the on-demand floor.
+//! The lower bounds on a pool's size: `min_nodes`, the provider's minimum, the setpoint and `spot.on_demand_floor`.
 
 use ebbtide_model::config::Usage;
 use ebbtide_model::{CPU, MEMORY, Name, Resources};
@@ -14,23 +14,25 @@ const ROUNDING: f64 = 1e-9;
 
 pub struct SizeBounds {
     pub pool: usize,
-    /// With the timetable applied.
+    /// The pool's `min_nodes`, raised by any open window of its timetable.
     pub min_nodes: u32,
     pub setpoint: Option<f64>,
     pub usage: Usage,
     /// Whether the setpoint calls for growth, or allows shrinking, by more than the margin.
     pub may_grow: bool,
     pub may_shrink: bool,
-    /// What the pool's pods and its placed demand request, daemons and fillers aside.
+    /// What the pool's pods and the pending pods placed in it request, without daemons and fillers.
     workloads: Resources,
-    /// What the pool's groups have to offer. No other resource can be brought to the setpoint.
+    /// The most of each resource that any of the pool's groups offers. Apart from CPU and memory, the setpoint ignores
+    /// a resource that no group offers, since no purchase could lower its usage.
     offered: Resources,
-    /// The weight of the nodes that stay and offer no room now. They do not make a usable node spare.
+    /// The weight of the starting, unready and cordoned nodes that stay. Scale-down does not count them towards
+    /// `min_nodes`, so that a usable node is not removed on their account.
     unusable: u32,
 }
 
 impl SizeBounds {
-    /// Demand has been placed by now.
+    /// Must be called after the pending pods have been placed.
     pub fn of(simulation: &Simulation<'_>, pool: usize, hinted: &PlacementHints<'_>) -> Self {
         let facts = simulation.facts;
         let (config, now) = (facts.pools[pool].config, facts.input.now);
@@ -45,7 +47,7 @@ impl SizeBounds {
         let is_unusable = |phase| matches!(phase, NodePhase::Starting | NodePhase::Unready | NodePhase::Cordoned);
         let stays = |node_id| matches!(simulation.simulated(node_id).state, State::Open | State::Closed);
         let unusable = simulation.nodes_of(pool).filter(|(node_id, node_facts)| {
-            // A starting node that is booked as a replacement is waited for.
+            // A starting node that the last plan placed pods on may be a replacement, so it counts as usable.
             is_unusable(node_facts.phase) && stays(*node_id) && !hinted.is_target(*node_id)
         });
         let unusable = unusable.map(|(node_id, _)| simulation.weight(node_id)).sum();
@@ -72,13 +74,13 @@ impl SizeBounds {
         bounds
     }
 
-    /// The most used resource, and its usage over the setpoint.
+    /// The most used resource, and its usage divided by the setpoint.
     pub fn load(&self, simulation: &Simulation<'_>) -> Option<(Name, f64)> {
         let totals = &simulation.pool_totals[self.pool];
         self.load_of(&totals.capacity, &totals.overhead)
     }
 
-    /// What the usage of a resource is a share of.
+    /// The pool's capacity of a resource, as the denominator of its usage.
     pub fn capacity(&self, simulation: &Simulation<'_>, resource: &str) -> f64 {
         let totals = &simulation.pool_totals[self.pool];
         self.usage.daemons.split(totals.capacity.get(resource), totals.overhead.get(resource)).1
@@ -101,7 +103,7 @@ impl SizeBounds {
         loads.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, load)| (name.into(), load))
     }
 
-    /// The floor that the pool is below, now that this host is leaving.
+    /// The bound that the pool would break by removing this node. The node must already be `Leaving`.
     pub fn broken_without(&self, simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
         let totals = &simulation.pool_totals[self.pool];
         let at = simulation.simulated(node_id).group?;
@@ -133,7 +135,7 @@ fn sum_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources {
         let is_moving = matches!(node_facts.phase, NodePhase::Draining(_)) && node_facts.node.ready;
         if is_moving || matches!(node_facts.phase, NodePhase::Ready | NodePhase::Starting) {
             let counted = node_facts.pods.iter().filter(|pod| pod.must_leave() && !rules.is_filler(&pod.spec));
-            // The successor of an evicted pod is counted wherever it is.
+            // An evicted pod is skipped, because its replacement pod is counted.
             counted.filter(|pod| !(is_moving && pod.terminating)).for_each(|pod| workloads += &pod.spec.requests);
         }
     }

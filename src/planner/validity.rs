@@ -1,4 +1,4 @@
-//! Changes to a cluster that cannot change what a plan does. A simulation makes no new plan for them.
+//! Tells whether a plan is still valid after the cluster has changed, so that the simulator can skip a replan.
 
 use std::sync::Arc;
 
@@ -13,17 +13,17 @@ use super::scale_down::{has_fallen, settled_workloads};
 use super::simulation::{PlacementCause, Simulation};
 use super::{Memory, Plan, PoolPlan, provisioning};
 
-/// The plan buys and removes nothing, counts on no room of any node, and may evict from none. So it holds while pods
-/// come and go on the nodes.
+/// Exists only for a plan that buys and removes nothing, places no pod on an existing node, and whose pools may not
+/// evict to save money. Such a plan stays valid while pods come and go on the nodes.
 pub struct PlanValidity {
     ownership: Arc<Ownership>,
-    /// By pool.
+    /// For each pool, its cooldown if one is active.
     cooldowns: Vec<Option<CoolingPool>>,
 }
 
 #[derive(Clone)]
 struct CoolingPool {
-    /// What the rest compares the pool's requests with, and what they are now.
+    /// `then` is the cooldown's reference level of requests, and `now` is what the pool's pods request.
     then: Resources,
     now: Resources,
 }
@@ -91,7 +91,8 @@ impl PlanValidity {
     }
 }
 
-/// A plan only lists the waiting pods that the scheduler has not come to.
+/// Whether the states are equal apart from unbound pods that the scheduler has not tried yet. A plan lists such pods as
+/// ignored, and does nothing for them.
 pub fn same_but_for_untried_pods(planned: &ClusterState, now: &ClusterState) -> bool {
     let is_tried = |pod: &&Pod| pod.is_unschedulable() || pod.nomination().is_some();
     *planned == ClusterState { unbound_pods: planned.unbound_pods.clone(), ..now.clone() }
@@ -111,7 +112,8 @@ fn does_nothing(pool: &PoolPlan) -> bool {
         && pool.steps.evictions.is_empty()
 }
 
-/// An empty node may go, its daemons tell what a new one has room for, and a pod may repel one that waits.
+/// The properties of a node's pods that can change such a plan: an empty node may be removed, DaemonSet and mirror pods
+/// determine the free capacity of a new node, and anti-affinity may repel a pending pod.
 fn what_matters(pods: &Residents) -> (bool, u64, i64, bool) {
     let totals = pods.totals();
     let (all, workloads) = (totals.allocated.pods(), totals.workloads.pods());

@@ -1,4 +1,4 @@
-//! The facts that do not follow from pods, which one pass leaves to the next.
+//! Caches, from one pass to the next, the facts that do not depend on pods.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,13 +10,13 @@ use super::ownership::Ownership;
 use super::resolved_template::CachedTemplate;
 use crate::ObservedTemplate;
 
-/// It is dropped when the config changes. Each part checks for itself whether its other inputs have changed.
+/// The cache is dropped when the config changes. Each part checks for itself whether its other inputs have changed.
 #[derive(Debug)]
 pub struct FactsCache {
     pub config: Arc<Config>,
     pub ownership: Arc<Ownership>,
-    /// By pool.
+    /// For each pool, the stored observed templates that this cache was built from.
     pub remembered: Vec<Arc<BTreeMap<Name, Arc<ObservedTemplate>>>>,
-    /// By group.
+    /// Indexed by group.
     pub resolved_templates: Vec<Arc<CachedTemplate>>,
 }

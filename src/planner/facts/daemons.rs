@@ -1,4 +1,4 @@
-//! The pods that a node gets just for being there.
+//! Predicts the DaemonSet and mirror pods that a node will run.
 
 use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{Node, Pod, PodSpec, Resources, Role, SharedSpec};
@@ -9,7 +9,8 @@ use crate::scheduling::admits;
 
 #[derive(Default)]
 pub struct Daemons<'a> {
-    /// Each DaemonSet's template with the size of its live pods, since admission may change their requests.
+    /// The pod template of each DaemonSet, with the largest requests of its live pods, since admission may change
+    /// requests.
     sized: Vec<SharedSpec>,
     /// The namespace and name of each DaemonSet.
     known: FxHashSet<(&'a str, &'a str)>,
@@ -46,7 +47,8 @@ impl<'a> Daemons<'a> {
         daemons
     }
 
-    /// A live node of the same group shows what no DaemonSet does: mirror pods, and daemons of other controllers.
+    /// The pods that a new node will run. `sibling` is a live node of the same group, and shows the pods that no known
+    /// DaemonSet accounts for: mirror pods, and daemons of other controllers.
     pub fn of_new_node(&self, node: &Node, sibling: Option<&NodeFacts<'_>>) -> Vec<SharedSpec> {
         let is_unlisted = |pod: &&Pod| {
             pod.occupies()

@@ -1,4 +1,4 @@
-//! What is known of each group: its machines, its new nodes and their price.
+//! The facts about each group: its machines, the template of its new nodes, and their price.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::ownership::Ownership;
 use super::resolved_template::{CachedTemplate, Sample, Sources};
 use crate::{NodeCounts, ObservedTemplate};
 
-/// What a GPU weighs against cores and memory where a pool has no prices.
+/// The score of one GPU, which is added to that of cores and memory to cost a group that has no price.
 const GPU_SCORE: f64 = 100.0;
 
 pub struct GroupFacts<'a> {
@@ -25,20 +25,20 @@ pub struct GroupFacts<'a> {
     resolved: Option<Arc<CachedTemplate>>,
     /// The daemons and mirror pods of a new node.
     pub daemons: Vec<SharedSpec>,
-    /// What a new node has left once they run.
+    /// A new node's allocatable, less the requests of `daemons`.
     pub room: Resources,
     pub price: Option<f64>,
     /// The price, or the node's size where there are no prices, so that the least cost is the least waste.
     pub cost: f64,
     pub counts: NodeCounts,
-    /// Each node counts by the share of its most used resource.
+    /// The sum, over the group's nodes, of the requested share of each node's most used resource.
     pub nodes_in_use: f64,
     pub nodeless: Vec<&'a Machine>,
     /// Machines with no Node that are expected to join.
     pub upcoming: u32,
-    /// Its new nodes are less likely than another group's to meet the pool's migration.
+    /// The group's new nodes are less likely than another group's to meet the goal of the pool's migration.
     pub is_noncompliant: bool,
-    /// Every node of its zone has fallen silent, so a new one is unlikely to join.
+    /// The group's zone is partitioned and has no Ready node, so a new node is unlikely to join.
     pub is_cut_off: bool,
 }
 
@@ -95,7 +95,8 @@ impl<'a> GroupFacts<'a> {
 }
 
 impl ClusterFacts<'_> {
-    /// Returns each group's outline, which is the `earlier` one if its sources are the same.
+    /// Fills in each group's template, daemons and cost. Returns the templates to cache, and reuses an `earlier` one
+    /// whose sources have not changed.
     pub(super) fn describe_groups(
         &mut self,
         ownership: &Ownership,
@@ -133,7 +134,7 @@ impl ClusterFacts<'_> {
             }
             let allocatable = known.resolved.template.as_ref().map(|template| &template.allocatable);
             group.price = group.config.price.or_else(|| self.input.config.prices.by_rates(allocatable?));
-            // No cost is zero, so that of two free fleets the smaller wins.
+            // The cost is never zero, so that among free machines the smallest total size wins.
             let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus() as f64 + 0.01);
             group.cost = group.price.unwrap_or(size).max(size * 1e-9);
             group.resolved = Some(known.clone());
@@ -142,7 +143,8 @@ impl ClusterFacts<'_> {
         resolved_templates
     }
 
-    /// What to remember of a pool's groups. While that stays the same so does the pointer, which is quick to compare.
+    /// The observed templates to store for a pool's groups. If none has changed, this returns the same `Arc`, so that
+    /// the next pass can compare pointers.
     pub(crate) fn learned(&self, pool: usize) -> Arc<BTreeMap<Name, Arc<ObservedTemplate>>> {
         let (groups, before) = (&self.groups[self.pools[pool].groups.clone()], &self.pools[pool].timers.learned);
         let learned = || groups.iter().filter_map(|group| Some((&group.key.group, group.learned()?)));

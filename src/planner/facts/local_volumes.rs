@@ -1,4 +1,4 @@
-//! The nodes whose own disks hold a bound PersistentVolume. Its data outlives any pod, but not the machine.
+//! Finds the nodes whose own disks hold a bound PersistentVolume. Such data outlives any pod, but not the machine.
 
 use std::cell::OnceCell;
 
@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{NodeFacts, NodePhase};
 
-/// How the topology keys end by which storage drivers name one node, such as `topology.topolvm.io/node` and
+/// Suffixes of the topology keys by which storage drivers name one node, such as `topology.topolvm.io/node` and
 /// `openebs.io/nodeid`. A volume that is tied only to a zone is a network disk, even if that zone has a single node.
 const NODE_KEYS: [&str; 7] = ["/hostname", "/host", "/node", "/nodeid", "/node-id", "/nodename", "/node-name"];
 
@@ -18,9 +18,9 @@ const SHARED_WORDS: [&str; 6] = ["zone", "region", "location", "datacenter", "do
 
 #[derive(Default)]
 pub struct LocalVolumes<'a> {
-    /// By node: a volume of which it has the only copy.
+    /// For each node, a volume whose only copy is on that node.
     by_node: FxHashMap<&'a Name, &'a Name>,
-    /// The same, by the name of a Node that is gone.
+    /// The same, for the names of Nodes that no longer exist.
     by_lost_node: FxHashMap<&'a Name, &'a Name>,
 }
 
@@ -59,13 +59,13 @@ impl<'a> LocalVolumes<'a> {
         self.by_node.get(&node_facts.node.name).copied()
     }
 
-    /// For a machine whose Node was deleted.
+    /// A local volume of a machine whose Node was deleted.
     pub fn on_machine(&self, machine: &Machine) -> Option<&'a Name> {
         machine.node_ref.iter().chain(&machine.hostname).find_map(|name| self.by_lost_node.get(name).copied())
     }
 }
 
-/// By volume: the nodes of the pods that mount it, and the node that the scheduler chose for its claim.
+/// For each volume, the nodes of the pods that mount it, and the node that the scheduler selected for its PVC.
 fn nodes_by_volume<'a>(cluster: &'a ClusterState, nodes: &[NodeFacts<'a>]) -> FxHashMap<&'a Name, Vec<&'a Name>> {
     let chosen = cluster.claims.values().filter_map(|claim| Some((claim, claim.selected_node.as_ref()?)));
     let pods = nodes.iter().flat_map(|node_facts| node_facts.pods).filter(|pod| pod.must_leave());
@@ -101,7 +101,7 @@ fn terms(volume: &Volume) -> impl Iterator<Item = &NodeTerm> {
     volume.node_affinity.iter().flat_map(|affinity| &affinity.terms)
 }
 
-/// The requirements of its node affinity that list values.
+/// The `In` requirements of the volume's node affinity.
 fn listed(volume: &Volume) -> impl Iterator<Item = &Requirement> {
     let all = terms(volume).flat_map(|term| term.labels.requirements.iter().chain(&term.fields.requirements));
     all.filter(|requirement| requirement.operator == Operator::In)
@@ -133,7 +133,7 @@ impl<'m, 'a> LabelIndex<'m, 'a> {
         by_value.len() > 1 && by_value.values().all(|nodes| nodes.len() == 1)
     }
 
-    /// In the order of their names.
+    /// The nodes that match the volume's node affinity, sorted by name.
     fn holders(&mut self, volume: &'a Volume) -> Vec<&'m NodeFacts<'a>> {
         let nodes = self.nodes;
         let mut likely: FxHashSet<usize> = FxHashSet::default();

@@ -1,4 +1,5 @@
-//! The facts that every decision starts from: which node is whose, how it stands, and what a new node would be.
+//! Derives from the snapshot what every decision needs: each node's pool, group and phase, each group's template, and
+//! the brakes.
 
 mod cache;
 mod daemons;
@@ -34,20 +35,20 @@ pub(super) use template::{is_startup_taint, planned_node};
 pub struct ClusterFacts<'a> {
     pub(super) input: Input<'a>,
     pub(super) cluster: &'a ClusterState,
-    /// Every node, in the order of their names.
+    /// Every node, sorted by name.
     pub(super) nodes: Vec<NodeFacts<'a>>,
     pub(super) pools: Vec<PoolFacts<'a>>,
     /// The groups of all pools.
     pub(super) groups: Vec<GroupFacts<'a>>,
     pub(super) daemons: Daemons<'a>,
     pub(super) brakes: Vec<Brake>,
-    /// The allocatable of all pools' nodes and machines, where a limit needs it.
+    /// The total allocatable of all pools' nodes and machines. Complete only if `limits.max_resources` is set.
     pub(super) committed: Resources,
     pub(super) partitions: Partitions<'a>,
     pub(super) local_volumes: LocalVolumes<'a>,
-    /// How many values a member's `zone` takes.
+    /// The number of distinct values of [`NodeFacts::zone`].
     pub(super) zones: usize,
-    /// For the next pass.
+    /// What the next pass may reuse.
     pub(super) cache: Option<Arc<FactsCache>>,
     next_pass: Cell<Option<Time>>,
 }
@@ -58,13 +59,13 @@ pub(super) struct PoolFacts<'a> {
     pub timers: &'a Timers,
     pub groups: Range<usize>,
     pub nodes: Vec<usize>,
-    /// Its nodes and its machines with no Node.
+    /// The pool's nodes, and its machines that have no Node.
     pub counts: NodeCounts,
     /// The part of `counts` that no limit counts. See [`NodeFacts::is_written_off`].
     pub written_off: u32,
-    /// Of all its nodes.
+    /// The sum over the pool's nodes.
     pub allocatable: Resources,
-    /// The sums of their [`Totals`](ebbtide_model::snapshot::Totals).
+    /// This field and the next two sum the nodes' [`Totals`](ebbtide_model::snapshot::Totals).
     pub allocated: Resources,
     pub daemons: Resources,
     pub workloads: Resources,
@@ -230,8 +231,8 @@ impl<'a> ClusterFacts<'a> {
                 self.brakes.push(brake(BrakeKind::Unsettled, &unsettled.detail));
             }
         }
-        // The brake is for trouble that is under way and has no known cause. It does not count a node that never was
-        // Ready, that has lost its machine, or that has had its time to come back, or it could stay on for ever.
+        // The `ManyUnready` brake is for an ongoing outage of unknown cause. A node does not count if it never was
+        // Ready, has lost its machine, or has been unready for very long. Otherwise the brake could stay on for ever.
         let silent =
             self.nodes.iter().filter(|node_facts| matches!(node_facts.phase, NodePhase::Unready | NodePhase::Dead));
         let silent = silent.filter(|node_facts| !node_facts.has_lost_its_machine());
@@ -268,7 +269,8 @@ impl<'a> ClusterFacts<'a> {
         self.brakes.iter().filter(|brake| brake.kind.stops_removal()).filter(covers)
     }
 
-    /// The pools, in the order in which they take pods and room. One that only observes must not starve one that acts.
+    /// The pools, in the order in which they are offered pods and capacity. In the daemon's loop, pools in `observe`
+    /// mode come last, so that they cannot starve an active pool.
     pub(super) fn pool_order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.pools.len()).collect();
         order.sort_by_key(|at| self.input.purpose == Purpose::Loop && self.pools[*at].config.mode == Mode::Observe);

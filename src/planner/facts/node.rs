@@ -1,4 +1,4 @@
-//! One node, and how it stands.
+//! The facts about one node, and its phase.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,16 +21,17 @@ pub struct NodeFacts<'a> {
     /// A node with no group is not ours to remove.
     pub group: Option<usize>,
     pub machine: Option<&'a Machine>,
-    /// False where only its machine ties it to its pool.
+    /// False if the node belongs to its pool only through its machine, and its labels do not select that pool.
     pub in_selector: bool,
     pub is_burst: bool,
     pub phase: NodePhase,
     pub score: f64,
-    /// The pod that gives it its score.
+    /// The pod that determines `score`.
     pub largest: Option<&'a Pod>,
     /// Equal for the nodes of one zone.
     pub zone: usize,
-    /// It is Ready and no longer young, with no mark of any kind. Most are, and that spares later looks at them.
+    /// The node is Ready, older than `startup_timeout`, and has no taint, annotation, cordon or trouble with its
+    /// machine. Most nodes are steady, which lets later checks skip them.
     pub is_steady: bool,
 }
 
@@ -41,9 +42,9 @@ pub enum NodePhase {
     Cordoned,
     Unready,
     Dead,
-    /// It has our taint.
+    /// The node has our drain taint.
     Draining(RemoveReason),
-    /// It has our taint, and its machine is being deleted.
+    /// The node has our drain taint, and its machine or its Node is being deleted.
     Terminating(RemoveReason),
     LeavingElsewhere,
 }
@@ -88,12 +89,12 @@ impl<'a> NodeFacts<'a> {
         self.largest.is_none()
     }
 
-    /// Sorts as the score does, which is never negative.
+    /// An integer that sorts like the score. That works because a score is never negative.
     pub fn score_bits(&self) -> u64 {
         self.score.to_bits()
     }
 
-    /// When its machine was launched, or else when it joined.
+    /// The earlier of the machine's launch and the Node's creation.
     pub fn born(&self) -> Option<Time> {
         self.machine.and_then(|machine| machine.created).into_iter().chain(self.node.created).min()
     }
@@ -102,7 +103,7 @@ impl<'a> NodeFacts<'a> {
         self.is_burst && self.group.is_some() && (self.in_selector || self.phase == NodePhase::Starting)
     }
 
-    /// Whether it was both launched and joined after that time. The API states times in whole seconds.
+    /// Whether the node was both launched and registered after `time`. API timestamps have whole seconds.
     pub fn is_newer_than(&self, time: Time) -> bool {
         self.node.created > Some(time) && self.born().is_some_and(|born| born >= time.whole_second())
     }
@@ -111,7 +112,7 @@ impl<'a> NodeFacts<'a> {
         !self.is_steady && self.machine.is_some_and(|machine| machine.interrupted)
     }
 
-    /// Whether we keep new pods off it until those that run to completion have finished.
+    /// Whether the node has the `finishing` taint, which keeps new pods off it until its Jobs have finished.
     pub fn is_closed_to_finish(&self) -> bool {
         !self.is_steady && self.node.taint(keys::FINISHING).is_some()
     }
@@ -120,23 +121,25 @@ impl<'a> NodeFacts<'a> {
         self.node.has_foreign_drain_taint(&facts.input.config.drain_taint)
     }
 
-    /// Whether it is younger than its pool's `startup_timeout`.
+    /// Whether the node is younger than its pool's `startup_timeout`.
     pub fn is_young(&self, facts: &ClusterFacts<'_>) -> bool {
         self.is_young_and(facts, || true)
     }
 
-    /// The end of its youth calls for a pass only if the condition holds.
+    /// Whether the node is young and `condition` is true. Only then is a pass requested for when the node stops being
+    /// young.
     pub fn is_young_and(&self, facts: &ClusterFacts<'_>, condition: impl FnOnce() -> bool) -> bool {
         self.youth_ends(facts).is_some_and(|end| facts.input.now < end && condition() && !facts.has_passed(end))
     }
 
-    /// The loop dates a booting machine by its own clock, which may be ahead of the API server's.
+    /// Counts from the later of the Node's and the machine's creation, because the daemon dates a booting machine by
+    /// its own clock, which may be ahead of the API server's.
     fn youth_ends(&self, facts: &ClusterFacts<'_>) -> Option<Time> {
         let began = self.node.created?.max(self.machine.and_then(|machine| machine.created).unwrap_or_default());
         Some(began + facts.pools[self.pool?].config.startup_timeout)
     }
 
-    /// Whether it is Ready, and has no startup taint but perhaps ours.
+    /// Whether the node is Ready and has no startup taint, other than our own `starting` taint.
     pub fn has_booted(&self, facts: &ClusterFacts<'_>) -> bool {
         let group = self.group.map(|group| facts.groups[group].config);
         self.node.ready && !self.node.taints.iter().any(|taint| is_startup_taint(taint, group))
@@ -151,7 +154,7 @@ impl<'a> NodeFacts<'a> {
         !self.has_booted(facts) || lacks_resource_or_label || self.node.taint(keys::STARTING).is_some()
     }
 
-    /// Whether the labels that the daemon sets would bring it into its pool's selector.
+    /// Whether the labels that ebbtide adds to a new node would make this node match its pool's selector.
     fn lacks_only_labels(&self, facts: &ClusterFacts<'_>) -> bool {
         self.pool.is_some_and(|pool| {
             let selector = &facts.pools[pool].selector;
@@ -165,13 +168,13 @@ impl<'a> NodeFacts<'a> {
         self.pods.iter().any(|pod| pod.must_leave() && pod.phase == Phase::Running)
     }
 
-    /// Since when it has been unready, if it was Ready before. A node with a bad image never was.
+    /// Since when the node has been unready. `None` if it is Ready or never was, as with a bad image.
     pub fn silent_since(&self) -> Option<Time> {
         let since = self.node.ready_changed.or(self.node.created).filter(|_| !self.node.ready)?;
         (!self.node.was_never_ready() || self.has_worked()).then_some(since)
     }
 
-    /// Whether its provider says that its machine has failed, is going, or is gone.
+    /// Whether the provider reports that the node's machine has failed, is being removed, or is gone.
     pub fn has_lost_its_machine(&self) -> bool {
         match self.machine {
             Some(it) => it.interrupted || matches!(it.state, MachineState::Failed { .. } | MachineState::Deleting),
@@ -189,8 +192,8 @@ impl<'a> NodeFacts<'a> {
         self.is_unready_for(facts, |options| options.dead_after)
     }
 
-    /// Whether it is dead and no group has its machine. ebbtide neither pays for such a Node nor may delete it, so
-    /// counting it would hold the pool at its limit for ever.
+    /// Whether the node is dead and no group has its machine. ebbtide neither pays for such a Node nor may delete it,
+    /// so counting it would keep the pool at its limit for ever.
     pub fn is_written_off(&self, facts: &ClusterFacts<'_>) -> bool {
         let is_listed = |group: usize| facts.groups[group].view.is_none_or(|view| view.latest().is_some());
         self.phase == NodePhase::Dead
@@ -214,18 +217,18 @@ impl NodePhase {
         }
         let node = node_facts.node;
         let is_machine_deleting = node_facts.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
-        // A finalizer whose controller is gone can hold a deleted Node for ever.
+        // A finalizer whose controller is gone can keep a deleted Node in the API for ever.
         let is_stuck = node.deleting && node_facts.is_unready_for(facts, ScaleDown::surely_dead_after);
         let deleting = is_machine_deleting || node.deleting && !is_stuck;
         if node.taint(&facts.input.config.drain_taint).is_some() {
             let stated = node.annotations.get(keys::DRAIN_REASON);
-            // A reason that we do not know lifts no protection.
+            // An unknown reason is read as `Underused`, to which every protection applies.
             let reason = stated.and_then(|text| text.parse().ok()).unwrap_or(RemoveReason::Underused);
             return match reason {
                 _ if deleting => Self::Terminating(reason),
                 _ if node_facts.is_dead(facts) => Self::Draining(RemoveReason::Dead),
                 _ if node_facts.is_interrupted() => Self::Draining(RemoveReason::Interrupted),
-                // It came back to life, so it may stay if it is needed.
+                // The dead node has recovered, so its drain may be cancelled if the node is needed.
                 RemoveReason::Dead => Self::Draining(RemoveReason::Underused),
                 _ => Self::Draining(reason),
             };

@@ -1,4 +1,6 @@
-//! Whose each node is. That follows from the config, the Nodes and the listings, which change far less often than pods.
+//! Matches each node to its pool, group and machine.
+//!
+//! The result is cached, since the config, the Nodes and the provider listings change far less often than pods.
 
 use std::collections::BTreeMap;
 use std::ptr;
@@ -13,10 +15,10 @@ use super::{GroupFacts, PoolFacts, template};
 #[derive(Debug)]
 pub struct Ownership {
     nodes: Arc<BTreeMap<Name, Arc<Node>>>,
-    /// In the order of the nodes' names.
+    /// One entry for each node, sorted by node name.
     pub owner: Vec<NodeOwner>,
     pub groups: Vec<GroupOwnership>,
-    /// How many zones the nodes are in. No zone counts as one.
+    /// How many zones the nodes are in. The nodes with no zone label count as one zone.
     pub zones: usize,
 }
 
@@ -24,7 +26,7 @@ pub struct Ownership {
 pub struct NodeOwner {
     pub pool: Option<usize>,
     pub group: Option<usize>,
-    /// Its place in the group's listing.
+    /// The machine's index in the group's listing.
     pub machine: Option<usize>,
     pub is_outside_selector: bool,
     pub is_burst: bool,
@@ -34,9 +36,9 @@ pub struct NodeOwner {
 #[derive(Debug, Default)]
 pub struct GroupOwnership {
     listing: Option<Arc<Listing>>,
-    /// The places in the listing of the machines with no Node.
+    /// The indices, in the listing, of the machines with no Node.
     pub nodeless: Vec<usize>,
-    /// The nodes that show what a new one will be.
+    /// The live nodes from which the group's template is derived.
     pub samples: Vec<usize>,
 }
 
@@ -51,7 +53,7 @@ impl Ownership {
             zones: 0,
         };
         let machines = ownership.match_machines(cluster);
-        // A group that was listed knows its own; only the others go by their selectors.
+        // A provider's listing says which nodes are a group's. Only groups with no listing are matched by selector.
         let unlisted = groups.iter().enumerate().filter(|(_, group)| group.listing().is_none());
         let selectors: Vec<_> = unlisted.map(|(at, group)| (at, group.config.selector())).collect();
         let mut zones = FxHashMap::default();
@@ -79,13 +81,13 @@ impl Ownership {
         Self { zones: zones.len(), ..ownership }
     }
 
-    /// Under the same config.
+    /// Whether the Nodes and the listings still give this result. The caller checks that the config is unchanged.
     pub fn is_still_valid(&self, cluster: &ClusterState, groups: &[GroupFacts<'_>]) -> bool {
         self.groups.iter().zip(groups).all(|(own, group)| own.listing.as_ref() == group.listing())
             && (Arc::ptr_eq(&self.nodes, &cluster.nodes) || all_alike(&self.nodes, &cluster.nodes, are_tied_alike))
     }
 
-    /// The group and the machine of each Node that some provider lists, by the Node's address.
+    /// The group and the machine of each Node that some provider lists, keyed by the Node's memory address.
     fn match_machines(&mut self, cluster: &ClusterState) -> FxHashMap<*const Node, (usize, usize)> {
         let mut matched = FxHashMap::default();
         if self.groups.iter().all(|group| group.listing.is_none()) {
@@ -106,7 +108,7 @@ impl Ownership {
     }
 }
 
-/// The soft taints that we steer by come and go all the time, and say nothing of whose a node is.
+/// Ignores our soft steering taints, which change all the time and have no bearing on ownership.
 fn are_tied_alike(one: &Node, other: &Node) -> bool {
     let is_lasting = |taint: &&Taint| ![keys::CANDIDATE, keys::PROMISED].contains(&taint.key.as_str());
     match_alike(one, other)

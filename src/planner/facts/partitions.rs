@@ -1,7 +1,8 @@
-//! Nodes that fell silent together.
+//! Detects nodes that became unready together, and so may only be cut off by a network partition.
 //!
-//! One silent node has most likely died. Several that fall silent at once in one zone, group or host have more likely
-//! lost their network, and will come back with their pods and their disks.
+//! One unready node has most likely died. Several that become unready at once in one zone, group or physical host have
+//! more likely lost their network, and will come back with their pods and their disks. A node is "silent" here if it is
+//! unready and was Ready before.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use super::{ClusterFacts, NodeFacts};
 /// Nodes that turn unready within this time of each other did so together.
 const TOGETHER: Duration = Duration::from_mins(5);
 
-/// What nodes can share that may cut them all off.
+/// A failure domain: something that nodes share, and that can cut them all off.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Domain<'a> {
     Host(&'a Name),
@@ -25,19 +26,19 @@ enum Domain<'a> {
 /// What is known of a node that may only be cut off.
 pub struct Partition {
     pub since: Time,
-    /// What it shares with the others, such as `the zone b`.
+    /// The domain that the node shares with the other silent nodes, such as `the zone b`.
     pub place: String,
     pub extent: Extent,
-    /// When the place last showed that it is coming back. Its nodes return minutes apart, so the wait starts again.
+    /// When the domain last showed signs of recovery. Nodes return minutes apart, so each sign restarts the wait.
     pub healing: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Extent {
-    /// No other node is known to have fallen silent with it.
+    /// No other node is known to have become unready at the same time.
     Alone,
     Several,
-    /// No node of the place is Ready either, so nothing shows that the place can be reached.
+    /// No node of the domain is Ready, so nothing shows that the domain can be reached.
     WholePlace,
 }
 
@@ -50,11 +51,11 @@ pub struct Partitions<'a> {
 /// The nodes of one domain that has a silent node.
 #[derive(Default)]
 struct Place<'a> {
-    /// Sorted, each with the time at which it fell silent, and whether an earlier plan found it in a partition.
+    /// The silent nodes, sorted: when each became unready, its name, and whether an earlier plan found it partitioned.
     silent: Vec<(Time, &'a Name, bool)>,
     /// Since when some node has been Ready.
     reachable: Option<Time>,
-    /// The last change of a Ready condition, with the creation of that Node.
+    /// The latest change of any node's Ready condition, and the creation time of that Node.
     last_change: Option<(Time, Time)>,
 }
 

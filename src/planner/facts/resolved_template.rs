@@ -1,4 +1,4 @@
-//! What is known of a group's new nodes, worked out again only when what it follows from has changed.
+//! Caches each group's node template, so that it is resolved again only when its sources change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,15 +9,15 @@ use ebbtide_model::{Labels, Listing, Name, Node, NodeTemplate, Time};
 use super::template;
 use crate::ObservedTemplate;
 
-/// All that an [`ResolvedTemplate`] follows from, but for the time.
+/// Everything that a [`ResolvedTemplate`] depends on, except the time.
 pub struct Sources<'a> {
     pub pool: &'a Pool,
     pub group: &'a Group,
     pub drain_taint: &'a Name,
-    /// Of some node of the cluster.
+    /// The CPU architecture of the cluster's first node that states one.
     pub arch: Option<&'a Name>,
     pub remembered: Option<&'a Arc<ObservedTemplate>>,
-    /// `None` if its provider has not been heard from.
+    /// `None` if the group's provider has not answered yet.
     pub listing: Option<&'a Arc<Listing>>,
     pub samples: Vec<Sample<'a>>,
 }
@@ -32,7 +32,7 @@ type VolumeLimits = BTreeMap<Name, u32>;
 
 #[derive(Debug)]
 pub struct ResolvedTemplate {
-    /// The labels that the daemon gives a node that joins without them.
+    /// The labels that ebbtide adds to a node that joins without them.
     pub identity: Labels,
     /// `None` while too little is known to buy a machine.
     pub template: Option<Arc<NodeTemplate>>,
@@ -42,7 +42,7 @@ pub struct ResolvedTemplate {
     pub learned: Option<Arc<ObservedTemplate>>,
 }
 
-/// An outline, with those of its sources that are not in the config.
+/// A resolved template, with the sources that do not come from the config.
 #[derive(Debug)]
 pub struct CachedTemplate {
     pub resolved: ResolvedTemplate,
@@ -66,7 +66,7 @@ impl CachedTemplate {
         }
     }
 
-    /// Under the same config.
+    /// Whether these sources would give the same template. The caller checks that the config is unchanged.
     pub fn follows_from(&self, sources: &Sources<'_>) -> bool {
         let is_listing_alike = match (&self.listing, sources.listing) {
             (Some(own), Some(other)) if !Arc::ptr_eq(own, other) => {

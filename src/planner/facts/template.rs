@@ -1,4 +1,4 @@
-//! What a new node of a group will be, from the config, the provider and the group's live nodes.
+//! Derives the template of a group's new nodes from the config, the provider and the group's live nodes.
 
 use std::cmp::Reverse;
 use std::fmt::Display;
@@ -40,7 +40,7 @@ pub fn resolved(sources: &Sources<'_>, now: Time) -> ResolvedTemplate {
         identity,
         template_node: template.as_ref().map(|template| Arc::new(planned_node(&key, "new", template))),
         template: template.map(Arc::new),
-        // The same pointer is quick to compare, here and in the stored state.
+        // Reuse the old `Arc` if nothing changed, so that later comparisons are by pointer.
         learned: learned.map(|new| sources.remembered.cloned().filter(|old| **old == new).unwrap_or(Arc::new(new))),
     }
 }
@@ -50,7 +50,7 @@ fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeT
     let remembered = sources.remembered.map(|learned| &**learned);
     let mut configured = sources.group.promised();
     configured.labels.overlay(selected);
-    // A provider that was not heard from has not changed its mind.
+    // If the provider has not answered, its last known template still applies.
     let provided = sources.listing.map(|listing| &listing.template).or(remembered.map(|learned| &learned.provided));
     let provided = provided.cloned().unwrap_or_default();
     let mut learned =
@@ -65,7 +65,8 @@ fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeT
         sources.samples.iter().partition(|it| learned.changed.is_none_or(|changed| it.node.created >= Some(changed)));
     learned.seen = common(sources, &current).or(learned.seen);
     let seen = learned.seen.clone().or_else(|| {
-        // Nodes from before the change still tell what the definition leaves out, but for taints.
+        // Nodes from before the group's definition changed still supply the labels and resources that the definition
+        // leaves out. Their taints are not used.
         let mut seen = common(sources, &outdated)?;
         seen.taints.clear();
         for (name, _) in learned.configured.allocatable.iter().chain(learned.provided.allocatable.iter()) {
@@ -110,7 +111,7 @@ fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate
     Some(seen)
 }
 
-/// Zero stands for unknown.
+/// The smaller amount, where zero means unknown.
 fn least_known(one: i64, other: i64) -> i64 {
     if one == 0 || other == 0 { one.max(other) } else { one.min(other) }
 }
@@ -121,7 +122,8 @@ fn merge(sources: &Sources<'_>, learned: &ObservedTemplate, seen: NodeTemplate) 
     let varying = sources.listing.map_or(&[][..], |listing| &listing.varying_labels);
     let mixes_types = varying.iter().any(|key| key == keys::INSTANCE_TYPE);
     for (name, amount) in seen.allocatable.iter() {
-        // The provider's figure is an estimate, but of mixed types the smallest may not have joined yet.
+        // A live node's amount overrides the provider's estimate. If the group mixes instance types, the smallest type
+        // may not have joined yet, so the lower amount is used.
         allocatable.set(name, if mixes_types { least_known(amount, allocatable.get(name)) } else { amount });
     }
     for (name, amount) in configured.allocatable.iter() {

@@ -1,14 +1,14 @@
-//! Keeps pods apart that only prefer it.
+//! Keeps scale-down from bringing together pods that prefer to be apart.
 //!
-//! The scheduler weighs preferred anti-affinity and `ScheduleAnyway` spread, and gives them up when there is no other
-//! room. So a saving that takes that room away would put both replicas of a service on one host or in one zone.
+//! The scheduler only scores preferred anti-affinity and `ScheduleAnyway` spread, and gives them up when no other node
+//! fits. So removing a node to save money could put both replicas of a service on one node or in one zone.
 
 use ebbtide_model::{SharedSpec, keys};
 
 use super::topology_counts::{CounterId, Matcher, Scope, Strength};
 use super::{NodeId, SchedulerState};
 
-/// Where a pod may move to: wherever it has no more of the pods that it avoids beside it than it leaves behind.
+/// Limits where a pod may move: the target's domain must not hold more pods that it avoids than the domain it leaves.
 #[derive(Default)]
 pub struct Apart(Vec<Avoided>);
 
@@ -16,7 +16,7 @@ struct Avoided {
     counter: CounterId,
     /// How many such pods stay in the domain that the pod leaves.
     left_behind: u32,
-    /// The new hosts of those that share the pod's node and move too. To follow them brings no pods together.
+    /// The targets of the avoided pods that are leaving the same node. Following such a pod makes nothing worse.
     companions: Vec<NodeId>,
 }
 
@@ -27,7 +27,7 @@ impl Apart {
 }
 
 impl SchedulerState {
-    /// For a pod that leaves the host `from`. `moved` are the other pods of that host that have a new one.
+    /// The limits for a pod that leaves the node `from`. `moved` are that node's other pods that already have a target.
     pub fn apart<'s>(
         &mut self,
         spec: &SharedSpec,

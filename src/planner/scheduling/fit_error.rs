@@ -21,15 +21,15 @@ pub enum FitError {
         port: u16,
         protocol: Protocol,
     },
-    /// No pod that it must be near is in the node's domain.
+    /// The node's domain has no pod that this pod's required affinity selects.
     PodAffinity {
         topology_key: Name,
     },
-    /// A pod that it must avoid is in the node's domain.
+    /// The node's domain has a pod that this pod's required anti-affinity selects.
     AntiAffinity {
         topology_key: Name,
     },
-    /// A pod that must avoid it is in the node's domain.
+    /// The node's domain has a pod whose required anti-affinity selects this pod.
     Repelled {
         topology_key: Name,
     },

@@ -8,7 +8,7 @@ use ebbtide_model::{Labels, Name, Node, PodSpec, Resources, SharedSpec, keys};
 
 use super::filters::node_resources_fit;
 
-/// A host's place on its [`SchedulerState`](super::SchedulerState).
+/// A node's index in its [`SchedulerState`](super::SchedulerState).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(super) u32);
 
@@ -17,7 +17,7 @@ impl NodeId {
         Self(index as u32)
     }
 
-    /// Hosts are numbered from zero, in the order in which they were added.
+    /// Nodes are numbered from zero, in the order in which they were added.
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -26,19 +26,19 @@ impl NodeId {
 #[derive(Clone, Debug)]
 pub struct NodeInfo {
     pub node: Arc<Node>,
-    /// By CSI driver.
+    /// How many volumes each CSI driver can attach.
     pub volume_limits: BTreeMap<Name, u32>,
-    /// The zone and the like that a planned node is taken to be in, where its own labels do not tell.
+    /// The zone and other topology labels that are assumed for a planned node whose own labels leave them open.
     pub(super) location: Labels,
-    /// The pods that were bound to it. Finished ones count for nothing.
+    /// The pods that are bound to the node in the snapshot. Finished pods are ignored.
     pub(super) residents: Option<Arc<Residents>>,
-    /// The pods that were placed on it since.
+    /// The pods that the simulation has placed on the node.
     pub(super) placed: Vec<SharedSpec>,
-    /// Negative if it is overcommitted.
+    /// Negative if the node is overcommitted.
     pub(super) free: Resources,
-    /// What its fillers request.
+    /// What the node's filler pods request.
     pub(super) preemptible: Resources,
-    /// Whether any of its pods has, or had, a container with no request.
+    /// Whether any of the node's pods has, or had, a container with no request.
     pub(super) any_unrequested: bool,
     pub(super) present: bool,
 }
@@ -70,14 +70,14 @@ impl NodeInfo {
         &self.free
     }
 
-    /// What is free once its fillers are preempted.
+    /// What is free once the node's filler pods are preempted.
     pub fn free_of_fillers(&self) -> Resources {
         let mut room = self.free.clone();
         room += &self.preemptible;
         room
     }
 
-    /// Whether it has the resources, were its fillers to go.
+    /// Whether the pod's requests fit once the node's filler pods are preempted.
     pub fn could_hold(&self, pod: &PodSpec) -> bool {
         node_resources_fit::fits(pod, true, self)
     }
@@ -87,7 +87,7 @@ impl NodeInfo {
         MEASURES.map(|amount_of| amount_of(&self.free).saturating_add(amount_of(&self.preemptible)))
     }
 
-    /// Its domain of a topology key, for the rules that count pods.
+    /// The node's value of a topology key, for the filters that count pods. `None` if the value is not known.
     pub(super) fn domain(&self, key: &str) -> Option<&Name> {
         self.location.get(key).or_else(|| self.node.labels.get(key).filter(|value| *value != keys::SOME_ZONE))
     }
@@ -100,7 +100,7 @@ impl NodeInfo {
         &self.placed
     }
 
-    /// Each pod that takes room, and whether it is terminating.
+    /// Every pod that occupies the node, and whether the pod is terminating.
     pub(super) fn pods(&self) -> impl Iterator<Item = (&SharedSpec, bool)> {
         let residents = self.residents.iter().flat_map(|pods| pods.iter()).filter(|pod| pod.occupies());
         residents.map(|pod| (&pod.spec, pod.terminating)).chain(self.placed.iter().map(|spec| (spec, false)))

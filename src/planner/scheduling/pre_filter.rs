@@ -14,11 +14,12 @@ use super::{FitError, NodeId, SchedulerState};
 pub(super) struct CachedFilters {
     filters: Filters,
     has_inter_pod_constraints: bool,
-    /// How many anti-affinity terms the cluster's pods had. A further term may repel this pod, so it ends the cache.
+    /// How many anti-affinity terms were in use at the time. A new term may repel this pod, so a change in the count
+    /// invalidates the entry.
     anti_affinity_terms: usize,
 }
 
-/// It is valid until the [`SchedulerState`] next changes.
+/// Valid until the [`SchedulerState`] next changes.
 pub struct PreFilterState {
     spec: SharedSpec,
     preempts_fillers: bool,
@@ -31,7 +32,7 @@ impl PreFilterState {
         &self.spec
     }
 
-    /// Whether more than free resources ties the pod to where other pods are.
+    /// Whether the pod's fit depends on other pods in some way other than free resources.
     pub fn has_inter_pod_constraints(&self) -> bool {
         self.cached.has_inter_pod_constraints
     }
@@ -73,7 +74,8 @@ impl SchedulerState {
         self.run_filters(pod, node_id, true, |result| result)
     }
 
-    /// Whether the pod fails only for what may pass as other pods move: resources, skew and claims in use.
+    /// Whether the pod fits if the errors that may clear as other pods move are ignored: resources, skew and claims in
+    /// use.
     pub fn may_come_to_fit(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
         let lasting = |result| match result {
             Err(FitError::Skew { .. } | FitError::ClaimInUse { .. }) => Ok(()),

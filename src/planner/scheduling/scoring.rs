@@ -1,7 +1,8 @@
-//! Which of several fitting nodes the default scheduler is likely to choose.
+//! Predicts which of several fitting nodes the default scheduler will choose.
 //!
-//! This is a forecast, used to order evictions; nothing is safe or unsafe because of it. It has the default weights
-//! of resources, balance, default spreading and soft taints, and leaves out preferred affinities and images.
+//! The forecast is used to steer evictions, and to keep a node whose pod would land on an untried CPU architecture. It
+//! models the default weights of resources, balance, default spreading and soft taints, and leaves out preferred
+//! affinities and image locality.
 
 use ebbtide_model::{Name, PodSpec, SharedSpec};
 use rustc_hash::FxHashMap;
@@ -16,7 +17,7 @@ const HOSTNAME_SKEW: f64 = 3.0;
 const ZONE_SKEW: f64 = 5.0;
 
 impl SchedulerState {
-    /// The score of each of the hosts that a pod fits on. The highest wins.
+    /// The scheduler's score for each of the `fitting` nodes. The highest wins.
     pub fn scores(&self, spec: &SharedSpec, fitting: &[NodeId]) -> Vec<i64> {
         let nodes: Vec<&NodeInfo> = fitting.iter().map(|id| &self[*id]).collect();
         let soft_taints: Vec<i64> = nodes.iter().map(|node_info| untolerated_soft_taints(spec, node_info)).collect();
@@ -63,7 +64,8 @@ fn balance(spec: &PodSpec, node_info: &NodeInfo) -> i64 {
     ((1.0 - (cpu - memory).abs() / 2.0) * 100.0) as i64
 }
 
-/// A pod of a replicated workload with no constraints of its own prefers hosts and zones with few of its siblings.
+/// A pod of a replicated workload with no spread constraints of its own prefers nodes and zones with few of its
+/// siblings.
 fn spreading(spec: &SharedSpec, nodes: &[&NodeInfo]) -> Vec<i64> {
     let kind = spec.owner.as_ref().map_or("", |owner| &owner.kind);
     if !spec.spread.is_empty() || !matches!(kind, "ReplicaSet" | "ReplicationController" | "StatefulSet") {

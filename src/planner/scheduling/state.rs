@@ -1,4 +1,4 @@
-//! The hosts that pods are tried on.
+//! The simulated scheduler's view of the cluster.
 
 use std::collections::BTreeMap;
 use std::ops::Index;
@@ -14,7 +14,7 @@ use super::storage::Storage;
 use super::topology_counts::{Strength, TopologyCounts};
 use super::{NodeId, NodeInfo};
 
-/// Hosts and the pods on them. Every change can be undone by its opposite.
+/// Nodes and the pods on them. Every change can be undone by its opposite.
 pub struct SchedulerState {
     pub(super) nodes: Vec<NodeInfo>,
     pub(super) pod_counts: TopologyCounts,
@@ -24,7 +24,7 @@ pub struct SchedulerState {
 }
 
 impl SchedulerState {
-    /// A board with no hosts. From `cluster` it takes only the namespaces and the storage objects.
+    /// A state with no nodes. Only the namespaces and the storage objects are taken from `cluster`.
     pub fn new(cluster: &ClusterState, filler_priority_below: i32) -> Self {
         Self {
             nodes: Vec::new(),
@@ -35,7 +35,7 @@ impl SchedulerState {
         }
     }
 
-    /// A board with every node of the cluster as it is, in the order of their names.
+    /// A state with every node of the cluster as it is, sorted by name.
     pub fn of(cluster: &ClusterState, filler_priority_below: i32) -> Self {
         let mut scheduler = Self::new(cluster, filler_priority_below);
         for (name, node) in cluster.nodes.iter() {
@@ -50,12 +50,12 @@ impl SchedulerState {
         self.nodes.reserve(nodes);
     }
 
-    /// Whether some rule has had to count pods beyond one node.
+    /// Whether some filter has needed pod counts across nodes.
     pub fn counts_pods(&self) -> bool {
         self.pod_counts.has_started()
     }
 
-    /// Absent hosts included.
+    /// Every node, absent ones included.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
         (0..self.nodes.len() as u32).map(NodeId)
     }
@@ -79,7 +79,7 @@ impl SchedulerState {
         id
     }
 
-    /// Gives a host another node, and leaves its pods on it.
+    /// Replaces the Node object, and leaves the pods in place.
     pub fn set_node(&mut self, id: NodeId, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>) {
         self.change_node(id, |node_info| {
             node_info.free -= &node_info.node.allocatable;
@@ -88,12 +88,12 @@ impl SchedulerState {
         });
     }
 
-    /// Says which zone, or the like, a planned node is taken to be in.
+    /// Sets the zone and other topology labels that are assumed for a planned node.
     pub fn set_location(&mut self, id: NodeId, location: Labels) {
         self.change_node(id, |node_info| node_info.location = location);
     }
 
-    /// Makes a change that may put the host in other topology domains.
+    /// Makes a change that may move the node to other topology domains, and keeps the counts right.
     fn change_node(&mut self, id: NodeId, change: impl FnOnce(&mut NodeInfo)) {
         let was_present = self[id].present;
         self.set_present(id, false);
@@ -102,7 +102,7 @@ impl SchedulerState {
         self.set_present(id, was_present);
     }
 
-    /// Takes a host off the board with its pods, as if its Node were gone, or brings it back.
+    /// Removes a node with its pods, as if the Node were deleted, or brings it back.
     pub fn set_present(&mut self, id: NodeId, present: bool) {
         let node_info = &mut self.nodes[id.index()];
         if node_info.present != present {
@@ -111,12 +111,13 @@ impl SchedulerState {
         }
     }
 
-    /// Takes a host's pods out of every count while its node stays, as a drain does, or puts them back.
+    /// Removes a node's pods from the topology counts while the node remains a domain, as a drain does, or puts them
+    /// back.
     pub fn set_drained(&mut self, id: NodeId, drained: bool) {
         self.pod_counts.set_drained(id, &self.nodes[id.index()], drained);
     }
 
-    /// Puts a pod on a host, whether or not it fits.
+    /// Puts a pod on a node, whether or not it fits.
     pub fn place(&mut self, spec: &SharedSpec, id: NodeId) {
         let is_filler = self.is_filler(spec);
         let node_info = &mut self.nodes[id.index()];
@@ -144,7 +145,7 @@ impl SchedulerState {
         spec.priority < self.filler_priority_below
     }
 
-    /// Whether the room that fillers hold is free to this pod.
+    /// Whether the resources that filler pods hold are free to this pod.
     pub fn may_preempt_fillers(&self, spec: &PodSpec) -> bool {
         !spec.never_preempts && !self.is_filler(spec)
     }

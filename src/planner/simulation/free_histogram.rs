@@ -1,8 +1,8 @@
-//! The free room of the Ready hosts, summed by the size of each hole.
+//! A histogram of the Ready nodes' free capacity, which shows cheaply that a node's pods cannot all fit elsewhere.
 
 use ebbtide_model::snapshot::{MEASURES, SIZE_CLASSES, Tier, size_class};
 
-/// What a host has free of each of [`MEASURES`].
+/// What one node has free of each of [`MEASURES`].
 pub type Hole = [i64; MEASURES.len()];
 
 /// The sums are wide, so that they stay exact however large a node claims to be.
@@ -10,7 +10,7 @@ type Sums = [[i128; SIZE_CLASSES]; MEASURES.len()];
 
 pub struct FreeHistogram {
     in_class: Box<Sums>,
-    /// In each class and above, unless a hole has changed since.
+    /// Cumulative sums over each size class and all larger ones. Valid only while `is_summed`.
     from_class: Box<Sums>,
     is_summed: bool,
 }
@@ -35,7 +35,8 @@ impl FreeHistogram {
         }
     }
 
-    /// The first tier that asks for more than there is in the holes that could take any of its pods, `own` aside.
+    /// The first tier whose pods request more in total than is free on the nodes that could take the tier's smallest
+    /// pod. `own` is the free capacity of the node being drained, which does not count.
     pub fn first_unmet<'t>(&mut self, tiers: &'t [Tier], own: Hole) -> Option<&'t Tier> {
         if !std::mem::replace(&mut self.is_summed, true) {
             for (from_class, in_class) in self.from_class.iter_mut().zip(self.in_class.iter()) {

@@ -1,20 +1,20 @@
-//! Finds the first host with room without looking at the full ones.
+//! An index that finds the first node with enough free capacity without visiting the full nodes.
 
 use ebbtide_model::Resources;
 
 use super::free_histogram::Hole;
 use crate::scheduling::NodeId;
 
-/// CPU, memory, and the lesser of the two once they are on one scale. The third keeps a host with only CPU left and
-/// one with only memory left from passing, together, for a host that has both.
+/// Free CPU, free memory, and the lesser of the two on a common scale. Without the third, a subtree with one node that
+/// has only CPU left and another that has only memory left would seem to have a node with both.
 type Key = [i64; 3];
 
 const CLOSED: Key = [-1; 3];
 
-/// A tree over the hosts in their order of preference. Each entry is the most that any host below it has free.
+/// A segment tree over the nodes in their order of preference. Each entry is the most that any node below it has free.
 pub struct RoomIndex {
     node_ids: Vec<NodeId>,
-    /// By host: its place in `hosts`.
+    /// For each node, its position in `node_ids`.
     places: Vec<usize>,
     /// The root is at 1, and the second half holds the leaves.
     tree: Vec<Key>,
@@ -22,7 +22,7 @@ pub struct RoomIndex {
 }
 
 impl RoomIndex {
-    /// `cpu` and `memory` are in the proportion in which the hosts have them.
+    /// `cpu` and `memory` are the pools' total allocatable, whose ratio puts the two resources on one scale.
     pub fn new(node_ids: Vec<NodeId>, [cpu, memory]: Hole, room: impl Fn(NodeId) -> Option<Hole>) -> Self {
         let mut places = vec![0; node_ids.len()];
         node_ids.iter().enumerate().for_each(|(place, node_id)| places[node_id.index()] = place);
@@ -51,19 +51,19 @@ impl RoomIndex {
         self.tree.len() / 2
     }
 
-    /// An overdrawn resource counts as none left, since a pod that does not ask for it still fits.
+    /// An overcommitted resource counts as zero, since a pod that does not request it still fits.
     fn key(&self, amounts: Hole) -> Key {
         let [cpu, memory] = amounts.map(|amount| amount.max(0));
         [cpu, memory, cpu.saturating_mul(self.bytes_a_millicore).min(memory)]
     }
 
-    /// A closed host has none.
+    /// The node's free capacity, which is zero if the node is closed.
     pub fn hole(&self, node_id: NodeId) -> Hole {
         let [cpu, memory, _] = self.tree[self.width() + self.places[node_id.index()]];
         [cpu.max(0), memory.max(0)]
     }
 
-    /// Adds the board's newest host, closed and last in the order.
+    /// Appends the node that was last added to the scheduler state. The node starts closed.
     pub fn push(&mut self, node_id: NodeId) {
         self.places.push(self.node_ids.len());
         self.node_ids.push(node_id);
@@ -73,7 +73,7 @@ impl RoomIndex {
         }
     }
 
-    /// `None` closes the host.
+    /// `None` closes the node.
     pub fn set(&mut self, node_id: NodeId, room: Option<Hole>) {
         let mut at = self.width() + self.places[node_id.index()];
         let mut key = room.map_or(CLOSED, |room| self.key(room));

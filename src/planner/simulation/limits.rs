@@ -1,4 +1,4 @@
-//! Whether one more machine may be bought.
+//! Checks the limits and brakes that may forbid buying one more machine.
 
 use ebbtide_model::{BrakeKind, Name, display_amount};
 
@@ -58,7 +58,8 @@ impl Simulation<'_> {
         self.may_buy_after(group, None)
     }
 
-    /// Once a leaving node of the same pool is `gone`. It frees nothing over all pools, where any may take its room.
+    /// Whether a machine may be bought once the node `gone`, of the same pool, has been removed. The removal does not
+    /// count towards the limits over all pools, since another pool may use what it frees.
     pub fn may_buy_after(&self, group: usize, gone: Option<NodeId>) -> Result<(), LimitExceeded> {
         let group_facts = &self.facts.groups[group];
         let (pool, totals) = (&self.facts.pools[group_facts.pool], &self.pool_totals[group_facts.pool]);
@@ -119,7 +120,7 @@ impl Simulation<'_> {
         most.saturating_sub(self.pool_totals[pool].before.total).saturating_sub(self.weight_bought(pool))
     }
 
-    /// Fails with the limit that one more machine of the group would pass.
+    /// Fails with the limit over all pools that one more machine of the group would exceed.
     fn within_limits(&self, to_buy: &GroupFacts<'_>) -> Result<(), LimitExceeded> {
         let facts = self.facts;
         let limits = &facts.input.config.limits;

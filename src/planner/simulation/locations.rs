@@ -1,8 +1,9 @@
-//! Where a planned node may come up, if its group spans several zones.
+//! Chooses the zone to assume for a planned node whose group spans several zones.
 //!
-//! Such a node has no zone of its own yet. To take it for a new zone would let it pass every anti-affinity and spread
-//! rule, and machines would be bought for a pod that no zone can take. So it is tried in each zone that it may come up
-//! in, and is taken to be in the first that suits the first such pod. Racks and other topology keys go the same way.
+//! Such a node has no zone yet. Treating it as a new zone would let it pass every anti-affinity and spread rule, and
+//! machines would be bought for a pod that no zone can take. So the first pod with inter-pod constraints is tried in
+//! each zone that the node may come up in, and the node is assumed to be in the first zone that fits. Racks and other
+//! topology keys are handled the same way.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -13,15 +14,15 @@ use super::{PlacementId, Simulation};
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::scheduling::NodeId;
 
-/// A host whose labels do not tell all of its topology domains.
+/// A node whose labels leave some of its topology domains open.
 pub struct Unlocated {
-    /// The values that it may have, each a whole set.
+    /// The possible locations. Each is a full set of values for the open keys.
     possible: Rc<[Labels]>,
-    /// The pod that one of them was chosen for. The choice stands while the pod is promised this host.
+    /// The placement that a location was chosen for. The choice lasts while that pod is placed on this node.
     chosen_for: Option<PlacementId>,
 }
 
-/// The zone, and whichever other keys the waiting pods count by, as far as some node has them.
+/// The zone key and the topology keys that the pending pods use, leaving out keys that no node has.
 pub fn topology_keys(facts: &ClusterFacts<'_>) -> Vec<Name> {
     let specs = facts.cluster.unbound_pods.values().map(|pod| &pod.spec);
     let used = specs.flat_map(|spec| {
@@ -36,7 +37,8 @@ pub fn topology_keys(facts: &ClusterFacts<'_>) -> Vec<Name> {
     wanted.into_iter().filter(is_shared).map(Name::from).collect()
 }
 
-/// The provider's word, else where the group's nodes are, else where any node is.
+/// The locations of the group's Ready nodes, plus the zones that the provider names. If the provider names none, and
+/// the group has no Ready node or is known to span zones, the locations of all nodes are added.
 fn possible_locations(facts: &ClusterFacts<'_>, group: usize, unknown: &[Name]) -> Rc<[Labels]> {
     let group_facts = &facts.groups[group];
     let location = |node_facts: &NodeFacts<'_>| -> Labels {
@@ -62,7 +64,7 @@ fn possible_locations(facts: &ClusterFacts<'_>, group: usize, unknown: &[Name]) 
 }
 
 impl Simulation<'_> {
-    /// Takes note of a host that is not a Ready node yet, if there is doubt about its topology domains.
+    /// Records a starting or planned node as unlocated, if any of its topology domains is in doubt.
     pub(super) fn note_if_unlocated(&mut self, node_id: NodeId, group: usize) {
         let (facts, labels) = (self.facts, &self.scheduler[node_id].node.labels);
         let known = self.topology_keys.get_or_init(|| topology_keys(facts));
@@ -84,14 +86,14 @@ impl Simulation<'_> {
         !self.unlocated.contains_key(&node_id)
     }
 
-    /// Whether its location is yet to be chosen.
+    /// Whether the node's location is still to be chosen.
     pub(super) fn may_be_anywhere(&self, node_id: NodeId) -> bool {
         let is_on_it =
             |id: PlacementId| self.placements.get(id.0).is_some_and(|placement| placement.node_id == Some(node_id));
         self.unlocated.get(&node_id).is_some_and(|unlocated| !unlocated.chosen_for.is_some_and(is_on_it))
     }
 
-    /// Whether the pod fits in one of the host's possible locations. The host is left in that one.
+    /// Whether the pod fits in one of the node's possible locations. If so, the node is left in that location.
     pub(super) fn locate_for(&mut self, spec: &SharedSpec, node_id: NodeId, id: Option<PlacementId>) -> bool {
         let Some(unlocated) = self.unlocated.get_mut(&node_id) else { return false };
         unlocated.chosen_for = id;
@@ -100,7 +102,8 @@ impl Simulation<'_> {
             let prefiltered = self.scheduler.pre_filter(spec);
             self.scheduler.fits(&prefiltered, node_id)
         });
-        // A trial host stays in the last location, so that the rules can tell why they refuse the pod there.
+        // A template node (`id` is `None`) stays in the last location tried, so that the filters can report why the pod
+        // does not fit there.
         if !fits && id.is_some() {
             self.scheduler.set_location(node_id, Labels::default());
         }

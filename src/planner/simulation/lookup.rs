@@ -1,4 +1,4 @@
-//! Looks for room through the draft's indexes, and keeps them up.
+//! Searches for free capacity through the simulation's indexes, and keeps the indexes up to date.
 
 use ebbtide_model::snapshot::MEASURES;
 use ebbtide_model::{Pod, Resources};
@@ -10,12 +10,13 @@ use crate::facts::{NodeFacts, NodePhase};
 use crate::scheduling::NodeId;
 
 impl<'a> Simulation<'a> {
-    /// The first open host that `accept`s, among those that may have the CPU and the memory.
+    /// The first open node for which `accept` is true. Only nodes that may have enough CPU and memory are offered.
     pub fn find(&self, requests: &Resources, accept: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
         self.room().find(requests, accept)
     }
 
-    /// A pod of the node for which, with those that are as large, the other Ready hosts are sure to lack room.
+    /// A quick proof that the node cannot be drained: a pod that, together with the node's larger pods, needs more than
+    /// the other Ready nodes have free. `None` proves nothing.
     pub fn surely_unplaceable(&mut self, node_id: NodeId) -> Option<&'a Pod> {
         let (node_facts, rules) = (self.node_facts(node_id)?, &self.facts.input.config.pods);
         let residents =
@@ -41,7 +42,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// `None` if the host offers no room.
+    /// `None` if the node is not open to pods.
     fn spare(&self, node_id: NodeId) -> Option<Hole> {
         (self.simulated(node_id).state == State::Open).then(|| self.scheduler[node_id].spare())
     }
@@ -64,7 +65,7 @@ impl<'a> Simulation<'a> {
 
 /// Pods go first to the nodes that are least likely to be removed, and last to those that are starting.
 ///
-/// One number sorts faster than a tuple. Its lowest 32 bits are the host's, inverted.
+/// One number sorts faster than a tuple. The lowest 32 bits are the node's index, inverted.
 fn rank(node_id: NodeId, node_facts: &NodeFacts<'_>) -> u128 {
     let may_go = node_facts.is_burst && node_facts.group.is_some();
     let class = u8::from(node_facts.phase == NodePhase::Starting) << 2

@@ -1,6 +1,6 @@
-//! A plan in the making: which pod is promised which room, and which hosts come and go.
+//! The trial state from which a plan is made: where each pod is placed, and which nodes are added or removed.
 //!
-//! Every change goes through a journal, so that a decision can be tried and taken back.
+//! Every change is recorded in a journal, so that a decision can be tried and rolled back.
 
 mod free_histogram;
 mod free_index;
@@ -38,27 +38,27 @@ pub use weights::exceeds_pace;
 
 pub struct Simulation<'a> {
     pub facts: &'a ClusterFacts<'a>,
-    /// Its first hosts are the survey's members, in the same order.
+    /// The first nodes are those of [`ClusterFacts::nodes`], in the same order. Planned nodes follow.
     pub scheduler: SchedulerState,
-    /// By host.
+    /// Indexed by [`NodeId`].
     simulated_nodes: Vec<SimulatedNode>,
     placements: Vec<Placement<'a>>,
-    /// By pool.
+    /// Indexed by pool.
     pub pool_totals: Vec<NodeTotals>,
-    /// By group.
+    /// Indexed by group.
     pub group_totals: Vec<NodeTotals>,
-    /// By group: an absent host on which a new node of that group is tried.
+    /// For each group, a normally absent node on which pods are tried to see whether they would fit a new node.
     template_nodes: Vec<Option<NodeId>>,
-    /// These two are made when they are first needed.
+    /// `room` and `free_histogram` are built on first use.
     room: OnceCell<RoomIndex>,
     free_histogram: Option<FreeHistogram>,
     journal: Vec<Change>,
     pub mover_specs: MoverSpecs<'a>,
-    /// By pool and workload. What a plan finds out about earlier purchases is a fact, so the journal leaves it alone.
+    /// For each pool, keyed by workload. Judgements of earlier purchases are facts, so a rollback does not undo them.
     pub attempts: Vec<BTreeMap<Name, PurchaseAttempt>>,
     unlocated: BTreeMap<NodeId, Unlocated>,
     topology_keys: OnceCell<Vec<Name>>,
-    /// By group, and by the topology keys that a host lacks.
+    /// The possible locations of a new node, keyed by group and by the topology keys that the node lacks.
     locations: FxHashMap<(usize, Vec<Name>), Rc<[Labels]>>,
 }
 
@@ -80,22 +80,22 @@ pub enum Origin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// It stays, and offers room.
+    /// The node stays, and pods may be placed on it.
     Open,
-    /// It stays, and offers none.
+    /// The node stays, and no pod may be placed on it.
     Closed,
-    /// We are removing it, or mean to.
+    /// We are removing the node, or have chosen to.
     Leaving(RemoveReason),
-    /// It is of no use, and not ours to remove now.
+    /// The node is dead, interrupted or being removed by someone else, and we have not chosen to remove it.
     Lost,
-    /// A planned host that is not on the board.
+    /// A planned node that is not part of the simulated cluster: a template node, or a purchase that was undone.
     Absent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlacementId(usize);
 
-/// Room that a pod needs.
+/// A pod that needs a node, and the node that it is assumed to run on, if one has been found.
 pub struct Placement<'a> {
     pub spec: SharedSpec,
     pub cause: PlacementCause<'a>,
@@ -104,14 +104,14 @@ pub struct Placement<'a> {
 
 #[derive(Clone, Copy)]
 pub enum PlacementCause<'a> {
-    /// Demand.
+    /// A pending pod that is demand.
     Pending(&'a Pod),
-    /// A pod of a node that goes.
+    /// A pod on a node that is being removed.
     Moving {
         pod: &'a Pod,
         from: NodeId,
     },
-    /// A pod that the scheduler is making room for.
+    /// A pod for which the scheduler is preempting other pods.
     Nominated,
     Headroom,
 }
@@ -125,7 +125,7 @@ impl<'a> PlacementCause<'a> {
     }
 }
 
-/// The hosts that a pod may be promised.
+/// The nodes that a pod may be placed on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     Ready,
@@ -140,11 +140,11 @@ enum Change {
     Restated(NodeId, State),
 }
 
-/// A point that the draft can be rolled back to.
+/// A point that the simulation can be rolled back to.
 #[derive(Clone, Copy)]
 pub struct Checkpoint(usize);
 
-/// The promises to the pods of each node that goes.
+/// For each node that is being removed, the placements of its pods.
 pub struct Moves(FxHashMap<NodeId, Vec<PlacementId>>);
 
 impl Moves {
@@ -168,13 +168,13 @@ impl<'a> Simulation<'a> {
         facts.pools[pool].nodes.iter().map(move |at| (NodeId::at(*at), &facts.nodes[*at]))
     }
 
-    /// The hosts that have no Node yet.
+    /// The open nodes that have no Node object yet: machines on order, and this plan's purchases.
     pub fn planned(&self) -> impl Iterator<Item = (NodeId, &SimulatedNode)> {
         let all = self.scheduler.ids().zip(&self.simulated_nodes).skip(self.facts.nodes.len());
         all.filter(|(_, simulated)| simulated.state == State::Open)
     }
 
-    /// Whether a pod could run there now, or once its drain is called off.
+    /// Whether the node has a Node object and is past starting. Whether the node is open to pods is not checked.
     pub fn is_ready(&self, node_id: NodeId) -> bool {
         self.node_facts(node_id).is_some_and(|node_facts| node_facts.phase != NodePhase::Starting)
     }
@@ -195,20 +195,20 @@ impl<'a> Simulation<'a> {
         self.simulated(node_id).placements.iter().map(|id| self.placement(*id))
     }
 
-    /// Notes that a pod needs room. It has none yet.
+    /// Adds a placement that has no node yet.
     pub fn add_placement(&mut self, spec: SharedSpec, cause: PlacementCause<'a>) -> PlacementId {
         self.placements.push(Placement { spec, cause, node_id: None });
         self.journal.push(Change::Added);
         PlacementId(self.placements.len() - 1)
     }
 
-    /// Gives a promise that host, whether or not it fits, or none.
+    /// Puts the pod on the node without checking that it fits. `None` takes the pod off its node.
     pub fn assign(&mut self, id: PlacementId, node_id: Option<NodeId>) {
         self.journal.push(Change::Moved(id, self.placement(id).node_id));
         self.relocate(id, node_id);
     }
 
-    /// Gives a promise that host if it offers room and the pod fits.
+    /// Puts the pod on the node if the node is open and the pod fits.
     pub fn try_assign(&mut self, id: PlacementId, node_id: NodeId) -> bool {
         let (apart, prefiltered) = (self.apart(id), self.pre_filter(id));
         let fits = self.simulated(node_id).state == State::Open
@@ -227,7 +227,8 @@ impl<'a> Simulation<'a> {
         fits
     }
 
-    /// Gives a promise the first host that it fits on. Ready nodes come first, those least likely to go ahead.
+    /// Puts the pod on the first node that it fits on. Ready nodes come first, and among them those least likely to be
+    /// removed.
     pub fn first_fit(&mut self, id: PlacementId, reach: Reach) -> bool {
         let (apart, prefiltered) = (self.apart(id), self.pre_filter(id));
         let needs_location = |node_id: NodeId| prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id);
@@ -248,15 +249,15 @@ impl<'a> Simulation<'a> {
         unlocated.into_iter().any(|node_id| self.try_assign(id, node_id))
     }
 
-    /// Whether some Ready node has room for the pod, if only the scheduler's own rules count.
+    /// Whether the pod fits on some Ready node by the scheduler's filters alone, without our own restrictions.
     pub fn scheduler_could_place(&mut self, spec: &SharedSpec) -> bool {
         let prefiltered = self.scheduler.pre_filter(spec);
         self.find(&spec.requests, |node_id| self.is_ready(node_id) && self.scheduler.fits(&prefiltered, node_id))
             .is_some()
     }
 
-    /// What a pod's preferences forbid, if it is to move only for a saving. Once its drain has begun the saving is
-    /// taken, and the scheduler does the weighing.
+    /// The limits that soft anti-affinity puts on a pod that would move only to save money. There are none once the
+    /// drain has begun: the decision is made by then, and the scheduler weighs the preferences.
     pub fn apart(&mut self, id: PlacementId) -> Apart {
         let PlacementCause::Moving { from, .. } = self.placement(id).cause else { return Apart::default() };
         let is_for_a_saving =
@@ -264,7 +265,7 @@ impl<'a> Simulation<'a> {
         if !is_for_a_saving || !self.keeps_apart(from) {
             return Apart::default();
         }
-        // The promises to the pods of one node are made one after another.
+        // The placements of one node's pods are adjacent in the list.
         let is_companion =
             |it: &&Placement<'_>| matches!(it.cause, PlacementCause::Moving { from: own, .. } if own == from);
         let (before, after) = (self.placements[..id.0].iter().rev(), self.placements[id.0 + 1..].iter());
@@ -287,7 +288,7 @@ impl<'a> Simulation<'a> {
         apart.is_empty() || self.scheduler.is_apart(apart, node_id, self.is_located(node_id))
     }
 
-    /// The spare room of a pool with a setpoint is not for other pools to save on: it would buy that room again.
+    /// A pool with a setpoint takes no pods from other pools' drains, since it would buy that capacity again.
     fn may_enter(&self, id: PlacementId, node_id: NodeId) -> bool {
         let PlacementCause::Moving { from, .. } = self.placement(id).cause else { return true };
         let pool = self.simulated(node_id).pool;
@@ -311,7 +312,8 @@ impl<'a> Simulation<'a> {
         self.restate(node_id, state);
     }
 
-    /// The nodes that we are draining for lack of use and could take back: the cheapest first, then the fullest.
+    /// The nodes that are draining to save money and whose drain could be cancelled: the cheapest first, then those
+    /// with the most pods.
     pub fn reclaimable(&self, pool: usize) -> Vec<NodeId> {
         let may_return = |(node_id, node_facts): &(NodeId, &NodeFacts<'_>)| {
             node_facts.phase.is_draining_for_lack_of_use()
@@ -328,7 +330,7 @@ impl<'a> Simulation<'a> {
         nodes.into_iter().map(|(node_id, _)| node_id).collect()
     }
 
-    /// A leaving host stays, and its pods give up the room that they were promised elsewhere.
+    /// Keeps a node that was `Leaving`, and releases the capacity that its pods were given elsewhere.
     pub fn keep_after_all(&mut self, node_id: NodeId, state: State) {
         let own = self
             .placements()
@@ -347,14 +349,14 @@ impl<'a> Simulation<'a> {
         Moves(moves)
     }
 
-    /// Plans a new machine. The caller has asked [`Self::may_buy`].
+    /// Plans a new machine. The caller must have checked [`Self::may_buy`].
     pub fn buy(&mut self, group: usize, reason: AddReason) -> Option<NodeId> {
         let node_id = self.add_planned(group, Origin::New(reason))?;
         self.set_state(node_id, State::Open);
         Some(node_id)
     }
 
-    /// Asks a question about a new node of the group, which is on the board only meanwhile.
+    /// Runs `ask` with the group's template node present. `None` if the group has no template.
     pub fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Self, NodeId) -> T) -> Option<T> {
         let node_id = self.template_nodes[group].or_else(|| self.add_planned(group, Origin::Template))?;
         self.template_nodes[group] = Some(node_id);
@@ -377,7 +379,7 @@ impl<'a> Simulation<'a> {
             && self.on_new_node(group, |simulation, node_id| simulation.fits_template_node(spec, node_id)) == Some(true)
     }
 
-    /// What each rule says of the pod on a new node of the group. `None` if too little is known of such a node.
+    /// The filters' errors for the pod on a new node of the group. `None` if the group has no template.
     pub fn fit_errors_on_new_node(&mut self, spec: &SharedSpec, group: usize) -> Option<Vec<FitError>> {
         self.on_new_node(group, |simulation, node_id| {
             if simulation.fits_template_node(spec, node_id) {
@@ -418,7 +420,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// A host must hold no promise when it stops being open.
+    /// A node must have no placements when it stops being open.
     fn restate(&mut self, node_id: NodeId, state: State) {
         self.count(node_id, -1);
         self.simulated_nodes[node_id.index()].state = state;
@@ -429,7 +431,8 @@ impl<'a> Simulation<'a> {
         self.reindex(node_id);
     }
 
-    /// The pods of a passive drain may stay for days, so a waiting pod that must avoid them cannot count on their end.
+    /// Whether the node's pods are left out of the topology counts. In a passive drain the pods may stay for days, so
+    /// they still count against a pending pod that must avoid them.
     fn is_being_emptied(&self, node_id: NodeId) -> bool {
         let SimulatedNode { state, pool, .. } = self.simulated(node_id);
         let is_passive = || pool.is_some_and(|pool| self.facts.pools[pool].config.drain.passive);

@@ -1,4 +1,4 @@
-//! The spec by which a running pod is found a new home.
+//! Derives the spec with which a running pod is rescheduled in the simulation.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ fn revision(spec: &PodSpec) -> Option<Revision<'_>> {
 
 pub struct MoverSpecs<'a> {
     facts: &'a ClusterFacts<'a>,
-    /// Those of all nodes, and of every group's new ones.
+    /// The CPU architectures of all nodes and of all group templates.
     architectures: OnceCell<BTreeSet<&'a Name>>,
     /// The revision of each Ready pod, with the architecture that it runs on.
     proven: OnceCell<FxHashSet<(Revision<'a>, &'a Name)>>,
@@ -29,8 +29,9 @@ impl<'a> MoverSpecs<'a> {
         Self { facts, architectures: OnceCell::new(), proven: OnceCell::new(), known: FxHashMap::default() }
     }
 
-    /// A container with no request counts as the default. An image may be built for one CPU architecture alone, and
-    /// nothing in a pod says so, so the pod is kept off those that neither it nor a sibling runs on.
+    /// A container with no request gets the configured default. An image may be built for only one CPU architecture,
+    /// and a pod does not say so. The pod is therefore kept off any architecture that it does not name, and on which
+    /// neither it nor a Ready pod of its revision runs.
     pub fn of(&mut self, spec: &SharedSpec, node: &'a Node) -> SharedSpec {
         let own = node.labels.architecture().filter(|_| self.are_architectures_mixed());
         if spec.unrequested == Unrequested::default() && own.is_none() {

@@ -1,4 +1,4 @@
-//! Homes that were found earlier. A tight packing is hard to find twice, so it is carried from plan to plan.
+//! Carries placements from one plan to the next, because a search may not find the same tight packing twice.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,14 +11,15 @@ use crate::facts::NodePhase;
 use crate::memory::{Place, PlacementHint};
 use crate::scheduling::NodeId;
 
-/// A Node's creation time is in whole seconds, and by another clock.
+/// The tolerance for comparing a Node's creation time with our clock. That time has whole seconds, and comes from the
+/// API server's clock.
 pub const JOIN_SLACK: Duration = Duration::from_secs(2);
 
-/// A suggested home for each of some pods. A pod gets it only if it still fits there.
+/// A suggested target for some pods. A pod gets its target only if it still fits there.
 #[derive(Clone, Default)]
 pub struct PlacementHints<'a> {
     by_pod: FxHashMap<(&'a str, &'a str), HintedTarget>,
-    /// The hosts that some pod is, or was, booked on.
+    /// The nodes that any hint names, or named before it was overwritten.
     targets: FxHashSet<NodeId>,
     /// The group of each machine that would have to be bought.
     pub purchases: Vec<usize>,
@@ -51,7 +52,8 @@ impl<'a> PlacementHints<'a> {
         self.by_pod.get(&(pod.spec.namespace.as_str(), pod.name.as_str())).copied()
     }
 
-    /// The last plan's hints. Machines of one group are alike, so those for machines go to whichever came first.
+    /// Restores the last plan's placements. A group's machines are interchangeable, so the hints for machines on order
+    /// go to the group's new nodes in order of arrival.
     pub fn recall(simulation: &Simulation<'a>) -> Self {
         let facts = simulation.facts;
         let earlier = &facts.input.memory.hints.bookings;
@@ -80,7 +82,7 @@ impl<'a> PlacementHints<'a> {
         hints
     }
 
-    /// What to remember of this draft. `is_ordered` tells the new hosts that stand in `add`.
+    /// The placements to remember for the next plan. `is_ordered` says whether a new node is in this plan's `add`.
     pub fn remember(simulation: &Simulation<'_>, is_ordered: impl Fn(NodeId) -> bool) -> Vec<PlacementHint> {
         let hint = |node_id: NodeId| {
             let pods: Vec<_> =
@@ -101,7 +103,7 @@ impl<'a> PlacementHints<'a> {
     }
 }
 
-/// By group: the hosts that were machines with no Node at the last plan, those that have joined since first.
+/// For each group, the nodes that had no Node object at the last plan. The ones that have joined since come first.
 fn unhinted_new_nodes(simulation: &Simulation<'_>, earlier: &[PlacementHint]) -> Vec<VecDeque<NodeId>> {
     let named = earlier.iter().filter_map(|it| if let Place::Node(name) = &it.place { Some(name) } else { None });
     let named: FxHashSet<_> = named.collect();

@@ -1,4 +1,4 @@
-//! States a part of the draft as a packing problem.
+//! Translates part of the simulation into a bin-packing [`Problem`].
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ pub fn is_exclusive(spec: &PodSpec) -> bool {
 }
 
 impl Simulation<'_> {
-    /// `bins` are hosts with what giving each up would save, and `kinds` groups with their prices. An item that
-    /// starts as placed must be on its host.
+    /// `bins` are nodes, each with what removing it would save, and `kinds` are groups with their prices. An item with
+    /// `Start::Placed` must currently be placed on that bin's node.
     pub fn pose(
         &mut self,
         items: &[(SharedSpec, Start)],
@@ -93,7 +93,7 @@ impl Simulation<'_> {
     }
 }
 
-/// The usual three, and then the resources that the most pods ask for.
+/// CPU, memory and pod slots, and then the resources that the most pods request.
 fn dimensions(items: &[(SharedSpec, Start)]) -> Vec<&str> {
     let mut names = vec![CPU, MEMORY, PODS];
     let mut askers: BTreeMap<&str, usize> = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! Puts the survey's nodes and ordered machines on a board.
+//! Builds the initial [`Simulation`] from the cluster's nodes and the machines on order.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -41,7 +41,8 @@ impl<'a> Simulation<'a> {
             for _ in 0..group.upcoming.min(facts.pools[group.pool].config.max_nodes) {
                 match simulation.add_planned(at, Origin::Ordered) {
                     Some(node_id) => simulation.restate(node_id, State::Open),
-                    // Nothing is known of its room, but it counts towards `min_nodes`.
+                    // The group has no template, so no pod can be placed on the machine. It still counts towards
+                    // `min_nodes`.
                     None => {
                         simulation.pool_totals[group.pool].staying += 1;
                         simulation.pool_totals[group.pool].staying_weight += simulation.weight_in(at, None);
@@ -94,7 +95,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Adds an absent host for a new node of the group, with its daemons.
+    /// Adds a new node of the group, with its daemons, in the state `Absent`.
     pub(super) fn add_planned(&mut self, group: usize, origin: Origin) -> Option<NodeId> {
         let group_facts = &self.facts.groups[group];
         let template = group_facts.template()?;
@@ -118,7 +119,8 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// A node without the taints that we or its start-up will lift, and with what its group promises while it starts.
+/// The node as it will be when pods are placed on it: without our own taints. A starting node also loses its startup
+/// taints, and gains the labels and resources that its group's template has and it still lacks.
 fn as_it_will_be(node_facts: &NodeFacts<'_>, facts: &ClusterFacts<'_>) -> Arc<Node> {
     let is_starting = node_facts.phase == NodePhase::Starting;
     let group = node_facts.group.map(|group| &facts.groups[group]);

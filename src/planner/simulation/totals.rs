@@ -1,4 +1,4 @@
-//! The size of each pool and group, kept up as hosts come and go.
+//! Running totals for each pool and group, updated as the simulation adds and removes nodes.
 
 use std::ops::{AddAssign, SubAssign};
 
@@ -8,23 +8,23 @@ use super::weights::Weighed;
 use super::{Origin, Simulation, State};
 use crate::scheduling::NodeId;
 
-/// A pool or a group as the draft leaves it.
+/// The size of a pool or a group in the current simulation.
 #[derive(Clone, Default)]
 pub struct NodeTotals {
     pub staying: u32,
     pub staying_spot: u32,
-    /// In the unit of the pool's limits, as is `before`, which only a pool has.
+    /// This field and `before` are in the unit of the pool's limits. `before` is set only for a pool.
     pub staying_weight: u32,
     pub before: Weighed,
     pub bought: u32,
-    /// The allocatable of the hosts that offer room. It is kept only for a pool with a setpoint, as is `overhead`.
+    /// The allocatable of the open nodes. This field and `overhead` are tracked only for a pool with a setpoint.
     pub capacity: Resources,
-    /// What their daemons and mirror pods request.
+    /// What the daemons and mirror pods of the open nodes request.
     pub overhead: Resources,
 }
 
 impl Simulation<'_> {
-    /// What a host's daemons and mirror pods request.
+    /// What a node's daemons and mirror pods request.
     pub fn overhead(&self, node_id: NodeId) -> Resources {
         match (self.node_facts(node_id), self.simulated(node_id).group) {
             (Some(node_facts), _) => node_facts.totals.allocated.less(&node_facts.totals.workloads),
@@ -38,7 +38,7 @@ impl Simulation<'_> {
         groups.map(|(totals, group)| f64::from(totals.bought) * group.cost).sum()
     }
 
-    /// Adds a host to its fleets as it stands, or with -1 takes it out.
+    /// Adds a node that stays to the totals of its pool and group, or subtracts it if `sign` is -1.
     pub(super) fn count(&mut self, node_id: NodeId, sign: i32) {
         let simulated = &self.simulated_nodes[node_id.index()];
         let Some(pool) = simulated.pool.filter(|_| matches!(simulated.state, State::Open | State::Closed)) else {

@@ -1,4 +1,4 @@
-//! What a host counts as under its pool's limits: one, or with `limits_in: weight` its weight.
+//! How much a node counts towards its pool's limits: 1, or its weight with `limits_in: weight`.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::Simulation;
 use crate::facts::{NodeFacts, NodePhase};
 use crate::scheduling::NodeId;
 
-/// A pool before the plan.
+/// A pool's size before the plan, in the unit of its limits.
 #[derive(Clone, Copy, Default)]
 pub struct Weighed {
     /// Every node and machine, booting or leaving.
@@ -27,7 +27,8 @@ impl Simulation<'_> {
         recalled.unwrap_or_else(|| self.simulated(node_id).group.map_or(1, by_group))
     }
 
-    /// Of a node that no listing shows now, as when its group is not found or does not answer.
+    /// The stored weight of a node that no listing shows now, as when its group is not found or its provider does not
+    /// answer.
     fn recalled_weight(&self, node_facts: &NodeFacts<'_>) -> Option<u32> {
         let pool = &self.facts.pools[node_facts.pool?];
         let applies = node_facts.machine.is_none() && pool.config.limits_in == LimitUnit::Weight;
@@ -47,7 +48,7 @@ impl Simulation<'_> {
         known.collect()
     }
 
-    /// With no machine, of a new one.
+    /// The weight of a machine of the group, or of a new machine if `machine` is `None`.
     pub(super) fn weight_in(&self, group: usize, machine: Option<&Machine>) -> u32 {
         let group = &self.facts.groups[group];
         if self.facts.pools[group.pool].config.limits_in == LimitUnit::Nodes {
@@ -65,7 +66,7 @@ impl Simulation<'_> {
         groups.map(|group| self.group_totals[group].bought * self.weight_in(group, None)).sum()
     }
 
-    /// Its nodes must be on the board.
+    /// The pool's nodes must have been added to the simulation.
     pub(super) fn weigh(&self, pool: usize) -> Weighed {
         let (facts, pool_facts) = (self.facts, &self.facts.pools[pool]);
         if pool_facts.config.limits_in == LimitUnit::Nodes {
@@ -106,8 +107,8 @@ impl Simulation<'_> {
     }
 }
 
-/// Whether one more would pass a limit on how much changes at once. One that is heavier than the limit goes alone,
-/// or it never could.
+/// Whether one more machine would exceed `max_add` or `max_remove`. A machine that is heavier than the limit is allowed
+/// when nothing else is under way, or it could never start or leave.
 pub fn exceeds_pace(under_way: u32, weight: u32, limit: u32) -> bool {
     limit == 0 || under_way > 0 && under_way.saturating_add(weight) > limit
 }

@@ -18,7 +18,7 @@ use ebbtide_model::{Node, SharedSpec};
 use super::framework::{Filter, FilterInput, FilterScope, filter_list};
 use super::{FitError, NodeInfo, SchedulerState};
 
-// The order runs from the most lasting obstacle to the most passing, since users are told of the first that fails.
+// Users are told of the first filter that fails, so the order runs from the most lasting cause to the most transient.
 filter_list! {
     node_unschedulable::NodeUnschedulable,
     taint_toleration::TaintToleration,

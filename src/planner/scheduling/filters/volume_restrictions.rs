@@ -6,7 +6,7 @@ use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
 use crate::scheduling::topology_counts::{CounterId, Matcher, Scope};
 use crate::scheduling::{FitError, SchedulerState};
 
-/// Each such claim of the pod, with the count of its users.
+/// The pod's `ReadWriteOncePod` claims, each with the counter of the pods that use it.
 pub struct VolumeRestrictions(Vec<(Name, CounterId)>);
 
 impl Filter for VolumeRestrictions {

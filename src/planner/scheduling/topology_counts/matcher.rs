@@ -1,4 +1,4 @@
-//! Which pods a tally counts.
+//! Selects the pods that a counter counts.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +55,7 @@ impl Matcher {
         !matches!(self, Self::Spreading { .. })
     }
 
-    /// A label that every matching pod has, which spares a look at all the others.
+    /// A label that every matching pod has, so that pods without it need not be checked.
     pub fn required_label(&self) -> Option<(Name, Name)> {
         match self {
             Self::SelectedByAll(terms) => terms.iter().find_map(|term| required_label(term.selector.as_ref())),
@@ -70,7 +70,8 @@ pub fn required_label(selector: Option<&Selector>) -> Option<(Name, Name)> {
     selector?.requirements.iter().find_map(|each| Some((each.key.clone(), each.only_value()?.clone())))
 }
 
-/// The label that a term asks for, if its holder has it too. Most do, since most pods repel their own kind.
+/// The label that a term requires, if the pod that has the term has the label too. That is usual, since most
+/// anti-affinity selects the pod's own workload.
 pub fn own_label(term: &AffinityTerm, holder: &PodSpec) -> Option<(Name, Name)> {
     required_label(term.selector.as_ref()).filter(|(key, value)| holder.labels.has(key, value))
 }

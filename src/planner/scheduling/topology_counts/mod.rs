@@ -1,7 +1,7 @@
 //! Counts of pods by topology domain, for the rules that look beyond one node.
 //!
-//! Nothing is counted until a pod needs it. From then on each count is kept up as pods and hosts come and go, so a
-//! check costs a look-up rather than a walk over the cluster.
+//! Nothing is counted until some pod needs a count. From then on each count is updated as pods and nodes come and go,
+//! so a check costs a look-up rather than a walk over the cluster.
 
 mod matcher;
 mod topology;
@@ -18,7 +18,7 @@ pub use matcher::{Matcher, Strength, selects};
 pub use topology::Scope;
 use topology::{Domain, Topology};
 
-/// Things filed under a label that a pod must have to concern them, or under `None`.
+/// Entries indexed by a label that a pod must have for the entry to apply, or by `None` if there is no such label.
 type ByLabel<T> = FxHashMap<Option<(Name, Name)>, Vec<T>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,14 +28,15 @@ pub struct CounterId(usize);
 struct Counter {
     matcher: Matcher,
     topology: usize,
-    /// With no zeros.
+    /// Domains with a count of zero are left out.
     counts: FxHashMap<Domain, i32>,
 }
 
 /// Where the pods of one spec are.
 struct Workload {
     spec: SharedSpec,
-    /// A host, whether the pod is terminating, and 1 or -1. The sums are the numbers of pods.
+    /// A log of additions and removals: the node, whether the pod is terminating, and 1 or -1. A new counter replays
+    /// the log.
     changes: Vec<(NodeId, bool, i32)>,
     /// How many of the changes are -1. With none, an addition has nothing to cancel.
     removals: usize,
@@ -46,10 +47,10 @@ struct Workload {
 #[derive(Default)]
 struct Repelling {
     is_any: bool,
-    /// Each with the tally of the pods that have it.
+    /// Each term, with the counter of the pods that have the term.
     terms: ByLabel<(AffinityTerm, CounterId)>,
     count: usize,
-    /// Workloads from this one on have not had their terms put in.
+    /// The index of the first workload whose terms are not in `terms` yet.
     unregistered: usize,
 }
 
@@ -65,7 +66,7 @@ pub struct TopologyCounts {
     counters: Vec<Counter>,
     counter_of: FxHashMap<(Matcher, usize), CounterId>,
     counters_wanting: ByLabel<CounterId>,
-    /// By [`Strength`].
+    /// Indexed by [`Strength`].
     repelling: [Repelling; 2],
 }
 
@@ -100,7 +101,7 @@ impl TopologyCounts {
         self.repelling[strength as usize].is_any |= any_terms;
     }
 
-    /// Finds the domains of a host that is not counted at the moment.
+    /// Records a node's domains. The node must not be counted at the time of the call.
     #[inline]
     pub fn locate(&mut self, id: NodeId, node_info: &NodeInfo) {
         for topology in &mut self.topologies {
@@ -136,7 +137,7 @@ impl TopologyCounts {
         }
     }
 
-    /// The pods of a host that is absent or drained are counted when it comes back, and not before.
+    /// A pod on an absent or drained node is not counted until the node comes back.
     #[inline]
     pub fn count_placed(&mut self, id: NodeId, node_info: &NodeInfo, spec: &SharedSpec, change: i32) {
         if self.started && node_info.present && !self.drained.contains(&id) {
@@ -147,7 +148,7 @@ impl TopologyCounts {
     fn count_pod(&mut self, node_id: NodeId, spec: &SharedSpec, terminating: bool, change: i32) {
         let at = self.workload(spec);
         let workload = &mut self.workloads[at];
-        // Most removals undo a recent trial, so they cancel out here and the list stays short.
+        // Most removals undo a recent trial placement. Cancelling the pair keeps the log short.
         let reach = if change > 0 && workload.removals == 0 { 0 } else { 64 };
         match workload.changes.iter().rev().take(reach).position(|entry| *entry == (node_id, terminating, -change)) {
             Some(back) => {
@@ -193,7 +194,7 @@ impl TopologyCounts {
         at
     }
 
-    /// The count of matching pods in each domain of a scope.
+    /// Returns the counter of matching pods in each domain of a scope, and creates it on first use.
     pub fn counter(&mut self, nodes: &[NodeInfo], matcher: Matcher, scope: Scope) -> CounterId {
         self.start(nodes);
         let topology = *self.topology_of.entry(scope).or_insert_with_key(|scope| {
@@ -249,7 +250,7 @@ impl TopologyCounts {
         self.repelling[own].count
     }
 
-    /// The tallies of the pods whose anti-affinity selects this one.
+    /// The counters of the pods whose anti-affinity selects this pod.
     pub fn repelling(&self, strength: Strength, spec: &PodSpec) -> Vec<CounterId> {
         let terms = &self.repelling[strength as usize].terms;
         if terms.is_empty() {
@@ -266,7 +267,7 @@ impl TopologyCounts {
         self.drained.contains(&node_id)
     }
 
-    /// How many matching pods are in the host's domain. `None` if the host is in no domain.
+    /// How many matching pods are in the node's domain. `None` if the node is in no domain.
     pub fn count_near(&self, id: CounterId, node_id: NodeId) -> Option<u32> {
         let counter = &self.counters[id.0];
         let domain = self.topologies[counter.topology].domain_of(node_id)?;

@@ -1,4 +1,4 @@
-//! The domains of one topology key.
+//! Maps nodes to the domains of one topology key.
 
 use ebbtide_model::{Name, NodeSelector, Selector, Toleration};
 use rustc_hash::FxHashMap;
@@ -42,9 +42,9 @@ pub struct Topology {
     scope: Scope,
     by_value: FxHashMap<Name, Domain>,
     by_node: Vec<Option<Domain>>,
-    /// By domain, how many hosts are present.
+    /// For each domain, how many nodes are present.
     nodes: Vec<i32>,
-    /// How many domains have a host.
+    /// How many domains have a node.
     domains: usize,
 }
 
@@ -60,7 +60,7 @@ impl Topology {
         topology
     }
 
-    /// Takes note of a host's domain, without counting it yet.
+    /// Records a node's domain, without counting the node yet.
     pub fn locate(&mut self, id: NodeId, node_info: &NodeInfo) {
         let domain = self.scope.value_of(node_info).map(|value| {
             *self.by_value.entry(value.clone()).or_insert_with(|| {
