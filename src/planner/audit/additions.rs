@@ -1,4 +1,4 @@
-//! Nothing is bought without a pod or another reason that holds.
+//! Checks that every purchase is for a pod or has another valid reason.
 
 use std::collections::{BTreeMap, BTreeSet};
 

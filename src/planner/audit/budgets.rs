@@ -1,4 +1,4 @@
-//! Each disruption that a budget has left is promised once.
+//! Checks that the plan uses each disruption that a PDB allows only once.
 
 use std::collections::BTreeMap;
 
@@ -17,9 +17,9 @@ struct Drawn<'a> {
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     let mut covering: FxHashMap<SpecId, Vec<&Budget>> = FxHashMap::default();
     let mut drawn: BTreeMap<&ObjectKey, Drawn<'_>> = BTreeMap::new();
-    // A drain that is under way waits for its budgets, eviction by eviction.
+    // Only new drains are checked. A drain under way waits for its PDBs, eviction by eviction.
     for leaving in facts.leaving().filter(|leaving| leaving.is_new && leaving.evicts_by_choice()) {
-        // The API server evicts a pod that is not healthy without drawing on its budget.
+        // Only healthy pods are counted, since the API server may evict an unhealthy pod without using a disruption.
         let healthy = leaving.tenants().filter(|pod| pod.phase == Phase::Running && pod.ready);
         for pod in healthy.filter(|pod| !pins::is_left_to_finish(facts.config, pod)) {
             let budgets = covering.entry(pod.spec.id()).or_insert_with(|| budgets_of(facts, &pod.spec));

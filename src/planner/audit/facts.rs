@@ -15,9 +15,9 @@ pub struct Facts<'a> {
     pub cluster: &'a ClusterState,
     pub plan: &'a Plan,
     pub groups: BTreeMap<GroupKey, GroupFacts<'a>>,
-    /// By node.
+    /// Keyed by node name.
     pub owners: FxHashMap<&'a str, Owner<'a>>,
-    /// By node: the pool that lists it, and in which list.
+    /// For each node, the pool whose plan lists it, and in which list.
     pub fates: FxHashMap<&'a str, (&'a Pool, Fate)>,
 }
 
@@ -43,7 +43,7 @@ pub struct GroupFacts<'a> {
     pub without_node: Vec<&'a Machine>,
     /// Ordered, and not yet listed.
     pub unlisted: u32,
-    /// By this plan.
+    /// How many machines this plan buys.
     pub added: u32,
 }
 
@@ -64,17 +64,17 @@ pub struct Leaving<'a> {
     pub removal: &'a PlannedRemoval,
     pub node: &'a Node,
     pub pods: &'a [Pod],
-    /// It does not have our taint yet.
+    /// The node does not have our drain taint yet.
     pub is_new: bool,
 }
 
 impl Leaving<'_> {
-    /// Whether the planner chose it, rather than a person or a provider.
+    /// Whether the planner chose the removal, rather than a person or a provider.
     pub fn is_chosen(&self) -> bool {
         !matches!(self.removal.reason, RemoveReason::Interrupted | RemoveReason::Requested)
     }
 
-    /// Whether its pods are evicted by the planner's choice, and so have every protection.
+    /// Whether the node's pods are evicted by the planner's choice, and so have every protection.
     pub fn evicts_by_choice(&self) -> bool {
         self.is_chosen() && self.removal.reason != RemoveReason::Dead && !self.pool.drain.passive
     }
@@ -188,7 +188,7 @@ impl<'a> Facts<'a> {
         self.pools().flat_map(|(pool, planned)| self.leaving_from(pool, planned))
     }
 
-    /// The home of each pod that is placed or moved.
+    /// The target of each pod that is placed or moved.
     pub fn homes(&self) -> impl Iterator<Item = &'a Home> {
         let moves = self.plan.pools.iter().flat_map(|pool| &pool.remove).flat_map(|removal| &removal.moves);
         self.plan.placed.iter().map(|placement| &placement.home).chain(moves.map(|each| &each.to))

@@ -1,4 +1,4 @@
-//! No removal that the planner chose loses work or data, or takes a replicated service down.
+//! Checks that no removal chosen by the planner loses work or data, or takes a replicated service down.
 
 use std::collections::BTreeMap;
 

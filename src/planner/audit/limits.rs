@@ -1,4 +1,4 @@
-//! No change takes a count past its limit. A count that is past it already is not the plan's doing.
+//! Checks that the plan takes no count past its limit. A count that was past its limit already is not a violation.
 
 use ebbtide_model::config::{Mode, Pool};
 use ebbtide_model::{Machine, MachineState};

@@ -1,4 +1,4 @@
-//! Each node and each waiting pod stands in the right list, once.
+//! Checks that each node and each pending pod appears exactly once, in the right list of the plan.
 
 use ebbtide_model::{ObjectKey, Pod, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -46,7 +46,8 @@ fn check_pods(facts: &Facts<'_>, found: &mut Vec<String>) {
     for ignored in plan.ignored.iter().filter(|ignored| entries.contains_key(&ignored.pod)) {
         found.push(format!("pod {} is both demand and ignored", ignored.pod));
     }
-    // A nomination that has gone stale leaves its pod demand, and the planner judges which have.
+    // A pod with a stale nomination is still demand. Only the planner judges staleness, so pods that the scheduler
+    // nominated are skipped.
     let is_surely_demand = |pod: &Pod| is_demand(facts, pod) && pod.nomination().is_none_or(|nominated| nominated.ours);
     for (key, _) in facts.cluster.unbound_pods.iter().filter(|(_, pod)| is_surely_demand(pod)) {
         let count = entries.get(key).copied().unwrap_or(0);

@@ -1,4 +1,5 @@
-//! A node is replaced only if something asks for it, at the pool's rate, and after its successor is Ready.
+//! Checks that a node is replaced only if a migration or `max_uptime` asks for it, at the pool's rate, and after its
+//! replacement node is Ready.
 
 use ebbtide_model::config::Pool;
 use ebbtide_model::{Migration, MigrationStatus, Node, Time};
@@ -65,10 +66,11 @@ fn is_asked_for(facts: &Facts<'_>, pool: &Pool, node: &Node, reason: RemoveReaso
     })
 }
 
-/// Whether some node could be the successor, or the pool's or a group's limit could be why there is none.
+/// Whether some kept node could be the replacement, or a limit of the pool or a group could explain why there is none.
 fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveReason) -> bool {
     let heaviest = facts.groups_of(pool).map(|group| group.weight(None)).max().unwrap_or(1);
-    // The vacancies may be meant for the replacements of nodes that have to wait, which do not stand in `add` yet.
+    // The unused part of `max_nodes` may be meant for the replacements of nodes that have to wait, which are not in
+    // `add` yet.
     let has_waiting = planned.keep.iter().any(|keep| matches!(keep.reason, KeepReason::Budget | KeepReason::MaxRemove));
     let is_limited = facts.total_weight(pool, planned) + facts.added_weight(pool) + heaviest > pool.max_nodes
         || has_waiting

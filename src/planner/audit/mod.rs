@@ -1,7 +1,7 @@
 //! An invariant checker for plans. It shares no code with the planner.
 //!
-//! Debug builds run it on every plan. Where the rules leave the planner a choice, it accepts every choice: each count
-//! here is the one most favourable to the plan, so what it reports is wrong on any reading.
+//! Debug builds run the audit on every plan. Where the rules leave the planner a choice, every choice is accepted: each
+//! count here is the one most favourable to the plan, so a reported violation is wrong on any reading.
 
 mod additions;
 mod budgets;

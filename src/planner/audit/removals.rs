@@ -1,4 +1,4 @@
-//! Only what is ours, and that nothing holds, is removed, destroyed or evicted.
+//! Checks that the plan removes, destroys and evicts only what is ours and what nothing protects.
 
 use ebbtide_model::config::{Mode, Pool};
 use ebbtide_model::snapshot::Answer;
@@ -10,7 +10,7 @@ use super::pins;
 use crate::{PoolPlan, RemoveReason};
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
-    // Nothing that happens to a node can hold it once its machine is being deleted.
+    // No blocker applies to a draining node once its machine is being deleted.
     let is_deleting = |leaving: &Leaving<'_>| {
         let machine = facts.owners.get(leaving.node.name.as_str()).and_then(|owner| owner.machine);
         !leaving.is_new && machine.is_some_and(|machine| machine.state == MachineState::Deleting)

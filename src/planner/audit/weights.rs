@@ -1,4 +1,4 @@
-//! What nodes and machines count as under a pool's limits.
+//! How much nodes and machines count towards a pool's limits.
 
 use ebbtide_model::Machine;
 use ebbtide_model::config::{LimitUnit, Pool};
@@ -7,7 +7,7 @@ use super::facts::{Facts, GroupFacts, listed_nodes};
 use crate::PoolPlan;
 
 impl GroupFacts<'_> {
-    /// With no machine, of a new one.
+    /// The weight of a machine of the group, or of a new machine if `machine` is `None`.
     pub fn weight(&self, machine: Option<&Machine>) -> u32 {
         let of_new = self.view.and_then(|view| view.latest()?.weight).or(self.group.weight);
         match (self.pool.limits_in, machine.and_then(|machine| machine.weight).or(of_new)) {
@@ -51,7 +51,7 @@ impl Facts<'_> {
         written_off.map(|(node, _)| self.weight_of(node)).sum()
     }
 
-    /// Of every node and machine, booting or leaving.
+    /// The weight of every node and machine of the pool, booting and leaving ones included.
     pub fn total_weight(&self, pool: &Pool, planned: &PoolPlan) -> u32 {
         let not_joined = |group: &GroupFacts<'_>| {
             let listed: u32 = group.without_node.iter().map(|machine| group.weight(Some(machine))).sum();

@@ -1,4 +1,4 @@
-//! What to change, for each reason. `None` where there is nothing to do but wait.
+//! The advice that `explain` gives for each reason. `None` where there is nothing to do but wait.
 
 use crate::{IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
 

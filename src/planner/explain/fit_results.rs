@@ -6,7 +6,7 @@ use crate::facts::ClusterFacts;
 use crate::scheduling::{FitError, SchedulerState};
 use crate::simulation::Simulation;
 
-/// What each rule says of a pod, on every node as it is and on a new node of every group.
+/// The filters' errors for a pod, on every node as it is and on a new node of every group.
 pub struct PodFitResults {
     pub nodes: Vec<(Name, Vec<FitError>)>,
     /// `None` where too little is known of a new node.

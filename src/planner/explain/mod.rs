@@ -1,4 +1,4 @@
-//! Why a pod waits, and why a node stays or goes. What serialises here is the documented JSON.
+//! Explains why a pod is pending, and why a node stays or goes. The serialised types are the documented JSON.
 
 mod advice;
 mod fit_results;
@@ -36,12 +36,12 @@ impl NotFound {
     }
 }
 
-/// One rule's refusal of a pod.
+/// One filter's rejection of a pod.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Objection {
     pub rule: &'static str,
     pub detail: String,
-    /// By how much a count is missed: in cores, bytes, pods of skew, or volumes.
+    /// The shortfall, in cores, bytes, pods of skew, or volumes.
     pub short_by: Option<f64>,
 }
 

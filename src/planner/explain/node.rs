@@ -19,12 +19,13 @@ pub struct NodeExplanation {
     pub meaning: String,
     pub detail: String,
     pub score: f64,
-    /// From 1, among the `ranked` nodes of its pool that could ever go: those that do in their order, then by score.
+    /// The node's position, from 1, among the `ranked` nodes of its pool that could ever be removed. The plan's
+    /// removals come first, in order, and then the other nodes by score.
     pub rank: Option<usize>,
     pub ranked: usize,
     /// Highest score first.
     pub pods: Vec<Tenant>,
-    /// The pods that the plan sends to it.
+    /// The pods that the plan places on this node.
     pub arriving: Vec<ObjectKey>,
     pub advice: Option<&'static str>,
 }
@@ -41,9 +42,9 @@ pub enum Action {
 pub struct Tenant {
     pub pod: ObjectKey,
     pub score: f64,
-    /// The plan's word if the node goes, and otherwise where the pod would fit.
+    /// The plan's target if the node is removed, and otherwise where the pod would fit.
     pub home: Option<Place>,
-    /// Why it has no home, or needs none.
+    /// Why the pod has no target, or needs none.
     pub detail: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What becomes of a pod, and what each group and each node says of it.
+//! Explains what the plan does with a pod, and why the pod does or does not fit each group and node.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,15 +22,15 @@ pub struct PodExplanation {
     pub requests: BTreeMap<Name, f64>,
     pub score: f64,
     pub state: PodState,
-    /// The node that it is bound to.
+    /// The node that the pod is bound to.
     pub node: Option<Name>,
     pub home: Option<Place>,
-    /// Why it is unplaced or ignored, or why its node goes.
+    /// Why the pod is unplaced or ignored, or why its node is removed.
     pub reason: Option<&'static str>,
     pub meaning: Option<String>,
     pub detail: Option<String>,
     pub groups: Vec<GroupVerdict>,
-    /// Every node but its own, as it is now. The nearest to taking the pod comes first.
+    /// Every node but the pod's own, as it is now. The node that comes closest to fitting is first.
     pub nodes: Vec<NodeVerdict>,
     pub advice: Option<&'static str>,
 }
@@ -38,18 +38,18 @@ pub struct PodExplanation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PodState {
-    /// It is demand, and has a home.
+    /// The pod is demand, and the plan has a node for it.
     Placed,
     Unplaced,
     Ignored,
-    /// It is bound to a node that the plan does not remove.
+    /// The pod is bound to a node that the plan does not remove.
     Bound,
-    /// It is on a node that goes.
+    /// The pod is on a node that the plan removes.
     Leaving,
     Finished,
 }
 
-/// What the rules say of a new node with its daemons.
+/// The filters' results for the pod on a new node of one group, with that node's daemons running.
 #[derive(Debug, Serialize)]
 pub struct GroupVerdict {
     pub pool: Name,
@@ -66,7 +66,7 @@ pub struct GroupVerdict {
 pub struct NodeVerdict {
     pub node: Name,
     pub refusals: Vec<Objection>,
-    /// Why the node offers no room, whatever the rules say.
+    /// Why the planner places no pod on the node, whatever the filters say.
     pub note: Option<&'static str>,
 }
 
@@ -92,7 +92,7 @@ pub fn pod(input: Input<'_>, plan: &Plan, key: &ObjectKey) -> Result<PodExplanat
     if pod.occupies() {
         explanation.take_decision(plan);
     }
-    // Of any other pod, the rules' verdicts would mislead.
+    // Filter results would mislead for a finished or unmodelled pod, and for a bound DaemonSet or mirror pod.
     if pod.occupies() && pod.spec.unmodelled.is_none() && (pod.must_leave() || pod.node.is_none()) {
         explanation.take_fit_results(input, plan, pod);
     }
@@ -121,7 +121,7 @@ impl PodExplanation {
     }
 
     fn take_fit_results(&mut self, input: Input<'_>, plan: &Plan, pod: &Pod) {
-        // A bound pod must not stand in its own way.
+        // Remove the pod from the snapshot, so that its own requests and anti-affinity do not count against it.
         let mut snapshot = input.snapshot.clone();
         Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
         let spec = if pod.node.is_some() { super::rescheduling::as_moved(input, pod) } else { pod.spec.clone() };

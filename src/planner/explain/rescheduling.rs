@@ -1,4 +1,4 @@
-//! Where the pods of a node that stays would land, were it drained on top of the plan.
+//! Works out where the pods of a kept node would land if it were drained in addition to the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use ebbtide_model::{Name, Node, ObjectKey, Pod, PodSpec, SharedSpec};
 use crate::scheduling::{NodeId, SchedulerState};
 use crate::{Home, Input, Plan};
 
-/// The nodes that go, and whatever else keeps a node from offering room, though no rule of the scheduler does.
+/// Identifies the nodes on which the planner places no pod, even if the scheduler's filters would allow it.
 pub struct Departures<'a> {
     nodes: BTreeSet<&'a Name>,
     drain_taint: &'a str,
@@ -32,7 +32,7 @@ impl<'a> Departures<'a> {
     }
 }
 
-/// For each of `pods`, taken in their order: the fullest node that it fits on, or what refuses it.
+/// For each of `pods` in order, the fullest node that it fits on, or a summary of the filters that reject it.
 pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeMap<ObjectKey, Result<Name, String>> {
     let mut scheduler = state_after(input, plan, from);
     let departures = Departures::of(input, plan);
@@ -58,7 +58,7 @@ pub(super) fn as_moved(input: Input<'_>, pod: &Pod) -> SharedSpec {
     PodSpec { requests: input.config.pods.assumed_requests(&pod.spec), ..PodSpec::clone(&pod.spec) }.into()
 }
 
-/// The existing nodes once the plan is carried out, less one.
+/// The existing nodes once the plan is carried out, except the node `without`.
 fn state_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState {
     let cluster = &input.snapshot.cluster;
     let mut scheduler = SchedulerState::of(cluster, input.config.pods.filler_priority_below);

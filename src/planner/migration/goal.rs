@@ -1,4 +1,4 @@
-//! A migration's goal, held against nodes and groups.
+//! Checks nodes and groups against a migration's goal.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ pub struct MigrationGoal<'a> {
     pub migration: &'a Migration,
     pub spec: &'a Goal,
     pub pool: usize,
-    /// `None` if it starts with this plan.
+    /// The recorded start of a migration in progress. `None` if the migration starts with this plan.
     pub resumed: Option<Time>,
     pub started: Time,
     pub boot_timeout: Duration,
-    /// Each of the pool's groups.
+    /// The fitness of each of the pool's groups.
     groups: Vec<(usize, Fitness)>,
 }
 
@@ -22,9 +22,9 @@ pub struct MigrationGoal<'a> {
 pub enum Compliance {
     Meets,
     Fails,
-    /// It is new, and may yet come to meet it.
+    /// The node is new, and may still come to meet the condition.
     Undecided,
-    /// It does not report the trait. No node is removed on a guess.
+    /// The node does not report the trait. No node is removed on a guess.
     Unknown,
 }
 
@@ -32,11 +32,11 @@ pub enum Compliance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fitness {
     Likely,
-    /// Only buying one tells. Its live nodes say little, since its image may have changed.
+    /// Only a purchase can tell. The group's live nodes say little, since its image may have changed.
     Possible,
-    /// Its live nodes are of a machine type that fails, and nothing says that the next will be of another.
+    /// The group's live nodes have an instance type that fails, and nothing suggests that the next node will differ.
     Unlikely,
-    /// The config or the provider says that they will not.
+    /// The config or the provider says that new nodes will fail the condition.
     Never,
 }
 
@@ -60,7 +60,7 @@ impl<'a> MigrationGoal<'a> {
         }
     }
 
-    /// Whether the node is one that the migration would replace if it failed.
+    /// Whether the node is in the migration's scope, and so is replaced if it fails the condition.
     pub fn covers(&self, node_facts: &NodeFacts<'_>) -> bool {
         node_facts.is_ours() && self.spec.selector.matches(&node_facts.node.labels)
     }
@@ -89,12 +89,13 @@ impl<'a> MigrationGoal<'a> {
         self.groups.iter().map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never)
     }
 
-    /// A successor that fails ends the migration, so an unlikely group is tried only if the pool has no better.
+    /// A replacement node that fails the condition ends the migration, so an unlikely group is tried only if the pool
+    /// has no better one.
     pub fn is_worth_trying(&self, group: usize) -> bool {
         self.fitness(group) <= self.best_fitness().clamp(Fitness::Possible, Fitness::Unlikely)
     }
 
-    /// The misfits whose new nodes the migration would have to replace.
+    /// The noncompliant groups whose new nodes would be in the migration's scope, and so would have to be replaced too.
     pub fn covered_noncompliant(&self, facts: &ClusterFacts<'_>) -> Vec<usize> {
         let is_covered =
             |group: &usize| facts.groups[*group].template().is_some_and(|it| self.spec.selector.matches(&it.labels));
@@ -112,7 +113,8 @@ fn fitness(spec: &Goal, group: &GroupFacts<'_>) -> Fitness {
     let accepts = |labels| condition.accepts(condition.subject.in_labels(labels)?);
     let provided = group.listing().map(|listing| &listing.template.labels);
     let declared = group.identity().into_iter().chain([&group.config.node.labels]).chain(provided).find_map(accepts);
-    // A label that one group's newest nodes have may be on every group's next. A machine type is the group's own.
+    // Live nodes are evidence only for the instance type, which is specific to a group. Any other label may change with
+    // the next node of any group.
     let seen = group.template().filter(|_| condition.subject == Trait::InstanceType);
     // Nodes from before a change of the group's definition say nothing against it.
     let is_current = group.learned().is_some_and(|learned| learned.seen.is_some());

@@ -1,7 +1,7 @@
-//! Migrations and `max_uptime`: which nodes are due to be replaced, and how each migration stands.
+//! Works out which nodes a migration or `max_uptime` makes due for replacement, and the status of each migration.
 //!
-//! Nothing here is remembered but what stands on the NodeMigration, and the nodes show the rest. So a restart loses
-//! nothing. `shrink/turns.rs` does the replacing.
+//! A migration's progress is stored on its NodeMigration, or can be read from the nodes, so a restart loses nothing.
+//! `scale_down/methods/rollout.rs` does the replacing.
 
 mod goal;
 mod report;
@@ -20,7 +20,7 @@ pub use report::report;
 
 #[derive(Default)]
 pub struct Migrations<'a> {
-    /// By pool, for those that have a migration in progress or a `max_uptime`.
+    /// Keyed by pool. Only pools with a migration in progress or a `max_uptime` have an entry.
     rollouts: BTreeMap<usize, Rollout<'a>>,
     /// One for each open NodeMigration.
     plans: Vec<MigrationPlan>,
@@ -29,23 +29,23 @@ pub struct Migrations<'a> {
 /// What is being replaced in one pool.
 pub struct Rollout<'a> {
     pub current: Option<Current<'a>>,
-    /// The members to replace, in their order. Those that are draining already are among them.
+    /// The indices of the nodes to replace, in order, including nodes that are already draining.
     pub due: Vec<(usize, RemoveReason)>,
 }
 
-/// A migration that is in progress, or that completes unless this plan undoes its work.
+/// A migration that is in progress, or that completes unless this plan may add a noncompliant node.
 pub struct Current<'a> {
     pub goal: MigrationGoal<'a>,
-    /// Why none of its nodes may be taken up now. Drains that are under way go on.
+    /// Why no further node may start being replaced now. Drains that are under way continue.
     pub delay: Option<String>,
     pub holds_scale_down: bool,
-    /// Whether this plan's findings are written to its object.
+    /// Whether this plan writes its findings to the NodeMigration.
     pub is_recorded: bool,
 }
 
 impl<'a> Migrations<'a> {
-    /// It also marks the groups whose new nodes are less likely than others' to meet their pool's migration, so that
-    /// those groups are bought from last.
+    /// Also marks the groups whose new nodes are less likely than others' to meet the goal of their pool's migration,
+    /// so that those groups are bought from last.
     pub fn assess(facts: &mut ClusterFacts<'a>) -> Self {
         let mut all = Self::default();
         let mut open: Vec<_> = facts.cluster.migrations.values().filter(|it| it.record.status.is_open()).collect();
@@ -71,7 +71,7 @@ impl<'a> Migrations<'a> {
         self.rollouts.get(&pool)
     }
 
-    /// The name of the migration that holds the pool's scale-down.
+    /// The name of the migration that pauses the pool's scale-down.
     pub fn holding_scale_down(&self, pool: usize) -> Option<&str> {
         let current = self.rollout(pool)?.current.as_ref().filter(|current| current.holds_scale_down)?;
         Some(&current.goal.migration.name)
@@ -91,7 +91,8 @@ impl<'a> Migrations<'a> {
     ) {
         let pool = facts.pools.iter().position(|pool| pool.config.name == migration.pool);
         let acts = |pool: usize| facts.pools[pool].config.mode != Mode::Observe;
-        // While some pool only observes, another autoscaler is at work, and may have pools that we do not know.
+        // A pool in `observe` mode means that another autoscaler is running, which may own pools that we do not know.
+        // So a migration for an unknown pool is written to only if none of our pools observes.
         let writes = facts.input.purpose == Purpose::Loop
             && pool.map_or(!facts.pools.is_empty() && (0..facts.pools.len()).all(acts), acts);
         let mut remark = None;
@@ -108,7 +109,8 @@ impl<'a> Migrations<'a> {
             (Ok((pool, spec)), None) => {
                 let goal = MigrationGoal::new(facts, pool, migration, spec);
                 let record = status::advance(facts, &goal);
-                // Only the finished plan shows whether a floor brings back what was replaced. See `report`.
+                // Only the finished plan shows whether a minimum size makes the pool buy a noncompliant node again.
+                // `report` reopens the migration in that case.
                 let may_reopen = record.status == MigrationStatus::Completed
                     && record.progress.done > 0
                     && !goal.covered_noncompliant(facts).is_empty();
@@ -137,18 +139,19 @@ impl<'a> Current<'a> {
     fn new(facts: &ClusterFacts<'_>, goal: MigrationGoal<'a>, record: &MigrationRecord, writes: bool) -> Self {
         let (settings, progress) = (&facts.pools[goal.pool].config.migration, &record.progress);
         let stored = &goal.migration.record;
-        // If its start cannot be written, nor could its failure be.
+        // Wait until the start is stored: if that write fails, a failure of the migration could not be recorded either.
         let delay = if writes && (stored.status, stored.progress.started) != (record.status, progress.started) {
             Some("its start is not yet recorded".to_owned())
         } else {
-            // The API server states whole seconds, so a node that joined any sooner would pass for an old one.
+            // API timestamps have whole seconds, so a node that joined within the starting second would look like an
+            // old node.
             let begins = if writes { progress.attempt.begins.next_second() } else { progress.attempt.begins };
             (!facts.has_passed(begins)).then(|| match progress.note.as_str() {
                 "" => format!("it begins at {begins}"),
                 note => format!("{note}; the next attempt begins at {begins}"),
             })
         };
-        // Scale-down would take prescaled room away again, and may buy from the very group that is being left.
+        // Scale-down would remove the prescaled nodes again, and consolidation might buy from a noncompliant group.
         let holds_scale_down =
             settings.hold_scale_down || settings.prescaling.of(100) > 0 || goal.noncompliant().next().is_some();
         Self { goal, delay, holds_scale_down, is_recorded: writes }

@@ -1,4 +1,4 @@
-//! What a plan says of migrations, and of the nodes that wait for their turn.
+//! Fills in the plan's entry for each migration, and the keep reasons of the nodes that are queued for replacement.
 
 use ebbtide_model::{MigrationStatus, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,7 +13,7 @@ use crate::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
 /// Stands for a pool's `max_uptime` among the migrations. No object can have this name.
 const MAX_UPTIME: &str = "max_uptime";
 
-/// By node: the limit that keeps it from being replaced.
+/// For each node, the limit that keeps it from being replaced.
 type Stalled<'a> = FxHashMap<&'a Name, &'a Kept>;
 
 pub fn report(
@@ -62,7 +62,8 @@ pub fn report(
     plans
 }
 
-/// Why a pool in which no node fails the condition may be about to get one that does.
+/// Why a migration with no failing node left must stay open: the pool may be about to get a node that fails the
+/// condition.
 fn why_not_complete(
     simulation: &Simulation<'_>,
     bounds: &[SizeBounds],
@@ -79,7 +80,8 @@ fn why_not_complete(
         .then(|| format!("the pool is below its min_nodes of {least}"))
 }
 
-/// Puts on the object that a limit is in the way, so that its owner learns of it at once and not when the time is up.
+/// Records on the NodeMigration that a limit blocks it, so that its owner learns of that at once and not at the
+/// timeout.
 fn record_limit(plan: &mut MigrationPlan, goal: &MigrationGoal<'_>, limit: Option<String>) {
     let stored = &goal.migration.record;
     let mut record = plan.record.take().unwrap_or_else(|| stored.clone());
@@ -113,7 +115,7 @@ fn describe(
     let nodes: FxHashSet<&Name> = plan.nodes.iter().collect();
     let mut obstacle = None;
     for keep in pool.keep.iter_mut().filter(|keep| nodes.contains(&keep.node)) {
-        // Only a hold that was found in its turn is worded so.
+        // Only a node whose removal was tried and blocked has this prefix.
         let was_tried = keep.detail.starts_with(DUE_TO_GO);
         if let Some(kept) = stalled.get(&keep.node) {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, kept.detail));

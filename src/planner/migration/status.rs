@@ -1,4 +1,4 @@
-//! From one status of a migration to the next.
+//! The state machine of a migration's status.
 //!
 //! ```text
 //! pending ──▶ inprogress ──▶ completed
@@ -25,7 +25,7 @@ use crate::memory::Replacement;
 /// Clusterman looks for new migrations once a minute.
 const UNCLAIMED_AFTER: Duration = Duration::from_mins(10);
 
-/// Its pool and its goal, or why it is skipped.
+/// The migration's pool and goal, or why the migration is skipped.
 pub fn admit<'a>(
     facts: &ClusterFacts<'_>,
     migration: &'a Migration,
@@ -55,22 +55,23 @@ enum Setback {
     /// Another attempt would go the same way.
     Hopeless(String),
     Failed(String),
-    /// It ran out of time.
+    /// The attempt took longer than `migration.expected_duration`.
     Slow,
 }
 
-/// What should stand on the object now.
+/// The record that the NodeMigration should have now.
 pub fn advance(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> MigrationRecord {
     let (config, now) = (facts.pools[goal.pool].config, facts.input.now);
     let mut record = goal.migration.record.clone();
     let is_blind =
         |kind| matches!(kind, BrakeKind::StaleView | BrakeKind::StateUnavailable | BrakeKind::ProviderUnavailable);
-    // Nodes may only seem to be gone, or to be someone else's.
+    // Under these brakes the snapshot is unreliable: nodes may only seem to be gone, or to be someone else's.
     let is_blind = facts.brakes.iter().any(|brake| brake.pool == config.name && is_blind(brake.kind));
     if goal.resumed.is_none() {
         let attempt = Attempt { begins: now, ..Attempt::default() };
         let counted = failed_drains(facts, goal);
-        // Attempts that came with no progress are Clusterman's, and count. Ours were those of an earlier run.
+        // Attempts on a record with no start time were made by Clusterman, and still count. With a start time they are
+        // from an earlier run of ours, and are reset.
         if record.progress.started.is_some() {
             record.attempts = 0;
         }
@@ -127,7 +128,7 @@ fn nodes<'s, 'a>(
     facts.pools[goal.pool].nodes.iter().map(|at| &facts.nodes[*at])
 }
 
-/// Whether the whole pool is kept from draining, which is no fault of the migration's.
+/// Whether the whole pool is kept from draining. Such time does not count against the migration's deadline.
 fn is_paused(facts: &ClusterFacts<'_>, pool: usize) -> bool {
     let (config, now) = (facts.pools[pool].config, facts.input.now);
     let windows = &config.scale_down.windows;
@@ -151,7 +152,7 @@ fn keep_time(attempt: &mut Attempt, is_paused: bool, now: Time) {
     }
 }
 
-/// By node that is to be replaced: the end of the brake that its failed drain put on it.
+/// For each node to be replaced whose drain failed, when its `DrainFailed` brake ends.
 fn failed_drains(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> BTreeMap<Name, Time> {
     let brakes = facts.brakes.iter().filter(|brake| brake.kind == BrakeKind::DrainFailed);
     let is_its = |(node, _): &(Name, Time)| {
@@ -164,7 +165,8 @@ fn failed_drains(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> BTreeMap
     brakes.filter_map(|brake| brake.node.clone().zip(brake.until)).filter(is_its).collect()
 }
 
-/// A machine that was launched before the start may still join with the old image, and a new node is yet to be judged.
+/// Whether a node may still turn out to fail: a machine launched before the start may join with the old image, or a new
+/// node is still undecided.
 fn may_yet_fail(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
     let mut groups = facts.groups[facts.pools[goal.pool].groups.clone()].iter();
     let is_early = |machine: &Machine| machine.created.is_some_and(|created| created <= goal.started);
@@ -172,7 +174,8 @@ fn may_yet_fail(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
         || nodes(facts, goal).any(|it| goal.covers(it) && goal.judge(facts, it) == Compliance::Undecided)
 }
 
-/// Whether every node was drained first, at a limit, and the first new one is still to come.
+/// Whether no new node has finished starting yet, though one is expected. That happens at a limit, where the old nodes
+/// drain first.
 fn is_untried(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
     let pool_facts = &facts.pools[goal.pool];
     (pool_facts.counts.leaving + pool_facts.counts.starting > 0
@@ -180,7 +183,7 @@ fn is_untried(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
         && !nodes(facts, goal).any(|it| it.phase != NodePhase::Starting && it.is_newer_than(goal.started))
 }
 
-/// Whether a group that is being left has a machine on its way, or may get one in the room that another is to free.
+/// Whether a noncompliant group has a machine on order, or may get one once a leaving node frees the pool's limit.
 fn may_get_noncompliant_node(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> bool {
     let is_room_coming = facts.pools[goal.pool].counts.leaving > 0;
     goal.covered_noncompliant(facts).iter().any(|group| is_room_coming || facts.groups[*group].upcoming > 0)
@@ -239,7 +242,8 @@ fn is_replacement_node(replacements: &[&Replacement], node_facts: &NodeFacts<'_>
     replacements.iter().any(|replacement| replacement.successor.as_ref() == Some(&node_facts.node.name))
 }
 
-/// A node bought for waiting pods shows what a replacement would be, unless its group was never expected to do.
+/// Whether a node that joined during the migration shows that replacing is futile. A node bought for pending pods
+/// counts too, unless its group was already known to be noncompliant.
 fn is_no_better(
     facts: &ClusterFacts<'_>,
     goal: &MigrationGoal<'_>,
@@ -256,7 +260,8 @@ fn is_no_better(
         }
 }
 
-/// A group that is sold out has its back-off, and says nothing against the new image.
+/// A replacement that failed, or was not usable within the boot timeout. A sold-out group is ignored: it has its own
+/// back-off, and says nothing about the new image.
 fn never_joined<'a>(
     facts: &ClusterFacts<'a>,
     goal: &MigrationGoal<'_>,

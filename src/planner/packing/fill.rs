@@ -12,11 +12,11 @@ const WIDTH: usize = 48;
 pub struct Waiting<'p> {
     problem: &'p Problem,
     by_class: Vec<Vec<usize>>,
-    /// The classes that have any, the most valuable first once sorted.
+    /// The classes that have a waiting item. `prepare` sorts them, the most valuable first.
     classes: Vec<usize>,
-    /// By class.
+    /// The value of one item of each class.
     pub worth: Vec<f64>,
-    /// By class: its size with each resource weighted, and a factor on its appeal.
+    /// For each class, its size with each resource weighted, and a factor on its appeal.
     shapes: Vec<([f32; DIMENSIONS], f32)>,
     rates: [f64; DIMENSIONS],
     weights: [f64; DIMENSIONS],
@@ -83,7 +83,7 @@ impl<'p> Waiting<'p> {
         worth_at(&self.rates, room)
     }
 
-    /// Of all its items.
+    /// The worth of all waiting items.
     pub fn total_worth(&self) -> f64 {
         self.classes.iter().map(|class| self.worth[*class] * self.by_class[*class].len() as f64).sum()
     }
@@ -98,7 +98,8 @@ impl<'p> Waiting<'p> {
         pattern.classes.iter().all(|class| self.by_class[*class].len() >= wanted(class))
     }
 
-    /// Sorts the classes and sets the taste of the next fills. With `noise`, each call gives another taste.
+    /// Sorts the classes, and sets the resource weights and class factors for the next fills. With `noise`, those are
+    /// random.
     pub fn prepare(&mut self, values: &Values, mut noise: Option<&mut ChaCha8Rng>) {
         let mut draw = |plain: f64, from: f64, to: f64| noise.as_mut().map_or(plain, |rng| rng.random_range(from..to));
         self.classes.sort_unstable_by(|a, b| self.worth[*b].total_cmp(&self.worth[*a]).then(a.cmp(b)));

@@ -1,8 +1,8 @@
-//! Which kinds of machine are worth trying.
+//! Prunes the kinds of machine that a cheaper kind makes redundant.
 
 use super::{Problem, Size, fits, give_back};
 
-/// The kinds for which no cheaper one holds all that they could, the cheapest first.
+/// The kinds to try, cheapest first. A kind is dropped if a cheaper kind can hold every set of items that it could.
 pub fn worth_trying(problem: &Problem) -> Vec<usize> {
     let kinds = &problem.kinds;
     let is_allowed = |class: usize, kind: usize| problem.classes[class].allowed[problem.bins.len() + kind];

@@ -1,7 +1,8 @@
 //! Vector bin packing with priced bins: which machines to buy or give up, and which pod goes where.
 //!
-//! It knows sizes and prices, and nothing of Kubernetes. What it returns is a proposal: each home is checked against
-//! the scheduler's rules before it enters a plan. Its work is counted in steps, never in time.
+//! The packer knows sizes and prices, and nothing of Kubernetes. Its result is a proposal: each placement is checked by
+//! the scheduler's filters before it enters a plan. Work is counted in steps, never in time, so that plans are
+//! reproducible.
 
 mod fill;
 mod kinds;
@@ -29,9 +30,9 @@ pub struct Problem {
 /// Items that are alike.
 pub struct Class {
     pub size: Size,
-    /// For each bin, and then for each kind.
+    /// Whether the class may go in each bin, and then in each kind.
     pub allowed: Vec<bool>,
-    /// No bin takes two.
+    /// No bin takes two items of this class.
     pub exclusive: bool,
 }
 
@@ -51,9 +52,9 @@ pub enum Start {
 
 /// A machine that exists or is ordered.
 pub struct Bin {
-    /// What is free with its residents in it, and no other item.
+    /// What is free with only the bin's residents in it.
     pub room: Size,
-    /// What giving it up would save, if it may be given up.
+    /// What removing the bin would save. `None` if the bin must stay.
     pub price: Option<f64>,
 }
 
@@ -73,7 +74,7 @@ pub struct Packing {
 pub struct NewBin {
     pub kind: usize,
     pub items: Vec<usize>,
-    /// The worth of its items over its price. At 1, no fleet could hold them for less.
+    /// The worth of the items divided by the machine's price. At 1, no mix of machines could hold them for less.
     pub efficiency: f64,
 }
 
@@ -82,7 +83,7 @@ pub fn steps_for(items: usize) -> u64 {
     (1000 * (items as u64).pow(2)).min(10_000_000)
 }
 
-/// The same, where the answer will soon be out of date.
+/// A smaller amount of work, for a result that will soon be out of date.
 pub fn brief_steps_for(items: usize) -> u64 {
     (400 * items as u64).min(steps_for(items) / 10)
 }

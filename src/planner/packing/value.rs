@@ -31,7 +31,8 @@ impl Values {
         }
     }
 
-    /// The sum over all items is the price of the cheapest fleet of fractional machines.
+    /// A lower bound on the cost of holding an item. The sum over all items is the price of the cheapest mix of
+    /// fractional machines.
     pub fn bound(&self, size: &Size) -> f64 {
         size.iter().zip(&self.shadow).map(|(amount, rate)| *amount as f64 * rate).sum()
     }

@@ -1,9 +1,9 @@
 //! Stops buying for a workload when the machines bought for it do not help.
 //!
-//! The model of the scheduler may be wrong, and so may the idea of what a new node will be. Either way a machine joins
-//! and the pod still has no place, so purchases are judged by that, whichever rule is at fault. After one failure a
-//! workload gets one machine at a time. After two it gets none for a while, and each further failure lengthens the
-//! while. A pod of the workload that runs on a new node ends all of this.
+//! Our model of the scheduler may be wrong, and so may a group's template. Either way a machine joins and the pod still
+//! fits nowhere, so a purchase is judged by that outcome, whatever the cause. After one failure a workload gets one
+//! machine at a time. After two it gets none for a back-off period, which each further failure lengthens. The count is
+//! reset when one of the workload's pods runs on a new node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
@@ -18,18 +18,18 @@ use crate::scheduling::{FitError, NodeId};
 use crate::simulation::{Origin, Placement, PlacementCause, PlacementId, Simulation, State};
 use crate::{Unplaced, UnplacedReason};
 
-/// After this many purchases in vain, nothing is bought for a while.
+/// The back-off begins after this many failed purchases.
 const MOST_FAILURES: u32 = 2;
-/// Other pods may take a new node first, and then it was no waste. If that keeps happening, it counts as a failure:
-/// something may be putting a pod on every node that joins.
+/// A purchase has not failed just because other pods filled the new node first. From this many times on it counts as a
+/// failure, since something may be putting a pod on every node that joins.
 const MOST_CROWDED_OUT: u32 = 3;
-/// The first such while, as a multiple of `startup_timeout`. Each next one is four times as long.
+/// The first back-off, as a multiple of `startup_timeout`. Each later one is four times as long.
 const FIRST_BACKOFF: u32 = 4;
-/// Also how long failures are remembered once no pod waits, since a CronJob comes back with the same pods.
+/// Failures are also remembered this long once no pod is pending, since a CronJob comes back with the same pods.
 const LONGEST_BACKOFF: Duration = Duration::from_hours(24);
-/// Keeps the stored state small. The workloads beyond it get their turn as these are served.
+/// Limits the workloads tracked for each pool, to keep the stored state small. Others are tracked as entries clear.
 const MOST_TRACKED: usize = 300;
-/// A hold that begins in the middle of a pass is shown as a brake by the next.
+/// A back-off that begins in the middle of a pass shows as a brake only in the next pass, which is requested this soon.
 const SHOW_BACKOFF_AFTER: Duration = Duration::from_secs(1);
 
 /// The names under which attempts are stored.
@@ -37,7 +37,8 @@ const SHOW_BACKOFF_AFTER: Duration = Duration::from_secs(1);
 struct Workloads(FxHashMap<SpecId, Name>);
 
 impl Workloads {
-    /// Jobs and bare pods come under ever new names, so those that ask the scheduler for the same are one workload.
+    /// Jobs and bare pods get a new name each time, so those with the same scheduling requirements count as one
+    /// workload.
     fn of(&mut self, spec: &SharedSpec) -> Name {
         let name = || match spec.owner.as_ref().filter(|_| !spec.runs_to_completion) {
             Some(owner) => format!("{}/{}/{}", spec.namespace, owner.kind, owner.name),
@@ -52,7 +53,8 @@ impl Workloads {
     }
 }
 
-/// Puts the attempts that have not helped yet in the draft, and takes the pods of held workloads out of `waiting`.
+/// Loads the attempts that have not helped yet into the simulation. Takes the pods of workloads in back-off out of
+/// `waiting`, and returns them with a brake for each workload.
 pub fn recall<'a>(
     simulation: &mut Simulation<'a>,
     waiting: &mut Vec<&'a Pod>,
@@ -132,7 +134,7 @@ fn newest_node(simulation: &Simulation<'_>, pool: usize) -> Time {
     simulation.nodes_of(pool).filter_map(|(_, node_facts)| node_facts.node.created).max().unwrap_or_default()
 }
 
-/// Judges the last purchase for each workload that wants another, and returns the promises that may have one.
+/// Judges the last purchase for each workload in `wanted`, and returns the placements that machines may be bought for.
 pub fn worth_buying_for(simulation: &mut Simulation<'_>, pool: usize, wanted: &[PlacementId]) -> Vec<PlacementId> {
     if simulation.attempts[pool].is_empty() {
         return wanted.to_vec();
@@ -195,14 +197,14 @@ fn judge(
                 .all(|fit_error| matches!(fit_error, FitError::Resource { .. }))
         })
     });
-    // A Node shows its zone and its labels long before it is Ready. If those refuse the pods, to wait for it would let
-    // one machine after another be bought. Whether it has room for them is judged only once it is Ready.
+    // A Node shows its zone and labels long before it is Ready. If those rule the pods out, the purchase fails at once,
+    // since waiting would let one machine after another be bought. Resources are judged only once the node is Ready.
     let phases: Vec<NodePhase> = would_have_done.map(|(_, node_facts)| node_facts.phase).collect();
     if phases.contains(&NodePhase::Starting) && !phases.contains(&NodePhase::Ready) {
         return;
     }
     let any_would_have_done = !phases.is_empty();
-    // Headroom is there to be taken by other pods.
+    // Headroom is meant to be used by other pods, so only a pending pod can be crowded out.
     let is_waiting =
         without_node.iter().any(|id| matches!(simulation.placement(*id).cause, PlacementCause::Pending(_)));
     attempt.crowded_out += u32::from(any_would_have_done && is_waiting);
@@ -210,7 +212,7 @@ fn judge(
     conclude(facts, pool, attempt, attempt.failures.saturating_add(has_failed.into()));
 }
 
-/// Closes the judgement of one purchase, so that no other node of it counts again.
+/// Records the result of one purchase and starts any back-off. Other nodes of that purchase are not judged again.
 fn conclude(facts: &ClusterFacts<'_>, pool: usize, attempt: &mut PurchaseAttempt, failures: u32) {
     let now = facts.input.now;
     if let Some(earlier_backoffs) = failures.checked_sub(MOST_FAILURES).filter(|_| failures > attempt.failures) {
@@ -222,7 +224,7 @@ fn conclude(facts: &ClusterFacts<'_>, pool: usize, attempt: &mut PurchaseAttempt
     attempt.groups.clear();
 }
 
-/// Why nothing more is bought for a pod that waits, if earlier purchases are the cause.
+/// The pool and the message for a pending pod that gets no machine because earlier purchases failed.
 pub fn why_refused(simulation: &Simulation<'_>, pod: &Pod) -> Option<(usize, String)> {
     let has_failed = |attempt: &PurchaseAttempt| attempt.failures > 0;
     let failing = simulation.attempts.iter().enumerate().filter(|(_, attempts)| attempts.values().any(has_failed));
@@ -230,19 +232,19 @@ pub fn why_refused(simulation: &Simulation<'_>, pod: &Pod) -> Option<(usize, Str
     own.next().map(|(pool, _)| (pool, format!("{}, so it gets one at a time", did_not_help(pod))))
 }
 
-/// Where the pods of one workload stand once a plan is made.
+/// The state of one workload's pods in the finished plan.
 #[derive(Default)]
 struct Situation {
     waiting: u32,
-    /// Some promise is to a host that is not Ready yet.
+    /// Some pod is placed on a node that is not Ready yet.
     awaits_a_machine: bool,
-    /// The Ready nodes that waiting pods, or headroom, are promised.
+    /// The Ready nodes that pending pods, or headroom, are placed on.
     ready_targets: Vec<NodeId>,
-    /// The groups that this plan buys from for them.
+    /// The groups that this plan buys from for the workload.
     bought_from: BTreeSet<Name>,
 }
 
-/// `is_ordered` tells the new hosts that stand in `add`.
+/// The pool's attempts to store for the next pass. `is_ordered` says whether a new node is in this plan's `add`.
 pub fn remember_attempts(
     simulation: &Simulation<'_>,
     refused: &[(&Pod, Unplaced)],
@@ -294,16 +296,16 @@ fn note(attempt: &mut PurchaseAttempt, situation: Situation, now: Time, newest_n
     if attempt.groups.is_empty() && !situation.bought_from.is_empty() {
         (attempt.bought, attempt.newest_node) = (now, newest_node);
     }
-    // A Node that was dated in the future must not hide the ones that follow it, once it is gone.
+    // A Node with a creation time in the future must not, once it is gone, keep later Nodes from counting as new.
     attempt.newest_node = attempt.newest_node.min(newest_node);
     attempt.groups.extend(situation.bought_from);
-    // With none waiting the last count stays, so that a pod which starts later still shows that the trouble is over.
+    // With no pod pending the last count is kept, so that `has_helped` can still see it drop when a pod starts later.
     if situation.waiting > 0 {
         attempt.waiting = situation.waiting;
     }
 }
 
-/// Whether what runs on the pool's nodes can end one of these attempts.
+/// Whether a change in the pods on the pool's nodes could end one of these attempts.
 pub fn is_judging_purchases(
     simulation: &Simulation<'_>,
     pool: usize,
@@ -328,7 +330,7 @@ fn situations(
     let is_for_a_saving =
         |from: NodeId| matches!(simulation.simulated(from).state, State::Leaving(it) if it.is_for_lack_of_use());
     for (_, placement) in simulation.placements() {
-        // The search for a cheaper fleet has a brake of its own.
+        // Consolidation has its own limit on fruitless purchases.
         if matches!(placement.cause, PlacementCause::Moving { from, .. } if is_for_a_saving(from)) {
             continue;
         }

@@ -1,4 +1,5 @@
-//! Buys for pods whose fit depends on where other pods are. They are placed one at a time, by the rules themselves.
+//! Buys machines for pods with inter-pod constraints. The bin packer cannot model those, so each pod is placed in order
+//! and checked by the scheduler's filters.
 
 use ebbtide_model::{PodSpec, Resources};
 
@@ -6,7 +7,7 @@ use super::purchase::{PurchaseRequest, preference};
 use crate::scheduling::NodeId;
 use crate::simulation::{PlacementId, Reach, Simulation, State, is_exclusive};
 
-/// Returns the hosts that it bought.
+/// Returns the nodes that were bought.
 pub fn place(
     simulation: &mut Simulation<'_>,
     request: PurchaseRequest,
@@ -39,13 +40,13 @@ pub fn place(
     opened
 }
 
-/// How many such pods the room holds, up to `most`.
+/// How many copies of the pod fit in `room`, from 1 to `most`.
 fn copies(spec: &PodSpec, room: &Resources, most: usize) -> f64 {
     let held = spec.requests.iter().map(|(name, amount)| room.get(name) / amount).min();
     held.unwrap_or(1).clamp(1, most as i64) as f64
 }
 
-/// Swaps each of these hosts for the cheapest one in its zone that holds what it ended up with.
+/// Swaps each newly bought node for the cheapest one in the same zone that fits all of its pods.
 pub fn shrink_to_fit(simulation: &mut Simulation<'_>, request: PurchaseRequest, tier: &[usize], opened: &[NodeId]) {
     let groups = &simulation.facts.groups;
     let mut by_cost = tier.to_vec();

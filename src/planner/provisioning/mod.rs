@@ -12,9 +12,9 @@ use crate::simulation::{PlacementId, Reach, Simulation};
 pub use backoff::{is_judging_purchases, remember_attempts};
 pub use purchase::{PurchaseRequest, preference, purchase};
 
-/// Gives each promise the first host that it fits on, and leaves in the list those that fit on none.
+/// Puts each pod on the first node that it fits on, and leaves in the list the pods that fit on none.
 pub fn first_fit_all(simulation: &mut Simulation<'_>, without_node: &mut Vec<PlacementId>, reach: Reach) {
-    // Until something is placed, a pod fits no better than its twin did.
+    // Once a pod has not fitted, pods with the same spec are skipped until some other pod is placed.
     let mut refused: FxHashSet<SpecId> = FxHashSet::default();
     without_node.retain(|&id| {
         let spec = simulation.placement(id).spec.id();

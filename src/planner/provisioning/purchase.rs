@@ -10,9 +10,9 @@ use crate::packing::{self, Packing, Problem, Start};
 use crate::scheduling::NodeId;
 use crate::simulation::{LimitExceeded, PlacementCause, PlacementId, Reach, Simulation, State};
 
-/// A machine whose pods are worth this share of its price cannot be bettered by waiting for more pods.
+/// A machine counts as full if its pods are worth this share of its price. Waiting for more pods would not improve it.
 const FULL: f64 = 0.97;
-/// How many machines that are still starting are packed afresh along with the new ones.
+/// At most this many starting machines are repacked along with the new ones.
 const REPACKED: usize = 64;
 /// Above this many pods, only one order of placing them is tried.
 const FEW_PODS: usize = 1000;
@@ -21,11 +21,11 @@ const FEW_PODS: usize = 1000;
 pub struct PurchaseRequest {
     pub pool: usize,
     pub reason: AddReason,
-    /// More pods are on their way, so put off any machine that they might change.
+    /// More pods are arriving, so only full machines are bought now.
     pub only_full: bool,
 }
 
-/// Finds these promises homes on new machines, as far as the limits allow. Returns those that were put off.
+/// Places these pods on new machines, as far as the limits allow. Returns the placements that `only_full` put off.
 pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wanted: &[PlacementId]) -> Vec<PlacementId> {
     let mut put_off = Vec::new();
     let wanted = backoff::worth_buying_for(simulation, request.pool, wanted);
@@ -47,7 +47,7 @@ pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wante
             let mut opened =
                 if inter_pod_first { inter_pod::place(simulation, request, tier, &inter_pod) } else { Vec::new() };
             let put_off = pack(simulation, request, tier, &plain);
-            // A pod may have to be near one that had no home until now.
+            // A pod's affinity may need a pod that `pack` has only just placed.
             opened.extend(inter_pod::place(simulation, request, tier, &inter_pod));
             inter_pod::shrink_to_fit(simulation, request, tier, &opened);
             put_off
@@ -70,7 +70,7 @@ pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wante
     put_off
 }
 
-/// Packs pods that care for nothing but the node's labels and room.
+/// Packs the pods that have no inter-pod constraints. Returns the placements that were put off.
 fn pack(
     simulation: &mut Simulation<'_>,
     request: PurchaseRequest,
@@ -79,7 +79,7 @@ fn pack(
 ) -> Vec<PlacementId> {
     let mut without_node = wanted.to_vec();
     let mut groups = tier.to_vec();
-    // The spot share rises as on-demand machines are bought, so it rules no group out beforehand.
+    // Buying on-demand machines raises the number of spot nodes allowed, so that limit rules out no group in advance.
     groups.retain(|group| matches!(simulation.may_buy(*group), Ok(()) | Err(LimitExceeded::SpotShare(_))));
     let mut put_off = Vec::new();
     loop {
@@ -105,7 +105,7 @@ fn pack(
     }
 }
 
-/// Returns every promise that it packed, and those of them that were put off.
+/// Returns every placement that was packed, and the subset that was put off.
 fn pack_once(
     simulation: &mut Simulation<'_>,
     request: PurchaseRequest,
@@ -139,7 +139,7 @@ fn pack_once(
     for ((node_id, _), added) in bins.iter().zip(&packing.added) {
         added.iter().for_each(|item| _ = simulation.try_assign(items[*item].0, *node_id));
     }
-    // Promises are numbered from the highest score down, so under a limit the largest pods are served.
+    // Placements are numbered from the highest score down, so at a limit the largest pods get their machines first.
     packing.bought.sort_by_key(|machine| machine.items.iter().map(|item| items[*item].0).min());
     let fullest = packing.bought.iter().map(|machine| machine.efficiency).fold(0.0, f64::max);
     let full = if is_uniform && packing.bought.len() > 1 { fullest.min(FULL) - 1e-9 } else { FULL };
@@ -157,7 +157,8 @@ fn pack_once(
     (items.into_iter().map(|(id, _)| id).collect(), put_off)
 }
 
-/// The pool's hosts that the scheduler cannot use yet, so that their pods can still be swapped. The emptiest first.
+/// The pool's starting and planned nodes, emptiest first. No pod is bound there yet, so their placements can be
+/// changed.
 fn starting_nodes(simulation: &Simulation<'_>, pool: usize) -> Vec<(NodeId, Option<f64>)> {
     let is_starting = |node_id: &NodeId| {
         let simulated = simulation.simulated(*node_id);
@@ -168,7 +169,8 @@ fn starting_nodes(simulation: &Simulation<'_>, pool: usize) -> Vec<(NodeId, Opti
     node_ids.into_iter().take(REPACKED).map(|node_id| (node_id, None)).collect()
 }
 
-/// Where the cheapest mix has more machines than `max_nodes` allows, a fee on each tips it towards larger ones.
+/// If the cheapest mix has more machines than `max_nodes` allows, solves again with a fee on every machine, which
+/// favours fewer and larger machines.
 fn solve_within(problem: &mut Problem, vacancies: u32, steps: u64, seed: u64) -> Packing {
     let mut best = packing::solve(problem, steps, seed);
     let dearest = problem.kinds.iter().map(|kind| kind.price).fold(0.0, f64::max);
@@ -185,7 +187,8 @@ fn solve_within(problem: &mut Problem, vacancies: u32, steps: u64, seed: u64) ->
     best
 }
 
-/// The group to buy for pods that were packed for `packed_for`: that one, or one as good in an emptier zone.
+/// The group to buy from for pods that were packed for `packed_for`: that group, or an equally good one in an emptier
+/// zone. At the spot limit, any group that fits the pods will do.
 fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[PlacementId]) -> Option<usize> {
     let facts = simulation.facts;
     let original = &facts.groups[packed_for];
@@ -206,7 +209,8 @@ fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[Placeme
     groups.into_iter().find(|group| simulation.may_buy(*group).is_ok() && holds_all(simulation, *group))
 }
 
-/// Which of two groups to buy: by tier, then by `cost`, then the one in the emptier zone, then the smaller.
+/// Orders two groups for a purchase: by tier, by `cost`, by the cost of one machine, and then by fewer nodes in the
+/// zone and in the group.
 pub fn preference(simulation: &Simulation<'_>, a: usize, b: usize, cost: impl Fn(usize) -> f64) -> Ordering {
     let groups = &simulation.facts.groups;
     let zone = |group: usize| groups[group].template().and_then(|template| template.labels.zone());

@@ -1,4 +1,4 @@
-//! Which of the nodes that can go do so now: timers, windows, budgets and `max_remove`.
+//! Decides which of the nodes chosen for removal go now, given timers, windows, PDBs and `max_remove`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,7 +18,8 @@ use crate::{AddReason, KeepReason, RemoveReason};
 /// A node may go in the last fifth of its billing period, but no earlier than this before its end.
 const LONGEST_LAST_STRETCH: Duration = Duration::from_secs(600);
 
-/// Gives each of the pool's leaving nodes its verdict, and returns since when each that is not draining was removable.
+/// Decides to remove or keep each of the pool's `Leaving` nodes. Returns the `scale_down.after` timers: since when each
+/// underused node that is not draining yet has been removable.
 pub fn admit<'a>(
     simulation: &Simulation<'a>,
     bounds: &SizeBounds,
@@ -37,7 +38,8 @@ pub fn admit<'a>(
     let mut leaving: u32 = paused_drains.map(|(node_id, _)| simulation.weight(node_id)).sum();
     let mut moving_pods = 0;
 
-    // The draft counts every chosen node as gone and every replacement as bought. This counts only what is admitted.
+    // The simulation counts every chosen node as gone and every replacement as bought. `size` counts only the removals
+    // admitted so far, and their replacements.
     let is_replacement =
         |node_id: &NodeId| simulation.simulated(*node_id).origin == Origin::New(AddReason::Replacement);
     let intended = simulation
@@ -51,7 +53,7 @@ pub fn admit<'a>(
     let removable_since = |node_facts: &NodeFacts<'_>| {
         pool.timers.removable.get(&node_facts.node.name).map(|since| facts.input.now.min(*since))
     };
-    // A node that empties by itself serves its wait meanwhile, and so goes as soon as its last such pod has finished.
+    // The timer of a node that waits for its Jobs runs meanwhile, so that the node can go as soon as the last Job ends.
     let emptying = decisions
         .emptying
         .iter()
@@ -110,7 +112,7 @@ pub fn admit<'a>(
     removable
 }
 
-/// The drains under way, in all pools, have the first claim on budgets.
+/// Reserves PDB disruptions for the drains under way in all pools, before any new drain is admitted.
 pub fn reserve_for_drains<'a>(facts: &'a ClusterFacts<'a>, decisions: &NodeDecisions, pdbs: &mut Pdbs<'a>) {
     for (at, node_facts) in facts.nodes.iter().enumerate() {
         let evicts =
@@ -121,7 +123,8 @@ pub fn reserve_for_drains<'a>(facts: &'a ClusterFacts<'a>, decisions: &NodeDecis
     }
 }
 
-/// Withdraws each new removal with a home that counted on the departure of a node which has to wait.
+/// Withdraws a new removal if one of its pods fits its target only without some other node that was not admitted. That
+/// can happen to pods with inter-pod constraints or soft anti-affinity.
 pub fn confirm(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut NodeDecisions) {
     let is_new = |node_id: &NodeId| {
         simulation.node_facts(*node_id).is_some_and(|node_facts| !node_facts.phase.has_our_taint())
@@ -153,7 +156,8 @@ pub fn confirm(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut N
     simulation.rollback(checkpoint);
 }
 
-/// Already draining, interrupted, past their TTL, dead, empty, then the lowest score.
+/// The `Leaving` nodes with no decision yet: those already draining first, then by the urgency of the reason, then in
+/// the order of removal.
 fn queue<'a>(
     simulation: &Simulation<'a>,
     pool: usize,

@@ -1,7 +1,8 @@
-//! Stops evicting for a while when a pool needs more room again soon after its drains.
+//! The scale-down cooldown, which users see as `resting`: a pool that needs more capacity soon after a drain stops
+//! evicting pods to save money for a while.
 //!
-//! Under a steady stream of pods, room that is free now is what the next arrivals need. To take it away saves minutes
-//! of a machine, and costs evictions and waiting.
+//! Under a steady stream of pods, capacity that is free now is what the next pods need. Removing it saves a few minutes
+//! of a machine, and costs evictions and pending time.
 
 use std::cell::LazyCell;
 
@@ -15,10 +16,12 @@ use crate::memory::{Cooldown, PoolHints};
 use crate::simulation::{LimitExceeded, Origin, PlacementCause, Simulation, State};
 use crate::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
 
-/// A rest ends once the pool's pods request this share less of some resource: then there is something to save.
+/// A cooldown ends early once the pool's requests for some resource fall by this share, since there is then a real
+/// saving.
 const REAL_FALL: f64 = 0.03;
 
-/// The pool's rest, present or last. Demand, and the pods of the drains under way, have their homes by now.
+/// Returns the pool's current or most recent cooldown, and starts one if it is due. Must be called after the pending
+/// pods and the pods of the drains under way have been placed.
 pub fn update_cooldown(
     simulation: &Simulation<'_>,
     pool: usize,
@@ -30,7 +33,7 @@ pub fn update_cooldown(
     // The clock may have been set back, or `max_rest` lowered.
     let capped = |cooldown: Cooldown| Cooldown { until: cooldown.until.min(now + longest), ..cooldown };
     let workloads = LazyCell::new(|| settled_workloads(simulation, pool));
-    // An evicted pod counts nowhere until its successor is bound or refused.
+    // An evicted pod is missing from the totals until its replacement is bound or unschedulable, which is no real fall.
     let has_ended = |cooldown: &Cooldown| {
         has_fallen(&cooldown.workloads, &workloads) && !are_pods_rescheduling(simulation.facts, hints)
     };
@@ -46,7 +49,7 @@ pub fn update_cooldown(
     }
     let is_soon = hints.shrunk.take().is_some_and(|shrunk| now < shrunk + after);
     if !is_soon || last.as_ref().is_some_and(|cooldown| now < cooldown.until) {
-        // What is bought for a rise is to be given up when the rise is over.
+        // Raise the reference level, so that the cooldown ends when this rise in demand is over.
         last.iter_mut().for_each(|cooldown| cooldown.workloads.raise_to(&workloads));
         return last;
     }
@@ -59,7 +62,7 @@ pub fn update_cooldown(
     })
 }
 
-/// Notes when pods last had to leave a node of the pool for lack of use.
+/// Records the time if this plan drains a node of the pool that has pods, to save money.
 pub fn note_drains(facts: &ClusterFacts<'_>, pool: usize, decisions: &NodeDecisions, hints: &mut PoolHints) {
     let moves_pods = decisions.removals.iter().any(|node_id| {
         let node_facts = &facts.nodes[node_id.index()];
@@ -72,15 +75,15 @@ pub fn note_drains(facts: &ClusterFacts<'_>, pool: usize, decisions: &NodeDecisi
     }
 }
 
-/// A rest that is under way.
+/// A cooldown that has not ended.
 pub struct ActiveCooldown {
     kept: Kept,
-    /// The groups that a pod or a migration waits for, each with the limit that it is at.
+    /// The groups that a pending pod or a rollout waits for, each with the limit that the group is at.
     limits: Vec<(usize, LimitExceeded)>,
 }
 
 impl ActiveCooldown {
-    /// `None` once the rest is over.
+    /// `None` once the cooldown is over.
     pub fn of(
         cooldown: &Cooldown,
         simulation: &mut Simulation<'_>,
@@ -97,21 +100,23 @@ impl ActiveCooldown {
         })
     }
 
-    /// Why the node stays. No rest is worth a wait at a limit, where its removal may be what makes room.
+    /// Keeps a node that has pods. A node that counts towards one of `limits` is exempt, since removing it may allow
+    /// the purchase.
     pub fn keeps(&self, facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Option<Kept> {
         let is_in_the_way = || self.limits.iter().any(|(group, limit)| limit.counts(facts, *group, node_facts));
         (!node_facts.is_empty() && !is_in_the_way()).then(|| self.kept.clone())
     }
 }
 
-/// The groups that a pod or a migration waits for, each with the limit that it is at.
+/// The groups that a pending pod or a rollout waits for, each with the limit that the group is at.
 pub fn limits_in_the_way(
     simulation: &mut Simulation<'_>,
     unplaced: &[(&Pod, Unplaced)],
     decisions: &NodeDecisions,
 ) -> Vec<(usize, LimitExceeded)> {
     let facts = simulation.facts;
-    // A pod's reason tells of one group only, and another may be at a limit.
+    // An unplaced pod's reason describes one group only. A pod that reports a brake may fit another group that is at a
+    // limit.
     let denied = unplaced.iter().filter(|(_, it)| matches!(it.reason, UnplacedReason::Limit | UnplacedReason::Brake));
     let specs: FxHashMap<_, _> = denied.map(|(pod, _)| (pod.spec.id(), &pod.spec)).collect();
     if specs.is_empty() && decisions.wanted_groups.is_empty() {
@@ -134,7 +139,8 @@ fn is_buying_for_demand(simulation: &Simulation<'_>, pool: usize) -> bool {
     own.any(|(_, simulated)| simulated.origin == Origin::New(AddReason::PendingPods))
 }
 
-/// As when evicted pods land elsewhere than planned, and leave the last of them no room.
+/// Whether this plan cancels a drain for lack of capacity, as when evicted pods land off their targets and leave no
+/// space for the last pod.
 fn is_taking_a_node_back(simulation: &Simulation<'_>, pool: usize, decisions: &NodeDecisions) -> bool {
     let lacks_room = |node_id| {
         matches!(
@@ -145,7 +151,7 @@ fn is_taking_a_node_back(simulation: &Simulation<'_>, pool: usize, decisions: &N
     simulation.facts.pools[pool].counts.leaving > 0 && simulation.nodes_of(pool).any(|(node_id, _)| lacks_room(node_id))
 }
 
-/// Each pod counts once, where it is going to run.
+/// The total requests of the pool's pods, with each pod counted where the plan expects it to run.
 pub fn settled_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources {
     let mut sum = simulation.facts.pools[pool].workloads.clone();
     let leaving = simulation

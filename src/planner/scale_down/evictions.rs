@@ -1,7 +1,8 @@
-//! Which pods to evict next, so that they land where the plan has room for them.
+//! Chooses the pods to evict next, so that they land where the plan has capacity for them.
 //!
-//! The scheduler sends a pod to the emptiest node, and so small pods take the room meant for large ones. Where a
-//! forecast shows that, pods go in waves, one for each destination, while a soft taint wards them off the others.
+//! The scheduler sends a pod to the emptiest node, so small pods can take the capacity meant for large ones. If a
+//! forecast shows that, pods are evicted in batches, one for each target node, while a soft taint keeps them off the
+//! other targets.
 
 use std::time::Duration;
 
@@ -16,16 +17,17 @@ use crate::scheduling::NodeId;
 use crate::simulation::{Moves, PlacementCause, PlacementId, Simulation, State};
 use crate::{Eviction, RemoveReason};
 
-/// How long the successor of an evicted pod is given to be created and bound. The next batch waits no longer than this.
+/// How long the replacement of an evicted pod is given to be created and bound. The next batch waits no longer than
+/// this.
 const RESCHEDULING: Duration = Duration::from_secs(3);
 
-/// Whether the successors of evicted pods may be on their way.
+/// Whether the replacements of evicted pods may not be bound yet.
 pub fn are_pods_rescheduling(facts: &ClusterFacts<'_>, hints: &PoolHints) -> bool {
     hints.evicted.is_some_and(|evicted| evicted <= facts.input.now && !facts.has_passed(evicted + RESCHEDULING))
 }
-/// A pod being bound does not wake the loop, so it looks after this long, and then ever less often.
+/// Binding a pod does not wake the loop, so a pass is requested after this long, and then at growing intervals.
 const LOOK_AGAIN: Duration = Duration::from_millis(150);
-/// With more pods times nodes than this, there is room enough without steering.
+/// If nodes times pods exceeds this, the forecast is skipped: such a cluster is assumed to have enough spare capacity.
 const LONGEST_FORECAST: usize = 20_000;
 /// Scores this close may come out either way.
 const NEAR_TIE: i64 = 2;
@@ -33,7 +35,7 @@ const NEAR_TIE: i64 = 2;
 #[derive(Default)]
 pub struct EvictionBatch {
     pub evictions: Vec<Eviction>,
-    /// The nodes whose room is promised to later waves.
+    /// The nodes that get a soft taint because their capacity is set aside for later batches.
     pub soft_tainted: Vec<NodeId>,
 }
 
@@ -41,7 +43,8 @@ struct Leaver<'a> {
     pod: &'a Pod,
     from: NodeId,
     reason: RemoveReason,
-    /// Its promise and its home, if it is worth steering.
+    /// The pod's placement and target node. `None` if the pod is not steered: it has no target, or the removal is
+    /// forced.
     target: Option<(PlacementId, NodeId)>,
 }
 
@@ -87,7 +90,7 @@ pub fn next_batch<'a>(
     batch
 }
 
-/// Brings a funnel up to date. `None` once its wave has landed, or has had its time.
+/// Returns `None` once the target's batch of pods is bound, or the wait for it has timed out.
 fn update_steering(
     facts: &ClusterFacts<'_>,
     mut steering: SteeringTarget,
@@ -135,7 +138,8 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
     leavers
 }
 
-/// Whether each pod, evicted in this order, would go to its home or to room that no other pod is promised.
+/// Whether the scheduler would put each pod, evicted in this order, on its target or on capacity that no other pod
+/// needs.
 fn would_land_well(simulation: &mut Simulation<'_>, leavers: &[Leaver<'_>]) -> bool {
     let moves: Vec<(PlacementId, NodeId)> = leavers.iter().filter_map(|leaver| leaver.target).collect();
     if moves.is_empty() {
@@ -150,7 +154,7 @@ fn would_land_well(simulation: &mut Simulation<'_>, leavers: &[Leaver<'_>]) -> b
     let mut spare: Vec<Resources> =
         simulation.scheduler.ids().map(|node_id| simulation.scheduler[node_id].free_of_fillers()).collect();
     let checkpoint = simulation.checkpoint();
-    // The scheduler sees the nodes as they are, without our promises.
+    // The scheduler does not know of our planned moves or of headroom.
     let unseen = simulation
         .placements()
         .filter(|(_, it)| matches!(it.cause, PlacementCause::Moving { .. } | PlacementCause::Headroom));

@@ -1,11 +1,11 @@
-//! The order in which nodes are given up.
+//! The order in which nodes are considered for removal.
 
 use std::cmp::Reverse;
 
 use crate::scheduling::NodeId;
 use crate::simulation::Simulation;
 
-/// Empty nodes, then the lowest score. Among equals, the zone with the most nodes left gives up the next.
+/// Empty nodes first, then the lowest score. Among equal scores, the zone with the most nodes left loses the next one.
 pub fn in_order_of_removal<T: Copy>(
     simulation: &Simulation<'_>,
     pool: usize,

@@ -1,5 +1,5 @@
-//! Disruption budgets, and the one that every replicated workload has without asking. Each disruption that a budget
-//! has left is promised once.
+//! Tracks PodDisruptionBudgets, so that a plan uses each allowed disruption only once. [`Replicas`] adds the implicit
+//! budget that every replicated workload has.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -12,11 +12,10 @@ use crate::KeepReason;
 use crate::decisions::Kept;
 use crate::facts::ClusterFacts;
 
-/// A budget, with a label that the pods it covers must have.
+/// PDBs indexed by namespace, and by a label that their pods must have if the selector requires one.
 type Filed<'a> = FxHashMap<(&'a Name, Option<(&'a Name, &'a Name)>), Vec<&'a Budget>>;
 
 pub struct Pdbs<'a> {
-    /// By namespace, and by a label that their pods must have.
     filed: Filed<'a>,
     covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
     reserved: BTreeMap<&'a ObjectKey, u32>,
@@ -35,7 +34,7 @@ impl<'a> Pdbs<'a> {
             filed.entry((&pdb.key.namespace, label)).or_default().push(pdb);
         }
         let any_exhausted = cluster.budgets.values().any(|pdb| pdb.stale || pdb.disruptions_allowed == 0);
-        // Budgets that each ask for another value of one label share no pod. That is how most are written.
+        // Most PDBs of a namespace require different values of the same label, and so cannot cover the same pod.
         let mut label_in: FxHashMap<&Name, Option<&Name>> = FxHashMap::default();
         let may_overlap = filed.iter().any(|((namespace, label), pdbs)| {
             let key = label.map(|(key, _)| key);
@@ -45,7 +44,7 @@ impl<'a> Pdbs<'a> {
         Self { filed, covering: FxHashMap::default(), reserved: BTreeMap::new(), any_exhausted, may_overlap, replicas }
     }
 
-    /// The Eviction API looks at no budget for a pod that is still Pending.
+    /// The PDBs that apply to evicting this pod. The Eviction API checks none for a pod that is still Pending.
     fn covering(&mut self, pod: &'a Pod) -> &[&'a Budget] {
         if self.filed.is_empty() || !pod.must_leave() || pod.terminating || pod.phase == Phase::Pending {
             return &[];
@@ -57,12 +56,12 @@ impl<'a> Pdbs<'a> {
         })
     }
 
-    /// The budget that evicting this pod draws on.
+    /// The PDB of which evicting this pod uses a disruption.
     fn drawn_on(&mut self, pod: &'a Pod) -> Option<&'a Budget> {
         self.covering(pod).first().copied().filter(|pdb| pod.ready || !pdb.lets_unready_pods_go())
     }
 
-    /// The API server refuses for ever to evict a pod that two budgets cover.
+    /// Keeps a node with a pod that two PDBs cover, since the API server never allows such an eviction.
     pub fn overlap(&mut self, pods: &'a [Pod]) -> Option<Kept> {
         if !self.may_overlap {
             return None;
@@ -75,7 +74,7 @@ impl<'a> Pdbs<'a> {
         })
     }
 
-    /// A budget that allows no eviction at the moment.
+    /// Keeps a node with a pod whose PDB allows no eviction at the moment.
     pub fn exhausted(&mut self, pods: &'a [Pod]) -> Option<Kept> {
         if !self.any_exhausted {
             return None;
@@ -91,10 +90,10 @@ impl<'a> Pdbs<'a> {
         })
     }
 
-    /// Whether these pods can be evicted on top of what is promised.
+    /// Whether these pods can be evicted on top of the disruptions already reserved.
     ///
-    /// A node with more pods than a budget has disruptions left may have that budget to itself: its drain is then paced
-    /// by the budget. Otherwise it could never go.
+    /// A node with more pods than a PDB allows disruptions may still go if no other node uses that PDB, and then drains
+    /// at the PDB's pace. Otherwise such a node could never be removed.
     pub fn can_afford(&mut self, pods: &'a [Pod]) -> Result<(), Kept> {
         if let Some(kept) = self.exhausted(pods).or_else(|| self.replicas.last_among(pods)) {
             return Err(kept);

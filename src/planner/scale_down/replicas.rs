@@ -1,8 +1,8 @@
-//! Keeps one replica of every replicated workload Ready, whether or not it has a disruption budget.
+//! Keeps one replica of every replicated workload Ready, whether or not the workload has a PDB.
 //!
-//! The cluster alone does not always show that a workload has several replicas: between an eviction and the creation
-//! of the successor, the replica that is left looks like a lone one. A view that lags may also show an evicted pod as
-//! Ready. So each replica that a plan names for eviction is remembered, until its workload has recovered.
+//! The cluster alone does not always show that a workload has several replicas: between an eviction and the creation of
+//! the replacement pod, the remaining replica looks like the only one. A lagging watch cache may also show an evicted
+//! pod as Ready. So each replica that a plan lists for eviction is remembered until its workload has recovered.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -17,25 +17,29 @@ use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
 use crate::memory::Evicted;
 use crate::{KeepReason, Purpose, RemoveReason};
 
-/// A pod that still runs this long after a plan last named it was not evicted after all.
+/// A pod that still runs this long after a plan last listed it for eviction was not evicted after all.
 const EVICTION_SHOWS_WITHIN: Duration = Duration::from_mins(2);
-/// If no successor has appeared after this long, the workload has been scaled down.
+/// If no replacement pod has appeared after this long, the workload is assumed to have been scaled down.
 const SUCCESSOR_APPEARS_WITHIN: Duration = Duration::from_hours(1);
-/// How long the last replica on an interrupted node waits for another. It needs the rest of the notice to shut down.
+/// How long the last replica on an interrupted node waits for another replica to be Ready. The wait is short, since the
+/// pod needs the remainder of the notice to shut down.
 const WAIT_UNDER_NOTICE: Duration = Duration::from_secs(20);
-/// A pod that turns Ready does not wake the loop, so it looks after this long, and then ever less often.
+/// A pod that becomes Ready does not wake the loop, so a pass is requested after this long, and then at growing
+/// intervals.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
-/// For each pool, so that the stored state stays small. Further evictions wait.
+/// The most evicted pods remembered for one pool, to keep the stored state small. Further evictions wait, unless
+/// forced.
 const MOST_REMEMBERED: usize = 1000;
 
 pub struct Replicas<'a> {
     facts: &'a ClusterFacts<'a>,
-    /// It takes a walk over all pods, which a pass that can remove nothing does without.
+    /// Computed on first use, since counting walks all pods and a pass that can remove nothing does not need it.
     counted: OnceCell<Counted<'a>>,
-    /// By workload: the Ready replicas on the nodes that drain, and those that this plan evicts.
+    /// For each workload, its Ready replicas on nodes that are draining or about to. `named` counts the Ready replicas
+    /// that this plan evicts.
     reserved: FxHashMap<usize, u32>,
     named: FxHashMap<usize, Named>,
-    /// By pool.
+    /// Indexed by pool.
     newly_evicted: Vec<BTreeMap<Name, Evicted>>,
 }
 
@@ -48,21 +52,21 @@ struct Named {
 #[derive(Default)]
 struct Counted<'a> {
     workloads: Vec<Workload>,
-    /// By namespace, kind and name.
+    /// Indices into `workloads`, keyed by namespace, kind and name.
     by_name: FxHashMap<(&'a str, &'a str, &'a str), usize>,
     by_spec: FxHashMap<SpecId, Option<usize>>,
-    /// By uid, over all pools: each remembered pod, if the view still has it.
+    /// The remembered evictions of all pools, keyed by UID, each with its pod if the snapshot still has it.
     evicted: FxHashMap<&'a Name, Option<&'a Pod>>,
     any_down_to_one: bool,
 }
 
 #[derive(Default)]
 struct Workload {
-    /// Waiting and terminating ones included, and evicted ones that are gone.
+    /// All pods, including pending and terminating ones, and evicted ones that are already gone.
     pods: u32,
-    /// Those that are Ready and that no plan has named for eviction.
+    /// The Ready pods that no earlier plan has listed for eviction.
     ready: u32,
-    /// The part of `ready` on nodes that go whatever their pods need.
+    /// The part of `ready` on nodes that will go whatever happens to their pods.
     doomed: u32,
     any_unschedulable: bool,
     last_eviction: Option<Time>,
@@ -106,7 +110,8 @@ impl<'a> Counted<'a> {
         counted
     }
 
-    /// Pods that run to completion serve no one, and a filler is there to be displaced.
+    /// Returns the index of the pod's workload. Jobs and fillers have none: a Job serves no traffic, and a filler is
+    /// meant to be displaced.
     fn register(&mut self, facts: &ClusterFacts<'_>, pod: &'a Pod) -> Option<usize> {
         let spec = &pod.spec;
         pod.must_leave().then_some(())?;
@@ -163,7 +168,7 @@ impl<'a> Replicas<'a> {
         self.counted.get_or_init(|| Counted::new(self.facts))
     }
 
-    /// One of these pods that is the only Ready replica of its workload.
+    /// Keeps the node if one of these pods is the only Ready replica of its workload.
     pub fn last_among(&self, pods: &[Pod]) -> Option<Kept> {
         if !pods.iter().any(Pod::must_leave) || !self.counted().any_down_to_one {
             return None;
@@ -174,9 +179,10 @@ impl<'a> Replicas<'a> {
         Some(Kept::new(KeepReason::LastReplica, format!("{} is the last Ready replica of its workload", last.key())))
     }
 
-    /// Whether a replica of each of these pods' workloads stays, beside those on the nodes that are draining.
+    /// Whether each of these pods' workloads keeps a Ready replica, given the drains already reserved.
     ///
-    /// One node may hold all replicas of a workload. Its drain then waits between them, or it could never go.
+    /// One node may hold all replicas of a workload. That is allowed, or the node could never go, and its drain then
+    /// waits between the evictions.
     pub fn can_spare(&self, pods: &[Pod]) -> Result<(), Kept> {
         let mut wanted: FxHashMap<usize, u32> = FxHashMap::default();
         for pod in pods.iter().take_while(|_| !self.reserved.is_empty()) {
@@ -201,7 +207,8 @@ impl<'a> Replicas<'a> {
         }
     }
 
-    /// Whether the pod may be evicted beside those that this plan has named. If not, there will be another look.
+    /// Whether the pod may be evicted along with the pods that this plan already evicts. If the pod waits for an
+    /// earlier eviction, another pass is requested.
     pub fn may_evict(&self, pod: &Pod, reason: RemoveReason) -> bool {
         let (counted, now) = (self.counted(), self.facts.input.now);
         let Some((at, workload)) = counted.replicated(pod) else { return true };
@@ -209,7 +216,7 @@ impl<'a> Replicas<'a> {
         let last_eviction = if by_choice + by_force > 0 { Some(now) } else { workload.last_eviction };
         let must_wait = match reason {
             RemoveReason::Requested => false,
-            // The pod ends soon in any case. To wait is worth it only for a successor that has a node.
+            // The pod ends soon in any case, so waiting helps only if the other replica's replacement can be scheduled.
             RemoveReason::Interrupted => {
                 counted.is_ready(pod)
                     && workload.ready <= by_choice + by_force + 1
@@ -224,7 +231,7 @@ impl<'a> Replicas<'a> {
         !must_wait
     }
 
-    /// Names the pod for eviction if it may be evicted, and says whether it did.
+    /// Records the pod's eviction if it is allowed, and returns whether it is.
     pub fn evict(&mut self, pod: &Pod, pool: usize, reason: RemoveReason) -> bool {
         if !self.may_evict(pod, reason) {
             return false;
@@ -245,10 +252,10 @@ impl<'a> Replicas<'a> {
         true
     }
 
-    /// The pool's evicted pods that still matter.
+    /// The pool's evictions that must still be remembered.
     pub fn remember(&mut self, pool: usize) -> BTreeMap<Name, Evicted> {
         let (facts, pool_facts) = (self.facts, &self.facts.pools[pool]);
-        // A pool that only observes evicts nothing, and must not hold back one that acts.
+        // A pool in `observe` mode evicts nothing, so its records must not block an active pool.
         if facts.input.purpose == Purpose::Loop && pool_facts.config.mode == Mode::Observe {
             return BTreeMap::new();
         }

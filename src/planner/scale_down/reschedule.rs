@@ -1,4 +1,4 @@
-//! Finds each pod of a node a new home.
+//! Finds a target node for each pod of a node that is being removed.
 
 use std::cmp::Reverse;
 
@@ -11,10 +11,10 @@ use crate::scheduling::NodeId;
 use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, PlacementId, Reach, Simulation, State};
 use crate::{AddReason, KeepReason, RemoveReason};
 
-/// Booked homes, with the machines that have been bought for them so far.
+/// Placement hints, with the machines that have been bought for them so far.
 pub struct HintedTargets<'b, 'a> {
     hinted: &'b PlacementHints<'a>,
-    /// By purchase. It is empty if nothing may be bought.
+    /// Indexed like [`PlacementHints::purchases`]. Empty if nothing may be bought.
     bought: Vec<Option<NodeId>>,
 }
 
@@ -27,7 +27,7 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
         self.hinted.of(pod).is_some()
     }
 
-    /// Puts a pod where it is booked, and buys that machine if this is the first pod for it.
+    /// Puts a pod on its hinted target, and buys that machine if this is the first pod for it.
     fn take(&mut self, simulation: &mut Simulation<'a>, id: PlacementId) -> bool {
         match simulation.placement(id).cause.pod().and_then(|pod| self.hinted.of(pod)) {
             Some(HintedTarget::Node(node_id)) => simulation.try_assign(id, node_id),
@@ -51,19 +51,21 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
     }
 }
 
-/// Whether a pod needs room elsewhere when its node goes. A terminating pod's successor is counted by itself.
+/// Whether a pod needs capacity elsewhere when its node goes. A terminating pod does not, because its replacement pod
+/// is counted separately.
 pub fn needs_rescheduling(simulation: &Simulation<'_>, pod: &Pod) -> bool {
     pod.must_leave() && !pod.terminating && !simulation.facts.input.config.pods.is_filler(&pod.spec)
 }
 
-/// Marks the host as leaving, and returns what now needs room, largest first: its pods, and what it was promised.
+/// Marks the node as `Leaving`, and returns the placements that now need a target, largest first: the node's own pods,
+/// and the pods that the simulation had placed on it.
 pub fn remove_node(simulation: &mut Simulation<'_>, candidate: Candidate) -> Vec<PlacementId> {
     let (node_id, reason) = (candidate.node_id(), candidate.reason());
     let mut movers = simulation.simulated(node_id).placements.clone();
     movers.reserve(simulation.node_facts(node_id).map_or(0, |node_facts| node_facts.pods.len()));
     movers.iter().for_each(|id| simulation.assign(*id, None));
     simulation.set_state(node_id, State::Leaving(reason));
-    // The pods of a passive drain need homes too, for the day that they end.
+    // Even a passive drain needs targets, for when its pods end, so the pods must not count on this node any more.
     simulation.scheduler.set_drained(node_id, true);
     let node_facts = &simulation.facts.nodes[node_id.index()];
     for pod in node_facts.pods {
@@ -76,7 +78,7 @@ pub fn remove_node(simulation: &mut Simulation<'_>, candidate: Candidate) -> Vec
     movers
 }
 
-/// Gives each mover its booked home, and returns those that have none or no longer fit there.
+/// Puts each pod on its hinted target, and returns the pods that have no hint or no longer fit there.
 pub fn take_hinted<'a>(
     simulation: &mut Simulation<'a>,
     mut movers: Vec<PlacementId>,
@@ -86,7 +88,7 @@ pub fn take_hinted<'a>(
     movers
 }
 
-/// Gives each mover a home, and stops at the first that has none.
+/// Finds a target for each pod, and fails at the first pod that has none.
 pub fn find_targets(
     simulation: &mut Simulation<'_>,
     node_id: NodeId,
@@ -105,7 +107,8 @@ pub fn find_targets(
     Ok(())
 }
 
-/// As [`homeless`], but it tells apart a pod that the scheduler could place, though not without harm.
+/// Like [`why_node_stays`], but gives a more exact reason if the scheduler could place the pod, and only soft
+/// anti-affinity or an untried CPU architecture stands in the way.
 pub fn unplaceable(simulation: &mut Simulation<'_>, node_id: NodeId, id: PlacementId) -> Kept {
     let spec = simulation.placement(id).spec.clone();
     if let PlacementCause::Moving { pod, from } = simulation.placement(id).cause
@@ -124,7 +127,7 @@ pub fn unplaceable(simulation: &mut Simulation<'_>, node_id: NodeId, id: Placeme
     why_node_stays(simulation, node_id, id)
 }
 
-/// Why a host stays, given a promise that found no other.
+/// Why a node stays, given a placement that found no other node.
 pub fn why_node_stays(simulation: &Simulation<'_>, node_id: NodeId, id: PlacementId) -> Kept {
     match simulation.placement(id).cause {
         PlacementCause::Moving { pod, from } if from == node_id => no_home(pod),
@@ -142,7 +145,7 @@ pub fn no_home(pod: &Pod) -> Kept {
     Kept::new(KeepReason::NoHome, [&pod.spec.namespace, "/", &pod.name, " fits on no node that stays"].concat())
 }
 
-/// A pod that waits for this host, and that the scheduler may bind to it at any moment.
+/// Keeps a node on which a pending or nominated pod is placed, since the scheduler may bind the pod at any moment.
 pub fn awaited(simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
     let is_imminent = |id: &&PlacementId| {
         matches!(simulation.placement(**id).cause, PlacementCause::Pending(_) | PlacementCause::Nominated)
@@ -150,7 +153,8 @@ pub fn awaited(simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
     simulation.simulated(node_id).placements.iter().find(is_imminent).map(|id| why_node_stays(simulation, node_id, *id))
 }
 
-/// Finds the movers homes, on new machines if the node has to go.
+/// Finds a target for each pod, and buys machines for them unless the removal is only to save money. A forced removal
+/// succeeds even if some pod has no target.
 pub fn place_or_buy(
     simulation: &mut Simulation<'_>,
     pool: usize,

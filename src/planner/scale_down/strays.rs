@@ -1,4 +1,4 @@
-//! Machines that have no Node and are not about to get one.
+//! Chooses which machines with no Node to destroy: those that failed, never joined, or lost their Node.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,9 @@ use crate::{DestroyReason, Destruction};
 pub struct Strays {
     pub destroy: Vec<Destruction>,
     pub brake: Option<Brake>,
-    /// For the timers.
+    /// The new value of `Timers::nodeless`.
     pub nodeless: BTreeMap<Name, Time>,
-    /// For the hints, sorted.
+    /// The pool's new entry in `Hints::booting`, sorted.
     pub booting: Vec<Name>,
 }
 
@@ -89,7 +89,8 @@ impl Strays {
             self.booting.push(key);
             return Some((DestroyReason::NeverJoined, format!("it has not joined within {timeout}")));
         }
-        // It may have been working a moment ago, and its kubelet may register again.
+        // The machine may have had a Node a moment ago, and its kubelet may register again, so wait before destroying
+        // it.
         let since = pool.timers.nodeless.get(&key).copied();
         self.nodeless.insert(key, since.unwrap_or(facts.input.now));
         (facts.has_waited(since, pool.config.startup_timeout))

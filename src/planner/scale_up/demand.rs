@@ -1,4 +1,4 @@
-//! Which waiting pods are demand, and whether they have waited long enough.
+//! Decides which pending pods are demand, and whether they have waited long enough for a purchase.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,10 +19,10 @@ pub struct Demand<'a> {
     /// Highest score first.
     pub pods: Vec<(PlacementId, &'a Pod)>,
     pub ignored: Vec<Ignored>,
-    /// Demand that is given no home at all.
+    /// Demand that is not placed at all: its workload is in back-off, or the pod is not modelled.
     pub refused: Vec<(&'a Pod, Unplaced)>,
     pub brakes: Vec<Brake>,
-    /// Why a pool that could buy for a pod does not yet.
+    /// For each pod whose purchase is delayed, the pool that could buy for it and the reason.
     pub(super) delays: BTreeMap<PlacementId, (usize, UnplacedReason, String)>,
     window: Option<BatchWindow>,
 }
@@ -65,7 +65,8 @@ impl<'a> Demand<'a> {
         self.pods.iter().map(|(id, _)| *id).filter(|id| simulation.placement(*id).node_id.is_none()).collect()
     }
 
-    /// The pods with no home that this pool may spend money on now, and that no earlier pool is about to.
+    /// The unplaced pods that this pool may buy for now. A pod that an earlier pool has only delayed is left to that
+    /// pool.
     pub(super) fn due_in(&mut self, simulation: &mut Simulation<'_>, pool: usize) -> Vec<PlacementId> {
         let facts = simulation.facts;
         let config = facts.pools[pool].config;
@@ -135,7 +136,7 @@ fn why_ignored(facts: &ClusterFacts<'_>, pod: &Pod) -> Option<IgnoreReason> {
 fn update_batch_window(facts: &ClusterFacts<'_>, waiting: &[&Pod]) -> Option<BatchWindow> {
     let (hints, now) = (&facts.input.memory.hints, facts.input.now);
     let quiet = facts.pools.iter().map(|pool| pool.config.scale_up.quiet).max().unwrap_or(Duration::ZERO);
-    // A burst that has had its longest wait ends, and the pods that follow begin another.
+    // A window that has reached its maximum length ends, and the pods that follow begin a new one.
     let is_on = |window: &BatchWindow| {
         window.last_arrival <= now
             && now < window.last_arrival + quiet

@@ -1,4 +1,4 @@
-//! Why a pod has no home.
+//! Works out why a pending pod could not be placed.
 
 use ebbtide_model::{Name, Pod, SharedSpec, display_amount};
 use rustc_hash::FxHashMap;
@@ -11,7 +11,7 @@ use crate::{Unplaced, UnplacedReason};
 type Diagnosis = (Option<usize>, UnplacedReason, String);
 
 impl<'a> Demand<'a> {
-    /// Each pod that is demand and has no home, in the order of their names.
+    /// The pods that are demand and have no node, sorted by name.
     pub fn unplaced(&self, simulation: &mut Simulation<'_>) -> Vec<(&'a Pod, Unplaced)> {
         let mut known: FxHashMap<_, Diagnosis> = FxHashMap::default();
         let mut unplaced = self.refused.clone();
@@ -30,7 +30,8 @@ impl<'a> Demand<'a> {
     }
 }
 
-/// Tells of the group that came closest: one that a limit holds, else one that is too small, else any.
+/// Reports on the group that came closest: one that fits but may not be bought from, else one that is only too small,
+/// else any.
 fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
     let facts = simulation.facts;
     let mut too_small: Option<(usize, Name, i64, i64)> = None;

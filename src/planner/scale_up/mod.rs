@@ -1,4 +1,4 @@
-//! Growth: homes for the pods that wait, and the spare room that a pool wants.
+//! Scale-up: finds or buys nodes for pending pods, and keeps the spare capacity that a pool is configured to have.
 
 mod demand;
 mod diagnosis;
@@ -14,8 +14,8 @@ use super::{AddReason, ReclaimReason, UnplacedReason};
 pub use demand::Demand;
 pub use spare::keep_spare;
 
-/// Places demand, highest score first: on free room, on machines that are starting, on nodes that we were draining
-/// for lack of use, and only then on new machines.
+/// Places demand, highest score first: on free capacity, on machines that are starting, on nodes that we were draining
+/// to save money, and only then on new machines.
 pub fn place_demand<'a>(
     simulation: &mut Simulation<'a>,
     demand: &mut Demand<'a>,
@@ -43,7 +43,8 @@ pub fn place_demand<'a>(
     let mut without_node = demand.without_node(simulation);
     first_fit_all(simulation, &mut without_node, Reach::Any);
 
-    // A Job may run for days, so a node that was closed for its sake takes the pods that nothing can be bought for.
+    // A node with the `finishing` taint may wait days for its Jobs, so it is reopened for pods that nothing can be
+    // bought for.
     without_node.retain(|id| !demand.delays.contains_key(id));
     let nodes = simulation.scheduler.ids().zip(&simulation.facts.nodes).take_while(|_| !without_node.is_empty());
     let closed =
@@ -83,7 +84,7 @@ fn reclaim_for(
     }
 }
 
-/// Opens as few of the `closed` hosts as the homeless need, and returns those that it opened.
+/// Opens `closed` nodes one by one, as the unplaced pods need them, and returns the nodes that were opened.
 fn reopen_for(simulation: &mut Simulation<'_>, mut closed: Vec<NodeId>, without_node: &[PlacementId]) -> Vec<NodeId> {
     let mut opened: Vec<NodeId> = Vec::new();
     for &id in without_node {

@@ -1,4 +1,4 @@
-//! Capacity that no pod waits for: headroom, `min_nodes` and the setpoint.
+//! Adds the capacity that no pending pod asks for: headroom, `min_nodes` and the setpoint.
 
 use ebbtide_model::config::Headroom;
 use ebbtide_model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
@@ -10,7 +10,7 @@ use crate::simulation::{PlacementCause, Reach, Simulation, State};
 use crate::size_bounds::SizeBounds;
 use crate::{AddReason, ReclaimReason};
 
-/// No pool can hold more pods than this for each of its nodes.
+/// An upper bound on the pods of one node, which caps the number of headroom pods that are simulated.
 const MOST_PODS_A_NODE: u32 = 1000;
 
 pub fn keep_spare(simulation: &mut Simulation<'_>, bounds: &SizeBounds, decisions: &mut NodeDecisions) {
@@ -59,7 +59,8 @@ fn groups_for_its_pods(simulation: &Simulation<'_>, pool: usize) -> Vec<usize> {
     if useful.is_empty() { groups.collect() } else { useful }
 }
 
-/// Gains one node from the groups that have a `cost`: by calling off a drain, or else by buying.
+/// Adds one node from the groups that have a `cost`, by cancelling a drain or else by buying. False if neither is
+/// possible.
 fn supply(
     simulation: &mut Simulation<'_>,
     pool: usize,
@@ -107,7 +108,7 @@ fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut N
     purchase(simulation, PurchaseRequest { pool, reason: AddReason::Headroom, only_full: false }, &without_node);
 }
 
-/// A pod that stands for a shape of headroom. It runs only in the pool, and tolerates the taints of its groups.
+/// An imaginary pod for one `headroom` entry. The pod selects only the pool's nodes, and tolerates its groups' taints.
 fn stand_in(simulation: &Simulation<'_>, pool: usize, shape: &Headroom) -> SharedSpec {
     let pool_facts = &simulation.facts.pools[pool];
     let mut node_selector = pool_facts.config.selector();

@@ -1,4 +1,4 @@
-//! Required pod affinity and anti-affinity: a pod's own, and the anti-affinity of the pods that it joins.
+//! Checks required pod affinity and anti-affinity: a pod's own, and the anti-affinity of the pods that it joins.
 
 use ebbtide_model::{AffinityTerm, Labels, PodSpec, Selector, keys};
 
@@ -16,7 +16,7 @@ pub fn check(facts: &Facts<'_>, crowd: &Crowd<'_>, found: &mut Vec<String>) {
         }
         for holder in &holders {
             for term in holder.spec.anti_affinity.iter().filter(|term| selects(facts, term, kind.spec)) {
-                // A holder that arrives is checked in its own right.
+                // If the pod with the term is itself arriving, its own anti-affinity check covers the pair.
                 let staying = holder.seats.iter().filter(|seat| seat.presence == Presence::Stays);
                 check_distance(facts, kind, term, &Layout::of(staying, &term.topology_key), "it is repelled by", found);
             }
@@ -52,7 +52,8 @@ fn check_distance<'f>(
     }
 }
 
-/// A machine of a group that spans zones lands in one that the cluster has already, for all that anyone knows.
+/// Whether every known zone has an avoided pod. A new machine of a group that spans zones must be assumed to come up in
+/// a zone that the cluster already has.
 fn fills_every_zone<'f>(facts: &Facts<'f>, avoided: &Layout<'f>, seat: &Seat<'f>) -> bool {
     let Presence::Arrives(Home::New { group, .. }) = seat.presence else { return false };
     let zoned =
@@ -69,7 +70,7 @@ fn check_attraction<'f>(facts: &Facts<'_>, crowd: &Crowd<'f>, kind: &Kind<'f>, f
         // The first pod of a set that attracts itself may go anywhere.
         let is_settled = |seat: &Seat<'_>| seat.presence == Presence::Stays && seat.place.domain(key).is_known();
         let may_be_first = is_wanted(kind.spec) && !crowd.seats_of(is_wanted).any(is_settled);
-        // The crowd lacks the daemons of nodes that are still to start.
+        // `Crowd` lacks the DaemonSet pods of nodes that have not started yet.
         let wants_daemon = facts.cluster.daemon_sets.values().any(|set| is_wanted(&set.template));
         for seat in kind.arrivals() {
             let domain = seat.place.domain(key);

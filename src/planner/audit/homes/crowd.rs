@@ -1,7 +1,7 @@
 //! Where pods are and will be, for the rules that tie one pod to others.
 //!
-//! The plan does not say in which order pods land or leave. So a pod counts against a home only if it is sure to be
-//! there, and counts for a home if it may be.
+//! The plan does not say in which order pods land or leave. So another pod counts against a placement only if it is
+//! sure to be there, and counts in favour of a placement if it may be there.
 
 use ebbtide_model::{Name, Node, Pod, PodSpec, SpecId, keys};
 use rustc_hash::FxHashMap;
@@ -11,11 +11,11 @@ use super::site::Site;
 use crate::audit::facts::{Facts, Fate};
 use crate::{Home, KeepReason};
 
-/// A place's value of a topology key.
+/// A node's value of a topology key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Domain<'f> {
     Named(&'f Name),
-    /// The hostname of a planned node, by the place of its home among all homes.
+    /// The hostname of a planned node, identified by its index among the plan's targets.
     NewHost(usize),
     /// The node lacks the label.
     None,
@@ -57,9 +57,9 @@ impl<'f> Place<'f> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presence<'f> {
     Stays,
-    /// The plan sends it there.
+    /// The plan places the pod there.
     Arrives(&'f Home),
-    /// It is terminating, may be preempted, is only nominated, or is on a node that is or was being drained.
+    /// The pod is terminating, may be preempted, is only nominated, or is on a node that is or was being drained.
     Passing,
 }
 
@@ -75,7 +75,7 @@ impl Seat<'_> {
         self.presence != Presence::Passing
     }
 
-    /// The finding, for a pod that arrives.
+    /// The violation's message. `None` unless the plan places this pod.
     pub fn fault(&self, why: impl std::fmt::Display) -> Option<String> {
         let Presence::Arrives(home) = self.presence else { return None };
         Some(format!("pod {} goes to {home:?}, but {why}", self.pod.key()))
@@ -90,7 +90,7 @@ pub struct Kind<'f> {
 
 impl<'f> Kind<'f> {
     pub fn arrivals(&self) -> impl Iterator<Item = &Seat<'f>> {
-        // They were seated last.
+        // Arriving pods are added last.
         self.seats.iter().rev().take_while(|seat| matches!(seat.presence, Presence::Arrives(_)))
     }
 }
@@ -102,7 +102,7 @@ pub struct Crowd<'f> {
 }
 
 impl<'f> Crowd<'f> {
-    /// `None` if no pod that arrives is tied to another, which spares most plans a look at every pod.
+    /// `None` if no arriving pod can be constrained by other pods, which spares most plans a walk over every pod.
     pub fn gather(facts: &'f Facts<'_>, homes: &'f [(&'f Home, Site<'f>, Vec<Arrival<'f>>)]) -> Option<Self> {
         let cluster = facts.cluster;
         let is_tied = |Arrival { pod: Pod { spec, .. }, .. }: &Arrival<'_>| {

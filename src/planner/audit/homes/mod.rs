@@ -1,4 +1,5 @@
-//! Each home stays, admits its pods, has room for all of them, and suits their affinities, spread and volumes.
+//! Checks each [`Home`], the target of a placed or moved pod: the node stays, admits its pods, has capacity for all of
+//! them, and satisfies their affinities, spread and volumes.
 
 mod affinity;
 mod crowd;
@@ -18,7 +19,7 @@ use site::{Site, Sites};
 struct Arrival<'a> {
     pod: &'a Pod,
     requests: Resources,
-    /// Its drain goes ahead at once, so its home must be Ready.
+    /// The pod's drain does not wait, so its target must be Ready.
     is_urgent: bool,
 }
 
@@ -96,7 +97,8 @@ fn clash(one: &HostPort, other: &HostPort) -> bool {
         && one.address.as_ref().zip(other.address.as_ref()).is_none_or(|(one, other)| one == other)
 }
 
-/// Fillers may give way, so there are two sums: everything but fillers, and everything but the pods that may preempt.
+/// Fillers can be preempted, so there are two checks: all arriving pods must fit without the fillers, and the pods that
+/// never preempt must fit with the fillers in place.
 fn overcommitted(facts: &Facts<'_>, site: &Site<'_>, arrivals: &[Arrival<'_>]) -> Option<String> {
     let is_filler = |spec: &PodSpec| facts.config.pods.is_filler(spec);
     [false, true].into_iter().find_map(|with_fillers| {

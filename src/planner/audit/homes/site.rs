@@ -1,4 +1,4 @@
-//! What a home is, or will be.
+//! Describes a target node as it is, or as it will be once it has started.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,11 +15,11 @@ const UNNAMED: &str = "(planned)";
 #[derive(Clone)]
 pub struct Site<'a> {
     name: Name,
-    /// A node that is still being set up may end with any of these.
+    /// The label sets that the node may end up with. A node that is still being set up has several.
     labels: Vec<Cow<'a, Labels>>,
     taints: Vec<&'a Taint>,
     pub allocatable: Resources,
-    /// By CSI driver.
+    /// How many volumes each CSI driver can attach.
     pub volume_limits: Option<&'a BTreeMap<Name, u32>>,
     pub residents: Vec<(&'a PodSpec, Cow<'a, Resources>)>,
     pub is_ready: bool,
@@ -49,7 +49,7 @@ impl Site<'_> {
 pub struct Sites<'f, 'a> {
     facts: &'f Facts<'a>,
     planned: FxHashMap<GroupKey, Site<'f>>,
-    /// By namespace and name of a DaemonSet: the least that its live pods ask for.
+    /// The smallest requests among each DaemonSet's live pods, keyed by namespace and name.
     daemon_sizes: Option<FxHashMap<(&'a str, &'a str), Resources>>,
 }
 
@@ -58,7 +58,7 @@ impl<'f, 'a> Sites<'f, 'a> {
         Self { facts, planned: FxHashMap::default(), daemon_sizes: None }
     }
 
-    /// Fails with the reason why it can be no pod's home.
+    /// Fails with the reason why no pod may be placed on this target.
     pub fn of(&mut self, home: &Home) -> Result<Site<'f>, &'static str> {
         match home {
             Home::Node(name) => existing(self.facts, self.facts.cluster.nodes.get(name).ok_or("it does not exist")?),

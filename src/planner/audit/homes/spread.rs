@@ -1,4 +1,4 @@
-//! Topology spread constraints with `DoNotSchedule`.
+//! Checks topology spread constraints with `DoNotSchedule`.
 //!
 //! Whatever the order, the last pod of a kind to land in a domain finds there the pods that stay and the rest of its
 //! kind. The emptiest domain then holds at most every pod that may be in it. The skew between the two must be allowed.
@@ -25,7 +25,7 @@ fn breach<'f>(facts: &Facts<'f>, crowd: &Crowd<'f>, kind: &Kind<'f>, constraint:
     // The scheduler counts no pod for an empty selector.
     let selector = constraint.selector.as_ref().filter(|selector| !selector.is_empty())?;
     let is_counted = |other: &PodSpec| other.namespace == spec.namespace && selector.matches(&other.labels);
-    // The crowd lacks the daemons of nodes that are still to start.
+    // `Crowd` lacks the DaemonSet pods of nodes that have not started yet.
     if facts.cluster.daemon_sets.values().any(|set| is_counted(&set.template)) {
         return None;
     }

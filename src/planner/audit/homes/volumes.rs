@@ -1,4 +1,5 @@
-//! A home can reach its pods' volumes and attach them all, and a `ReadWriteOncePod` claim keeps one user.
+//! Checks that a target node can reach and attach its pods' volumes, and that a `ReadWriteOncePod` claim keeps one
+//! user.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,7 @@ use super::crowd::Crowd;
 use super::site::Site;
 use crate::audit::facts::Facts;
 
-/// Each older label, with the one that stands in for it on a node that lacks it.
+/// The deprecated topology labels, each with the label that stands in for it on a node that lacks it.
 const TOPOLOGY_LABELS: [(&str, &str); 2] = [(keys::BETA_ZONE, keys::ZONE), (keys::BETA_REGION, keys::REGION)];
 
 fn claims<'a>(facts: &Facts<'a>, spec: &'a PodSpec) -> impl Iterator<Item = &'a Claim> + use<'a> {
@@ -21,7 +22,8 @@ fn volume<'a>(facts: &Facts<'a>, claim: &Claim) -> Option<&'a Volume> {
     facts.cluster.volumes.get(claim.volume.as_ref()?)
 }
 
-/// A claim whose bound volume is elsewhere. An ephemeral claim is left out, since a pod's successor gets a new one.
+/// A claim whose bound volume the node cannot reach. Ephemeral claims are skipped, since a replacement pod gets a new
+/// one.
 pub fn out_of_reach<'a>(facts: &Facts<'a>, site: &Site<'_>, spec: &'a PodSpec) -> Option<&'a Name> {
     let is_far =
         |volume: &Volume| !site.may_have_labels(|labels| has_affinity(volume, labels) && is_in_zone(volume, labels));

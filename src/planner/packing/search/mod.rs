@@ -16,7 +16,8 @@ const SLACK_REWARD: f64 = 0.5;
 /// How much worse a step may be at first, as a share of the price of an average machine.
 const FIRST_TOLERANCE: f64 = 0.04;
 
-/// A search that has found nothing in this many steps, or in an eighth of its own, seldom finds much later.
+/// A search that has found nothing after this many steps, or an eighth of its allowance if that is more, seldom finds
+/// much later.
 const PATIENCE: u64 = 100_000;
 
 #[derive(Clone)]
@@ -41,24 +42,24 @@ struct Cost {
 struct Search<'p> {
     problem: &'p Problem,
     values: Values,
-    /// Those that are worth trying.
+    /// The kinds that are worth trying.
     kinds: Vec<usize>,
     waiting: Waiting<'p>,
     /// The bins, and then what is bought. A bought slot that is not open is free for reuse.
     slots: Vec<Slot>,
-    /// By bin.
+    /// The resident items of each bin.
     residents: Vec<Vec<usize>>,
     unplaced: Vec<usize>,
     usual_price: f64,
     /// The slots that this step has changed, as they were.
     before: Vec<(usize, Slot)>,
-    /// These two are kept only for their buffers.
+    /// `pattern` and `trial` are kept only to reuse their buffers.
     pattern: Pattern,
     trial: Pattern,
     rng: ChaCha8Rng,
 }
 
-/// The cheapest packing found within about `steps` of work. With none, it is the greedy one.
+/// The cheapest packing found within about `steps` of work. With zero steps, that is the greedy packing.
 pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
     let mut search = Search::new(problem, seed);
     let all_bins: Vec<usize> = (0..problem.bins.len()).collect();
@@ -157,7 +158,7 @@ impl<'p> Search<'p> {
         (needed - free.sum::<f64>()).max(0.0)
     }
 
-    /// A resident is never left without a bin; an item that came without one may be.
+    /// How many of the unplaced items had no bin to begin with. Any other item must have a bin in the result.
     fn may_stay_unplaced(&self) -> usize {
         self.unplaced.iter().filter(|item| self.problem.items[**item].start == Start::Unplaced).count()
     }
@@ -188,7 +189,7 @@ impl<'p> Search<'p> {
         Cost { real, guide: real - reward }
     }
 
-    /// The slot, once its state before this step is saved.
+    /// Returns the slot for editing, after saving its state so that the step can be undone.
     fn change(&mut self, at: usize) -> &mut Slot {
         if !self.before.iter().any(|(saved, _)| *saved == at) {
             self.before.push((at, self.slots[at].clone()));

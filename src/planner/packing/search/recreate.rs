@@ -1,4 +1,4 @@
-//! The second half of a step: pack what waits into the bins, and buy machines for the rest.
+//! The second half of a search step: pack the waiting items into the bins, and buy machines for the remainder.
 
 use rand::RngExt;
 
@@ -6,11 +6,12 @@ use super::{Search, Slot, guiding_price};
 use crate::packing::fill::Pattern;
 use crate::packing::{Kind, fits};
 
-/// No machine costs less than this share of what its items are worth: nine tenths of that are shadow prices.
+/// No machine costs less than this share of its items' worth, because worth is nine tenths shadow prices, at which no
+/// machine is worth more than its price.
 const LEAST_PRICE_OF_WORTH: f64 = 0.85;
 
 impl Search<'_> {
-    /// Packs the waiting items. With a `limit` on the guiding cost it adds noise, and fails once that is out of reach.
+    /// Packs the waiting items. With a `limit` on the guiding cost, adds noise, and fails once the limit cannot be met.
     pub(super) fn recreate(&mut self, bins: &[usize], limit: Option<f64>) -> bool {
         let with_noise = limit.is_some();
         self.waiting.prepare(&self.values, with_noise.then_some(&mut self.rng));

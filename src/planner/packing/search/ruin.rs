@@ -5,12 +5,13 @@ use rand::RngExt;
 use super::{Search, Slot};
 use crate::packing::Start;
 
-/// How many bins a step gives up and takes back. The last stands for any number up to it, and merges many into one.
+/// The choices of how many bins a step gives up and takes back. The last entry means 3 to 9 bins, which lets many small
+/// bins merge into one.
 const SWAPS: [(usize, usize); 12] =
     [(0, 0), (0, 0), (0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (2, 1), (1, 2), (2, 0), (9, 0)];
 
 impl Search<'_> {
-    /// Takes out all that was put in. A bought slot goes with it.
+    /// Returns the slot's added items to the waiting list. A bought slot is closed too.
     fn empty(&mut self, at: usize) {
         let bin = self.problem.bins.get(at);
         let slot = self.change(at);

@@ -1,7 +1,7 @@
 //! Keeps a node whose pod the scheduler would put on a CPU architecture that the pod is not known to run on.
 //!
-//! That the plan has a home for the pod elsewhere does not bind the scheduler, so its choice is forecast. That is done
-//! before a replacement is bought, which would otherwise be paid for in vain, and again just before a drain begins.
+//! The scheduler is not bound by the plan's target for the pod, so its choice is forecast. The forecast is made before
+//! a replacement is bought, which would otherwise be paid for in vain, and again just before a drain begins.
 
 use ebbtide_model::{SharedSpec, SpecId};
 use rustc_hash::FxHashMap;
@@ -12,21 +12,22 @@ use crate::scheduling::NodeId;
 use crate::simulation::{Moves, Simulation, State};
 use crate::{KeepReason, RemoveReason};
 
-/// The scheduler's likeliest choices. It is valid while the draft stays as it is.
+/// Caches the scheduler's likeliest choices. Valid only while the simulation does not change.
 #[derive(Default)]
 pub struct Forecast {
-    /// By spec: the best two hosts, since one of them may be the host that the pod leaves, and whether each is of an
-    /// untried architecture.
+    /// For each spec, the two best nodes, and whether each has an untried architecture. Two are needed because one may
+    /// be the node that the pod leaves.
     likeliest: FxHashMap<SpecId, Vec<(NodeId, bool)>>,
 }
 
 impl Forecast {
-    /// Among the Ready nodes.
+    /// Forecasts the scheduler's choice among the Ready nodes.
     pub fn check(&mut self, simulation: &mut Simulation<'_>, node_id: NodeId) -> Option<Kept> {
         self.check_beside(simulation, node_id, None)
     }
 
-    /// Among the Ready nodes and a new node like this one, as its replacement would be.
+    /// Forecasts the choice among the Ready nodes and one new node of this node's group, which stands for its
+    /// replacement.
     pub fn check_with_replacement(simulation: &mut Simulation<'_>, node_id: NodeId) -> Option<Kept> {
         let group = simulation.simulated(node_id).group.filter(|_| simulation.mover_specs.are_architectures_mixed())?;
         simulation

@@ -17,11 +17,11 @@ use crate::{KeepReason, RemoveReason};
 /// `scale_down.partition_timeout`: a day by default, which is longer than most outages of a zone.
 const CUT_OFF_WAITS: u32 = 12;
 
-/// How far the removal of a node has come.
+/// How far the removal of a node has progressed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     NotBegun,
-    /// The node is closed to new pods, and its drain has not begun.
+    /// The node gets or keeps the `finishing` taint, and its drain has not begun.
     Waiting,
     Draining,
 }
@@ -39,7 +39,7 @@ const FORCED: u8 = 16;
 const EVICTING: u8 = SAVING | EXPIRY | ROLLOUT;
 const ALL: u8 = EVICTING | DEAD | FORCED;
 
-/// The stages at which a blocker is asked. A lasting blocker also calls off or holds a drain that has begun.
+/// The stages at which a blocker is asked. A lasting blocker also cancels or pauses a drain that has begun.
 const LASTING: &[Stage] = &[Stage::NotBegun, Stage::Waiting, Stage::Draining];
 const BEFORE: &[Stage] = &[Stage::NotBegun];
 const DURING: &[Stage] = &[Stage::Draining];
@@ -64,7 +64,7 @@ pub static CHAIN: [Blocker; 21] = [
     Blocker { check: pods_rescheduling, blocks: SAVING, stages: BEFORE },
     Blocker { check: setpoint, blocks: SAVING, stages: BEFORE },
     Blocker { check: last_replica, blocks: EVICTING, stages: BEFORE },
-    // A saving meets the windows only at admission, so that its `scale_down.after` can run while they are closed.
+    // For a saving the windows are checked only at admission, so that `scale_down.after` can run while they are closed.
     Blocker { check: windows, blocks: EXPIRY | ROLLOUT, stages: BEFORE },
     Blocker { check: architecture, blocks: EVICTING, stages: BEFORE },
 ];
@@ -136,15 +136,15 @@ fn cordoned_meanwhile<'a>(
     node.node.cordoned.then(|| Kept::new(KeepReason::Cordoned, "someone else cordoned it"))
 }
 
-/// A dead node may only be cut off. If pods wait at a limit that the node counts towards, those pods in the end matter
-/// more than the chance that the node comes back.
+/// Keeps a dead node that may only be cut off by a network partition. If its whole domain is unreachable the wait is
+/// much longer, unless pods are pending at a limit that the node counts towards.
 fn partition<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,
     Subject { node, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    // A drain that began because the node was dead has been through this check. A node that fell silent in the middle of
-    // another drain has not, and still has its pods.
+    // A drain that began because the node was dead has passed this check already. A node that became unready in the
+    // middle of another drain has not, and still has its pods.
     if node.phase.has_our_taint() && node.node.annotations.has(keys::DRAIN_REASON, RemoveReason::Dead.into()) {
         return None;
     }
@@ -199,7 +199,8 @@ fn unfinished_pods<'a>(
     ask_of_unusual_pods(node, |pods| blockers.pods.finishing(pods))
 }
 
-/// Most nodes have only ordinary pods, which their totals tell without a walk. Debug builds check that shortcut.
+/// Skips the walk over the pods if the node's totals show only ordinary pods, as on most nodes. Debug builds check the
+/// shortcut.
 fn ask_of_unusual_pods(node: &NodeFacts<'_>, ask: impl Fn(&[Pod]) -> Option<Kept>) -> Option<Kept> {
     if node.totals.any_annotations || node.totals.may_block_eviction {
         return ask(node.pods);
@@ -234,8 +235,9 @@ fn last_replica<'a>(
     would_evict_now(blockers, node, reason).then_some(kept)
 }
 
-/// A passive drain evicts nothing. A node that was chosen for a saving and waits behind our own drain stays a
-/// candidate while that drain's pods recover, or it would lose its `scale_down.after` timer every time.
+/// Whether an exhausted PDB or a last replica should block the node. Neither blocks a passive drain, which evicts
+/// nothing. Nor do they block an underused node whose timer is running while the pods of our last drain recover, or
+/// every drain would reset that node's `scale_down.after` timer.
 fn would_evict_now(blockers: &Blockers<'_, '_>, node: &NodeFacts<'_>, reason: RemoveReason) -> bool {
     let is_queued = reason.is_for_lack_of_use()
         && has_timer(blockers, node)
@@ -247,7 +249,8 @@ fn has_timer(blockers: &Blockers<'_, '_>, node: &NodeFacts<'_>) -> bool {
     blockers.facts.pools[blockers.pool].timers.removable.contains_key(&node.node.name)
 }
 
-/// An interrupted machine goes whatever we do, so only a brake on acting at all keeps its pods from being evicted.
+/// An interrupted machine goes whatever we do, so only the brakes that stop all action keep its pods from being
+/// evicted.
 fn brake<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,
@@ -320,8 +323,8 @@ fn cooldown<'a>(
     blockers.savings.cooldown.as_ref()?.keeps(blockers.facts, node)
 }
 
-/// Room may look free that the successor of an evicted pod is about to take. A young, empty node may be the very
-/// replacement that such pods are going to.
+/// Just after an eviction, capacity may look free that the replacement pods are about to take, so no new node is
+/// chosen. An empty node is exempt unless it is young, since it may have been bought for those pods.
 fn pods_rescheduling<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,

@@ -1,7 +1,8 @@
-//! The one answer to "may this node go?".
+//! Decides whether a node may be removed.
 //!
-//! Every method of scale-down asks [`Blockers::candidate`], and only that function makes the [`Candidate`] that a node
-//! needs in order to be removed. `chain.rs` lists the blockers, and says which reasons for removal each one holds.
+//! Every method of scale-down asks [`Blockers::candidate`], and only [`Blockers`] can make the [`Candidate`] that a
+//! node needs in order to be removed. `chain.rs` lists the blockers, and says which reasons for removal each one
+//! blocks.
 
 mod architectures;
 mod chain;
@@ -56,15 +57,15 @@ pub struct Blockers<'b, 'a> {
     pub savings: SavingsContext,
 }
 
-/// What holds back only the removals that save money.
+/// The inputs of the blockers that apply only to removals that save money.
 #[derive(Default)]
 pub struct SavingsContext {
     pub cooldown: Option<ActiveCooldown>,
     /// The pool is not below its setpoint by the margin.
     pub is_at_setpoint: bool,
-    /// Pods were evicted a moment ago, and their successors may not be bound yet.
+    /// Pods were evicted a moment ago, and their replacement pods may not be bound yet.
     pub are_pods_rescheduling: bool,
-    /// Until this time, an exhausted PDB or a lone Ready replica is put down to our own last drain.
+    /// Until this time, an exhausted PDB or a last Ready replica is assumed to result from our own last drain.
     pub recovers_until: Option<Time>,
 }
 
@@ -95,7 +96,8 @@ impl<'b, 'a> Blockers<'b, 'a> {
         }
     }
 
-    /// The first blocker that keeps the node. A node that we are draining already meets only the lasting blockers.
+    /// Fails with the first blocker that keeps the node. For a node that we are already draining, only the blockers of
+    /// `Stage::Draining` are asked.
     pub fn candidate(
         &mut self,
         simulation: &mut Simulation<'a>,
@@ -107,7 +109,7 @@ impl<'b, 'a> Blockers<'b, 'a> {
         self.run_chain(simulation, node_id, reason, stage, None)
     }
 
-    /// The same, supposing that the node's pods which run to completion had finished.
+    /// Like [`Self::candidate`], but as if the node's Jobs had finished.
     pub fn candidate_once_finished(
         &mut self,
         simulation: &mut Simulation<'a>,

@@ -1,4 +1,4 @@
-//! The annotations and the pods that keep a node.
+//! The blockers that follow from a node's annotations and from its pods.
 
 use ebbtide_model::config::{Config, Pool};
 use ebbtide_model::{Effect, LocalVolume, LocalVolumeKind, Name, Node, Pod, PodSpec, Taint, Time, keys};
@@ -21,7 +21,7 @@ pub fn pins(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) 
     kept.or_else(|| blockers.finishing(pods)).map(|kept| kept.detail.to_string())
 }
 
-/// The same for a dead node. Its pods are as good as ended, so only what someone asked for in so many words counts.
+/// Like [`pins`], for a dead node. Its pods are lost already, so only explicit annotations count.
 pub fn pins_of_the_dead(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
     PodBlockers::new(config, pool, now).explicit(node, pods, &mut |_| {}).map(|kept| kept.detail.to_string())
 }
@@ -38,7 +38,8 @@ impl<'a> PodBlockers<'a> {
         Self { config, pool, drain_taint: Taint::new(config.drain_taint.clone(), "0", Effect::NoSchedule), now }
     }
 
-    /// What someone asked for in so many words. It holds even for a dead node. `wake` is told when a pin runs out.
+    /// An annotation on the node or a pod that forbids removal, even of a dead node. `wake` is called with the time at
+    /// which a pin expires.
     pub fn explicit(&self, node: &Node, pods: &[Pod], wake: &mut impl FnMut(Time)) -> Option<Kept> {
         let is_set = |key: &&str| node.annotations.get(key).is_some_and(|value| is_one_of(value, &TRUE));
         if let Some(key) = [keys::SCALE_DOWN_DISABLED, keys::DO_NOT_DISRUPT].into_iter().find(is_set) {
@@ -62,8 +63,8 @@ impl<'a> PodBlockers<'a> {
                 }
             }
         }
-        // With no kubelet to end it, a deleted pod would pin its node for ever, and keep its own successor waiting.
-        // So would a daemon, since nothing deletes a daemon from an unreachable node.
+        // On an unready node no kubelet finishes a terminating pod, so the pod would pin the node for ever and keep its
+        // own replacement waiting. So would a DaemonSet pod, since nothing deletes one from an unreachable node.
         let is_left_over = |pod: &Pod| (pod.terminating || !pod.must_leave()) && !node.ready;
         pods.iter().filter(|pod| pod.occupies() && !pod.spec.annotations.is_empty() && !is_left_over(pod)).find_map(
             |pod| {
@@ -100,20 +101,21 @@ impl<'a> PodBlockers<'a> {
         self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &TRUE))
     }
 
-    /// The pod is to be left to finish, and is evicted only if its machine is about to be taken away.
+    /// Whether the pod is left to finish. Only a forced removal evicts such a pod.
     pub fn is_finishing(&self, pod: &PodSpec) -> bool {
         self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &[ON_COMPLETION]))
             || pod.runs_to_completion && !self.pool.scale_down.evict.jobs && !self.is_safe_to_evict(pod)
     }
 
-    /// A pod that has yet to finish. A passive drain waits for it in any case.
+    /// Keeps a node with a pod that is left to finish. A passive drain waits for every pod anyway, and is not blocked.
     pub fn finishing(&self, pods: &[Pod]) -> Option<Kept> {
         let mut left = pods.iter().filter(|pod| pod.must_leave() && !pod.terminating && !self.pool.drain.passive);
         let pod = left.find(|pod| self.is_finishing(&pod.spec))?;
         Some(Kept::new(KeepReason::PodFinishing, format!("{} runs to completion, and is left to finish", pod.key())))
     }
 
-    /// What an eviction would lose. A passive drain evicts nothing, and so loses nothing.
+    /// Keeps a node with a pod that is unsafe to move: not modelled, bare, with local storage, or tolerating the drain
+    /// taint. Bare pods and local storage do not block a passive drain, which evicts nothing.
     pub fn implicit(&self, pods: &[Pod]) -> Option<Kept> {
         pods.iter().filter(|pod| pod.must_leave() && !pod.terminating).find_map(|pod| {
             let (reason, what) = self.risk(&pod.spec)?;

@@ -1,4 +1,4 @@
-//! Searches for a set of nodes, and of replacements, that saves more than taking them one by one does.
+//! Searches for a set of removals and replacements that saves more than removing nodes one by one does.
 
 use std::cmp::Reverse;
 
@@ -14,16 +14,16 @@ use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, Simulation
 const EVICTION_SHARE: f64 = 0.2;
 /// A node of the next lower priority counts as this many times its price, so that its pods return when they can.
 const FALLBACK_FACTOR: f64 = 8.0;
-/// The most nodes that one search may give up, and the most others that it may put pods on.
+/// One search may remove at most `NEIGHBOURHOOD` nodes, and may also move pods to `BYSTANDERS` other nodes.
 const NEIGHBOURHOOD: usize = 64;
 const BYSTANDERS: usize = 32;
 
-/// A saving on paper may never come true, so replacing stops after this many rounds in vain, until the pods change.
+/// A planned saving may never happen, so replacing stops after this many rounds with no gain, until the pods change.
 const MOST_FRUITLESS: u32 = 2;
 
 /// One scale for savings, purchases and evictions.
 pub struct Costs {
-    /// By group, for the groups of all pools.
+    /// Indexed by group, over all pools.
     by_group: Vec<f64>,
     /// A replacement counts as this many times its price, which is what makes it save `min_saving`.
     markup: f64,
@@ -66,13 +66,13 @@ impl Costs {
         each.sum::<f64>() * self.markup
     }
 
-    /// How much better a set must be to displace the order of scores, or an earlier choice that saves `stake`.
+    /// How much more a search result must save to displace the greedy choice, or an earlier choice that saves `stake`.
     pub fn least_gain(&self, stake: f64) -> f64 {
         (2.5 * self.eviction).max(0.01 * stake.abs())
     }
 }
 
-/// A small pool is searched whole. In a large one, the search takes up where the sweep left off.
+/// A small pool is searched whole. In a large pool, the search starts from the result of the greedy sweep.
 pub fn is_small<T>(candidates: &[T]) -> bool {
     candidates.len() <= NEIGHBOURHOOD
 }
@@ -155,7 +155,8 @@ pub fn search<'a>(
     Some((first, hinted))
 }
 
-/// The candidates that waste the most, each with what it costs, and then the other nodes with the most room.
+/// The bins of the search: the candidates that waste the most, each with its cost, and then the other nodes with the
+/// most free capacity.
 fn neighbourhood(simulation: &Simulation<'_>, candidates: &[NodeId], costs: &Costs) -> Vec<(NodeId, Option<f64>)> {
     let is_open =
         |node_id: &NodeId| simulation.simulated(*node_id).state == State::Open && simulation.is_ready(*node_id);

@@ -1,6 +1,6 @@
-//! Closes a node that has to go to new pods, so that the pods which run to completion on it can finish.
+//! Keeps new pods off a node that is due for removal, so that its Jobs can finish.
 //!
-//! Without that, a steady stream of Jobs would keep a node past its TTL, or from its migration, for ever.
+//! Otherwise a steady stream of Jobs could keep a node past its TTL, or out of its migration, for ever.
 
 use super::mandatory::reason_to_go;
 use crate::decisions::NodeDecisions;
@@ -9,7 +9,7 @@ use crate::scale_down::blockers::Blockers;
 use crate::scheduling::NodeId;
 use crate::simulation::{Simulation, State};
 
-/// Closes at most `max_remove` nodes. A node stays closed after its last such pod, until its drain begins.
+/// Closes at most `max_remove` nodes. A node stays closed after its last Job ends, until its drain begins.
 pub fn close_to_finish<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,

@@ -1,4 +1,4 @@
-//! The nodes that go whatever their use: those that are draining already, interrupted, past their TTL, at risk or dead.
+//! Handles the nodes that go whatever their usage: already draining, interrupted, past their TTL, at risk or dead.
 
 use ebbtide_model::{MachineState, Pod};
 
@@ -45,7 +45,7 @@ pub fn remove_mandatory<'a>(
 
     decisions.any_due |= !due.is_empty();
     due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
-    // Partitioned nodes give way to pending pods one at a time, so that no more are destroyed than must be.
+    // Partitioned nodes are given up for pending pods one at a time, so that no more are destroyed than necessary.
     let is_going = |node: &NodeFacts<'_>| {
         matches!(node.phase, NodePhase::Draining(RemoveReason::Dead) | NodePhase::Terminating(RemoveReason::Dead))
     };
@@ -68,7 +68,7 @@ pub fn remove_mandatory<'a>(
     }
 }
 
-/// Why the node has to go whatever its use, if it has to.
+/// The reason for the node's mandatory removal, if it has one.
 pub fn reason_to_go(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<RemoveReason> {
     let group = facts.groups[node.group?].config;
     if node.is_steady && group.ttl.is_none() {
@@ -88,7 +88,8 @@ pub fn reason_to_go(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<Re
     }
 }
 
-/// For a drained node that is being deleted. If someone deleted only the Node, its machine is still ours to spare.
+/// For a node with our drain taint that is being deleted. If someone deleted only the Node object, the machine is still
+/// running, so the blockers and any remaining pods keep us from destroying it.
 fn why_machine_stays<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
@@ -104,7 +105,7 @@ fn why_machine_stays<'a>(
     blockers.candidate(simulation, node_id, reason).err().or(in_use)
 }
 
-/// `None` if the blocker only holds the drain: the node keeps its taint, and nothing more is done for now.
+/// `None` if the blocker only pauses the drain: the node keeps its taint, and nothing more is done for now.
 fn reason_to_cancel(node: &NodeFacts<'_>, kept: &Kept) -> Option<ReclaimReason> {
     match kept.reason {
         KeepReason::Brake => None,

@@ -1,4 +1,5 @@
-//! The node that takes another's place: one that has joined for it, one on its way, or a new machine.
+//! Finds the replacement node for each slot of a rollout: a node that has joined, a machine on order, or a new
+//! purchase.
 
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
@@ -13,15 +14,15 @@ pub struct ReplacementNodes<'a> {
     facts: &'a ClusterFacts<'a>,
     pool: usize,
     rollout: &'a Rollout<'a>,
-    /// Each is some turn's already.
+    /// The nodes that already belong to some [`Replacement`].
     claimed: Vec<NodeId>,
 }
 
-/// Why there is none.
+/// Why no replacement node can be had.
 pub enum Lack {
-    /// Every group that would do is at a limit, and one has room once the node is gone.
+    /// Every suitable group is at a limit, and removing the old node would free one of the groups.
     Limit(LimitExceeded),
-    /// The same, but to remove the node would gain no successor. With the groups that would do.
+    /// Every suitable group is at a limit, and removing the old node would not yield a replacement. Lists those groups.
     Stalled(LimitExceeded, Vec<usize>),
     Other(Kept),
 }
@@ -38,11 +39,12 @@ impl<'a> ReplacementNodes<'a> {
         }
     }
 
-    /// What a percentage is taken of. It must not grow with the nodes that it calls for.
+    /// The pool's size without the replacement nodes, as the base of a percentage in `rate` or `prescaling`. Counting
+    /// those nodes would let each purchase raise the number to buy.
     pub fn size_without_them(&self) -> u32 {
         let (facts, pool_facts) = (self.facts, &self.facts.pools[self.pool]);
         let mut free: Vec<_> = pool_facts.nodes.iter().filter(|at| !self.claimed.contains(&NodeId::at(**at))).collect();
-        // A successor that has just joined is not yet named in its turn.
+        // A replacement node that has just joined is not yet named in its `Replacement`.
         for replacement in pool_facts.timers.turns.iter().filter(|replacement| replacement.successor.is_none()) {
             let is_its = |node_facts: &NodeFacts<'_>| {
                 replacement.may_be_served_by(node_facts.node)
@@ -71,7 +73,8 @@ impl<'a> ReplacementNodes<'a> {
         self.goal(reason).is_none_or(|goal| goal.is_worth_trying(group))
     }
 
-    /// Whether growth has bought a node that fails the condition. Room that a drain frees could go the same way.
+    /// Whether a node that joined during the migration fails the condition. If so, scale-up could also use the
+    /// allowance that a drain frees to buy another such node.
     fn has_new_noncompliant_node(&self, reason: RemoveReason) -> bool {
         self.goal(reason).is_some_and(|goal| {
             let mut due = self.rollout.due.iter();
@@ -89,7 +92,8 @@ impl<'a> ReplacementNodes<'a> {
             .is_some_and(|it| it.phase == NodePhase::Ready && self.outcome(it, reason) == Compliance::Meets)
     }
 
-    /// A new node that fails the condition is taken all the same, so that the next plan sees whose fault it is.
+    /// Whether the node can be a replacement. A node that joined during the migration is accepted even if it fails the
+    /// condition, so that the next plan sees the failed replacement and ends the migration.
     fn will_do(&self, simulation: &Simulation<'_>, node_id: NodeId, reason: RemoveReason) -> bool {
         let may_serve = |node_facts: &NodeFacts<'_>| match self.outcome(node_facts, reason) {
             Compliance::Meets | Compliance::Undecided => self.rollout.due.iter().all(|(at, _)| *at != node_id.index()),
@@ -100,7 +104,8 @@ impl<'a> ReplacementNodes<'a> {
         simulation.simulated(node_id).state == State::Open && simulation.node_facts(node_id).is_none_or(may_serve)
     }
 
-    /// The turn's successor. It is like the node `model`, and is bought if need be.
+    /// Finds the slot's replacement node, and buys one if necessary. `model` is the node whose pods and zone guide the
+    /// choice of group.
     pub fn find(
         &self,
         simulation: &mut Simulation<'a>,
@@ -131,7 +136,7 @@ impl<'a> ReplacementNodes<'a> {
         Ok(node_id)
     }
 
-    /// Names the turn's successor if that has joined, and buys none.
+    /// Records the slot's replacement node if it has joined. Buys nothing.
     pub fn recognise(&mut self, simulation: &Simulation<'_>, replacement: &mut Replacement) {
         let node_id = replacement.successor.is_none().then(|| self.ordered_for(simulation, replacement)).flatten();
         if let Some(node_facts) = node_id.and_then(|node_id| simulation.node_facts(node_id)) {
@@ -145,7 +150,8 @@ impl<'a> ReplacementNodes<'a> {
         self.coming(simulation, groups.find(|at| self.facts.groups[*at].key.group == *name)?, replacement, true)
     }
 
-    /// A host of the group that is new and no other turn's. Unless it was ordered for this turn, no pod waits for it.
+    /// A new or ordered node of the group that no other slot has. Unless `was_ordered` says that this slot ordered from
+    /// the group, the node must have no placements.
     fn coming(
         &self,
         simulation: &Simulation<'_>,
@@ -218,7 +224,8 @@ impl<'a> ReplacementNodes<'a> {
         )
     }
 
-    /// Its own group and those that take each of its pods, the best first. Of equally fit ones, its zone's win.
+    /// The groups that could replace `model`, best first: its own, and any whose new node fits each of its pods. Among
+    /// groups that are equally likely to meet the goal, those in the same zone come first.
     fn groups_for(&self, simulation: &mut Simulation<'a>, model: NodeId, reason: RemoveReason) -> Vec<usize> {
         let (facts, node_facts) = (self.facts, &self.facts.nodes[model.index()]);
         let pods: Vec<_> =

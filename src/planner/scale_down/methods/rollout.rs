@@ -1,7 +1,8 @@
-//! Gives the nodes of a migration, and those past `max_uptime`, their turns to be replaced.
+//! Replaces the nodes that a migration or `max_uptime` makes due, a few at a time.
 //!
-//! A turn gets a successor first, and its node drains once that is Ready. At most `migration.rate` turns are open. When
-//! something holds a node, its turn passes to the next one, with the successor.
+//! Each node in progress has a slot, a [`Replacement`], and there are at most `migration.rate` slots. A slot first gets
+//! a replacement node, and the old node drains once the replacement is Ready. If a blocker keeps the old node, the slot
+//! passes to the next due node, together with its replacement node.
 
 use ebbtide_model::Time;
 
@@ -17,7 +18,8 @@ use crate::scheduling::NodeId;
 use crate::simulation::{Origin, PlacementHints, Simulation, State};
 use crate::{KeepReason, RemoveReason};
 
-/// Leaves each node whose turn it is in the state `Leaving`, with homes for its pods. Returns the turns to remember.
+/// Leaves each node that gets a slot in the state `Leaving`, with a target for each of its pods. Returns the slots to
+/// remember.
 pub fn roll_out<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
@@ -35,7 +37,8 @@ pub fn roll_out<'a>(
     let Earlier { under_way: mut replacements, mut open, mut spares, last_spent } =
         Earlier::recall(simulation, pool, rollout, decisions);
     if last_spent.is_some() {
-        // Their own successors may have joined in the very second that is about to be ruled out.
+        // `rule_out` below excludes a whole second, in which the replacement nodes of these slots may have joined too.
+        // So record those nodes first.
         open.iter_mut().chain(&mut spares).for_each(|replacement| replacement_nodes.recognise(simulation, replacement));
     }
     let is_delayed = rollout.current.as_ref().is_some_and(|current| current.delay.is_some());
@@ -52,7 +55,7 @@ pub fn roll_out<'a>(
         if decisions.of(node_id).is_some() || matches!(simulation.simulated(node_id).state, State::Leaving(_)) {
             continue;
         }
-        // The nodes that have a turn came first, so any other that is still open is free.
+        // The nodes that already have a slot were sorted first, so any slot that is still open is free to take.
         let own = open.iter().position(|replacement| replacement.is_of(&node_facts.node.name));
         let earlier = own.or((!open.is_empty()).then_some(0));
         let mut replacement = earlier.map_or_else(|| Replacement::new(reason, facts.input.now), |at| open[at].clone());
@@ -85,7 +88,8 @@ pub fn roll_out<'a>(
         }
     }
 
-    // A turn that no node can take now keeps its successor, but not for ever from scale-down.
+    // If the nodes to be replaced are blocked, keep their slots, so that the replacement nodes we bought are reused
+    // later. Such a replacement node is protected from scale-down only for `startup_timeout`.
     let active = replacements.len();
     replacements.extend(open.into_iter().take(rate.saturating_sub(active)));
     let model = taken_up.iter().find(|(_, reason, _)| *reason == RemoveReason::Migration).map(|(node_id, ..)| *node_id);
@@ -109,20 +113,20 @@ pub fn roll_out<'a>(
         }
     }
     replacements.extend(spares);
-    // The successor of a turn that is over must not pass for the one that another turn waits for.
+    // The replacement node of a finished slot must not be mistaken for the node that another slot is waiting for.
     if let Some(joined) = last_spent {
         replacements.iter_mut().for_each(|replacement| replacement.rule_out(joined));
     }
     replacements
 }
 
-/// The turns of the last plan that still stand.
+/// The slots of the last plan that still apply.
 struct Earlier {
-    /// Their nodes have our taint.
+    /// The slots whose old node has our drain taint.
     under_way: Vec<Replacement>,
     open: Vec<Replacement>,
     spares: Vec<Replacement>,
-    /// When the last successor of the turns that are over joined.
+    /// The latest creation time among the replacement nodes of the finished slots.
     last_spent: Option<Time>,
 }
 
@@ -163,11 +167,13 @@ impl Earlier {
 /// Why a node is not replaced now.
 enum NotReplaced {
     Blocked(Kept),
-    /// A limit leaves it no successor in these groups. Scale-down may still take it, and may be what makes room.
+    /// A limit forbids buying a replacement from these groups. The node may still be removed as underused, which may
+    /// free the limit.
     Stalled(Kept, Vec<usize>),
 }
 
-/// Finds the node a successor, and its pods homes. At a limit that its removal frees it has none, and drains first.
+/// Finds a replacement node, and a target for each pod. Returns `Ok(None)` at a limit that removing the old node frees:
+/// the node then drains first, with no replacement.
 fn replace<'a>(
     simulation: &mut Simulation<'a>,
     replacement_nodes: &ReplacementNodes<'a>,
@@ -192,7 +198,7 @@ fn replace<'a>(
         }
         Err(Lack::Other(kept)) => return Err(NotReplaced::Blocked(kept)),
     };
-    // The provider would refuse the removal, or make just such a node again.
+    // Below the group's minimum, the provider would refuse the removal or create the same kind of node again.
     if let Some(own) = simulation
         .simulated(node_id)
         .group
@@ -214,7 +220,7 @@ fn replace<'a>(
             .filter(|group| replacement_nodes.may_be_of(*group, replacement.reason));
         return Err(NotReplaced::Stalled(Kept::new(KeepReason::NoHome, detail), groups.collect()));
     }
-    // Such a machine would only be due in its turn.
+    // A machine from a group that fails the goal would have to be replaced too, so none may be bought for these pods.
     let is_in_vain = |target: NodeId| {
         let simulated = simulation.simulated(target);
         matches!(simulated.origin, Origin::New(_))

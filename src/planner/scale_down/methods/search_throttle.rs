@@ -1,4 +1,4 @@
-//! When to search for a cheaper fleet, and how hard.
+//! Decides when the consolidation search runs, and how much work it may do.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
@@ -10,19 +10,19 @@ use crate::memory::{PoolHints, SearchThrottle};
 use crate::scheduling::NodeId;
 use crate::simulation::{Origin, Simulation};
 
-/// Searches are this many to a `scale_down.after` while they find something.
+/// The number of searches in each `scale_down.after`, while searches find savings.
 const SEARCHES_A_WAIT: u32 = 4;
-/// Once this many searches have each met other pods than the last, the next are brief: a finer packing would not last.
+/// After this many searches have each seen changed pods, searches are brief, since a finer packing would not last.
 const RESTLESS_AFTER: u32 = 4;
-/// Pods get a whole search again once they have stayed the same for a `scale_down.after` for each such change, within
-/// these bounds. A pool that has long been restless is likely to be so again.
+/// A full search runs again once the pods have been stable for one `scale_down.after` for each change seen, within
+/// these bounds. A pool that has changed often is likely to change again.
 const CALM_WAITS: (u32, u32) = (3, 18);
 
 pub fn is_brief(search: &SearchThrottle) -> bool {
     search.changes > RESTLESS_AFTER
 }
 
-/// The search that is due, if one is. It is noted as made.
+/// Returns the search that is due, if any, and records it in `hints` as done.
 pub fn due_search(
     simulation: &Simulation<'_>,
     pool: usize,
@@ -70,7 +70,7 @@ pub fn due_search(
     })
 }
 
-/// The last search was worth it, so the next may come soon.
+/// Shortens the gap to the next search, after a search that found a saving.
 pub fn note_gain(simulation: &Simulation<'_>, pool: usize, hints: &mut PoolHints) {
     if let Some(search) = &mut hints.search {
         search.gap = simulation.facts.pools[pool].config.scale_down.after / SEARCHES_A_WAIT;

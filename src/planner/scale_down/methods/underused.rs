@@ -1,4 +1,4 @@
-//! Chooses the nodes that can go for lack of use.
+//! Chooses the underused nodes to remove.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::simulation::{PlacementHints, Reach, Simulation, State};
 use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, RemoveReason};
 
-/// How long after a drain an exhausted budget is put down to that drain.
+/// For this long after a drain, an exhausted PDB is assumed to result from that drain.
 const PDB_RECOVERY: Duration = Duration::from_secs(120);
 
 /// Nodes to try before all others, and where their pods should go.
@@ -29,11 +29,12 @@ pub struct Proposal<'b, 'a> {
 
 struct Choice {
     kept_nodes: Vec<(NodeId, Kept)>,
-    /// The change in the pool's cost, with each eviction priced in. It is negative if it saves.
+    /// The change in the pool's cost, with each eviction priced in. A saving is negative.
     cost: f64,
 }
 
-/// Leaves each node that can go in the state `Leaving` with homes for its pods, and gives the others a verdict.
+/// Leaves each node that can go in the state `Leaving` with a target for each of its pods, and records why each other
+/// node is kept.
 pub fn choose_underused<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
@@ -59,13 +60,13 @@ pub fn choose_underused<'a>(
 /// The nodes that were removable at the last plan.
 fn chosen_before(facts: &ClusterFacts<'_>, pool: usize, candidates: &[NodeId]) -> Vec<NodeId> {
     let timed = facts.pools[pool].timers.removable.keys().filter_map(|name| facts.node_named(name));
-    // Both the timers and the members are in the order of their names.
+    // The timers and the nodes are both sorted by name, so `timed` is sorted.
     let timed: Vec<NodeId> = timed.map(NodeId::at).collect();
     candidates.iter().copied().filter(|node_id| timed.binary_search(node_id).is_ok()).collect()
 }
 
-/// Finds the nodes that the pool could do without, were it not for pods that run to completion. No pod moves for their
-/// sake, so the draft is left as it was: they are only spared new pods, and go once their own have finished.
+/// Finds the nodes that the pool could do without, but for their unfinished Jobs. No pod is moved for these nodes, so
+/// the simulation is rolled back. They only get a soft taint, and can go once the Jobs have finished.
 fn choose_emptying(
     simulation: &mut Simulation<'_>,
     bounds: &SizeBounds,
@@ -104,7 +105,8 @@ fn choose<'a>(
     let costs = Costs::new(simulation, pool, candidates);
     let chosen_before = chosen_before(simulation.facts, pool, candidates);
 
-    // The earlier choice stands unless another is clearly better, or no timer would ever run out.
+    // The earlier choice is kept unless another is clearly better. Otherwise the choice could change on every pass, and
+    // no `scale_down.after` timer would ever run out.
     let start = simulation.checkpoint();
     let try_out = |simulation: &mut Simulation<'a>, proposal: &Proposal<'_, 'a>| {
         simulation.rollback(start);
@@ -182,7 +184,7 @@ fn node_ids_of(candidates: &[Candidate]) -> Vec<NodeId> {
     candidates.iter().map(|candidate| candidate.node_id()).collect()
 }
 
-/// Tries every candidate once: the empty ones that no pod is booked on, then the proposal's, then the rest.
+/// Tries every candidate once: first the empty nodes that no hint names, then the proposal's nodes, then the others.
 fn sweep<'a>(
     simulation: &mut Simulation<'a>,
     bounds: &SizeBounds,
@@ -205,7 +207,8 @@ fn sweep<'a>(
     for candidate in order {
         let node_id = candidate.node_id();
         let (checkpoint, targets) = (simulation.checkpoint(), is_first[node_id.index()].then_some(&mut targets));
-        // In a large pool, to try each node would take most of a pass.
+        // In a large pool, a full trial of every node would take most of a pass, so hopeless nodes are ruled out
+        // cheaply.
         let unplaceable = if targets.is_none() && is_large { simulation.surely_unplaceable(node_id) } else { None };
         match unplaceable
             .map_or_else(|| remove(simulation, bounds, candidate, targets), |pod| Err(reschedule::no_home(pod)))
