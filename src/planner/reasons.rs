@@ -27,7 +27,7 @@ reasons! {
         Headroom,
         /// They take the pods of nodes in `remove`.
         Replacement,
-        /// Each succeeds a node that a migration or `max_uptime` replaces.
+        /// Each replaces a node for a migration or `max_uptime`.
         Migration,
         /// They are the spare nodes of `migration.prescaling`.
         Prescaling,
@@ -43,7 +43,7 @@ reasons! {
         PendingPods,
         /// The pool needs it for its `min_nodes`, setpoint or headroom.
         Needed,
-        /// One of its pods no longer has a home.
+        /// One of its pods no longer fits on any node that stays.
         NoHome,
         /// It, or one of its pods, may no longer be disrupted.
         Pinned,
@@ -137,7 +137,7 @@ reasons! {
         Starting,
         /// It is unready, but not yet for `scale_down.dead_after`.
         Unready,
-        /// It fell silent together with other nodes, and may only be cut off.
+        /// It became unready together with other nodes, and may only be cut off.
         Partition,
         /// An annotation on the node forbids its removal.
         NodePinned,
@@ -167,7 +167,7 @@ reasons! {
         KeptApart,
         /// One of its pods would land on a CPU architecture that it is not known to run on.
         Architecture,
-        /// It is promised to pending pods, or to pods of nodes that go.
+        /// It is needed for pending pods, or for the pods of nodes that are being removed.
         Needed,
         /// The pool is at its `min_nodes`, or the group at its provider's minimum.
         MinNodes,
@@ -185,15 +185,15 @@ reasons! {
         PaidFor,
         /// No window in `scale_down.windows` is open.
         OutsideWindow,
-        /// The pool needed room again soon after its last drain, so it evicts nothing for a while.
+        /// The pool needed capacity again soon after its last drain, so it is in a scale-down cooldown.
         Resting,
         /// It is removable, but not yet for `scale_down.after`.
         Waiting,
         /// It is removable, but `max_remove` nodes, or `scale_down.max_pods` pods, are leaving already.
         MaxRemove,
-        /// A migration or `max_uptime` is to replace it, and its turn has not come.
+        /// A migration or `max_uptime` will replace it, but its replacement cannot begin yet.
         Queued,
-        /// A migration holds the pool's scale-down.
+        /// A migration pauses the pool's scale-down.
         Migration,
         /// The pool's mode is `grow-only`.
         GrowOnly,
@@ -215,7 +215,7 @@ reasons! {
         Limit,
         /// `max_add` machines are starting already.
         MaxAdd,
-        /// A brake holds every group that would do.
+        /// A brake stops scale-up in every group that it fits.
         Brake,
         /// It has not waited for `scale_up.after`, or pods are still arriving.
         Waiting,
