@@ -29,7 +29,10 @@ impl<'d, 'a> Report<'d, 'a> {
         for (node_id, simulated) in simulation.planned() {
             let Some(at) = simulated.group else { continue };
             // A replacement is ordered only once a node that needs it is in `remove`.
-            let is_due = |cause: PlacementCause<'_>| matches!(cause, PlacementCause::Moving { from, .. } if decisions.is_removed(from));
+            let is_due = |cause: PlacementCause<'_>| match cause {
+                PlacementCause::Moving { from, .. } => decisions.is_removed(from),
+                _ => false,
+            };
             let reason = match simulated.origin {
                 Origin::New(AddReason::Replacement)
                     if !simulation.placements_on(node_id).any(|it| is_due(it.cause)) =>

@@ -11,7 +11,7 @@ use ebbtide_model::{Name, Time};
 
 use super::{ClusterFacts, NodeFacts};
 
-/// Nodes that turn unready within this time of each other did so together.
+/// Nodes that become unready within this time of each other count as having failed together.
 const TOGETHER: Duration = Duration::from_mins(5);
 
 /// A failure domain: something that nodes share, and that can cut them all off.

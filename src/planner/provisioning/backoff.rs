@@ -20,8 +20,8 @@ use crate::{Unplaced, UnplacedReason};
 
 /// The back-off begins after this many failed purchases.
 const MOST_FAILURES: u32 = 2;
-/// A purchase has not failed just because other pods filled the new node first. From this many times on it counts as a
-/// failure, since something may be putting a pod on every node that joins.
+/// A purchase has not failed just because other pods filled the new node first. Once that has happened this many times
+/// it counts as a failure, since something may be putting a pod on every node that joins.
 const MOST_CROWDED_OUT: u32 = 3;
 /// The first back-off, as a multiple of `startup_timeout`. Each later one is four times as long.
 const FIRST_BACKOFF: u32 = 4;

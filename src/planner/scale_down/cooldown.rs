@@ -66,7 +66,8 @@ pub fn update_cooldown(
 pub fn note_drains(facts: &ClusterFacts<'_>, pool: usize, decisions: &NodeDecisions, hints: &mut PoolHints) {
     let moves_pods = decisions.removals.iter().any(|node_id| {
         let node_facts = &facts.nodes[node_id.index()];
-        matches!(decisions.of(*node_id), Some(NodeDecision::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
+        let decision = decisions.of(*node_id);
+        matches!(decision, Some(NodeDecision::Remove { reason, waits: false }) if reason.is_for_lack_of_use())
             && node_facts.pool == Some(pool)
             && !node_facts.is_empty()
     });

@@ -20,7 +20,7 @@ use crate::{KeepReason, Purpose, RemoveReason};
 /// A pod that still runs this long after a plan last listed it for eviction was not evicted after all.
 const EVICTION_SHOWS_WITHIN: Duration = Duration::from_mins(2);
 /// If no replacement pod has appeared after this long, the workload is assumed to have been scaled down.
-const SUCCESSOR_APPEARS_WITHIN: Duration = Duration::from_hours(1);
+const REPLACEMENT_APPEARS_WITHIN: Duration = Duration::from_hours(1);
 /// How long the last replica on an interrupted node waits for another replica to be Ready. The wait is short, since the
 /// pod needs the remainder of the notice to shut down.
 const WAIT_UNDER_NOTICE: Duration = Duration::from_secs(20);
@@ -268,7 +268,7 @@ impl<'a> Replicas<'a> {
             match counted.evicted.get(uid).copied().flatten() {
                 Some(pod) if !pod.terminating => !facts.has_passed(evicted.at + EVICTION_SHOWS_WITHIN),
                 None if workload.ready > 1 => false,
-                _ => !facts.has_passed(evicted.at + SUCCESSOR_APPEARS_WITHIN),
+                _ => !facts.has_passed(evicted.at + REPLACEMENT_APPEARS_WITHIN),
             }
         });
         evicted.append(&mut self.newly_evicted[pool]);

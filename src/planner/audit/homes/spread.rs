@@ -1,7 +1,8 @@
 //! Checks topology spread constraints with `DoNotSchedule`.
 //!
-//! Whatever the order, the last pod of a kind to land in a domain finds there the pods that stay and the rest of its
-//! kind. The emptiest domain then holds at most every pod that may be in it. The skew between the two must be allowed.
+//! Whatever the order, the last pod of a spec to land in a domain finds there the pods that stay and the other arrivals
+//! that spread alike. The emptiest domain then has at most every pod that may be in it. The skew between the two
+//! domains must be within `maxSkew`.
 
 use ebbtide_model::{Node, PodSpec, SpreadConstraint};
 use rustc_hash::FxHashSet;

@@ -82,7 +82,8 @@ fn best_two(
 pub fn keep_to_architectures(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut NodeDecisions) {
     let is_chosen = |reason: RemoveReason| !reason.is_forced() && reason != RemoveReason::Dead;
     for node_id in decisions.removals.clone() {
-        let begins = matches!(decisions.of(node_id), Some(NodeDecision::Remove { reason, waits: false }) if is_chosen(*reason))
+        let decision = decisions.of(node_id);
+        let begins = matches!(decision, Some(NodeDecision::Remove { reason, waits: false }) if is_chosen(*reason))
             && simulation.node_facts(node_id).is_some_and(|node_facts| !node_facts.phase.has_our_taint());
         if !begins || !simulation.mover_specs.are_architectures_mixed() {
             continue;

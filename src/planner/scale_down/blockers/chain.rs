@@ -323,8 +323,9 @@ fn cooldown<'a>(
     blockers.savings.cooldown.as_ref()?.keeps(blockers.facts, node)
 }
 
-/// Just after an eviction, capacity may look free that the replacement pods are about to take, so no new node is
-/// chosen. An empty node is exempt unless it is young, since it may have been bought for those pods.
+/// Just after an eviction, capacity may look free that the replacement pods are about to take. So a node with no
+/// `scale_down.after` timer yet must wait. An empty node waits only if it is young, since it may have been bought for
+/// those pods.
 fn pods_rescheduling<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,

@@ -1,6 +1,7 @@
 //! Keeps new pods off a node that is due for removal, so that its Jobs can finish.
 //!
-//! Otherwise a steady stream of Jobs could keep a node past its TTL, or out of its migration, for ever.
+//! Otherwise a steady stream of Jobs could keep a node past its TTL, or out of its migration, for ever. "Jobs" stands
+//! for all pods that are left to finish, including those annotated `on-completion`.
 
 use super::mandatory::reason_to_go;
 use crate::decisions::NodeDecisions;

@@ -31,7 +31,10 @@ pub fn due_search(
 ) -> Option<SearchThrottle> {
     let facts = simulation.facts;
     let pool_facts = &facts.pools[pool];
-    let is_bought = |origin: Origin| matches!(origin, Origin::New(reason) if !is_small(candidates) || reason != AddReason::Replacement);
+    let is_bought = |origin: Origin| match origin {
+        Origin::New(reason) => !is_small(candidates) || reason != AddReason::Replacement,
+        _ => false,
+    };
     let is_in_flux = pool_facts.counts.starting > 0
         || simulation.nodes_of(pool).any(|(_, node_facts)| node_facts.phase.is_draining_for_lack_of_use())
         || simulation.planned().any(|(_, simulated)| simulated.pool == Some(pool) && is_bought(simulated.origin));
