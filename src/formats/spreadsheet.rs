@@ -1,8 +1,12 @@
 //! CSV as spreadsheets save it: with any common separator, empty rows and local ways to write numbers.
 
+use std::cmp::Reverse;
+
 use serde::Deserialize;
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
+pub(super) const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the header may stand.
+const HEADER_WITHIN: usize = 50;
 pub(super) const CURRENCY_SIGNS: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
 #[derive(Clone, Default)]
@@ -37,17 +41,50 @@ impl Row {
     }
 }
 
+/// The rows of a file below its header. `C` is what the caller made of the header.
+pub struct Table<C> {
+    pub columns: C,
+    pub header: Row,
+    pub rows: Vec<Row>,
+    separator: u8,
+}
+
+impl<C> Table<C> {
+    /// Finds the separator and the header, which may stand below some titles. `recognise` is given each likely row with
+    /// its index, and returns a score and the columns. The first row with the highest score is the header.
+    pub fn read(
+        text: &str,
+        is_comment: fn(&Row) -> bool,
+        recognise: impl Fn(usize, &Row) -> (usize, C),
+    ) -> Option<Self> {
+        let rows_by = |separator| rows(text, separator).filter(move |row| !is_comment(row));
+        let likely = separators(text).into_iter().flat_map(|separator| {
+            rows_by(separator).take(HEADER_WITHIN).enumerate().map(move |(at, row)| (separator, at, row))
+        });
+        let scored = likely.map(|(separator, at, row)| (recognise(at, &row), separator, at, row));
+        let ((_, columns), separator, at, header) = scored.min_by_key(|((score, _), ..)| Reverse(*score))?;
+        // Files that were joined repeat their header.
+        let rows = rows_by(separator).skip(at + 1).filter(|row| !row.cells().eq(header.cells())).collect();
+        Some(Self { columns, header, rows, separator })
+    }
+
+    /// The decimal mark that these cells prove. With no proof, a point is decimal in a file separated by commas.
+    pub fn decimal_mark<'a>(&self, numbers: impl Iterator<Item = &'a str>) -> Option<DecimalMark> {
+        DecimalMark::of(numbers, self.separator)
+    }
+}
+
 fn stated_separator(text: &str) -> Option<u8> {
     text.trim_start_matches('"').strip_prefix("sep=")?.bytes().next().filter(u8::is_ascii)
 }
 
 /// The one that a `sep=` line names, or else all that are common, the comma first.
-pub fn separators(text: &str) -> Vec<u8> {
+fn separators(text: &str) -> Vec<u8> {
     stated_separator(text).map_or_else(|| SEPARATORS.into(), |stated| vec![stated])
 }
 
 /// Every row but for empty ones, ruled lines and comments. Titles and the header are among them.
-pub fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
     let mut reader = csv::ReaderBuilder::new();
     let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
     // Text in memory, read with rows of any length, gives no errors.
@@ -78,8 +115,7 @@ pub enum DecimalMark {
 }
 
 impl DecimalMark {
-    /// The one that these numbers prove. With no proof, a point is decimal in a file that is separated by commas.
-    pub fn of<'a>(numbers: impl Iterator<Item = &'a str>, separator: u8) -> Option<Self> {
+    fn of<'a>(numbers: impl Iterator<Item = &'a str>, separator: u8) -> Option<Self> {
         let (mut proven, mut has_comma) = (None, false);
         for number in numbers.filter(|number| number.contains(['.', ','])) {
             has_comma |= number.contains(',');

@@ -20,7 +20,11 @@ pub fn decoded(mut bytes: impl Read) -> io::Result<impl Read> {
         _ => &[],
     };
     let marked = mark.chain(Cursor::new(head)).chain(bytes);
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(marked))
+    Ok(DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true)
+        .strip_bom(true)
+        .build(marked))
 }
 
 /// A whole file of at most `max_bytes`, with `\n` for every line end.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::conflict::MayConflict;
 use crate::snapshot::ClusterState;
 use crate::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
 
@@ -111,4 +112,10 @@ pub enum ClusterError {
     /// A timeout, a rate limit or a server error. Worth retrying.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl MayConflict for ClusterError {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Conflict(_))
+    }
 }

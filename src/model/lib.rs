@@ -5,6 +5,7 @@ mod brake;
 mod budget;
 pub mod cluster;
 pub mod config;
+pub mod conflict;
 mod edit;
 pub mod keys;
 mod labels;

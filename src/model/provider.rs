@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::ClusterError;
 use crate::config::provider::Tags;
 use crate::config::{Group, Pool};
+use crate::conflict::MayConflict;
 use crate::{GroupKey, Labels, Listing, Name, Taint};
 
 /// Keyed by the provider's name in the config.
@@ -147,5 +148,11 @@ impl Finding {
 
     pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { is_warning: true, ..Self::failure(problem, fix) }
+    }
+}
+
+impl MayConflict for ProviderError {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Conflict(_))
     }
 }

@@ -10,8 +10,6 @@ use super::cells::{self, Measure};
 use super::{DecimalMark, Sheet};
 
 const MAX_BYTES: usize = 1 << 30;
-/// How far down the header may stand.
-const HEADER_WITHIN: usize = 50;
 
 /// Something that is read from a column.
 pub struct Field {
@@ -58,15 +56,13 @@ impl Table {
             return Err(fail(format!("there is no field {unknown:?}; the fields are {}", known.join(", "))));
         }
         let text = read_file(&sheet.csv, MAX_BYTES).map_err(|error| fail(format!("{error}; it must be a CSV file")))?;
-        let (separator, header_at, columns) = find_header(&text, sheet, fields, flag).map_err(fail)?;
-        let mut below = spreadsheet::rows(&text, separator).skip(header_at);
-        let header = below.next().unwrap_or_default();
+        let mut table = find_header(&text, sheet, fields, flag).map_err(fail)?;
         let (mut rows, mut notes) = (Vec::new(), Vec::new());
-        for row in below.filter(|row| !row.cells().eq(header.cells())) {
+        for row in std::mem::take(&mut table.rows) {
             let (line, first) = (row.line, row.filled().next().unwrap_or_default());
             if ["total", "totals", "sum", "grandtotal"].contains(&plain(first).as_str()) {
                 notes.push(format!("Line {line} of {origin} holds totals, and was left out."));
-            } else if row.is_wider_than(header.width()) {
+            } else if row.is_wider_than(table.header.width()) {
                 return Err(fail(format!(
                     "line {line} has more cells than the header; quote those that hold a separator"
                 )));
@@ -77,12 +73,14 @@ impl Table {
         if rows.is_empty() {
             return Err(fail("it has a header and no rows".into()));
         }
-        if let Some((field, Column { header, .. })) = columns.iter().find(|(_, column)| may_hold_dates(column, &rows)) {
+        if let Some((field, Column { header, .. })) =
+            table.columns.iter().find(|(_, column)| may_hold_dates(column, &rows))
+        {
             let fix = format!("write dates as 2026-06-01, or give the unit, as in {flag} {field}={header}:s");
             return Err(fail(format!("{header} may hold dates or numbers; {fix}")));
         }
-        let mark = sheet.decimal.or_else(|| decimal_mark(&columns, &rows, separator));
-        Ok(Self { origin, columns, rows, mark, notes })
+        let mark = sheet.decimal.or_else(|| decimal_mark(&table, &rows));
+        Ok(Self { origin, columns: table.columns, rows, mark, notes })
     }
 
     pub fn has(&self, field: &str) -> bool {
@@ -130,18 +128,13 @@ impl Row<'_> {
     }
 }
 
-/// The separator, the header's place among the records, and the columns.
-fn find_header(text: &str, sheet: &Sheet, fields: &[Field], flag: &str) -> Result<(u8, usize, Columns), String> {
-    let mut best: Option<(u8, usize, Columns, spreadsheet::Row)> = None;
-    for separator in spreadsheet::separators(text) {
-        for (at, record) in spreadsheet::rows(text, separator).take(HEADER_WITHIN).enumerate() {
-            let columns = find_columns(&record, fields, sheet);
-            if best.as_ref().is_none_or(|(_, _, known, _)| columns.len() > known.len()) {
-                best = Some((separator, at, columns, record));
-            }
-        }
-    }
-    let (separator, at, columns, header) = best.ok_or("it is empty")?;
+fn find_header(text: &str, sheet: &Sheet, fields: &[Field], flag: &str) -> Result<spreadsheet::Table<Columns>, String> {
+    let recognise = |_, row: &spreadsheet::Row| {
+        let columns = find_columns(row, fields, sheet);
+        (columns.len(), columns)
+    };
+    let table = spreadsheet::Table::read(text, |_| false, recognise).ok_or("it is empty")?;
+    let spreadsheet::Table { columns, header, .. } = &table;
     let is_wanted = |field: &&Field| field.is_required || sheet.columns.contains_key(field.name);
     if let Some(missing) = fields.iter().filter(is_wanted).find(|field| !columns.contains_key(field.name)) {
         let headers = header.cells().take(30).collect::<Vec<_>>().join(", ");
@@ -152,7 +145,7 @@ fn find_header(text: &str, sheet: &Sheet, fields: &[Field], flag: &str) -> Resul
     let is_repeated = |column: &&Column| header.cells().filter(|other| **other == column.header).count() > 1;
     match columns.values().find(is_repeated) {
         Some(column) => Err(format!("two columns are headed {:?}; rename one", column.header)),
-        None => Ok((separator, at, columns)),
+        None => Ok(table),
     }
 }
 
@@ -201,8 +194,8 @@ fn plain(header: &str) -> String {
     header.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn decimal_mark(columns: &Columns, rows: &[spreadsheet::Row], separator: u8) -> Option<DecimalMark> {
-    let numeric = columns.values().filter(|column| column.measure != Measure::Text);
+fn decimal_mark(table: &spreadsheet::Table<Columns>, rows: &[spreadsheet::Row]) -> Option<DecimalMark> {
+    let numeric = table.columns.values().filter(|column| column.measure != Measure::Text);
     let cells = numeric.flat_map(|column| rows.iter().map(|row| row.cell(column.at)));
-    DecimalMark::of(cells.filter(|cell| !cell.contains(':')), separator)
+    table.decimal_mark(cells.filter(|cell| !cell.contains(':')))
 }

@@ -5,15 +5,13 @@ use std::sync::Arc;
 
 use ebbtide_formats::wire::{Kind, Reducer};
 use ebbtide_model::cluster::ClusterError;
+use ebbtide_model::conflict::{retry_on_conflict, unless_conflict};
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{Name, Node, NodeEdit, NodeRef, keys};
 use kube::Client;
 use serde_json::{Map, Value, json};
 
 use super::object::Remote;
-
-/// Kubelets and controllers write to nodes all the time, so losing a race or two is no fault.
-const EDIT_ATTEMPTS: u32 = 5;
 
 fn remote<'a>(client: &'a Client, name: &Name) -> Remote<'a> {
     Remote { client, path: format!("/api/v1/nodes/{name}"), label: format!("node {name}") }
@@ -40,18 +38,15 @@ pub(super) async fn delete(client: &Client, node: &NodeRef) -> Result<(), Cluste
 
 pub(super) async fn edit(client: &Client, node: &NodeRef, edit: &NodeEdit) -> Result<(), ClusterError> {
     let remote = remote(client, &node.name);
-    for _ in 0..EDIT_ATTEMPTS {
+    let attempt = || async {
         let current = remote.get_with_uid(&node.uid).await?;
         let current = current.ok_or_else(|| ClusterError::NotFound(remote.label.clone()))?;
         let Some(patch) = patch_for(&current, edit) else {
-            return Ok(());
+            return Ok(Some(()));
         };
-        match remote.patch("", &patch).await {
-            Err(ClusterError::Conflict(_)) => {}
-            outcome => return outcome,
-        }
-    }
-    Err(ClusterError::Conflict(remote.label))
+        unless_conflict(remote.patch("", &patch).await)
+    };
+    retry_on_conflict(attempt).await?.ok_or_else(|| ClusterError::Conflict(remote.label.clone()))
 }
 
 /// `None` if the node is as the edit would leave it. A patch replaces the whole list of taints, so it carries the

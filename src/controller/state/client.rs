@@ -1,13 +1,11 @@
 //! How a command changes a pool's stored state, beside a loop that may be writing it too.
 
-use anyhow::bail;
+use anyhow::Context;
 use ebbtide_model::Name;
 use ebbtide_model::cluster::{Cluster, ClusterError, StoredState};
+use ebbtide_model::conflict::retry_on_conflict;
 
 use super::PoolState;
-
-/// Conflicts that a write sits out before it gives up.
-const ATTEMPTS: u32 = 20;
 
 /// A pool's stored state as a command read it.
 pub struct StateClient {
@@ -44,13 +42,12 @@ impl StateClient {
         pool: &Name,
         change: impl Fn(&mut PoolState) -> T,
     ) -> anyhow::Result<T> {
-        for _ in 0..ATTEMPTS {
+        let attempt = || async {
             let mut client = Self::read(cluster, pool).await?;
             let outcome = change(&mut client.state);
-            if client.write(cluster).await? {
-                return Ok(outcome);
-            }
-        }
-        bail!("the stored state of pool {pool} changed {ATTEMPTS} times while we tried to write it; try again")
+            anyhow::Ok(client.write(cluster).await?.then_some(outcome))
+        };
+        let stored = retry_on_conflict(attempt).await?;
+        stored.with_context(|| format!("the stored state of pool {pool} kept changing while we wrote it; try again"))
     }
 }

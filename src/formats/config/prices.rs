@@ -6,7 +6,7 @@ use ebbtide_model::config::{Config, Group};
 use ebbtide_model::{Name, keys};
 
 use super::yaml::{KeyPath, Problem, nearest};
-use crate::spreadsheet::{self, CURRENCY_SIGNS, DecimalMark, NumberError, Row};
+use crate::spreadsheet::{self, CURRENCY_SIGNS, DecimalMark, NumberError, Row, SEPARATORS, Table};
 use crate::text;
 
 const MAX_BYTES: usize = 64 << 20;
@@ -63,26 +63,25 @@ struct PriceList {
 
 impl PriceList {
     fn of(text: &str) -> Result<Self, String> {
-        let rows_by = |separator| spreadsheet::rows(text, separator).filter(|row| !row.cell(0).starts_with('#'));
-        // Of those that split as many rows the last wins, and that is not the comma, which may be a decimal one.
-        let split_rows = |separator: &u8| rows_by(*separator).filter(|row| row.width() > 1).count();
-        let separator = spreadsheet::separators(text).into_iter().max_by_key(split_rows).unwrap_or(b',');
-        let mut all = Vec::from_iter(rows_by(separator));
-        let header = all.iter().enumerate().find_map(|(at, row)| Some((at, row, columns(row)?)));
-        let is_bare = |row: &&Row| row.width() == 2 && amount(row.cell(1), None) != Err(NumberError::Other);
-        let (skipped, width, (type_column, price_column)) = match (header, all.first().filter(is_bare)) {
-            (Some((at, row, columns)), _) => {
-                (at + 1, row.width(), columns.map_err(|cause| format!("{}: {cause}", row.line))?)
-            }
-            (None, Some(_)) => (0, 2, (0, 1)),
-            (None, None) => return Err("1: found no header; name one column instance_type and one price".into()),
+        let recognise = |at: usize, row: &Row| match columns(row) {
+            Some(columns) => (2, Some(columns)),
+            None => (usize::from(at == 0 && is_bare(row)), None),
         };
+        let table = Table::read(text, |row| row.cell(0).starts_with('#'), recognise);
+        let Some(mut table) = table.filter(|it| it.columns.is_some() || is_bare(&it.header)) else {
+            return Err("1: found no header; name one column instance_type and one price".into());
+        };
+        if table.columns.is_none() {
+            table.rows.insert(0, table.header.clone());
+        }
+        let columns = table.columns.clone().unwrap_or(Ok((0, 1)));
+        let (type_column, price_column) = columns.map_err(|cause| format!("{}: {cause}", table.header.line))?;
+        let mark = table.decimal_mark(table.rows.iter().map(|row| without_code(row.cell(price_column))));
         let mut rows = BTreeMap::<_, Vec<_>>::new();
-        let mark = DecimalMark::of(all[skipped..].iter().map(|row| without_code(row.cell(price_column))), separator);
-        for row in all.drain(skipped..) {
+        for row in table.rows {
             rows.entry(row.cell(type_column).to_lowercase()).or_default().push(row);
         }
-        Ok(Self { mark, price_column, width, rows })
+        Ok(Self { mark, price_column, width: table.header.width(), rows })
     }
 
     fn price(&self, instance_type: &str) -> Result<Option<f64>, String> {
@@ -109,6 +108,13 @@ impl PriceList {
         }
         Ok(found.map(|(_, price)| price))
     }
+}
+
+/// Whether the row is an instance type and a price, as the first row of a file with no header is.
+fn is_bare(row: &Row) -> bool {
+    row.width() == 2
+        && !row.cell(0).bytes().any(|byte| SEPARATORS.contains(&byte))
+        && amount(row.cell(1), None) != Err(NumberError::Other)
 }
 
 /// Drops the letters of `USD 1`, `US$1` or `R$ 1`.

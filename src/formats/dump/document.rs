@@ -22,8 +22,8 @@ impl Header {
     fn of(json: &str) -> serde_json::Result<Self> {
         // kubectl puts these two first, which spares a pass over the rest.
         let leading = || {
-            let (api_version, rest) = leading_text(json.strip_prefix(r#"{"apiVersion":"#)?)?;
-            let (kind, _) = leading_text(rest.strip_prefix(r#","kind":"#)?)?;
+            let (api_version, rest) = text_of("apiVersion", json.strip_prefix('{')?)?;
+            let (kind, _) = text_of("kind", rest.strip_prefix(',')?)?;
             let is_plain = !api_version.contains('\\') && !kind.contains('\\');
             is_plain.then(|| Self { api_version: Some(api_version.into()), kind: Some(kind.into()) })
         };
@@ -44,9 +44,10 @@ impl Header {
     }
 }
 
-/// The string that the JSON begins with, and what follows it.
-fn leading_text(json: &str) -> Option<(&str, &str)> {
-    json.trim_ascii_start().strip_prefix('"')?.split_once('"')
+/// The string value of the member that the JSON begins with, if the member has this key, and the JSON that follows.
+fn text_of<'a>(key: &str, json: &'a str) -> Option<(&'a str, &'a str)> {
+    let value = json.trim_ascii_start().strip_prefix('"')?.strip_prefix(key)?.strip_prefix("\":")?;
+    value.trim_ascii_start().strip_prefix('"')?.split_once('"')
 }
 
 pub(super) struct Document {

@@ -1,12 +1,18 @@
-//! Cuts a JSON document into objects, without parsing them.
+//! Streams a JSON document, so that only one item of a list is held as text at a time.
 
-use std::io;
+use std::cell::Cell;
+use std::{fmt, io};
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::error::Category;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::collector::Collector;
 use super::document::Document;
-use super::source::Input;
+use super::input::Input;
 use super::{MAX_OBJECT_BYTES, too_large};
-use crate::text::{MAX_DEPTH, invalid, too_deep};
+use crate::text::{invalid, too_deep};
 
 /// Tells JSON from YAML's flow style, whose keys have no quotes.
 pub(super) fn begins(head: &[u8]) -> bool {
@@ -20,201 +26,113 @@ pub(super) fn begins(head: &[u8]) -> bool {
 }
 
 pub(super) fn read_document(input: &mut Input<'_>, collector: &mut Collector) -> io::Result<()> {
-    read_top(input, collector).map_err(|error| invalid(format!("line {}: {error}", input.line)))
-}
-
-fn read_top(input: &mut Input<'_>, collector: &mut Collector) -> io::Result<()> {
+    let place = Place { line: Cell::new(input.line), object_bytes: Cell::new(0) };
     let mut document = Document::new(input.line);
-    if next_mark(input)? == b'[' {
-        read_items(input, &mut document, collector)?;
-        return document.finish("{}", collector);
-    }
-    expect(input, b'{')?;
-    // Every member but the items, each followed by a comma.
-    let mut rest = vec![b'{'];
-    while !take(input, b'}')? {
-        let start = rest.len();
-        copy_value(input, &mut rest)?;
-        expect(input, b':')?;
-        if rest[start..] == *b"\"items\"" && next_mark(input)? == b'[' {
-            rest.truncate(start);
-            document.begin_items(&closed(&rest));
-            read_items(input, &mut document, collector)?;
-        } else {
-            rest.push(b':');
-            copy_value(input, &mut rest)?;
-            rest.push(b',');
-        }
-        if next_mark(input)? != b'}' {
-            expect(input, b',')?;
-        }
-    }
-    document.finish(&closed(&rest), collector)
+    let items = Items { document: &mut document, collector, place: &place };
+    let rest = serde_json::Deserializer::from_reader(Counted { input, place: &place }).deserialize_any(Members(items));
+    input.line = place.line.get();
+    let outcome = rest.map_err(in_plain_words).and_then(|rest| document.finish(&rest, collector));
+    outcome.map_err(|error| invalid(format!("line {}: {error}", input.line)))
 }
 
-fn closed(members: &[u8]) -> String {
-    format!("{}}}", String::from_utf8_lossy(members.strip_suffix(b",").unwrap_or(members)))
-}
-
-fn read_items(input: &mut Input<'_>, document: &mut Document, collector: &mut Collector) -> io::Result<()> {
-    expect(input, b'[')?;
-    let mut item = Vec::new();
-    while !take(input, b']')? {
-        let line = input.line;
-        item.clear();
-        copy_value(input, &mut item)?;
-        match str::from_utf8(&item) {
-            Ok(json) => document.item(json, line, collector)?,
-            Err(_) => document.item(&String::from_utf8_lossy(&item), line, collector)?,
-        }
-        if next_mark(input)? != b']' {
-            expect(input, b',')?;
-        }
-    }
-    Ok(())
-}
-
-fn cut_short() -> io::Error {
-    invalid("the JSON ends in the middle of an object; the file was cut short, so save it again")
-}
-
-/// Skips white space, and leaves the byte after it unread.
-fn next_mark(input: &mut Input<'_>) -> io::Result<u8> {
-    loop {
-        match *input.peek(1)?.first().ok_or_else(cut_short)? {
-            byte if byte.is_ascii_whitespace() => input.consume(1, usize::from(byte == b'\n')),
-            byte => return Ok(byte),
-        }
+fn in_plain_words(error: serde_json::Error) -> io::Error {
+    // The parser counts lines from the start of the document, which need not be the start of the file.
+    let text = error.to_string();
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    match error.classify() {
+        Category::Eof => invalid("the JSON ends in the middle of an object; the file was cut short, so save it again"),
+        Category::Syntax if cause.starts_with("recursion limit") => too_deep(),
+        Category::Syntax => invalid(format!("it is not valid JSON: {cause}")),
+        Category::Io | Category::Data => invalid(cause),
     }
 }
 
-fn take(input: &mut Input<'_>, mark: u8) -> io::Result<bool> {
-    let is_next = next_mark(input)? == mark;
-    input.consume(usize::from(is_next), 0);
-    Ok(is_next)
+/// How far the parser has read.
+struct Place {
+    line: Cell<usize>,
+    /// The bytes since the last item ended.
+    object_bytes: Cell<usize>,
 }
 
-fn expect(input: &mut Input<'_>, mark: u8) -> io::Result<()> {
-    if take(input, mark)? {
-        return Ok(());
-    }
-    let found = next_mark(input)?.escape_ascii();
-    Err(invalid(format!("it is not valid JSON: `{}` should stand where `{found}` does", char::from(mark))))
+/// Hands the parser one byte at a time, so that the text after the document stays unread.
+struct Counted<'r, 'i> {
+    input: &'r mut Input<'i>,
+    place: &'r Place,
 }
 
-/// Appends one value without its indentation, which is more than half of what kubectl prints.
-fn copy_value(input: &mut Input<'_>, out: &mut Vec<u8>) -> io::Result<()> {
-    let start = out.len();
-    let mut scanner = Scanner::default();
-    loop {
-        let chunk = input.peek(2)?;
-        if chunk.is_empty() || chunk == b"\\" {
-            return Err(cut_short());
-        }
-        let (used, ended) = scanner.scan(chunk, out)?;
-        input.consume(used, std::mem::take(&mut scanner.lines));
-        if out.len() > MAX_OBJECT_BYTES {
-            return Err(too_large());
-        }
-        if ended {
-            return if out.len() > start { Ok(()) } else { Err(invalid("it is not valid JSON: a value is missing")) };
-        }
+impl io::Read for Counted<'_, '_> {
+    #[inline]
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let (Some(into), Some(&byte)) = (into.first_mut(), self.input.peek(1)?.first()) else { return Ok(0) };
+        *into = byte;
+        self.input.consume(1, 0);
+        self.place.line.update(|line| line + usize::from(byte == b'\n'));
+        self.place.object_bytes.update(|bytes| bytes + 1);
+        if self.place.object_bytes.get() > MAX_OBJECT_BYTES { Err(too_large()) } else { Ok(1) }
     }
 }
 
-#[derive(Default)]
-struct Scanner {
-    depth: usize,
-    in_string: bool,
-    lines: usize,
-}
+/// Reads a document, and gives the JSON of all its members but the items.
+struct Members<'r>(Items<'r>);
 
-impl Scanner {
-    /// How much of the chunk was used, and whether the value ended there.
-    fn scan(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> io::Result<(usize, bool)> {
-        // Text is copied a line at a time: all from `kept` up to `at` is still to be appended.
-        let (mut at, mut kept, mut ended) = (0, 0, false);
-        while let Some(&byte) = chunk.get(at).filter(|_| !ended) {
-            if self.in_string {
-                at += plain_length(&chunk[at..]);
-                match chunk[at..] {
-                    [b'"', ..] => (at, self.in_string, ended) = (at + 1, false, self.depth == 0),
-                    [_, _, ..] => at += 2,
-                    _ => break,
-                }
-                continue;
+impl<'de> Visitor<'de> for Members<'_> {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object, or a list of them")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<String, A::Error> {
+        (&mut self.0).visit_seq(items).map(|()| "{}".into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<String, A::Error> {
+        let mut rest = Map::new();
+        while let Some(key) = members.next_key::<String>()? {
+            if key == "items" {
+                self.0.document.begin_items(&Value::Object(rest.clone()).to_string());
+                members.next_value_seed(&mut self.0)?;
+            } else {
+                rest.insert(key, members.next_value()?);
             }
-            match byte {
-                b'"' => self.in_string = true,
-                b' ' if self.depth > 0 && at > kept && chunk[at - 1] == b':' => {}
-                b' ' | b'\t' | b'\r' | b'\n' => {
-                    out.extend_from_slice(&chunk[kept..at]);
-                    self.lines += usize::from(byte == b'\n');
-                    at += 1 + leading_spaces(&chunk[at + 1..]);
-                    kept = at;
-                    continue;
-                }
-                b',' | b'}' | b']' if self.depth == 0 => {
-                    ended = true;
-                    break;
-                }
-                b'{' | b'[' if self.depth == MAX_DEPTH => return Err(too_deep()),
-                b'{' | b'[' => self.depth += 1,
-                b'}' | b']' => {
-                    self.depth -= 1;
-                    ended = self.depth == 0;
-                }
-                _ => {}
-            }
-            at += 1;
         }
-        out.extend_from_slice(&chunk[kept..at]);
-        Ok((at, ended))
+        Ok(Value::Object(rest).to_string())
     }
 }
 
-/// It looks at 32 bytes at once, since a loop would be mispredicted on every line. It may count too few.
-fn leading_spaces(text: &[u8]) -> usize {
-    let [first, second, ..] = text.as_chunks::<16>().0 else { return 0 };
-    let spaces = |word: &[u8; 16]| (u128::from_le_bytes(*word) ^ u128::from_le_bytes([b' '; 16])).trailing_zeros() / 8;
-    (spaces(first) + spaces(first) / 16 * spaces(second)) as usize
+/// Hands each item of a list to the document as soon as it has been read.
+struct Items<'r> {
+    document: &'r mut Document,
+    collector: &'r mut Collector,
+    place: &'r Place,
 }
 
-/// How many bytes come before the first quote or backslash. It looks at eight at a time.
-fn plain_length(text: &[u8]) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let (words, rest) = text.as_chunks::<8>();
-    for (at, word) in words.iter().enumerate() {
-        // The lowest bit that is set lies in the first byte that equals the mark.
-        let equal = |mark: u8| {
-            let zeroed = u64::from_le_bytes(*word) ^ (ONES * u64::from(mark));
-            zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
-        };
-        let found = equal(b'"') | equal(b'\\');
-        if found != 0 {
-            return 8 * at + found.trailing_zeros() as usize / 8;
-        }
+impl<'de> DeserializeSeed<'de> for &mut Items<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, items: D) -> Result<(), D::Error> {
+        items.deserialize_any(self)
     }
-    8 * words.len() + rest.iter().position(|byte| matches!(byte, b'"' | b'\\')).unwrap_or(rest.len())
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
+impl<'de> Visitor<'de> for &mut Items<'_> {
+    type Value = ();
 
-    use super::*;
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of items")
+    }
 
-    #[test]
-    fn a_value_is_copied_the_same_wherever_the_chunks_end() {
-        let text = "{\r\n\t\"k\u{e9}y: \\\"\": [1 , \"#! a long text ]} \\\\\"],\n        \"b\":  {\"c\": null}\n}, 7";
-        let (value, _) = text.rsplit_once(',').unwrap();
-        for first_chunk in 0..value.len() {
-            let (mut scanner, mut out) = (Scanner::default(), Vec::new());
-            let (used, ended) = scanner.scan(&text.as_bytes()[..first_chunk], &mut out).unwrap();
-            assert!(!ended);
-            assert_eq!(scanner.scan(&text.as_bytes()[used..], &mut out).unwrap(), (value.len() - used, true));
-            assert_eq!(serde_json::from_slice::<Value>(&out).unwrap(), serde_json::from_str::<Value>(value).unwrap());
-            assert_eq!(scanner.lines, 3);
+    /// Go writes an empty list as `null`.
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element::<Box<RawValue>>()? {
+            let first_line = self.place.line.get() - item.get().bytes().filter(|byte| *byte == b'\n').count();
+            self.document.item(item.get(), first_line, self.collector).map_err(de::Error::custom)?;
+            self.place.object_bytes.set(0);
         }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@
 
 mod collector;
 mod document;
+mod input;
 mod json;
 mod source;
 mod yaml;

@@ -7,7 +7,8 @@ use std::path::Path;
 use walkdir::WalkDir;
 
 use super::collector::Collector;
-use super::{DumpError, MAX_FILE_BYTES, MAX_OBJECT_BYTES, json, too_large, yaml};
+use super::input::Input;
+use super::{DumpError, json, yaml};
 use crate::text::{decoded, invalid, read_head};
 
 /// Compression and archives inside one another.
@@ -136,9 +137,9 @@ fn read_text(origin: &str, stream: &mut dyn Read, found: Found, collector: &mut 
         return Err(invalid("it is not JSON or YAML"));
     }
     collector.origin = origin.to_owned();
-    let mut input =
-        Input { stream: &mut Cursor::new(head).chain(stream), buffer: Vec::new(), at: 0, total: 0, line: 1 };
-    while input.skip_to_document()? {
+    let mut stream = Cursor::new(head).chain(stream);
+    let mut input = Input::new(&mut stream);
+    while skip_to_document(&mut input)? {
         if json::begins(input.peek(HEAD_BYTES)?) {
             json::read_document(&mut input, collector)?;
         } else {
@@ -161,90 +162,36 @@ fn may_hold_objects(origin: &str, head: &str) -> bool {
         || json::begins(head.as_bytes()) && head.contains("\"apiVersion\"")
 }
 
-/// Buffered text that can look ahead, and knows its line.
-pub(super) struct Input<'a> {
-    stream: &'a mut dyn Read,
-    buffer: Vec<u8>,
-    at: usize,
-    total: u64,
-    pub line: usize,
+/// Skips blank lines, comments, separators and the logs in a `kubectl cluster-info dump`. False at the end.
+fn skip_to_document(input: &mut Input<'_>) -> io::Result<bool> {
+    loop {
+        let head = input.peek(HEAD_BYTES)?;
+        let blanks = head.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+        match &head[blanks..] {
+            [] if blanks == 0 => return Ok(false),
+            // Files that were joined may each begin with a byte order mark.
+            [0xEF, 0xBB, 0xBF, ..] => input.consume(blanks + 3, 0),
+            [b'-', b'-', b'-', b' ', ..] => input.consume(blanks + 4, 0),
+            [] | [b'\n' | b'\r' | b'#' | b'%' | 0x1A | 0, ..] => input.skip_line()?,
+            rest if yaml::is_separator(rest) => input.skip_line()?,
+            rest if rest.starts_with(yaml::LOGS_BEGIN) => skip_logs(input)?,
+            _ => return Ok(true),
+        }
+    }
 }
 
-impl Input<'_> {
-    const CHUNK_BYTES: usize = 64 << 10;
-
-    /// At least `wanted` bytes, unless the text ends first.
-    pub fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
-        if self.buffer.len() - self.at < wanted {
-            self.buffer.drain(..self.at);
-            self.at = 0;
-            self.total += self.stream.take(wanted.max(Self::CHUNK_BYTES) as u64).read_to_end(&mut self.buffer)? as u64;
-            if self.total > MAX_FILE_BYTES {
-                return Err(invalid(format!("it is larger than the limit of {} GiB", MAX_FILE_BYTES >> 30)));
-            }
+fn skip_logs(input: &mut Input<'_>) -> io::Result<()> {
+    loop {
+        let line = input.peek_line()?;
+        if line.is_empty() {
+            return Err(invalid("it ends inside a log, so it was cut short; save it again"));
         }
-        Ok(&self.buffer[self.at..])
-    }
-
-    /// Moves past bytes that hold this many line ends.
-    pub fn consume(&mut self, bytes: usize, lines: usize) {
-        self.at += bytes;
-        self.line += lines;
-    }
-
-    /// The next line with its end, which is empty only at the end of the text.
-    pub fn peek_line(&mut self) -> io::Result<&[u8]> {
-        let mut wanted = 2;
-        let length = loop {
-            let bytes = self.peek(wanted)?;
-            match bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r')) {
-                Some(end) if bytes[end..].starts_with(b"\r\n") => break end + 2,
-                Some(end) if bytes[end..] != *b"\r" => break end + 1,
-                _ if bytes.len() < wanted => break bytes.len(),
-                _ if bytes.len() > MAX_OBJECT_BYTES => return Err(too_large()),
-                _ => wanted = 2 * bytes.len(),
-            }
-        };
-        Ok(&self.buffer[self.at..][..length])
-    }
-
-    pub fn skip_line(&mut self) -> io::Result<()> {
-        let length = self.peek_line()?.len();
-        self.consume(length, 1);
-        Ok(())
-    }
-
-    /// Skips blank lines, comments, separators and the logs in a `kubectl cluster-info dump`. False at the end.
-    fn skip_to_document(&mut self) -> io::Result<bool> {
-        loop {
-            let head = self.peek(HEAD_BYTES)?;
-            let blanks = head.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
-            match &head[blanks..] {
-                [] if blanks == 0 => return Ok(false),
-                // Files that were joined may each begin with a byte order mark.
-                [0xEF, 0xBB, 0xBF, ..] => self.consume(blanks + 3, 0),
-                [b'-', b'-', b'-', b' ', ..] => self.consume(blanks + 4, 0),
-                [] | [b'\n' | b'\r' | b'#' | b'%' | 0x1A | 0, ..] => self.skip_line()?,
-                rest if yaml::is_separator(rest) => self.skip_line()?,
-                rest if rest.starts_with(yaml::LOGS_BEGIN) => self.skip_logs()?,
-                _ => return Ok(true),
-            }
-        }
-    }
-
-    fn skip_logs(&mut self) -> io::Result<()> {
-        loop {
-            let line = self.peek_line()?;
-            if line.is_empty() {
-                return Err(invalid("it ends inside a log, so it was cut short; save it again"));
-            }
-            // A log whose last line is unfinished shares that line with the marker.
-            let is_last =
-                line.trim_ascii_end().ends_with(b"====") && String::from_utf8_lossy(line).contains("==== END logs");
-            self.skip_line()?;
-            if is_last {
-                return Ok(());
-            }
+        // A log whose last line is unfinished shares that line with the marker.
+        let is_last =
+            line.trim_ascii_end().ends_with(b"====") && String::from_utf8_lossy(line).contains("==== END logs");
+        input.skip_line()?;
+        if is_last {
+            return Ok(());
         }
     }
 }

@@ -8,7 +8,7 @@ use std::io;
 
 use super::collector::Collector;
 use super::document::Document;
-use super::source::Input;
+use super::input::Input;
 use super::{MAX_OBJECT_BYTES, too_large};
 use crate::text::{apply_merges, check_yaml_depth, invalid};
 

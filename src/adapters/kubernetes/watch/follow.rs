@@ -1,9 +1,9 @@
 //! List, watch, and list again when the server has forgotten our place.
 
 use std::convert::Infallible;
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use ebbtide_model::cluster::ClusterError;
 use futures::AsyncBufReadExt;
 use kube::core::Status;
@@ -33,26 +33,24 @@ pub trait Sink: Send {
 
 pub async fn follow(source: Source, sink: &mut dyn Sink, health: &Health) -> Infallible {
     let mut follower = Follower { source, sink, health, version: None };
-    let mut retry = FIRST_RETRY;
+    // Jitter adds up to as much again to each wait.
+    let policy = ExponentialBuilder::new().with_min_delay(FIRST_RETRY / 2).with_max_delay(LAST_RETRY / 2).with_jitter();
+    let policy = policy.without_max_times();
+    let mut waits = policy.build();
     loop {
         let began = Instant::now();
         let outcome = follower.step().await;
         if began.elapsed() > LAST_RETRY {
-            retry = FIRST_RETRY;
+            waits = policy.build();
         }
         if let Err(fault) = outcome {
             let message = fault.to_string();
             if health.failed(fault) {
                 tracing::warn!(error = message, "a watch is broken, and will be retried");
             }
-            sleep(jittered(retry)).await;
-            retry = LAST_RETRY.min(retry * 2);
+            sleep(waits.next().unwrap_or(LAST_RETRY)).await;
         }
     }
-}
-
-fn jittered(delay: Duration) -> Duration {
-    delay.mul_f64(0.5 + f64::from(RandomState::new().hash_one(()) as u8) / 512.0)
 }
 
 struct Follower<'a> {

@@ -13,6 +13,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_model::Name;
+use ebbtide_model::conflict::{retry_on_conflict, unless_conflict};
 use ebbtide_model::provider::{ProviderError, Removed};
 use futures::future::join_all;
 use serde::de::IgnoredAny;
@@ -23,8 +24,6 @@ use super::family::{Family, Objects};
 use super::objects::{DELETE_MARK, Kind, LOWERED_FOR, List, MachineObject, Mark, OWN_MARK, Object, Scalable};
 use crate::providers::shared::now;
 
-/// The controller writes the status of the same object, so a guarded write often loses.
-const ATTEMPTS: usize = 8;
 /// It is rewritten only to make every write fail that was prepared before.
 const FENCE: &str = "ebbtide.dev/fence";
 
@@ -41,12 +40,12 @@ struct Fresh<'a> {
 
 impl Management {
     pub async fn set_target(&self, id: &str, from: u32, to: u32) -> Result<(), ProviderError> {
-        for _ in 0..ATTEMPTS {
+        let attempt = || async {
             let mut fresh = self.read_scalable(id).await?;
             let scalable = fresh.objects.scalable(id)?;
             let (replicas, (min, max)) = (scalable.replicas, scalable.bounds()?);
             if replicas == to {
-                return Ok(());
+                return Ok(Some(()));
             }
             if replicas != from {
                 return Err(ProviderError::Conflict(format!("{id} has {replicas} replicas, not {from}")));
@@ -64,41 +63,31 @@ impl Management {
                     return Err(ProviderError::Conflict(format!("lowering {id} to {to} would cost a machine")));
                 }
                 if fresh.clear_idle_marks(&family, |_| true).await? {
-                    continue;
+                    return Ok(None);
                 }
             }
-            match fresh.write(json!({}), json!({"replicas": to})).await {
-                Err(ProviderError::Conflict(_)) => {}
-                result => return result,
-            }
-        }
-        Err(contended(id))
+            unless_conflict(fresh.write(json!({}), json!({"replicas": to})).await)
+        };
+        retry_on_conflict(attempt).await?.ok_or_else(|| contended(id))
     }
 
     /// Takes the removal of each of `machines` as far as it can go without waiting.
     pub async fn start_removals(&self, id: &str, machines: &[Name]) -> Result<Outcomes, ProviderError> {
-        for _ in 0..ATTEMPTS {
+        let attempt = || async {
             let mut fresh = self.read_scalable(id).await?;
             fresh.read_members(id).await?;
-            match fresh.start_removals(id, machines).await {
-                Ok(None) | Err(ProviderError::Conflict(_)) => {}
-                Ok(Some(outcomes)) => return Ok(outcomes),
-                Err(error) => return Err(error),
-            }
-        }
-        Err(contended(id))
+            unless_conflict(fresh.start_removals(id, machines).await).map(Option::flatten)
+        };
+        retry_on_conflict(attempt).await?.ok_or_else(|| contended(id))
     }
 
     pub async fn unmark(&self, id: &str, machine: &Name) -> Result<(), ProviderError> {
-        for _ in 0..ATTEMPTS {
+        let attempt = || async {
             let mut fresh = self.read_scalable(id).await?;
             fresh.read_members(id).await?;
-            match fresh.clear_idle_marks(&fresh.objects.family(id)?, |name| name == machine).await {
-                Err(ProviderError::Conflict(_)) => {}
-                result => return result.map(drop),
-            }
-        }
-        Err(contended(id))
+            unless_conflict(fresh.clear_idle_marks(&fresh.objects.family(id)?, |name| name == machine).await.map(drop))
+        };
+        retry_on_conflict(attempt).await?.ok_or_else(|| contended(id))
     }
 
     async fn read_scalable(&self, id: &str) -> Result<Fresh<'_>, ProviderError> {

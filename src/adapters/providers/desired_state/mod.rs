@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use ebbtide_model::config::provider::DesiredStateConfig;
+use ebbtide_model::conflict::{retry_on_conflict, unless_conflict};
 use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide_model::{Listing, Name, Unsettled};
 use serde_json::Value;
@@ -16,9 +17,6 @@ use self::resource::Resource;
 use super::shared::kubernetes::{Kubernetes, Right};
 use super::shared::listings::Listings;
 use super::shared::{lock, names_of, not_ours, now};
-
-/// The operator writes the status of the same object, so a guarded write may lose.
-const ATTEMPTS: usize = 8;
 
 pub struct DesiredState {
     config: DesiredStateConfig,
@@ -55,22 +53,20 @@ impl DesiredState {
     /// Applies the patch that `change` asks for, if any, to a fresh reading, and returns what came of it.
     async fn update(
         &self,
-        change: impl Fn(&Resource<'_>) -> Result<Option<Value>, ProviderError>,
+        change: impl Fn(&Resource<'_>) -> Result<Option<Value>, ProviderError> + Sync,
     ) -> Result<Resource<'_>, ProviderError> {
         let _turn = self.turn.lock().await;
-        for _ in 0..ATTEMPTS {
+        let attempt = || async {
             let resource = self.read().await?;
             let Some(patch) = change(&resource)? else {
-                return Ok(resource);
+                return Ok(Some(resource));
             };
             let patched = self.api.patch(&self.path, patch).await;
             self.listings.forget();
-            match patched {
-                Err(ProviderError::Conflict(_)) => {}
-                patched => return Resource::new(&self.config.fields, patched?),
-            }
-        }
-        Err(ProviderError::Unavailable(format!("others keep writing to {}", self.config.name)))
+            unless_conflict(patched)?.map(|patched| Resource::new(&self.config.fields, patched)).transpose()
+        };
+        let contended = || ProviderError::Unavailable(format!("others keep writing to {}", self.config.name));
+        retry_on_conflict(attempt).await?.ok_or_else(contended)
     }
 
     /// Each name has its own deadline, so one that is stuck for good holds nothing for longer than that.

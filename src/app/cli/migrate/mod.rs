@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, bail};
 use clap::Subcommand;
 use ebbtide_adapters::kubernetes::migrations::{self, HOW_TO_DEFINE};
 use ebbtide_model::cluster::ClusterError;
+use ebbtide_model::conflict::{retry_on_conflict, unless_conflict};
 use ebbtide_model::{Migration, MigrationStatus, Name, Time};
 use kube::Client;
 use serde::Serialize;
@@ -15,9 +16,6 @@ use super::operating::{columns, or_dash};
 use super::plan::{OutputArgs, print};
 use super::status::span;
 use crate::commands;
-
-/// The daemon writes to a migration as it goes, so losing a race or two is no fault.
-const STOP_TRIES: u32 = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -153,26 +151,23 @@ async fn stop(args: StopArgs) -> anyhow::Result<()> {
     let mut told = String::new();
     for migration in found {
         let name = migration.name.clone();
-        let outcome = stop_one(&client, migration, args.dry_run).await.with_context(|| format!("{told}{name}"))?;
+        let outcome = stop_one(&client, &name, args.dry_run).await.with_context(|| format!("{told}{name}"))?;
         told += &format!("{name}: {outcome}\n");
     }
     print(&told)
 }
 
-async fn stop_one(client: &Client, mut migration: Migration, is_trial: bool) -> anyhow::Result<String> {
-    for _ in 0..STOP_TRIES {
-        match migration.record.status {
-            MigrationStatus::Pending | MigrationStatus::InProgress if is_trial => return Ok("would be stopped".into()),
-            MigrationStatus::Pending | MigrationStatus::InProgress => {}
-            MigrationStatus::Stop => return Ok("is being stopped already".into()),
-            status => return Ok(format!("is not under way ({status})")),
-        }
-        match migrations::stop(client, &migration).await {
-            Err(ClusterError::Conflict(_)) => {}
-            outcome => return Ok(outcome.map(|()| "stopped".into())?),
-        }
-        let again = all(client).await?.into_iter().find(|it| it.name == migration.name);
-        migration = again.context("someone deleted it")?;
-    }
-    bail!("it keeps changing; try again")
+async fn stop_one(client: &Client, name: &str, is_trial: bool) -> anyhow::Result<String> {
+    let attempt = || async {
+        let migration = all(client).await?.into_iter().find(|it| it.name == name).context("someone deleted it")?;
+        anyhow::Ok(match migration.record.status {
+            MigrationStatus::Pending | MigrationStatus::InProgress if is_trial => Some("would be stopped".into()),
+            MigrationStatus::Pending | MigrationStatus::InProgress => {
+                unless_conflict(migrations::stop(client, &migration).await)?.map(|()| "stopped".into())
+            }
+            MigrationStatus::Stop => Some("is being stopped already".into()),
+            status => Some(format!("is not under way ({status})")),
+        })
+    };
+    retry_on_conflict(attempt).await?.context("it keeps changing; try again")
 }
