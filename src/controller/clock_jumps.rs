@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use super::pending_writes::find_node;
-use super::pool::PoolRun;
+use super::records::PoolRecords;
 
 /// A smaller difference between the wall clock and the monotonic clock is treated as drift.
 const LEAST_JUMP: Duration = Duration::from_secs(3);
@@ -53,12 +53,15 @@ impl ClockJumps {
         std::mem::take(&mut self.any_moved)
     }
 
-    pub fn follow(&mut self, pools: &mut [PoolRun], cx: &Context) {
-        let expected = self.last.replace((cx.now, cx.instant)).map(|(time, instant)| time + (cx.instant - instant));
-        let jump = expected.map(|from| Jump { from, to: cx.now });
+    pub fn follow<'p>(&mut self, pools: impl Iterator<Item = &'p mut PoolRecords>, cx: &Context) {
+        let expected = self
+            .last
+            .replace((cx.timing.now, cx.timing.instant))
+            .map(|(time, instant)| time + (cx.timing.instant - instant));
+        let jump = expected.map(|from| Jump { from, to: cx.timing.now });
         let jump = jump.filter(|Jump { from, to }| to.since(*from).max(from.since(*to)) >= LEAST_JUMP);
         self.follow_unready_nodes(jump, cx);
-        for pool in pools.iter_mut().filter(|pool| pool.store.is_known()) {
+        for pool in pools.filter(|pool| pool.store.is_known()) {
             let own = if self.resumed.contains(&pool.name) { jump } else { self.resume(pool, cx) };
             if let Some(jump) = own {
                 self.any_moved |= carry_waits(pool, jump);
@@ -66,11 +69,11 @@ impl ClockJumps {
         }
     }
 
-    fn resume(&mut self, pool: &PoolRun, cx: &Context) -> Option<Jump> {
+    fn resume(&mut self, pool: &PoolRecords, cx: &Context) -> Option<Jump> {
         self.resumed.insert(pool.name.clone());
         let written = pool.store.state().written?;
         let longest_gap = pool.config.startup_timeout / RESTARTS_PER_TIMEOUT;
-        Some(Jump { from: cx.now.clamp(written, written + longest_gap), to: cx.now })
+        Some(Jump { from: cx.timing.now.clamp(written, written + longest_gap), to: cx.timing.now })
     }
 
     fn follow_unready_nodes(&mut self, jump: Option<Jump>, cx: &Context) {
@@ -82,19 +85,18 @@ impl ClockJumps {
             Some(known) => known.get(&node.reference()).copied(),
             None => node.ready_changed.or(node.created),
         };
-        let carried = |node: &Node| since(node).map_or(cx.now, |since| jump.map_or(since, |jump| jump.carry(since)));
+        let carried =
+            |node: &Node| since(node).map_or(cx.timing.now, |since| jump.map_or(since, |jump| jump.carry(since)));
         let unready = cx.view.state.nodes.values().filter(|node| !node.ready);
         self.unready = Some(unready.map(|node| (node.reference(), carried(node))).collect());
     }
 
-    /// Returns the cluster with the timestamps of each unready node translated to our clock.
+    /// Returns the cluster with the time since when each node has been unready translated to our clock.
     pub fn date_unready_nodes(&self, mut cluster: Arc<ClusterState>) -> Arc<ClusterState> {
         for (node, &since) in self.unready.iter().flatten() {
             let Some(node) = find_node(&cluster, node) else { continue };
-            // `Node::was_never_ready` reads the gap between these two timestamps, so both move together.
-            let gap = node.ready_changed.zip(node.created).map(|(changed, created)| changed.since(created));
-            let created = node.created.map(|_| since - gap.unwrap_or_default());
-            let dated = Node { ready_changed: Some(since), created, ..node.clone() };
+            // `created` stays as it is, since the planner compares the creation times of nodes with one another.
+            let dated = Node { ready_changed: Some(since), never_ready: Some(node.was_never_ready()), ..node.clone() };
             Arc::make_mut(&mut cluster).upsert(Object::Node(Arc::new(dated)));
         }
         cluster
@@ -102,7 +104,7 @@ impl ClockJumps {
 }
 
 /// Shifts the pool's stored timestamps by the jump. Returns whether any moved.
-fn carry_waits(pool: &mut PoolRun, jump: Jump) -> bool {
+fn carry_waits(pool: &mut PoolRecords, jump: Jump) -> bool {
     let state = pool.store.state();
     let any_booting = state.groups.values().any(|group| !group.booting.is_empty() || group.unfilled_since.is_some());
     if jump.from == jump.to || !any_booting && state.timers.nodeless.is_empty() {

@@ -6,55 +6,59 @@ use ebbtide_model::cluster::ClusterError;
 use ebbtide_model::{Migration, MigrationRecord, MigrationStatus, Name};
 use ebbtide_planner::{MigrationPlan, Plan};
 
-use super::LoopEvent;
-use super::context::{Completion, Context};
-use super::pool::PoolRun;
-use super::retry::Retry;
+use crate::calls::Reply;
+use crate::context::Context;
+use crate::observer::LoopEvent;
+use crate::records::PoolRecords;
+use crate::retry::Retry;
 
 /// The most migrations of a pool that are stored for `ebbtide status`.
 const MAX_REPORTED: usize = 10;
 
 /// Status writes, keyed by the migration's name and `resourceVersion`. A successful write stays marked as in flight, so
 /// that it is not repeated while the watch cache still shows the old version.
-pub(super) type Writes = BTreeMap<(Name, Name), Retry>;
+#[derive(Default)]
+pub(crate) struct MigrationWrites(BTreeMap<(Name, Name), Retry>);
 
-pub(super) fn carry_out(plan: &Plan, pools: &mut [PoolRun], cx: &mut Context) {
-    let state = cx.view.state.clone();
-    let mut earlier = std::mem::take(&mut cx.migration_writes);
-    for planned in &plan.migrations {
-        let Some((migration, record)) = state.migrations.get(&planned.name).zip(planned.record.as_ref()) else {
-            continue;
-        };
-        let key = (migration.name.clone(), migration.revision.clone());
-        let mut retry = earlier.remove(&key).unwrap_or_default();
-        if !retry.holds_back(cx) && retry.begin(cx) {
-            write(migration.clone(), record.clone(), cx);
-        }
-        cx.migration_writes.insert(key, retry);
-    }
-    pools.iter_mut().filter(|pool| pool.acts() && pool.store.is_known()).for_each(|pool| report(plan, pool));
-}
-
-fn write(migration: Migration, record: MigrationRecord, cx: &mut Context) {
-    let cluster = cx.cluster.clone();
-    cx.calls.push(Box::pin(async move {
-        let answer = cluster.record_migration(&migration.name, &migration.revision, &record).await;
-        Box::new(move |_: &mut [PoolRun], cx: &mut Context| match answer {
-            Ok(()) => tell(migration, record, cx),
-            Err(error) => {
-                // Someone else changed or deleted the object. That is no failure: the watch will deliver the change.
-                if !matches!(error, ClusterError::Conflict(_) | ClusterError::NotFound(_)) {
-                    cx.failed(&migration.pool, "record-migration", &migration.name, error);
-                }
-                let key = (migration.name, migration.revision);
-                if let Some(mut retry) = cx.migration_writes.remove(&key) {
-                    retry.fail(cx);
-                    retry.holds_back(cx);
-                    cx.migration_writes.insert(key, retry);
-                }
+impl MigrationWrites {
+    pub fn carry_out(&mut self, plan: &Plan, cx: &mut Context) {
+        let state = cx.view.state.clone();
+        let mut earlier = std::mem::take(&mut self.0);
+        for planned in &plan.migrations {
+            let Some((migration, record)) = state.migrations.get(&planned.name).zip(planned.record.as_ref()) else {
+                continue;
+            };
+            let key = (migration.name.clone(), migration.revision.clone());
+            let mut retry = earlier.remove(&key).unwrap_or_default();
+            if !retry.holds_back(&mut cx.timing) && retry.begin(&mut cx.timing) {
+                let (cluster, migration, record) =
+                    (cx.cluster.clone(), Box::new(migration.clone()), Box::new(record.clone()));
+                cx.calls.push(Box::pin(async move {
+                    let result = cluster.record_migration(&migration.name, &migration.revision, &record).await;
+                    Reply::MigrationRecorded { migration, record, result }
+                }));
             }
-        }) as Completion
-    }));
+            self.0.insert(key, retry);
+        }
+    }
+
+    pub fn receive(
+        &mut self,
+        migration: Migration,
+        record: MigrationRecord,
+        result: Result<(), ClusterError>,
+        cx: &mut Context,
+    ) {
+        let Err(error) = result else { return tell(migration, record, cx) };
+        // Someone else changed or deleted the object. That is no failure: the watch will deliver the change.
+        if !matches!(error, ClusterError::Conflict(_) | ClusterError::NotFound(_)) {
+            cx.failed(&migration.pool, "record-migration", &migration.name, error);
+        }
+        if let Some(retry) = self.0.get_mut(&(migration.name, migration.revision)) {
+            retry.fail(&mut cx.timing);
+            retry.holds_back(&mut cx.timing);
+        }
+    }
 }
 
 fn tell(before: Migration, after: MigrationRecord, cx: &Context) {
@@ -74,7 +78,10 @@ fn tell(before: Migration, after: MigrationRecord, cx: &Context) {
     }
 }
 
-fn report(plan: &Plan, pool: &mut PoolRun) {
+pub(crate) fn report(plan: &Plan, pool: &mut PoolRecords) {
+    if !pool.acts() || !pool.store.is_known() {
+        return;
+    }
     let own = plan.migrations.iter().filter(|each| each.pool == pool.name && each.status.is_open());
     let stored = |each: &MigrationPlan| MigrationPlan { nodes: Vec::new(), record: None, ..each.clone() };
     let own: Vec<_> = own.take(MAX_REPORTED).map(stored).collect();

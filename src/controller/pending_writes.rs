@@ -10,7 +10,7 @@ use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
 use ebbtide_model::{Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
 use tokio::time::Instant;
 
-use super::context::MAX_LAG;
+use crate::timing::MAX_LAG;
 
 /// Shorter than [`MAX_LAG`], because the scheduler may clear a nomination before the watch cache ever shows it.
 const NOMINATION_LAG: Duration = Duration::from_secs(3);

@@ -54,6 +54,21 @@ pub struct Machine {
     pub weight: Option<u16>,
 }
 
+/// No provider's id begins like this. Recordings hold these ids, so the text is part of their format.
+const PLACEHOLDER: &str = "(cancelled ";
+
+impl Machine {
+    /// Stands for a machine that was ordered and is probably not coming. It counts towards every limit, and offers no
+    /// capacity.
+    pub fn placeholder(number: u32) -> Self {
+        Self { id: format!("{PLACEHOLDER}{number})").into(), state: MachineState::Deleting, ..Self::default() }
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.id.starts_with(PLACEHOLDER)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum MachineState {
@@ -105,6 +120,10 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub fn machine(&self, id: &Name) -> Option<&Machine> {
+        self.machines.binary_search_by(|machine| machine.id.cmp(id)).ok().map(|at| &self.machines[at])
+    }
+
     /// The number of machines that are not being deleted.
     pub fn live(&self) -> u32 {
         self.machines.iter().filter(|machine| machine.state != MachineState::Deleting).count() as u32

@@ -29,6 +29,9 @@ pub struct Node {
     pub ready: bool,
     /// When the Ready condition last changed.
     pub ready_changed: Option<Time>,
+    /// Set once `ready_changed` has been translated to our clock, and can no longer be compared with `created`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub never_ready: Option<bool>,
     /// The names in `status.volumesAttached`.
     pub attached_volumes: Vec<Name>,
     pub info: SystemInfo,
@@ -69,7 +72,7 @@ impl Node {
     /// Whether the node has been unready ever since it registered.
     pub fn was_never_ready(&self) -> bool {
         let has_changed = |changed: Time| self.created.is_none_or(|created| changed > created + FIRST_STATUS);
-        !self.ready && !self.ready_changed.is_some_and(has_changed)
+        !self.ready && self.never_ready.unwrap_or_else(|| !self.ready_changed.is_some_and(has_changed))
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use ebbtide_model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
+use ebbtide_model::{Effect, Name, Node, NodeEdit, PodRef, Taint, keys};
 
 use super::Adjustment;
 use super::decisions::{NodeDecision, NodeDecisions};
@@ -106,7 +106,7 @@ fn label_newcomer(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>, edit:
             || group.listing().is_none_or(|listing| listing.target.is_none())
     };
     let is_missing = |key: &Name| !node.labels.contains(key) && (key != keys::WORKER_TYPE || wants_type());
-    let missing = || group.identity().into_iter().flat_map(Labels::iter).filter(|(key, _)| is_missing(key));
+    let missing = || facts.offerings[group.offering].identity().iter().filter(|(key, _)| is_missing(key));
     if node_facts.is_young_and(facts, || end.is_some() || missing().next().is_some()) {
         edit.labels.extend(missing().map(|(key, value)| (key.clone(), Some(value.clone()))));
         edit.annotations.extend(end.map(|end| (keys::WORKER_TTL.into(), Some(end.to_string().into()))));

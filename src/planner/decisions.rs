@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ebbtide_model::Name;
 
+use super::facts::OfferingId;
 use super::scheduling::NodeId;
 use super::{KeepReason, ReclaimReason, RemoveReason};
 
@@ -14,24 +15,23 @@ pub enum NodeDecision {
     Remove { reason: RemoveReason, waits: bool },
 }
 
-/// The prefix of [`Kept::detail`] for a node that is due for removal but blocked.
-pub const DUE_TO_GO: &str = "it is due to go";
-
 /// A reason for a node to stay.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kept {
     pub reason: KeepReason,
     /// A `Name` is cheap to clone, and thousands of nodes may share one detail.
     pub detail: Name,
+    /// The node is due for removal, and `reason` blocks that.
+    pub is_due: bool,
 }
 
 impl Kept {
     pub fn new(reason: KeepReason, detail: impl Into<Name>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), is_due: false }
     }
 
     pub fn though_due(self, reason: RemoveReason) -> Self {
-        Self { detail: format!("{DUE_TO_GO} ({reason}), but {}", self.detail).into(), ..self }
+        Self { detail: format!("it is due to go ({reason}), but {}", self.detail).into(), is_due: true, ..self }
     }
 }
 
@@ -41,13 +41,11 @@ pub struct NodeDecisions {
     decisions: Vec<Option<NodeDecision>>,
     /// The nodes to remove, in order.
     pub removals: Vec<NodeId>,
-    /// The nodes whose drain waits for a replacement node, even if their pods would fit elsewhere.
-    pub awaiting: Vec<NodeId>,
     /// The nodes that a limit keeps from being replaced. They have no decision yet, since they may still be removed as
     /// underused.
     pub stalled: Vec<(NodeId, Kept)>,
-    /// The groups that could supply replacements for the `stalled` nodes.
-    pub wanted_groups: BTreeSet<usize>,
+    /// The offerings that could supply replacements for the `stalled` nodes.
+    pub wanted_offerings: BTreeSet<OfferingId>,
     /// The nodes that are due for removal, and get the `finishing` taint while their Jobs finish.
     pub closed: BTreeSet<NodeId>,
     /// The underused nodes that only their unfinished Jobs keep. A soft taint steers new pods elsewhere.

@@ -3,6 +3,8 @@
 use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, Pod, Resources};
 
 use super::facts::{ClusterFacts, NodePhase};
+use super::provisioning::choice;
+use super::provisioning::limits::may_buy;
 use super::simulation::Simulation;
 use super::{AddReason, Input};
 
@@ -76,15 +78,15 @@ impl<'a> Inspector<'a> {
 
     /// How many machines of the group, up to `most`, the limits and brakes allow, and why one more is not allowed.
     pub fn allowance(&self, group: &GroupKey, most: u32) -> (u32, Option<String>) {
-        let Some(at) = self.facts.groups.iter().position(|own| own.key == *group) else {
+        let Some(offering) = self.facts.groups.iter().find(|own| own.key == *group).map(|own| own.offering) else {
             return (0, Some(format!("there is no group {group}")));
         };
         let mut simulation = Simulation::new(&self.facts);
         for allowed in 0..most {
-            if let Err(limit_error) = simulation.may_buy(at) {
+            if let Err(limit_error) = may_buy(&simulation, offering) {
                 return (allowed, Some(limit_error.to_string()));
             }
-            simulation.buy(at, AddReason::Requested);
+            choice::buy(&mut simulation, offering, AddReason::Requested);
         }
         (most, None)
     }

@@ -24,7 +24,7 @@ mod validity;
 
 pub use input::{Input, Purpose};
 pub use inspector::{Inspector, MachineReport, NodeReport};
-pub use memory::{Cooldown, Evicted, Hints, Memory, ObservedTemplate, Replacement, Timers};
+pub use memory::{Cooldown, Evicted, Hints, Memory, ObservedTemplate, PurchaseAttempt, Replacement, Timers};
 pub use pass::Outcome;
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,

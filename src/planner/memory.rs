@@ -10,46 +10,38 @@ use serde::{Deserialize, Serialize};
 
 use super::RemoveReason;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
     /// Keyed by pool. The timers are stored in the cluster, and survive a restart.
     pub timers: BTreeMap<Name, Timers>,
     pub hints: Hints,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timers {
     /// For each node, since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
     /// For each group, what its live nodes showed of a new node.
-    pub learned: Arc<BTreeMap<Name, Arc<ObservedTemplate>>>,
+    pub observed: Arc<BTreeMap<Name, Arc<ObservedTemplate>>>,
     /// For each machine past its boot deadline, since when it has had no Node. The key is `group/machine`.
     pub nodeless: BTreeMap<Name, Time>,
     /// For each workload, the purchases that have not helped it yet.
     pub attempts: BTreeMap<Name, PurchaseAttempt>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub turns: Vec<Replacement>,
+    pub replacements: Vec<Replacement>,
     /// For each node, its machine's weight when the provider last listed it. Only weights above 1 are stored.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub weights: BTreeMap<Name, u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rest: Option<Cooldown>,
+    pub cooldown: Option<Cooldown>,
     /// Keyed by the pod's UID.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evicted: BTreeMap<Name, Evicted>,
     /// The nodes that became unready together with others. Such a node still counts as partitioned after the others
     /// recover or are removed.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub partitioned: BTreeSet<Name>,
 }
 
 /// A replica that a plan chose to evict, and whose replacement pod may not be Ready yet. The record is stored before
 /// the eviction is sent. Without the record, a workload with two replicas would seem to have one until the replacement
 /// pod is created, and its last replica would lose its protection.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evicted {
     pub namespace: Name,
     /// With `workload`, the kind and the name of the pod's workload.
@@ -61,8 +53,7 @@ pub struct Evicted {
 
 /// A period in which a pool evicts no pods to save money, shown to users as `resting`. The record outlives the period,
 /// because the next cooldown is twice as long.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cooldown {
     pub until: Time,
     /// The number of consecutive cooldowns, this one included.
@@ -73,7 +64,7 @@ pub struct Cooldown {
 
 /// One slot of a rollout: a node that a migration or `max_uptime` replaces, and the node that takes its place. Losing
 /// the record costs at most one extra machine.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Replacement {
     /// The node to replace. `None` for a spare node of `prescaling`.
     pub node: Option<Name>,
@@ -83,13 +74,13 @@ pub struct Replacement {
     /// Only a node created after this time can be the replacement node. `creationTimestamp` has whole seconds, so nodes
     /// created in the same second are accepted, unless `rule_out` has set this to exactly that second.
     pub since: Time,
-    pub successor: Option<Name>,
+    pub new_node: Option<Name>,
 }
 
 impl Replacement {
     pub(super) fn new(reason: RemoveReason, now: Time) -> Self {
         let since = now.max(now.whole_second() + Duration::from_millis(1));
-        Self { node: None, reason, group: None, since, successor: None }
+        Self { node: None, reason, group: None, since, new_node: None }
     }
 
     /// Whether the node was created late enough to be the replacement node.
@@ -110,8 +101,7 @@ impl Replacement {
 }
 
 /// What a group's nodes looked like, and under which definition of the group.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObservedTemplate {
     pub id: Name,
     pub configured: NodeTemplate,
@@ -128,8 +118,7 @@ impl ObservedTemplate {
 }
 
 /// Purchases for a workload that have not helped it so far.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PurchaseAttempt {
     /// How many of the workload's pods were pending, at the last plan in which any was.
     pub waiting: u32,
@@ -156,10 +145,12 @@ pub struct PurchaseAttempt {
 pub struct Hints {
     /// When the last plan was made.
     pub(super) planned: Option<Time>,
-    pub(super) bookings: Vec<PlacementHint>,
+    #[serde(rename = "bookings")]
+    pub(super) placements: Vec<PlacementHint>,
     /// The pods that were demand, sorted.
     pub(super) demand: Vec<ObjectKey>,
-    pub(super) burst: Option<BatchWindow>,
+    #[serde(rename = "burst")]
+    pub(super) batch_window: Option<BatchWindow>,
     /// For each pool, the machines (as `group/machine`) that have had no Node since before their boot deadline.
     pub(super) booting: BTreeMap<Name, Vec<Name>>,
     pub(super) pools: BTreeMap<Name, PoolHints>,
@@ -222,7 +213,8 @@ pub(super) struct PoolHints {
     /// When a plan last drained a node with pods to save money. Cleared when the pool next needs more capacity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrunk: Option<Time>,
-    pub funnel: Option<SteeringTarget>,
+    #[serde(rename = "funnel")]
+    pub steering_target: Option<SteeringTarget>,
 }
 
 /// The last consolidation search, from which the time of the next one follows.

@@ -6,11 +6,11 @@ use ebbtide_model::{Brake, BrakeKind};
 
 use super::adjustments::adjustments;
 use super::decisions::NodeDecisions;
-use super::facts::{ClusterFacts, NodePhase};
+use super::facts::{ClusterFacts, NodePhase, observed_templates, weights};
 use super::memory::{Cache, Memory, PoolHints, Timers};
 use super::migration::{self, Migrations};
 use super::report::Report;
-use super::scale_down::{self, ActiveCooldown, Blockers, EvictionBatch, Pdbs};
+use super::scale_down::{self, ActiveCooldown, Blockers, Command, EvictionBatch, Pdbs};
 use super::scale_up::{self, Demand};
 use super::simulation::{PlacementHints, Simulation};
 use super::size_bounds::SizeBounds;
@@ -43,12 +43,15 @@ pub fn decide(input: Input<'_>) -> Outcome {
     scale_up::place_demand(&mut simulation, &mut demand, &hinted, &mut decisions);
     let unplaced = demand.unplaced(&mut simulation);
     let mut timers = vec![Timers::default(); facts.pools.len()];
+    let mut commands: Vec<Vec<Command>> = vec![Vec::new(); facts.pools.len()];
     let mut bounds = Vec::new();
     for &pool in &order {
         let blockers = &mut Blockers::new(facts, migrations, pool, &mut pdbs);
         scale_down::close_to_finish(&mut simulation, blockers, &mut decisions);
-        scale_down::remove_mandatory(&mut simulation, blockers, &hinted, &unplaced, &mut decisions);
-        timers[pool].turns = scale_down::roll_out(&mut simulation, blockers, &hinted, &mut decisions);
+        commands[pool] = scale_down::remove_mandatory(&mut simulation, blockers, &hinted, &unplaced, &mut decisions);
+        let (rolling, replacements) = scale_down::roll_out(&mut simulation, blockers, &hinted, &mut decisions);
+        commands[pool].extend(rolling);
+        timers[pool].replacements = replacements;
         bounds.push(SizeBounds::of(&simulation, pool, &hinted));
     }
     for bounds in &bounds {
@@ -60,15 +63,19 @@ pub fn decide(input: Input<'_>) -> Outcome {
         let active =
             cooldown.as_ref().and_then(|cooldown| ActiveCooldown::of(cooldown, &mut simulation, &unplaced, &decisions));
         let blockers = &mut Blockers::new(facts, migrations, bounds.pool, &mut pdbs);
-        scale_down::choose_underused(&mut simulation, blockers, bounds, active, &hinted, &mut decisions, hints);
-        timers[bounds.pool].rest = cooldown;
+        let underused =
+            scale_down::choose_underused(&mut simulation, blockers, bounds, active, &hinted, &mut decisions, hints);
+        commands[bounds.pool].extend(underused);
+        timers[bounds.pool].cooldown = cooldown;
     }
 
     let moves = simulation.moves();
     let mut batches: Vec<EvictionBatch> = facts.pools.iter().map(|_| EvictionBatch::default()).collect();
     scale_down::reserve_for_drains(facts, &decisions, &mut pdbs);
     for bounds in &bounds {
-        timers[bounds.pool].removable = scale_down::admit(&simulation, bounds, &moves, &mut pdbs, &mut decisions);
+        let commands = std::mem::take(&mut commands[bounds.pool]);
+        timers[bounds.pool].removable =
+            scale_down::admit(&simulation, bounds, commands, &moves, &mut pdbs, &mut decisions);
     }
     scale_down::keep_to_architectures(&mut simulation, &moves, &mut decisions);
     scale_down::confirm(&mut simulation, &moves, &mut decisions);
@@ -99,7 +106,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
         plan.brakes.extend(strays.brake);
         let is_limited =
             unplaced.iter().any(|(_, it)| it.reason == UnplacedReason::Limit && it.pool.as_ref() == Some(name));
-        let limit = simulation.limit_over_all_pools(pool).filter(|_| is_limited);
+        let limit = provisioning::limits::limit_over_all_pools(&simulation, pool).filter(|_| is_limited);
         plan.brakes.extend(limit.map(|limit_error| Brake::on_pool(BrakeKind::Limit, name, limit_error.to_string())));
 
         timers.attempts = provisioning::remember_attempts(&simulation, &demand.refused, pool, |node_id| {
@@ -107,9 +114,9 @@ pub fn decide(input: Input<'_>) -> Outcome {
         });
         timers.evicted = pdbs.replicas.remember(pool);
         timers.partitioned = facts.partitions.to_remember(pool_facts.nodes.iter().map(|at| &facts.nodes[*at]));
-        timers.learned = facts.learned(pool);
+        timers.observed = observed_templates(facts, pool);
         timers.nodeless = strays.nodeless;
-        timers.weights = simulation.weights_to_remember(pool);
+        timers.weights = weights::to_remember(facts, pool);
         memory.timers.insert(name.clone(), timers);
         memory.hints.booting.insert(name.clone(), strays.booting);
         memory.hints.pools.insert(name.clone(), hints);
@@ -117,7 +124,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
     plan.migrations = migration::report(migrations, &simulation, &bounds, &decisions, &mut plan.pools);
     memory.hints.cache = Cache::new(facts.cache.clone());
     memory.hints.planned = Some(facts.input.now);
-    memory.hints.bookings = PlacementHints::remember(&simulation, |node_id| report.home(node_id).is_some());
+    memory.hints.placements = PlacementHints::remember(&simulation, |node_id| report.home(node_id).is_some());
     demand.remember(&mut memory.hints);
     plan.unplaced = unplaced.into_iter().map(|(_, unplaced)| unplaced).collect();
     plan.ignored = demand.ignored;

@@ -195,6 +195,9 @@ pub struct Keep {
     pub node: Name,
     pub reason: KeepReason,
     pub detail: Name,
+    /// The node is due for removal, and was tried. `reason` is what blocked the removal.
+    #[serde(skip)]
+    pub is_due: bool,
     pub score: f64,
 }
 
@@ -280,4 +283,7 @@ impl Adjustment {
 pub struct Eviction {
     pub pod: PodRef,
     pub node: Name,
+    /// Whether the snapshot showed the pod as Ready. An unready pod is evicted with no regard for the other replicas,
+    /// so the eviction is withheld if the API server says that the pod is Ready after all.
+    pub was_ready: bool,
 }

@@ -47,7 +47,7 @@ reasons! {
         NoHome,
         /// It, or one of its pods, may no longer be disrupted.
         Pinned,
-        /// It is permanent or not ours, or its pool no longer removes nodes.
+        /// It is permanent, not ours, cordoned or cut off, or its pool no longer removes nodes.
         NotRemovable,
         /// Its migration has ended, or it is no longer one that has to be replaced.
         NotDue,

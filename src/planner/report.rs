@@ -100,6 +100,7 @@ impl<'d, 'a> Report<'d, 'a> {
                         node,
                         reason: kept.reason,
                         detail: kept.detail,
+                        is_due: kept.is_due,
                         score: rounded(node_facts.score),
                     });
                     0
@@ -120,8 +121,8 @@ impl<'d, 'a> Report<'d, 'a> {
                 name: group.key.group.clone(),
                 nodes: group.counts,
                 target: target(group.counts, change),
-                price: group.price,
-                template: group.template().cloned(),
+                price: facts.offerings[group.offering].price,
+                template: facts.offerings[group.offering].template().cloned(),
             })
             .collect();
         plan
@@ -181,9 +182,11 @@ impl<'d, 'a> Report<'d, 'a> {
     fn prices(&self, pool: usize) -> Option<(f64, f64)> {
         let facts = self.simulation.facts;
         let groups = &facts.groups[facts.pools[pool].groups.clone()];
-        let price =
-            groups.iter().filter_map(|it| Some(it.price? * f64::from(it.counts.total()))).reduce(|a, b| a + b)?;
-        let used = groups.iter().filter_map(|group| Some(group.price? * group.nodes_in_use));
+        let price = groups
+            .iter()
+            .filter_map(|it| Some(facts.offerings[it.offering].price? * f64::from(it.counts.total())))
+            .reduce(|a, b| a + b)?;
+        let used = groups.iter().filter_map(|group| Some(facts.offerings[group.offering].price? * group.nodes_in_use));
         Some((rounded(price), rounded((price - used.sum::<f64>()).max(0.0))))
     }
 }

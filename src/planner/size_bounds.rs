@@ -23,8 +23,8 @@ pub struct SizeBounds {
     pub may_shrink: bool,
     /// What the pool's pods and the pending pods placed in it request, without daemons and fillers.
     workloads: Resources,
-    /// The most of each resource that any of the pool's groups offers. Apart from CPU and memory, the setpoint ignores
-    /// a resource that no group offers, since no purchase could lower its usage.
+    /// The most of each resource that any of the pool's offerings has. Apart from CPU and memory, the setpoint ignores
+    /// a resource that no offering has, since no purchase could lower its usage.
     offered: Resources,
     /// The weight of the starting, unready and cordoned nodes that stay. Scale-down does not count them towards
     /// `min_nodes`, so that a usable node is not removed on their account.
@@ -56,8 +56,8 @@ impl SizeBounds {
             Self { pool, min_nodes, setpoint, usage, may_grow: false, may_shrink: true, workloads, offered, unusable };
         if setpoint.is_some() {
             bounds.workloads = sum_workloads(simulation, pool);
-            let groups = &facts.groups[facts.pools[pool].groups.clone()];
-            groups.iter().flat_map(|group| group.template()).for_each(|it| bounds.offered.raise_to(&it.allocatable));
+            let templates = facts.offerings.of_pool(pool).iter().filter_map(|offering| offering.template());
+            templates.for_each(|it| bounds.offered.raise_to(&it.allocatable));
             // The margin is a share of the pool as it was, before this plan's purchases.
             let mut capacity = simulation.pool_totals[pool].capacity.clone();
             let mut overhead = simulation.pool_totals[pool].overhead.clone();
@@ -123,7 +123,7 @@ impl SizeBounds {
             ));
         }
         let spot = &simulation.facts.pools[self.pool].config.spot;
-        (!group.config.spot && totals.staying_spot > spot.allowed(totals.staying))
+        (!simulation.offering(node_id)?.is_spot && totals.staying_spot > spot.allowed(totals.staying))
             .then(|| Kept::new(KeepReason::OnDemandFloor, "without it, the pool would have too many spot nodes"))
     }
 }

@@ -38,7 +38,8 @@ impl PlanValidity {
     ) -> Option<Self> {
         let facts = simulation.facts;
         let timers = |pool: usize| memory.timers.get(&facts.pools[pool].config.name);
-        let cooldown = |pool: usize| timers(pool)?.rest.as_ref().filter(|cooldown| facts.input.now < cooldown.until);
+        let cooldown =
+            |pool: usize| timers(pool)?.cooldown.as_ref().filter(|cooldown| facts.input.now < cooldown.until);
         let is_calm = |pool: usize| {
             let config = facts.pools[pool].config;
             (cooldown(pool).is_some() || config.mode == Mode::GrowOnly || config.scale_down.empty_only)

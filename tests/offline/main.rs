@@ -9,3 +9,4 @@ mod explaining;
 mod importing;
 mod reading;
 mod saved;
+mod structure;

@@ -149,9 +149,9 @@ pub fn list(situation: &Situation, descriptions: &Descriptions, filter: &Filter)
     Ok(inventory)
 }
 
-/// The machines with no Node, without the loop's placeholders for cancelled orders, whose ids are in parentheses.
+/// The machines with no Node, without the loop's placeholders for cancelled orders.
 pub(super) fn machines<'a>(inspector: &'a Inspector<'_>) -> impl Iterator<Item = MachineReport<'a>> {
-    inspector.nodeless().filter(|facts| !facts.machine.id.starts_with('('))
+    inspector.nodeless().filter(|facts| !facts.machine.is_placeholder())
 }
 
 impl Worker {

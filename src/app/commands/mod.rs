@@ -15,17 +15,22 @@ pub mod volumes;
 
 use std::time::Duration;
 
+use ebbtide_controller::Clock;
+use ebbtide_controller::manual::POLL;
 use ebbtide_model::Time;
 
+pub use ebbtide_controller::manual::Progress;
 pub use session::{Session, Targets};
 pub use situation::Situation;
 
 const VERSION: u32 = 1;
-/// The interval at which commands poll while they wait.
-const POLL: Duration = Duration::from_millis(500);
+pub struct SystemClock;
 
-/// A callback for the progress messages of a long operation. A message may quote untrusted text from outside.
-pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
+impl Clock for SystemClock {
+    fn now(&self) -> Time {
+        now()
+    }
+}
 
 pub fn now() -> Time {
     jiff::Timestamp::now().into()

@@ -6,17 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use ebbtide_adapters::kubernetes::{self, FindError, Kubernetes, Source, find_state};
 use ebbtide_adapters::providers;
+use ebbtide_controller::manual::Supply;
 use ebbtide_controller::recording::Frame;
 use ebbtide_controller::{Clock, Inputs, Setup};
 use ebbtide_formats::wire::{Kind, Reducer};
 use ebbtide_model::cluster::Cluster;
-use ebbtide_model::config::{Config, Group, Mode, Pool};
-use ebbtide_model::provider::{GroupSpec, Provider};
+use ebbtide_model::config::{Config, Mode};
+use ebbtide_model::provider::GroupSpec;
 use ebbtide_model::snapshot::{Object, Snapshot};
 use ebbtide_model::{GroupKey, Name, Node, Selector, Time, UsageError};
 use kube::Client;
 
-use super::{Situation, now};
+use super::{Situation, SystemClock, now};
 
 const PREVIEW_DEADLINE: Duration = Duration::from_secs(180);
 
@@ -37,14 +38,6 @@ pub enum Targets {
 pub(super) struct Live {
     pub cluster: Arc<Kubernetes>,
     pub setup: Arc<Setup>,
-}
-
-/// A group that a command may resize: it has a provider, and its pool is not in observe mode.
-pub(super) struct Supply<'a> {
-    pub pool: &'a Pool,
-    pub group: &'a Group,
-    pub spec: GroupSpec,
-    pub provider: &'a dyn Provider,
 }
 
 impl Session {
@@ -174,7 +167,8 @@ impl Live {
         let provider = group.provider.as_ref().and_then(|name| self.setup.providers.get(name));
         let provider =
             provider.with_context(|| format!("the group {key} has no provider; give it one in the config"))?;
-        Ok(Supply { pool, group, spec: GroupSpec::new(pool, group), provider: &**provider })
+        let (config, cluster, spec) = (&*self.setup.config, &*self.cluster, GroupSpec::new(pool, group));
+        Ok(Supply { config, pool, spec, provider: &**provider, cluster, clock: &SystemClock })
     }
 }
 

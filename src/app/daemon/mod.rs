@@ -15,8 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ebbtide_adapters::kubernetes::{Connection, Kubernetes};
-use ebbtide_controller::{Clock, Observer, Parts};
-use ebbtide_model::Time;
+use ebbtide_controller::{Observer, Parts};
 use ebbtide_model::config::Config;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -28,6 +27,7 @@ use self::guarded::GuardedCluster;
 use self::lease::{Candidate, Election};
 use self::reload::Assembler;
 use self::server::{Heartbeat, Probes};
+use crate::commands::SystemClock;
 use crate::telemetry::{DecisionLog, Events, Metrics};
 
 pub(crate) use self::lease::NAME as LEASE;
@@ -167,14 +167,6 @@ impl Daemon {
             }
             self.metrics.stand_by();
         }
-    }
-}
-
-struct SystemClock;
-
-impl Clock for SystemClock {
-    fn now(&self) -> Time {
-        jiff::Timestamp::now().into()
     }
 }
 

@@ -4,42 +4,56 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_model::provider::ProviderError;
 use ebbtide_model::snapshot::{NodeIndex, could_be};
-use ebbtide_model::{FailureClass, Listing, Machine, MachineState, Name, Node, Time};
+use ebbtide_model::{FailureClass, GroupKey, Listing, Machine, MachineState, Name, Node, Time};
 
-use super::{GroupRun, find_machine};
-use crate::LoopEvent;
-use crate::context::{Context, MAX_LAG};
-use crate::pool::PoolRun;
+use super::GroupClient;
+use crate::brakes::back_off;
+use crate::calls::GroupReply;
+use crate::context::Context;
+use crate::observer::LoopEvent;
+use crate::records::PoolRecords;
 use crate::retry::Retry;
 use crate::state::GroupHistory;
+use crate::timing::MAX_LAG;
 
 const MAX_ANNOUNCING: usize = 8;
 /// The machines of one order are launched within about this time.
 const SAME_BATCH: Duration = Duration::from_secs(10);
 
-impl PoolRun {
-    pub(super) fn track_machines(
+#[derive(Default)]
+pub(super) struct Boots {
+    /// The last listing that was tracked, with creation times filled in by [`dated`].
+    pub dated: Option<Arc<Listing>>,
+    /// The machines that have joined, and for which `Provider::joined` has yet to succeed.
+    joined: BTreeMap<Name, Retry>,
+}
+
+impl Boots {
+    pub fn track(
         &mut self,
-        name: &Name,
+        key: &GroupKey,
         listing: &Arc<Listing>,
         before: Option<&Listing>,
         index: &NodeIndex<'_>,
+        pool: &mut PoolRecords,
         cx: &mut Context,
     ) {
-        let known = self.history(name).cloned().unwrap_or_default();
+        let name = &key.group;
+        let known = pool.history(name).cloned().unwrap_or_default();
         let mut next = GroupHistory { booting: BTreeMap::new(), overdue: BTreeMap::new(), ..known.clone() };
-        let ordered: BTreeSet<Name> = self.ordered_names(name).cloned().collect();
+        let ordered: BTreeSet<Name> = pool.state().ordered_names(name).cloned().collect();
         let nodes: Vec<_> = listing.machines.iter().map(|machine| index.node_of(machine)).collect();
-        let is_listed = |id| find_machine(listing, id).is_some_and(|machine| machine.state != MachineState::Deleting);
-        let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !self.has_removal(name, id));
+        let is_listed = |id| listing.machine(id).is_some_and(|machine| machine.state != MachineState::Deleting);
+        let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !pool.state().has_removal(name, id));
         // A description of the failure, and the machine's launch time. The time is `None` if the group is merely sold
         // out, which says nothing about whether its machines can boot.
         let mut failure =
             vanished.map(|(id, since)| (format!("the machine {id} vanished before it joined"), Some(*since)));
         // An order that raises a target names no machines. So after a restart, any machine that has never been a Ready
         // node may belong to that order.
-        let was_raising = known.unfilled.is_some() || self.is_ordering(name) && listing.target.is_some();
+        let was_raising = known.unfilled.is_some() || pool.is_ordering(name) && listing.target.is_some();
         let mut joined = Vec::new();
         // Both listings are sorted by id, so one cursor finds the machines that are new.
         let mut earlier = before.iter().flat_map(|before| &before.machines).peekable();
@@ -58,18 +72,18 @@ impl PoolRun {
                 (_, Some(since)) => (*since, false),
                 // Trust the provider's time only if it is recent: clock skew could make a new machine look overdue.
                 _ if is_new || is_launching => {
-                    (machine.created.filter(|it| cx.now.since(*it) < MAX_LAG).unwrap_or(cx.now), true)
+                    (machine.created.filter(|it| cx.timing.now.since(*it) < MAX_LAG).unwrap_or(cx.timing.now), true)
                 }
                 // The first listing after a restart: we may have stopped after the machine joined but before calling
                 // `Provider::joined`, so call it again.
                 _ if before.is_none() && listing.target.is_none() && node.is_some_and(|node| node.ready) => {
-                    (cx.now, false)
+                    (cx.timing.now, false)
                 }
                 _ if node.is_some() => continue,
                 // The machine predates our first listing, or has lost its Node.
                 _ => {
                     let since = machine.created.unwrap_or_else(|| earliest_creation(machine, &nodes, cx));
-                    (since, before.is_none() && cx.now.since(since) < self.config.startup_timeout)
+                    (since, before.is_none() && cx.timing.now.since(since) < pool.config.startup_timeout)
                 }
             };
             if let Some(node) = node.filter(|node| node.ready) {
@@ -83,62 +97,91 @@ impl PoolRun {
             failure = fault.filter(|_| is_expected).map(|fault| (fault, launched)).or(failure);
         }
 
-        let acts = self.acts();
-        let Some(group) = self.groups.get_mut(name) else { return };
-        group.joined.retain(|id, _| find_machine(listing, id).is_some());
+        let acts = pool.acts();
+        self.joined.retain(|id, _| listing.machine(id).is_some());
         for (id, node, since) in joined.into_iter().filter(|_| acts) {
-            group.joined.insert(id.clone(), Retry::default());
+            self.joined.insert(id.clone(), Retry::default());
             if let Some(since) = since {
-                next.back_off.take_if(|back_off| back_off.until <= cx.now && back_off.since < since);
+                next.back_off.take_if(|back_off| back_off.until <= cx.timing.now && back_off.since < since);
                 next.on_trial &= next.back_off.is_some();
-                let (group, node) = (group.spec.key.clone(), node.name.clone());
-                cx.tell(&LoopEvent::Joined { group, node, boot: cx.now.since(since) });
+                let (group, node) = (key.clone(), node.name.clone());
+                cx.tell(&LoopEvent::Joined { group, node, boot: cx.timing.now.since(since) });
             }
         }
-        group.dated = Some(dated(listing, &nodes, &next));
+        self.dated = Some(dated(listing, &nodes, &next));
         if next != known {
-            *self.history_mut(name) = next;
+            *pool.history_mut(name) = next;
         }
         if let Some((failure, launched)) = failure {
-            self.record_boot_failure(name, failure, launched, cx);
+            self.record_failure(name, failure, launched, pool, cx);
         }
     }
 
     /// Backs the group off after a boot failure. Unless a machine of the same batch or a later one has become Ready,
     /// the group also goes on trial, and buys one machine at a time: a bad image fails every machine, and each failure
     /// costs a whole `startup_timeout`.
-    fn record_boot_failure(&mut self, name: &Name, detail: String, launched: Option<Time>, cx: &mut Context) {
-        if launched.is_some_and(|launched| !self.has_node_launched_since(name, launched - SAME_BATCH)) {
-            self.history_mut(name).on_trial = true;
+    fn record_failure(
+        &self,
+        name: &Name,
+        detail: String,
+        launched: Option<Time>,
+        pool: &mut PoolRecords,
+        cx: &mut Context,
+    ) {
+        if launched.is_some_and(|launched| !self.has_node_launched_since(pool.history(name), launched - SAME_BATCH)) {
+            pool.history_mut(name).on_trial = true;
         }
-        self.back_off(name, detail, cx);
+        back_off(pool, name, detail, cx);
     }
 
     /// Whether a machine of the group that was launched at or after `time` has become a Ready node.
-    pub fn has_node_launched_since(&self, name: &Name, time: Time) -> bool {
-        let is_waited_for =
-            |id| self.history(name).is_some_and(|it| it.booting.contains_key(id) || it.overdue.contains_key(id));
-        let mut machines = self.groups.get(name).into_iter().flat_map(|group| &group.dated).flat_map(|it| &it.machines);
+    pub fn has_node_launched_since(&self, history: Option<&GroupHistory>, time: Time) -> bool {
+        let is_waited_for = |id| history.is_some_and(|it| it.booting.contains_key(id) || it.overdue.contains_key(id));
+        let mut machines = self.dated.iter().flat_map(|it| &it.machines);
         machines.any(|it| it.state == MachineState::Running && it.created >= Some(time) && !is_waited_for(&it.id))
     }
 
-    pub(super) fn record_overdue_boots(&mut self, name: &Name, cx: &mut Context) {
-        let timeout = self.config.startup_timeout;
-        let is_overdue = |since: &Time| cx.now.since(*since) >= timeout;
-        let first = self.history(name).and_then(|history| history.booting.iter().find(|(_, since)| is_overdue(since)));
+    pub fn record_overdue(&mut self, name: &Name, listed: &Listing, pool: &mut PoolRecords, cx: &mut Context) {
+        let timeout = pool.config.startup_timeout;
+        let is_overdue = |since: &Time| cx.timing.now.since(*since) >= timeout;
+        let first = pool.history(name).and_then(|history| history.booting.iter().find(|(_, since)| is_overdue(since)));
         let Some((id, &launched)) = first else { return };
         let detail = format!("the machine {id} was not a Ready node within {}", humantime::format_duration(timeout));
-        let history = self.history_mut(name);
+        let history = pool.history_mut(name);
         history.overdue.extend(history.booting.extract_if(.., |_, since| is_overdue(since)));
         // An overdue machine may be destroyed, so restore the provider's creation time. Ours may be later, and would
         // make `could_be` rule out a Node that is in fact this machine.
-        if let Some(GroupRun { dated: Some(dated), observed: Some(listed), .. }) = self.groups.get_mut(name) {
+        if let Some(dated) = &mut self.dated {
             let pairs = Arc::make_mut(dated).machines.iter_mut().zip(&listed.machines);
             for (machine, listed) in pairs.filter(|(machine, _)| machine.created.as_ref().is_some_and(is_overdue)) {
                 machine.created = listed.created.or(machine.created);
             }
         }
-        self.record_boot_failure(name, detail, Some(launched), cx);
+        self.record_failure(name, detail, Some(launched), pool, cx);
+    }
+
+    /// Tells the provider of the machines that have joined.
+    #[inline]
+    pub fn announce(&mut self, client: &GroupClient, cx: &mut Context) {
+        let mut room = MAX_ANNOUNCING.saturating_sub(self.joined.values().filter(|retry| retry.in_flight).count());
+        for (machine, retry) in &mut self.joined {
+            if room > 0 && retry.begin(&mut cx.timing) {
+                room -= 1;
+                let machine = machine.clone();
+                client.call(cx, async move |it| GroupReply::Joined {
+                    result: it.provider.joined(&it.spec, &machine).await,
+                    machine,
+                });
+            }
+        }
+    }
+
+    pub fn announced(&mut self, machine: Name, result: Result<(), ProviderError>, pool: &Name, cx: &mut Context) {
+        if let (Some(mut retry), Err(error)) = (self.joined.remove(&machine), result) {
+            cx.failed(pool, "joined", &machine, error);
+            retry.fail(&mut cx.timing);
+            self.joined.insert(machine, retry);
+        }
     }
 }
 
@@ -159,7 +202,7 @@ fn fault(machine: &Machine) -> Option<String> {
 fn earliest_creation(machine: &Machine, taken: &[Option<&Node>], cx: &Context) -> Time {
     let taken: BTreeSet<&Name> = taken.iter().flatten().map(|node| &node.name).collect();
     let possible = cx.view.state.nodes.values().filter(|node| could_be(machine, node) && !taken.contains(&node.name));
-    possible.filter_map(|node| node.created).fold(cx.now, Time::min)
+    possible.filter_map(|node| node.created).fold(cx.timing.now, Time::min)
 }
 
 /// Returns the listing with missing creation times filled in. The planner decides from that time whether a machine is
@@ -175,26 +218,4 @@ fn dated(listing: &Arc<Listing>, nodes: &[Option<&Node>], history: &GroupHistory
         }
     }
     dated
-}
-
-impl GroupRun {
-    pub(super) fn announce_joined(&mut self, cx: &mut Context) {
-        let mut room = MAX_ANNOUNCING.saturating_sub(self.joined.values().filter(|retry| retry.in_flight).count());
-        for (machine, retry) in &mut self.joined {
-            if room == 0 || !retry.begin(cx) {
-                continue;
-            }
-            room -= 1;
-            let (provider, spec, machine) = (self.provider.clone(), self.spec.clone(), machine.clone());
-            let call = async move { (provider.joined(&spec, &machine).await, spec, machine) };
-            cx.call(&self.spec.key.pool, call, |pool, cx, (answer, spec, machine)| {
-                let Some(group) = pool.groups.get_mut(&spec.key.group) else { return };
-                if let (Some(mut retry), Err(error)) = (group.joined.remove(&machine), answer) {
-                    cx.failed(&pool.name, "joined", &machine, error);
-                    retry.fail(cx);
-                    group.joined.insert(machine, retry);
-                }
-            });
-        }
-    }
 }

@@ -1,15 +1,12 @@
 //! Tracks the machines that a group's provider is deleting, whether or not we asked for the deletion.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_model::snapshot::{ClusterState, NodeIndex, Object};
-use ebbtide_model::{Listing, Machine, MachineState, Name, Node};
+use ebbtide_model::{Listing, Machine, MachineState, Name};
 use tokio::time::Instant;
 
-use crate::context::MAX_LAG;
-use crate::pool::PoolRun;
+use crate::timing::MAX_LAG;
 
 /// A deletion that has taken this long may be blocked by a hook, a PDB or a volume, and so may take hours.
 const STALLED_AFTER: Duration = Duration::from_mins(2);
@@ -31,7 +28,7 @@ impl Deletions {
     }
 
     pub fn follow(&mut self, listing: &Listing, now: Instant) {
-        self.0.retain(|id, deletion| match super::find_machine(listing, id) {
+        self.0.retain(|id, deletion| match listing.machine(id) {
             Some(machine) => machine.state == MachineState::Deleting && machine.marked == deletion.machine.marked,
             None => {
                 deletion.ended.get_or_insert(now);
@@ -42,6 +39,10 @@ impl Deletions {
             let new = || Deletion { machine: machine.clone(), since: now, ended: None };
             self.0.entry(machine.id.clone()).or_insert_with(new);
         }
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.0.values().map(|deletion| &deletion.machine)
     }
 
     pub fn expire(&mut self, now: Instant) {
@@ -56,24 +57,5 @@ impl Deletions {
 
     pub fn stalled(&self, now: Instant) -> impl Iterator<Item = &Name> {
         self.under_way().filter(move |(_, since)| now - *since >= STALLED_AFTER).map(|(id, _)| id)
-    }
-}
-
-impl PoolRun {
-    /// Filters out the nodes whose machine a provider is deleting, or has just deleted.
-    pub fn not_being_deleted<'a>(&self, mut nodes: Vec<&'a Arc<Node>>) -> Vec<&'a Arc<Node>> {
-        if nodes.is_empty() {
-            return nodes;
-        }
-        let mut state = ClusterState::default();
-        for node in &nodes {
-            state.upsert(Object::Node(Arc::clone(node)));
-        }
-        let index = NodeIndex::new(&state);
-        let deletions = self.groups.values().flat_map(|group| group.deletions.0.values());
-        for doomed in deletions.filter_map(|deletion| index.node_of(&deletion.machine)) {
-            nodes.retain(|node| node.name != doomed.name);
-        }
-        nodes
     }
 }

@@ -1,50 +1,35 @@
-//! Manual requests: what `nodes provision` and `nodes destroy` store, and how the loop handles those records.
+//! Carries out one order or one removal for `ebbtide nodes`, with the same state machines as the loop.
 //!
-//! A command stores its intent and then calls the provider itself, so it needs no daemon. Its order is stored as
-//! closed: the loop counts the order towards limits and delays removals for it, but never sends it again.
+//! A command holds no Lease, and needs no daemon. It stores its intent first, like the loop, and then makes the calls
+//! itself, one after another.
 
-mod follow;
-mod records;
-mod reservation;
+mod order;
+mod removal;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide_model::config::Pool;
-use ebbtide_model::{Name, Time};
-use serde::{Deserialize, Serialize};
+use ebbtide_model::cluster::Cluster;
+use ebbtide_model::config::{Config, Pool};
+use ebbtide_model::provider::{GroupSpec, Provider};
 
-use super::context::MAX_LAG;
+use crate::timing::Clock;
 
-pub use super::removals::marks;
-pub(super) use follow::show_reserved;
-pub use records::{last_objection, machines_named};
-pub use reservation::RESERVATION;
-pub use reservation::Reservation;
+pub use crate::lifecycle::removal::marks;
+pub use order::{OrderOutcome, machines_to_order, order};
+pub use removal::remove;
 
-/// After this long, the watch cache and every listing are assumed to show a command's change, even with clock skew.
-pub const SHOWN_AFTER: Duration = MAX_LAG.saturating_mul(2);
-/// The minimum time for which a command leaves its taint on a node, so that a daemon sees the removal coming and does
-/// not count the node as lost.
-const NOTICE: Duration = Duration::from_secs(3);
+/// The interval at which commands poll while they wait.
+pub const POLL: Duration = Duration::from_millis(500);
 
-/// How long a command waits between tainting a node and removing its machine.
-pub fn settling(pool: &Pool) -> Duration {
-    pool.drain.settle.max(NOTICE)
-}
+/// A callback for the progress messages of a long operation. A message may quote untrusted text from outside.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ManualRequests {
-    /// Keyed by a random id. A reservation is kept until its nodes are annotated with it.
-    pub reservations: BTreeMap<Name, Reservation>,
-    /// When a command last changed each group's size.
-    pub resized: BTreeMap<Name, Time>,
-}
-
-impl ManualRequests {
-    /// Whether a resize of the group that the loop saw at `noticed` may have been made by a command.
-    fn explains(&self, group: &Name, noticed: Time) -> bool {
-        self.resized.get(group).is_some_and(|at| noticed.since(*at).max(at.since(noticed)) <= SHOWN_AFTER)
-    }
+/// A group that a command may resize: it has a provider, and its pool is not in observe mode.
+pub struct Supply<'a> {
+    pub config: &'a Config,
+    pub pool: &'a Pool,
+    pub spec: GroupSpec,
+    pub provider: &'a dyn Provider,
+    pub cluster: &'a dyn Cluster,
+    pub clock: &'a dyn Clock,
 }

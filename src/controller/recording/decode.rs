@@ -107,7 +107,7 @@ impl<'a> Decoder<'a> {
             Entry::Remove(id) => drop(Arc::make_mut(&mut frame.snapshot.cluster).remove(&id)),
             Entry::Group { key, view: Some(view) } => drop(frame.snapshot.groups.insert(key, view)),
             Entry::Group { key, view: None } => drop(frame.snapshot.groups.remove(&key)),
-            Entry::Memory(memory) => frame.memory = memory,
+            Entry::Memory(memory) => frame.memory = Arc::new(memory.into()),
             Entry::Plan(plan) => self.plan = Some(plan),
             Entry::Happened { .. } => {}
             Entry::Moment(Moment { at, planned, follows, purpose, seed, brakes, discovered }) => {

@@ -41,7 +41,7 @@ impl Encoder {
         }
         self.snapshot(out, &last.snapshot, &frame.snapshot)?;
         if frame.memory != last.memory {
-            self.write(out, Entry::Memory(frame.memory.clone()))?;
+            self.write(out, Entry::Memory((*frame.memory).clone().into()))?;
         }
         if let Some(plan) = frame.plan.as_ref().filter(|_| frame.plan != last.plan) {
             self.write(out, Entry::Plan(plan.clone()))?;

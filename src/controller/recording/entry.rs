@@ -1,15 +1,17 @@
 //! The lines of a segment. Later releases must read them, so a field may be added, with a default, but never changed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::{GroupView, Object, ObjectId};
 use ebbtide_model::{Brake, GroupKey, Name, Phase, Pod, SharedSpec, Time, Waiting};
-use ebbtide_planner::{Memory, Purpose};
+use ebbtide_planner::{Hints, Memory, Purpose};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::LoopEvent;
+use crate::state::timers_v1::{TimersV1, converted};
 
 pub const VERSION: u32 = 1;
 /// How every segment begins.
@@ -41,7 +43,7 @@ pub enum Entry {
         key: GroupKey,
         view: Option<GroupView>,
     },
-    Memory(Arc<Memory>),
+    Memory(StoredMemory),
     Plan(Arc<Value>),
     /// Closes a frame. What a crash left after the last of these does not count.
     Moment(Moment),
@@ -69,6 +71,25 @@ pub struct Moment {
     /// With a new config: its discovered groups, each with the entry that found it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discovered: Vec<(GroupKey, Name)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredMemory {
+    timers: BTreeMap<Name, TimersV1>,
+    hints: Hints,
+}
+
+impl From<Memory> for StoredMemory {
+    fn from(Memory { timers, hints }: Memory) -> Self {
+        Self { timers: converted(timers), hints }
+    }
+}
+
+impl From<StoredMemory> for Memory {
+    fn from(StoredMemory { timers, hints }: StoredMemory) -> Self {
+        Self { timers: converted(timers), hints }
+    }
 }
 
 /// A pod, with a number in place of its spec.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::PoolState;
 
 /// Keeps what either side changed since `base`. Where both changed one value, ours stands.
-pub(super) fn merge(base: &PoolState, ours: &PoolState, theirs: &PoolState) -> PoolState {
+pub(crate) fn merge(base: &PoolState, ours: &PoolState, theirs: &PoolState) -> PoolState {
     let merged = || {
         let [base, ours, theirs] = [base, ours, theirs].map(|state| serde_json::to_value(state).ok());
         serde_json::from_value(merge_values(base.as_ref(), ours.as_ref(), theirs.as_ref())?).ok()

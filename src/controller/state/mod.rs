@@ -1,24 +1,26 @@
 //! A pool's stored state: the intent that must outlive the process, and the history behind its brakes.
 
 mod client;
+mod manual;
 mod merge;
 mod pause;
+mod reservation;
 mod size;
-mod store;
+pub(crate) mod timers_v1;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::config::Mode;
-use ebbtide_model::{Brake, Machine, Name, NodeRef, Time};
+use ebbtide_model::{Brake, Listing, Machine, Name, NodeRef, Time};
 use ebbtide_planner::{AddReason, DestroyReason, MigrationPlan, NodeCounts, RemoveReason, Timers};
 use serde::{Deserialize, Serialize};
 
-use super::manual::ManualRequests;
-
 pub use client::StateClient;
+pub use manual::{ManualRequests, SHOWN_AFTER};
+pub(crate) use merge::merge;
 pub use pause::{Pause, set_pause};
-pub(super) use store::Store;
+pub use reservation::{RESERVATION, Reservation};
 
 const VERSION: u32 = 1;
 
@@ -32,8 +34,7 @@ pub struct PoolState {
     /// took effect when its reply was lost.
     pub written: Option<Time>,
     pub pause: Option<Pause>,
-    /// The keys are random ids.
-    pub orders: BTreeMap<Name, StoredOrder>,
+    pub orders: BTreeMap<OrderId, StoredOrder>,
     /// The keys are `group/machine`.
     #[serde(rename = "departures")]
     pub removals: BTreeMap<Name, Removal>,
@@ -49,12 +50,17 @@ pub struct PoolState {
     pub staying: u32,
     #[serde(rename = "by_hand")]
     pub manual: ManualRequests,
+    #[serde(with = "timers_v1")]
     pub timers: Timers,
     pub report: Report,
     /// How the open migrations stood at the last plan, for `ebbtide status`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub migrations: Vec<MigrationPlan>,
 }
+
+/// Names one order, from when it is stored until a listing shows its machines.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OrderId(pub Name);
 
 /// Machines that we asked for, or are about to, and that no listing has shown yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +85,24 @@ impl OrderedMachines {
         match self {
             Self::Target { from, to } => to.saturating_sub(*from),
             Self::Names(names) => names.len() as u32,
+        }
+    }
+
+    /// The old and the new target, if the order raises one.
+    pub fn range(&self) -> Option<(u32, u32)> {
+        match *self {
+            Self::Target { from, to } => Some((from, to)),
+            Self::Names(_) => None,
+        }
+    }
+
+    /// The part that the listing does not show yet.
+    pub fn not_shown_by(&self, listing: &Listing) -> Self {
+        match self {
+            Self::Target { from, to } => Self::Target { from: listing.target.unwrap_or(0).max(*from), to: *to },
+            Self::Names(names) => {
+                Self::Names(names.iter().filter(|it| listing.machine(it).is_none()).cloned().collect())
+            }
         }
     }
 }
@@ -245,6 +269,26 @@ impl PoolState {
             .map_err(|error| StateError::Unreadable(error.to_string()))
     }
 
+    pub fn orders_of<'a>(&'a self, group: &'a Name) -> impl Iterator<Item = (&'a OrderId, &'a StoredOrder)> {
+        self.orders.iter().filter(move |(_, order)| order.group == *group)
+    }
+
+    pub fn ordered_names<'a>(&'a self, group: &'a Name) -> impl Iterator<Item = &'a Name> {
+        self.orders_of(group).flat_map(|(_, order)| match &order.wanted {
+            OrderedMachines::Names(names) => names.as_slice(),
+            OrderedMachines::Target { .. } => &[],
+        })
+    }
+
+    pub fn has_removal(&self, group: &Name, machine: &Name) -> bool {
+        self.removals.contains_key(&Removal::key(group, machine))
+    }
+
+    /// The drains of all removals, at any stage.
+    pub fn drains(&self) -> impl Iterator<Item = &Drain> {
+        self.removals.values().filter_map(Removal::drain)
+    }
+
     pub fn pause_at(&self, now: Time) -> Option<&Pause> {
         self.pause.as_ref().filter(|pause| now < pause.until)
     }
@@ -263,10 +307,16 @@ mod tests {
     #[test]
     fn version_1_is_read_and_written_without_loss() {
         let written = PoolState::parse(SAMPLE).unwrap().document().unwrap();
-        let [mut sample, mut written] = [SAMPLE, &written].map(|text| serde_json::from_str::<Value>(text).unwrap());
-        // The planner's timers may gain keys.
-        assert_eq!(sample["timers"].take()["removable"], written["timers"].take()["removable"]);
-        assert_eq!(sample, written);
+        let [sample, written] = [SAMPLE, &written].map(|text| serde_json::from_str::<Value>(text).unwrap());
+        assert!(has_all_of(&written, &sample), "{written:#}");
+    }
+
+    /// Later releases may add keys.
+    fn has_all_of(written: &Value, sample: &Value) -> bool {
+        match sample {
+            Value::Object(keys) => keys.iter().all(|(key, it)| written.get(key).is_some_and(|own| has_all_of(own, it))),
+            _ => written == sample,
+        }
     }
 
     #[test]

@@ -7,24 +7,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::Name;
-use ebbtide_planner::Timers;
+use ebbtide_planner::{ObservedTemplate, Timers};
 use serde::Serialize;
 
-use super::{Cause, OrderedMachines, PoolState, Removal, StateError, StoredOrder};
+use super::timers_v1::{AttemptV1, TemplateV1};
+use super::{Cause, OrderId, OrderedMachines, PoolState, Removal, StateError, StoredOrder};
 
 const MAX_BYTES: usize = 960 << 10;
 /// For orders and reservations, and for removals. Each has its own share, so that neither holds up the other.
 const MAX_ORDER_BYTES: usize = 300 << 10;
-const MAX_DEPARTURE_BYTES: usize = 600 << 10;
+const MAX_REMOVAL_BYTES: usize = 600 << 10;
 /// More than the keys, times and words of one record take, beside its names.
 const RECORD_BYTES: usize = 300;
 /// What is kept of a provider's message when room is short.
 const SHORT_DETAIL: usize = 100;
 
 impl StoredOrder {
-    fn bytes(&self, id: &Name) -> usize {
+    fn bytes(&self, id: &OrderId) -> usize {
         let names = if let OrderedMachines::Names(names) = &self.wanted { bytes_of_names(names) } else { 0 };
-        RECORD_BYTES + id.len() + self.group.len() + names
+        RECORD_BYTES + id.0.len() + self.group.len() + names
     }
 }
 
@@ -48,7 +49,7 @@ fn bytes_of_names<'a>(names: impl IntoIterator<Item = &'a Name>) -> usize {
 
 impl PoolState {
     /// Stores as much of the order as there is room for, and says whether that is any. The rest is planned again.
-    pub(crate) fn admit_order(&mut self, id: &Name, mut order: StoredOrder) -> bool {
+    pub(crate) fn admit_order(&mut self, id: &OrderId, mut order: StoredOrder) -> bool {
         let reservations = self.manual.reservations.values();
         let reserved = reservations.map(|it| RECORD_BYTES + bytes_of_names(it.earlier.iter().chain(&it.machines)));
         let taken: usize = self.orders.iter().map(|(id, order)| order.bytes(id)).chain(reserved).sum();
@@ -63,11 +64,11 @@ impl PoolState {
     }
 
     pub(crate) fn has_room_for(&self, removal: &Removal) -> bool {
-        self.removals.values().chain([removal]).map(Removal::bytes).sum::<usize>() <= MAX_DEPARTURE_BYTES
+        self.removals.values().chain([removal]).map(Removal::bytes).sum::<usize>() <= MAX_REMOVAL_BYTES
     }
 
     /// Drops what does not fit, and returns the document of the rest.
-    pub(super) fn shed_to_fit(&mut self) -> Result<String, StateError> {
+    pub(crate) fn shed_to_fit(&mut self) -> Result<String, StateError> {
         let mut document = self.document()?;
         for shed in SHEDDING {
             let excess = document.len().saturating_sub(MAX_BYTES);
@@ -86,33 +87,41 @@ const SHEDDING: [fn(&mut PoolState, usize); 12] = [
     // A group that has a node learns its template from that node again.
     |state, excess| {
         let has_node = |group: &Name| state.report.groups.get(group).is_some_and(|counts| counts.ready > 0);
-        trim(Arc::make_mut(&mut state.timers.learned), excess, has_node);
+        trim(Arc::make_mut(&mut state.timers.observed), excess, template_bytes, has_node);
     },
-    |state, excess| trim(Arc::make_mut(&mut state.timers.learned), excess, |_| true),
+    |state, excess| trim(Arc::make_mut(&mut state.timers.observed), excess, template_bytes, |_| true),
     |state, _| {
         for back_off in state.groups.values_mut().filter_map(|history| history.back_off.as_mut()) {
             back_off.detail.truncate(back_off.detail.floor_char_boundary(SHORT_DETAIL));
         }
     },
     // Only `ebbtide status` reads these.
-    |state, excess| trim(Arc::make_mut(&mut state.report.groups), excess, |_| true),
+    |state, excess| trim(Arc::make_mut(&mut state.report.groups), excess, bytes, |_| true),
     |state, _| (state.report.brakes, state.migrations) = (Vec::new(), Vec::new()),
     // A timer that is lost starts again, which only delays a removal.
-    |state, excess| trim(&mut state.timers.removable, excess, |_| true),
-    |state, excess| trim(&mut state.timers.nodeless, excess, |_| true),
+    |state, excess| trim(&mut state.timers.removable, excess, bytes, |_| true),
+    |state, excess| trim(&mut state.timers.nodeless, excess, bytes, |_| true),
     // A brake that is lost costs one more failed attempt.
-    |state, excess| trim(&mut state.drain_backoff, excess, |_| true),
-    |state, excess| trim(&mut state.timers.attempts, excess, |_| true),
-    |state, excess| trim(&mut state.groups, excess, |_| true),
+    |state, excess| trim(&mut state.drain_backoff, excess, bytes, |_| true),
+    |state, excess| trim(&mut state.timers.attempts, excess, |it| bytes(&AttemptV1::from(it.clone())), |_| true),
+    |state, excess| trim(&mut state.groups, excess, bytes, |_| true),
     |state, _| (state.missing, state.manual.resized) = (BTreeMap::new(), BTreeMap::new()),
     |state, _| state.timers = Timers::default(),
 ];
 
-fn trim<V: Serialize>(map: &mut BTreeMap<Name, V>, mut excess: usize, may_go: impl Fn(&Name) -> bool) {
+fn bytes(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
+}
+
+fn template_bytes(template: &Arc<ObservedTemplate>) -> usize {
+    bytes(&TemplateV1::from(ObservedTemplate::clone(template)))
+}
+
+fn trim<V>(map: &mut BTreeMap<Name, V>, mut excess: usize, size: fn(&V) -> usize, may_go: impl Fn(&Name) -> bool) {
     map.retain(|key, value| {
         let goes = excess > 0 && may_go(key);
         if goes {
-            excess = excess.saturating_sub(key.len() + serde_json::to_vec(value).map_or(0, |json| json.len()));
+            excess = excess.saturating_sub(key.len() + size(value));
         }
         !goes
     });
@@ -140,7 +149,7 @@ mod tests {
         let labels = each(8, 30, |_| Name::from("value")).into();
         let seen = Some(NodeTemplate { labels, ..NodeTemplate::default() });
         let mut state = PoolState::parse(SAMPLE).unwrap();
-        state.timers.learned = Arc::new(each(3000, 20, |_| {
+        state.timers.observed = Arc::new(each(3000, 20, |_| {
             Arc::new(ObservedTemplate { seen: seen.clone(), ..ObservedTemplate::default() })
         }));
         state.report.groups =
@@ -161,8 +170,8 @@ mod tests {
         let document = whole.clone().shed_to_fit().unwrap();
         assert!((900 << 10..CONFIG_MAP).contains(&document.len()), "{}", document.len());
         let mut stored = PoolState::parse(&document).unwrap();
-        assert!(whole.timers.learned.keys().take(300).all(|group| stored.timers.learned.contains_key(group)));
-        stored.timers.learned = whole.timers.learned.clone();
+        assert!(whole.timers.observed.keys().take(300).all(|group| stored.timers.observed.contains_key(group)));
+        stored.timers.observed = whole.timers.observed.clone();
         assert_eq!(stored, whole);
     }
 
@@ -172,7 +181,7 @@ mod tests {
         for (id, name) in each(3000, 63, |at| Name::from(format!("{at:0253}"))) {
             let wanted = OrderedMachines::Names(vec![id.clone(); 7]);
             state.admit_order(
-                &id,
+                &OrderId(id.clone()),
                 StoredOrder { group: id.clone(), wanted, reason: AddReason::PendingPods, since: now(), closed: false },
             );
             let node = NodeRef { name: name.clone(), uid: id.clone() };
@@ -203,9 +212,9 @@ mod tests {
         let (mut state, id) = (PoolState::default(), Name::from("id"));
         let wanted = OrderedMachines::Names(each(20_000, 61, |_| ()).into_keys().collect());
         assert!(state.admit_order(
-            &id,
+            &OrderId(id.clone()),
             StoredOrder { group: id.clone(), wanted, reason: AddReason::PendingPods, since: now(), closed: false }
         ));
-        assert_eq!(state.orders[&id].wanted.count(), 4795);
+        assert_eq!(state.orders[&OrderId(id)].wanted.count(), 4795);
     }
 }

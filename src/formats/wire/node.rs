@@ -93,6 +93,7 @@ impl Fields for Node {
             ready_changed: ready
                 .filter(|ready| ready.reason != NEVER_POSTED)
                 .and_then(|ready| reducer.time(&ready.last_transition_time)),
+            never_ready: None,
             attached_volumes: status.volumes_attached.iter().map(|volume| volume.name.as_str().into()).collect(),
             info: ebbtide_model::SystemInfo {
                 system_uuid: status.node_info.system_uuid.as_str().into(),

@@ -104,6 +104,22 @@ fn ids_conflict(machine: &Machine, node: &Node) -> bool {
     ours != theirs && ours.split(':').next() == theirs.split(':').next()
 }
 
+/// A [`NodeIndex`] that is built on first use.
+pub struct LazyIndex<'a> {
+    state: &'a ClusterState,
+    index: OnceCell<NodeIndex<'a>>,
+}
+
+impl<'a> LazyIndex<'a> {
+    pub fn new(state: &'a ClusterState) -> Self {
+        Self { state, index: OnceCell::new() }
+    }
+
+    pub fn get(&self) -> &NodeIndex<'a> {
+        self.index.get_or_init(|| NodeIndex::new(self.state))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

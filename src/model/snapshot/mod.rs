@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GroupKey, Listing};
 
-pub use matching::{NodeIndex, all_alike, could_be, match_alike};
+pub use matching::{LazyIndex, NodeIndex, all_alike, could_be, match_alike};
 pub use residents::{Residents, Totals};
 pub use state::{ClusterState, Object, ObjectId};
 pub use tiers::{MEASURES, SIZE_CLASSES, Tier, size_class};

@@ -69,7 +69,7 @@ fn removal(node: &str, pod: &str) -> PlannedRemoval {
 }
 
 fn keep(node: &str) -> Keep {
-    Keep { node: node.into(), reason: KeepReason::Needed, detail: "".into(), score: 0.0 }
+    Keep { node: node.into(), reason: KeepReason::Needed, detail: "".into(), is_due: false, score: 0.0 }
 }
 
 fn taint(key: &str) -> Taint {
@@ -102,7 +102,11 @@ impl Scene {
             keep: vec![keep("home"), keep("idle")],
             ..PoolPlan::default()
         };
-        planned.steps.evictions.push(Eviction { pod: pod("mover", None, 1).reference(), node: "old".into() });
+        planned.steps.evictions.push(Eviction {
+            pod: pod("mover", None, 1).reference(),
+            node: "old".into(),
+            was_ready: true,
+        });
         let groups = vec![Group { name: "g".into(), price: Some(1.0), ..Group::default() }];
         Self {
             config: Config { pools: vec![Pool { groups, ..Pool::new("p", 4) }], ..Config::default() },

@@ -22,7 +22,9 @@ impl PodFitResults {
             .map(|node_id| (scheduler[node_id].node.name.clone(), scheduler.fit_errors(&prefiltered, node_id)))
             .collect();
         let mut simulation = Simulation::new(facts);
-        let of_group = |at: usize| (facts.groups[at].key.clone(), simulation.fit_errors_on_new_node(pod, at));
+        let of_group = |at: usize| {
+            (facts.groups[at].key.clone(), simulation.fit_errors_on_new_node(pod, facts.groups[at].offering))
+        };
         Self { nodes, groups: (0..facts.groups.len()).map(of_group).collect() }
     }
 }

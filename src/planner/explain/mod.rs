@@ -53,7 +53,7 @@ impl From<&FitError> for Objection {
             FitError::VolumeLimit { needs, limit, .. } => Some(f64::from(needs - limit)),
             _ => None,
         };
-        Self { rule: fit_error.rule(), detail: fit_error.to_string(), short_by }
+        Self { rule: fit_error.rule().into(), detail: fit_error.to_string(), short_by }
     }
 }
 

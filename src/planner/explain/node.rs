@@ -129,6 +129,12 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedR
     let is_tried = |pod: &&Pod| why_not_rescheduled(input, pod).is_none() && pod.spec.unmodelled.is_none();
     let tried: Vec<&Pod> = pods.iter().copied().filter(is_tried).collect();
     let mut landings = if removal.is_none() { rescheduling::land(input, plan, node, &tried) } else { BTreeMap::new() };
+    // The scheduler would find these pods a node. Only ebbtide's own rules keep them from moving.
+    let kept = plan.pools.iter().flat_map(|pool| &pool.keep).find(|keep| keep.node == *node);
+    if let Some(kept) = kept.filter(|kept| matches!(kept.reason, KeepReason::KeptApart | KeepReason::Architecture)) {
+        let named = landings.iter_mut().filter(|(pod, _)| kept.detail.split(' ').any(|word| word == pod.to_string()));
+        named.for_each(|(_, landing)| *landing = Err(kept.detail.to_string()));
+    }
     let tenant = |pod: &Pod| {
         let key = pod.key();
         let planned = removal.and_then(|removal| removal.moves.iter().find(|each| each.pod == key));

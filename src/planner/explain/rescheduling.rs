@@ -46,7 +46,7 @@ pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeM
             fitting.min_by(|a, b| scheduler[*a].free().score().total_cmp(&scheduler[*b].free().score()))
         else {
             let fit_errors = open.iter().filter_map(|node_id| scheduler.check(&prefiltered, *node_id).err());
-            return (pod.key(), Err(summarise_rules(fit_errors.map(|fit_error| fit_error.rule()))));
+            return (pod.key(), Err(summarise_rules(fit_errors.map(|fit_error| fit_error.rule().into()))));
         };
         scheduler.place(&spec, node_id);
         (pod.key(), Ok(scheduler[node_id].node.name.clone()))

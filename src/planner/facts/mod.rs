@@ -1,15 +1,17 @@
-//! Derives from the snapshot what every decision needs: each node's pool, group and phase, each group's template, and
-//! the brakes.
+//! Derives from the snapshot what every decision needs: each node's pool, group and phase, the offerings, and the
+//! brakes.
 
 mod cache;
 mod daemons;
 mod group;
 mod local_volumes;
 mod node;
+mod offering;
 mod ownership;
 mod partitions;
 mod resolved_template;
 mod template;
+pub(super) mod weights;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -28,6 +30,7 @@ use partitions::Partitions;
 pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
 pub(super) use node::{NodeFacts, NodePhase};
+pub(super) use offering::{Offering, OfferingId, Offerings, observed_templates};
 pub(super) use ownership::Ownership;
 pub(super) use partitions::{Extent, Partition};
 pub(super) use template::{is_startup_taint, planned_node};
@@ -40,10 +43,14 @@ pub struct ClusterFacts<'a> {
     pub(super) pools: Vec<PoolFacts<'a>>,
     /// The groups of all pools.
     pub(super) groups: Vec<GroupFacts<'a>>,
+    pub(super) offerings: Offerings,
     pub(super) daemons: Daemons<'a>,
     pub(super) brakes: Vec<Brake>,
     /// The total allocatable of all pools' nodes and machines. Complete only if `limits.max_resources` is set.
     pub(super) committed: Resources,
+    /// A group whose machines no listing and no stored state tells of, as just after a restart. Set only if there is a
+    /// limit over all pools, which any purchase could then exceed.
+    pub(super) uncounted_group: Option<usize>,
     pub(super) partitions: Partitions<'a>,
     pub(super) local_volumes: LocalVolumes<'a>,
     /// The number of distinct values of [`NodeFacts::zone`].
@@ -87,9 +94,11 @@ impl<'a> ClusterFacts<'a> {
             nodes: Vec::new(),
             pools: Vec::new(),
             groups: Vec::new(),
+            offerings: Offerings::default(),
             daemons: Daemons::default(),
             brakes: input.brakes.to_vec(),
             committed: Resources::default(),
+            uncounted_group: None,
             partitions: Partitions::default(),
             local_volumes: LocalVolumes::default(),
             zones: 0,
@@ -103,18 +112,19 @@ impl<'a> ClusterFacts<'a> {
         let ownership = ownership.unwrap_or_else(|| Arc::new(Ownership::new(cluster, &facts.pools, &facts.groups)));
         facts.list_nodes(&ownership);
         facts.daemons = Daemons::new(cluster, &facts.nodes);
-        let resolved_templates = facts.describe_groups(&ownership, earlier);
-        let remembered = facts.pools.iter().map(|pool| pool.timers.learned.clone()).collect();
+        facts.offerings = Offerings::of_groups(&facts, &ownership, earlier);
+        let resolved_templates = facts.offerings.all().iter().map(|it| it.resolved.clone()).collect();
+        let remembered = facts.pools.iter().map(|pool| pool.timers.observed.clone()).collect();
         let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
         facts.cache = Some(Arc::new(FactsCache { config, ownership, remembered, resolved_templates }));
         facts.count();
         facts.local_volumes = LocalVolumes::find(cluster, &facts.nodes);
         facts.partitions = Partitions::find(&facts);
-        for group in &mut facts.groups {
-            let zone = group.template().and_then(|template| template.labels.zone());
-            group.is_cut_off = zone.is_some_and(|zone| facts.partitions.cuts_off(zone));
+        for offering in facts.offerings.all_mut() {
+            offering.is_likely_to_fail |= offering.zone().is_some_and(|zone| facts.partitions.cuts_off(zone));
         }
         facts.apply_brakes();
+        facts.uncounted_group = facts.find_uncounted_group();
         facts
     }
 
@@ -122,7 +132,10 @@ impl<'a> ClusterFacts<'a> {
         static NO_TIMERS: LazyLock<Timers> = LazyLock::new(Timers::default);
         for (at, pool) in self.input.config.pools.iter().enumerate() {
             let first = self.groups.len();
-            self.groups.extend(pool.groups.iter().map(|group| GroupFacts::new(self.input.snapshot, (at, pool), group)));
+            for group in &pool.groups {
+                let offering = OfferingId(self.groups.len());
+                self.groups.push(GroupFacts::new(self.input.snapshot, (at, pool), group, offering));
+            }
             self.pools.push(PoolFacts {
                 config: pool,
                 selector: pool.selector(),
@@ -174,7 +187,7 @@ impl<'a> ClusterFacts<'a> {
                     self.pools[pool].written_off += 1;
                 } else if !self.input.config.limits.max_resources.is_empty() {
                     let mut allocatable = node_facts.node.allocatable.clone();
-                    let template = node_facts.group.and_then(|group| self.groups[group].template());
+                    let template = self.offerings.of_node(node_facts).and_then(Offering::template);
                     template
                         .iter()
                         .filter(|_| phase != NodePhase::Ready)
@@ -191,7 +204,7 @@ impl<'a> ClusterFacts<'a> {
             let group = &mut self.groups[at];
             group.upcoming = counts.starting;
             group.counts += counts;
-            if let Some(template) = group.template().filter(|_| counts.total() > 0) {
+            if let Some(template) = self.offerings[group.offering].template().filter(|_| counts.total() > 0) {
                 self.committed += &template.allocatable.times(counts.total().into());
             }
             self.pools[group.pool].counts += counts;
@@ -220,6 +233,15 @@ impl<'a> ClusterFacts<'a> {
         matches!(machine.state, MachineState::Starting | MachineState::Running)
             && !machine.interrupted
             && machine.created.is_none_or(|created| !self.has_passed(created + timeout))
+    }
+
+    fn find_uncounted_group(&self) -> Option<usize> {
+        let limits = &self.input.config.limits;
+        (limits.max_nodes.is_some() || limits.max_price.is_some() || !limits.max_resources.is_empty()).then_some(())?;
+        let has_no_state = |pool: &Name| {
+            self.brakes.iter().any(|brake| brake.kind == BrakeKind::StateUnavailable && brake.pool == *pool)
+        };
+        self.groups.iter().position(|it| it.view.is_some() && it.listing().is_none() && has_no_state(&it.key.pool))
     }
 
     fn apply_brakes(&mut self) {
@@ -297,6 +319,10 @@ impl<'a> ClusterFacts<'a> {
 
     pub(super) fn next_pass(&self) -> Option<Time> {
         self.next_pass.get()
+    }
+
+    pub(super) fn nodes_of(&self, pool: usize) -> impl Iterator<Item = &NodeFacts<'a>> {
+        self.pools[pool].nodes.iter().map(|at| &self.nodes[*at])
     }
 
     pub(super) fn node_named(&self, name: &str) -> Option<usize> {

@@ -7,9 +7,9 @@ use ebbtide_model::config::ScaleDown;
 use ebbtide_model::snapshot::{Residents, Totals};
 use ebbtide_model::{Machine, MachineState, Node, Phase, Pod, Time, keys};
 
-use super::ClusterFacts;
 use super::ownership::NodeOwner;
 use super::template::is_startup_taint;
+use super::{ClusterFacts, OfferingId};
 use crate::{NodeCounts, RemoveReason};
 
 pub struct NodeFacts<'a> {
@@ -20,6 +20,7 @@ pub struct NodeFacts<'a> {
     pub pool: Option<usize>,
     /// A node with no group is not ours to remove.
     pub group: Option<usize>,
+    pub offering: Option<OfferingId>,
     pub machine: Option<&'a Machine>,
     /// False if the node belongs to its pool only through its machine, and its labels do not select that pool.
     pub in_selector: bool,
@@ -67,6 +68,7 @@ impl<'a> NodeFacts<'a> {
             totals: pods.totals(),
             pool: owner.pool,
             group: owner.group,
+            offering: owner.group.map(|group| facts.groups[group].offering),
             machine,
             in_selector: !owner.is_outside_selector,
             is_burst: owner.is_burst,
@@ -112,6 +114,10 @@ impl<'a> NodeFacts<'a> {
         !self.is_steady && self.machine.is_some_and(|machine| machine.interrupted)
     }
 
+    pub fn is_machine_deleting(&self) -> bool {
+        self.machine.is_some_and(|machine| machine.state == MachineState::Deleting)
+    }
+
     /// Whether the node has the `finishing` taint, which keeps new pods off it until its Jobs have finished.
     pub fn is_closed_to_finish(&self) -> bool {
         !self.is_steady && self.node.taint(keys::FINISHING).is_some()
@@ -146,8 +152,8 @@ impl<'a> NodeFacts<'a> {
     }
 
     fn is_unfinished(&self, facts: &ClusterFacts<'_>) -> bool {
-        let lacks_resource_or_label = self.group.map(|group| &facts.groups[group]).is_some_and(|group| {
-            let mut expected = group.template().into_iter().flat_map(|template| template.allocatable.iter());
+        let lacks_resource_or_label = facts.offerings.of_node(self).is_some_and(|offering| {
+            let mut expected = offering.template().into_iter().flat_map(|template| template.allocatable.iter());
             expected.any(|(name, _)| self.node.allocatable.get(name) == 0)
                 || !self.in_selector && self.lacks_only_labels(facts)
         });
@@ -216,10 +222,9 @@ impl NodePhase {
             return Self::Ready;
         }
         let node = node_facts.node;
-        let is_machine_deleting = node_facts.machine.is_some_and(|machine| machine.state == MachineState::Deleting);
         // A finalizer whose controller is gone can keep a deleted Node in the API for ever.
         let is_stuck = node.deleting && node_facts.is_unready_for(facts, ScaleDown::surely_dead_after);
-        let deleting = is_machine_deleting || node.deleting && !is_stuck;
+        let deleting = node_facts.is_machine_deleting() || node.deleting && !is_stuck;
         if node.taint(&facts.input.config.drain_taint).is_some() {
             let stated = node.annotations.get(keys::DRAIN_REASON);
             // An unknown reason is read as `Underused`, to which every protection applies.

@@ -39,7 +39,7 @@ pub struct ResolvedTemplate {
     /// A node of that template, on which pods are tried.
     pub template_node: Option<Arc<Node>>,
     /// What to remember for when the group has no node.
-    pub learned: Option<Arc<ObservedTemplate>>,
+    pub observed: Option<Arc<ObservedTemplate>>,
 }
 
 /// A resolved template, with the sources that do not come from the config.
@@ -57,7 +57,7 @@ impl CachedTemplate {
     pub fn new(sources: &Sources<'_>, now: Time) -> Self {
         let resolved = template::resolved(sources, now);
         Self {
-            depends_on_time: resolved.learned.as_ref().is_some_and(|learned| learned.changed == Some(now)),
+            depends_on_time: resolved.observed.as_ref().is_some_and(|observed| observed.changed == Some(now)),
             resolved,
             arch: sources.arch.cloned(),
             remembered: sources.remembered.cloned(),

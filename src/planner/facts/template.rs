@@ -34,49 +34,49 @@ pub fn resolved(sources: &Sources<'_>, now: Time) -> ResolvedTemplate {
     let selected = sources.pool.identity_labels(sources.group);
     let mut identity = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
     identity.overlay(&selected);
-    let (template, learned) = resolve(sources, &selected, now);
+    let (template, observed) = resolve(sources, &selected, now);
     let key = sources.pool.key_of(sources.group);
     ResolvedTemplate {
         identity,
         template_node: template.as_ref().map(|template| Arc::new(planned_node(&key, "new", template))),
         template: template.map(Arc::new),
         // Reuse the old `Arc` if nothing changed, so that later comparisons are by pointer.
-        learned: learned.map(|new| sources.remembered.cloned().filter(|old| **old == new).unwrap_or(Arc::new(new))),
+        observed: observed.map(|new| sources.remembered.cloned().filter(|old| **old == new).unwrap_or(Arc::new(new))),
     }
 }
 
 /// The template, if enough is known, and what to remember. `selected` are the labels that the selectors ask for.
 fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeTemplate>, Option<ObservedTemplate>) {
-    let remembered = sources.remembered.map(|learned| &**learned);
+    let remembered = sources.remembered.map(|observed| &**observed);
     let mut configured = sources.group.promised();
     configured.labels.overlay(selected);
     // If the provider has not answered, its last known template still applies.
-    let provided = sources.listing.map(|listing| &listing.template).or(remembered.map(|learned| &learned.provided));
+    let provided = sources.listing.map(|listing| &listing.template).or(remembered.map(|observed| &observed.provided));
     let provided = provided.cloned().unwrap_or_default();
-    let mut learned =
+    let mut observed =
         ObservedTemplate { id: sources.group.id().clone(), configured, provided, changed: None, seen: None };
     match remembered {
-        Some(old) if old.has_definition_of(&learned) => learned = old.clone(),
-        Some(_) => learned.changed = Some(now),
+        Some(old) if old.has_definition_of(&observed) => observed = old.clone(),
+        Some(_) => observed.changed = Some(now),
         None => {}
     }
 
     let (current, outdated): (Vec<_>, Vec<_>) =
-        sources.samples.iter().partition(|it| learned.changed.is_none_or(|changed| it.node.created >= Some(changed)));
-    learned.seen = common(sources, &current).or(learned.seen);
-    let seen = learned.seen.clone().or_else(|| {
+        sources.samples.iter().partition(|it| observed.changed.is_none_or(|changed| it.node.created >= Some(changed)));
+    observed.seen = common(sources, &current).or(observed.seen);
+    let seen = observed.seen.clone().or_else(|| {
         // Nodes from before the group's definition changed still supply the labels and resources that the definition
         // leaves out. Their taints are not used.
         let mut seen = common(sources, &outdated)?;
         seen.taints.clear();
-        for (name, _) in learned.configured.allocatable.iter().chain(learned.provided.allocatable.iter()) {
+        for (name, _) in observed.configured.allocatable.iter().chain(observed.provided.allocatable.iter()) {
             seen.allocatable.set(name, 0);
         }
         Some(seen)
     });
-    let template = merge(sources, &learned, seen.unwrap_or_default());
+    let template = merge(sources, &observed, seen.unwrap_or_default());
     let is_known = template.allocatable.cpu() > 0 || template.allocatable.memory() > 0;
-    (is_known.then_some(template), Some(learned).filter(|it| it.seen.is_some() || it.changed.is_some()))
+    (is_known.then_some(template), Some(observed).filter(|it| it.seen.is_some() || it.changed.is_some()))
 }
 
 /// What all these nodes have in common.
@@ -116,8 +116,8 @@ fn least_known(one: i64, other: i64) -> i64 {
     if one == 0 || other == 0 { one.max(other) } else { one.min(other) }
 }
 
-fn merge(sources: &Sources<'_>, learned: &ObservedTemplate, seen: NodeTemplate) -> NodeTemplate {
-    let (configured, provided) = (&learned.configured, &learned.provided);
+fn merge(sources: &Sources<'_>, observed: &ObservedTemplate, seen: NodeTemplate) -> NodeTemplate {
+    let (configured, provided) = (&observed.configured, &observed.provided);
     let mut allocatable = provided.allocatable.clone();
     let varying = sources.listing.map_or(&[][..], |listing| &listing.varying_labels);
     let mixes_types = varying.iter().any(|key| key == keys::INSTANCE_TYPE);

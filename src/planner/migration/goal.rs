@@ -1,10 +1,10 @@
-//! Checks nodes and groups against a migration's goal.
+//! Checks nodes and offerings against a migration's goal.
 
 use std::time::Duration;
 
 use ebbtide_model::{Goal, Migration, MigrationStatus, Time, Trait};
 
-use crate::facts::{ClusterFacts, GroupFacts, NodeFacts, NodePhase};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId};
 
 pub struct MigrationGoal<'a> {
     pub migration: &'a Migration,
@@ -14,8 +14,8 @@ pub struct MigrationGoal<'a> {
     pub resumed: Option<Time>,
     pub started: Time,
     pub boot_timeout: Duration,
-    /// The fitness of each of the pool's groups.
-    groups: Vec<(usize, Fitness)>,
+    /// The fitness of each of the pool's offerings.
+    offerings: Vec<(OfferingId, Fitness)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Compliance {
     Unknown,
 }
 
-/// Whether a group's new nodes will meet the condition. The best comes first.
+/// Whether an offering's new nodes will meet the condition. The best comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fitness {
     Likely,
@@ -56,7 +56,7 @@ impl<'a> MigrationGoal<'a> {
                 .migration
                 .boot_timeout
                 .map_or(startup_timeout, |own| own.min(startup_timeout)),
-            groups: pool_facts.groups.clone().map(|at| (at, fitness(spec, &facts.groups[at]))).collect(),
+            offerings: facts.offerings.of_pool(pool).iter().map(|it| (it.id, fitness(facts, spec, it))).collect(),
         }
     }
 
@@ -81,43 +81,43 @@ impl<'a> MigrationGoal<'a> {
         }
     }
 
-    pub fn fitness(&self, group: usize) -> Fitness {
-        self.groups.iter().find(|(at, _)| *at == group).map_or(Fitness::Never, |(_, fitness)| *fitness)
+    pub fn fitness(&self, offering: OfferingId) -> Fitness {
+        self.offerings.iter().find(|(at, _)| *at == offering).map_or(Fitness::Never, |(_, fitness)| *fitness)
     }
 
     pub fn best_fitness(&self) -> Fitness {
-        self.groups.iter().map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never)
+        self.offerings.iter().map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never)
     }
 
-    /// A replacement node that fails the condition ends the migration, so an unlikely group is tried only if the pool
+    /// A replacement node that fails the condition ends the migration, so an unlikely offering is tried only if the pool
     /// has no better one.
-    pub fn is_worth_trying(&self, group: usize) -> bool {
-        self.fitness(group) <= self.best_fitness().clamp(Fitness::Possible, Fitness::Unlikely)
+    pub fn is_worth_trying(&self, offering: OfferingId) -> bool {
+        self.fitness(offering) <= self.best_fitness().clamp(Fitness::Possible, Fitness::Unlikely)
     }
 
-    /// The noncompliant groups whose new nodes would be in the migration's scope, and so would have to be replaced too.
+    /// The groups of the noncompliant offerings whose new nodes would be in the migration's scope, and so would have to be replaced too.
     pub fn covered_noncompliant(&self, facts: &ClusterFacts<'_>) -> Vec<usize> {
         let is_covered =
-            |group: &usize| facts.groups[*group].template().is_some_and(|it| self.spec.selector.matches(&it.labels));
-        self.noncompliant().filter(is_covered).collect()
+            |id: &OfferingId| facts.offerings[*id].template().is_some_and(|it| self.spec.selector.matches(&it.labels));
+        self.noncompliant().filter(is_covered).map(|id| facts.offerings[id].group).collect()
     }
 
-    pub fn noncompliant(&self) -> impl Iterator<Item = usize> {
+    pub fn noncompliant(&self) -> impl Iterator<Item = OfferingId> {
         let best = self.best_fitness();
-        self.groups.iter().filter(move |(_, fitness)| *fitness > best).map(|(group, _)| *group)
+        self.offerings.iter().filter(move |(_, fitness)| *fitness > best).map(|(offering, _)| *offering)
     }
 }
 
-fn fitness(spec: &Goal, group: &GroupFacts<'_>) -> Fitness {
-    let condition = &spec.condition;
+fn fitness(facts: &ClusterFacts<'_>, spec: &Goal, offering: &Offering) -> Fitness {
+    let (condition, group) = (&spec.condition, &facts.groups[offering.group]);
     let accepts = |labels| condition.accepts(condition.subject.in_labels(labels)?);
     let provided = group.listing().map(|listing| &listing.template.labels);
-    let declared = group.identity().into_iter().chain([&group.config.node.labels]).chain(provided).find_map(accepts);
+    let declared = [offering.identity(), &group.config.node.labels].into_iter().chain(provided).find_map(accepts);
     // Live nodes are evidence only for the instance type, which is specific to a group. Any other label may change with
     // the next node of any group.
-    let seen = group.template().filter(|_| condition.subject == Trait::InstanceType);
+    let seen = offering.template().filter(|_| condition.subject == Trait::InstanceType);
     // Nodes from before a change of the group's definition say nothing against it.
-    let is_current = group.learned().is_some_and(|learned| learned.seen.is_some());
+    let is_current = offering.observed().is_some_and(|observed| observed.seen.is_some());
     match (declared, seen.and_then(|template| accepts(&template.labels))) {
         (Some(false), _) => Fitness::Never,
         (Some(true), _) | (_, Some(true)) => Fitness::Likely,

@@ -44,8 +44,8 @@ pub struct Current<'a> {
 }
 
 impl<'a> Migrations<'a> {
-    /// Also marks the groups whose new nodes are less likely than others' to meet the goal of their pool's migration,
-    /// so that those groups are bought from last.
+    /// Also marks the offerings whose new nodes are less likely than others' to meet the goal of their pool's migration,
+    /// so that those offerings are bought last.
     pub fn assess(facts: &mut ClusterFacts<'a>) -> Self {
         let mut all = Self::default();
         let mut open: Vec<_> = facts.cluster.migrations.values().filter(|it| it.record.status.is_open()).collect();
@@ -61,8 +61,8 @@ impl<'a> Migrations<'a> {
             }
         }
         let goals = all.rollouts.values().filter_map(|rollout| Some(&rollout.current.as_ref()?.goal));
-        for group in goals.flat_map(MigrationGoal::noncompliant) {
-            facts.groups[group].is_noncompliant = true;
+        for offering in goals.flat_map(MigrationGoal::noncompliant) {
+            facts.offerings[offering].is_noncompliant = true;
         }
         all
     }

@@ -4,7 +4,7 @@ use ebbtide_model::{MigrationStatus, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{MigrationGoal, Migrations, Rollout};
-use crate::decisions::{DUE_TO_GO, Kept, NodeDecisions};
+use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::ClusterFacts;
 use crate::simulation::Simulation;
 use crate::size_bounds::SizeBounds;
@@ -115,14 +115,12 @@ fn describe(
     let nodes: FxHashSet<&Name> = plan.nodes.iter().collect();
     let mut obstacle = None;
     for keep in pool.keep.iter_mut().filter(|keep| nodes.contains(&keep.node)) {
-        // Only a node whose removal was tried and blocked has this prefix.
-        let was_tried = keep.detail.starts_with(DUE_TO_GO);
         if let Some(kept) = stalled.get(&keep.node) {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, kept.detail));
             if keeps_only_from_scale_down(keep.reason) {
                 (keep.reason, keep.detail) = (kept.reason, kept.detail.clone());
             }
-        } else if !was_tried && keeps_only_from_scale_down(keep.reason) {
+        } else if !keep.is_due && keeps_only_from_scale_down(keep.reason) {
             (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name).into());
         } else {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, keep.detail));

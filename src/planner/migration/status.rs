@@ -210,8 +210,12 @@ fn passed_over(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>) -> String {
 fn setback(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>, progress: &Progress) -> Option<Setback> {
     let (pool_facts, attempt) = (&facts.pools[goal.pool], &progress.attempt);
     let (settings, condition) = (&pool_facts.config.migration, &goal.spec.condition);
-    let replacements: Vec<_> =
-        pool_facts.timers.turns.iter().filter(|replacement| replacement.reason == RemoveReason::Migration).collect();
+    let replacements: Vec<_> = pool_facts
+        .timers
+        .replacements
+        .iter()
+        .filter(|replacement| replacement.reason == RemoveReason::Migration)
+        .collect();
     if goal.best_fitness() == Fitness::Never {
         return Some(Setback::Hopeless(format!("no group of the pool makes nodes with {condition}; add one")));
     }
@@ -239,7 +243,7 @@ fn setback(facts: &ClusterFacts<'_>, goal: &MigrationGoal<'_>, progress: &Progre
 }
 
 fn is_replacement_node(replacements: &[&Replacement], node_facts: &NodeFacts<'_>) -> bool {
-    replacements.iter().any(|replacement| replacement.successor.as_ref() == Some(&node_facts.node.name))
+    replacements.iter().any(|replacement| replacement.new_node.as_ref() == Some(&node_facts.node.name))
 }
 
 /// Whether a node that joined during the migration shows that replacing is futile. A node bought for pending pods
@@ -250,7 +254,7 @@ fn is_no_better(
     replacements: &[&Replacement],
     node_facts: &NodeFacts<'_>,
 ) -> bool {
-    let is_like_one = || goal.covers(node_facts) && !goal.noncompliant().any(|group| node_facts.group == Some(group));
+    let is_like_one = || goal.covers(node_facts) && !goal.noncompliant().any(|id| node_facts.offering == Some(id));
     node_facts.is_newer_than(goal.started)
         && node_facts.node.ready
         && match goal.judge(facts, node_facts) {
@@ -279,7 +283,7 @@ fn never_joined<'a>(
     let is_awaited = |name: &Name| {
         replacements
             .iter()
-            .any(|replacement| replacement.successor.is_none() && replacement.group.as_ref() == Some(name))
+            .any(|replacement| replacement.new_node.is_none() && replacement.group.as_ref() == Some(name))
     };
     let groups = facts.groups[facts.pools[goal.pool].groups.clone()].iter();
     let machine =

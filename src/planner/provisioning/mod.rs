@@ -1,28 +1,18 @@
-//! Chooses the machines to buy for pods that have no node, whether they are pending or have to leave theirs.
+//! Finds or buys nodes for pods that have none, whether they are pending or have to leave theirs.
+//!
+//! Callers state [`Request`]s. `purchase.rs` packs the pods that fit on no node, `choice.rs` picks the offerings, and
+//! `limits.rs` says what may be bought.
 
 pub mod backoff;
+pub mod choice;
 mod inter_pod;
+pub mod limits;
+mod problem;
 mod purchase;
-
-use ebbtide_model::SpecId;
-use rustc_hash::FxHashSet;
-
-use crate::simulation::{PlacementId, Reach, Simulation};
+mod request;
 
 pub use backoff::{is_judging_purchases, remember_attempts};
-pub use purchase::{PurchaseRequest, preference, purchase};
-
-/// Puts each pod on the first node that it fits on, and leaves in the list the pods that fit on none.
-pub fn first_fit_all(simulation: &mut Simulation<'_>, without_node: &mut Vec<PlacementId>, reach: Reach) {
-    // Once a pod has not fitted, pods with the same spec are skipped until some other pod is placed.
-    let mut refused: FxHashSet<SpecId> = FxHashSet::default();
-    without_node.retain(|&id| {
-        let spec = simulation.placement(id).spec.id();
-        if refused.contains(&spec) || !simulation.first_fit(id, reach) {
-            refused.insert(spec);
-            return true;
-        }
-        refused.clear();
-        false
-    });
-}
+pub use limits::LimitExceeded;
+pub use problem::pose;
+pub use purchase::{Buying, first_fit_all};
+pub use request::{Request, Terms, place};

@@ -1,14 +1,18 @@
 //! Buys the cheapest mix of machines for some pods.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 
-use ebbtide_model::{Resources, SharedSpec};
+use ebbtide_model::SpecId;
+use rustc_hash::FxHashSet;
 
-use super::{backoff, first_fit_all, inter_pod};
+use super::limits::{LimitExceeded, may_buy, pool_vacancies};
+use super::problem::pose;
+use super::{backoff, choice, inter_pod};
 use crate::AddReason;
+use crate::facts::OfferingId;
 use crate::packing::{self, Packing, Problem, Start};
 use crate::scheduling::NodeId;
-use crate::simulation::{LimitExceeded, PlacementCause, PlacementId, Reach, Simulation, State};
+use crate::simulation::{PlacementCause, PlacementId, Reach, Simulation, State};
 
 /// A machine counts as full if its pods are worth this share of its price. Waiting for more pods would not improve it.
 const FULL: f64 = 0.97;
@@ -17,25 +21,27 @@ const REPACKED: usize = 64;
 /// Above this many pods, only one order of placing them is tried.
 const FEW_PODS: usize = 1000;
 
+/// Permission to buy machines.
 #[derive(Clone, Copy)]
-pub struct PurchaseRequest {
-    pub pool: usize,
+pub struct Buying {
     pub reason: AddReason,
     /// More pods are arriving, so only full machines are bought now.
     pub only_full: bool,
 }
 
 /// Places these pods on new machines, as far as the limits allow. Returns the placements that `only_full` put off.
-pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wanted: &[PlacementId]) -> Vec<PlacementId> {
+pub(super) fn purchase(
+    simulation: &mut Simulation<'_>,
+    pool: usize,
+    buying: Buying,
+    wanted: &[PlacementId],
+) -> Vec<PlacementId> {
     let mut put_off = Vec::new();
-    let wanted = backoff::worth_buying_for(simulation, request.pool, wanted);
+    let wanted = backoff::worth_buying_for(simulation, pool, wanted);
     if wanted.is_empty() {
         return put_off;
     }
-    let facts = simulation.facts;
-    let mut groups: Vec<usize> = facts.pools[request.pool].groups.clone().collect();
-    groups.sort_by_key(|group| facts.groups[*group].tier());
-    for tier in groups.chunk_by(|a, b| facts.groups[*a].tier() == facts.groups[*b].tier()) {
+    for tier in &choice::tiers(simulation.facts, pool) {
         let left = wanted
             .iter()
             .copied()
@@ -44,12 +50,15 @@ pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wante
         let (inter_pod, plain): (Vec<_>, Vec<_>) =
             left.into_iter().partition(|id| simulation.pre_filter(*id).has_inter_pod_constraints());
         let attempt = |simulation: &mut Simulation<'_>, inter_pod_first: bool| {
-            let mut opened =
-                if inter_pod_first { inter_pod::place(simulation, request, tier, &inter_pod) } else { Vec::new() };
-            let put_off = pack(simulation, request, tier, &plain);
+            let mut opened = if inter_pod_first {
+                inter_pod::place(simulation, pool, buying.reason, tier, &inter_pod)
+            } else {
+                Vec::new()
+            };
+            let put_off = pack(simulation, pool, buying, tier, &plain);
             // A pod's affinity may need a pod that `pack` has only just placed.
-            opened.extend(inter_pod::place(simulation, request, tier, &inter_pod));
-            inter_pod::shrink_to_fit(simulation, request, tier, &opened);
+            opened.extend(inter_pod::place(simulation, pool, buying.reason, tier, &inter_pod));
+            inter_pod::shrink_to_fit(simulation, buying.reason, tier, &opened);
             put_off
         };
         let mut inter_pod_first = true;
@@ -62,7 +71,7 @@ pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wante
                 simulation.rollback(checkpoint);
                 outcome
             });
-            inter_pod_first = first <= last || request.only_full;
+            inter_pod_first = first <= last || buying.only_full;
         }
         put_off.extend(attempt(simulation, inter_pod_first));
         put_off.sort_unstable();
@@ -73,33 +82,34 @@ pub fn purchase(simulation: &mut Simulation<'_>, request: PurchaseRequest, wante
 /// Packs the pods that have no inter-pod constraints. Returns the placements that were put off.
 fn pack(
     simulation: &mut Simulation<'_>,
-    request: PurchaseRequest,
-    tier: &[usize],
+    pool: usize,
+    buying: Buying,
+    tier: &[OfferingId],
     wanted: &[PlacementId],
 ) -> Vec<PlacementId> {
     let mut without_node = wanted.to_vec();
-    let mut groups = tier.to_vec();
-    // Buying on-demand machines raises the number of spot nodes allowed, so that limit rules out no group in advance.
-    groups.retain(|group| matches!(simulation.may_buy(*group), Ok(()) | Err(LimitExceeded::SpotShare(_))));
+    let mut offerings = tier.to_vec();
+    // Buying on-demand machines raises the number of spot nodes allowed, so that limit rules out no offering in advance.
+    offerings.retain(|offering| matches!(may_buy(simulation, *offering), Ok(()) | Err(LimitExceeded::SpotShare(_))));
     let mut put_off = Vec::new();
     loop {
-        first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(request.pool));
+        first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(pool));
         without_node.retain(|id| {
             let spec = simulation.placement(*id).spec.clone();
-            groups.iter().any(|group| simulation.fits_new_node(&spec, *group))
+            offerings.iter().any(|offering| simulation.fits_new_node(&spec, *offering))
         });
         if without_node.is_empty() {
             return put_off;
         }
-        let before = (without_node.len(), groups.len());
-        let (mut moved, later) = pack_once(simulation, request, &groups, &without_node);
+        let before = (without_node.len(), offerings.len());
+        let (mut moved, later) = pack_once(simulation, pool, buying, &offerings, &without_node);
         put_off.extend(later);
         put_off.sort_unstable();
         moved.retain(|id| simulation.placement(*id).node_id.is_none() && put_off.binary_search(id).is_err());
         moved.sort_unstable();
         without_node = moved;
-        groups.retain(|group| simulation.may_buy(*group).is_ok());
-        if without_node.len() >= before.0 && groups.len() == before.1 {
+        offerings.retain(|offering| may_buy(simulation, *offering).is_ok());
+        if without_node.len() >= before.0 && offerings.len() == before.1 {
             return put_off;
         }
     }
@@ -108,13 +118,13 @@ fn pack(
 /// Returns every placement that was packed, and the subset that was put off.
 fn pack_once(
     simulation: &mut Simulation<'_>,
-    request: PurchaseRequest,
-    groups: &[usize],
+    pool: usize,
+    buying: Buying,
+    offerings: &[OfferingId],
     without_node: &[PlacementId],
 ) -> (Vec<PlacementId>, Vec<PlacementId>) {
     let facts = simulation.facts;
-    let bins =
-        if request.reason == AddReason::PendingPods { starting_nodes(simulation, request.pool) } else { Vec::new() };
+    let bins = if buying.reason == AddReason::PendingPods { starting_nodes(simulation, pool) } else { Vec::new() };
     let mut items: Vec<(PlacementId, Start)> = without_node.iter().map(|id| (*id, Start::Unplaced)).collect();
     for (bin, (node_id, _)) in bins.iter().enumerate() {
         for id in simulation.simulated(*node_id).placements.clone() {
@@ -126,14 +136,14 @@ fn pack_once(
         }
     }
     let specs: Vec<_> = items.iter().map(|(id, start)| (simulation.placement(*id).spec.clone(), *start)).collect();
-    let kinds: Vec<_> = groups.iter().map(|group| (*group, facts.groups[*group].cost)).collect();
-    let mut problem = simulation.pose(&specs, &bins, &kinds);
+    let kinds: Vec<_> = offerings.iter().map(|offering| (*offering, facts.offerings[*offering].cost)).collect();
+    let mut problem = pose(simulation, &specs, &bins, &kinds);
     // With one size of machine, pods that come later fill what is ordered now, and waiting gains nothing.
-    let may_wait = request.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
+    let may_wait = buying.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
     let is_uniform = problem.classes.len() == 1;
     let is_plain = is_uniform && problem.kinds.len() == 1 || items.len() == 1;
     let steps = if may_wait || is_plain { 0 } else { packing::steps_for(items.len()) };
-    let mut packing = solve_within(&mut problem, simulation.pool_vacancies(request.pool), steps, facts.input.seed);
+    let mut packing = solve_within(&mut problem, pool_vacancies(simulation, pool), steps, facts.input.seed);
 
     items.iter().filter(|(_, start)| *start != Start::Unplaced).for_each(|(id, _)| simulation.assign(*id, None));
     for ((node_id, _), added) in bins.iter().zip(&packing.added) {
@@ -148,8 +158,8 @@ fn pack_once(
         let ids: Vec<PlacementId> = machine.items.iter().map(|item| items[*item].0).collect();
         if may_wait && machine.efficiency < full {
             put_off.extend(ids);
-        } else if let Some(node_id) =
-            best_group(simulation, groups[machine.kind], &ids).and_then(|it| simulation.buy(it, request.reason))
+        } else if let Some(node_id) = choice::for_packed(simulation, offerings[machine.kind], &ids)
+            .and_then(|it| choice::buy(simulation, it, buying.reason))
         {
             ids.into_iter().for_each(|id| _ = simulation.try_assign(id, node_id));
         }
@@ -187,43 +197,17 @@ fn solve_within(problem: &mut Problem, vacancies: u32, steps: u64, seed: u64) ->
     best
 }
 
-/// The group to buy from for pods that were packed for `packed_for`: that group, or an equally good one in an emptier
-/// zone. At the spot limit, any group that fits the pods will do.
-fn best_group(simulation: &mut Simulation<'_>, packed_for: usize, ids: &[PlacementId]) -> Option<usize> {
-    let facts = simulation.facts;
-    let original = &facts.groups[packed_for];
-    let mut specs: Vec<SharedSpec> = ids.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
-    let mut load = Resources::default();
-    specs.iter().for_each(|spec| load += &spec.requests);
-    specs.dedup_by_key(|spec| spec.id());
-    let needs_on_demand = matches!(simulation.may_buy(packed_for), Err(LimitExceeded::SpotShare(_)));
-    let is_as_good = |group: &usize| {
-        let group = &facts.groups[*group];
-        load.fits_in(&group.room) && (needs_on_demand || group.tier() == original.tier() && group.cost <= original.cost)
-    };
-    let mut groups: Vec<usize> = facts.pools[original.pool].groups.clone().filter(is_as_good).collect();
-    groups.sort_by(|a, b| preference(simulation, *a, *b, |group| facts.groups[group].cost));
-    let holds_all = |simulation: &mut Simulation<'_>, group| {
-        group == packed_for || specs.iter().all(|it| simulation.fits_new_node(it, group))
-    };
-    groups.into_iter().find(|group| simulation.may_buy(*group).is_ok() && holds_all(simulation, *group))
-}
-
-/// Orders two groups for a purchase: by tier, by `cost`, by the cost of one machine, and then by fewer nodes in the
-/// zone and in the group.
-pub fn preference(simulation: &Simulation<'_>, a: usize, b: usize, cost: impl Fn(usize) -> f64) -> Ordering {
-    let groups = &simulation.facts.groups;
-    let zone = |group: usize| groups[group].template().and_then(|template| template.labels.zone());
-    let crowd = |group: usize| {
-        let in_zone =
-            simulation.facts.pools[groups[group].pool].groups.clone().filter(|other| zone(*other) == zone(group));
-        (
-            in_zone.map(|other| simulation.group_totals[other].staying).sum::<u32>(),
-            simulation.group_totals[group].staying,
-        )
-    };
-    (groups[a].tier().cmp(&groups[b].tier()))
-        .then_with(|| cost(a).total_cmp(&cost(b)))
-        .then_with(|| groups[a].cost.total_cmp(&groups[b].cost))
-        .then_with(|| crowd(a).cmp(&crowd(b)))
+/// Puts each pod on the first node that it fits on, and leaves in the list the pods that fit on none.
+pub fn first_fit_all(simulation: &mut Simulation<'_>, without_node: &mut Vec<PlacementId>, reach: Reach) {
+    // Once a pod has not fitted, pods with the same spec are skipped until some other pod is placed.
+    let mut refused: FxHashSet<SpecId> = FxHashSet::default();
+    without_node.retain(|&id| {
+        let spec = simulation.placement(id).spec.id();
+        if refused.contains(&spec) || !simulation.first_fit(id, reach) {
+            refused.insert(spec);
+            return true;
+        }
+        refused.clear();
+        false
+    });
 }

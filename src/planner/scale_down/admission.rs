@@ -1,35 +1,37 @@
-//! Decides which of the nodes chosen for removal go now, given timers, windows, PDBs and `max_remove`.
+//! Decides which commands are carried out now, given timers, windows, PDBs and `max_remove`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebbtide_model::{Name, Time};
 
-use super::Pdbs;
 use super::blockers::outside_windows;
 use super::order::in_order_of_removal;
+use super::{Command, Pdbs};
 use crate::decisions::{Kept, NodeDecisions};
+use crate::facts::weights::exceeds_pace;
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::scheduling::NodeId;
-use crate::simulation::{Moves, Origin, Simulation, State, exceeds_pace};
+use crate::simulation::{Moves, Origin, Simulation, State};
 use crate::size_bounds::SizeBounds;
 use crate::{AddReason, KeepReason, RemoveReason};
 
 /// A node may go in the last fifth of its billing period, but no earlier than this before its end.
 const LONGEST_LAST_STRETCH: Duration = Duration::from_secs(600);
 
-/// Decides to remove or keep each of the pool's `Leaving` nodes. Returns the `scale_down.after` timers: since when each
+/// Decides to remove or keep the node of each command. Returns the `scale_down.after` timers: since when each
 /// underused node that is not draining yet has been removable.
 pub fn admit<'a>(
     simulation: &Simulation<'a>,
     bounds: &SizeBounds,
+    commands: Vec<Command>,
     moves: &Moves,
     pdbs: &mut Pdbs<'a>,
     decisions: &mut NodeDecisions,
 ) -> BTreeMap<Name, Time> {
     let facts = simulation.facts;
     let pool = &facts.pools[bounds.pool];
-    let queue = queue(simulation, bounds.pool, decisions);
+    let queue = queue(simulation, bounds.pool, commands, decisions);
     let has_taint = |node_facts: &NodeFacts<'_>| node_facts.phase.has_our_taint();
     let paused_drains = simulation
         .nodes_of(bounds.pool)
@@ -45,7 +47,7 @@ pub fn admit<'a>(
     let intended = simulation
         .planned()
         .filter(|(node_id, simulated)| simulated.pool == Some(bounds.pool) && is_replacement(node_id));
-    let queued: u32 = queue.iter().map(|(node_id, ..)| simulation.weight(*node_id)).sum();
+    let queued: u32 = queue.iter().map(|command| simulation.weight(command.node_id())).sum();
     let intended: u32 = intended.map(|(node_id, _)| simulation.weight(node_id)).sum();
     let mut size = simulation.pool_totals[bounds.pool].staying_weight + queued - intended;
     let mut ordered = BTreeSet::new();
@@ -61,7 +63,9 @@ pub fn admit<'a>(
         .filter(|it| it.pool == Some(bounds.pool));
     let mut removable: BTreeMap<Name, Time> =
         emptying.map(|it| (it.node.name.clone(), removable_since(it).unwrap_or(facts.input.now))).collect();
-    for (node_id, node_facts, reason) in queue {
+    for command in queue {
+        let (node_id, reason) = (command.node_id(), command.reason());
+        let node_facts = &facts.nodes[node_id.index()];
         let targets = || moves.from(node_id).iter().filter_map(|id| simulation.placement(*id).node_id);
         let replacements: BTreeSet<NodeId> =
             targets().filter(|target| is_replacement(target) && !ordered.contains(target)).collect();
@@ -101,8 +105,8 @@ pub fn admit<'a>(
         moving_pods += pods;
         size = size + added - weight;
         ordered.extend(replacements);
-        let waits = !reason.is_forced() && targets().any(|target| !simulation.is_ready(target))
-            || decisions.awaiting.contains(&node_id);
+        let waits =
+            !reason.is_forced() && targets().any(|target| !simulation.is_ready(target)) || command.awaits_replacement;
         let is_fresh = |target: NodeId| {
             simulation.node_facts(target).is_none_or(|it| it.is_burst && it.is_empty() && it.is_young(facts))
         };
@@ -156,22 +160,19 @@ pub fn confirm(simulation: &mut Simulation<'_>, moves: &Moves, decisions: &mut N
     simulation.rollback(checkpoint);
 }
 
-/// The `Leaving` nodes with no decision yet: those already draining first, then by the urgency of the reason, then in
-/// the order of removal.
-fn queue<'a>(
-    simulation: &Simulation<'a>,
+/// The commands whose node has not been reclaimed since: those already draining first, then by the urgency of the
+/// reason, then in the order of removal.
+fn queue(
+    simulation: &Simulation<'_>,
     pool: usize,
+    mut commands: Vec<Command>,
     decisions: &NodeDecisions,
-) -> Vec<(NodeId, &'a NodeFacts<'a>, RemoveReason)> {
-    let reason = |node_id: NodeId| {
-        if let State::Leaving(reason) = simulation.simulated(node_id).state { Some(reason) } else { None }
-    };
-    let node_ids = simulation.nodes_of(pool).map(|(node_id, _)| node_id);
-    let node_ids = node_ids.filter(|node_id| reason(*node_id).is_some() && decisions.of(*node_id).is_none()).collect();
-    let entry = |node_id| Some((node_id, simulation.node_facts(node_id)?, reason(node_id)?));
-    let mut queue: Vec<_> =
-        in_order_of_removal(simulation, pool, node_ids, |node_id| node_id).into_iter().filter_map(entry).collect();
-    queue.sort_by_key(|(_, node_facts, reason)| (!node_facts.phase.has_our_taint()).then(|| reason.urgency()));
+) -> Vec<Command> {
+    commands.retain(|command| decisions.of(command.node_id()).is_none());
+    commands.sort_by_key(|command| command.node_id());
+    let mut queue = in_order_of_removal(simulation, pool, commands, Command::node_id);
+    let is_new = |command: &Command| !simulation.facts.nodes[command.node_id().index()].phase.has_our_taint();
+    queue.sort_by_key(|command| is_new(command).then(|| command.reason().urgency()));
     queue
 }
 

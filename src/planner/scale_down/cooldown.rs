@@ -11,9 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::evictions::are_pods_rescheduling;
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
-use crate::facts::{ClusterFacts, GroupFacts, NodeFacts};
+use crate::facts::{ClusterFacts, NodeFacts, Offering};
 use crate::memory::{Cooldown, PoolHints};
-use crate::simulation::{LimitExceeded, Origin, PlacementCause, Simulation, State};
+use crate::provisioning::limits::{LimitExceeded, may_buy};
+use crate::simulation::{Origin, PlacementCause, Simulation, State};
 use crate::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
 
 /// A cooldown ends early once the pool's requests for some resource fall by this share, since there is then a real
@@ -39,7 +40,7 @@ pub fn update_cooldown(
     };
     let mut last = pool_facts
         .timers
-        .rest
+        .cooldown
         .clone()
         .map(capped)
         .filter(|cooldown| now < cooldown.until + longest && !has_ended(cooldown));
@@ -120,18 +121,19 @@ pub fn limits_in_the_way(
     // limit.
     let denied = unplaced.iter().filter(|(_, it)| matches!(it.reason, UnplacedReason::Limit | UnplacedReason::Brake));
     let specs: FxHashMap<_, _> = denied.map(|(pod, _)| (pod.spec.id(), &pod.spec)).collect();
-    if specs.is_empty() && decisions.wanted_groups.is_empty() {
+    if specs.is_empty() && decisions.wanted_offerings.is_empty() {
         return Vec::new();
     }
-    let limit = |(at, group): (usize, &GroupFacts<'_>)| {
-        let limit_error =
-            simulation.may_buy(at).err().filter(|limit_error| limit_error.reason() == UnplacedReason::Limit)?;
-        let pods = &facts.pools[group.pool].config.pods;
-        let is_awaited = decisions.wanted_groups.contains(&at)
-            || specs.values().any(|spec| pods.admits(spec) && simulation.fits_new_node(spec, at));
-        is_awaited.then_some((at, limit_error))
+    let limit = |offering: &Offering| {
+        let limit_error = may_buy(simulation, offering.id)
+            .err()
+            .filter(|limit_error| limit_error.reason() == UnplacedReason::Limit)?;
+        let pods = &facts.pools[offering.pool].config.pods;
+        let is_awaited = decisions.wanted_offerings.contains(&offering.id)
+            || specs.values().any(|spec| pods.admits(spec) && simulation.fits_new_node(spec, offering.id));
+        is_awaited.then_some((offering.group, limit_error))
     };
-    facts.groups.iter().enumerate().filter_map(limit).collect()
+    facts.offerings.all().iter().filter_map(limit).collect()
 }
 
 fn is_buying_for_demand(simulation: &Simulation<'_>, pool: usize) -> bool {

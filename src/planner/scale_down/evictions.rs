@@ -68,7 +68,7 @@ pub fn next_batch<'a>(
         hints.evicted = Some(facts.input.now);
     }
 
-    let mut steering = hints.funnel.take().and_then(|earlier| update_steering(facts, earlier, &destinations));
+    let mut steering = hints.steering_target.take().and_then(|earlier| update_steering(facts, earlier, &destinations));
     if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers) {
         let fresh = |node_id: &NodeId| SteeringTarget { node: name(*node_id), expected: 0, emptied: None };
         steering = destinations.first().and_then(|node_id| update_steering(facts, fresh(node_id), &destinations));
@@ -83,10 +83,11 @@ pub fn next_batch<'a>(
         let others =
             simulation.nodes_of(pool).filter(|(node_id, node_facts)| *node_id != steered_to && node_facts.is_burst);
         batch.soft_tainted = others.map(|(node_id, _)| node_id).filter(|node_id| receives_pods(*node_id)).collect();
-        hints.funnel = Some(steering);
+        hints.steering_target = Some(steering);
     }
     leavers.retain(|leaver| pdbs.replicas.evict(leaver.pod, pool, leaver.reason));
-    batch.evictions = leavers.iter().map(|it| Eviction { pod: it.pod.reference(), node: name(it.from) }).collect();
+    let eviction = |it: &Leaver<'_>| Eviction { pod: it.pod.reference(), node: name(it.from), was_ready: it.pod.ready };
+    batch.evictions = leavers.iter().map(eviction).collect();
     batch
 }
 

@@ -1,15 +1,12 @@
-//! Finds a target node for each pod of a node that is being removed.
-
-use std::cmp::Reverse;
+//! Hinted targets for the pods of a node that is being removed, and the reasons why a pod has no target.
 
 use ebbtide_model::{Pod, PodSpec};
 
-use super::blockers::Candidate;
 use crate::decisions::Kept;
-use crate::provisioning::{PurchaseRequest, purchase};
+use crate::provisioning::choice;
 use crate::scheduling::NodeId;
-use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, PlacementId, Reach, Simulation, State};
-use crate::{AddReason, KeepReason, RemoveReason};
+use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, PlacementId, Simulation, State};
+use crate::{AddReason, KeepReason};
 
 /// Placement hints, with the machines that have been bought for them so far.
 pub struct HintedTargets<'b, 'a> {
@@ -28,7 +25,7 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
     }
 
     /// Puts a pod on its hinted target, and buys that machine if this is the first pod for it.
-    fn take(&mut self, simulation: &mut Simulation<'a>, id: PlacementId) -> bool {
+    pub fn take(&mut self, simulation: &mut Simulation<'a>, id: PlacementId) -> bool {
         match simulation.placement(id).cause.pod().and_then(|pod| self.hinted.of(pod)) {
             Some(HintedTarget::Node(node_id)) => simulation.try_assign(id, node_id),
             Some(HintedTarget::Purchase(at)) if at < self.bought.len() => {
@@ -37,9 +34,8 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
                 {
                     return simulation.try_assign(id, node_id);
                 }
-                let (checkpoint, group) = (simulation.checkpoint(), self.hinted.purchases[at]);
-                self.bought[at] =
-                    simulation.may_buy(group).ok().and_then(|()| simulation.buy(group, AddReason::Replacement));
+                let (checkpoint, offering) = (simulation.checkpoint(), self.hinted.purchases[at]);
+                self.bought[at] = choice::buy(simulation, offering, AddReason::Replacement);
                 let fits = self.bought[at].is_some_and(|node_id| simulation.try_assign(id, node_id));
                 if !fits {
                     simulation.rollback(checkpoint);
@@ -55,56 +51,6 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
 /// is counted separately.
 pub fn needs_rescheduling(simulation: &Simulation<'_>, pod: &Pod) -> bool {
     pod.must_leave() && !pod.terminating && !simulation.facts.input.config.pods.is_filler(&pod.spec)
-}
-
-/// Marks the node as `Leaving`, and returns the placements that now need a target, largest first: the node's own pods,
-/// and the pods that the simulation had placed on it.
-pub fn remove_node(simulation: &mut Simulation<'_>, candidate: Candidate) -> Vec<PlacementId> {
-    let (node_id, reason) = (candidate.node_id(), candidate.reason());
-    let mut movers = simulation.simulated(node_id).placements.clone();
-    movers.reserve(simulation.node_facts(node_id).map_or(0, |node_facts| node_facts.pods.len()));
-    movers.iter().for_each(|id| simulation.assign(*id, None));
-    simulation.set_state(node_id, State::Leaving(reason));
-    // Even a passive drain needs targets, for when its pods end, so the pods must not count on this node any more.
-    simulation.scheduler.set_drained(node_id, true);
-    let node_facts = &simulation.facts.nodes[node_id.index()];
-    for pod in node_facts.pods {
-        if needs_rescheduling(simulation, pod) && reason != RemoveReason::Dead {
-            let spec = simulation.mover_specs.of(&pod.spec, node_facts.node);
-            movers.push(simulation.add_placement(spec, PlacementCause::Moving { pod, from: node_id }));
-        }
-    }
-    movers.sort_by_cached_key(|id| Reverse(simulation.placement(*id).spec.requests.score().to_bits()));
-    movers
-}
-
-/// Puts each pod on its hinted target, and returns the pods that have no hint or no longer fit there.
-pub fn take_hinted<'a>(
-    simulation: &mut Simulation<'a>,
-    mut movers: Vec<PlacementId>,
-    targets: &mut HintedTargets<'_, 'a>,
-) -> Vec<PlacementId> {
-    movers.retain(|id| !targets.take(simulation, *id));
-    movers
-}
-
-/// Finds a target for each pod, and fails at the first pod that has none.
-pub fn find_targets(
-    simulation: &mut Simulation<'_>,
-    node_id: NodeId,
-    movers: &[PlacementId],
-    reach: Reach,
-) -> Result<(), Kept> {
-    for &id in movers {
-        let reach = match simulation.placement(id).cause {
-            PlacementCause::Headroom => simulation.simulated(node_id).pool.map_or(reach, Reach::ReadyOrComing),
-            _ => reach,
-        };
-        if !simulation.first_fit(id, reach) {
-            return Err(unplaceable(simulation, node_id, id));
-        }
-    }
-    Ok(())
 }
 
 /// Like [`why_node_stays`], but gives a more exact reason if the scheduler could place the pod, and only soft
@@ -151,31 +97,4 @@ pub fn awaited(simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
         matches!(simulation.placement(**id).cause, PlacementCause::Pending(_) | PlacementCause::Nominated)
     };
     simulation.simulated(node_id).placements.iter().find(is_imminent).map(|id| why_node_stays(simulation, node_id, *id))
-}
-
-/// Finds a target for each pod, and buys machines for them unless the removal is only to save money. A forced removal
-/// succeeds even if some pod has no target.
-pub fn place_or_buy(
-    simulation: &mut Simulation<'_>,
-    pool: usize,
-    node_id: NodeId,
-    reason: RemoveReason,
-    movers: &[PlacementId],
-) -> Result<(), Kept> {
-    let mut without_node = movers.to_vec();
-    without_node.retain(|id| !simulation.first_fit(*id, Reach::ReadyOrComing(pool)));
-    if !reason.is_for_lack_of_use() {
-        purchase(simulation, PurchaseRequest { pool, reason: AddReason::Replacement, only_full: false }, &without_node);
-    }
-    match without_node.into_iter().find(|id| simulation.placement(*id).node_id.is_none()) {
-        Some(id) if !reason.is_forced() => {
-            let mut kept = unplaceable(simulation, node_id, id);
-            let limit_error = simulation.simulated(node_id).group.and_then(|group| simulation.may_buy(group).err());
-            if let Some(limit_error) = limit_error.filter(|_| !reason.is_for_lack_of_use()) {
-                kept.detail = format!("{}, and {limit_error}", kept.detail).into();
-            }
-            Err(kept)
-        }
-        _ => Ok(()),
-    }
 }

@@ -84,7 +84,7 @@ impl<'a> Demand<'a> {
             let since = pod.waiting.as_ref().and_then(|waiting| waiting.since).or(pod.created);
             if wait.is_zero() || since.is_none_or(|since| facts.has_passed(since + wait)) {
                 due.push(id);
-            } else if facts.pools[pool].groups.clone().any(|group| simulation.fits_new_node(&pod.spec, group)) {
+            } else if facts.offerings.of_pool(pool).iter().any(|it| simulation.fits_new_node(&pod.spec, it.id)) {
                 let detail = format!("it has not yet waited {}", humantime::format_duration(wait));
                 self.delays.insert(id, (pool, UnplacedReason::Waiting, detail));
             }
@@ -108,7 +108,7 @@ impl<'a> Demand<'a> {
         let all = self.pods.iter().map(|(_, pod)| *pod).chain(self.refused.iter().map(|(pod, _)| *pod));
         hints.demand = all.map(Pod::key).collect();
         hints.demand.sort_unstable();
-        hints.burst = self.window;
+        hints.batch_window = self.window;
     }
 }
 
@@ -142,7 +142,7 @@ fn update_batch_window(facts: &ClusterFacts<'_>, waiting: &[&Pod]) -> Option<Bat
             && now < window.last_arrival + quiet
             && hints.planned < Some(window.began + quiet.saturating_mul(LONGEST_BATCH))
     };
-    let ongoing = hints.burst.filter(is_on);
+    let ongoing = hints.batch_window.filter(is_on);
     let is_new = |pod: &&Pod| hints.demand.binary_search(&pod.key()).is_err();
     if hints.planned.is_some() && waiting.iter().any(is_new) {
         return Some(BatchWindow { began: ongoing.map_or(now, |window| window.began), last_arrival: now });

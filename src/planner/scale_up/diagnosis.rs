@@ -4,6 +4,7 @@ use ebbtide_model::{Name, Pod, SharedSpec, display_amount};
 use rustc_hash::FxHashMap;
 
 use super::Demand;
+use crate::provisioning::limits::may_buy;
 use crate::scheduling::FitError;
 use crate::simulation::Simulation;
 use crate::{Unplaced, UnplacedReason};
@@ -30,16 +31,17 @@ impl<'a> Demand<'a> {
     }
 }
 
-/// Reports on the group that came closest: one that fits but may not be bought from, else one that is only too small,
+/// Reports on the offering that came closest: one that fits but may not be bought from, else one that is only too small,
 /// else any.
 fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
     let facts = simulation.facts;
     let mut too_small: Option<(usize, Name, i64, i64)> = None;
     let mut refusing = Vec::new();
-    for (at, group) in facts.groups.iter().enumerate().filter(|(_, it)| facts.pools[it.pool].config.pods.admits(pod)) {
-        match simulation.fit_errors_on_new_node(pod, at).as_deref() {
+    for offering in facts.offerings.all().iter().filter(|it| facts.pools[it.pool].config.pods.admits(pod)) {
+        let group = &facts.groups[offering.group];
+        match simulation.fit_errors_on_new_node(pod, offering.id).as_deref() {
             Some([]) => {
-                return match simulation.may_buy(at) {
+                return match may_buy(simulation, offering.id) {
                     Err(limit_error) => (Some(group.pool), limit_error.reason(), limit_error.to_string()),
                     Ok(()) => {
                         (Some(group.pool), UnplacedReason::Waiting, "it fits only once other pods have run".into())
@@ -56,9 +58,9 @@ fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
                 let other = fit_errors.iter().find(|fit_error| !matches!(fit_error, FitError::Resource { .. }));
                 refusing.extend(other.map(|fit_error| (group.pool, format!("on {} it {fit_error}", group.key.group))));
             }
-            None => {
-                refusing.extend(simulation.may_buy(at).err().map(|limit_error| (group.pool, limit_error.to_string())))
-            }
+            None => refusing.extend(
+                may_buy(simulation, offering.id).err().map(|limit_error| (group.pool, limit_error.to_string())),
+            ),
         }
     }
     if let Some((pool, name, needs, free)) = too_small {

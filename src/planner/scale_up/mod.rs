@@ -6,7 +6,7 @@ mod spare;
 
 use super::decisions::NodeDecisions;
 use super::facts::NodePhase;
-use super::provisioning::{PurchaseRequest, backoff, first_fit_all, purchase};
+use super::provisioning::{self, Buying, Request, Terms, backoff, first_fit_all};
 use super::scheduling::NodeId;
 use super::simulation::{HintedTarget, PlacementHints, PlacementId, Reach, Simulation, State};
 use super::{AddReason, ReclaimReason, UnplacedReason};
@@ -34,8 +34,8 @@ pub fn place_demand<'a>(
     for &pool in &pools {
         let due = demand.due_in(simulation, pool);
         let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
-        let request = PurchaseRequest { pool, reason: AddReason::PendingPods, only_full };
-        for id in purchase(simulation, request, &due) {
+        let terms = Terms { pool, reach: None, buying: Some(Buying { reason: AddReason::PendingPods, only_full }) };
+        for id in provisioning::place(simulation, &Request::each(&due), terms, |_, _| {}) {
             demand.delay(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
         }
     }

@@ -4,7 +4,8 @@ use ebbtide_model::config::Headroom;
 use ebbtide_model::{PODS, PodSpec, Selector, SharedSpec, Toleration};
 
 use crate::decisions::NodeDecisions;
-use crate::provisioning::{PurchaseRequest, first_fit_all, preference, purchase};
+use crate::facts::{Offering, OfferingId};
+use crate::provisioning::{self, Buying, Request, Terms, choice, first_fit_all};
 use crate::scheduling::admits;
 use crate::simulation::{PlacementCause, Reach, Simulation, State};
 use crate::size_bounds::SizeBounds;
@@ -19,27 +20,26 @@ pub fn keep_spare(simulation: &mut Simulation<'_>, bounds: &SizeBounds, decision
 
     for group in facts.pools[pool].groups.clone() {
         let least = facts.groups[group].listing().map_or(0, |listing| listing.min);
-        let only_this = |other: usize| (other == group).then_some(0.0);
+        let only_this = |offering: &Offering| (offering.group == group).then_some(0.0);
         while simulation.group_totals[group].staying < least
             && supply(simulation, pool, AddReason::MinNodes, only_this, decisions)
         {}
     }
-    let cheapest = |group: usize| Some(facts.groups[group].cost);
+    let cheapest = |offering: &Offering| Some(offering.cost);
     while simulation.pool_totals[pool].staying_weight < bounds.min_nodes
         && supply(simulation, pool, AddReason::MinNodes, cheapest, decisions)
     {}
 
-    let useful = if bounds.may_grow { groups_for_its_pods(simulation, pool) } else { Vec::new() };
+    let useful = if bounds.may_grow { offerings_for_its_pods(simulation, pool) } else { Vec::new() };
     while let Some((resource, load)) = bounds.load(simulation).filter(|(_, load)| bounds.may_grow && *load > 1.0) {
         // Capacity beyond what is missing is worth nothing, or a large machine would be bought for a small gap.
         let missing = (load - 1.0) * bounds.setpoint.unwrap_or(1.0) * bounds.capacity(simulation, &resource);
         // A node whose own daemons use more than the setpoint would never bring the pool down to it.
-        let cost_a_unit = |group: usize| {
-            let group = useful.contains(&group).then(|| &facts.groups[group])?;
-            let all = group.template()?.allocatable.get(&resource);
-            let (used, capacity) = bounds.usage.daemons.split(all, all - group.room.get(&resource));
+        let cost_a_unit = |offering: &Offering| {
+            let all = offering.template().filter(|_| useful.contains(&offering.id))?.allocatable.get(&resource);
+            let (used, capacity) = bounds.usage.daemons.split(all, all - offering.room.get(&resource));
             let gained = capacity * bounds.setpoint? - used;
-            (gained > 0.0).then(|| group.cost / gained.min(missing))
+            (gained > 0.0).then(|| offering.cost / gained.min(missing))
         };
         if !supply(simulation, pool, AddReason::Setpoint, cost_a_unit, decisions) {
             break;
@@ -47,37 +47,35 @@ pub fn keep_spare(simulation: &mut Simulation<'_>, bounds: &SizeBounds, decision
     }
 }
 
-/// The groups whose nodes would admit one of the pool's pods, or all of them if none would.
-fn groups_for_its_pods(simulation: &Simulation<'_>, pool: usize) -> Vec<usize> {
-    let (facts, groups) = (simulation.facts, simulation.facts.pools[pool].groups.clone());
-    let admits_one = |group: &usize| {
-        let node = facts.groups[*group].template_node();
+/// The offerings whose nodes would admit one of the pool's pods, or all of them if none would.
+fn offerings_for_its_pods(simulation: &Simulation<'_>, pool: usize) -> Vec<OfferingId> {
+    let offerings = simulation.facts.offerings.of_pool(pool).iter();
+    let admits_one = |offering: &&Offering| {
         let mut pods = simulation.nodes_of(pool).filter_map(|(_, node_facts)| node_facts.largest);
-        node.is_some_and(|node| pods.any(|pod| admits(&pod.spec, node).is_ok()))
+        offering.template_node().is_some_and(|node| pods.any(|pod| admits(&pod.spec, node).is_ok()))
     };
-    let useful: Vec<usize> = groups.clone().filter(admits_one).collect();
-    if useful.is_empty() { groups.collect() } else { useful }
+    let useful: Vec<OfferingId> = offerings.clone().filter(admits_one).map(|it| it.id).collect();
+    if useful.is_empty() { offerings.map(|it| it.id).collect() } else { useful }
 }
 
-/// Adds one node from the groups that have a `cost`, by cancelling a drain or else by buying. False if neither is
+/// Adds one node from the offerings that have a `cost`, by cancelling a drain or else by buying. False if neither is
 /// possible.
 fn supply(
     simulation: &mut Simulation<'_>,
     pool: usize,
     reason: AddReason,
-    cost: impl Fn(usize) -> Option<f64>,
+    cost: impl Fn(&Offering) -> Option<f64>,
     decisions: &mut NodeDecisions,
 ) -> bool {
-    let will_do = |node_id: &_| simulation.simulated(*node_id).group.and_then(&cost).is_some();
+    let will_do = |node_id: &_| simulation.offering(*node_id).and_then(&cost).is_some();
     if let Some(node_id) = simulation.reclaimable(pool).into_iter().find(will_do) {
         simulation.keep_after_all(node_id, State::Open);
         decisions.reclaim(node_id, ReclaimReason::Needed, format!("the pool needs it for its {reason}"));
         return true;
     }
-    let groups = simulation.facts.pools[pool].groups.clone();
-    let usable = groups.filter(|group| cost(*group).is_some() && simulation.may_buy(*group).is_ok());
-    let best = usable.min_by(|a, b| preference(simulation, *a, *b, |group| cost(group).unwrap_or(f64::MAX)));
-    best.and_then(|group| simulation.buy(group, reason)).is_some()
+    choice::for_capacity(simulation, pool, cost)
+        .and_then(|offering| choice::buy(simulation, offering, reason))
+        .is_some()
 }
 
 fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut NodeDecisions) {
@@ -105,7 +103,8 @@ fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut N
             decisions.reclaim(node_id, ReclaimReason::Needed, "the pool needs it for its headroom");
         }
     }
-    purchase(simulation, PurchaseRequest { pool, reason: AddReason::Headroom, only_full: false }, &without_node);
+    let terms = Terms { pool, reach: None, buying: Some(Buying { reason: AddReason::Headroom, only_full: false }) };
+    provisioning::place(simulation, &Request::each(&without_node), terms, |_, _| {});
 }
 
 /// An imaginary pod for one `headroom` entry. The pod selects only the pool's nodes, and tolerates its groups' taints.
@@ -113,7 +112,7 @@ fn stand_in(simulation: &Simulation<'_>, pool: usize, shape: &Headroom) -> Share
     let pool_facts = &simulation.facts.pools[pool];
     let mut node_selector = pool_facts.config.selector();
     node_selector.requirements.extend(Selector::from_labels(&shape.node_selector).requirements);
-    let templates = simulation.facts.groups[pool_facts.groups.clone()].iter().filter_map(|group| group.template());
+    let templates = simulation.facts.offerings.of_pool(pool).iter().filter_map(Offering::template);
     let taints = templates.flat_map(|template| &template.taints);
     let tolerations =
         taints.map(|taint| Toleration { key: Some(taint.key.clone()), ..Toleration::default() }).collect();

@@ -59,20 +59,37 @@ pub enum FitError {
     },
 }
 
+/// The rules under the names that users see. The audit has a check for each, and the test against the real scheduler
+/// fails unless each decides some verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum FitRule {
+    Cordon,
+    Taints,
+    NodeAffinity,
+    Resources,
+    HostPorts,
+    PodAffinity,
+    TopologySpread,
+    VolumeTopology,
+    VolumeLimits,
+    ClaimUsers,
+}
+
 impl FitError {
     /// The name of the rule, as the docs list it.
-    pub fn rule(&self) -> &'static str {
+    pub fn rule(&self) -> FitRule {
         match self {
-            Self::Cordoned => "cordon",
-            Self::Taint(_) => "taints",
-            Self::NodeAffinity(..) | Self::Architecture(_) => "node-affinity",
-            Self::Resource { .. } => "resources",
-            Self::HostPort { .. } => "host-ports",
-            Self::PodAffinity { .. } | Self::AntiAffinity { .. } | Self::Repelled { .. } => "pod-affinity",
-            Self::MissingTopologyKey { .. } | Self::Skew { .. } => "topology-spread",
-            Self::Claim { .. } | Self::VolumeTopology { .. } => "volume-topology",
-            Self::VolumeLimit { .. } => "volume-limits",
-            Self::ClaimInUse { .. } => "claim-users",
+            Self::Cordoned => FitRule::Cordon,
+            Self::Taint(_) => FitRule::Taints,
+            Self::NodeAffinity(..) | Self::Architecture(_) => FitRule::NodeAffinity,
+            Self::Resource { .. } => FitRule::Resources,
+            Self::HostPort { .. } => FitRule::HostPorts,
+            Self::PodAffinity { .. } | Self::AntiAffinity { .. } | Self::Repelled { .. } => FitRule::PodAffinity,
+            Self::MissingTopologyKey { .. } | Self::Skew { .. } => FitRule::TopologySpread,
+            Self::Claim { .. } | Self::VolumeTopology { .. } => FitRule::VolumeTopology,
+            Self::VolumeLimit { .. } => FitRule::VolumeLimits,
+            Self::ClaimInUse { .. } => FitRule::ClaimUsers,
         }
     }
 }

@@ -16,7 +16,7 @@ mod storage;
 mod topology_counts;
 
 pub use apart::Apart;
-pub use fit_error::FitError;
+pub use fit_error::{FitError, FitRule};
 pub use node_info::{NodeId, NodeInfo};
 pub use pre_filter::{PreFilterState, admits};
 pub use state::SchedulerState;

@@ -5,17 +5,19 @@
 //! each zone that the node may come up in, and the node is assumed to be in the first zone that fits. Racks and other
 //! topology keys are handled the same way.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use ebbtide_model::{Labels, Name, SharedSpec, keys};
+use rustc_hash::FxHashMap;
 
-use super::{PlacementId, Simulation};
+use super::PlacementId;
 use crate::facts::{ClusterFacts, NodeFacts};
-use crate::scheduling::NodeId;
+use crate::scheduling::{NodeId, SchedulerState};
 
 /// A node whose labels leave some of its topology domains open.
-pub struct Unlocated {
+struct Unlocated {
     /// The possible locations. Each is a full set of values for the open keys.
     possible: Rc<[Labels]>,
     /// The placement that a location was chosen for. The choice lasts while that pod is placed on this node.
@@ -23,7 +25,7 @@ pub struct Unlocated {
 }
 
 /// The zone key and the topology keys that the pending pods use, leaving out keys that no node has.
-pub fn topology_keys(facts: &ClusterFacts<'_>) -> Vec<Name> {
+fn topology_keys(facts: &ClusterFacts<'_>) -> Vec<Name> {
     let specs = facts.cluster.unbound_pods.values().map(|pod| &pod.spec);
     let used = specs.flat_map(|spec| {
         let terms = spec.affinity.iter().chain(&spec.anti_affinity).map(|term| &term.topology_key);
@@ -63,17 +65,24 @@ fn possible_locations(facts: &ClusterFacts<'_>, group: usize, unknown: &[Name]) 
     possible.into_iter().collect()
 }
 
-impl Simulation<'_> {
+#[derive(Default)]
+pub struct Locations {
+    unlocated: BTreeMap<NodeId, Unlocated>,
+    topology_keys: OnceCell<Vec<Name>>,
+    /// The possible locations of a new node, keyed by group and by the topology keys that the node lacks.
+    possible: FxHashMap<(usize, Vec<Name>), Rc<[Labels]>>,
+}
+
+impl Locations {
     /// Records a starting or planned node as unlocated, if any of its topology domains is in doubt.
-    pub(super) fn note_if_unlocated(&mut self, node_id: NodeId, group: usize) {
-        let (facts, labels) = (self.facts, &self.scheduler[node_id].node.labels);
+    pub fn note(&mut self, facts: &ClusterFacts<'_>, node_id: NodeId, labels: &Labels, group: usize) {
         let known = self.topology_keys.get_or_init(|| topology_keys(facts));
         let mut unknown: Vec<Name> = known.iter().filter(|key| !labels.contains(key)).cloned().collect();
         unknown.extend(labels.has(keys::ZONE, keys::SOME_ZONE).then(|| keys::ZONE.into()));
         if unknown.is_empty() {
             return;
         }
-        let possible = self.locations.entry((group, unknown));
+        let possible = self.possible.entry((group, unknown));
         let possible =
             possible.or_insert_with_key(|(group, unknown)| possible_locations(facts, *group, unknown)).clone();
         // The nodes of some groups have no such label at all, and then there is no doubt.
@@ -82,30 +91,38 @@ impl Simulation<'_> {
         }
     }
 
-    pub(super) fn is_located(&self, node_id: NodeId) -> bool {
+    pub fn unlocated(&self) -> impl Iterator<Item = NodeId> {
+        self.unlocated.keys().copied()
+    }
+
+    pub fn is_located(&self, node_id: NodeId) -> bool {
         !self.unlocated.contains_key(&node_id)
     }
 
-    /// Whether the node's location is still to be chosen.
-    pub(super) fn may_be_anywhere(&self, node_id: NodeId) -> bool {
-        let is_on_it =
-            |id: PlacementId| self.placements.get(id.0).is_some_and(|placement| placement.node_id == Some(node_id));
+    /// Whether the node's location is still to be chosen. `is_on_it` says whether a placement is on that node.
+    pub fn is_open(&self, node_id: NodeId, is_on_it: impl FnOnce(PlacementId) -> bool) -> bool {
         self.unlocated.get(&node_id).is_some_and(|unlocated| !unlocated.chosen_for.is_some_and(is_on_it))
     }
 
     /// Whether the pod fits in one of the node's possible locations. If so, the node is left in that location.
-    pub(super) fn locate_for(&mut self, spec: &SharedSpec, node_id: NodeId, id: Option<PlacementId>) -> bool {
+    pub fn choose(
+        &mut self,
+        scheduler: &mut SchedulerState,
+        spec: &SharedSpec,
+        node_id: NodeId,
+        id: Option<PlacementId>,
+    ) -> bool {
         let Some(unlocated) = self.unlocated.get_mut(&node_id) else { return false };
         unlocated.chosen_for = id;
         let fits = unlocated.possible.iter().any(|location| {
-            self.scheduler.set_location(node_id, location.clone());
-            let prefiltered = self.scheduler.pre_filter(spec);
-            self.scheduler.fits(&prefiltered, node_id)
+            scheduler.set_location(node_id, location.clone());
+            let prefiltered = scheduler.pre_filter(spec);
+            scheduler.fits(&prefiltered, node_id)
         });
         // A template node (`id` is `None`) stays in the last location tried, so that the filters can report why the pod
         // does not fit there.
         if !fits && id.is_some() {
-            self.scheduler.set_location(node_id, Labels::default());
+            scheduler.set_location(node_id, Labels::default());
         }
         fits
     }

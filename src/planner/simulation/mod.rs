@@ -4,37 +4,30 @@
 
 mod free_histogram;
 mod free_index;
-mod limits;
 mod locations;
 mod lookup;
 mod movers;
 mod placement_hints;
-mod problem;
 mod setup;
 mod totals;
-mod weights;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
-use ebbtide_model::{Labels, Name, Pod, SharedSpec};
+use ebbtide_model::{Name, Pod, SharedSpec};
 use rustc_hash::FxHashMap;
 
-use super::facts::{ClusterFacts, NodeFacts, NodePhase};
+use super::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, weights};
 use super::memory::PurchaseAttempt;
 use super::scheduling::{Apart, FitError, NodeId, PreFilterState, SchedulerState};
 use super::{AddReason, RemoveReason};
 
 use free_histogram::FreeHistogram;
 use free_index::RoomIndex;
-pub use limits::LimitExceeded;
-use locations::Unlocated;
+use locations::Locations;
 use movers::MoverSpecs;
 pub use placement_hints::{HintedTarget, JOIN_SLACK, PlacementHints};
-pub use problem::is_exclusive;
 pub use totals::NodeTotals;
-pub use weights::exceeds_pace;
 
 pub struct Simulation<'a> {
     pub facts: &'a ClusterFacts<'a>,
@@ -47,7 +40,9 @@ pub struct Simulation<'a> {
     pub pool_totals: Vec<NodeTotals>,
     /// Indexed by group.
     pub group_totals: Vec<NodeTotals>,
-    /// For each group, a normally absent node on which pods are tried to see whether they would fit a new node.
+    /// How many machines of each offering are to be bought.
+    bought: Vec<u32>,
+    /// For each offering, a normally absent node on which pods are tried to see whether they would fit a new node.
     template_nodes: Vec<Option<NodeId>>,
     /// `room` and `free_histogram` are built on first use.
     room: OnceCell<RoomIndex>,
@@ -56,16 +51,14 @@ pub struct Simulation<'a> {
     pub mover_specs: MoverSpecs<'a>,
     /// For each pool, keyed by workload. Judgements of earlier purchases are facts, so a rollback does not undo them.
     pub attempts: Vec<BTreeMap<Name, PurchaseAttempt>>,
-    unlocated: BTreeMap<NodeId, Unlocated>,
-    topology_keys: OnceCell<Vec<Name>>,
-    /// The possible locations of a new node, keyed by group and by the topology keys that the node lacks.
-    locations: FxHashMap<(usize, Vec<Name>), Rc<[Labels]>>,
+    locations: Locations,
 }
 
 pub struct SimulatedNode {
     pub origin: Origin,
     pub pool: Option<usize>,
     pub group: Option<usize>,
+    pub offering: Option<OfferingId>,
     pub state: State,
     pub placements: Vec<PlacementId>,
 }
@@ -162,6 +155,18 @@ impl<'a> Simulation<'a> {
         self.facts.nodes.get(node_id.index())
     }
 
+    pub fn offering(&self, node_id: NodeId) -> Option<&'a Offering> {
+        self.simulated(node_id).offering.map(|id| &self.facts.offerings[id])
+    }
+
+    /// How much the node counts towards its pool's limits.
+    pub fn weight(&self, node_id: NodeId) -> u32 {
+        match self.node_facts(node_id) {
+            Some(node_facts) => weights::of_node(self.facts, node_facts),
+            None => self.simulated(node_id).group.map_or(1, |group| weights::of_machine(self.facts, group, None)),
+        }
+    }
+
     /// The nodes of a pool.
     pub fn nodes_of(&self, pool: usize) -> impl Iterator<Item = (NodeId, &'a NodeFacts<'a>)> + use<'a> {
         let facts = self.facts;
@@ -217,7 +222,7 @@ impl<'a> Simulation<'a> {
             && match prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id) {
                 true => {
                     self.scheduler[node_id].could_hold(prefiltered.spec())
-                        && self.locate_for(prefiltered.spec(), node_id, Some(id))
+                        && self.locations.choose(&mut self.scheduler, prefiltered.spec(), node_id, Some(id))
                 }
                 false => self.scheduler.fits(&prefiltered, node_id),
             };
@@ -243,7 +248,7 @@ impl<'a> Simulation<'a> {
             self.assign(id, found);
             return true;
         }
-        let unlocated = self.unlocated.keys().copied().take_while(|_| prefiltered.has_inter_pod_constraints());
+        let unlocated = self.locations.unlocated().take_while(|_| prefiltered.has_inter_pod_constraints());
         let unlocated: Vec<NodeId> =
             unlocated.filter(|node_id| self.reaches(reach, *node_id) && needs_location(*node_id)).collect();
         unlocated.into_iter().any(|node_id| self.try_assign(id, node_id))
@@ -277,15 +282,21 @@ impl<'a> Simulation<'a> {
         )
     }
 
-    fn keeps_apart(&self, from: NodeId) -> bool {
+    /// Whether the node's location is still to be chosen.
+    fn may_be_anywhere(&self, node_id: NodeId) -> bool {
+        let is_on_it = |id: PlacementId| self.placements.get(id.0).is_some_and(|it| it.node_id == Some(node_id));
+        self.locations.is_open(node_id, is_on_it)
+    }
+
+    pub fn keeps_apart(&self, from: NodeId) -> bool {
         let node_facts = self.node_facts(from).filter(|node_facts| !node_facts.phase.has_our_taint());
         node_facts
             .and_then(|node_facts| node_facts.pool)
             .is_some_and(|pool| self.facts.pools[pool].config.scale_down.keep_apart)
     }
 
-    fn is_apart(&self, apart: &Apart, node_id: NodeId) -> bool {
-        apart.is_empty() || self.scheduler.is_apart(apart, node_id, self.is_located(node_id))
+    pub fn is_apart(&self, apart: &Apart, node_id: NodeId) -> bool {
+        apart.is_empty() || self.scheduler.is_apart(apart, node_id, self.locations.is_located(node_id))
     }
 
     /// A pool with a setpoint takes no pods from other pools' drains, since it would buy that capacity again.
@@ -322,7 +333,7 @@ impl<'a> Simulation<'a> {
                 && !node_facts.node.cordoned
                 && !node_facts.is_drained_elsewhere(self.facts)
         };
-        let cost = |node_facts: &NodeFacts<'_>| node_facts.group.map_or(0.0, |group| self.facts.groups[group].cost);
+        let cost = |node_facts: &NodeFacts<'_>| self.facts.offerings.of_node(node_facts).map_or(0.0, |it| it.cost);
         let mut nodes: Vec<_> = self.nodes_of(pool).filter(may_return).collect();
         nodes.sort_by(|(_, a), (_, b)| {
             cost(a).total_cmp(&cost(b)).then(b.totals.workloads.pods().cmp(&a.totals.workloads.pods()))
@@ -349,17 +360,17 @@ impl<'a> Simulation<'a> {
         Moves(moves)
     }
 
-    /// Plans a new machine. The caller must have checked [`Self::may_buy`].
-    pub fn buy(&mut self, group: usize, reason: AddReason) -> Option<NodeId> {
-        let node_id = self.add_planned(group, Origin::New(reason))?;
+    /// Plans a new machine. Only `provisioning::buy` calls this, after it has checked the limits.
+    pub fn add_purchase(&mut self, offering: OfferingId, reason: AddReason) -> Option<NodeId> {
+        let node_id = self.add_planned(offering, Origin::New(reason))?;
         self.set_state(node_id, State::Open);
         Some(node_id)
     }
 
-    /// Runs `ask` with the group's template node present. `None` if the group has no template.
-    pub fn on_new_node<T>(&mut self, group: usize, ask: impl FnOnce(&mut Self, NodeId) -> T) -> Option<T> {
-        let node_id = self.template_nodes[group].or_else(|| self.add_planned(group, Origin::Template))?;
-        self.template_nodes[group] = Some(node_id);
+    /// Runs `ask` with the offering's template node present. `None` if the offering has no template.
+    pub fn on_new_node<T>(&mut self, offering: OfferingId, ask: impl FnOnce(&mut Self, NodeId) -> T) -> Option<T> {
+        let node_id = self.template_nodes[offering.index()].or_else(|| self.add_planned(offering, Origin::Template))?;
+        self.template_nodes[offering.index()] = Some(node_id);
         self.scheduler.set_present(node_id, true);
         let answer = ask(self, node_id);
         self.scheduler.set_present(node_id, false);
@@ -369,19 +380,20 @@ impl<'a> Simulation<'a> {
     fn fits_template_node(&mut self, spec: &SharedSpec, node_id: NodeId) -> bool {
         let prefiltered = self.scheduler.pre_filter(spec);
         match prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id) {
-            true => self.locate_for(spec, node_id, None),
+            true => self.locations.choose(&mut self.scheduler, spec, node_id, None),
             false => self.scheduler.fits(&prefiltered, node_id),
         }
     }
 
-    pub fn fits_new_node(&mut self, spec: &SharedSpec, group: usize) -> bool {
-        spec.requests.fits_in(&self.facts.groups[group].room)
-            && self.on_new_node(group, |simulation, node_id| simulation.fits_template_node(spec, node_id)) == Some(true)
+    pub fn fits_new_node(&mut self, spec: &SharedSpec, offering: OfferingId) -> bool {
+        spec.requests.fits_in(&self.facts.offerings[offering].room)
+            && self.on_new_node(offering, |simulation, node_id| simulation.fits_template_node(spec, node_id))
+                == Some(true)
     }
 
-    /// The filters' errors for the pod on a new node of the group. `None` if the group has no template.
-    pub fn fit_errors_on_new_node(&mut self, spec: &SharedSpec, group: usize) -> Option<Vec<FitError>> {
-        self.on_new_node(group, |simulation, node_id| {
+    /// The filters' errors for the pod on a new node of the offering. `None` if the offering has no template.
+    pub fn fit_errors_on_new_node(&mut self, spec: &SharedSpec, offering: OfferingId) -> Option<Vec<FitError>> {
+        self.on_new_node(offering, |simulation, node_id| {
             if simulation.fits_template_node(spec, node_id) {
                 return Vec::new();
             }

@@ -17,7 +17,7 @@ fn revision(spec: &PodSpec) -> Option<Revision<'_>> {
 
 pub struct MoverSpecs<'a> {
     facts: &'a ClusterFacts<'a>,
-    /// The CPU architectures of all nodes and of all group templates.
+    /// The CPU architectures of all nodes and of all offerings.
     architectures: OnceCell<BTreeSet<&'a Name>>,
     /// The revision of each Ready pod, with the architecture that it runs on.
     proven: OnceCell<FxHashSet<(Revision<'a>, &'a Name)>>,
@@ -56,8 +56,8 @@ impl<'a> MoverSpecs<'a> {
 
     fn architectures(&self) -> &BTreeSet<&'a Name> {
         self.architectures.get_or_init(|| {
-            let of_groups = self.facts.groups.iter().filter_map(|group| Some(&group.template()?.labels));
-            let all = self.facts.nodes.iter().map(|node_facts| &node_facts.node.labels).chain(of_groups);
+            let offered = self.facts.offerings.all().iter().filter_map(|it| Some(&it.template()?.labels));
+            let all = self.facts.nodes.iter().map(|node_facts| &node_facts.node.labels).chain(offered);
             let mut architectures = BTreeSet::new();
             architectures.extend(all.filter_map(|labels| labels.architecture()));
             architectures

@@ -7,7 +7,7 @@ use ebbtide_model::{GroupKey, Pod};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Origin, Simulation, State};
-use crate::facts::NodePhase;
+use crate::facts::{NodePhase, OfferingId};
 use crate::memory::{Place, PlacementHint};
 use crate::scheduling::NodeId;
 
@@ -21,8 +21,8 @@ pub struct PlacementHints<'a> {
     by_pod: FxHashMap<(&'a str, &'a str), HintedTarget>,
     /// The nodes that any hint names, or named before it was overwritten.
     targets: FxHashSet<NodeId>,
-    /// The group of each machine that would have to be bought.
-    pub purchases: Vec<usize>,
+    /// The offering of each machine that would have to be bought.
+    pub purchases: Vec<OfferingId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl<'a> PlacementHints<'a> {
     /// go to the group's new nodes in order of arrival.
     pub fn recall(simulation: &Simulation<'a>) -> Self {
         let facts = simulation.facts;
-        let earlier = &facts.input.memory.hints.bookings;
+        let earlier = &facts.input.memory.hints.placements;
         let mut hints = Self::default();
         if earlier.is_empty() {
             return hints;
@@ -65,8 +65,8 @@ impl<'a> PlacementHints<'a> {
         let mut coming = unhinted_new_nodes(simulation, earlier);
         let group_of = |key: &GroupKey| facts.groups.iter().position(|group| group.key == *key);
         for hint in earlier {
-            let mut purchase = |group| {
-                hints.purchases.push(group);
+            let mut purchase = |group: usize| {
+                hints.purchases.push(facts.groups[group].offering);
                 HintedTarget::Purchase(hints.purchases.len() - 1)
             };
             let target = match &hint.place {

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::{Node, Taint, keys};
-use rustc_hash::FxHashMap;
 
-use super::{MoverSpecs, NodeTotals, Origin, SimulatedNode, Simulation, State};
-use crate::facts::{ClusterFacts, NodeFacts, NodePhase, is_startup_taint, planned_node};
+use super::{Locations, MoverSpecs, NodeTotals, Origin, SimulatedNode, Simulation, State};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, is_startup_taint, planned_node, weights};
 use crate::scheduling::{NodeId, NodeInfo, SchedulerState};
 
 impl<'a> Simulation<'a> {
@@ -20,32 +19,31 @@ impl<'a> Simulation<'a> {
             placements: Vec::new(),
             pool_totals: vec![NodeTotals::default(); facts.pools.len()],
             group_totals: vec![NodeTotals::default(); facts.groups.len()],
-            template_nodes: vec![None; facts.groups.len()],
+            bought: vec![0; facts.offerings.all().len()],
+            template_nodes: vec![None; facts.offerings.all().len()],
             room: OnceCell::new(),
             free_histogram: None,
             journal: Vec::new(),
             mover_specs: MoverSpecs::new(facts),
             attempts: vec![BTreeMap::new(); facts.pools.len()],
-            unlocated: BTreeMap::new(),
-            topology_keys: OnceCell::new(),
-            locations: FxHashMap::default(),
+            locations: Locations::default(),
         };
         simulation.scheduler.reserve(facts.nodes.len() + facts.groups.len());
         for node_facts in &facts.nodes {
             simulation.add_node(node_facts);
         }
         for pool in 0..facts.pools.len() {
-            simulation.pool_totals[pool].before = simulation.weigh(pool);
+            simulation.pool_totals[pool].before = weights::of_pool(facts, pool);
         }
         for (at, group) in facts.groups.iter().enumerate() {
             for _ in 0..group.upcoming.min(facts.pools[group.pool].config.max_nodes) {
-                match simulation.add_planned(at, Origin::Ordered) {
+                match simulation.add_planned(group.offering, Origin::Ordered) {
                     Some(node_id) => simulation.restate(node_id, State::Open),
                     // The group has no template, so no pod can be placed on the machine. It still counts towards
                     // `min_nodes`.
                     None => {
                         simulation.pool_totals[group.pool].staying += 1;
-                        simulation.pool_totals[group.pool].staying_weight += simulation.weight_in(at, None);
+                        simulation.pool_totals[group.pool].staying_weight += weights::of_machine(facts, at, None);
                         simulation.group_totals[at].staying += 1;
                     }
                 }
@@ -57,7 +55,7 @@ impl<'a> Simulation<'a> {
     fn add_node(&mut self, node_facts: &NodeFacts<'a>) {
         let facts = self.facts;
         let name = &node_facts.node.name;
-        let template = node_facts.group.and_then(|group| facts.groups[group].template());
+        let template = facts.offerings.of_node(node_facts).and_then(Offering::template);
         let mut limits = facts.cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
         if node_facts.phase == NodePhase::Starting {
             limits = limits.filter(|own| !own.is_empty()).or(template.map(|template| template.volume_limits.clone()));
@@ -71,7 +69,7 @@ impl<'a> Simulation<'a> {
             let node = self.scheduler[node_id].node.clone();
             facts.daemons.missing_from(&node, node_facts.pods).for_each(|daemon| self.scheduler.place(daemon, node_id));
             if let Some(group) = node_facts.group {
-                self.note_if_unlocated(node_id, group);
+                self.locations.note(facts, node_id, &node.labels, group);
             }
         }
         let state = match node_facts.phase {
@@ -86,6 +84,7 @@ impl<'a> Simulation<'a> {
             origin: Origin::Existing,
             pool: node_facts.pool,
             group: node_facts.group,
+            offering: node_facts.offering,
             state,
             placements: vec![],
         });
@@ -95,25 +94,27 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Adds a new node of the group, with its daemons, in the state `Absent`.
-    pub(super) fn add_planned(&mut self, group: usize, origin: Origin) -> Option<NodeId> {
-        let group_facts = &self.facts.groups[group];
-        let template = group_facts.template()?;
-        let template_node = group_facts.template_node().cloned().filter(|_| origin == Origin::Template);
-        let node = template_node
-            .unwrap_or_else(|| Arc::new(planned_node(&group_facts.key, self.simulated_nodes.len(), template)));
+    /// Adds a new node of the offering, with its daemons, in the state `Absent`.
+    pub(super) fn add_planned(&mut self, id: OfferingId, origin: Origin) -> Option<NodeId> {
+        let (facts, offering) = (self.facts, &self.facts.offerings[id]);
+        let template = offering.template()?;
+        let template_node = offering.template_node().cloned().filter(|_| origin == Origin::Template);
+        let node = template_node.unwrap_or_else(|| {
+            Arc::new(planned_node(&facts.groups[offering.group].key, self.simulated_nodes.len(), template))
+        });
         let node_id = self.scheduler.add(NodeInfo::new(node).with_volume_limits(template.volume_limits.clone()));
-        group_facts.daemons.iter().for_each(|daemon| self.scheduler.place(daemon, node_id));
+        offering.daemons.iter().for_each(|daemon| self.scheduler.place(daemon, node_id));
         self.scheduler.set_present(node_id, false);
         let simulated = SimulatedNode {
             origin,
-            pool: Some(group_facts.pool),
-            group: Some(group),
+            pool: Some(offering.pool),
+            group: Some(offering.group),
+            offering: Some(id),
             state: State::Absent,
             placements: vec![],
         };
         self.simulated_nodes.push(simulated);
-        self.note_if_unlocated(node_id, group);
+        self.locations.note(facts, node_id, &self.scheduler[node_id].node.labels, offering.group);
         self.room.get_mut().into_iter().for_each(|room| room.push(node_id));
         Some(node_id)
     }
@@ -134,7 +135,7 @@ fn as_it_will_be(node_facts: &NodeFacts<'_>, facts: &ClusterFacts<'_>) -> Arc<No
     }
     let mut node = Node::clone(node_facts.node);
     node.taints.retain(|taint| !is_passing(taint));
-    if let Some(template) = group.and_then(|group| group.template()).filter(|_| is_starting) {
+    if let Some(template) = facts.offerings.of_node(node_facts).and_then(Offering::template).filter(|_| is_starting) {
         node.labels = template.labels.clone();
         node.labels.overlay(&node_facts.node.labels);
         for (name, amount) in template.allocatable.iter().filter(|(name, _)| node_facts.node.allocatable.get(name) == 0)

@@ -4,8 +4,9 @@ use std::ops::{AddAssign, SubAssign};
 
 use ebbtide_model::Resources;
 
-use super::weights::Weighed;
 use super::{Origin, Simulation, State};
+use crate::facts::OfferingId;
+use crate::facts::weights::Weighed;
 use crate::scheduling::NodeId;
 
 /// The size of a pool or a group in the current simulation.
@@ -26,16 +27,19 @@ pub struct NodeTotals {
 impl Simulation<'_> {
     /// What a node's daemons and mirror pods request.
     pub fn overhead(&self, node_id: NodeId) -> Resources {
-        match (self.node_facts(node_id), self.simulated(node_id).group) {
+        match (self.node_facts(node_id), self.offering(node_id)) {
             (Some(node_facts), _) => node_facts.totals.allocated.less(&node_facts.totals.workloads),
-            (None, Some(group)) => self.scheduler[node_id].node.allocatable.less(&self.facts.groups[group].room),
+            (None, Some(offering)) => self.scheduler[node_id].node.allocatable.less(&offering.room),
             (None, None) => Resources::default(),
         }
     }
 
+    pub fn bought(&self, offering: OfferingId) -> u32 {
+        self.bought[offering.index()]
+    }
+
     pub fn cost_of_purchases(&self) -> f64 {
-        let groups = self.group_totals.iter().zip(&self.facts.groups);
-        groups.map(|(totals, group)| f64::from(totals.bought) * group.cost).sum()
+        self.facts.offerings.all().iter().map(|it| f64::from(self.bought(it.id)) * it.cost).sum()
     }
 
     /// Adds a node that stays to the totals of its pool and group, or subtracts it if `sign` is -1.
@@ -45,7 +49,7 @@ impl Simulation<'_> {
             return;
         };
         let (is_open, weight) = (simulated.state == State::Open, self.weight(node_id) as i32);
-        let is_spot = simulated.group.is_some_and(|group| self.facts.groups[group].config.spot);
+        let is_spot = self.offering(node_id).is_some_and(|it| it.is_spot);
         let is_bought = is_open && matches!(simulated.origin, Origin::New(_));
         let count_in = |totals: &mut NodeTotals| {
             totals.staying = totals.staying.saturating_add_signed(sign);
@@ -55,6 +59,9 @@ impl Simulation<'_> {
         };
         count_in(&mut self.pool_totals[pool]);
         simulated.group.into_iter().for_each(|group| count_in(&mut self.group_totals[group]));
+        if let Some(bought) = simulated.offering.filter(|_| is_bought).map(|id| &mut self.bought[id.index()]) {
+            *bought = bought.saturating_add_signed(sign);
+        }
         if is_open && self.facts.pools[pool].config.setpoint.is_some() {
             let (overhead, totals) = (self.overhead(node_id), &mut self.pool_totals[pool]);
             let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };

@@ -3,5 +3,4 @@
 
 mod case;
 mod decisions;
-mod layers;
 mod planning;

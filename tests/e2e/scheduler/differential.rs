@@ -6,15 +6,15 @@ use std::sync::Arc;
 use ebbtide_formats::wire::object_from_value;
 use ebbtide_model::config::PodRules;
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_planner::scheduling::{FitError, NodeId, NodeInfo, SchedulerState};
+use ebbtide_planner::scheduling::{FitError, FitRule, NodeId, NodeInfo, SchedulerState};
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::dice::setting;
 use super::generate;
 use super::oracle::Oracle;
 use crate::harness::name;
 
-const RULES: usize = 10;
 /// Each try starts a scheduler.
 const SHRINK_TRIES: usize = 16;
 
@@ -37,7 +37,7 @@ async fn our_rules_and_the_real_scheduler_agree_on_every_pod_and_node() {
     let Some(oracle) = Oracle::start().await else { return };
     let (first, clusters) = (setting("SCHEDULER_SEED", 0), setting("SCHEDULER_CLUSTERS", 12));
     let (mut fits, mut total, mut asked_again) = (0, 0, 0);
-    let mut sole_refusals: BTreeMap<&str, usize> = BTreeMap::new();
+    let mut sole_refusals: BTreeMap<FitRule, usize> = BTreeMap::new();
     for seed in first..first + clusters {
         let objects = generate::cluster(seed);
         let mut verdicts = compare(&oracle, &objects).await;
@@ -61,7 +61,9 @@ async fn our_rules_and_the_real_scheduler_agree_on_every_pod_and_node() {
     }
     eprintln!("{total} verdicts, {fits} fit, {asked_again} clusters asked again; by one rule alone: {sole_refusals:?}");
     assert!(4 * fits >= total && 4 * (total - fits) >= total, "{fits} of {total} fit, which proves too little");
-    assert_eq!(sole_refusals.len(), RULES, "some rule never decided a verdict");
+    for rule in FitRule::VARIANTS {
+        assert!(sole_refusals.contains_key(rule), "{rule:?} never decided a verdict; teach the generator to use it");
+    }
 }
 
 async fn compare(oracle: &Oracle, objects: &[Value]) -> Vec<Verdict> {

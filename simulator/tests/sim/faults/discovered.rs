@@ -1,7 +1,6 @@
 //! Groups that discovery stops finding. The loop sees only the configs that result.
 
-use ebbtide_controller::manual::Reservation;
-use ebbtide_controller::state::{BackOff, OrderedMachines, StoredOrder};
+use ebbtide_controller::state::{BackOff, OrderId, OrderedMachines, Reservation, StoredOrder};
 use ebbtide_model::Listing;
 use ebbtide_model::config::Group;
 use ebbtide_model::config::provider::{TagValue, Tags};
@@ -43,16 +42,17 @@ fn add_records(bench: &Bench) {
     let reservation = Reservation::new(&group, 1, now + mins(60), &Listing::default(), now);
     state.manual.reservations.insert("r".into(), reservation);
     let wanted = OrderedMachines::Target { from: 0, to: 1 };
-    state
-        .orders
-        .insert("o".into(), StoredOrder { group, wanted, reason: AddReason::Requested, since: now, closed: true });
+    state.orders.insert(
+        OrderId("o".into()),
+        StoredOrder { group, wanted, reason: AddReason::Requested, since: now, closed: true },
+    );
     bench.world.state().stored.get_mut("main").unwrap().document = state.document().unwrap();
 }
 
 fn records(bench: &Bench) -> [usize; 4] {
     let state = bench.stored("main");
     let histories = usize::from(state.groups.contains_key("std"));
-    [state.timers.learned.len(), histories, state.manual.reservations.len(), state.orders.len()]
+    [state.timers.observed.len(), histories, state.manual.reservations.len(), state.orders.len()]
 }
 
 #[tokio::test(start_paused = true)]

@@ -161,8 +161,13 @@ mod tests {
     use ebbtide_planner::Keep;
 
     fn keeping(nodes: impl Iterator<Item = String>) -> Plan {
-        let keep =
-            |node: String| Keep { node: node.into(), reason: KeepReason::NoHome, detail: "full".into(), score: 1.0 };
+        let keep = |node: String| Keep {
+            node: node.into(),
+            reason: KeepReason::NoHome,
+            detail: "full".into(),
+            is_due: false,
+            score: 1.0,
+        };
         Plan { pools: vec![PoolPlan { keep: nodes.map(keep).collect(), ..PoolPlan::default() }], ..Plan::default() }
     }
 

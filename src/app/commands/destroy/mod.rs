@@ -1,30 +1,23 @@
-//! Destroys one burst node. The steps are: wait for its volumes to detach, store a removal record, taint the node, run
-//! the final check, remove the machine, and delete the Node.
+//! Destroys one burst node: checks that it may go, waits for its volumes to detach, and then runs its removal.
 //!
-//! The record is the same one that the loop uses, so a daemon or a second call can finish an interrupted removal.
+//! The removal is the same one that the loop runs, so a daemon or a second call can finish an interrupted one.
 
 mod subject;
-mod waits;
+mod volumes;
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use ebbtide_controller::manual::{last_objection, marks, settling};
-use ebbtide_controller::state::{Cause, Drain, Removal, Stage, StateClient};
-use ebbtide_model::cluster::{Cluster, ClusterError};
-use ebbtide_model::provider::{ProviderError, Removed};
-use ebbtide_model::{Machine, Name, Node};
+use anyhow::bail;
+use ebbtide_controller::manual;
+use ebbtide_controller::state::{Cause, Drain, Removal, Stage};
+use ebbtide_model::{Name, Node};
 use ebbtide_planner::{DestroyReason, RemoveReason};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::time::{Instant, sleep};
 
-use super::session::{Live, Supply};
-use super::{POLL, Progress, Session, VERSION, now, span};
+use super::session::Live;
+use super::{Progress, Session, VERSION, now, span};
 use subject::Subject;
-
-/// The command gives up after this many consecutive provider errors.
-const MAX_FAILURES: u32 = 3;
 
 pub struct Request {
     /// The name of a node, or of a machine that has no Node.
@@ -88,27 +81,30 @@ impl<'a> Destruction<'a> {
         }
         self.subject = again;
         let supply = self.live.supply(&self.subject.group)?;
-        if let Some(machine) = &self.subject.machine {
-            self.end_machine(&supply, machine, progress).await?;
-        }
-        if let Some(node) = &self.subject.node {
-            if let Some(machine) = &self.subject.listed_as {
-                waits::until_unlisted(&supply, machine, self.request.timeout, progress).await?;
-            }
-            let name = &node.name;
-            let deleted = self.live.cluster.delete_node(&node.reference()).await;
-            deleted.with_context(|| {
-                format!("the machine of {name} is gone, but its Node is not; repeat this to finish")
-            })?;
-        }
+        manual::remove(&supply, self.removal(), self.request.timeout, progress).await?;
         Ok(self.outcome())
+    }
+
+    fn removal(&self) -> Removal {
+        let Subject { group, node, machine, listed_as, .. } = &self.subject;
+        let drain = |node: &Node| Drain {
+            node: node.reference(),
+            reason: RemoveReason::Requested,
+            taint: self.live.setup.config.drain_taint.clone(),
+            forced: self.request.force,
+        };
+        let cause = node.as_ref().map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
+        match machine {
+            Some(machine) => Removal::new(&group.group, &machine.id, cause, Stage::Terminating, now()),
+            None => Removal::new(&group.group, &listed_as.clone().unwrap_or_default(), cause, Stage::Gone, now()),
+        }
     }
 
     /// Must run before the removal is stored, since a daemon that reads the record goes on to remove the machine.
     async fn await_volumes(&self, progress: Progress<'_>) -> anyhow::Result<()> {
         let (Some(node), Some(_)) = (&self.subject.node, &self.subject.machine) else { return Ok(()) };
         let timeout = self.live.supply(&self.subject.group)?.pool.drain.volume_timeout.min(self.request.timeout);
-        let attached = waits::for_volumes(&*self.live.cluster, &node.name, timeout, progress).await?;
+        let attached = volumes::await_detached(&*self.live.cluster, &node.name, timeout, progress).await?;
         if attached > 0 && !self.request.force {
             bail!(
                 "{} was not destroyed: after {}, volumes are still attached to it ({attached}); try again, or pass --force",
@@ -117,122 +113,5 @@ impl<'a> Destruction<'a> {
             );
         }
         Ok(())
-    }
-
-    async fn end_machine(&self, supply: &Supply<'_>, machine: &Machine, progress: Progress<'_>) -> anyhow::Result<()> {
-        let (cluster, key) = (&*self.live.cluster, &supply.spec.key);
-        let drain = |node: &Node| Drain {
-            node: node.reference(),
-            reason: RemoveReason::Requested,
-            taint: self.live.setup.config.drain_taint.clone(),
-            forced: self.request.force,
-        };
-        let cause = self
-            .subject
-            .node
-            .as_ref()
-            .map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
-        let removal = Removal::new(&key.group, &machine.id, cause, Stage::Terminating, now());
-        let was_begun = self.record(supply, &removal, progress).await?;
-        if let Err(error) = self.take_out_of_service(supply, &removal, machine, progress).await {
-            return Err(if was_begun { error } else { self.call_off(supply, &removal, error).await });
-        }
-
-        let (began, mut failures, mut was_heard) = (Instant::now(), 0, was_begun);
-        loop {
-            progress(&format!("destroying the machine {}", machine.id));
-            let state = match supply.provider.remove(&supply.spec, &machine.id).await {
-                Ok(Removed::Yes) => break,
-                Ok(Removed::NotYet) => {
-                    failures = 0;
-                    "its provider is still at work".to_owned()
-                }
-                Err(error @ ProviderError::Refused(_)) if !was_heard => {
-                    return Err(self.call_off(supply, &removal, anyhow!("its provider refused: {error}")).await);
-                }
-                Err(error) => {
-                    failures += 1;
-                    error.to_string()
-                }
-            };
-            was_heard = true;
-            if failures >= MAX_FAILURES || began.elapsed() >= self.request.timeout {
-                bail!("the machine {} may still exist: {state}. Repeat this to finish, as a daemon would", machine.id);
-            }
-            sleep(POLL * 2).await;
-        }
-        let key = Removal::key(&removal.group, &removal.machine);
-        // This write may fail: the loop or a second call would then find the machine gone, and finish the same way.
-        let _ = StateClient::update(cluster, &supply.pool.name, |state| {
-            state.manual.resized.insert(removal.group.clone(), now());
-            state.removals.entry(key.clone()).and_modify(|own| own.stage = Stage::Gone);
-        })
-        .await;
-        Ok(())
-    }
-
-    /// Stores the removal, once no order is raising the group's target. Returns whether an earlier removal of the
-    /// machine may already have reached the provider.
-    async fn record(&self, supply: &Supply<'_>, removal: &Removal, progress: Progress<'_>) -> anyhow::Result<bool> {
-        let (began, key) = (Instant::now(), &supply.spec.key);
-        loop {
-            let listing = supply.provider.list(&supply.spec).await.with_context(|| format!("cannot list {key}"))?;
-            let recorded = StateClient::update(&*self.live.cluster, &key.pool, |state| {
-                state.forget_finished_manual(now());
-                (!state.is_raising(&key.group, &listing, now()))
-                    .then(|| state.record_removal(removal.clone(), &listing))
-            });
-            if let Some(was_begun) = recorded.await? {
-                return Ok(was_begun);
-            }
-            if began.elapsed() >= self.request.timeout {
-                bail!("an order for {key} is under way; nothing was changed, so try again");
-            }
-            progress(&format!("waiting: an order for {key} is under way"));
-            sleep(POLL).await;
-        }
-    }
-
-    async fn take_out_of_service(
-        &self,
-        supply: &Supply<'_>,
-        removal: &Removal,
-        machine: &Machine,
-        progress: Progress<'_>,
-    ) -> anyhow::Result<()> {
-        let cluster = &*self.live.cluster;
-        if let Some(drain) = removal.drain() {
-            match cluster.edit_node(&drain.node, &marks::apply(drain, removal.since, self.subject.node.as_ref())).await
-            {
-                // A daemon that read the record may already have deleted the Node.
-                Ok(()) | Err(ClusterError::NotFound(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
-            progress(&format!("letting load balancers finish with {}", drain.node.name));
-            sleep(settling(supply.pool)).await;
-        }
-        let rules = (&*self.live.setup.config, supply.pool);
-        let objection = last_objection(cluster, rules, removal, machine).await?;
-        objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
-    }
-
-    async fn call_off(&self, supply: &Supply<'_>, removal: &Removal, why: anyhow::Error) -> anyhow::Error {
-        let (cluster, name) = (&*self.live.cluster, &self.request.name);
-        let undo = async {
-            if let Some(drain) = removal.drain() {
-                // Untaint only if the taint is there. If we lacked the permission to set it, the undo would fail too,
-                // and leave the record behind.
-                let node = cluster.read_node(&drain.node.name).await?;
-                if node.as_ref().is_some_and(|node| node.taint(&drain.taint).is_some()) {
-                    cluster.edit_node(&drain.node, &marks::undo(&drain.taint, node.as_ref())).await?;
-                }
-            }
-            let key = Removal::key(&removal.group, &removal.machine);
-            StateClient::update(cluster, &supply.pool.name, |state| drop(state.removals.remove(&key))).await
-        };
-        match undo.await {
-            Ok(()) => why.context(format!("{name} was not destroyed")),
-            Err(error) => why.context(format!("{name} was not destroyed, but a daemon may yet do it, since {error:#}")),
-        }
     }
 }

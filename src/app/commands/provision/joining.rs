@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ebbtide_controller::manual::RESERVATION;
-use ebbtide_controller::state::StateClient;
+use ebbtide_controller::manual::Supply;
+use ebbtide_controller::state::{RESERVATION, StateClient};
 use ebbtide_model::cluster::Cluster;
 use ebbtide_model::snapshot::NodeIndex;
 use ebbtide_model::{GroupKey, MachineState, Name, keys};
 use tokio::time::{Instant, sleep};
 
 use super::Provisioned;
-use crate::commands::session::{Live, Supply};
+use crate::commands::session::Live;
 use crate::commands::{POLL, Progress, now, span};
 
 /// How long the watch cache may take to show the marks that a daemon has made.

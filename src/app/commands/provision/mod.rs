@@ -6,24 +6,23 @@ mod joining;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use ebbtide_controller::manual::{Reservation, SHOWN_AFTER, machines_named};
-use ebbtide_controller::state::{OrderedMachines, PoolState, StateClient};
+use anyhow::{Context, bail};
+use ebbtide_controller::manual::{self, OrderOutcome, Supply};
+use ebbtide_controller::state::{OrderedMachines, PoolState, Reservation, SHOWN_AFTER, StateClient};
 use ebbtide_model::config::{Mode, Provision};
-use ebbtide_model::provider::{Order, ProviderError};
 use ebbtide_model::{GroupKey, Name, Time, UsageError};
 use ebbtide_planner::Inspector;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::session::{Live, Supply};
+use super::session::Live;
 use super::{POLL, Progress, Session, VERSION, end_after, now, span};
 
 pub use choice::Choice;
 
-/// How often the stored order is renewed while the call to the provider is in flight.
-const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// How long to wait for another order of the group. Its record counts for `SHOWN_AFTER` since it was last renewed.
+const PATIENCE: Duration = SHOWN_AFTER.saturating_add(Duration::from_secs(20));
 
 pub struct Request {
     pub count: u32,
@@ -62,7 +61,7 @@ pub async fn provision(session: &Session, request: &Request, progress: Progress<
     let mut provisioned = loop {
         match attempt(&live, request, &candidates, progress).await? {
             Attempt::Ordered(provisioned) => break provisioned,
-            Attempt::Held(why) if began.elapsed() > SHOWN_AFTER + RENEW_EVERY => bail!("nothing was ordered: {why}"),
+            Attempt::Held(why) if began.elapsed() > PATIENCE => bail!("nothing was ordered: {why}"),
             Attempt::Held(why) => progress(&format!("waiting: {why}")),
         }
         sleep(POLL).await;
@@ -115,14 +114,10 @@ async fn attempt(
     let seed = RandomState::new().hash_one(());
     let id = Name::from(format!("{seed:016x}"));
     let mut reservation = Reservation::new(&key.group, count, end_after(now, request.ttl), &listing, now);
-    let (order, wanted) = if let Some(from) = listing.target {
-        let to = from.saturating_add(count);
-        (Order::Target { from, to }, OrderedMachines::Target { from, to })
-    } else {
-        let machines = machines_named(supply.pool, supply.group, count, seed);
-        reservation.machines = machines.iter().map(|machine| machine.name.clone()).collect();
-        (Order::Names(machines), OrderedMachines::Names(reservation.machines.clone()))
-    };
+    let wanted = manual::machines_to_order(&supply, &listing, count, seed);
+    if let OrderedMachines::Names(names) = &wanted {
+        reservation.machines.clone_from(names);
+    }
     let provisioned = Provisioned {
         version: VERSION,
         dry_run: request.dry_run,
@@ -142,10 +137,10 @@ async fn attempt(
         return Ok(Attempt::Held(format!("someone else keeps changing the stored state of pool {pool}")));
     }
     progress(&format!("ordering {count} of {key}"));
-    match send(live, &supply, &id, &order, &wanted).await {
-        Ok(()) => Ok(Attempt::Ordered(provisioned)),
-        Err(error) => failed(live, &supply, &id, &wanted, error).await,
-    }
+    Ok(match manual::order(&supply, &id, &wanted).await? {
+        OrderOutcome::Taken => Attempt::Ordered(provisioned),
+        OrderOutcome::Conflict(why) => Attempt::Held(why),
+    })
 }
 
 async fn first_with_room<'a>(live: &Live, among: &'a [GroupKey], count: u32) -> anyhow::Result<&'a GroupKey> {
@@ -176,62 +171,4 @@ fn warnings(supply: &Supply<'_>, state: &PoolState) -> Vec<String> {
             .push(format!("no daemon has run for the pool {pool}, and only `ebbtide run` ends workers at their TTL"));
     }
     warnings
-}
-
-/// Sends the order, and renews its record until the provider answers. There is no retry: "raise the target from 3 to 4"
-/// would buy twice if a removal came between two calls.
-async fn send(
-    live: &Live,
-    supply: &Supply<'_>,
-    id: &Name,
-    order: &Order,
-    wanted: &OrderedMachines,
-) -> Result<(), ProviderError> {
-    let renew = async {
-        loop {
-            sleep(RENEW_EVERY).await;
-            // A failed renewal is harmless, since the next one replaces it.
-            let renewal = |state: &mut PoolState| state.renew_order(id, wanted.clone(), now());
-            let _ = StateClient::update(&*live.cluster, &supply.pool.name, renewal).await;
-        }
-    };
-    tokio::select! {
-        answer = supply.provider.order(&supply.spec, order) => answer,
-        never = renew => never,
-    }
-}
-
-async fn failed(
-    live: &Live,
-    supply: &Supply<'_>,
-    id: &Name,
-    wanted: &OrderedMachines,
-    error: ProviderError,
-) -> anyhow::Result<Attempt> {
-    let key = &supply.spec.key;
-    let in_doubt = || {
-        anyhow!(
-            "the order for {key} may have taken effect: {error}. Machines that come of it are reserved; look with \
-             `ebbtide nodes list` before you order again"
-        )
-    };
-    let made: Vec<Name> = match wanted {
-        _ if matches!(error, ProviderError::Unavailable(_)) => return Err(in_doubt()),
-        OrderedMachines::Target { .. } => Vec::new(),
-        OrderedMachines::Names(names) => {
-            let listing = supply.provider.list(&supply.spec).await.map_err(|_| in_doubt())?;
-            listing.machines.iter().map(|machine| machine.id.clone()).filter(|id| names.contains(id)).collect()
-        }
-    };
-    let withdrawn = StateClient::update(&*live.cluster, &key.pool, |state| state.withdraw_order(id, &made)).await;
-    withdrawn
-        .with_context(|| format!("the order for {key} was refused ({error}), and its record could not be removed"))?;
-    match error {
-        _ if !made.is_empty() => {
-            let made: Vec<_> = made.iter().map(Name::as_str).collect();
-            bail!("the provider of {key} made and we reserved only {}: {error}", made.join(", "))
-        }
-        ProviderError::Conflict(why) => Ok(Attempt::Held(why)),
-        _ => bail!("nothing was ordered: the provider of {key} refused: {error}"),
-    }
 }

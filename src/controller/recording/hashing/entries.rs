@@ -19,7 +19,7 @@ impl Hasher {
         Some(match entry {
             Entry::Config(_) | Entry::Spec(_) | Entry::Pod(_) | Entry::Put(_) | Entry::Remove(_) => entry,
             Entry::Group { key, view } => Entry::Group { key, view: view.map(|view| self.view(view)) },
-            Entry::Memory(memory) => Entry::Memory(Arc::new(self.memory(&memory))),
+            Entry::Memory(memory) => Entry::Memory(self.memory(&memory.into()).into()),
             Entry::Plan(plan) => Entry::Plan(Arc::new(self.plan("", &plan))),
             Entry::Moment(moment) => {
                 let hide = |brake: Brake| Brake { node: self.optional(brake.node), detail: String::new(), ..brake };
@@ -83,9 +83,9 @@ impl Hasher {
                 pool.clone(),
                 Timers {
                     removable,
-                    turns: timers.turns.iter().map(|turn| self.turn(turn)).collect(),
+                    replacements: timers.replacements.iter().map(|it| self.replacement(it)).collect(),
                     weights: timers.weights.iter().map(|(node, weight)| (self.name(node), *weight)).collect(),
-                    rest: timers.rest.clone(),
+                    cooldown: timers.cooldown.clone(),
                     partitioned: timers.partitioned.iter().map(|node| self.name(node)).collect(),
                     evicted: timers
                         .evicted

@@ -55,9 +55,9 @@ impl Hasher {
         runs.collect::<String>().into()
     }
 
-    pub(super) fn turn(&self, turn: &Replacement) -> Replacement {
-        let Replacement { node, reason, group, since, successor } = turn.clone();
-        Replacement { node: self.optional(node), reason, group, since, successor: self.optional(successor) }
+    pub(super) fn replacement(&self, replacement: &Replacement) -> Replacement {
+        let Replacement { node, reason, group, since, new_node } = replacement.clone();
+        Replacement { node: self.optional(node), reason, group, since, new_node: self.optional(new_node) }
     }
 }
 

@@ -76,6 +76,7 @@ impl Hasher {
             capacity: node.capacity.clone(),
             ready: node.ready,
             ready_changed: node.ready_changed,
+            never_ready: node.never_ready,
             attached_volumes: self.names(&node.attached_volumes),
             info: SystemInfo {
                 system_uuid: self.name(&node.info.system_uuid.to_lowercase()),

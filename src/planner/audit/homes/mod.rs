@@ -10,9 +10,11 @@ mod volumes;
 use std::collections::BTreeMap;
 
 use ebbtide_model::{HostPort, Pod, PodSpec, Resources};
+use strum::VariantArray;
 
 use super::facts::Facts;
 use crate::Home;
+use crate::scheduling::FitRule;
 use crowd::Crowd;
 use site::{Site, Sites};
 
@@ -38,15 +40,56 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
             let objection = objection(facts, &site, arrival, &arrivals[..at]);
             found.extend(objection.map(|why| format!("pod {} goes to {home:?}, but {why}", arrival.pod.key())));
         }
-        found.extend(overcommitted(facts, &site, &arrivals).map(|what| format!("{home:?} is overcommitted: {what}")));
-        found.extend(volumes::over_limit(facts, &site, &arrivals).map(|what| format!("{home:?} would have {what}")));
+        for check in checks() {
+            if let Check::EachNode(check) = check {
+                found.extend(check(facts, &site, &arrivals).map(|what| format!("{home:?} {what}")));
+            }
+        }
         homes.push((home, site, arrivals));
     }
-    if let Some(crowd) = Crowd::gather(facts, &homes) {
-        affinity::check(facts, &crowd, found);
-        spread::check(facts, &crowd, found);
-        volumes::check_sole_users(facts, &crowd, found);
+    let Some(crowd) = Crowd::gather(facts, &homes) else { return };
+    for check in checks() {
+        if let Check::AllPods(check) = check {
+            check(facts, &crowd, found);
+        }
     }
+}
+
+/// How the audit checks one fit rule.
+enum Check {
+    /// [`Sites::of`] refuses such a node as a home.
+    NoHome,
+    /// Takes the pod, and the pods that arrive on the node before it.
+    EachPod(for<'a> fn(&Facts<'a>, &Site<'_>, &'a PodSpec, &[Arrival<'_>]) -> Option<String>),
+    EachNode(for<'a> fn(&Facts<'a>, &Site<'a>, &[Arrival<'a>]) -> Option<String>),
+    AllPods(for<'a> fn(&Facts<'a>, &Crowd<'a>, &mut Vec<String>)),
+}
+
+/// The match is exhaustive, so a new rule does not compile until the audit checks it.
+fn checks() -> impl Iterator<Item = Check> {
+    FitRule::VARIANTS.iter().map(|rule| match rule {
+        FitRule::Cordon => Check::NoHome,
+        FitRule::Taints => {
+            Check::EachPod(|_, site, spec, _| Some(format!("it does not tolerate {}", site.untolerated_by(spec)?)))
+        }
+        FitRule::NodeAffinity => {
+            Check::EachPod(|_, site, spec, _| (!site.is_selected_by(spec)).then(|| "its selectors do not match".into()))
+        }
+        FitRule::Resources => Check::EachNode(|facts, site, arrivals| {
+            Some(format!("is overcommitted: {}", overcommitted(facts, site, arrivals)?))
+        }),
+        FitRule::HostPorts => Check::EachPod(taken_port),
+        FitRule::PodAffinity => Check::AllPods(affinity::check),
+        FitRule::TopologySpread => Check::AllPods(spread::check),
+        FitRule::VolumeTopology => Check::EachPod(|facts, site, spec, _| {
+            let claim = volumes::out_of_reach(facts, site, spec)?;
+            Some(format!("the volume of its claim {claim} cannot be reached from there"))
+        }),
+        FitRule::VolumeLimits => Check::EachNode(|facts, site, arrivals| {
+            Some(format!("would have {}", volumes::over_limit(facts, site, arrivals)?))
+        }),
+        FitRule::ClaimUsers => Check::AllPods(volumes::check_sole_users),
+    })
 }
 
 fn arrivals<'a>(facts: &Facts<'a>) -> BTreeMap<&'a Home, Vec<Arrival<'a>>> {
@@ -71,25 +114,24 @@ fn arrivals<'a>(facts: &Facts<'a>) -> BTreeMap<&'a Home, Vec<Arrival<'a>>> {
 
 fn objection(facts: &Facts<'_>, site: &Site<'_>, arrival: &Arrival<'_>, earlier: &[Arrival<'_>]) -> Option<String> {
     let spec = &arrival.pod.spec;
+    if spec.unmodelled.is_some() {
+        Some("it is not modelled".to_owned())
+    } else if arrival.is_urgent && !site.is_ready {
+        Some("that is not Ready, and the drain does not wait".to_owned())
+    } else {
+        checks()
+            .find_map(|check| if let Check::EachPod(check) = check { check(facts, site, spec, earlier) } else { None })
+    }
+}
+
+fn taken_port(facts: &Facts<'_>, site: &Site<'_>, spec: &PodSpec, earlier: &[Arrival<'_>]) -> Option<String> {
     let neighbours = || {
         let all = site.residents.iter().map(|(spec, _)| *spec).chain(earlier.iter().map(|other| &*other.pod.spec));
         all.filter(|other: &&PodSpec| !facts.config.pods.is_filler(other))
     };
     let is_taken =
         |wanted: &&HostPort| neighbours().flat_map(|other| &other.host_ports).any(|held| clash(wanted, held));
-    if spec.unmodelled.is_some() {
-        Some("it is not modelled".to_owned())
-    } else if arrival.is_urgent && !site.is_ready {
-        Some("that is not Ready, and the drain does not wait".to_owned())
-    } else if !site.is_selected_by(spec) {
-        Some("its selectors do not match".to_owned())
-    } else if let Some(taint) = site.untolerated_by(spec) {
-        Some(format!("it does not tolerate {taint}"))
-    } else if let Some(claim) = volumes::out_of_reach(facts, site, spec) {
-        Some(format!("the volume of its claim {claim} cannot be reached from there"))
-    } else {
-        spec.host_ports.iter().find(is_taken).map(|taken| format!("host port {} is taken", taken.port))
-    }
+    spec.host_ports.iter().find(is_taken).map(|taken| format!("host port {} is taken", taken.port))
 }
 
 fn clash(one: &HostPort, other: &HostPort) -> bool {

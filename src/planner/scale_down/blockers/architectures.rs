@@ -26,12 +26,13 @@ impl Forecast {
         self.check_beside(simulation, node_id, None)
     }
 
-    /// Forecasts the choice among the Ready nodes and one new node of this node's group, which stands for its
+    /// Forecasts the choice among the Ready nodes and one new node of this node's offering, which stands for its
     /// replacement.
     pub fn check_with_replacement(simulation: &mut Simulation<'_>, node_id: NodeId) -> Option<Kept> {
-        let group = simulation.simulated(node_id).group.filter(|_| simulation.mover_specs.are_architectures_mixed())?;
+        let offering =
+            simulation.simulated(node_id).offering.filter(|_| simulation.mover_specs.are_architectures_mixed())?;
         simulation
-            .on_new_node(group, |simulation, new| Self::default().check_beside(simulation, node_id, Some(new)))
+            .on_new_node(offering, |simulation, new| Self::default().check_beside(simulation, node_id, Some(new)))
             .flatten()
     }
 

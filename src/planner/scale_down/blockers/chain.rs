@@ -24,6 +24,8 @@ pub enum Stage {
     /// The node gets or keeps the `finishing` taint, and its drain has not begun.
     Waiting,
     Draining,
+    /// The provider is deleting the machine, so nothing can keep the node.
+    Deleting,
 }
 
 /// The kinds of removal, as bits.

@@ -13,8 +13,9 @@ use ebbtide_model::Time;
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::migration::Migrations;
+use crate::provisioning::LimitExceeded;
 use crate::scheduling::NodeId;
-use crate::simulation::{LimitExceeded, Simulation};
+use crate::simulation::Simulation;
 use crate::{KeepReason, RemoveReason};
 
 use super::Pdbs;
@@ -104,8 +105,12 @@ impl<'b, 'a> Blockers<'b, 'a> {
         node_id: NodeId,
         reason: RemoveReason,
     ) -> Result<Candidate, Kept> {
-        let stage =
-            if self.facts.nodes[node_id.index()].phase.has_our_taint() { Stage::Draining } else { Stage::NotBegun };
+        let node = &self.facts.nodes[node_id.index()];
+        let stage = match node.phase.has_our_taint() {
+            true if node.is_machine_deleting() => Stage::Deleting,
+            true => Stage::Draining,
+            false => Stage::NotBegun,
+        };
         self.run_chain(simulation, node_id, reason, stage, None)
     }
 

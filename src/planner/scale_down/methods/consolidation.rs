@@ -6,6 +6,7 @@ use ebbtide_model::{Pod, SharedSpec};
 
 use crate::memory::{PoolHints, Replacing};
 use crate::packing::{self, Start};
+use crate::provisioning::{self, choice};
 use crate::scale_down::reschedule::needs_rescheduling;
 use crate::scheduling::NodeId;
 use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, Simulation, State};
@@ -23,8 +24,8 @@ const MOST_FRUITLESS: u32 = 2;
 
 /// One scale for savings, purchases and evictions.
 pub struct Costs {
-    /// Indexed by group, over all pools.
-    by_group: Vec<f64>,
+    /// Indexed by offering, over all pools.
+    by_offering: Vec<f64>,
     /// A replacement counts as this many times its price, which is what makes it save `min_saving`.
     markup: f64,
     eviction: f64,
@@ -33,14 +34,14 @@ pub struct Costs {
 impl Costs {
     pub fn new(simulation: &Simulation<'_>, pool: usize, candidates: &[NodeId]) -> Self {
         let facts = simulation.facts;
-        let own = &facts.groups[facts.pools[pool].groups.clone()];
-        let mut priorities: Vec<i32> = own.iter().map(|group| group.config.priority).collect();
+        let mut priorities: Vec<i32> = facts.offerings.of_pool(pool).iter().map(|it| it.priority).collect();
         priorities.sort_unstable();
         priorities.dedup();
         let rank = |priority: i32| priorities.iter().filter(|other| **other > priority).count().min(3) as i32;
-        let by_group = facts.groups.iter().map(|it| it.cost * FALLBACK_FACTOR.powi(rank(it.config.priority))).collect();
+        let by_offering =
+            facts.offerings.all().iter().map(|it| it.cost * FALLBACK_FACTOR.powi(rank(it.priority))).collect();
         let markup = 1.0 / (1.0 - facts.pools[pool].config.scale_down.min_saving).max(0.01);
-        let mut costs = Self { by_group, markup, eviction: 0.0 };
+        let mut costs = Self { by_offering, markup, eviction: 0.0 };
         let total: f64 = candidates.iter().map(|node_id| costs.of_node(simulation, *node_id)).sum();
         let pods: i64 = candidates
             .iter()
@@ -52,7 +53,7 @@ impl Costs {
     }
 
     fn of_node(&self, simulation: &Simulation<'_>, node_id: NodeId) -> f64 {
-        simulation.simulated(node_id).group.map_or(0.0, |group| self.by_group[group])
+        simulation.simulated(node_id).offering.map_or(0.0, |id| self.by_offering[id.index()])
     }
 
     pub fn of_removing(&self, simulation: &Simulation<'_>, node_id: NodeId) -> f64 {
@@ -61,8 +62,13 @@ impl Costs {
     }
 
     pub fn of_purchases(&self, simulation: &Simulation<'_>) -> f64 {
-        let each =
-            simulation.group_totals.iter().zip(&self.by_group).map(|(totals, cost)| f64::from(totals.bought) * cost);
+        let each = simulation
+            .facts
+            .offerings
+            .all()
+            .iter()
+            .zip(&self.by_offering)
+            .map(|(it, cost)| f64::from(simulation.bought(it.id)) * cost);
         each.sum::<f64>() * self.markup
     }
 
@@ -121,11 +127,9 @@ pub fn search<'a>(
         }
     }
     let may_replace = facts.pools[pool].config.scale_down.replace && replacing.fruitless < MOST_FRUITLESS;
-    let on_offer =
-        |group: &usize| may_replace && simulation.may_buy(*group).is_ok() && !facts.groups[*group].is_likely_to_fail();
-    let groups = facts.pools[pool].groups.clone().filter(on_offer);
-    let kinds: Vec<(usize, f64)> = groups.map(|group| (group, costs.by_group[group] * costs.markup)).collect();
-    let mut problem = simulation.pose(&items, &bins, &kinds);
+    let offerings = if may_replace { choice::for_consolidation(simulation, pool) } else { Vec::new() };
+    let kinds: Vec<_> = offerings.into_iter().map(|id| (id, costs.by_offering[id.index()] * costs.markup)).collect();
+    let mut problem = provisioning::pose(simulation, &items, &bins, &kinds);
     problem.move_cost = costs.eviction;
     // Replacements that were packed full would leave the pool above its setpoint.
     let fill = facts.pools[pool].config.setpoint.unwrap_or(1.0);
@@ -163,7 +167,7 @@ fn neighbourhood(simulation: &Simulation<'_>, candidates: &[NodeId], costs: &Cos
     let waste = |node_id: NodeId| {
         let (free, all) =
             (simulation.scheduler[node_id].free().score(), simulation.scheduler[node_id].node.allocatable.score());
-        let own_price = simulation.simulated(node_id).group.map_or(0.0, |group| simulation.facts.groups[group].cost);
+        let own_price = simulation.offering(node_id).map_or(0.0, |it| it.cost);
         (costs.of_node(simulation, node_id) - own_price * (1.0 - free / all.max(1e-9))).max(0.0)
     };
     let mut closable: Vec<NodeId> = candidates.iter().copied().filter(is_open).collect();

@@ -6,11 +6,12 @@
 use super::mandatory::reason_to_go;
 use crate::decisions::NodeDecisions;
 use crate::facts::NodePhase;
+use crate::facts::weights::exceeds_pace;
 use crate::scale_down::blockers::Blockers;
 use crate::scheduling::NodeId;
 use crate::simulation::{Simulation, State};
 
-/// Closes at most `max_remove` nodes. A node stays closed after its last Job ends, until its drain begins.
+/// Closes no more nodes than `max_remove` allows. A node stays closed after its last Job ends, until its drain begins.
 pub fn close_to_finish<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
@@ -34,7 +35,13 @@ pub fn close_to_finish<'a>(
     wanted.sort_unstable();
     wanted.dedup();
     let most = facts.pools[pool].config.max_remove.of(simulation.pool_totals[pool].before.total);
-    for (.., node_id) in wanted.into_iter().take(most as usize) {
+    let mut closed = 0;
+    for (.., node_id) in wanted {
+        let weight = simulation.weight(node_id);
+        if exceeds_pace(closed, weight, most) {
+            break;
+        }
+        closed += weight;
         simulation.set_state(node_id, State::Closed);
         decisions.closed.insert(node_id);
     }

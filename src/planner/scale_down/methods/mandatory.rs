@@ -1,36 +1,37 @@
 //! Handles the nodes that go whatever their usage: already draining, interrupted, past their TTL, at risk or dead.
 
-use ebbtide_model::{MachineState, Pod};
+use ebbtide_model::Pod;
 
 use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
 use crate::scale_down::blockers::{Blockers, Candidate};
+use crate::scale_down::command::{Command, CommandBuilder};
 use crate::scale_down::cooldown::limits_in_the_way;
-use crate::scale_down::reschedule::{self, HintedTargets, place_or_buy};
+use crate::scale_down::reschedule::HintedTargets;
 use crate::scheduling::NodeId;
 use crate::simulation::{PlacementHints, Simulation, State};
 use crate::{KeepReason, ReclaimReason, RemoveReason, Unplaced};
 
-/// Leaves each such node in the state `Leaving` with a target for each of its pods, or decides why it stays.
+/// Returns a command for each such node, or decides why the node stays.
 pub fn remove_mandatory<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
     hinted: &PlacementHints<'a>,
     unplaced: &[(&Pod, Unplaced)],
     decisions: &mut NodeDecisions,
-) {
+) -> Vec<Command> {
     let (facts, pool) = (simulation.facts, blockers.pool);
     let mut targets = HintedTargets::new(hinted, false);
     let mut draining = Vec::new();
     let mut due = Vec::new();
+    let mut commands = Vec::new();
     for (node_id, node) in simulation.nodes_of(pool) {
         match node.phase {
             _ if decisions.of(node_id).is_some() => {}
-            NodePhase::Terminating(reason) => {
-                if let Some(kept) = why_machine_stays(simulation, blockers, node_id, reason) {
-                    decisions.keep(node_id, kept);
-                }
-            }
+            NodePhase::Terminating(reason) => match continue_deletion(simulation, blockers, node_id, reason) {
+                Ok(command) => commands.push(command),
+                Err(kept) => decisions.keep(node_id, kept),
+            },
             NodePhase::Draining(reason) => match blockers.candidate(simulation, node_id, reason) {
                 Ok(candidate) => draining.push(candidate),
                 Err(kept) => match reason_to_cancel(node, &kept) {
@@ -41,7 +42,7 @@ pub fn remove_mandatory<'a>(
             _ => due.extend(reason_to_go(facts, node).map(|reason| (node_id, node, reason))),
         }
     }
-    continue_drains(simulation, pool, &draining, &mut targets, decisions);
+    commands.extend(continue_drains(simulation, pool, &draining, &mut targets, decisions));
 
     decisions.any_due |= !due.is_empty();
     due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
@@ -58,14 +59,16 @@ pub fn remove_mandatory<'a>(
                 blockers.limits_in_the_way.clear();
             }
             let checkpoint = simulation.checkpoint();
-            let movers = reschedule::remove_node(simulation, candidate);
-            let movers = reschedule::take_hinted(simulation, movers, &mut targets);
-            place_or_buy(simulation, pool, node_id, reason, &movers).inspect_err(|_| simulation.rollback(checkpoint))
+            let mut builder = CommandBuilder::new(simulation, candidate);
+            builder.follow_hints(simulation, &mut targets);
+            builder.finish(simulation, pool).inspect_err(|_| simulation.rollback(checkpoint))
         });
-        if let Err(kept) = outcome {
-            decisions.keep(node_id, kept.though_due(reason));
+        match outcome {
+            Ok(command) => commands.push(command),
+            Err(kept) => decisions.keep(node_id, kept.though_due(reason)),
         }
     }
+    commands
 }
 
 /// The reason for the node's mandatory removal, if it has one.
@@ -90,19 +93,18 @@ pub fn reason_to_go(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<Re
 
 /// For a node with our drain taint that is being deleted. If someone deleted only the Node object, the machine is still
 /// running, so the blockers and any remaining pods keep us from destroying it.
-fn why_machine_stays<'a>(
+fn continue_deletion<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
     node_id: NodeId,
     reason: RemoveReason,
-) -> Option<Kept> {
-    let node = simulation.node_facts(node_id)?;
-    if node.machine.is_some_and(|machine| machine.state == MachineState::Deleting) {
-        return None;
+) -> Result<Command, Kept> {
+    let (candidate, node) =
+        (blockers.candidate(simulation, node_id, reason)?, &simulation.facts.nodes[node_id.index()]);
+    if !node.is_machine_deleting() && node.pods.iter().any(|pod| pod.must_leave() && !pod.terminating) {
+        return Err(Kept::new(KeepReason::LeavingElsewhere, "its Node is being deleted"));
     }
-    let has_pods = node.pods.iter().any(|pod| pod.must_leave() && !pod.terminating);
-    let in_use = has_pods.then(|| Kept::new(KeepReason::LeavingElsewhere, "its Node is being deleted"));
-    blockers.candidate(simulation, node_id, reason).err().or(in_use)
+    Ok(Command::under_way(candidate))
 }
 
 /// `None` if the blocker only pauses the drain: the node keeps its taint, and nothing more is done for now.
@@ -115,6 +117,7 @@ fn reason_to_cancel(node: &NodeFacts<'_>, kept: &Kept) -> Option<ReclaimReason> 
         | KeepReason::NotOurs
         | KeepReason::OutsideSelector
         | KeepReason::GrowOnly
+        | KeepReason::Partition
         | KeepReason::Cordoned => Some(ReclaimReason::NotRemovable),
         KeepReason::Migration => Some(ReclaimReason::NotDue),
         _ => Some(ReclaimReason::Pinned),
@@ -140,22 +143,21 @@ fn continue_drains<'a>(
     draining: &[Candidate],
     targets: &mut HintedTargets<'_, 'a>,
     decisions: &mut NodeDecisions,
-) {
+) -> Vec<Command> {
     // Every pod gets its hinted target first, so that a pod which has lost its target does not take another pod's.
-    let mut unhinted = Vec::new();
+    let mut builders = Vec::new();
     for &candidate in draining {
-        let movers = reschedule::remove_node(simulation, candidate);
-        unhinted.push(reschedule::take_hinted(simulation, movers, targets));
+        let mut builder = CommandBuilder::new(simulation, candidate);
+        builder.follow_hints(simulation, targets);
+        builders.push(builder);
     }
-    let is_passive = simulation.facts.pools[pool].config.drain.passive;
-    for (candidate, movers) in draining.iter().zip(unhinted) {
-        let (node_id, reason) = (candidate.node_id(), candidate.reason());
-        let checkpoint = simulation.checkpoint();
-        if let Err(kept) = place_or_buy(simulation, pool, node_id, reason, &movers)
-            && !is_passive
-        {
-            simulation.rollback(checkpoint);
-            cancel_drain(simulation, node_id, ReclaimReason::NoHome, kept, decisions);
+    let mut commands = Vec::new();
+    for builder in builders {
+        let node_id = builder.node_id();
+        match builder.finish(simulation, pool) {
+            Ok(command) => commands.push(command),
+            Err(kept) => cancel_drain(simulation, node_id, ReclaimReason::NoHome, kept, decisions),
         }
     }
+    commands
 }

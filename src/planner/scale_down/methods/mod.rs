@@ -1,5 +1,5 @@
-//! The ways in which nodes are chosen for removal. Each asks the blockers for candidates, and leaves the nodes that it
-//! chooses in the simulation's state `Leaving`, with a target for each of their pods.
+//! The ways in which nodes are chosen for removal. Each asks the blockers for candidates, and returns a command for
+//! each node that it chooses.
 
 mod consolidation;
 mod finishing;

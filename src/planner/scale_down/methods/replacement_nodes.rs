@@ -2,12 +2,14 @@
 //! purchase.
 
 use crate::decisions::Kept;
-use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase, OfferingId};
 use crate::memory::Replacement;
 use crate::migration::{Compliance, Fitness, MigrationGoal, Rollout};
+use crate::provisioning::choice;
+use crate::provisioning::limits::{LimitExceeded, may_buy, may_buy_after};
 use crate::scale_down::reschedule;
 use crate::scheduling::NodeId;
-use crate::simulation::{LimitExceeded, Origin, Simulation, State};
+use crate::simulation::{Origin, Simulation, State};
 use crate::{AddReason, KeepReason, RemoveReason, UnplacedReason};
 
 pub struct ReplacementNodes<'a> {
@@ -20,17 +22,18 @@ pub struct ReplacementNodes<'a> {
 
 /// Why no replacement node can be had.
 pub enum Lack {
-    /// Every suitable group is at a limit, and removing the old node would free one of the groups.
+    /// Every suitable offering is at a limit, and removing the old node would free one of them.
     Limit(LimitExceeded),
-    /// Every suitable group is at a limit, and removing the old node would not yield a replacement. Lists those groups.
-    Stalled(LimitExceeded, Vec<usize>),
+    /// Every suitable offering is at a limit, and removing the old node would not yield a replacement. Lists them.
+    Stalled(LimitExceeded, Vec<OfferingId>),
     Other(Kept),
 }
 
 impl<'a> ReplacementNodes<'a> {
     pub fn new(simulation: &Simulation<'a>, pool: usize, rollout: &'a Rollout<'a>) -> Self {
         let facts = simulation.facts;
-        let named = facts.pools[pool].timers.turns.iter().filter_map(|replacement| replacement.successor.as_ref());
+        let named =
+            facts.pools[pool].timers.replacements.iter().filter_map(|replacement| replacement.new_node.as_ref());
         Self {
             facts,
             pool,
@@ -45,7 +48,7 @@ impl<'a> ReplacementNodes<'a> {
         let (facts, pool_facts) = (self.facts, &self.facts.pools[self.pool]);
         let mut free: Vec<_> = pool_facts.nodes.iter().filter(|at| !self.claimed.contains(&NodeId::at(**at))).collect();
         // A replacement node that has just joined is not yet named in its `Replacement`.
-        for replacement in pool_facts.timers.turns.iter().filter(|replacement| replacement.successor.is_none()) {
+        for replacement in pool_facts.timers.replacements.iter().filter(|replacement| replacement.new_node.is_none()) {
             let is_its = |node_facts: &NodeFacts<'_>| {
                 replacement.may_be_served_by(node_facts.node)
                     && node_facts
@@ -65,12 +68,12 @@ impl<'a> ReplacementNodes<'a> {
         self.rollout.current.as_ref().filter(|_| reason == RemoveReason::Migration).map(|current| &current.goal)
     }
 
-    fn fitness(&self, group: usize, reason: RemoveReason) -> Fitness {
-        self.goal(reason).map_or(Fitness::Likely, |goal| goal.fitness(group))
+    fn fitness(&self, offering: OfferingId, reason: RemoveReason) -> Fitness {
+        self.goal(reason).map_or(Fitness::Likely, |goal| goal.fitness(offering))
     }
 
-    pub fn may_be_of(&self, group: usize, reason: RemoveReason) -> bool {
-        self.goal(reason).is_none_or(|goal| goal.is_worth_trying(group))
+    pub fn may_be_of(&self, offering: OfferingId, reason: RemoveReason) -> bool {
+        self.goal(reason).is_none_or(|goal| goal.is_worth_trying(offering))
     }
 
     /// Whether a node that joined during the migration fails the condition. If so, scale-up could also use the
@@ -105,21 +108,21 @@ impl<'a> ReplacementNodes<'a> {
     }
 
     /// Finds the slot's replacement node, and buys one if necessary. `model` is the node whose pods and zone guide the
-    /// choice of group.
+    /// choice of offering.
     pub fn find(
         &self,
         simulation: &mut Simulation<'a>,
         replacement: &mut Replacement,
         model: NodeId,
     ) -> Result<NodeId, Lack> {
-        if let Some(name) = replacement.successor.take() {
+        if let Some(name) = replacement.new_node.take() {
             let node_id = self
                 .facts
                 .node_named(&name)
                 .map(NodeId::at)
                 .filter(|it| self.will_do(simulation, *it, replacement.reason));
             if let Some(node_id) = node_id {
-                replacement.successor = Some(name);
+                replacement.new_node = Some(name);
                 return Ok(node_id);
             }
             *replacement = Replacement {
@@ -132,15 +135,15 @@ impl<'a> ReplacementNodes<'a> {
             None => self.procure(simulation, replacement, model)?,
         };
         replacement.group = simulation.simulated(node_id).group.map(|group| self.facts.groups[group].key.group.clone());
-        replacement.successor = simulation.node_facts(node_id).map(|node_facts| node_facts.node.name.clone());
+        replacement.new_node = simulation.node_facts(node_id).map(|node_facts| node_facts.node.name.clone());
         Ok(node_id)
     }
 
     /// Records the slot's replacement node if it has joined. Buys nothing.
     pub fn recognise(&mut self, simulation: &Simulation<'_>, replacement: &mut Replacement) {
-        let node_id = replacement.successor.is_none().then(|| self.ordered_for(simulation, replacement)).flatten();
+        let node_id = replacement.new_node.is_none().then(|| self.ordered_for(simulation, replacement)).flatten();
         if let Some(node_facts) = node_id.and_then(|node_id| simulation.node_facts(node_id)) {
-            replacement.successor = Some(node_facts.node.name.clone());
+            replacement.new_node = Some(node_facts.node.name.clone());
             self.claim(node_id);
         }
     }
@@ -186,16 +189,13 @@ impl<'a> ReplacementNodes<'a> {
     ) -> Result<NodeId, Lack> {
         let reason = if replacement.node.is_some() { AddReason::Migration } else { AddReason::Prescaling };
         let mut limit_errors = Vec::new();
-        let groups = self.groups_for(simulation, model, replacement.reason);
-        for &group in &groups {
-            if let Some(node_id) = self.coming(simulation, group, replacement, false) {
+        let offerings = self.offerings_for(simulation, model, replacement.reason);
+        for &offering in &offerings {
+            let coming = self.coming(simulation, self.facts.offerings[offering].group, replacement, false);
+            if let Some(node_id) = coming.or_else(|| choice::buy(simulation, offering, reason)) {
                 return Ok(node_id);
             }
-            match simulation.may_buy(group).map(|()| simulation.buy(group, reason)) {
-                Ok(Some(node_id)) => return Ok(node_id),
-                Ok(None) => {}
-                Err(limit_error) => limit_errors.push(limit_error),
-            }
+            limit_errors.extend(may_buy(simulation, offering).err());
         }
         Err(
             match (
@@ -208,11 +208,11 @@ impl<'a> ReplacementNodes<'a> {
                 (Some(limit_error), _) => Lack::Other(Kept::new(KeepReason::Queued, limit_error.to_string())),
                 (None, Some(limit)) => {
                     let lasting: Option<Vec<_>> =
-                        groups.iter().map(|group| simulation.may_buy_after(*group, Some(model)).err()).collect();
+                        offerings.iter().map(|id| may_buy_after(simulation, *id, Some(model)).err()).collect();
                     match lasting.and_then(|limit_errors| limit_errors.into_iter().next()) {
-                        Some(limit_error) => Lack::Stalled(limit_error, groups),
+                        Some(limit_error) => Lack::Stalled(limit_error, offerings),
                         None if self.has_new_noncompliant_node(replacement.reason) => {
-                            Lack::Stalled(limit.clone(), groups)
+                            Lack::Stalled(limit.clone(), offerings)
                         }
                         None => Lack::Limit(limit.clone()),
                     }
@@ -224,34 +224,12 @@ impl<'a> ReplacementNodes<'a> {
         )
     }
 
-    /// The groups that could replace `model`, best first: its own, and any whose new node fits each of its pods. Among
-    /// groups that are equally likely to meet the goal, those in the same zone come first.
-    fn groups_for(&self, simulation: &mut Simulation<'a>, model: NodeId, reason: RemoveReason) -> Vec<usize> {
-        let (facts, node_facts) = (self.facts, &self.facts.nodes[model.index()]);
-        let pods: Vec<_> =
-            node_facts.pods.iter().filter(|pod| reschedule::needs_rescheduling(simulation, pod)).collect();
-        let specs: Vec<_> = pods.iter().map(|pod| simulation.mover_specs.of(&pod.spec, node_facts.node)).collect();
-        let mut groups: Vec<usize> = facts.pools[self.pool].groups.clone().collect();
-        groups.retain(|&group| {
-            self.may_be_of(group, reason)
-                && (node_facts.group == Some(group) || specs.iter().all(|spec| simulation.fits_new_node(spec, group)))
-        });
-        let rank = |at: usize| {
-            let group = &facts.groups[at];
-            let is_too_small = !node_facts.totals.workloads.fits_in(&group.room);
-            let zone = group.template().and_then(|template| template.labels.zone());
-            let is_elsewhere = zone.zip(node_facts.node.zone()).is_some_and(|(new, old)| new != old);
-            (
-                self.fitness(at, reason),
-                is_elsewhere,
-                group.is_likely_to_fail(),
-                node_facts.group != Some(at),
-                is_too_small,
-                group.tier(),
-            )
-        };
-        groups.sort_by(|a, b| rank(*a).cmp(&rank(*b)).then(facts.groups[*a].cost.total_cmp(&facts.groups[*b].cost)));
-        groups
+    fn offerings_for(&self, simulation: &mut Simulation<'a>, model: NodeId, reason: RemoveReason) -> Vec<OfferingId> {
+        let old = &self.facts.nodes[model.index()];
+        let pods: Vec<_> = old.pods.iter().filter(|pod| reschedule::needs_rescheduling(simulation, pod)).collect();
+        let specs: Vec<_> = pods.iter().map(|pod| simulation.mover_specs.of(&pod.spec, old.node)).collect();
+        let fitness = |offering| self.may_be_of(offering, reason).then(|| self.fitness(offering, reason));
+        choice::for_replacement(simulation, (self.pool, old), &specs, fitness)
     }
 
     /// Keeps up to `count` spare nodes, as far as the limits allow, and says whether all are Ready.

@@ -8,26 +8,25 @@ use ebbtide_model::Time;
 
 use super::replacement_nodes::{Lack, ReplacementNodes};
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
-use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase, OfferingId};
 use crate::memory::Replacement;
 use crate::migration::Rollout;
 use crate::scale_down::blockers::{Blockers, Candidate};
-use crate::scale_down::reschedule::place_or_buy;
+use crate::scale_down::command::{Command, CommandBuilder};
 use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
 use crate::simulation::{Origin, PlacementHints, Simulation, State};
 use crate::{KeepReason, RemoveReason};
 
-/// Leaves each node that gets a slot in the state `Leaving`, with a target for each of its pods. Returns the slots to
-/// remember.
+/// Returns a command for each node that gets a slot, and the slots to remember.
 pub fn roll_out<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
-) -> Vec<Replacement> {
+) -> (Vec<Command>, Vec<Replacement>) {
     let (facts, pool) = (simulation.facts, blockers.pool);
-    let Some(rollout) = blockers.migrations.rollout(pool) else { return Vec::new() };
+    let Some(rollout) = blockers.migrations.rollout(pool) else { return Default::default() };
     let config = facts.pools[pool].config;
     let mut replacement_nodes = ReplacementNodes::new(simulation, pool, rollout);
     let size = replacement_nodes.size_without_them();
@@ -46,7 +45,7 @@ pub fn roll_out<'a>(
     let mut queue: Vec<_> =
         rollout.due.iter().filter(|(_, why)| !is_delayed || *why != RemoveReason::Migration).collect();
     queue.sort_by_key(|(at, _)| !open.iter().any(|replacement| replacement.is_of(&facts.nodes[*at].node.name)));
-    let mut taken_up = Vec::new();
+    let mut commands: Vec<Command> = Vec::new();
     for &(at, reason) in queue {
         let (node_id, node_facts) = (NodeId::at(at), &facts.nodes[at]);
         if replacements.len() >= rate {
@@ -65,12 +64,10 @@ pub fn roll_out<'a>(
         let outcome = candidate
             .and_then(|candidate| replace(simulation, &replacement_nodes, (pool, candidate), &mut replacement, hinted));
         match outcome {
-            Ok(replacement_node) => {
-                taken_up.push((
-                    node_id,
-                    reason,
-                    replacement_node.is_some_and(|it| !replacement_nodes.is_ready(simulation, it, reason)),
-                ));
+            Ok((mut command, replacement_node)) => {
+                command.awaits_replacement =
+                    replacement_node.is_some_and(|it| !replacement_nodes.is_ready(simulation, it, reason));
+                commands.push(command);
                 replacement_nodes.claim(replacement_node);
                 earlier.map(|at| open.remove(at));
                 replacements.push(replacement);
@@ -79,9 +76,9 @@ pub fn roll_out<'a>(
                 simulation.rollback(checkpoint);
                 match not_replaced {
                     NotReplaced::Blocked(kept) => decisions.keep(node_id, kept.though_due(reason)),
-                    NotReplaced::Stalled(kept, groups) => {
+                    NotReplaced::Stalled(kept, offerings) => {
                         decisions.stalled.push((node_id, kept.though_due(reason)));
-                        decisions.wanted_groups.extend(groups);
+                        decisions.wanted_offerings.extend(offerings);
                     }
                 }
             }
@@ -92,14 +89,15 @@ pub fn roll_out<'a>(
     // later. Such a replacement node is protected from scale-down only for `startup_timeout`.
     let active = replacements.len();
     replacements.extend(open.into_iter().take(rate.saturating_sub(active)));
-    let model = taken_up.iter().find(|(_, reason, _)| *reason == RemoveReason::Migration).map(|(node_id, ..)| *node_id);
+    let model =
+        commands.iter().find(|command| command.reason() == RemoveReason::Migration).map(|command| command.node_id());
     let (spares, are_ready) =
         replacement_nodes.prescale(simulation, spares, config.migration.prescaling.of(size), model);
-    let waits =
-        |(_, reason, waits): &&(NodeId, RemoveReason, bool)| *waits || !are_ready && *reason == RemoveReason::Migration;
-    decisions.awaiting.extend(taken_up.iter().filter(waits).map(|(node_id, ..)| *node_id));
+    for command in commands.iter_mut().filter(|command| command.reason() == RemoveReason::Migration) {
+        command.awaits_replacement |= !are_ready;
+    }
     for (at, replacement) in replacements.iter().enumerate() {
-        let replacement_node = replacement.successor.as_ref().and_then(|name| facts.node_named(name)).map(NodeId::at);
+        let replacement_node = replacement.new_node.as_ref().and_then(|name| facts.node_named(name)).map(NodeId::at);
         let is_spared = |node_id: &NodeId| {
             let is_ready = |node_facts: &NodeFacts<'_>| {
                 node_facts.phase == NodePhase::Ready && (at < active || node_facts.is_young(facts))
@@ -117,7 +115,7 @@ pub fn roll_out<'a>(
     if let Some(joined) = last_spent {
         replacements.iter_mut().for_each(|replacement| replacement.rule_out(joined));
     }
-    replacements
+    (commands, replacements)
 }
 
 /// The slots of the last plan that still apply.
@@ -133,7 +131,7 @@ struct Earlier {
 impl Earlier {
     fn recall(simulation: &Simulation<'_>, pool: usize, rollout: &Rollout<'_>, decisions: &NodeDecisions) -> Self {
         let facts = simulation.facts;
-        let mut remaining = facts.pools[pool].timers.turns.clone();
+        let mut remaining = facts.pools[pool].timers.replacements.clone();
         let mut under_way = Vec::new();
         for (node_id, node_facts) in simulation.nodes_of(pool) {
             if let NodePhase::Draining(reason) | NodePhase::Terminating(reason) = node_facts.phase
@@ -157,9 +155,8 @@ impl Earlier {
         let open = remaining.extract_if(.., is_due).collect();
         let spares =
             remaining.extract_if(.., |replacement| replacement.node.is_none() && rollout.current.is_some()).collect();
-        let spent = remaining
-            .iter()
-            .filter_map(|replacement| facts.cluster.nodes.get(replacement.successor.as_ref()?)?.created);
+        let spent =
+            remaining.iter().filter_map(|replacement| facts.cluster.nodes.get(replacement.new_node.as_ref()?)?.created);
         Self { under_way, open, spares, last_spent: spent.max() }
     }
 }
@@ -167,22 +164,22 @@ impl Earlier {
 /// Why a node is not replaced now.
 enum NotReplaced {
     Blocked(Kept),
-    /// A limit forbids buying a replacement from these groups. The node may still be removed as underused, which may
+    /// A limit forbids buying a replacement from these offerings. The node may still be removed as underused, which may
     /// free the limit.
-    Stalled(Kept, Vec<usize>),
+    Stalled(Kept, Vec<OfferingId>),
 }
 
-/// Finds a replacement node, and a target for each pod. Returns `Ok(None)` at a limit that removing the old node frees:
-/// the node then drains first, with no replacement.
+/// Finds a replacement node, and a target for each pod. There is no replacement node at a limit that removing the
+/// old node frees: the old node then drains first.
 fn replace<'a>(
     simulation: &mut Simulation<'a>,
     replacement_nodes: &ReplacementNodes<'a>,
     (pool, candidate): (usize, Candidate),
     replacement: &mut Replacement,
     hinted: &PlacementHints<'a>,
-) -> Result<Option<NodeId>, NotReplaced> {
+) -> Result<(Command, Option<NodeId>), NotReplaced> {
     let node_id = candidate.node_id();
-    let mut movers = reschedule::remove_node(simulation, candidate);
+    let mut builder = CommandBuilder::new(simulation, candidate);
     let (replacement_node, limit) = match replacement_nodes.find(simulation, replacement, node_id) {
         Ok(replacement_node) => (Some(replacement_node), None),
         Err(Lack::Limit(limit_error)) if !is_room_coming(simulation.facts, pool) => (None, Some(limit_error)),
@@ -192,9 +189,9 @@ fn replace<'a>(
                 format!("{limit_error} until a machine is gone"),
             )));
         }
-        Err(Lack::Stalled(limit_error, groups)) => {
+        Err(Lack::Stalled(limit_error, offerings)) => {
             let kept = Kept::new(KeepReason::Queued, format!("it can have no successor: {limit_error}"));
-            return Err(NotReplaced::Stalled(kept, groups));
+            return Err(NotReplaced::Stalled(kept, offerings));
         }
         Err(Lack::Other(kept)) => return Err(NotReplaced::Blocked(kept)),
     };
@@ -209,26 +206,27 @@ fn replace<'a>(
         let detail = format!("its provider's minimum for the group is {least}");
         return Err(NotReplaced::Blocked(Kept::new(KeepReason::MinNodes, detail)));
     }
-    movers.retain(|id| replacement_node.is_none_or(|replacement_node| !simulation.try_assign(*id, replacement_node)));
-    let movers = reschedule::take_hinted(simulation, movers, &mut HintedTargets::new(hinted, false));
-    if let Err(kept) = place_or_buy(simulation, pool, node_id, replacement.reason, &movers) {
-        let Some(limit_error) = limit else { return Err(NotReplaced::Blocked(kept)) };
-        let detail = format!("its pods fit on no other node, and it can have no successor: {limit_error}");
-        let groups = simulation.facts.pools[pool]
-            .groups
-            .clone()
-            .filter(|group| replacement_nodes.may_be_of(*group, replacement.reason));
-        return Err(NotReplaced::Stalled(Kept::new(KeepReason::NoHome, detail), groups.collect()));
+    if let Some(replacement_node) = replacement_node {
+        builder.prefer(simulation, replacement_node);
     }
-    // A machine from a group that fails the goal would have to be replaced too, so none may be bought for these pods.
+    builder.follow_hints(simulation, &mut HintedTargets::new(hinted, false));
+    let movers = builder.unplaced().to_vec();
+    let command = builder.finish(simulation, pool).map_err(|kept| {
+        let Some(limit_error) = limit else { return NotReplaced::Blocked(kept) };
+        let detail = format!("its pods fit on no other node, and it can have no successor: {limit_error}");
+        let offerings = simulation.facts.offerings.of_pool(pool).iter().map(|offering| offering.id);
+        let wanted = offerings.filter(|offering| replacement_nodes.may_be_of(*offering, replacement.reason));
+        NotReplaced::Stalled(Kept::new(KeepReason::NoHome, detail), wanted.collect())
+    })?;
+    // A machine that fails the goal would have to be replaced too, so none may be bought for these pods.
     let is_in_vain = |target: NodeId| {
         let simulated = simulation.simulated(target);
         matches!(simulated.origin, Origin::New(_))
-            && simulated.group.is_some_and(|group| !replacement_nodes.may_be_of(group, replacement.reason))
+            && simulated.offering.is_some_and(|offering| !replacement_nodes.may_be_of(offering, replacement.reason))
     };
     match movers.iter().find(|id| simulation.placement(**id).node_id.is_some_and(is_in_vain)) {
         Some(id) => Err(NotReplaced::Blocked(reschedule::why_node_stays(simulation, node_id, *id))),
-        None => Ok(replacement_node),
+        None => Ok((command, replacement_node)),
     }
 }
 

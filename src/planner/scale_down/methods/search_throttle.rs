@@ -92,9 +92,10 @@ fn digest(simulation: &Simulation<'_>, pool: usize, candidates: &[NodeId]) -> u6
             .hash(&mut hasher);
     }
     candidates.hash(&mut hasher);
-    for group in &simulation.facts.groups[simulation.facts.pools[pool].groups.clone()] {
-        let is_on_offer = simulation.facts.growth_brake(group).is_none() && !group.is_likely_to_fail();
-        (&group.room, group.cost.to_bits(), group.config.priority, is_on_offer).hash(&mut hasher);
+    let facts = simulation.facts;
+    for offering in facts.offerings.of_pool(pool) {
+        let is_on_offer = facts.growth_brake(&facts.groups[offering.group]).is_none() && !offering.is_likely_to_fail;
+        (&offering.room, offering.cost.to_bits(), offering.priority, is_on_offer).hash(&mut hasher);
     }
     hasher.finish()
 }

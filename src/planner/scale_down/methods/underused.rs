@@ -8,12 +8,13 @@ use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::memory::PoolHints;
 use crate::scale_down::blockers::{Blockers, Candidate, SavingsContext};
+use crate::scale_down::command::{Command, CommandBuilder};
 use crate::scale_down::cooldown::ActiveCooldown;
 use crate::scale_down::evictions::are_pods_rescheduling;
 use crate::scale_down::order::in_order_of_removal;
 use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
-use crate::simulation::{PlacementHints, Reach, Simulation, State};
+use crate::simulation::{PlacementHints, Simulation, State};
 use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, RemoveReason};
 
@@ -28,13 +29,13 @@ pub struct Proposal<'b, 'a> {
 }
 
 struct Choice {
+    commands: Vec<Command>,
     kept_nodes: Vec<(NodeId, Kept)>,
     /// The change in the pool's cost, with each eviction priced in. A saving is negative.
     cost: f64,
 }
 
-/// Leaves each node that can go in the state `Leaving` with a target for each of its pods, and records why each other
-/// node is kept.
+/// Returns a command for each node that can go, and records why each other node is kept.
 pub fn choose_underused<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
@@ -43,7 +44,7 @@ pub fn choose_underused<'a>(
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
-) {
+) -> Vec<Command> {
     blockers.savings = SavingsContext {
         cooldown,
         is_at_setpoint: !bounds.may_shrink,
@@ -51,10 +52,13 @@ pub fn choose_underused<'a>(
         recovers_until: hints.drained.map(|drained| drained + PDB_RECOVERY),
     };
     let Candidates { drainable, finishing } = candidates(simulation, blockers, decisions);
-    if !drainable.is_empty() {
-        choose(simulation, bounds, &drainable, hinted, decisions, hints);
-    }
+    let commands = if drainable.is_empty() {
+        Vec::new()
+    } else {
+        choose(simulation, bounds, &drainable, hinted, decisions, hints)
+    };
     choose_emptying(simulation, bounds, finishing, decisions);
+    commands
 }
 
 /// The nodes that were removable at the last plan.
@@ -80,16 +84,9 @@ fn choose_emptying(
     }
     let (start, costs) = (simulation.checkpoint(), Costs::new(simulation, bounds.pool, &finishing));
     let first = chosen_before(simulation.facts, bounds.pool, &finishing);
-    sweep(
-        simulation,
-        bounds,
-        &candidates,
-        &Proposal { first, hinted: &PlacementHints::default(), may_buy: false },
-        &costs,
-    );
-    decisions.emptying.extend(
-        finishing.into_iter().filter(|node_id| matches!(simulation.simulated(*node_id).state, State::Leaving(_))),
-    );
+    let proposal = Proposal { first, hinted: &PlacementHints::default(), may_buy: false };
+    let choice = sweep(simulation, bounds, &candidates, &proposal, &costs);
+    decisions.emptying.extend(choice.commands.into_iter().map(Command::node_id));
     simulation.rollback(start);
 }
 
@@ -100,7 +97,7 @@ fn choose<'a>(
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
-) {
+) -> Vec<Command> {
     let (pool, candidates) = (bounds.pool, &node_ids_of(drainable));
     let costs = Costs::new(simulation, pool, candidates);
     let chosen_before = chosen_before(simulation.facts, pool, candidates);
@@ -146,6 +143,7 @@ fn choose<'a>(
         }
     }
     choice.kept_nodes.into_iter().for_each(|(node_id, kept)| decisions.keep(node_id, kept));
+    choice.commands
 }
 
 /// Each list is in the order in which its nodes are tried.
@@ -202,7 +200,7 @@ fn sweep<'a>(
         (!is_idle, !is_first[node_id.index()])
     });
     let mut targets = HintedTargets::new(proposal.hinted, proposal.may_buy);
-    let mut choice = Choice { kept_nodes: Vec::new(), cost: -costs.of_purchases(simulation) };
+    let mut choice = Choice { commands: Vec::new(), kept_nodes: Vec::new(), cost: -costs.of_purchases(simulation) };
     let is_large = !consolidation::is_small(candidates);
     for candidate in order {
         let node_id = candidate.node_id();
@@ -213,7 +211,10 @@ fn sweep<'a>(
         match unplaceable
             .map_or_else(|| remove(simulation, bounds, candidate, targets), |pod| Err(reschedule::no_home(pod)))
         {
-            Ok(()) => choice.cost += costs.of_removing(simulation, node_id),
+            Ok(command) => {
+                choice.commands.push(command);
+                choice.cost += costs.of_removing(simulation, node_id);
+            }
             Err(kept) => {
                 simulation.rollback(checkpoint);
                 choice.kept_nodes.push((node_id, kept));
@@ -229,7 +230,7 @@ fn remove<'a>(
     bounds: &SizeBounds,
     candidate: Candidate,
     targets: Option<&mut HintedTargets<'_, 'a>>,
-) -> Result<(), Kept> {
+) -> Result<Command, Kept> {
     let node_id = candidate.node_id();
     // In a full cluster most nodes fail on their largest pod, and that is quick to see.
     if let Some(pod) = simulation
@@ -243,10 +244,10 @@ fn remove<'a>(
     {
         return Err(reschedule::no_home(pod));
     }
-    let mut movers = reschedule::remove_node(simulation, candidate);
+    let mut builder = CommandBuilder::new(simulation, candidate);
     if let Some(targets) = targets {
-        movers = reschedule::take_hinted(simulation, movers, targets);
+        builder.follow_hints(simulation, targets);
     }
     bounds.broken_without(simulation, node_id).map_or(Ok(()), Err)?;
-    reschedule::find_targets(simulation, node_id, &movers, Reach::Ready)
+    builder.finish(simulation, bounds.pool)
 }

@@ -221,7 +221,12 @@ fn what_is_kept_from_earlier_passes_never_changes_the_plan() {
             let input = Input { config, snapshot, memory: &memory, brakes: &[], purpose, now, seed };
 
             // Text holds no cache, and neither does a state that is built anew.
-            let bare: Memory = serde_json::from_str(&serde_json::to_string(&memory).unwrap()).unwrap();
+            let hints = serde_json::from_str(&serde_json::to_string(&memory.hints).unwrap()).unwrap();
+            let mut bare = Memory { timers: memory.timers.clone(), hints };
+            for timers in bare.timers.values_mut() {
+                let copies = timers.observed.iter().map(|(group, it)| (group.clone(), Arc::new((**it).clone())));
+                timers.observed = Arc::new(copies.collect());
+            }
             let mut cluster = ClusterState { bound_pods: Arc::default(), ..ClusterState::clone(&snapshot.cluster) };
             snapshot.cluster.pods().filter(|pod| pod.node.is_some()).for_each(|pod| {
                 _ = cluster.upsert(Object::Pod(pod.clone()));
@@ -264,7 +269,7 @@ fn while_a_lull_lasts_a_new_plan_does_nothing_either() {
             let pods = members.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.must_leave());
             pods.for_each(|pod| workloads += &Resources::new(pod.spec.requests.cpu() * 4 / 5, 0, 0));
             let rest = Some(Cooldown { until: now + Duration::from_secs(600), in_a_row: 1, workloads });
-            memory.timers.insert(pool.name.clone(), Timers { rest, ..Timers::default() });
+            memory.timers.insert(pool.name.clone(), Timers { cooldown: rest, ..Timers::default() });
         }
         let (config, purpose) = (&config, Purpose::Loop);
         let input = Input { config, snapshot: &snapshot, memory: &memory, brakes: &[], purpose, now, seed };
@@ -293,7 +298,7 @@ fn while_a_lull_lasts_a_new_plan_does_nothing_either() {
                     |pool: &PoolPlan| (pool.add.len(), pool.remove.len(), pool.reclaim.len(), pool.steps.clone());
                 assert_eq!(deeds(before), deeds(after));
             }
-            let rests = |memory: &Memory| Vec::from_iter(memory.timers.values().map(|timers| timers.rest.clone()));
+            let rests = |memory: &Memory| Vec::from_iter(memory.timers.values().map(|timers| timers.cooldown.clone()));
             assert_eq!(rests(&first.memory), rests(&next.memory));
         }
     });

@@ -34,7 +34,7 @@ impl Passes {
 
     /// Only what is stored in the cluster is left.
     pub fn restart(&mut self) {
-        let timers = serde_json::from_str(&serde_json::to_string(&self.0.timers).unwrap()).unwrap();
+        let timers = self.0.timers.clone();
         self.0 = Memory { timers, ..Memory::default() };
     }
 }
@@ -131,7 +131,7 @@ fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
     let mut search_at = |minute: u64, millicores: u64| {
         let next_pass = passes.at(minute * MINUTE, &case(millicores)).next_pass;
         let search =
-            serde_json::to_value(&passes.0).unwrap()["hints"]["pools"].as_object().unwrap()["p"]["search"].clone();
+            serde_json::to_value(&passes.0.hints).unwrap()["pools"].as_object().unwrap()["p"]["search"].clone();
         (search["changes"].as_u64().unwrap(), next_pass.map(|time| time.to_string()))
     };
     for round in 0..4 {

@@ -49,7 +49,7 @@ fn each_drain_in_vain_doubles_the_rest_up_to_max_rest() {
         assert_eq!(reason(&passes.at(minute * MINUTE, &grown(&pool)), "n"), KeepReason::Waiting, "{length}");
     }
     passes.at((minute + 30) * MINUTE, &grown(&pool));
-    assert_eq!(passes.0.timers["p"].rest, None, "a long calm starts the count again");
+    assert_eq!(passes.0.timers["p"].cooldown, None, "a long calm starts the count again");
 }
 
 #[test]
@@ -75,12 +75,12 @@ fn there_is_no_rest_after_a_late_purchase_an_empty_node_or_with_max_rest_at_zero
     for (options, later) in [("", 10), ("max_rest: 0s", 1)] {
         let mut passes = Passes::default();
         drain_and_buy(&mut passes, &pool(options), 0, later);
-        assert_eq!(passes.0.timers["p"].rest, None, "{options}");
+        assert_eq!(passes.0.timers["p"].cooldown, None, "{options}");
     }
     let mut passes = Passes::default();
     passes.at(0, &pool("").draining("old"));
     assert_eq!(passes.added(MINUTE, &pool("").waiting(1, "big", "4", "")), 1);
-    assert_eq!(passes.0.timers["p"].rest, None);
+    assert_eq!(passes.0.timers["p"].cooldown, None);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_drain_that_is_called_off_for_lack_of_room_begins_a_rest() {
     passes.at(0, &case);
     let plan = passes.at(200, &case.waiting(2, "evicted", "3", "").waiting(1, "more", "3", ""));
     assert_eq!((plan.pools[0].add.len(), plan.pools[0].reclaim.len()), (0, 1));
-    assert_eq!(passes.0.timers["p"].rest.as_ref().unwrap().until.to_string(), "2026-06-01T12:10:00.2Z");
+    assert_eq!(passes.0.timers["p"].cooldown.as_ref().unwrap().until.to_string(), "2026-06-01T12:10:00.2Z");
 }
 
 /// Why `n` stays, once a pool that rests has changed like this.

@@ -62,7 +62,7 @@ fn beside(a: Option<GroupView>, nodes: usize, memory: &mut Memory) -> Plan {
     let outcome = ebbtide_planner::plan(input);
     assert_eq!(ebbtide_planner::audit::violations(input, &outcome.plan), [""; 0]);
     // Only what is stored outlives a restart.
-    memory.timers = serde_json::from_value(serde_json::to_value(&outcome.memory.timers).unwrap()).unwrap();
+    memory.timers = outcome.memory.timers;
     outcome.plan
 }
 
