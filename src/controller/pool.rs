@@ -124,7 +124,8 @@ impl PoolRun {
             Arc::make_mut(&mut timers.observed).insert(group.clone(), learned.clone());
         }
         if self.records.is_configured && timers != state.timers {
-            let is_awaited = timers.evicted.keys().any(|pod| !state.timers.evicted.contains_key(pod));
+            let is_awaited =
+                timers.evicted.iter().any(|(pod, it)| it.is_replicated && !state.timers.evicted.contains_key(pod));
             if is_awaited { self.records.store.write_now() } else { self.records.store.write_lazily() }.timers = timers;
         }
     }

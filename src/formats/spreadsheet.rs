@@ -58,11 +58,17 @@ impl<C> Table<C> {
         recognise: impl Fn(usize, &Row) -> (usize, C),
     ) -> Option<Self> {
         let rows_by = |separator| rows(text, separator).filter(move |row| !is_comment(row));
-        let likely = separators(text).into_iter().flat_map(|separator| {
-            rows_by(separator).take(HEADER_WITHIN).enumerate().map(move |(at, row)| (separator, at, row))
+        let likely = separators(text).into_iter().enumerate().flat_map(|(rank, separator)| {
+            let first: Vec<Row> = rows_by(separator).take(HEADER_WITHIN).collect();
+            // Between equal scores, the separator that splits the most rows wins. If that is even too, the comma loses,
+            // since it may be a decimal one.
+            let split = first.iter().filter(|row| row.width() > 1).count();
+            let merit = (split, if split > 0 { rank } else { 0 });
+            first.into_iter().enumerate().map(move |(at, row)| (separator, merit, at, row))
         });
-        let scored = likely.map(|(separator, at, row)| (recognise(at, &row), separator, at, row));
-        let ((_, columns), separator, at, header) = scored.min_by_key(|((score, _), ..)| Reverse(*score))?;
+        let scored = likely.map(|(separator, merit, at, row)| (recognise(at, &row), merit, separator, at, row));
+        let ((_, columns), _, separator, at, header) =
+            scored.min_by_key(|((score, _), merit, ..)| Reverse((*score, *merit)))?;
         // Files that were joined repeat their header.
         let rows = rows_by(separator).skip(at + 1).filter(|row| !row.cells().eq(header.cells())).collect();
         Some(Self { columns, header, rows, separator })

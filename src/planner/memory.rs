@@ -38,17 +38,24 @@ pub struct Timers {
     pub partitioned: BTreeSet<Name>,
 }
 
-/// A replica that a plan chose to evict, and whose replacement pod may not be Ready yet. The record is stored before
-/// the eviction is sent. Without the record, a workload with two replicas would seem to have one until the replacement
-/// pod is created, and its last replica would lose its protection.
+/// A pod that a plan chose to evict, and whose replacement may not be Ready yet. The record of a replica is stored
+/// before the eviction is sent, so that a restart cannot lose it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evicted {
     pub namespace: Name,
     /// With `workload`, the kind and the name of the pod's workload.
     pub kind: Name,
     pub workload: Name,
+    /// An owner may have both Jobs' pods and a service's, and those are two workloads.
+    pub runs_to_completion: bool,
+    /// The workload was a service with other pods, so its last replica is protected.
+    pub is_replicated: bool,
+    /// How many pods the workload had. The pod has been replaced once the workload has as many again.
+    pub replicas: u32,
     /// When a plan last listed the pod for eviction.
     pub at: Time,
+    /// When a plan first saw the pod terminating or gone.
+    pub left: Option<Time>,
 }
 
 /// A period in which a pool evicts no pods to save money, shown to users as `resting`. The record outlives the period,
@@ -206,10 +213,6 @@ pub(super) struct BatchWindow {
 pub(super) struct PoolHints {
     pub search: Option<SearchThrottle>,
     pub replacing: Option<Replacing>,
-    /// When a node of the pool was last seen draining.
-    pub drained: Option<Time>,
-    /// When a plan last had a pod that was ready to be evicted to another node.
-    pub evicted: Option<Time>,
     /// When a plan last drained a node with pods to save money. Cleared when the pool next needs more capacity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrunk: Option<Time>,
@@ -244,12 +247,8 @@ pub(super) struct Replacing {
     pub fruitless: u32,
 }
 
-/// The node that evicted pods are being steered to.
+/// The node that evicted pods are being steered to. Recordings hold this as an object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SteeringTarget {
     pub node: Name,
-    /// How many workload pods the node will have once the batch of evicted pods is bound.
-    pub expected: i64,
-    /// Since when no pod has been left to evict for this node.
-    pub emptied: Option<Time>,
 }

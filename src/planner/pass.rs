@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ebbtide_model::config::Pool;
 use ebbtide_model::{Brake, BrakeKind};
 
 use super::adjustments::adjustments;
@@ -34,7 +35,8 @@ pub fn decide(input: Input<'_>) -> Outcome {
     let mut simulation = Simulation::new(facts);
     let mut decisions = NodeDecisions::new(facts.nodes.len());
     let mut pdbs = Pdbs::of(facts);
-    let mut hints: Vec<PoolHints> = (0..facts.pools.len()).map(|pool| recall_hints(facts, pool)).collect();
+    let recall = |pool: &Pool| input.memory.hints.pools.get(&pool.name).cloned().unwrap_or_default();
+    let mut hints: Vec<PoolHints> = input.config.pools.iter().map(recall).collect();
     let hinted = PlacementHints::recall(&simulation);
     let order = facts.pool_order();
 
@@ -133,15 +135,6 @@ pub fn decide(input: Input<'_>) -> Outcome {
     plan.brakes.iter().filter_map(|brake| brake.until).for_each(|until| facts.wake_at(until));
     plan.next_pass = facts.next_pass();
     Outcome { validity: PlanValidity::of(&simulation, migrations, &decisions, &plan, &memory), plan, memory }
-}
-
-fn recall_hints(facts: &ClusterFacts<'_>, pool: usize) -> PoolHints {
-    let pool_facts = &facts.pools[pool];
-    let mut hints = facts.input.memory.hints.pools.get(&pool_facts.config.name).cloned().unwrap_or_default();
-    if pool_facts.nodes.iter().any(|at| matches!(facts.nodes[*at].phase, NodePhase::Draining(_))) {
-        hints.drained = Some(facts.input.now);
-    }
-    hints
 }
 
 /// Truncates the eviction batches to what `limits.max_evictions` allows, and returns a brake for each pool whose batch

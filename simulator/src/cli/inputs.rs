@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ebbtide_model::UsageError;
 
-use crate::input::{DecimalMark, Sheet};
-use crate::scenario::{BUILTIN, Scenario};
-use crate::simulation::{Load, Policy};
+use crate::input::{self, DecimalMark};
+use crate::scenario::{BUILTIN, Load, Scenario, Sheet};
+use crate::simulation::Policy;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to simulate")]
@@ -91,7 +91,7 @@ impl InputArgs {
 
 impl Inputs {
     pub fn of(scenario: Scenario) -> anyhow::Result<Self> {
-        Ok(Self { load: Load::of(&scenario)?, scenario })
+        Ok(Self { load: input::load(&scenario)?, scenario })
     }
 
     /// The files and folders that the load was read from.

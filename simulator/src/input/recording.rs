@@ -13,7 +13,8 @@ use ebbtide_controller::recording::{self, Frame};
 use ebbtide_model::snapshot::{ClusterState, Object};
 use ebbtide_model::{Name, ObjectKey, Pod, SharedSpec, Time};
 
-use crate::simulation::{Load, is_load, service_of};
+use super::{is_load, service_of};
+use crate::scenario::Load;
 use crate::world::{Action, Job};
 
 struct Reader<'a> {

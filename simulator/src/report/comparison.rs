@@ -6,8 +6,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Summary, VERSION, Wait, format};
-use crate::simulation::{Load, Outcome};
+use super::{Outcome, Summary, VERSION, Wait, format};
+use crate::scenario::Load;
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {

@@ -14,7 +14,7 @@ use ebbtide_model::{Name, Time};
 use ebbtide_planner::UnplacedReason;
 use serde::Serialize;
 
-use crate::simulation::{Load, Offer};
+use crate::scenario::{Load, Offer};
 use crate::world::{DisruptionKind, MachineRecord, State};
 
 pub use comparison::{Comparison, Goal, Percentile};
@@ -170,6 +170,13 @@ pub struct ResourceSeries {
 /// To six places, and never negative zero.
 pub fn rounded(value: f64) -> f64 {
     (value * 1e6).round() / 1e6 + 0.0
+}
+
+/// What is kept of a run's report.
+pub struct Outcome {
+    pub summary: Summary,
+    pub dearest_fleet: Vec<u32>,
+    pub notes: Vec<String>,
 }
 
 impl Report {

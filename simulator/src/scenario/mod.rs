@@ -2,6 +2,7 @@
 
 mod builtin;
 pub mod generate;
+mod load;
 mod pod;
 mod workloads;
 
@@ -10,15 +11,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ebbtide_formats::config::parse_yaml;
+use ebbtide_formats::spreadsheet::DecimalMark;
 use ebbtide_formats::text;
 use ebbtide_model::config::{Config, values};
 use ebbtide_model::{Labels, Name, Resources, Taint, Time, UsageError};
 use serde::Deserialize;
 
-use crate::input::Sheet;
 use crate::world::{GroupModel, Image, Ordering};
 
 pub use builtin::BUILTIN;
+pub use load::{Load, MAX_NODES, Offer};
 pub use pod::PodTemplate;
 pub use workloads::{Jobs, Service};
 
@@ -207,6 +209,19 @@ pub struct MigrationSpec {
     pub condition: String,
     #[serde(default)]
     pub label_selectors: Vec<String>,
+}
+
+/// A CSV file, and how to read it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sheet {
+    pub csv: PathBuf,
+    /// By field: `HEADER` or `HEADER:UNIT`. A field that is left out is found by its usual headers.
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
+    /// Needed only where the file does not show it.
+    #[serde(default)]
+    pub decimal: Option<DecimalMark>,
 }
 
 fn one() -> u32 {

@@ -11,8 +11,7 @@ use rand::rngs::ChaCha8Rng;
 use rand_distr::{Exp1, StandardNormal};
 use serde::Deserialize;
 
-use super::{PodTemplate, Share, one};
-use crate::simulation::Load;
+use super::{Load, PodTemplate, Share, one};
 use crate::world::{Action, BudgetRule, Job};
 
 const HOUR: f64 = 3600.0;

@@ -3,7 +3,6 @@
 mod bound;
 mod clusterman;
 mod decisions;
-mod load;
 mod parallel;
 mod policy;
 mod stage;
@@ -14,14 +13,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use indicatif::ProgressBar;
 
 use crate::report::Report;
+use crate::scenario::{Load, Offer};
 use crate::world::World;
 use decisions::DecisionLog;
 use timeline::Recorder;
 
-pub use load::Load;
-pub use parallel::{Outcome, simulate_all};
+pub use parallel::simulate_all;
 pub use policy::Policy;
-pub use stage::{Offer, is_load, service_of};
 pub use timeline::STEPS;
 
 /// What adds and removes machines.

@@ -7,14 +7,7 @@ use std::thread;
 use indicatif::ProgressBar;
 
 use super::{Load, Policy, Scaler, simulate};
-use crate::report::Summary;
-
-/// What is kept of a run's report.
-pub struct Outcome {
-    pub summary: Summary,
-    pub dearest_fleet: Vec<u32>,
-    pub notes: Vec<String>,
-}
+use crate::report::Outcome;
 
 /// The outcomes are in the order of `runs`.
 pub fn simulate_all(load: &Load, runs: &[(&Policy, Scaler)], progress: &ProgressBar) -> anyhow::Result<Vec<Outcome>> {

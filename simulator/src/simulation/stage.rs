@@ -5,20 +5,13 @@ use std::time::Duration;
 
 use ebbtide_model::config::{Config, CountOrPercent, Group, Mode, Pool};
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Budget, GroupKey, Labels, Name, Node, Pod, Role, SystemInfo, UsageError, keys};
+use ebbtide_model::{Budget, GroupKey, Labels, Name, Node, Role, SystemInfo, UsageError, keys};
 
-use super::load::MAX_NODES;
 use super::policy::ASSUMED_RATES;
 use super::{Load, Policy, Scaler};
+use crate::input::{is_load, service_of};
+use crate::scenario::{MAX_NODES, Offer};
 use crate::world::{Action, BudgetRule, GroupModel, State};
-
-/// A group, as the world will play it.
-pub struct Offer {
-    pub key: GroupKey,
-    pub model: GroupModel,
-    pub startup_timeout: Duration,
-    initial: u32,
-}
 
 /// In the order of the config.
 pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, UsageError> {
@@ -215,20 +208,6 @@ fn rule_of(budget: &Budget, cluster: &ClusterState) -> BudgetRule {
         spare = spare.max(expected.saturating_sub(budget.desired_healthy));
     }
     BudgetRule::MaxUnavailable(CountOrPercent::Count(spare))
-}
-
-/// Whether a saved or recorded pod is one that wants to run, and that the simulated scheduler can place.
-pub fn is_load(pod: &Pod) -> bool {
-    let is_held = pod.waiting.as_ref().is_some_and(|waiting| waiting.gated) || pod.spec.unmodelled.is_some();
-    pod.must_leave() && !pod.terminating && (pod.node.is_some() || !is_held)
-}
-
-/// What a saved or recorded pod is counted under. The pods of one service are interchangeable.
-pub fn service_of(pod: &Pod) -> Name {
-    match pod.spec.owner.as_ref().filter(|owner| owner.kind != "StatefulSet") {
-        Some(owner) => format!("{}/{}/{}", pod.spec.namespace, owner.kind, owner.name).into(),
-        None => pod.key().to_string().into(),
-    }
 }
 
 fn add_incidents(state: &mut State, load: &Load, offers: &[Offer]) {

@@ -11,8 +11,6 @@ use crate::timing::Timing;
 
 /// The pause between two evictions.
 const GAP: Duration = Duration::from_millis(30);
-/// The pause after the last eviction, so that the replacement pods can be scheduled before the next plan.
-const SETTLE: Duration = Duration::from_millis(300);
 /// How long the next eviction waits for a call that is still in flight.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
@@ -24,7 +22,6 @@ enum Phase {
     Gathering(Instant),
     /// Holds the time at which the last eviction was sent or skipped.
     Running(Instant),
-    Settling(Instant),
 }
 
 #[derive(Default)]
@@ -37,7 +34,7 @@ impl EvictionBatch {
     /// Queues a plan's evictions. Ignored once the current batch has started to evict.
     pub fn offer(&mut self, evictions: VecDeque<Eviction>, timing: &Timing) {
         match self.phase {
-            Phase::Running(_) | Phase::Settling(_) => return,
+            Phase::Running(_) => return,
             _ if evictions.is_empty() => self.phase = Phase::Idle,
             Phase::Idle => self.phase = Phase::Gathering(timing.instant),
             Phase::Gathering(_) => {}
@@ -57,16 +54,11 @@ impl EvictionBatch {
                 self.phase = Phase::Running(timing.instant);
             }
             Phase::Running(since) if timing.waited(since, if is_answered { GAP } else { MAX_WAIT }) => {}
-            Phase::Settling(since) if timing.waited(since, SETTLE) => {
-                self.phase = Phase::Idle;
-                timing.replan_now();
-                return None;
-            }
             _ => return None,
         }
         if self.queue.is_empty() {
-            self.phase = Phase::Settling(timing.instant);
-            timing.waited(timing.instant, SETTLE);
+            self.phase = Phase::Idle;
+            timing.replan_now();
         }
         self.queue.front()
     }

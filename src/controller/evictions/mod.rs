@@ -79,19 +79,22 @@ impl Evictions {
         self.awaited = None;
         // Wait until the planner's record of this eviction is stored. After a crash, only that record keeps the
         // workload's last replica from being evicted next.
-        let [wanted, stored] =
-            [pool.state(), pool.store.saved()].map(|state| state.timers.evicted.contains_key(&eviction.pod.uid));
-        let cleared = match wanted && !stored {
-            true => Some((Clearance::Checking, Name::default())),
-            false => removals.clear(&eviction, groups, pool, cx),
-        };
+        let [wanted, stored] = [pool.state(), pool.store.saved()]
+            .map(|state| state.timers.evicted.get(&eviction.pod.uid).is_some_and(|evicted| evicted.is_replicated));
+        let awaits_store = wanted && !stored;
+        let cleared = if awaits_store { None } else { removals.clear(&eviction, groups, pool, cx) };
+        let must_wait = awaits_store || matches!(cleared, Some((Clearance::Checking, _)));
         match cleared {
-            Some((Clearance::Checking, _)) if !self.batch.is_out_of_patience(&mut cx.timing) => return,
+            _ if must_wait && !self.batch.is_out_of_patience(&mut cx.timing) => return,
             Some((Clearance::Given { is_forced }, group)) => {
                 let group = GroupKey { pool: pool.name.clone(), group };
                 self.evict(eviction, group, is_forced || pool.config.drain.delete_pods, cx);
             }
-            Some((Clearance::Checking | Clearance::Refused, _)) | None => {}
+            Some((Clearance::Checking | Clearance::Refused, _)) | None => {
+                // The next plan names the pod again, so without a back-off the loop would spin.
+                let (_, retry) = self.tried.entry(eviction.pod).or_insert_with(|| (eviction.node, Retry::default()));
+                retry.fail(&mut cx.timing);
+            }
         }
         self.batch.step(&mut cx.timing);
     }

@@ -42,8 +42,11 @@ pub async fn order(supply: &Supply<'_>, id: &Name, wanted: &OrderedMachines) -> 
     }
     let Some(OrderEffect::Abandoned(error)) = effects.last() else { return Ok(OrderOutcome::Taken) };
     let key = &supply.spec.key;
-    let made =
-        if effects.contains(&OrderEffect::Forget) { Some(Vec::new()) } else { made(supply, wanted, error).await };
+    let made = match wanted {
+        // The state machine keeps the record of an order that may have raised the target.
+        OrderedMachines::Target { .. } => effects.contains(&OrderEffect::Forget).then(Vec::new),
+        OrderedMachines::Names(names) => made(supply, names, error).await,
+    };
     let made = made.ok_or_else(|| {
         anyhow!(
             "the order for {key} may have taken effect: {error}. Machines that come of it are reserved; look with \
@@ -81,8 +84,7 @@ async fn send(supply: &Supply<'_>, id: &Name, wanted: &OrderedMachines) -> Resul
 }
 
 /// The machines that the provider made before it refused the rest. `None` if that cannot be told.
-async fn made(supply: &Supply<'_>, wanted: &OrderedMachines, error: &ProviderError) -> Option<Vec<Name>> {
-    let OrderedMachines::Names(names) = wanted else { return None };
+async fn made(supply: &Supply<'_>, names: &[Name], error: &ProviderError) -> Option<Vec<Name>> {
     if matches!(error, ProviderError::Unavailable(_)) {
         return None;
     }

@@ -13,7 +13,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{POLL, Progress, Supply};
 use crate::calls::make_removal_call;
-use crate::lifecycle::removal::{GroupStatus, RemovalCall, RemovalEffect, RemovalFacts, RemovalMachine};
+use crate::lifecycle::removal::{
+    GroupStatus, RemovalCall, RemovalEffect, RemovalFacts, RemovalMachine, RemovalReply, notice,
+};
 use crate::observer::LoopEvent;
 use crate::pending_writes::{PendingWrites, find_node};
 use crate::state::{PoolState, Removal, Stage, StateClient};
@@ -28,8 +30,10 @@ struct Run<'a> {
     machine: RemovalMachine,
     timing: Timing,
     listing: Option<Listing>,
-    /// When the provider may first have been told to remove the machine. From then on the removal cannot be cancelled.
-    committed: Option<Instant>,
+    /// The provider may have been told to remove the machine, so the removal can no longer be cancelled.
+    is_committed: bool,
+    /// When the wait for the provider began: for it to take the removal on, and then for it to finish.
+    waiting_since: Instant,
     failures: u32,
     /// What the command is waiting for, or what last went wrong.
     status: String,
@@ -48,32 +52,38 @@ pub async fn remove(
 ) -> anyhow::Result<()> {
     let was_begun = record.stage == Stage::Gone || store(supply, &record, timeout, progress).await?;
     let timing = Timing::new(supply.clock.now(), 0);
-    let machine = RemovalMachine::begun(&record, true, &Default::default(), &timing);
-    let (committed, status) = (was_begun.then(Instant::now), String::new());
-    let mut run =
-        Run { supply, record, machine, timing, listing: None, committed, failures: 0, status, cancelled: None };
+    let mut run = Run {
+        supply,
+        machine: RemovalMachine::requested(&record, &timing),
+        record,
+        timing,
+        listing: None,
+        is_committed: was_begun,
+        waiting_since: Instant::now() + notice(supply.pool),
+        failures: 0,
+        status: String::new(),
+        cancelled: None,
+    };
     loop {
         let stage = run.record.stage;
         if run.step().await? {
             return Ok(());
         }
-        let machine = &run.record.machine;
-        let is_overdue = run.committed.is_some_and(|since| since.elapsed() >= timeout);
-        match (run.record.stage, run.record.drain()) {
+        let is_overdue = Instant::now() >= run.waiting_since + timeout + POLL;
+        match (run.record.stage, run.record.drain().map(|drain| &drain.node.name)) {
             (Stage::Gone, None) => return Ok(()),
             (now, _) if now != stage => continue,
-            (Stage::Gone, _) if is_overdue => bail!(
-                "the machine {machine} is not gone after {}, so its Node stays: {}. Repeat this to finish, as a daemon \
+            (Stage::Gone, Some(node)) if is_overdue => bail!(
+                "the machine of {node} is not gone after {}, so its Node stays: {}. Repeat this to finish, as a daemon \
                  would",
                 humantime::format_duration(timeout),
                 run.status
             ),
-            (Stage::Gone, _) => progress(&format!("waiting for the machine {machine} to go")),
-            _ if is_overdue && run.machine.has_failed() => return Err(run.unfinished()),
-            (_, Some(drain)) if run.committed.is_none() => {
-                progress(&format!("letting load balancers finish with {}", drain.node.name));
-            }
-            _ => progress(&format!("destroying the machine {machine}")),
+            (Stage::Gone, Some(node)) => progress(&format!("waiting for the machine of {node} to go")),
+            // The removal is not cancelled, since a daemon that can reach the provider may be carrying it out.
+            _ if is_overdue => return Err(run.unfinished()),
+            (_, Some(node)) if !run.is_committed => progress(&format!("letting load balancers finish with {node}")),
+            _ => progress(&format!("destroying the machine {}", run.record.machine)),
         }
         sleep(POLL).await;
     }
@@ -109,49 +119,48 @@ async fn store(
 impl Run<'_> {
     /// Lists the group, steps the state machine, and carries out all that follows. Returns whether the Node is gone.
     async fn step(&mut self) -> anyhow::Result<bool> {
-        let Supply { provider, spec, cluster, .. } = self.supply;
-        let mut effects = VecDeque::new();
-        match provider.list(spec).await {
-            Ok(listing) => {
-                let listing = self.listing.insert(Listing::clone(&listing));
-                listing.machines.sort_by(|a, b| a.id.cmp(&b.id));
-                self.status = "its provider is still at work".into();
-            }
-            Err(error) => {
-                self.listing = None;
-                self.status = error.to_string();
-                if self.record.stage == Stage::Terminating {
-                    effects.push_back(RemovalEffect::ProviderFailed(error));
-                }
-            }
-        }
+        self.list().await;
         if self.record.stage == Stage::Gone && self.is_all_gone() {
             return Ok(true);
         }
-        effects.extend(self.input(RemovalMachine::step)?);
+        self.machine.end_back_off();
+        let mut effects = VecDeque::from(self.input(RemovalMachine::step)?);
         while let Some(effect) = effects.pop_front() {
-            match effect {
-                RemovalEffect::Call(call) => {
-                    let is_removal = matches!(call, RemovalCall::Remove { .. });
-                    let reply = make_removal_call(call, *cluster, Some((*provider, spec))).await;
-                    let mut next = self.input(|machine, facts, timing| machine.receive(reply, facts, timing))?;
-                    match next.first() {
-                        Some(RemovalEffect::ProviderFailed(ProviderError::Refused(_))) => {}
-                        Some(RemovalEffect::ProviderFailed(_)) => _ = self.committed.get_or_insert_with(Instant::now),
-                        _ if is_removal => {
-                            self.committed.get_or_insert_with(Instant::now);
-                            self.failures = 0;
-                        }
-                        _ => {}
-                    }
-                    next.extend(self.stop_on_objection()?);
-                    effects.extend(next);
-                }
-                RemovalEffect::NodeDeleted(_) => return Ok(true),
-                effect => effects.extend(self.carry_out(effect).await?),
+            if matches!(effect, RemovalEffect::NodeDeleted(_)) {
+                return Ok(true);
             }
+            effects.extend(self.carry_out(effect).await?);
         }
         Ok(false)
+    }
+
+    /// Without a listing the state machine waits, so a failure here ends nothing before the timeout.
+    async fn list(&mut self) {
+        let listed = self.supply.provider.list(&self.supply.spec).await;
+        self.status = match &listed {
+            Ok(_) if self.is_committed => "its provider is still at work".into(),
+            Ok(_) => "its provider has not been asked yet".into(),
+            Err(error) => error.to_string(),
+        };
+        self.listing = listed.ok().map(|listing| {
+            let mut listing = Listing::clone(&listing);
+            listing.machines.sort_by(|a, b| a.id.cmp(&b.id));
+            listing
+        });
+    }
+
+    async fn call(&mut self, call: RemovalCall) -> anyhow::Result<Vec<RemovalEffect>> {
+        let Supply { provider, spec, cluster, .. } = self.supply;
+        let reply = make_removal_call(call, *cluster, Some((*provider, spec))).await;
+        if let RemovalReply::Removed { result, .. } = &reply {
+            self.is_committed |= !matches!(result, Err(ProviderError::Refused(_)));
+            self.failures = if result.is_ok() { 0 } else { self.failures + 1 };
+        }
+        let effects = self.input(|machine, facts, timing| machine.receive(reply, facts, timing))?;
+        match self.machine.objection() {
+            Some(objection) => self.stop(objection.to_owned()).await,
+            None => Ok(effects),
+        }
     }
 
     fn is_all_gone(&self) -> bool {
@@ -184,9 +193,10 @@ impl Run<'_> {
     /// Returns the effects that follow from this one.
     async fn carry_out(&mut self, effect: RemovalEffect) -> anyhow::Result<Vec<RemovalEffect>> {
         match effect {
+            RemovalEffect::Call(call) => return self.call(call).await,
             RemovalEffect::SetStage(stage) => {
                 self.record.stage = stage;
-                self.committed = self.committed.map(|_| Instant::now());
+                self.waiting_since = Instant::now();
                 // This write may fail: the loop or a second call would find the machine gone, or the node untainted,
                 // and end in the same way.
                 let _ = self.change_record(|record| record.stage = stage).await;
@@ -207,36 +217,35 @@ impl Run<'_> {
                     bail!("the machine of {subject} is gone, but its Node is not; repeat this to finish: {error}")
                 }
                 Stage::Returning => return Err(self.not_destroyed(Some(error.to_string()))),
-                Stage::Draining | Stage::Terminating => return self.stop(error.to_string()),
+                Stage::Draining | Stage::Terminating => return self.stop(error.to_string()).await,
             },
-            RemovalEffect::ProviderFailed(error) => {
-                self.failures += 1;
-                self.status = error.to_string();
-                if matches!(error, ProviderError::Refused(_)) && self.committed.is_none() {
-                    return self.stop(format!("its provider refused: {error}"));
-                } else if self.failures >= MAX_FAILURES {
-                    return self.stop(error.to_string());
-                }
+            RemovalEffect::ProviderFailed(error) if !self.is_committed => {
+                return self.stop(format!("its provider refused: {error}")).await;
             }
+            RemovalEffect::ProviderFailed(error) if self.failures >= MAX_FAILURES => {
+                return self.stop(error.to_string()).await;
+            }
+            RemovalEffect::ProviderFailed(error) => self.status = error.to_string(),
             // These serve the planner and the observers, and a command has neither.
             RemovalEffect::BackOff(..)
             | RemovalEffect::Assume(..)
             | RemovalEffect::Unassume(..)
             | RemovalEffect::Accepted { .. }
+            | RemovalEffect::NodeDeleted(_)
             | RemovalEffect::Report(_) => {}
-            RemovalEffect::Call(_) | RemovalEffect::NodeDeleted(_) => {}
         }
         Ok(Vec::new())
     }
 
-    fn stop_on_objection(&mut self) -> anyhow::Result<Vec<RemovalEffect>> {
-        self.machine.objection().map(str::to_owned).map_or(Ok(Vec::new()), |objection| self.stop(objection))
-    }
-
     /// Cancels the removal, or leaves it to be finished later if the provider may have heard of it.
-    fn stop(&mut self, why: String) -> anyhow::Result<Vec<RemovalEffect>> {
+    async fn stop(&mut self, why: String) -> anyhow::Result<Vec<RemovalEffect>> {
+        let stored = StateClient::read(self.supply.cluster, &self.supply.pool.name).await;
+        if stored.is_ok_and(|it| it.state.removals.get(&self.key()).is_some_and(|it| it.stage == Stage::Gone)) {
+            // A daemon has got the provider to take the removal on.
+            return Ok(vec![RemovalEffect::SetStage(Stage::Gone)]);
+        }
         self.status.clone_from(&why);
-        if self.committed.is_some() {
+        if self.is_committed {
             return Err(self.unfinished());
         }
         self.cancelled = Some(why.clone());

@@ -106,7 +106,11 @@ record! {
         namespace: Name = namespace,
         kind: Name = kind,
         workload: Name = workload,
+        runs_to_completion: bool = runs_to_completion,
+        replicated: bool = is_replicated,
+        replicas: u32 = replicas,
         at: Time = at,
+        left: Option<Time> = left,
     }
 }
 

@@ -4,6 +4,7 @@
 mod cache;
 mod daemons;
 mod group;
+mod in_flight;
 mod local_volumes;
 mod node;
 mod offering;
@@ -12,6 +13,7 @@ mod partitions;
 mod resolved_template;
 mod template;
 pub(super) mod weights;
+mod workloads;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -24,6 +26,7 @@ use ebbtide_model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Se
 
 use super::{Input, NodeCounts, Purpose, Timers};
 use cache::FactsCache;
+use in_flight::InFlightEvictions;
 use local_volumes::LocalVolumes;
 use partitions::Partitions;
 
@@ -34,6 +37,7 @@ pub(super) use offering::{Offering, OfferingId, Offerings, observed_templates};
 pub(super) use ownership::Ownership;
 pub(super) use partitions::{Extent, Partition};
 pub(super) use template::{is_startup_taint, planned_node};
+pub(super) use workloads::Workloads;
 
 pub struct ClusterFacts<'a> {
     pub(super) input: Input<'a>,
@@ -53,6 +57,7 @@ pub struct ClusterFacts<'a> {
     pub(super) uncounted_group: Option<usize>,
     pub(super) partitions: Partitions<'a>,
     pub(super) local_volumes: LocalVolumes<'a>,
+    pub(super) in_flight: InFlightEvictions<'a>,
     /// The number of distinct values of [`NodeFacts::zone`].
     pub(super) zones: usize,
     /// What the next pass may reuse.
@@ -101,6 +106,7 @@ impl<'a> ClusterFacts<'a> {
             uncounted_group: None,
             partitions: Partitions::default(),
             local_volumes: LocalVolumes::default(),
+            in_flight: InFlightEvictions::default(),
             zones: 0,
             cache: None,
             next_pass: Cell::new(None),
@@ -123,6 +129,7 @@ impl<'a> ClusterFacts<'a> {
         for offering in facts.offerings.all_mut() {
             offering.is_likely_to_fail |= offering.zone().is_some_and(|zone| facts.partitions.cuts_off(zone));
         }
+        facts.in_flight = InFlightEvictions::follow(&facts);
         facts.apply_brakes();
         facts.uncounted_group = facts.find_uncounted_group();
         facts

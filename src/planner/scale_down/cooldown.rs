@@ -9,7 +9,6 @@ use std::cell::LazyCell;
 use ebbtide_model::{Pod, Resources, doubled};
 use rustc_hash::FxHashMap;
 
-use super::evictions::are_pods_rescheduling;
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts, Offering};
 use crate::memory::{Cooldown, PoolHints};
@@ -36,7 +35,7 @@ pub fn update_cooldown(
     let workloads = LazyCell::new(|| settled_workloads(simulation, pool));
     // An evicted pod is missing from the totals until its replacement is bound or unschedulable, which is no real fall.
     let has_ended = |cooldown: &Cooldown| {
-        has_fallen(&cooldown.workloads, &workloads) && !are_pods_rescheduling(simulation.facts, hints)
+        has_fallen(&cooldown.workloads, &workloads) && !simulation.facts.in_flight.any_rescheduling(pool)
     };
     let mut last = pool_facts
         .timers

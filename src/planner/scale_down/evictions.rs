@@ -4,29 +4,16 @@
 //! forecast shows that, pods are evicted in batches, one for each target node, while a soft taint keeps them off the
 //! other targets.
 
-use std::time::Duration;
-
 use ebbtide_model::{Pod, Resources};
 
 use super::Pdbs;
 use super::blockers::PodBlockers;
 use crate::decisions::{NodeDecision, NodeDecisions};
-use crate::facts::ClusterFacts;
 use crate::memory::{PoolHints, SteeringTarget};
 use crate::scheduling::NodeId;
 use crate::simulation::{Moves, PlacementCause, PlacementId, Simulation, State};
 use crate::{Eviction, RemoveReason};
 
-/// How long the replacement of an evicted pod is given to be created and bound. The next batch waits no longer than
-/// this.
-const RESCHEDULING: Duration = Duration::from_secs(3);
-
-/// Whether the replacements of evicted pods may not be bound yet.
-pub fn are_pods_rescheduling(facts: &ClusterFacts<'_>, hints: &PoolHints) -> bool {
-    hints.evicted.is_some_and(|evicted| evicted <= facts.input.now && !facts.has_passed(evicted + RESCHEDULING))
-}
-/// Binding a pod does not wake the loop, so a pass is requested after this long, and then at growing intervals.
-const LOOK_AGAIN: Duration = Duration::from_millis(150);
 /// If nodes times pods exceeds this, the forecast is skipped: such a cluster is assumed to have enough spare capacity.
 const LONGEST_FORECAST: usize = 20_000;
 /// Scores this close may come out either way.
@@ -64,18 +51,19 @@ pub fn next_batch<'a>(
         leavers.iter().filter(|it| is_free(it)).filter_map(|it| Some(it.target?.1)).collect();
     let name = |node_id: NodeId| facts.nodes[node_id.index()].node.name.clone();
 
-    if !destinations.is_empty() {
-        hints.evicted = Some(facts.input.now);
+    let is_rescheduling = facts.in_flight.any_rescheduling(pool);
+    // A target stays the same until its last pod has been evicted and replaced.
+    let earlier = hints.steering_target.take().and_then(|earlier| facts.node_named(&earlier.node)).map(NodeId::at);
+    let mut steering = earlier.filter(|target| is_rescheduling || destinations.contains(target));
+    if steering.is_none() && is_rescheduling {
+        // The forecast would count on capacity that the replacements of earlier evictions are about to take.
+        leavers.retain(|leaver| leaver.target.is_none());
+    } else if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers)
+    {
+        steering = destinations.first().copied();
     }
-
-    let mut steering = hints.steering_target.take().and_then(|earlier| update_steering(facts, earlier, &destinations));
-    if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers) {
-        let fresh = |node_id: &NodeId| SteeringTarget { node: name(*node_id), expected: 0, emptied: None };
-        steering = destinations.first().and_then(|node_id| update_steering(facts, fresh(node_id), &destinations));
-    }
-
     let mut batch = EvictionBatch::default();
-    if let Some((steered_to, steering)) = steering {
+    if let Some(steered_to) = steering {
         leavers.retain(|leaver| leaver.target.is_none_or(|(_, target)| target == steered_to));
         let receives_pods = |node_id: NodeId| {
             simulation.placements_on(node_id).any(|it| matches!(it.cause, PlacementCause::Moving { .. }))
@@ -83,32 +71,12 @@ pub fn next_batch<'a>(
         let others =
             simulation.nodes_of(pool).filter(|(node_id, node_facts)| *node_id != steered_to && node_facts.is_burst);
         batch.soft_tainted = others.map(|(node_id, _)| node_id).filter(|node_id| receives_pods(*node_id)).collect();
-        hints.steering_target = Some(steering);
+        hints.steering_target = Some(SteeringTarget { node: name(steered_to) });
     }
     leavers.retain(|leaver| pdbs.replicas.evict(leaver.pod, pool, leaver.reason));
     let eviction = |it: &Leaver<'_>| Eviction { pod: it.pod.reference(), node: name(it.from), was_ready: it.pod.ready };
     batch.evictions = leavers.iter().map(eviction).collect();
     batch
-}
-
-/// Returns `None` once the target's batch of pods is bound, or the wait for it has timed out.
-fn update_steering(
-    facts: &ClusterFacts<'_>,
-    mut steering: SteeringTarget,
-    destinations: &[NodeId],
-) -> Option<(NodeId, SteeringTarget)> {
-    let (at, now) = (facts.node_named(&steering.node)?, facts.input.now);
-    let landed = facts.nodes[at].totals.workloads.pods();
-    let to_come = destinations.iter().filter(|node_id| node_id.index() == at).count() as i64;
-    steering.expected = steering.expected.max(landed + to_come);
-    steering.emptied = (to_come == 0).then(|| steering.emptied.map_or(now, |emptied| emptied.min(now)));
-    if let Some(emptied) = steering.emptied {
-        if landed >= steering.expected || facts.has_passed(emptied + RESCHEDULING) {
-            return None;
-        }
-        facts.wake_at(now + LOOK_AGAIN.max(now.since(emptied)));
-    }
-    Some((NodeId::at(at), steering))
 }
 
 /// The pods that may be evicted now, largest first.

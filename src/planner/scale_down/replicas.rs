@@ -1,43 +1,34 @@
 //! Keeps one replica of every replicated workload Ready, whether or not the workload has a PDB.
-//!
-//! The cluster alone does not always show that a workload has several replicas: between an eviction and the creation of
-//! the replacement pod, the remaining replica looks like the only one. A lagging watch cache may also show an evicted
-//! pod as Ready. So each replica that a plan lists for eviction is remembered until its workload has recovered.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide_model::config::Mode;
-use ebbtide_model::{Name, Pod, SpecId, Taint, Time, keys};
+use ebbtide_model::{Name, Pod};
 use rustc_hash::FxHashMap;
 
 use crate::decisions::Kept;
-use crate::facts::{ClusterFacts, NodeFacts, NodePhase};
+use crate::facts::{ClusterFacts, Workloads};
 use crate::memory::Evicted;
-use crate::{KeepReason, Purpose, RemoveReason};
+use crate::{KeepReason, RemoveReason};
 
-/// A pod that still runs this long after a plan last listed it for eviction was not evicted after all.
-const EVICTION_SHOWS_WITHIN: Duration = Duration::from_mins(2);
-/// If no replacement pod has appeared after this long, the workload is assumed to have been scaled down.
-const REPLACEMENT_APPEARS_WITHIN: Duration = Duration::from_hours(1);
 /// How long the last replica on an interrupted node waits for another replica to be Ready. The wait is short, since the
 /// pod needs the remainder of the notice to shut down.
 const WAIT_UNDER_NOTICE: Duration = Duration::from_secs(20);
 /// A pod that becomes Ready does not wake the loop, so a pass is requested after this long, and then at growing
 /// intervals.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
-/// The most evicted pods remembered for one pool, to keep the stored state small. Further evictions wait, unless
-/// forced.
+/// The most evicted pods remembered for one pool, to keep the stored state small. Further evictions of replicas
+/// wait, unless forced.
 const MOST_REMEMBERED: usize = 1000;
 
 pub struct Replicas<'a> {
     facts: &'a ClusterFacts<'a>,
     /// Computed on first use, since counting walks all pods and a pass that can remove nothing does not need it.
-    counted: OnceCell<Counted<'a>>,
-    /// For each workload, its Ready replicas on nodes that are draining or about to. `named` counts the Ready replicas
-    /// that this plan evicts.
+    counted: OnceCell<Workloads<'a>>,
+    /// For each workload, its Ready replicas on nodes that are draining or about to.
     reserved: FxHashMap<usize, u32>,
+    /// For each workload, the Ready replicas that this plan evicts.
     named: FxHashMap<usize, Named>,
     /// Indexed by pool.
     newly_evicted: Vec<BTreeMap<Name, Evicted>>,
@@ -47,110 +38,6 @@ pub struct Replicas<'a> {
 struct Named {
     by_choice: u32,
     by_force: u32,
-}
-
-#[derive(Default)]
-struct Counted<'a> {
-    workloads: Vec<Workload>,
-    /// Indices into `workloads`, keyed by namespace, kind and name.
-    by_name: FxHashMap<(&'a str, &'a str, &'a str), usize>,
-    by_spec: FxHashMap<SpecId, Option<usize>>,
-    /// The remembered evictions of all pools, keyed by UID, each with its pod if the snapshot still has it.
-    evicted: FxHashMap<&'a Name, Option<&'a Pod>>,
-    any_down_to_one: bool,
-}
-
-#[derive(Default)]
-struct Workload {
-    /// All pods, including pending and terminating ones, and evicted ones that are already gone.
-    pods: u32,
-    /// The Ready pods that no earlier plan has listed for eviction.
-    ready: u32,
-    /// The part of `ready` on nodes that will go whatever happens to their pods.
-    doomed: u32,
-    any_unschedulable: bool,
-    last_eviction: Option<Time>,
-}
-
-impl Workload {
-    fn safe(&self) -> u32 {
-        self.ready - self.doomed
-    }
-}
-
-impl<'a> Counted<'a> {
-    fn new(facts: &'a ClusterFacts<'a>) -> Self {
-        let mut counted = Self::default();
-        let remembered = || facts.pools.iter().flat_map(|pool| &pool.timers.evicted);
-        counted.evicted.extend(remembered().map(|(uid, _)| (uid, None)));
-        let bound =
-            facts.nodes.iter().flat_map(|node_facts| node_facts.pods.iter().map(move |pod| (pod, Some(node_facts))));
-        for (pod, node_facts) in bound.chain(facts.cluster.unbound_pods.values().map(|pod| (pod, None))) {
-            let Some(at) = counted.register(facts, pod) else { continue };
-            if !counted.evicted.is_empty()
-                && let Some(seen) = counted.evicted.get_mut(&pod.uid)
-            {
-                *seen = Some(pod);
-            }
-            let is_ready = counted.is_ready(pod) && node_facts.is_some_and(|node_facts| node_facts.node.ready);
-            let workload = &mut counted.workloads[at];
-            workload.pods += 1;
-            workload.ready += u32::from(is_ready);
-            workload.doomed += u32::from(is_ready && node_facts.is_some_and(is_doomed));
-            workload.any_unschedulable |= pod.is_unschedulable();
-        }
-        for (uid, evicted) in remembered() {
-            if let Some(at) = counted.workload_named(evicted) {
-                let workload = &mut counted.workloads[at];
-                workload.pods += u32::from(counted.evicted.get(uid).is_some_and(Option::is_none));
-                workload.last_eviction = workload.last_eviction.max(Some(evicted.at));
-            }
-        }
-        counted.any_down_to_one = counted.workloads.iter().any(|workload| workload.pods > 1 && workload.safe() <= 1);
-        counted
-    }
-
-    /// Returns the index of the pod's workload. Jobs and fillers have none: a Job serves no traffic, and a filler is
-    /// meant to be displaced.
-    fn register(&mut self, facts: &ClusterFacts<'_>, pod: &'a Pod) -> Option<usize> {
-        let spec = &pod.spec;
-        pod.must_leave().then_some(())?;
-        *self.by_spec.entry(spec.id()).or_insert_with(|| {
-            let is_service = !spec.runs_to_completion && !facts.input.config.pods.is_filler(spec);
-            let (kind, name) = spec.workload().filter(|_| is_service)?;
-            Some(*self.by_name.entry((&spec.namespace, kind, name)).or_insert_with(|| {
-                self.workloads.push(Workload::default());
-                self.workloads.len() - 1
-            }))
-        })
-    }
-
-    fn workload_named(&self, evicted: &Evicted) -> Option<usize> {
-        self.by_name.get(&(evicted.namespace.as_str(), evicted.kind.as_str(), evicted.workload.as_str())).copied()
-    }
-
-    fn is_ready(&self, pod: &Pod) -> bool {
-        pod.ready && !pod.terminating && (self.evicted.is_empty() || !self.evicted.contains_key(&pod.uid))
-    }
-
-    /// The workload of a pod that has yet to be evicted, if that workload has other pods.
-    fn replicated(&self, pod: &Pod) -> Option<(usize, &Workload)> {
-        let at = (*self.by_spec.get(&pod.spec.id())?).filter(|_| pod.must_leave() && !pod.terminating)?;
-        Some((at, &self.workloads[at])).filter(|(_, workload)| workload.pods > 1)
-    }
-
-    /// Whether no other replica would be Ready, once `others` more are gone.
-    fn is_last(&self, pod: &Pod, workload: &Workload, others: u32) -> bool {
-        pod.ready && workload.safe() <= others + u32::from(self.is_ready(pod))
-    }
-}
-
-fn is_doomed(node_facts: &NodeFacts<'_>) -> bool {
-    let is_notice = |taint: &Taint| keys::TERMINATION_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix));
-    node_facts.is_interrupted()
-        || node_facts.node.taints.iter().any(is_notice)
-        || matches!(node_facts.phase, NodePhase::Terminating(_) | NodePhase::LeavingElsewhere)
-        || node_facts.phase == NodePhase::Draining(RemoveReason::Requested)
 }
 
 impl<'a> Replicas<'a> {
@@ -164,8 +51,9 @@ impl<'a> Replicas<'a> {
         }
     }
 
-    fn counted(&self) -> &Counted<'a> {
-        self.counted.get_or_init(|| Counted::new(self.facts))
+    fn counted(&self) -> &Workloads<'a> {
+        let known = self.facts.in_flight.workloads.as_ref();
+        known.unwrap_or_else(|| self.counted.get_or_init(|| Workloads::count(self.facts)))
     }
 
     /// Keeps the node if one of these pods is the only Ready replica of its workload.
@@ -236,15 +124,25 @@ impl<'a> Replicas<'a> {
         if !self.may_evict(pod, reason) {
             return false;
         }
-        let Some(((at, _), (kind, name))) = self.counted().replicated(pod).zip(pod.spec.workload()) else {
+        let Some(((at, workload), (kind, name))) = self.counted().of(pod).zip(pod.spec.workload()) else {
             return true;
         };
+        let evicted = Evicted {
+            namespace: pod.spec.namespace.clone(),
+            kind: kind.into(),
+            workload: name.into(),
+            runs_to_completion: pod.spec.runs_to_completion,
+            is_replicated: workload.is_replicated_service(),
+            replicas: workload.replicas,
+            at: self.facts.input.now,
+            left: None,
+        };
         let (is_ready, earlier) = (u32::from(self.counted().is_ready(pod)), &self.facts.pools[pool].timers.evicted);
-        let (newly, now) = (&mut self.newly_evicted[pool], self.facts.input.now);
-        if earlier.contains_key(&pod.uid) || earlier.len() + newly.len() < MOST_REMEMBERED {
-            let namespace = pod.spec.namespace.clone();
-            newly.insert(pod.uid.clone(), Evicted { namespace, kind: kind.into(), workload: name.into(), at: now });
-        } else if !reason.is_forced() {
+        // Other pods leave half of the records to replicas, whose safety depends on them.
+        let most = if evicted.is_replicated { MOST_REMEMBERED } else { MOST_REMEMBERED / 2 };
+        if earlier.contains_key(&pod.uid) || earlier.len() + self.newly_evicted[pool].len() < most {
+            self.newly_evicted[pool].insert(pod.uid.clone(), evicted);
+        } else if evicted.is_replicated && !reason.is_forced() {
             return false;
         }
         let named = self.named.entry(at).or_default();
@@ -252,26 +150,8 @@ impl<'a> Replicas<'a> {
         true
     }
 
-    /// The pool's evictions that must still be remembered.
+    /// The pool's evictions to remember for the next plan.
     pub fn remember(&mut self, pool: usize) -> BTreeMap<Name, Evicted> {
-        let (facts, pool_facts) = (self.facts, &self.facts.pools[pool]);
-        // A pool in `observe` mode evicts nothing, so its records must not block an active pool.
-        if facts.input.purpose == Purpose::Loop && pool_facts.config.mode == Mode::Observe {
-            return BTreeMap::new();
-        }
-        let mut evicted = pool_facts.timers.evicted.clone();
-        evicted.retain(|uid, evicted| {
-            let counted = self.counted();
-            // The clock may have been set back.
-            evicted.at = evicted.at.min(facts.input.now);
-            let Some(workload) = counted.workload_named(evicted).map(|at| &counted.workloads[at]) else { return false };
-            match counted.evicted.get(uid).copied().flatten() {
-                Some(pod) if !pod.terminating => !facts.has_passed(evicted.at + EVICTION_SHOWS_WITHIN),
-                None if workload.ready > 1 => false,
-                _ => !facts.has_passed(evicted.at + REPLACEMENT_APPEARS_WITHIN),
-            }
-        });
-        evicted.append(&mut self.newly_evicted[pool]);
-        evicted
+        self.facts.in_flight.remember(self.facts, pool, std::mem::take(&mut self.newly_evicted[pool]))
     }
 }

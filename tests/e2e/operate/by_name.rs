@@ -19,6 +19,7 @@ struct Host {
     machines: BTreeSet<String>,
     /// What a deletion is answered with instead of being done.
     fault: Option<StatusCode>,
+    is_listing_down: bool,
 }
 
 type Shared = Arc<Mutex<Host>>;
@@ -26,7 +27,9 @@ type Shared = Arc<Mutex<Host>>;
 async fn serve(host: Shared) -> String {
     let list = async |State(host): State<Shared>| {
         let machine = |name| json!({"name": name, "owner": "ebbtide", "state": "running", "provider_id": format!("test://{name}")});
-        Json(json!({"machines": host.lock().unwrap().machines.iter().map(machine).collect::<Vec<_>>()}))
+        let host = host.lock().unwrap();
+        let status = if host.is_listing_down { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
+        (status, Json(json!({"machines": host.machines.iter().map(machine).collect::<Vec<_>>()})))
     };
     let create = async |State(host): State<Shared>, Path(name): Path<String>, _body: String| {
         let machines = &mut host.lock().unwrap().machines;
@@ -148,6 +151,15 @@ async fn finishes_when_repeated(plane: &ControlPlane, host: &Shared, nodes: &[St
     refused(plane, &destroy(0), 1, &["was not destroyed", "403"]).await;
     assert!(!has_taint(&plane.node(&nodes[0]).await.unwrap(), TERMINATING));
     assert_eq!(stored_state(plane, "lab").await["departures"], json!({}));
+    // Listings that fail once the removal is stored do not cancel it, since a daemon may be carrying it out.
+    let line = format!("{} --timeout 1s", destroy(0));
+    let mut blind = Process::spawn("the destroy", &mut plane.command(&line.split(' ').collect::<Vec<_>>()));
+    blind.wait_for_output("letting load balancers finish").await;
+    host.lock().unwrap().is_listing_down = true;
+    assert!(blind.wait().await.stderr.contains("may still exist"));
+    assert!(has_taint(&plane.node(&nodes[0]).await.unwrap(), TERMINATING));
+    host.lock().unwrap().is_listing_down = false;
+
     host.lock().unwrap().fault = Some(StatusCode::BAD_GATEWAY);
     refused(plane, &destroy(0), 1, &["may still exist", "Repeat this"]).await;
     refused(plane, &format!("nodes uncordon {}", nodes[0]), 1, &["too late"]).await;

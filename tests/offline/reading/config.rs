@@ -108,6 +108,8 @@ fn prices_are_read_as_spreadsheets_save_them() {
         "m5.large,0.096",
         "# prices, June\nm5.large,US$0.096",
         "type|price\n---|---\nm5.large|0.096 USD",
+        "Name, price list 2026\ntype;price\nm5.large;0,096",
+        "m5.large;0,096",
         "sep=;\nInstance Type;Price\nm5.large;0,096",
         "Prices, June\n\nvCPU\tAPI Name\tCost (USD/h)\n\t\t\n2\t M5.large \t$0.096\n",
         "type,price,\n\"m5.large\",\"0,096 €\",",

@@ -96,6 +96,7 @@ impl<'a> Destruction<'a> {
         let cause = node.as_ref().map_or(Cause::NoNode(DestroyReason::Requested), |node| Cause::Drain(drain(node)));
         match machine {
             Some(machine) => Removal::new(&group.group, &machine.id, cause, Stage::Terminating, now()),
+            // With no id either, the record matches no machine, and only the Node is deleted.
             None => Removal::new(&group.group, &listed_as.clone().unwrap_or_default(), cause, Stage::Gone, now()),
         }
     }

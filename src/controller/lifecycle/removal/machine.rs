@@ -44,10 +44,21 @@ impl RemovalMachine {
     /// For a record that this process has just made.
     pub fn begun(record: &Removal, needs_taint: bool, cluster: &ClusterState, timing: &Timing) -> Self {
         let mut machine = Self::found(record, cluster, timing);
-        let Stages { draining, terminating, .. } = &mut machine.stages;
-        terminating.last_remove = None;
-        *(if record.is_committed() { &mut terminating.needs_taint } else { &mut draining.needs_taint }) = needs_taint;
+        machine.stages.terminating.last_remove = None;
+        machine.stages.draining.needs_taint = needs_taint;
         machine
+    }
+
+    /// For the record of `nodes destroy`, which begins in the terminating stage.
+    pub fn requested(record: &Removal, timing: &Timing) -> Self {
+        let mut machine = Self::begun(record, false, &ClusterState::default(), timing);
+        machine.stages.terminating.needs_taint = true;
+        machine
+    }
+
+    /// For a caller that paces the steps itself, and has no call in flight.
+    pub fn end_back_off(&mut self) {
+        self.progress.retry.succeed();
     }
 
     /// Says whether the latest plan asks for the drain. Otherwise the drain is on hold.

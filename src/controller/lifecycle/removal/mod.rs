@@ -15,3 +15,4 @@ pub(crate) use checks::Inspection;
 pub(crate) use draining::Clearance;
 pub(crate) use machine::RemovalMachine;
 pub(crate) use protocol::{GroupStatus, RemovalCall, RemovalEffect, RemovalFacts, RemovalReply};
+pub(crate) use terminating::notice;

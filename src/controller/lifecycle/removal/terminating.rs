@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ebbtide_model::cluster::ClusterError;
+use ebbtide_model::config::Pool;
 use ebbtide_model::provider::{ProviderError, Removed};
 use ebbtide_model::snapshot::NodeIndex;
 use ebbtide_model::{Machine, MachineState};
@@ -20,6 +21,11 @@ pub(super) const DEADLINE: Duration = Duration::from_mins(15);
 /// The minimum time for which `nodes destroy` leaves its taint on a node, so that a daemon sees the removal coming and
 /// does not count the node as lost.
 const NOTICE: Duration = Duration::from_secs(3);
+
+/// How long `nodes destroy` waits between tainting a node and removing its machine.
+pub(crate) fn notice(pool: &Pool) -> Duration {
+    pool.drain.settle.max(NOTICE)
+}
 
 #[derive(Default)]
 pub(super) struct Terminating {
@@ -114,7 +120,7 @@ impl Terminating {
             let edit = marks::apply(drain, step.facts.record.since, step.facts.node());
             step.call(RemovalCall::Taint(drain.node.clone(), edit));
         }
-        !self.needs_taint && step.is_older_than(step.facts.pool.drain.settle.max(NOTICE))
+        !self.needs_taint && step.is_older_than(notice(step.facts.pool))
     }
 
     pub fn tainted(&mut self, result: Result<(), ClusterError>, step: &mut Step<'_>) -> Next {

@@ -45,7 +45,10 @@ impl Scene {
         let mut pool = Pool { mode: Mode::Active, ..Pool::new("p", 1) };
         pool.scale_down.evict.bare_pods = true;
         let cluster: ClusterState = pods.iter().cloned().map(Object::Pod).collect();
-        let mut removal = RemovalMachine::begun(&record, true, &cluster, &timing);
+        let mut removal = match reason {
+            RemoveReason::Requested => RemovalMachine::requested(&record, &timing),
+            _ => RemovalMachine::begun(&record, true, &cluster, &timing),
+        };
         removal.set_planned(true, &timing);
         let listing = Listing { machines: vec![machine], ..Listing::default() };
         let (is_stored, is_paused, is_forgotten) = (true, false, false);

@@ -99,8 +99,8 @@ impl Hasher {
         Memory { timers: timers.collect(), ..Memory::default() }
     }
 
-    fn evicted(&self, Evicted { namespace, kind, workload, at }: &Evicted) -> Evicted {
-        Evicted { namespace: self.name(namespace), kind: kind.clone(), workload: self.name(workload), at: *at }
+    fn evicted(&self, evicted: &Evicted) -> Evicted {
+        Evicted { namespace: self.name(&evicted.namespace), workload: self.name(&evicted.workload), ..evicted.clone() }
     }
 
     fn plan(&self, field: &str, value: &Value) -> Value {

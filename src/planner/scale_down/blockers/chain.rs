@@ -241,9 +241,7 @@ fn last_replica<'a>(
 /// nothing. Nor do they block an underused node whose timer is running while the pods of our last drain recover, or
 /// every drain would reset that node's `scale_down.after` timer.
 fn would_evict_now(blockers: &Blockers<'_, '_>, node: &NodeFacts<'_>, reason: RemoveReason) -> bool {
-    let is_queued = reason.is_for_lack_of_use()
-        && has_timer(blockers, node)
-        && blockers.savings.recovers_until.is_some_and(|until| !blockers.facts.has_passed(until));
+    let is_queued = reason.is_for_lack_of_use() && has_timer(blockers, node) && blockers.facts.in_flight.any_recovering;
     !blockers.facts.pools[blockers.pool].config.drain.passive && !is_queued
 }
 
@@ -333,7 +331,7 @@ fn pods_rescheduling<'a>(
     _: &mut Simulation<'a>,
     Subject { node, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    let must_wait = blockers.savings.are_pods_rescheduling
+    let must_wait = blockers.facts.in_flight.any_rescheduling(blockers.pool)
         && !has_timer(blockers, node)
         && (!node.is_empty() || node.is_young(blockers.facts));
     must_wait.then(|| Kept::new(KeepReason::Waiting, "the pods of other nodes are still moving"))

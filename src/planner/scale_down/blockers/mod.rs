@@ -8,8 +8,6 @@ mod architectures;
 mod chain;
 mod pods;
 
-use ebbtide_model::Time;
-
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::migration::Migrations;
@@ -64,10 +62,6 @@ pub struct SavingsContext {
     pub cooldown: Option<ActiveCooldown>,
     /// The pool is not below its setpoint by the margin.
     pub is_at_setpoint: bool,
-    /// Pods were evicted a moment ago, and their replacement pods may not be bound yet.
-    pub are_pods_rescheduling: bool,
-    /// Until this time, an exhausted PDB or a last Ready replica is assumed to result from our own last drain.
-    pub recovers_until: Option<Time>,
 }
 
 /// The node that is asked about.

@@ -1,7 +1,5 @@
 //! Chooses the underused nodes to remove.
 
-use std::time::Duration;
-
 use super::consolidation::{self, Costs};
 use super::search_throttle;
 use crate::decisions::{Kept, NodeDecisions};
@@ -10,16 +8,12 @@ use crate::memory::PoolHints;
 use crate::scale_down::blockers::{Blockers, Candidate, SavingsContext};
 use crate::scale_down::command::{Command, CommandBuilder};
 use crate::scale_down::cooldown::ActiveCooldown;
-use crate::scale_down::evictions::are_pods_rescheduling;
 use crate::scale_down::order::in_order_of_removal;
 use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
 use crate::simulation::{PlacementHints, Simulation, State};
 use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, RemoveReason};
-
-/// For this long after a drain, an exhausted PDB is assumed to result from that drain.
-const PDB_RECOVERY: Duration = Duration::from_secs(120);
 
 /// Nodes to try before all others, and where their pods should go.
 pub struct Proposal<'b, 'a> {
@@ -45,12 +39,7 @@ pub fn choose_underused<'a>(
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
 ) -> Vec<Command> {
-    blockers.savings = SavingsContext {
-        cooldown,
-        is_at_setpoint: !bounds.may_shrink,
-        are_pods_rescheduling: are_pods_rescheduling(simulation.facts, hints),
-        recovers_until: hints.drained.map(|drained| drained + PDB_RECOVERY),
-    };
+    blockers.savings = SavingsContext { cooldown, is_at_setpoint: !bounds.may_shrink };
     let Candidates { drainable, finishing } = candidates(simulation, blockers, decisions);
     let commands = if drainable.is_empty() {
         Vec::new()

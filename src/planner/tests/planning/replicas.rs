@@ -71,3 +71,29 @@ fn two_pools_do_not_evict_both_replicas_at_once() {
     let case = case.permanent("other-home", 8).and(in_other_pool).draining("b").and(in_other_pool);
     assert_eq!(evicted(&Passes::default().at(0, &case.running("dns-1", "1", "b"))), ["dns-0"]);
 }
+
+#[test]
+fn no_node_becomes_removable_until_an_evicted_pod_has_been_replaced_or_given_up_on() {
+    let (rest, terminating) =
+        (home().node("n").running("db-0", "2", "n"), format!("metadata: {{deletionTimestamp: '{NOW}'}}"));
+    let draining = rest.clone().draining("old").running("web-0", "1", "old");
+    let is_held = |plan: Plan| plan.pools[0].keep.iter().any(|it| it.node == "n" && it.detail.contains("still moving"));
+    let just_evicted = || {
+        let mut passes = Passes::default();
+        assert_eq!(evicted(&passes.at(0, &home().draining("old").running("web-0", "1", "old"))), ["web-0"]);
+        passes.restart();
+        assert!(is_held(passes.at(9000, &draining.clone().and(&terminating))));
+        passes
+    };
+    assert!(!is_held(just_evicted().at(9100, &rest.clone().running("web-1", "1", "home"))));
+    let mut unreplaced = just_evicted();
+    assert!(is_held(unreplaced.at(11_000, &rest)));
+    assert!(!is_held(unreplaced.at(12_000, &rest)));
+}
+
+#[test]
+fn a_job_of_the_same_owner_is_no_replica() {
+    let case = home().running("dns-9", "1", "home").and("spec: {restartPolicy: Never}");
+    let case = case.running("dns-1", "1", "home").and(UNREADY).node("n").running("dns-0", "1", "n");
+    assert_eq!(case.reason("n"), "last-replica");
+}
