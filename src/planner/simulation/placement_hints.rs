@@ -6,7 +6,7 @@ use std::time::Duration;
 use ebbtide_model::{GroupKey, Pod};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Origin, Simulation, State};
+use super::{Origin, Simulation};
 use crate::facts::{NodePhase, OfferingId};
 use crate::memory::{Place, PlacementHint};
 use crate::scheduling::NodeId;
@@ -114,9 +114,9 @@ fn unhinted_new_nodes(simulation: &Simulation<'_>, earlier: &[PlacementHint]) ->
             (node_facts.phase == NodePhase::Starting || node_facts.is_empty() && node_facts.node.created >= since)
                 && !named.contains(&node_facts.node.name)
         });
-        if let Some(group) =
-            simulation.simulated(node_id).group.filter(|_| is_new && simulation.simulated(node_id).state == State::Open)
-        {
+        // A node that joined and cannot take pods still uses up its hint. Otherwise the hint would buy one machine after
+        // another, with no search to ask whether that helps.
+        if let Some(group) = simulation.simulated(node_id).group.filter(|_| is_new) {
             coming[group].push_back(node_id);
         }
     }

@@ -53,7 +53,7 @@ impl Observer for Referee {
         notes.kept = pass.outcome.plan.pools.iter().flat_map(|pool| pool.keep.clone()).collect();
         notes.unplaced = pass.outcome.plan.unplaced.clone();
         notes.plans += 1;
-        notes.owed.planned(pass.input.config, &pass.outcome.plan, state.now());
+        notes.owed.planned(&pass.outcome.plan, state.now());
         for pool in &pass.outcome.plan.pools {
             for addition in &pool.add {
                 let key = GroupKey { pool: pool.name.clone(), group: addition.group.clone() };

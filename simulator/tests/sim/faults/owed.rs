@@ -1,11 +1,11 @@
-//! Every eviction that a plan names in a passive pool, for a node that its provider is taking back, is sent.
+//! An eviction that plan after plan names is sent, unless a failure was reported that explains the delay.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ebbtide_model::config::Config;
+use ebbtide_model::config::Mode;
 use ebbtide_model::{Name, PodRef, Time};
-use ebbtide_planner::{Plan, RemoveReason};
+use ebbtide_planner::Plan;
 use ebbtide_sim::world::State;
 
 /// The longest wait before a failed call is repeated, and then the slow calls that come before an eviction.
@@ -21,12 +21,10 @@ pub struct OwedEvictions {
 }
 
 impl OwedEvictions {
-    pub fn planned(&mut self, config: &Config, plan: &Plan, now: Time) {
+    pub fn planned(&mut self, plan: &Plan, now: Time) {
         let before = std::mem::take(&mut self.named);
-        for (_, pool) in config.pools.iter().zip(&plan.pools).filter(|(pool, _)| pool.drain.passive) {
-            let is_interrupted =
-                |node: &Name| pool.remove.iter().any(|it| it.node == *node && it.reason == RemoveReason::Interrupted);
-            for eviction in pool.steps.evictions.iter().filter(|it| is_interrupted(&it.node)) {
+        for pool in plan.pools.iter().filter(|pool| pool.mode != Mode::Observe) {
+            for eviction in &pool.steps.evictions {
                 let since = before.get(&eviction.pod).map_or(now, |(_, since)| *since);
                 self.named.insert(eviction.pod.clone(), (eviction.node.clone(), since));
             }
@@ -49,6 +47,6 @@ impl OwedEvictions {
                 && state.cluster().pod_on(node, &pod.key).is_some_and(|pod| !pod.terminating)
         };
         let (pod, (node, since)) = self.named.iter().find(is_overdue)?;
-        Some(format!("{since}: the eviction of {} from the interrupted {node} was never sent", pod.key))
+        Some(format!("{since}: the eviction of {} from {node} was never sent", pod.key))
     }
 }

@@ -1,4 +1,5 @@
 use super::group;
+use super::remembering::{MINUTE, Passes};
 use crate::case::Case;
 
 fn with_big(price: f64) -> Case {
@@ -59,7 +60,7 @@ fn a_node_past_its_ttl_is_replaced_before_it_is_drained() {
 }
 
 #[test]
-fn a_small_pod_is_warded_off_the_room_that_a_large_one_needs() {
+fn a_small_pod_is_steered_away_from_the_room_that_a_large_one_needs() {
     // The scheduler would send the small pod to the emptier node, and the large one, which goes later, needs that.
     let pinned = |case: Case, node: &str, cpu: &str| {
         case.node(node).running(&format!("{node}-0"), cpu, node).annotated("clusterman.com/safe_to_evict", "false")
@@ -81,4 +82,20 @@ fn a_small_pod_is_warded_off_the_room_that_a_large_one_needs() {
 fn a_single_pod_is_moved_to_a_cheaper_machine() {
     let case = Case::new().another_group(&group("small", 1, "price: 0.2")).node("n").running("web-0", "500m", "n");
     assert_eq!(case.outcome(), "add 1 small; remove n");
+}
+
+#[test]
+fn replacements_that_never_bring_their_saving_are_not_bought_for_ever() {
+    let mut passes = Passes::default();
+    // Each hour, the node that was bought has joined and someone has cordoned it, so no pod moves there.
+    let bought_in = |hour: u64| {
+        let joined = format!(
+            "metadata: {{creationTimestamp: '2026-06-01T{}:00:00Z'}}, spec: {{unschedulable: true}}",
+            12 + hour
+        );
+        let case = with_big(4.0).node_of("n", "big", 16).running("web-0", "1", "n");
+        let case = (0..=hour).fold(case, |case, at| case.node(&format!("new-{at}")).and(&joined));
+        [0, 15].map(|minute| passes.added((60 * hour + minute) * MINUTE, &case)).into_iter().max().unwrap()
+    };
+    assert_eq!((0..6).map(bought_in).collect::<Vec<_>>(), [1, 1, 0, 0, 0, 0]);
 }
