@@ -1,4 +1,4 @@
-//! Runs ebbtide's own planner and lifecycle on a virtual clock.
+//! Runs ebbtide's own planner and controller on a virtual clock.
 //!
 //! The only stable Rust item is [`main`]. The hidden modules serve this package's tests.
 

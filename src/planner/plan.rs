@@ -1,4 +1,4 @@
-//! The planner's output. The serialised fields are the documented JSON; the others are for the lifecycle and `explain`.
+//! The planner's output. The serialised fields are the documented JSON; the others are for the controller and `explain`.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;

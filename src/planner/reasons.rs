@@ -202,6 +202,22 @@ reasons! {
     }
 }
 
+impl KeepReason {
+    /// Whether the reason says only why removing the node saves nothing or is not worth it. Such a reason is not
+    /// reported as the obstacle of a migration, which buys a replacement node first.
+    pub(super) fn is_only_against_savings(self) -> bool {
+        use KeepReason::*;
+        match self {
+            NoHome | KeptApart | Architecture | Needed | MinNodes | Setpoint | Headroom | OnDemandFloor | InUse
+            | TooYoung | Resting | Migration => true,
+            Permanent | NotOurs | OutsideSelector | Cordoned | LeavingElsewhere | Starting | Unready | Partition
+            | NodePinned | Reserved | PodPinned | PodFinishing | BarePod | LocalStorage | LocalVolume
+            | ToleratesDrain | NotModelled | Budget | LastReplica | PaidFor | OutsideWindow | Waiting | MaxRemove
+            | Queued | GrowOnly | Brake => false,
+        }
+    }
+}
+
 reasons! {
     /// Why nothing is bought for a pod that is demand.
     UnplacedReason {

@@ -12,7 +12,7 @@ use clap::Parser;
 
 use crate::replay;
 
-/// Runs ebbtide's own planner and lifecycle on a virtual clock.
+/// Runs ebbtide's own planner and controller on a virtual clock.
 #[derive(Parser)]
 #[command(name = "ebbtide-sim", version)]
 enum Command {

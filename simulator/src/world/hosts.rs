@@ -27,7 +27,7 @@ pub struct Host {
 }
 
 pub struct Hosts {
-    pub board: SchedulerState,
+    pub scheduler: SchedulerState,
     /// In the order in which they joined.
     pub present: Vec<NodeId>,
     vacant: Vec<NodeId>,
@@ -39,10 +39,10 @@ pub struct Hosts {
 impl Hosts {
     /// From `cluster` it takes the namespaces and the storage objects.
     pub fn new(cluster: &ClusterState) -> Self {
-        // No pod is a filler to the board: here, room is free only once its pod has been preempted and is gone.
-        let board = SchedulerState::new(cluster, i32::MIN);
+        // No pod is a filler to the scheduler state: here, room is free only once its pod has been preempted and is gone.
+        let scheduler = SchedulerState::new(cluster, i32::MIN);
         Self {
-            board,
+            scheduler,
             present: Vec::new(),
             vacant: Vec::new(),
             by_name: FxHashMap::default(),
@@ -59,13 +59,13 @@ impl Hosts {
     }
 
     pub fn name(&self, id: NodeId) -> &Name {
-        &self.board[id].node.name
+        &self.scheduler[id].node.name
     }
 
     pub fn add(&mut self, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>, is_paid: bool) {
-        let id = self.vacant.pop().unwrap_or_else(|| self.board.add(scheduling::NodeInfo::new(node.clone())));
-        self.board.set_node(id, node.clone(), volume_limits);
-        self.board.set_present(id, true);
+        let id = self.vacant.pop().unwrap_or_else(|| self.scheduler.add(scheduling::NodeInfo::new(node.clone())));
+        self.scheduler.set_node(id, node.clone(), volume_limits);
+        self.scheduler.set_present(id, true);
         self.present.push(id);
         let host = Host {
             id,
@@ -82,7 +82,7 @@ impl Hosts {
 
     pub fn update(&mut self, node: Arc<Node>) {
         if let Some(host) = self.by_name.get_mut(&node.name) {
-            self.board.set_node(host.id, node.clone(), self.board[host.id].volume_limits.clone());
+            self.scheduler.set_node(host.id, node.clone(), self.scheduler[host.id].volume_limits.clone());
             host.node = node;
         }
     }
@@ -90,7 +90,7 @@ impl Hosts {
     /// Its pods must be gone.
     pub fn remove(&mut self, name: &Name) {
         if let Some(host) = self.by_name.remove(name) {
-            self.board.set_present(host.id, false);
+            self.scheduler.set_present(host.id, false);
             self.present.retain(|id| *id != host.id);
             self.vacant.push(host.id);
         }
@@ -99,7 +99,7 @@ impl Hosts {
     pub fn place(&mut self, node: &Name, pod: PodId, spec: &SharedSpec) {
         if let Some(host) = self.by_name.get_mut(node) {
             host.pods.push(pod);
-            self.board.place(spec, host.id);
+            self.scheduler.place(spec, host.id);
             *self.priorities.entry(spec.priority).or_default() += 1;
         }
     }
@@ -107,14 +107,14 @@ impl Hosts {
     pub fn unplace(&mut self, node: &Name, pod: PodId, spec: &SharedSpec) {
         if let Some(host) = self.by_name.get_mut(node) {
             host.pods.retain(|other| *other != pod);
-            self.board.unplace(spec, host.id);
+            self.scheduler.unplace(spec, host.id);
             *self.priorities.entry(spec.priority).or_insert(1) -= 1;
         }
     }
 
     pub fn admits(&mut self, node: &Name, spec: &SharedSpec) -> bool {
-        let probe = self.board.pre_filter(spec);
-        self.by_name.get(node).is_some_and(|host| self.board.fits(&probe, host.id))
+        let prefiltered = self.scheduler.pre_filter(spec);
+        self.by_name.get(node).is_some_and(|host| self.scheduler.fits(&prefiltered, host.id))
     }
 
     pub fn any_priority_below(&self, priority: i32) -> bool {

@@ -106,7 +106,7 @@ impl World {
         Setup { config: Arc::new(config), providers: [(Name::from(PROVIDER), provider)].into() }
     }
 
-    /// What `lifecycle::run` needs to run in this world, with no observer.
+    /// What `ebbtide_controller::run` needs to run in this world, with no observer.
     pub fn parts(self: &Arc<Self>, config: Config, seed: u64) -> Parts {
         let (_, setup) = watch::channel(Arc::new(self.setup(config)));
         Parts { setup, cluster: self.clone(), clock: self.clone(), observers: Vec::new(), seed }

@@ -104,7 +104,7 @@ impl State {
     pub(super) fn seat(&mut self, id: PodId, node: &Name) {
         let Some(entry) = self.pods.get(&id) else { return };
         self.hosts.place(node, id, &entry.pod.spec);
-        self.reconsider_entangled();
+        self.reconsider_inter_pod();
         let now = self.now;
         self.update_pod(id, |pod| {
             pod.node = Some(node.clone());

@@ -44,30 +44,30 @@ impl State {
     /// Takes every pod of lower priority off the host, and then spares as many as it can: first those that a
     /// budget guards, then the most important.
     fn victims(&mut self, id: PodId, spec: &SharedSpec, host: NodeId) -> Option<Vec<PodId>> {
-        admits(spec, &self.hosts.board[host].node).ok()?;
+        admits(spec, &self.hosts.scheduler[host].node).ok()?;
         let residents = self.hosts.get(self.hosts.name(host))?.pods.iter().map(|id| (*id, &self.pods[id].pod));
         let lower = residents.filter(|(_, pod)| pod.must_leave() && pod.spec.priority < spec.priority);
         let mut lower: Vec<_> = lower.map(|(id, pod)| (id, pod.spec.clone(), pod.terminating)).collect();
         let is_free = |id: &PodId| self.budgets.forbids(&self.pods[id].pod).is_none();
         lower.sort_by_cached_key(|(id, spec, terminating)| (*terminating, is_free(id), Reverse(spec.priority), *id));
         let fits = |state: &mut Self| {
-            let probe = state.hosts.board.pre_filter(spec);
-            state.has_room(id, &probe, host)
+            let prefiltered = state.hosts.scheduler.pre_filter(spec);
+            state.has_room(id, &prefiltered, host)
         };
         for (_, other, _) in &lower {
-            self.hosts.board.unplace(other, host);
+            self.hosts.scheduler.unplace(other, host);
         }
         let helps = !lower.is_empty() && fits(self);
         let mut victims = Vec::new();
         for (other_id, other, _) in &lower {
-            self.hosts.board.place(other, host);
+            self.hosts.scheduler.place(other, host);
             if helps && !fits(self) {
-                self.hosts.board.unplace(other, host);
+                self.hosts.scheduler.unplace(other, host);
                 victims.push((*other_id, other));
             }
         }
         for (_, other) in &victims {
-            self.hosts.board.place(other, host);
+            self.hosts.scheduler.place(other, host);
         }
         helps.then(|| victims.into_iter().map(|(id, _)| id).collect())
     }

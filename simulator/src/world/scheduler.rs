@@ -22,10 +22,11 @@ const MIN_NODES_TO_FIND: usize = 100;
 pub struct Queue {
     /// In the order in which they are tried, each with whether it has been refused.
     waiting: BTreeMap<(Reverse<i32>, PodId), bool>,
-    /// Nodes that may have room that they lacked. A pod that was refused can fit nowhere else, unless it is entangled.
+    /// Nodes that may have room that they lacked. A pod that was refused can fit nowhere else, unless it has
+    /// inter-pod constraints.
     opened: BTreeSet<Name>,
     /// Some waiting pod depends on where other pods are.
-    any_entangled: bool,
+    any_inter_pod_constraints: bool,
     nominated: FxHashMap<Name, Vec<PodId>>,
     is_due: bool,
     /// Where the last search of a large cluster stopped.
@@ -61,8 +62,8 @@ impl State {
     }
 
     /// A pod was bound, which may satisfy another's affinity or spread.
-    pub(super) fn reconsider_entangled(&mut self) {
-        if self.queue.any_entangled {
+    pub(super) fn reconsider_inter_pod(&mut self) {
+        if self.queue.any_inter_pod_constraints {
             self.wake_scheduler();
         }
     }
@@ -85,7 +86,7 @@ impl State {
 
     /// Tries every waiting pod once.
     pub(super) fn schedule(&mut self) {
-        (self.queue.is_due, self.queue.any_entangled) = (false, false);
+        (self.queue.is_due, self.queue.any_inter_pod_constraints) = (false, false);
         let opened = std::mem::take(&mut self.queue.opened);
         let opened: Vec<NodeId> = opened.iter().filter_map(|name| Some(self.hosts.get(name)?.id)).collect();
         let waiting: Vec<_> = self.queue.waiting.iter().map(|(&(_, id), &refused)| (id, refused)).collect();
@@ -94,17 +95,17 @@ impl State {
             let Some(pod) = self.pods.get(&id).map(|entry| &entry.pod) else { continue };
             let (spec, nominated) = (pod.spec.clone(), pod.nomination().map(|nomination| nomination.node.clone()));
             if nominated.is_some() || !hopeless.contains(&spec.id()) {
-                let probe = self.hosts.board.pre_filter(&spec);
-                let only = (was_refused && !probe.has_inter_pod_constraints()).then_some(opened.as_slice());
+                let prefiltered = self.hosts.scheduler.pre_filter(&spec);
+                let only = (was_refused && !prefiltered.has_inter_pod_constraints()).then_some(opened.as_slice());
                 let nominated = nominated.and_then(|node| Some(self.hosts.get(&node)?.id));
-                let chosen = nominated.filter(|host| self.has_room(id, &probe, *host));
-                if let Some(host) = chosen.or_else(|| self.choose(id, &probe, only)) {
+                let chosen = nominated.filter(|host| self.has_room(id, &prefiltered, *host));
+                if let Some(host) = chosen.or_else(|| self.choose(id, &prefiltered, only)) {
                     self.bind(id, &self.hosts.name(host).clone());
                     continue;
                 }
-                self.queue.any_entangled |= probe.has_inter_pod_constraints();
+                self.queue.any_inter_pod_constraints |= prefiltered.has_inter_pod_constraints();
                 // The real scheduler does not even try a pod again until an event concerns it.
-                let concerns = |host: &NodeId| admits(&spec, &self.hosts.board[*host].node).is_ok();
+                let concerns = |host: &NodeId| admits(&spec, &self.hosts.scheduler[*host].node).is_ok();
                 let was_tried = only.is_none_or(|opened| opened.iter().any(concerns));
                 if !was_tried || !self.preempt(id, &spec) {
                     hopeless.insert(spec.id());
@@ -127,29 +128,29 @@ impl State {
     }
 
     /// Whether the pod fits beside the pods that are nominated for the host and are of no lower priority.
-    pub(super) fn has_room(&self, id: PodId, probe: &PreFilterState, host: NodeId) -> bool {
-        if !self.hosts.board.fits(probe, host) {
+    pub(super) fn has_room(&self, id: PodId, prefiltered: &PreFilterState, host: NodeId) -> bool {
+        if !self.hosts.scheduler.fits(prefiltered, host) {
             return false;
         }
         let any = Some(&self.queue.nominated).filter(|all| !all.is_empty());
         let Some(nominated) = any.and_then(|all| all.get(self.hosts.name(host))) else { return true };
-        let mut room = self.hosts.board[host].free().clone();
+        let mut room = self.hosts.scheduler[host].free().clone();
         for other in nominated.iter().filter(|other| **other != id).map(|other| &self.pods[other].pod.spec) {
-            if other.priority >= probe.spec().priority {
+            if other.priority >= prefiltered.spec().priority {
                 room -= &other.requests;
             }
         }
-        probe.spec().requests.fits_in(&room)
+        prefiltered.spec().requests.fits_in(&room)
     }
 
-    fn choose(&mut self, id: PodId, probe: &PreFilterState, only: Option<&[NodeId]>) -> Option<NodeId> {
+    fn choose(&mut self, id: PodId, prefiltered: &PreFilterState, only: Option<&[NodeId]>) -> Option<NodeId> {
         let hosts = only.unwrap_or(&self.hosts.present);
         let enough = nodes_to_find(self.hosts.present.len());
         let (earlier, later) = hosts.split_at(self.queue.next_host.checked_rem(hosts.len())?);
         let (mut fitting, mut tried) = (Vec::new(), 0);
         for &host in later.iter().chain(earlier) {
             tried += 1;
-            if self.has_room(id, probe, host) {
+            if self.has_room(id, prefiltered, host) {
                 fitting.push(host);
                 if fitting.len() == enough {
                     break;
@@ -157,7 +158,7 @@ impl State {
             }
         }
         self.queue.next_host = earlier.len() + tried;
-        let scores = self.hosts.board.scores(probe.spec(), &fitting);
+        let scores = self.hosts.scheduler.scores(prefiltered.spec(), &fitting);
         let top = scores.iter().max()?;
         let best: Vec<NodeId> = fitting.iter().zip(&scores).filter(|(_, s)| *s == top).map(|(id, _)| *id).collect();
         best.choose(&mut self.random).copied()

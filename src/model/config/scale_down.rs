@@ -41,7 +41,7 @@ pub struct ScaleDown {
     #[serde(with = "values::optional_duration", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub max_rest: Option<Duration>,
-    /// Where room is tight, evict pods in waves, and ward them off other nodes with a soft taint.
+    /// Where room is tight, evict a few pods at a time, and steer them away from other nodes with a soft taint.
     pub steer: bool,
     /// How long a node must have been unready to count as dead.
     #[serde(with = "values::duration")]

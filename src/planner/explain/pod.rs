@@ -8,7 +8,7 @@ use ebbtide_model::{GroupKey, Name, ObjectKey, Pod, natural_amount};
 use serde::Serialize;
 
 use super::fit_results::PodFitResults;
-use super::rescheduling::Departures;
+use super::rescheduling::ClosedNodes;
 use super::{NotFound, Objection, Place, VERSION, advice, meaning};
 use crate::facts::ClusterFacts;
 use crate::scheduling::FitError;
@@ -129,9 +129,9 @@ impl PodExplanation {
 
         let groups = results.groups.iter();
         self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();
-        let departures = Departures::of(input, plan);
+        let closed = ClosedNodes::of(input, plan);
         for (name, refusals) in results.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
-            let note = snapshot.cluster.nodes.get(name).and_then(|node| departures.why_no_room(node));
+            let note = snapshot.cluster.nodes.get(name).and_then(|node| closed.why_no_room(node));
             self.nodes.push(NodeVerdict { node: name.clone(), refusals: objections(refusals), note });
         }
         let distance = |verdict: &NodeVerdict| {

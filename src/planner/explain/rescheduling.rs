@@ -8,12 +8,12 @@ use crate::scheduling::{NodeId, SchedulerState};
 use crate::{Home, Input, Plan};
 
 /// Identifies the nodes on which the planner places no pod, even if the scheduler's filters would allow it.
-pub struct Departures<'a> {
+pub struct ClosedNodes<'a> {
     nodes: BTreeSet<&'a Name>,
     drain_taint: &'a str,
 }
 
-impl<'a> Departures<'a> {
+impl<'a> ClosedNodes<'a> {
     pub fn of(input: Input<'a>, plan: &'a Plan) -> Self {
         let nodes = plan.pools.iter().flat_map(|pool| &pool.remove).map(|removal| &removal.node).collect();
         Self { nodes, drain_taint: &input.config.drain_taint }
@@ -35,8 +35,8 @@ impl<'a> Departures<'a> {
 /// For each of `pods` in order, the fullest node that it fits on, or a summary of the filters that reject it.
 pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeMap<ObjectKey, Result<Name, String>> {
     let mut scheduler = state_after(input, plan, from);
-    let departures = Departures::of(input, plan);
-    let is_open = |id: &NodeId| scheduler[*id].is_present() && departures.why_no_room(&scheduler[*id].node).is_none();
+    let closed = ClosedNodes::of(input, plan);
+    let is_open = |id: &NodeId| scheduler[*id].is_present() && closed.why_no_room(&scheduler[*id].node).is_none();
     let open: Vec<NodeId> = scheduler.ids().filter(is_open).collect();
     let land_one = |pod: &&Pod| {
         let spec = as_moved(input, pod);

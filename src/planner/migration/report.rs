@@ -117,10 +117,10 @@ fn describe(
     for keep in pool.keep.iter_mut().filter(|keep| nodes.contains(&keep.node)) {
         if let Some(kept) = stalled.get(&keep.node) {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, kept.detail));
-            if keeps_only_from_scale_down(keep.reason) {
+            if keep.reason.is_only_against_savings() {
                 (keep.reason, keep.detail) = (kept.reason, kept.detail.clone());
             }
-        } else if !keep.is_due && keeps_only_from_scale_down(keep.reason) {
+        } else if !keep.is_due && keep.reason.is_only_against_savings() {
             (keep.reason, keep.detail) = (KeepReason::Queued, format!("it is to be replaced for {}", plan.name).into());
         } else {
             obstacle.get_or_insert_with(|| format!("{}: {}", keep.node, keep.detail));
@@ -133,23 +133,4 @@ fn describe(
         false => format!("{} is draining", first.node),
     });
     doing.or(obstacle).into_iter().for_each(|detail| plan.detail = detail);
-}
-
-fn keeps_only_from_scale_down(reason: KeepReason) -> bool {
-    use KeepReason::*;
-    matches!(
-        reason,
-        NoHome
-            | KeptApart
-            | Architecture
-            | Needed
-            | MinNodes
-            | Setpoint
-            | Headroom
-            | OnDemandFloor
-            | InUse
-            | TooYoung
-            | Resting
-            | Migration
-    )
 }

@@ -26,7 +26,7 @@ pub fn strays(facts: &ClusterFacts<'_>, pool: usize) -> Strays {
     let deleting = machines().filter(|(_, machine)| machine.state == MachineState::Deleting).count();
     let most = (pool_facts.config.brakes.max_strays as usize).saturating_sub(deleting);
     let mut strays = Strays::default();
-    let mut spared = Vec::new();
+    let mut kept = Vec::new();
     for (group, machine) in machines() {
         let Some((reason, detail)) = strays.judge(facts, group, machine) else { continue };
         if pool_facts.config.mode == Mode::GrowOnly || facts.removal_brakes(group, None).next().is_some() {
@@ -36,12 +36,12 @@ pub fn strays(facts: &ClusterFacts<'_>, pool: usize) -> Strays {
         if let Some(node_facts) =
             facts.nodes.iter().filter(is_unmatched).find(|node_facts| could_be(machine, node_facts.node))
         {
-            spared.push(format!("{} may be the node {}, which matches no machine", machine.id, node_facts.node.name));
+            kept.push(format!("{} may be the node {}, which matches no machine", machine.id, node_facts.node.name));
         } else if let Some(volume) = facts.local_volumes.on_machine(machine).filter(|_| reason == DestroyReason::Stray)
         {
-            spared.push(format!("{} has the only copy of the bound volume {volume}", machine.id));
+            kept.push(format!("{} has the only copy of the bound volume {volume}", machine.id));
         } else if strays.destroy.len() >= most {
-            spared.push(format!("{} waits for its turn", machine.id));
+            kept.push(format!("{} waits for its turn", machine.id));
         } else {
             strays.destroy.push(Destruction {
                 machine: machine.id.clone(),
@@ -52,12 +52,8 @@ pub fn strays(facts: &ClusterFacts<'_>, pool: usize) -> Strays {
         }
     }
     strays.booting.sort_unstable();
-    strays.brake = spared.first().map(|first| {
-        Brake::on_pool(
-            BrakeKind::Strays,
-            &pool_facts.config.name,
-            format!("{} with no Node kept: {first}", spared.len()),
-        )
+    strays.brake = kept.first().map(|first| {
+        Brake::on_pool(BrakeKind::Strays, &pool_facts.config.name, format!("{} with no Node kept: {first}", kept.len()))
     });
     strays
 }

@@ -6,7 +6,6 @@
 
 mod apart;
 mod filters;
-mod fit_error;
 mod framework;
 mod node_info;
 mod pre_filter;
@@ -16,7 +15,7 @@ mod storage;
 mod topology_counts;
 
 pub use apart::Apart;
-pub use fit_error::{FitError, FitRule};
+pub use filters::{FitError, FitRule};
 pub use node_info::{NodeId, NodeInfo};
 pub use pre_filter::{PreFilterState, admits};
 pub use state::SchedulerState;

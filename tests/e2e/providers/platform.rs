@@ -123,7 +123,7 @@ impl<'a> Subject<'a> {
         self.provider.remove(&self.spec, &machine.into()).await
     }
 
-    /// Calls again until it is done, as the lifecycle does.
+    /// Calls again until it is done, as the controller does.
     pub async fn remove(&self, machine: &str) -> Result<(), ProviderError> {
         while self.remove_once(machine).await? == Removed::NotYet {
             tokio::time::sleep(Duration::from_millis(20)).await;

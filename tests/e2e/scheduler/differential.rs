@@ -70,16 +70,16 @@ async fn compare(oracle: &Oracle, objects: &[Value]) -> Vec<Verdict> {
     let (accepted, stored) = oracle.ask(objects).await;
     let cluster: ClusterState = stored.iter().filter_map(|object| object_from_value(object).ok()).collect();
     let fillers_below = PodRules::default().filler_priority_below;
-    let (mut board, mut built) = (SchedulerState::of(&cluster, fillers_below), build_up(&cluster, fillers_below));
+    let (mut state, mut built) = (SchedulerState::of(&cluster, fillers_below), build_up(&cluster, fillers_below));
     let mut verdicts = Vec::new();
     for pod in cluster.unbound_pods.values() {
         assert_eq!(pod.spec.unmodelled, None);
-        let (probe, built_probe) = (board.pre_filter(&pod.spec), built.pre_filter(&pod.spec));
-        for host in board.ids() {
-            let (pod, node) = (pod.name.to_string(), board[host].node.name.to_string());
-            let refusals = board.fit_errors(&probe, host);
-            assert_eq!(board.fits(&probe, host), refusals.is_empty(), "{pod} on {node}");
-            assert_eq!(built.fits(&built_probe, host), refusals.is_empty(), "{pod} on {node}, built up");
+        let (prefiltered, built_prefiltered) = (state.pre_filter(&pod.spec), built.pre_filter(&pod.spec));
+        for host in state.ids() {
+            let (pod, node) = (pod.name.to_string(), state[host].node.name.to_string());
+            let refusals = state.fit_errors(&prefiltered, host);
+            assert_eq!(state.fits(&prefiltered, host), refusals.is_empty(), "{pod} on {node}");
+            assert_eq!(built.fits(&built_prefiltered, host), refusals.is_empty(), "{pod} on {node}, built up");
             let scheduler_accepts = accepted.get(&pod).is_some_and(|nodes| nodes.contains(&node));
             verdicts.push(Verdict { pod, node, scheduler_accepts, refusals });
         }
@@ -87,35 +87,35 @@ async fn compare(oracle: &Oracle, objects: &[Value]) -> Vec<Verdict> {
     verdicts
 }
 
-/// The same board as the planner comes by it: counting first, then adding hosts and pods, with trials undone.
+/// The same scheduler state as the planner comes by it: counting first, then adding hosts and pods, with trials undone.
 fn build_up(cluster: &ClusterState, fillers_below: i32) -> SchedulerState {
-    let mut board = SchedulerState::new(cluster, fillers_below);
+    let mut state = SchedulerState::new(cluster, fillers_below);
     for pod in cluster.unbound_pods.values() {
-        board.pre_filter(&pod.spec);
+        state.pre_filter(&pod.spec);
     }
     let mut hosts: Vec<NodeId> = Vec::new();
     for (name, node) in cluster.nodes.iter() {
         let (terminating, staying): (Vec<_>, Vec<_>) =
             cluster.pods_on(name).iter().cloned().partition(|pod| pod.terminating);
         let host =
-            board.add(NodeInfo::new(Arc::default()).with_residents(Some(Arc::new(terminating.into_iter().collect()))));
-        staying.iter().filter(|pod| pod.occupies()).for_each(|pod| board.place(&pod.spec, host));
+            state.add(NodeInfo::new(Arc::default()).with_residents(Some(Arc::new(terminating.into_iter().collect()))));
+        staying.iter().filter(|pod| pod.occupies()).for_each(|pod| state.place(&pod.spec, host));
         let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone());
-        board.set_node(host, node.clone(), limits.unwrap_or_default());
+        state.set_node(host, node.clone(), limits.unwrap_or_default());
         hosts.push(host);
     }
     for (pod, &host) in cluster.unbound_pods.values().zip(hosts.iter().cycle()) {
-        board.place(&pod.spec, host);
-        board.pre_filter(&pod.spec);
-        board.set_drained(host, true);
-        board.set_present(host, false);
-        board.unplace(&pod.spec, host);
-        board.set_present(host, true);
-        board.place(&pod.spec, host);
-        board.set_drained(host, false);
-        board.unplace(&pod.spec, host);
+        state.place(&pod.spec, host);
+        state.pre_filter(&pod.spec);
+        state.set_drained(host, true);
+        state.set_present(host, false);
+        state.unplace(&pod.spec, host);
+        state.set_present(host, true);
+        state.place(&pod.spec, host);
+        state.set_drained(host, false);
+        state.unplace(&pod.spec, host);
     }
-    board
+    state
 }
 
 /// Drops nodes and pods for as long as the real scheduler still disagrees, and then whatever nothing names.

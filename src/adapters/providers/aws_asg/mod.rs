@@ -37,7 +37,7 @@ pub struct AwsAsg {
     notices: Arc<Notices>,
     follower: Mutex<JoinSet<()>>,
     /// AWS cannot guard a write, so ours at least take turns.
-    turn: tokio::sync::Mutex<()>,
+    write_lock: tokio::sync::Mutex<()>,
     terminated: Mutex<BTreeMap<Name, Instant>>,
     /// For each group, the latest finished activity before we last raised its target. No clocks are compared that way.
     before_order: Mutex<BTreeMap<Name, String>>,
@@ -50,7 +50,7 @@ impl AwsAsg {
             listings: Arc::new(Listings::new(config.refresh)),
             notices: Arc::default(),
             follower: Mutex::default(),
-            turn: tokio::sync::Mutex::default(),
+            write_lock: tokio::sync::Mutex::default(),
             terminated: Mutex::default(),
             before_order: Mutex::default(),
         }
@@ -158,7 +158,7 @@ impl Provider for AwsAsg {
 
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {
         let (from, to) = target_of(order)?;
-        let _turn = self.turn.lock().await;
+        let _guard = self.write_lock.lock().await;
         self.notices.allow_deleting();
         let (clients, fleet) = self.read(group).await?;
         let (name, target) = (fleet.name(), fleet.target());
@@ -184,7 +184,7 @@ impl Provider for AwsAsg {
     }
 
     async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.write_lock.lock().await;
         self.notices.allow_deleting();
         lock(&self.terminated).retain(|_, at| at.elapsed() < DESCRIBE_LAG);
         if lock(&self.terminated).contains_key(machine) {

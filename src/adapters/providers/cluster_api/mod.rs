@@ -81,8 +81,8 @@ type Reply = oneshot::Sender<Result<Removed, ProviderError>>;
 #[derive(Default)]
 struct GroupState {
     /// Held while the replicas are read and written.
-    turn: tokio::sync::Mutex<()>,
-    /// Whoever next gets the turn starts all of these in one write.
+    write_lock: tokio::sync::Mutex<()>,
+    /// The next caller to get the write lock starts all of these in one write.
     removals: Mutex<Vec<(Name, Reply)>>,
     listed: Mutex<Option<Listed>>,
 }
@@ -136,7 +136,7 @@ impl ClusterApi {
         lock(&state.removals).push((machine.clone(), reply));
         // Removals that were asked for together get to join the queue.
         tokio::task::yield_now().await;
-        let turn = state.turn.lock().await;
+        let write_lock = state.write_lock.lock().await;
         let mut waiting = std::mem::take(&mut *lock(&state.removals));
         waiting.retain(|(_, reply)| !reply.is_closed());
         let mut machines: Vec<Name> = waiting.iter().map(|(machine, _)| machine.clone()).collect();
@@ -151,7 +151,7 @@ impl ClusterApi {
                     .ok();
             }
         }
-        drop(turn);
+        drop(write_lock);
         // The caller that took this one along was cancelled.
         outcome.await.unwrap_or(Ok(Removed::NotYet))
     }
@@ -236,7 +236,7 @@ impl Provider for ClusterApi {
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {
         let (from, to) = target_of(order)?;
         let state = self.state(group);
-        let _turn = state.turn.lock().await;
+        let _guard = state.write_lock.lock().await;
         self.management.set_target(group.config.id(), from, to).await
     }
 
@@ -262,7 +262,7 @@ impl Provider for ClusterApi {
 
     async fn unmark(&self, group: &GroupSpec, machine: &Name) -> Result<(), ProviderError> {
         let state = self.state(group);
-        let _turn = state.turn.lock().await;
+        let _guard = state.write_lock.lock().await;
         self.management.unmark(group.config.id(), machine).await
     }
 

@@ -24,7 +24,7 @@ pub struct DesiredState {
     path: String,
     listings: Listings,
     /// Our own writes take turns, or they would only defeat each other's guards.
-    turn: tokio::sync::Mutex<()>,
+    write_lock: tokio::sync::Mutex<()>,
     /// Since when each name has been in only one of the maps, and whether that is the desired one.
     differences: Mutex<BTreeMap<(String, bool), Instant>>,
 }
@@ -37,7 +37,7 @@ impl DesiredState {
             api: Kubernetes::new(config.api_server(), home),
             path: format!("/apis/{}{scope}/{}/{}", config.api_version, config.plural, config.name),
             listings: Listings::new(config.refresh),
-            turn: tokio::sync::Mutex::default(),
+            write_lock: tokio::sync::Mutex::default(),
             differences: Mutex::default(),
         }
     }
@@ -55,7 +55,7 @@ impl DesiredState {
         &self,
         change: impl Fn(&Resource<'_>) -> Result<Option<Value>, ProviderError> + Sync,
     ) -> Result<Resource<'_>, ProviderError> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.write_lock.lock().await;
         let attempt = || async {
             let resource = self.read().await?;
             let Some(patch) = change(&resource)? else {

@@ -36,9 +36,9 @@ pub struct Proxmox {
     known: Mutex<BTreeMap<u32, Vm>>,
     /// Why a VM could not be set up. Proxmox itself shows it only as stopped.
     failed: Mutex<BTreeMap<Name, MachineState>>,
-    /// Orders take turns, so that no two are promised the same room.
-    turn: tokio::sync::Mutex<()>,
-    /// The names in the order whose turn it is, for as long as it lasts.
+    /// Orders run one at a time, so that no two are promised the same room.
+    write_lock: tokio::sync::Mutex<()>,
+    /// The machine names of the order that holds the lock.
     making: Mutex<Weak<Vec<Name>>>,
 }
 
@@ -50,7 +50,7 @@ impl Proxmox {
             listings: Listings::new(config.refresh),
             known: Mutex::default(),
             failed: Mutex::default(),
-            turn: tokio::sync::Mutex::default(),
+            write_lock: tokio::sync::Mutex::default(),
             making: Mutex::default(),
         }
     }
@@ -138,7 +138,7 @@ impl Provider for Proxmox {
 
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {
         let machines = names_of(order)?;
-        let _turn = self.turn.lock().await;
+        let _guard = self.write_lock.lock().await;
         let names = Arc::new(machines.iter().map(|machine| machine.name.clone()).collect());
         *lock(&self.making) = Arc::downgrade(&names);
         let outcome = self.create(group, machines).await;

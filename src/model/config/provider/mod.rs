@@ -67,7 +67,7 @@ impl ProviderConfig {
         }
     }
 
-    /// Whether an id names the same group at both.
+    /// Whether both providers reach the same account or cluster, so that one group id means the same group at each.
     pub fn has_the_groups_of(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::AwsAsg(a), Self::AwsAsg(b)) => (&a.region, &a.endpoint) == (&b.region, &b.endpoint),

@@ -1,6 +1,7 @@
 //! Every blocker, in the order in which they are asked. Users are told of the first that keeps a node.
 //!
-//! To add a blocker, write its function here, add a row to [`CHAIN`], and give it a [`KeepReason`].
+//! To add a blocker, write its function here, add a row to [`CHAIN`], and give it a [`KeepReason`]. The compiler then
+//! asks for the advice that `explain` gives.
 
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Brake, BrakeKind, Node, Pod, keys};
@@ -46,7 +47,7 @@ const LASTING: &[Stage] = &[Stage::NotBegun, Stage::Waiting, Stage::Draining];
 const BEFORE: &[Stage] = &[Stage::NotBegun];
 const DURING: &[Stage] = &[Stage::Draining];
 
-pub static CHAIN: [Blocker; 21] = [
+pub static CHAIN: &[Blocker] = &[
     Blocker { check: ownership, blocks: ALL, stages: LASTING },
     Blocker { check: phase, blocks: SAVING | ROLLOUT, stages: BEFORE },
     Blocker { check: cordoned_meanwhile, blocks: SAVING | ROLLOUT, stages: DURING },

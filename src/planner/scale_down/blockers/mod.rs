@@ -132,6 +132,7 @@ impl<'b, 'a> Blockers<'b, 'a> {
         self.pods.finishing(node.pods).is_some()
     }
 
+    /// Whether the node counts towards a limit that stops a purchase for pending pods.
     pub fn is_in_the_way(&self, node: &NodeFacts<'_>) -> bool {
         self.limits_in_the_way.iter().any(|(group, limit)| limit.counts(self.facts, *group, node))
     }

@@ -2,14 +2,14 @@
 
 mod at_risk;
 mod buying;
-mod calm;
 mod consolidating;
 mod dead_nodes;
 mod jobs;
+mod keeping;
 mod local_volumes;
 mod migrating;
 mod moves;
-mod oddities;
+mod odd_input;
 mod optimality;
 mod reasons;
 mod remembering;
