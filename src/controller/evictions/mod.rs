@@ -90,13 +90,25 @@ impl Evictions {
                 let group = GroupKey { pool: pool.name.clone(), group };
                 self.evict(eviction, group, is_forced || pool.config.drain.delete_pods, cx);
             }
-            Some((Clearance::Checking | Clearance::Refused, _)) | None => {
-                // The next plan names the pod again, so without a back-off the loop would spin.
-                let (_, retry) = self.tried.entry(eviction.pod).or_insert_with(|| (eviction.node, Retry::default()));
-                retry.fail(&mut cx.timing);
+            Some((Clearance::Misjudged, group)) => {
+                cx.tell(&LoopEvent::EvictionRefused {
+                    group: GroupKey { pool: pool.name.clone(), group },
+                    node: eviction.node.clone(),
+                    pod: eviction.pod.key.clone(),
+                    message: "the pod is Ready, but the watch that the plan was made from does not show that yet"
+                        .into(),
+                });
+                self.postpone(eviction, &mut cx.timing);
             }
+            Some((Clearance::Checking | Clearance::Refused, _)) | None => self.postpone(eviction, &mut cx.timing),
         }
         self.batch.step(&mut cx.timing);
+    }
+
+    /// The next plan names the pod again, so without a back-off the loop would spin.
+    fn postpone(&mut self, eviction: Eviction, timing: &mut Timing) {
+        let (_, retry) = self.tried.entry(eviction.pod).or_insert_with(|| (eviction.node, Retry::default()));
+        retry.fail(timing);
     }
 
     fn evict(&mut self, eviction: Eviction, group: GroupKey, deletes: bool, cx: &mut Context) {

@@ -83,7 +83,12 @@ impl Observer for Referee {
     }
 
     fn happened(&self, at: Time, what: &LoopEvent) {
-        self.notes().events.push((at, what.clone()));
+        let now = self.world.state().now();
+        let mut notes = self.notes();
+        if let LoopEvent::EvictionRefused { pod, .. } = what {
+            notes.owed.explained(pod, now);
+        }
+        notes.events.push((at, what.clone()));
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebbtide_model::config::Mode;
-use ebbtide_model::{Name, PodRef, Time};
+use ebbtide_model::{Name, ObjectKey, PodRef, Time};
 use ebbtide_planner::Plan;
 use ebbtide_sim::world::State;
 
@@ -33,6 +33,11 @@ impl OwedEvictions {
 
     pub fn sent(&mut self, pod: &PodRef) {
         self.sent.insert(pod.clone());
+    }
+
+    /// The loop has said why it did not send the eviction. It has to say so again, or send it, in time.
+    pub fn explained(&mut self, pod: &ObjectKey, now: Time) {
+        self.named.iter_mut().filter(|(named, _)| named.key == *pod).for_each(|(_, (_, since))| *since = now);
     }
 
     pub fn hindered(&mut self, now: Time) {

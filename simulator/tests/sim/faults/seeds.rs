@@ -311,8 +311,8 @@ fn no_seed_breaks_an_invariant() {
 #[test]
 fn the_seeds_that_once_found_rare_faults_pass() {
     for seed in [
-        26, 339, 448, 540, 1079, 1464, 1641, 1997, 2408, 2472, 2534, 2801, 3065, 3111, 4228, 4361, 7039, 7068, 9063,
-        9727,
+        26, 339, 448, 540, 1079, 1464, 1641, 1672, 1997, 2408, 2472, 2534, 2801, 3065, 3111, 4228, 4361, 7039, 7068,
+        9063, 9727,
     ] {
         assert_eq!(play(seed, None).violations, [""; 0], "seed {seed}");
     }

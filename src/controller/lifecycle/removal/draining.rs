@@ -31,6 +31,8 @@ pub(crate) enum Clearance {
     },
     /// Ask again once the node has been read.
     Checking,
+    /// The plan took the pod to be unready, but the API server says that it is Ready.
+    Misjudged,
     Refused,
 }
 
@@ -137,7 +139,7 @@ impl Draining {
             // A lagging watch cache may show every replica as unready, and the plan then spares none of them.
             let is_misjudged = !eviction.was_ready && ready.contains(&eviction.pod.uid);
             if is_misjudged && !self.is_forced && !drain.reason.is_forced() {
-                return Clearance::Refused;
+                return Clearance::Misjudged;
             }
             self.last_eviction = now;
             return Clearance::Given { is_forced: self.is_forced };

@@ -185,7 +185,7 @@ fn an_eviction_needs_the_taint_and_a_fresh_read_that_agrees_with_the_plan() {
     assert_eq!(scene.clear(true), Clearance::Refused);
     scene.taint();
     assert_eq!(scene.clear(true), Clearance::Given { is_forced: false });
-    assert_eq!(scene.clear(false), Clearance::Refused, "the plan took a Ready pod for an unready one");
+    assert_eq!(scene.clear(false), Clearance::Misjudged, "the plan took a Ready pod for an unready one");
     scene.wait(Duration::from_secs(2));
     assert_eq!(scene.clear(true), Clearance::Checking);
 }
