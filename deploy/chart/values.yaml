@@ -59,6 +59,10 @@ serviceAccount:
   name: ""
   annotations: {}
 
+cleanup:
+  # After `helm uninstall` of a live release, run `ebbtide cleanup` as a Job. It needs the chart's own RBAC.
+  enabled: true
+
 rbac:
   # The roles follow from `dryRun` and `config`.
   create: true

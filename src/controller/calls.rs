@@ -7,7 +7,7 @@ use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState};
 use ebbtide_model::provider::{GroupSpec, Provider, ProviderError};
 use ebbtide_model::snapshot::{ClusterState, NodeIndex, Object};
 use ebbtide_model::{GroupKey, Listing, Machine, Migration, MigrationRecord, Name};
-use ebbtide_planner::{Adjustment, Eviction};
+use ebbtide_planner::{Adjustment, Eviction, PodAdjustment};
 use tokio::time::Instant;
 
 use crate::lifecycle::removal::{Inspection, RemovalCall, RemovalReply};
@@ -48,6 +48,10 @@ pub(crate) enum PoolReply {
         eviction: Eviction,
         group: GroupKey,
         result: Result<Evicted, ClusterError>,
+    },
+    PodAdjusted {
+        adjustment: PodAdjustment,
+        result: Result<(), ClusterError>,
     },
     Adjusted {
         adjustment: Adjustment,

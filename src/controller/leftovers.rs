@@ -1,11 +1,13 @@
-//! Removes leftover taints: drain taints with no removal record, and all our taints once a pool stops acting.
+//! Removes leftover taints: drain taints with no removal record, and all that we wrote on nodes and pods once a pool
+//! stops acting.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ebbtide_model::config::Mode;
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Name, Node, Selector, Time};
-use ebbtide_planner::{Adjustment, PoolPlan};
+use ebbtide_model::{Name, Node, Pod, Selector, Time};
+use ebbtide_planner::{Adjustment, PodAdjustment, PodEdit, PoolPlan};
 
 use crate::adjustments::Adjustments;
 use crate::context::Context;
@@ -14,6 +16,7 @@ use crate::lifecycle::removal::marks;
 use crate::members::Members;
 use crate::observer::LoopEvent;
 use crate::pending_writes::find_node;
+use crate::pod_adjustments::PodAdjustments;
 use crate::records::PoolRecords;
 
 /// Returns the edits that cancel drains with no removal record. Such a node is untainted if the plan reclaims it,
@@ -47,24 +50,35 @@ pub fn unrecorded_returns(
     returns.map(adjustment).collect()
 }
 
-/// Cleans up a pool that was switched to observe mode or removed from the config: removes our taints from its
-/// nodes, and only then stores its mode as `observe`.
-pub fn clear_leftovers(members: &Members, adjustments: &mut Adjustments, pool: &mut PoolRecords, cx: &mut Context) {
+/// Cleans up a pool that was switched to observe mode or removed from the config: removes our marks from its
+/// nodes and pods, and only then stores its mode as `observe`.
+pub fn clear_leftovers(
+    members: &Members,
+    (adjustments, pod_adjustments): (&mut Adjustments, &mut PodAdjustments),
+    pool: &mut PoolRecords,
+    cx: &mut Context,
+) {
     let state = pool.state();
-    if pool.acts() || !pool.store.exists() || state.report.mode == Mode::Observe || !adjustments.is_idle() {
+    let is_busy = !adjustments.is_idle() || !pod_adjustments.is_idle();
+    if pool.acts() || !pool.store.exists() || state.report.mode == Mode::Observe || is_busy {
         return;
     }
     let selector = state.report.selector.parse::<Selector>().ok();
     let acting = cx.config.pools.iter().filter(|pool| pool.mode != Mode::Observe);
     let others: Vec<_> = acting.map(|pool| pool.selector()).collect();
     let own = cx.config.own_taints();
-    let left = cx.view.state.nodes.values().filter(|node| {
-        node.taints.iter().any(|taint| own.contains(&taint.key.as_str()))
-            && selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))
+    let nodes = cx.view.state.nodes.values().filter(|node| {
+        selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))
             && (members.contains(&node.reference()) || !others.iter().any(|other| other.matches(&node.labels)))
     });
-    let left: Vec<_> = left.collect();
-    if left.is_empty() && state.removals.is_empty() && cx.view.stale_for.is_zero() {
+    let is_tainted = |node: &&Arc<Node>| node.taints.iter().any(|taint| own.contains(&taint.key.as_str()));
+    let left: Vec<_> = nodes.clone().filter(is_tainted).collect();
+    let pods = nodes.flat_map(|node| cx.view.state.pods_on(&node.name));
+    let (written, unwritten): (Vec<_>, _) =
+        pods.filter_map(unmarking).partition(|it| cx.pending_writes.is_marking(&it.pod));
+    let are_pods_clean = written.is_empty() && unwritten.is_empty();
+    pod_adjustments.offer(unwritten);
+    if left.is_empty() && are_pods_clean && state.removals.is_empty() && cx.view.stale_for.is_zero() {
         let state = pool.store.write_now();
         (state.report.mode, state.report.brakes, state.staying) = (Mode::Observe, Vec::new(), 0);
         return;
@@ -79,6 +93,12 @@ pub fn clear_leftovers(members: &Members, adjustments: &mut Adjustments, pool: &
     };
     let wanted = waiting.map(|node| adjustment(node)).collect();
     adjustments.offer(wanted, cx);
+}
+
+/// The write that takes a mark of ours off the pod, if it has one. A pod with both marks needs two.
+pub fn unmarking(pod: &Pod) -> Option<PodAdjustment> {
+    let edit = if pod.surging { PodEdit::UndoSurge } else { PodEdit::DeletionCost(None) };
+    Some(PodAdjustment { pod: pod.reference(), node: pod.node.clone().filter(|_| pod.is_marked())?, edit })
 }
 
 /// Whether the cleanup has finished, and the switch to `observe` has yet to be written.

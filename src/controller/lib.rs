@@ -25,6 +25,7 @@ mod orders;
 mod parts;
 mod pass;
 mod pending_writes;
+mod pod_adjustments;
 mod pool;
 pub mod recording;
 mod records;

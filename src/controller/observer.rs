@@ -49,6 +49,12 @@ pub enum LoopEvent {
         node: Name,
         reason: RemoveReason,
     },
+    /// A lone replica's successor was started. The replica is evicted once the successor is Ready.
+    SurgeBegan {
+        group: GroupKey,
+        node: Name,
+        pod: ObjectKey,
+    },
     Evicted {
         group: GroupKey,
         node: Name,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ebbtide_model::config::Mode;
 use ebbtide_model::snapshot::{ClusterState, GroupView, LazyIndex, Snapshot, all_alike, match_alike};
 use ebbtide_model::{Brake, GroupKey, Name, Node, Time};
-use ebbtide_planner::{Hints, Input, Memory, Plan, PlanValidity, Purpose};
+use ebbtide_planner::{Hints, Input, Memory, Plan, Purpose};
 
 use super::clock_jumps::ClockJumps;
 use super::context::Context;
@@ -42,15 +42,13 @@ struct Planned {
     brakes: Vec<Brake>,
     at: Time,
     next_pass: Option<Time>,
-    validity: Option<PlanValidity>,
 }
 
 impl Planned {
     fn holds_for(&self, cluster: &Arc<ClusterState>, brakes: &[Brake], cx: &Context) -> bool {
-        let would_do_the_same = || match &self.validity {
-            _ if cx.observers.iter().any(|observer| observer.reads_plans()) => false,
-            Some(validity) => validity.lasts(&self.cluster, cluster),
-            None => ebbtide_planner::same_but_for_untried_pods(&self.cluster, cluster),
+        let would_do_the_same = || {
+            !cx.observers.iter().any(|observer| observer.reads_plans())
+                && ebbtide_planner::same_but_for_untried_pods(&self.cluster, cluster)
         };
         self.at <= cx.timing.now
             && self.next_pass.is_none_or(|at| cx.timing.now < at)
@@ -116,8 +114,8 @@ impl Passes {
         self.migration_writes.carry_out(plan, cx);
         pools.iter_mut().for_each(|pool| migrations::report(plan, &mut pool.records));
         foresee_edits(plan, &mut snapshot.cluster);
-        let (next_pass, validity) = (plan.next_pass, outcome.validity);
-        self.last = Some(Planned { cluster: snapshot.cluster, brakes, at: cx.timing.now, next_pass, validity });
+        let next_pass = plan.next_pass;
+        self.last = Some(Planned { cluster: snapshot.cluster, brakes, at: cx.timing.now, next_pass });
         self.groups = snapshot.groups;
         self.hints = outcome.memory.hints;
     }

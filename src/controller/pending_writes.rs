@@ -23,6 +23,8 @@ pub(super) struct PendingWrites {
     /// Each value holds the name of the pod's node.
     evicted: BTreeMap<PodRef, (Name, Instant)>,
     nominated: BTreeMap<PodRef, (Name, Instant)>,
+    costs: BTreeMap<PodRef, (Name, Option<i32>, Instant)>,
+    surging: BTreeMap<PodRef, (Name, bool, Instant)>,
 }
 
 impl PendingWrites {
@@ -50,8 +52,20 @@ impl PendingWrites {
         self.nominated.insert(pod.clone(), (node.clone(), at));
     }
 
+    pub fn set_cost(&mut self, pod: &PodRef, node: &Name, cost: Option<i32>, at: Instant) {
+        self.costs.insert(pod.clone(), (node.clone(), cost, at));
+    }
+
+    pub fn set_surging(&mut self, pod: &PodRef, node: &Name, is_surging: bool, at: Instant) {
+        self.surging.insert(pod.clone(), (node.clone(), is_surging, at));
+    }
+
     pub fn is_editing(&self, node: &NodeRef) -> bool {
         self.edits.get(node).is_some_and(|edits| !edits.is_empty())
+    }
+
+    pub fn is_marking(&self, pod: &PodRef) -> bool {
+        self.costs.contains_key(pod) || self.surging.contains_key(pod)
     }
 
     pub fn is_evicted(&self, pod: &Pod) -> bool {
@@ -59,7 +73,12 @@ impl PendingWrites {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.edits.is_empty() && self.deleted.is_empty() && self.evicted.is_empty() && self.nominated.is_empty()
+        self.edits.is_empty()
+            && self.deleted.is_empty()
+            && self.evicted.is_empty()
+            && self.nominated.is_empty()
+            && self.costs.is_empty()
+            && self.surging.is_empty()
     }
 
     /// Drops the writes that the watch cache now shows, and those that a healthy watch should have shown long ago.
@@ -76,6 +95,13 @@ impl PendingWrites {
         self.deleted.retain(|node, at| find_node(state, node).is_some() && !expired(*at, MAX_LAG));
         self.evicted.retain(|pod, (node, at)| {
             bound_pod(state, node, pod).is_some_and(|pod| !pod.terminating) && !expired(*at, MAX_LAG)
+        });
+        self.costs.retain(|pod, (node, cost, at)| {
+            let seen = bound_pod(state, node, pod).map(|pod| pod.deletion_cost);
+            seen.is_some_and(|seen| seen != seen.with_ours(*cost)) && !expired(*at, MAX_LAG)
+        });
+        self.surging.retain(|pod, (node, is_surging, at)| {
+            bound_pod(state, node, pod).is_some_and(|pod| pod.surging != *is_surging) && !expired(*at, MAX_LAG)
         });
         self.nominated.retain(|pod, (_, at)| {
             unbound_pod(state, pod).is_some_and(|pod| pod.nomination().is_none()) && !expired(*at, NOMINATION_LAG)
@@ -95,8 +121,14 @@ impl PendingWrites {
         for node in self.deleted.keys().filter_map(|node| find_node(view, node)) {
             state.remove(&ObjectId::Node(node.name.clone()));
         }
-        for pod in self.evicted.iter().filter_map(|(pod, (node, _))| bound_pod(view, node, pod)) {
-            state.upsert(Object::Pod(Pod { terminating: true, ..pod.clone() }));
+        for (pod, (node, _)) in &self.evicted {
+            edit_pod(&mut state, node, pod, |pod| pod.terminating = true);
+        }
+        for (pod, (node, cost, _)) in &self.costs {
+            edit_pod(&mut state, node, pod, |pod| pod.deletion_cost = pod.deletion_cost.with_ours(*cost));
+        }
+        for (pod, (node, is_surging, _)) in &self.surging {
+            edit_pod(&mut state, node, pod, |pod| pod.surging = *is_surging);
         }
         for (pod, (node, _)) in &self.nominated {
             if let Some(mut pod) = unbound_pod(view, pod).cloned() {
@@ -116,6 +148,13 @@ pub(super) fn edited<'e>(node: &Node, edits: impl IntoIterator<Item = &'e NodeEd
     let mut node = node.clone();
     edits.into_iter().for_each(|edit| edit.apply(&mut node));
     Object::Node(Arc::new(node))
+}
+
+fn edit_pod(state: &mut ClusterState, node: &Name, pod: &PodRef, edit: impl FnOnce(&mut Pod)) {
+    if let Some(mut pod) = bound_pod(state, node, pod).cloned() {
+        edit(&mut pod);
+        state.upsert(Object::Pod(pod));
+    }
 }
 
 fn bound_pod<'a>(state: &'a ClusterState, node: &Name, pod: &PodRef) -> Option<&'a Pod> {

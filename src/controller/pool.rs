@@ -16,6 +16,7 @@ use crate::evictions::Evictions;
 use crate::groups::{self, GroupRun, Groups};
 use crate::members::Members;
 use crate::orders::Orders;
+use crate::pod_adjustments::PodAdjustments;
 use crate::records::PoolRecords;
 use crate::removals::Removals;
 use crate::state::Stage;
@@ -28,6 +29,7 @@ pub(crate) struct PoolRun {
     orders: Orders,
     removals: Removals,
     adjustments: Adjustments,
+    pod_adjustments: PodAdjustments,
     evictions: Evictions,
     /// Indices into the config's groups, sorted by group name.
     by_name: Vec<usize>,
@@ -42,6 +44,7 @@ impl PoolRun {
             orders: Orders::default(),
             removals: Removals::default(),
             adjustments: Adjustments::default(),
+            pod_adjustments: PodAdjustments::default(),
             evictions: Evictions::default(),
             by_name: Vec::new(),
         }
@@ -61,6 +64,7 @@ impl PoolRun {
         self.records.config = Arc::new(config.clone());
         self.records.is_configured = true;
         self.adjustments.forget_queued();
+        self.pod_adjustments.offer(Vec::new());
     }
 
     pub fn unconfigure(&mut self) {
@@ -69,6 +73,7 @@ impl PoolRun {
         self.groups = Groups::default();
         self.members = Members::default();
         self.adjustments.forget_queued();
+        self.pod_adjustments.offer(Vec::new());
     }
 
     pub fn has_first_answers(&self) -> bool {
@@ -131,7 +136,8 @@ impl PoolRun {
     }
 
     pub fn carry_out(&mut self, plan: &PoolPlan, brakes: &[Brake], cluster: &ClusterState, cx: &mut Context) {
-        let Self { records, groups, members, orders, removals, adjustments, evictions, by_name } = self;
+        let Self { records, groups, members, orders, removals, adjustments, pod_adjustments, evictions, by_name } =
+            self;
         if !records.acts() {
             return;
         }
@@ -143,6 +149,7 @@ impl PoolRun {
             wanted.extend(reservations::mark_reserved(groups, records, cx));
             plan.destroy.iter().for_each(|destruction| removals.destroy(destruction, groups, records, cx));
             orders.place(&plan.add, groups, removals, records, cx);
+            pod_adjustments.offer(plan.steps.pod_adjustments.clone());
             evictions.offer(plan, cluster, removals, records, &mut cx.timing);
             status::report(records, members.count(), by_name, plan, brakes);
         }
@@ -151,21 +158,22 @@ impl PoolRun {
 
     /// Starts every call that the records require and that is not blocked or backing off.
     pub fn advance(&mut self, cx: &mut Context) {
-        let Self { records, groups, members, orders, removals, adjustments, evictions, .. } = self;
+        let Self { records, groups, members, orders, removals, adjustments, pod_adjustments, evictions, .. } = self;
         if records.store.is_known() {
-            leftovers::clear_leftovers(members, adjustments, records, cx);
+            leftovers::clear_leftovers(members, (adjustments, pod_adjustments), records, cx);
             orders.advance(groups, removals, records, cx);
             removals.advance(members.count(), groups, records, cx);
         }
         groups.advance(|| removals.groups_shrinking(records), records, cx);
         adjustments.advance(&records.name, cx);
+        pod_adjustments.advance(records, cx);
         evictions.advance(adjustments.is_idle(), removals, groups, records, cx);
         let may_write = records.acts() || leftovers::has_just_retired(records);
         records.store.advance(&records.name, may_write, cx);
     }
 
     pub fn receive(&mut self, reply: PoolReply, cx: &mut Context) {
-        let Self { records, groups, orders, removals, adjustments, evictions, .. } = self;
+        let Self { records, groups, orders, removals, adjustments, pod_adjustments, evictions, .. } = self;
         match reply {
             PoolReply::StateLoaded { known, result } => {
                 if records.store.loaded(&records.name, known, result, cx) {
@@ -190,6 +198,7 @@ impl PoolRun {
             PoolReply::Ordered { id, order, result } => orders.receive((&id, &order), result, groups, records, cx),
             PoolReply::Removal { key, reply } => removals.receive(&key, reply, groups, records, cx),
             PoolReply::Evicted { eviction, group, result } => evictions.receive(eviction, group, result, records, cx),
+            PoolReply::PodAdjusted { adjustment, result } => pod_adjustments.receive(adjustment, result, records, cx),
             PoolReply::Adjusted { adjustment, nominated, edited } => {
                 adjustments.receive(&adjustment, nominated, edited, records, cx);
             }

@@ -18,12 +18,20 @@ pub struct Budget {
     pub stale: bool,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_allows_unready: bool,
+    /// `maxUnavailable: 0` or `minAvailable: 100%`, by which owners say that the pods are never to be moved.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forbids_all: bool,
 }
 
 impl Budget {
     /// Whether the Eviction API evicts a running pod that is not Ready without using up a disruption.
     pub fn lets_unready_pods_go(&self) -> bool {
         self.always_allows_unready || self.desired_healthy > 0 && self.current_healthy >= self.desired_healthy
+    }
+
+    /// Whether the PDB allows a disruption once it covers one more Ready pod, and its owner would agree to that.
+    pub fn allows_surge(&self) -> bool {
+        !self.forbids_all && !self.stale && self.current_healthy >= self.desired_healthy
     }
 
     pub fn covers(&self, pod: &PodSpec) -> bool {

@@ -43,6 +43,12 @@ pub trait Cluster: Send + Sync {
     /// Sets `status.nominatedNodeName`, marked as ours.
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError>;
 
+    /// Sets or removes our deletion cost, and leaves a cost that someone else set. Succeeds if that pod is gone.
+    async fn set_deletion_cost(&self, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError>;
+
+    /// Takes one step of moving a lone replica. Each step may be repeated.
+    async fn surge(&self, pod: &PodRef, step: SurgeStep) -> Result<Evicted, ClusterError>;
+
     /// Writes a NodeMigration's labels and progress. Fails with `Conflict` unless it still has that revision.
     async fn record_migration(
         &self,
@@ -81,13 +87,26 @@ pub struct View {
     pub stale_for: Duration,
 }
 
+/// A surge moves a Deployment's only pod with no gap, by starting the pod's successor first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SurgeStep {
+    /// Takes the pod out of its ReplicaSet, which then makes a successor. Refused if that would cut the pod out of a
+    /// Service or a NetworkPolicy.
+    Begin,
+    /// Evicts the pod. Refused if the surge has been undone, since the ReplicaSet then deletes the successor.
+    Finish,
+    /// Gives the pod back to its ReplicaSet. If the ReplicaSet is gone, nothing else would ever delete the pod, so the
+    /// pod is evicted.
+    Undo,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Evicted {
-    /// The pod is terminating.
+    /// The pod is terminating, or the step of its surge was taken.
     Accepted,
     /// That pod no longer exists.
     AlreadyGone,
-    /// A PDB forbids the eviction for now. Holds the API server's message.
+    /// A PDB forbids the eviction for now, or the step of a surge is not safe. Says why.
     Refused(String),
 }
 

@@ -57,6 +57,13 @@ pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-
 pub const DAEMONSET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// Holds the node that we wrote to `status.nominatedNodeName`, which tells our nominations from preemptions.
 pub const NOMINATED: &str = "ebbtide.dev/nominated";
+/// Overrides `scale_down.lone_replicas` for one workload.
+pub const LONE_REPLICA: &str = "ebbtide.dev/lone-replica";
+/// On a pod that we took out of its ReplicaSet. Holds the ReplicaSet's name, which ends in the label that we removed.
+pub const SURGE: &str = "ebbtide.dev/surge";
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// Repeats the deletion cost that we set, which tells that cost from one that someone else set.
+pub const OUR_DELETION_COST: &str = "ebbtide.dev/deletion-cost";
 
 // Labels and the annotation of a NodeMigration.
 pub const MIGRATION_STATUS: &str = "clusterman.yelp.com/migration_status";
@@ -66,13 +73,15 @@ pub const MIGRATION_PROGRESS: &str = "ebbtide.dev/progress";
 // Taints.
 pub const TERMINATING: &str = "ebbtide.dev/terminating";
 pub const CANDIDATE: &str = "ebbtide.dev/candidate";
+/// On the nodes that should empty first while the pool's load is moving.
+pub const EMPTYING: &str = "ebbtide.dev/emptying";
 pub const STARTING: &str = "ebbtide.dev/starting";
 /// On a node whose free capacity is set aside for pods that have yet to be evicted.
 pub const PROMISED: &str = "ebbtide.dev/promised";
 /// On a node that must be removed, while it waits for pods that run to completion.
 pub const FINISHING: &str = "ebbtide.dev/finishing";
 /// The taints that a plan's adjustments set and lift.
-pub const STEERING_TAINTS: [&str; 4] = [CANDIDATE, STARTING, PROMISED, FINISHING];
+pub const STEERING_TAINTS: [&str; 5] = [CANDIDATE, EMPTYING, STARTING, PROMISED, FINISHING];
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
@@ -117,6 +126,14 @@ pub const STATUS_TAINT_PREFIXES: [&str; 6] = [
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "DeletionCandidateOfClusterAutoscaler",
 ];
+
+/// How annotations spell yes and no, in any case.
+pub const TRUE: [&str; 6] = ["true", "t", "yes", "y", "on", "1"];
+pub const FALSE: [&str; 6] = ["false", "f", "no", "n", "off", "0"];
+
+pub fn is_one_of(value: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
 
 /// Whether this is the key of a taint that an agent removes once a new node is set up.
 pub fn is_startup_taint(key: &str) -> bool {

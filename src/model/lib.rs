@@ -6,6 +6,7 @@ mod budget;
 pub mod cluster;
 pub mod config;
 pub mod conflict;
+mod deployment;
 mod edit;
 pub mod keys;
 mod labels;
@@ -26,6 +27,7 @@ mod usage_error;
 
 pub use brake::{Brake, BrakeKind};
 pub use budget::Budget;
+pub use deployment::Deployment;
 pub use edit::NodeEdit;
 pub use labels::Labels;
 pub use machine::{FailureClass, GroupKey, Listing, Machine, MachineState, NodeTemplate, Unsettled};
@@ -35,8 +37,9 @@ pub use migration::{
 pub use name::{Name, ObjectKey};
 pub use node::{Namespace, Node, NodeRef, SystemInfo};
 pub use pod::{
-    AffinityTerm, DaemonSet, HostPort, LocalVolume, LocalVolumeKind, Nomination, Owner, Phase, Pod, PodRef, PodSpec,
-    Protocol, Role, SharedSpec, SpecId, SpreadConstraint, Unmodelled, Unrequested, Waiting,
+    AffinityTerm, DaemonSet, DeletionCost, HostPort, LocalVolume, LocalVolumeKind, Nomination, Owner, Phase, Pod,
+    PodRef, PodSpec, Preference, Protocol, Role, SharedSpec, SpecId, SpreadConstraint, Unmodelled, Unrequested,
+    Waiting,
 };
 pub use quantity::{Quantity, QuantityError};
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, display_amount, natural_amount};

@@ -24,6 +24,12 @@ pub struct Pod {
     pub ready: bool,
     /// The pod has a deletion timestamp.
     pub terminating: bool,
+    /// We have taken the pod out of its ReplicaSet, so that a successor starts while the pod still serves. `spec` is
+    /// as it was before that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub surging: bool,
+    #[serde(skip_serializing_if = "DeletionCost::is_unset")]
+    pub deletion_cost: DeletionCost,
     /// The scheduling status of an unbound pod. Boxed, because few pods have one.
     pub waiting: Option<Box<Waiting>>,
 }
@@ -35,6 +41,30 @@ pub enum Phase {
     Running,
     /// Succeeded or failed.
     Finished,
+}
+
+/// The annotation `pod-deletion-cost`. A ReplicaSet that scales in deletes the pods of the lowest cost first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeletionCost {
+    #[default]
+    Unset,
+    Ours(i32),
+    Theirs(i32),
+}
+
+impl DeletionCost {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::Unset
+    }
+
+    pub fn ours(self) -> Option<i32> {
+        if let Self::Ours(cost) = self { Some(cost) } else { None }
+    }
+
+    /// The cost once we have set or removed ours. A cost that someone else set stays.
+    pub fn with_ours(self, cost: Option<i32>) -> Self {
+        if let Self::Theirs(_) = self { self } else { cost.map_or(Self::Unset, Self::Ours) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +109,16 @@ impl Pod {
     /// Whether a drain must wait for the pod to leave. DaemonSet, mirror and finished pods go down with their node.
     pub fn must_leave(&self) -> bool {
         self.occupies() && self.spec.role == Role::Workload
+    }
+
+    /// Whether the pod's owner has made another pod in its place, or is about to.
+    pub fn is_superseded(&self) -> bool {
+        self.terminating || self.surging
+    }
+
+    /// Whether the pod has a label or an annotation of ours that must be removed one day.
+    pub fn is_marked(&self) -> bool {
+        self.must_leave() && !self.terminating && (self.surging || self.deletion_cost.ours().is_some())
     }
 
     pub fn is_unschedulable(&self) -> bool {
@@ -154,6 +194,16 @@ impl PodSpec {
         Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
     }
 
+    /// The pod's Deployment. An Argo Rollout is none, since its Services select on its own hash label.
+    pub fn deployment(&self) -> Option<ObjectKey> {
+        let (kind, name) = self.workload().filter(|_| self.labels.contains(keys::POD_TEMPLATE_HASH))?;
+        (kind == "Deployment").then(|| ObjectKey::new(self.namespace.clone(), name))
+    }
+
+    pub fn is_of_a_replica_set(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == "ReplicaSet")
+    }
+
     pub fn template_hash(&self) -> Option<&Name> {
         keys::TEMPLATE_HASHES.iter().find_map(|key| self.labels.get(key))
     }
@@ -218,6 +268,15 @@ pub struct AffinityTerm {
     /// The pod's own namespace if the term names none and has no namespace selector.
     pub namespaces: Vec<Name>,
     pub namespace_selector: Option<Selector>,
+    /// How the scheduler scores the term. `None` if the term is required.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preference: Option<Preference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Preference {
+    AntiAffinity { weight: u8 },
+    Spread { max_skew: u32 },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

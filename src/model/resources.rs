@@ -122,6 +122,11 @@ impl Resources {
         self.combine(other, i64::max);
     }
 
+    /// Each amount times `factor`, rounded towards zero. A negative result counts as zero.
+    pub fn scaled(&self, factor: f64) -> Self {
+        self.iter().map(|(name, amount)| (name, (amount as f64 * factor).max(0.0) as i64)).collect()
+    }
+
     pub fn times(&self, count: i64) -> Self {
         let mut product = Self::default();
         product.combine(self, |_, amount| amount.saturating_mul(count));

@@ -23,6 +23,9 @@ pub struct Claim {
     pub class: Option<Name>,
     /// `ReadWriteOncePod`.
     pub single_pod: bool,
+    /// `ReadWriteMany` or `ReadOnlyMany`, so pods on two nodes can mount the volume at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub many_nodes: bool,
     /// The node that the scheduler chose, while the volume is being provisioned.
     pub selected_node: Option<Name>,
     pub deleting: bool,

@@ -31,10 +31,11 @@ pub fn adjustments(
     for (node_id, node_facts) in simulation.nodes_of(pool) {
         let is_chosen = matches!(simulation.simulated(node_id).state, State::Leaving(_))
             && node_facts.phase == NodePhase::Ready
-            || decisions.emptying.contains(&node_id);
+            || decisions.finishing.contains(&node_id);
+        let is_emptying = decisions.emptying.contains_key(&node_id);
         let (is_soft_tainted, is_closed) =
             (soft_tainted.binary_search(&node_id).is_ok(), decisions.closed.contains(&node_id));
-        if node_facts.is_steady && !is_chosen && !is_soft_tainted && !is_closed {
+        if node_facts.is_steady && !is_chosen && !is_emptying && !is_soft_tainted && !is_closed {
             continue;
         }
         let mut edit = NodeEdit::default();
@@ -46,6 +47,7 @@ pub fn adjustments(
         // A node whose drain begins with this plan gets the drain's taint instead.
         if !(is_chosen && matches!(decisions.of(node_id), Some(NodeDecision::Remove { waits: false, .. }))) {
             want(keys::CANDIDATE, Effect::PreferNoSchedule, is_chosen);
+            want(keys::EMPTYING, Effect::PreferNoSchedule, is_emptying);
         }
         want(keys::PROMISED, Effect::PreferNoSchedule, is_soft_tainted);
         want(keys::FINISHING, Effect::NoSchedule, is_closed);

@@ -1,6 +1,6 @@
 //! Records the decision on each node (keep, reclaim or remove) while a plan is made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_model::Name;
 
@@ -49,9 +49,9 @@ pub struct NodeDecisions {
     /// The nodes that are due for removal, and get the `finishing` taint while their Jobs finish.
     pub closed: BTreeSet<NodeId>,
     /// The underused nodes that only their unfinished Jobs keep. A soft taint steers new pods elsewhere.
-    pub emptying: BTreeSet<NodeId>,
-    /// Some node is due for mandatory removal, even if a blocker keeps it for now.
-    pub any_due: bool,
+    pub finishing: BTreeSet<NodeId>,
+    /// The nodes that should empty first, each with the deletion cost for its pods.
+    pub emptying: BTreeMap<NodeId, i32>,
 }
 
 impl NodeDecisions {

@@ -20,6 +20,7 @@ mod scale_up;
 pub mod scheduling;
 mod simulation;
 mod size_bounds;
+mod trend;
 mod validity;
 
 pub use input::{Input, Purpose};
@@ -28,11 +29,11 @@ pub use memory::{Cooldown, Evicted, Hints, Memory, ObservedTemplate, PurchaseAtt
 pub use pass::Outcome;
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,
-    PlacedPod, Plan, PlannedRemoval, PoolPlan, Read, Reclaim, Steps, Unplaced, Usage,
+    PlacedPod, Plan, PlannedRemoval, PodAdjustment, PodEdit, PoolPlan, Read, Reclaim, Steps, Unplaced, Usage,
 };
 pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
 pub use scale_down::{pins, pins_of_the_dead};
-pub use validity::{PlanValidity, same_but_for_untried_pods};
+pub use validity::same_but_for_untried_pods;
 
 /// Makes a plan. Debug builds, and so all tests, audit every plan.
 pub fn plan(input: Input<'_>) -> Outcome {

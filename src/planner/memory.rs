@@ -218,6 +218,22 @@ pub(super) struct PoolHints {
     pub shrunk: Option<Time>,
     #[serde(rename = "funnel")]
     pub steering_target: Option<SteeringTarget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<LoadHistory>,
+    /// The nodes that should empty first, each with the deletion cost for its pods.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub emptying: BTreeMap<Name, i32>,
+}
+
+/// What a pool's pods requested over the last few periods of `scale_down.after`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct LoadHistory {
+    /// When the current period began.
+    pub period_began: Time,
+    /// When a plan last saw the load change.
+    pub changed: Option<Time>,
+    /// The load at the end of each period, oldest first. The last entry is the load as the last plan saw it.
+    pub levels: Vec<Resources>,
 }
 
 /// The last consolidation search, from which the time of the next one follows.

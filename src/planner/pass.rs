@@ -11,11 +11,12 @@ use super::facts::{ClusterFacts, NodePhase, observed_templates, weights};
 use super::memory::{Cache, Memory, PoolHints, Timers};
 use super::migration::{self, Migrations};
 use super::report::Report;
-use super::scale_down::{self, ActiveCooldown, Blockers, Command, EvictionBatch, Pdbs};
+use super::scale_down::{self, ActiveCooldown, Blockers, Command, EvictionBatch, Pdbs, SavingsContext};
 use super::scale_up::{self, Demand};
 use super::simulation::{PlacementHints, Simulation};
 use super::size_bounds::SizeBounds;
-use super::{Input, KeepReason, Plan, PlanValidity, Read, Steps, UnplacedReason, provisioning};
+use super::trend::{self, Trend};
+use super::{Input, KeepReason, Plan, Read, Steps, UnplacedReason, provisioning};
 
 /// How soon to plan again when `limits.max_evictions` has cut a batch short. A pod that terminates frees a slot, but
 /// wakes the loop only if it was the last pod on its node.
@@ -25,7 +26,6 @@ pub struct Outcome {
     pub plan: Plan,
     /// The memory for the next pass. It is valid whether or not the plan is carried out.
     pub memory: Memory,
-    pub validity: Option<PlanValidity>,
 }
 
 pub fn decide(input: Input<'_>) -> Outcome {
@@ -42,7 +42,9 @@ pub fn decide(input: Input<'_>) -> Outcome {
 
     // Pending pods get free capacity and the allowance under limits first, and removals that save money come last.
     let mut demand = Demand::gather(&mut simulation);
-    scale_up::place_demand(&mut simulation, &mut demand, &hinted, &mut decisions);
+    let mut trends: Vec<Trend> =
+        hints.iter().enumerate().map(|(pool, hints)| Trend::of(facts, pool, hints.load.as_ref())).collect();
+    scale_up::place_demand(&mut simulation, &mut demand, &hinted, &trends, &mut decisions);
     let unplaced = demand.unplaced(&mut simulation);
     let mut timers = vec![Timers::default(); facts.pools.len()];
     let mut commands: Vec<Vec<Command>> = vec![Vec::new(); facts.pools.len()];
@@ -61,14 +63,18 @@ pub fn decide(input: Input<'_>) -> Outcome {
     }
     for bounds in &bounds {
         let hints = &mut hints[bounds.pool];
+        trend::record(facts, bounds.pool, scale_down::settled_workloads(&simulation, bounds.pool), &mut hints.load);
+        let trend = Trend::of(facts, bounds.pool, hints.load.as_ref());
         let cooldown = scale_down::update_cooldown(&simulation, bounds.pool, &decisions, hints);
         let active =
             cooldown.as_ref().and_then(|cooldown| ActiveCooldown::of(cooldown, &mut simulation, &unplaced, &decisions));
         let blockers = &mut Blockers::new(facts, migrations, bounds.pool, &mut pdbs);
-        let underused =
-            scale_down::choose_underused(&mut simulation, blockers, bounds, active, &hinted, &mut decisions, hints);
+        blockers.savings = SavingsContext { cooldown: active, is_at_setpoint: !bounds.may_shrink };
+        scale_down::choose_emptying(&mut simulation, blockers, bounds, &trend, &mut decisions, hints);
+        let underused = scale_down::choose_underused(&mut simulation, blockers, bounds, &hinted, &mut decisions, hints);
         commands[bounds.pool].extend(underused);
         timers[bounds.pool].cooldown = cooldown;
+        trends[bounds.pool] = trend;
     }
 
     let moves = simulation.moves();
@@ -77,7 +83,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
     for bounds in &bounds {
         let commands = std::mem::take(&mut commands[bounds.pool]);
         timers[bounds.pool].removable =
-            scale_down::admit(&simulation, bounds, commands, &moves, &mut pdbs, &mut decisions);
+            scale_down::admit(&simulation, (bounds, &trends[bounds.pool]), commands, &moves, &mut pdbs, &mut decisions);
     }
     scale_down::keep_to_architectures(&mut simulation, &moves, &mut decisions);
     scale_down::confirm(&mut simulation, &moves, &mut decisions);
@@ -96,9 +102,10 @@ pub fn decide(input: Input<'_>) -> Outcome {
         let pool_facts = &facts.pools[pool];
         let name = &pool_facts.config.name;
         let adjustments = adjustments(&simulation, pool, &decisions, &batch.soft_tainted, is_mixed);
+        let pod_adjustments = scale_down::pod_adjustments(facts, pool, &trends[pool], &decisions);
         let strays = scale_down::strays(facts, pool);
         let mut pool_plan = report.pool(pool, &moves, &mut decisions, &unplaced);
-        pool_plan.steps = Steps { adjustments, evictions: batch.evictions };
+        pool_plan.steps = Steps { adjustments, evictions: batch.evictions, pod_adjustments };
         pool_plan.destroy = strays.destroy;
         let cut_off = pool_plan.keep.iter().find(|keep| keep.reason == KeepReason::Partition);
         plan.brakes.extend(
@@ -134,7 +141,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
     plan.brakes.sort();
     plan.brakes.iter().filter_map(|brake| brake.until).for_each(|until| facts.wake_at(until));
     plan.next_pass = facts.next_pass();
-    Outcome { validity: PlanValidity::of(&simulation, migrations, &decisions, &plan, &memory), plan, memory }
+    Outcome { plan, memory }
 }
 
 /// Truncates the eviction batches to what `limits.max_evictions` allows, and returns a brake for each pool whose batch

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
+use ebbtide_model::cluster::SurgeStep;
 use ebbtide_model::config::Mode;
 use ebbtide_model::{
     Brake, GroupKey, MigrationRecord, MigrationStatus, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef, Time,
@@ -254,6 +255,22 @@ pub struct Steps {
     /// The next pods to evict from the nodes in `remove`. This plan allows no other eviction: a later plan lists the
     /// remaining pods, once it has seen where these were rescheduled.
     pub evictions: Vec<Eviction>,
+    /// Nothing waits for these.
+    pub pod_adjustments: Vec<PodAdjustment>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodAdjustment {
+    pub pod: PodRef,
+    pub node: Name,
+    pub edit: PodEdit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodEdit {
+    /// Sets or removes our deletion cost.
+    DeletionCost(Option<i32>),
+    UndoSurge,
 }
 
 /// Sets missing labels, or sets or lifts the taints in `keys::STEERING_TAINTS`.
@@ -286,4 +303,6 @@ pub struct Eviction {
     /// Whether the snapshot showed the pod as Ready. An unready pod is evicted with no regard for the other replicas,
     /// so the eviction is withheld if the API server says that the pod is Ready after all.
     pub was_ready: bool,
+    /// Set if the pod is a lone replica whose successor starts first. `Begin` evicts nothing yet.
+    pub surge: Option<SurgeStep>,
 }

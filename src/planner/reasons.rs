@@ -161,6 +161,8 @@ reasons! {
         Budget,
         /// One of its pods is the last Ready replica of its workload, or will be once other nodes have drained.
         LastReplica,
+        /// One of its pods is the only replica of its workload, and cannot be moved without a gap.
+        LoneReplica,
         /// One of its pods fits on no node that stays.
         NoHome,
         /// One of its pods could only move next to pods that it prefers to be apart from.
@@ -187,7 +189,7 @@ reasons! {
         OutsideWindow,
         /// The pool needed capacity again soon after its last drain, so it is in a scale-down cooldown.
         Resting,
-        /// It is removable, but not yet for `scale_down.after`.
+        /// It is removable, but not yet for `scale_down.after`, or for as long as its evictions are worth.
         Waiting,
         /// It is removable, but `max_remove` nodes, or `scale_down.max_pods` pods, are leaving already.
         MaxRemove,
@@ -208,8 +210,8 @@ impl KeepReason {
     pub(super) fn is_only_against_savings(self) -> bool {
         use KeepReason::*;
         match self {
-            NoHome | KeptApart | Architecture | Needed | MinNodes | Setpoint | Headroom | OnDemandFloor | InUse
-            | TooYoung | Resting | Migration => true,
+            LoneReplica | NoHome | KeptApart | Architecture | Needed | MinNodes | Setpoint | Headroom
+            | OnDemandFloor | InUse | TooYoung | Resting | Migration => true,
             Permanent | NotOurs | OutsideSelector | Cordoned | LeavingElsewhere | Starting | Unready | Partition
             | NodePinned | Reserved | PodPinned | PodFinishing | BarePod | LocalStorage | LocalVolume
             | ToleratesDrain | NotModelled | Budget | LastReplica | PaidFor | OutsideWindow | Waiting | MaxRemove
@@ -255,7 +257,7 @@ reasons! {
         Daemon,
         /// It is being deleted.
         Terminating,
-        /// The scheduler has not refused it.
+        /// The scheduler has refused neither it nor a pod of the same spec.
         NotRefused,
         /// It waits for another scheduler, which has not refused it.
         NotModelled,

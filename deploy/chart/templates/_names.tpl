@@ -57,3 +57,9 @@ labels:
 {{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
 {{- mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-zA-Z]+" .)) | int64 -}}
 {{- end }}
+
+{{- define "ebbtide.image" -}}
+{{- $repository := required "set image.repository to where you pushed the image; docs/install.md says how to build it" .Values.image.repository -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- .Values.image.digest | empty | ternary (printf "%s:%v" $repository $tag) (printf "%s@%s" $repository .Values.image.digest) -}}
+{{- end }}

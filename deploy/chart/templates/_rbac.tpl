@@ -24,7 +24,7 @@ subjects:
 {{- define "ebbtide.rules.cluster" }}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
-- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
@@ -34,13 +34,17 @@ subjects:
 - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-{{- $steers := false }}
+{{- $marksPods := false }}
 {{- $deletesPods := false }}
 {{- range .pools }}
-  {{- $steers = or $steers (dig "steer" true (.scale_up | default dict)) }}
+  {{- $down := .scale_down | default dict }}
+  {{- $marksPods = or $marksPods (dig "steer" true (.scale_up | default dict)) (dig "deletion_costs" true $down) (eq (dig "lone_replicas" "surge" $down) "surge") }}
   {{- $deletesPods = or $deletesPods (.drain).force (.drain).delete_pods }}
 {{- end }}
-{{- if $steers }}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+{{- if $marksPods }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
 {{- if $deletesPods }}

@@ -14,8 +14,6 @@
     {{- fail (printf "a recording of %s would fill its volume; raise recording.volumeSize above it" .maxSize) -}}
   {{- end -}}
 {{- end -}}
-{{- $repository := required "set image.repository to where you pushed the image; docs/install.md says how to build it" .Values.image.repository -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 {{- $address := contains ":" .Values.listen.address | ternary (printf "[%s]" .Values.listen.address) .Values.listen.address -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -77,7 +75,7 @@ spec:
       {{- end }}
       containers:
         - name: ebbtide
-          image: {{ .Values.image.digest | empty | ternary (printf "%s:%v" $repository $tag) (printf "%s@%s" $repository .Values.image.digest) | quote }}
+          image: {{ include "ebbtide.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run

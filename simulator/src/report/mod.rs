@@ -50,6 +50,8 @@ pub struct Summary {
     pub pods: PodTotals,
     pub lost_work: LostWork,
     pub outage: OutageTotals,
+    /// For the workloads that prefer to be spread, the mean share of the run with every pod in one domain.
+    pub soft_rules_broken: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -76,6 +78,8 @@ pub struct Wait {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PodTotals {
+    pub started: u64,
+    pub deletion_costs_written: u64,
     pub evicted: usize,
     pub evictions_refused: u64,
     pub preempted: usize,
@@ -212,6 +216,7 @@ impl Report {
                 pods: PodTotals::new(state),
                 lost_work: LostWork::new(state),
                 outage: OutageTotals::new(state),
+                soft_rules_broken: rounded(state.share_of_soft_rules_broken()),
             },
             groups,
             notes,
@@ -295,6 +300,8 @@ impl PodTotals {
         let count = |kind| truth.disruptions.iter().filter(|disruption| disruption.kind == kind).count();
         let lost_work: Duration = truth.disruptions.iter().filter_map(|disruption| disruption.lost_work).sum();
         Self {
+            started: truth.pods_started,
+            deletion_costs_written: truth.deletion_costs_written,
             evicted: count(DisruptionKind::Evicted) + count(DisruptionKind::Deleted),
             evictions_refused: truth.evictions_refused,
             preempted: count(DisruptionKind::Preempted),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Budget, DaemonSet, GroupKey, Node};
+use ebbtide_model::{Budget, DaemonSet, Deployment, GroupKey, Node};
 
 use super::{Incident, WorldSpec};
 use crate::world::{Action, BudgetRule, GroupModel, Settings};
@@ -24,6 +24,7 @@ pub struct Load {
     pub recorded_config: Option<Arc<Config>>,
     pub permanent_nodes: Vec<Node>,
     pub daemon_sets: Vec<DaemonSet>,
+    pub deployments: Vec<Deployment>,
     pub budgets: Vec<(Budget, BudgetRule)>,
     /// By the time since the start.
     pub actions: Vec<(Duration, Action)>,

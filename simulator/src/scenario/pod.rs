@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ebbtide_model::config::values;
 use ebbtide_model::{
-    AffinityTerm, Labels, Name, Owner, PODS, PodSpec, Resources, Role, Selector, SpreadConstraint, Toleration,
-    Unrequested, keys,
+    AffinityTerm, Labels, Name, Owner, PODS, PodSpec, Preference, Resources, Role, Selector, SpreadConstraint,
+    Toleration, Unrequested, keys,
 };
 use serde::Deserialize;
 
@@ -30,6 +30,11 @@ pub struct PodTemplate {
     one_per: Vec<Name>,
     /// Node labels. The workload's pods are spread over the values of each, with a skew of at most one.
     spread_over: Vec<Name>,
+    /// `minDomains` for `spread_over`.
+    min_domains: u32,
+    /// As `one_per` and `spread_over`, but only as preferences.
+    prefers_one_per: Vec<Name>,
+    prefers_spread_over: Vec<Name>,
 }
 
 impl Default for PodTemplate {
@@ -45,6 +50,9 @@ impl Default for PodTemplate {
             grace: Duration::from_secs(30),
             one_per: Vec::new(),
             spread_over: Vec::new(),
+            min_domains: 1,
+            prefers_one_per: Vec::new(),
+            prefers_spread_over: Vec::new(),
         }
     }
 }
@@ -55,7 +63,7 @@ impl PodTemplate {
         Selector::from_labels(&Labels::from_iter([(APP, workload.clone())]))
     }
 
-    pub fn spec(&self, kind: &str, workload: &Name) -> PodSpec {
+    fn spec(&self, kind: &str, workload: &Name) -> PodSpec {
         let (mut requests, mut labels) = (self.requests.clone(), self.labels.clone());
         requests.set(PODS, 1);
         labels.insert(APP, workload.clone());
@@ -64,11 +72,19 @@ impl PodTemplate {
             selector: Some(Self::selector(workload)),
             namespaces: vec![self.namespace.clone()],
             namespace_selector: None,
+            preference: None,
         };
+        let preferred = |keys: &[Name], preference| -> Vec<_> {
+            keys.iter().map(|key| AffinityTerm { preference: Some(preference), ..apart(key) }).collect()
+        };
+        let prefers_apart = [
+            preferred(&self.prefers_one_per, Preference::AntiAffinity { weight: 100 }),
+            preferred(&self.prefers_spread_over, Preference::Spread { max_skew: 1 }),
+        ];
         let spread = |key: &Name| SpreadConstraint {
             topology_key: key.clone(),
             max_skew: 1,
-            min_domains: 1,
+            min_domains: self.min_domains.max(1),
             selector: Some(Self::selector(workload)),
             honours_node_affinity: true,
             honours_taints: false,
@@ -86,9 +102,17 @@ impl PodTemplate {
             tolerations: self.tolerates.iter().map(tolerate).collect(),
             anti_affinity: self.one_per.iter().map(apart).collect(),
             spread: self.spread_over.iter().map(spread).collect(),
+            prefers_apart: prefers_apart.concat(),
             grace_seconds: u32::try_from(self.grace.as_secs()).unwrap_or(u32::MAX),
             ..PodSpec::default()
         }
+    }
+
+    /// A pod of the first ReplicaSet of a Deployment.
+    pub fn replica_spec(&self, deployment: &Name) -> PodSpec {
+        let mut spec = self.spec("ReplicaSet", deployment);
+        spec.labels.insert(keys::POD_TEMPLATE_HASH, "v1");
+        PodSpec { owner: Some(Owner { kind: "ReplicaSet".into(), name: format!("{deployment}-v1").into() }), ..spec }
     }
 
     pub fn job_spec(&self, job: &Name) -> PodSpec {

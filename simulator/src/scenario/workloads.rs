@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use std::time::Duration;
 
 use ebbtide_model::config::CountOrPercent;
-use ebbtide_model::{Budget, Name, ObjectKey, SharedSpec};
+use ebbtide_model::{Budget, Deployment, Name, ObjectKey, SharedSpec};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 use rand_distr::{Exp1, StandardNormal};
@@ -36,6 +36,19 @@ pub struct Service {
     min_available: Option<CountOrPercent>,
     #[serde(default)]
     max_unavailable: Option<CountOrPercent>,
+    #[serde(default)]
+    strategy: Strategy,
+    /// When every pod is replaced by one of a new revision.
+    #[serde(default)]
+    rollouts: Vec<Offset>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Strategy {
+    #[default]
+    RollingUpdate,
+    Recreate,
 }
 
 /// Time since the start.
@@ -98,16 +111,19 @@ impl Service {
             return Err(too_many());
         }
         sizes.dedup_by_key(|(_, size)| *size);
-        let spec = SharedSpec::from(self.pod.spec("ReplicaSet", &self.name));
+        let spec = SharedSpec::from(self.pod.replica_spec(&self.name));
         let scale = |replicas| Action::Scale { service: self.name.clone(), spec: spec.clone(), replicas };
         load.actions.extend(sizes.into_iter().map(|(at, replicas)| (at, scale(replicas))));
+        load.actions.extend(self.rollouts.iter().map(|at| (at.0, Action::RollOut(self.name.clone()))));
+        let key = ObjectKey::new(spec.namespace.clone(), self.name.clone());
+        let may_surge = self.strategy == Strategy::RollingUpdate;
+        load.deployments.push(Deployment { key: key.clone(), may_surge, ..Deployment::default() });
         let rule = match (self.min_available, self.max_unavailable) {
             (Some(least), None) => BudgetRule::MinAvailable(least),
             (None, Some(most)) => BudgetRule::MaxUnavailable(most),
             (None, None) => return Ok(()),
             (Some(_), Some(_)) => return Err("it has both `min_available` and `max_unavailable`; keep one".into()),
         };
-        let key = ObjectKey::new(spec.namespace.clone(), self.name.clone());
         load.budgets
             .push((Budget { key, selector: Some(PodTemplate::selector(&self.name)), ..Budget::default() }, rule));
         Ok(())

@@ -175,6 +175,7 @@ pub fn populate(
             state.add_machine(&offer.key)?;
         }
     }
+    load.cluster.deployments.values().chain(&load.deployments).for_each(|it| state.add_deployment(it));
     adopt_workloads(state, &load.cluster);
     for set in load.cluster.daemon_sets.values().chain(&load.daemon_sets) {
         state.add_daemon_set(set.clone());
@@ -194,6 +195,7 @@ fn adopt_workloads(state: &mut State, cluster: &ClusterState) {
     for pod in cluster.pods().filter(|pod| is_load(pod) || pod.occupies() && pod.spec.role != Role::Workload) {
         state.adopt_pod(&service_of(pod), pod);
     }
+    state.discount_overcommitment();
     for budget in cluster.budgets.values() {
         state.add_budget(budget.clone(), rule_of(budget, cluster));
     }

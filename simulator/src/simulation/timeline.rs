@@ -65,9 +65,7 @@ impl Recorder {
         }
         let timeline = &mut self.timeline;
         add(&mut timeline.price, price);
-        // A saved cluster may have pods that were bound to a node too small for them.
-        let held = gauges.running.iter().map(|(name, amount)| (name, amount.min(gauges.capacity.get(name)))).collect();
-        add(&mut timeline.lower_bound, self.bound.price(&held, &gauges.unpaid_capacity));
+        add(&mut timeline.lower_bound, self.bound.price(&gauges.wanted, &gauges.unpaid_capacity));
         add(&mut timeline.waiting_pods, gauges.waiting.pods() as f64);
         for (series, count) in timeline.machines.iter_mut().zip(&gauges.machines) {
             add(series, f64::from(*count));

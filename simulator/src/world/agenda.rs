@@ -13,6 +13,7 @@ use super::pods::PodId;
 #[derive(Clone, Debug)]
 pub enum Action {
     Scale { service: Name, spec: SharedSpec, replicas: u32 },
+    RollOut(Name),
     Submit(Job),
     EndPod { pod: ObjectKey, work: Duration },
     SetStock { group: GroupKey, stock: Option<u32> },
@@ -33,6 +34,8 @@ pub enum Event {
     PodReady(PodId),
     PodFinishes(PodId),
     PodStops(PodId),
+    /// A job would have finished by now, had it started at once.
+    WorkIsDue(SharedSpec),
     /// These hold the machine's place in `Truth::machines`.
     MachineJoins(usize),
     MachineWarned(usize),

@@ -4,13 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
 
+use super::pods::PodId;
 use super::{DisruptionKind, State, World};
 
 impl State {
+    fn evict(&mut self, id: PodId, grace: Option<Duration>) -> Result<Evicted, ClusterError> {
+        let verdict = self.budgets.judge(&self.pods[&id].pod)?;
+        if verdict == Evicted::Accepted {
+            self.disrupt(id, DisruptionKind::Evicted, grace);
+        } else {
+            self.truth.evictions_refused += 1;
+        }
+        Ok(verdict)
+    }
+
     fn find_node(&self, node: &NodeRef) -> Option<Arc<Node>> {
         self.cluster.nodes.get(&node.name).filter(|known| known.uid == node.uid).cloned()
     }
@@ -55,13 +66,7 @@ impl Cluster for World {
     async fn evict(&self, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError> {
         let mut state = self.state();
         let Some(id) = state.find_pod(pod) else { return Ok(Evicted::AlreadyGone) };
-        let verdict = state.budgets.judge(&state.pods[&id].pod)?;
-        if verdict == Evicted::Accepted {
-            state.disrupt(id, DisruptionKind::Evicted, grace);
-        } else {
-            state.truth.evictions_refused += 1;
-        }
-        Ok(verdict)
+        state.evict(id, grace)
     }
 
     async fn delete_pod(&self, pod: &PodRef) -> Result<(), ClusterError> {
@@ -77,6 +82,29 @@ impl Cluster for World {
         let id = state.find_pod(pod).ok_or_else(|| ClusterError::NotFound(format!("pod {}", pod.key)))?;
         state.set_nomination(id, Some(Nomination { node: node.clone(), ours: true }));
         Ok(())
+    }
+
+    async fn set_deletion_cost(&self, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError> {
+        let mut state = self.state();
+        if let Some(id) = state.find_pod(pod) {
+            state.truth.deletion_costs_written += 1;
+            state.update_pod(id, |pod| pod.deletion_cost = pod.deletion_cost.with_ours(cost));
+        }
+        Ok(())
+    }
+
+    async fn surge(&self, pod: &PodRef, step: SurgeStep) -> Result<Evicted, ClusterError> {
+        let mut state = self.state();
+        let id = state.find_pod(pod).filter(|id| !state.pods[id].pod.terminating);
+        let Some(id) = id else { return Ok(Evicted::AlreadyGone) };
+        match (step, state.pods[&id].pod.surging) {
+            (SurgeStep::Begin, false) => state.release(id),
+            (SurgeStep::Undo, true) => state.take_back_pod(id),
+            (SurgeStep::Begin, true) | (SurgeStep::Undo, false) => {}
+            (SurgeStep::Finish, true) => return state.evict(id, None),
+            (SurgeStep::Finish, false) => return Ok(Evicted::Refused("its surge has been undone".into())),
+        }
+        Ok(Evicted::Accepted)
     }
 
     async fn record_migration(

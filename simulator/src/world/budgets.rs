@@ -44,7 +44,7 @@ impl Tracked {
 
     fn count(&mut self, pod: &Pod, sign: i32) {
         if !pod.terminating {
-            self.expected = self.expected.saturating_add_signed(sign);
+            self.expected = self.expected.saturating_add_signed(if pod.surging { 0 } else { sign });
             self.healthy = self.healthy.saturating_add_signed(if pod.ready { sign } else { 0 });
         }
     }
@@ -97,7 +97,11 @@ impl Budgets {
 impl State {
     /// Adds or replaces a budget. Its status is worked out from the rule.
     pub fn add_budget(&mut self, budget: Budget, rule: BudgetRule) {
-        let mut tracked = Tracked { published: budget, rule, expected: 0, healthy: 0 };
+        let forbids_all = match rule {
+            BudgetRule::MinAvailable(least) => least.of(u32::MAX / 100) == u32::MAX / 100,
+            BudgetRule::MaxUnavailable(most) => most.of(1) == 0,
+        };
+        let mut tracked = Tracked { published: Budget { forbids_all, ..budget }, rule, expected: 0, healthy: 0 };
         for entry in self.pods.values() {
             if tracked.published.covers(&entry.pod.spec) {
                 tracked.count(&entry.pod, 1);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_model::provider::{NewMachine, Order, ProviderError};
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, SystemInfo, Taint,
+    Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, Resources, SystemInfo, Taint,
     VolumeLimits, keys,
 };
 use rand::rngs::ChaCha8Rng;
@@ -54,6 +54,10 @@ impl State {
         self.cloud.by_key.insert(key.clone(), self.cloud.groups.len());
         self.cloud.groups.push(Group { key, model, listing: Arc::new(listing), random });
         self.gauges.machines.push(0);
+    }
+
+    pub(super) fn machine_sizes(&self) -> impl Iterator<Item = &Resources> {
+        self.cloud.groups.iter().map(|group| &group.model.node.allocatable)
     }
 
     /// Changes what a group does from now on, such as its `stock` or `never_joins`.

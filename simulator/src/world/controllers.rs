@@ -1,13 +1,9 @@
-//! What makes pods: services, jobs and DaemonSets.
+//! What makes pods, apart from services: jobs and DaemonSets. Also the making of successors, and the adoption of pods.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{DaemonSet, Name, ObjectKey, Phase, Pod, Role, SharedSpec};
-use rand::RngExt;
-use rustc_hash::FxHashMap;
 
 use super::State;
 use super::agenda::Event;
@@ -33,32 +29,9 @@ pub enum Controller {
     Node,
 }
 
-/// Each service's pods, but for those that are terminating.
-#[derive(Default)]
-pub struct Services(FxHashMap<Name, BTreeSet<PodId>>);
-
 impl State {
-    /// Sets how many pods a service has, as for a ReplicaSet. Those that it adds have this spec.
-    ///
-    /// A pod whose spec has no owner is not made again when it is disrupted.
-    pub fn scale(&mut self, service: &Name, spec: &SharedSpec, replicas: u32) {
-        let current = self.services.0.get(service).map_or(0, BTreeSet::len);
-        for _ in current..replicas as usize {
-            let id = self.add_replica(service, spec);
-            self.enqueue(id);
-        }
-        if current > replicas as usize {
-            for id in self.deletion_order(service).into_iter().take(current - replicas as usize) {
-                self.services.0.entry(service.clone()).or_default().remove(&id);
-                self.terminate(id, None);
-            }
-        }
-        if let Some(workload) = self.workload_of(spec).filter(|_| current != replicas as usize) {
-            self.workload_resized(workload);
-        }
-    }
-
     pub fn submit(&mut self, job: Job) {
+        self.want_for(&job.spec, job.work);
         let id =
             self.new_pod(|_| job.name.clone(), &job.spec, Controller::Job { name: job.name.clone(), work: job.work });
         self.enqueue(id);
@@ -70,13 +43,16 @@ impl State {
         let controller = if is_workload { Controller::Service(service.clone()) } else { Controller::Node };
         let id = self.new_pod(|_| pod.name.clone(), &pod.spec, controller);
         if is_workload {
-            self.services.0.entry(service.clone()).or_default().insert(id);
+            self.adopt_replica(service, id);
         }
         match pod.node.as_ref().filter(|node| self.hosts.get(node).is_some()) {
             Some(node) => {
                 self.seat(id, node);
                 self.start_pod(id, Duration::ZERO);
-                self.update_pod(id, |own| (own.created, own.started) = (pod.created, pod.started));
+                let cost = pod.deletion_cost;
+                self.update_pod(id, |own| {
+                    (own.created, own.started, own.deletion_cost) = (pod.created, pod.started, cost)
+                });
                 let head_start = pod.started.map_or(Duration::ZERO, |started| self.now.since(started));
                 self.pods.entry(id).and_modify(|entry| entry.head_start = head_start);
             }
@@ -90,10 +66,13 @@ impl State {
         let Some(id) = self.cluster.find_pod(pod).and_then(|pod| self.find_pod(&pod.reference())) else { return };
         let Some(entry) = self.pods.get_mut(&id) else { return };
         let job = Controller::Job { name: pod.name.clone(), work };
-        if let Controller::Service(service) = std::mem::replace(&mut entry.controller, job) {
-            self.services.0.entry(service).or_default().remove(&id);
+        let (was, spec, phase) =
+            (std::mem::replace(&mut entry.controller, job), entry.pod.spec.clone(), entry.pod.phase);
+        if let Controller::Service(service) = was {
+            self.disown_replica(&service, id);
+            self.want_for(&spec, work);
         }
-        if entry.pod.phase == Phase::Running {
+        if phase == Phase::Running {
             self.start_pod(id, Duration::ZERO);
         }
     }
@@ -118,7 +97,10 @@ impl State {
 
     pub(super) fn replace(&mut self, old: PodId, controller: Controller, spec: &SharedSpec) {
         if let Controller::Service(service) = &controller {
-            self.services.0.entry(service.clone()).or_default().remove(&old);
+            // A surging pod has left its service, which has made the successor already.
+            if !self.services.forget(service, old) {
+                return;
+            }
         }
         let Some(owner) = &spec.owner else { return };
         let successor = match &controller {
@@ -148,35 +130,8 @@ impl State {
             self.enqueue(id);
         }
     }
-
-    fn add_replica(&mut self, service: &Name, spec: &SharedSpec) -> PodId {
-        let stem = spec.owner.as_ref().map_or(service, |owner| &owner.name);
-        let id = self.new_pod(|id| numbered(stem, id), spec, Controller::Service(service.clone()));
-        self.services.0.entry(service.clone()).or_default().insert(id);
-        id
-    }
-
-    /// The ReplicaSet controller's: pods that are not running, then those that share a node with most others of the
-    /// service, then the youngest, with ages rounded down to a power of two.
-    fn deletion_order(&mut self, service: &Name) -> Vec<PodId> {
-        let ids = self.services.0.get(service).into_iter().flatten();
-        let pods: Vec<_> = ids.filter_map(|id| Some((*id, self.pods.get(id)?))).collect();
-        let mut on_node: FxHashMap<Option<&Name>, u32> = FxHashMap::default();
-        for (_, entry) in &pods {
-            *on_node.entry(entry.pod.node.as_ref()).or_default() += 1;
-        }
-        let mut ranked = Vec::with_capacity(pods.len());
-        for (id, entry) in &pods {
-            let pod = &entry.pod;
-            let progress = (pod.node.is_some(), pod.phase == Phase::Running, pod.ready);
-            let age = self.now.since(entry.since).as_nanos().checked_ilog2();
-            ranked.push((progress, Reverse(on_node.get(&pod.node.as_ref())), age, self.random.random::<u32>(), *id));
-        }
-        ranked.sort_unstable();
-        ranked.into_iter().map(|(.., id)| id).collect()
-    }
 }
 
-fn numbered(stem: &str, id: PodId) -> Name {
+pub(super) fn numbered(stem: &str, id: PodId) -> Name {
     format!("{stem}-{id:05x}").into()
 }

@@ -8,6 +8,8 @@ pub struct Gauges {
     pub running: Resources,
     /// What workload pods request that are not.
     pub waiting: Resources,
+    /// What would be requested if no pod ever waited or was disrupted. No policy changes this.
+    pub wanted: Resources,
     /// What daemons and mirror pods request.
     pub overhead: Resources,
     /// The allocatable of Ready nodes.

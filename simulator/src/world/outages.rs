@@ -32,7 +32,7 @@ impl Workloads {
     pub fn count(&mut self, id: WorkloadId, pod: &Pod, sign: i32) {
         if !pod.terminating {
             let workload = &mut self.all[id];
-            workload.replicas = workload.replicas.saturating_add_signed(sign);
+            workload.replicas = workload.replicas.saturating_add_signed(if pod.surging { 0 } else { sign });
             workload.ready = workload.ready.saturating_add_signed(if pod.ready { sign } else { 0 });
         }
     }

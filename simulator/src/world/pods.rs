@@ -97,6 +97,7 @@ impl State {
         self.dequeue(id);
         self.truth.waits.extend(self.wait_of(id));
         self.seat(id, node);
+        self.truth.pods_started += u64::from(self.pods.get(&id).is_some_and(|entry| entry.pod.must_leave()));
         self.plan_event(self.settings.pod_start, Event::PodStarts(id));
     }
 
@@ -111,6 +112,7 @@ impl State {
             pod.started = Some(now);
             pod.waiting = None;
         });
+        self.follow_spread(id, true);
     }
 
     fn has_kubelet(&self, id: PodId) -> bool {
@@ -139,11 +141,12 @@ impl State {
         let Some(entry) = self.pods.get(&id).filter(|entry| !entry.pod.terminating && self.has_kubelet(id)) else {
             return;
         };
-        let workload = entry.workload;
+        let (workload, controller) = (entry.workload, entry.controller.clone());
         self.update_pod(id, |pod| (pod.phase, pod.ready) = (Phase::Running, true));
         if let Some(workload) = workload {
             self.end_outage_if_over(workload);
         }
+        self.continue_rollout(&controller);
     }
 
     /// What the node lifecycle controller does to the pods of a node that it has lost touch with.
@@ -208,6 +211,7 @@ impl State {
         let grace = grace.unwrap_or(Duration::from_secs(entry.pod.spec.grace_seconds.into()));
         self.plan_event(self.settings.pod_stop.map_or(grace, |stop| stop.min(grace)), Event::PodStops(id));
         self.update_pod(id, |pod| pod.terminating = true);
+        self.follow_spread(id, false);
     }
 
     pub(super) fn stop_pod(&mut self, id: PodId) {
@@ -218,6 +222,7 @@ impl State {
 
     pub(super) fn remove_pod(&mut self, id: PodId) {
         self.dequeue(id);
+        self.follow_spread(id, false);
         self.count(id, -1);
         let Some(PodEntry { pod, successor, .. }) = self.pods.remove(&id) else { return };
         self.publish_budgets();

@@ -14,12 +14,13 @@ use rustc_hash::FxHashMap;
 use super::agenda::{Action, Agenda, Event};
 use super::budgets::Budgets;
 use super::cloud::Cloud;
-use super::controllers::Services;
 use super::hosts::Hosts;
 use super::meter::{Gauges, Meter};
 use super::outages::Workloads;
 use super::pods::{PodEntry, PodId};
 use super::scheduler::Queue;
+use super::services::Services;
+use super::spread::Spread;
 use super::zones::SilentZones;
 use super::{Settings, Truth};
 
@@ -36,6 +37,7 @@ pub struct State {
     pub(super) queue: Queue,
     pub(super) services: Services,
     pub(super) workloads: Workloads,
+    pub(super) spread: Spread,
     pub(super) budgets: Budgets,
     pub(super) cloud: Cloud,
     pub(super) silent_zones: SilentZones,
@@ -67,6 +69,7 @@ impl State {
             queue: Queue::default(),
             services: Services::default(),
             workloads: Workloads::default(),
+            spread: Spread::default(),
             budgets: Budgets::default(),
             cloud: Cloud::default(),
             silent_zones: SilentZones::default(),
@@ -165,6 +168,7 @@ impl State {
             Event::PodReady(pod) => self.pass_readiness_probe(pod),
             Event::PodFinishes(pod) => self.finish_pod(pod),
             Event::PodStops(pod) => self.stop_pod(pod),
+            Event::WorkIsDue(spec) => self.want(&spec, -1),
             Event::MachineJoins(machine) => self.join(machine),
             Event::MachineWarned(machine) => self.warn(machine),
             Event::MachineTaken(machine) => self.take_back(machine),
@@ -178,6 +182,7 @@ impl State {
     pub fn act(&mut self, action: Action) {
         match action {
             Action::Scale { service, spec, replicas } => self.scale(&service, &spec, replicas),
+            Action::RollOut(service) => self.roll_out(&service),
             Action::Submit(job) => self.submit(job),
             Action::EndPod { pod, work } => self.end_pod(&pod, work),
             Action::SetStock { group, stock } => self.change_group(&group, |model| model.stock = stock),

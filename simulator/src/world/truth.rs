@@ -17,6 +17,9 @@ pub struct Truth {
     pub waits: Vec<Duration>,
     /// Every time in which a workload that had a Ready replica had none, in the order of their beginnings.
     pub outages: Vec<Outage>,
+    /// Daemons and adopted pods are left out.
+    pub pods_started: u64,
+    pub deletion_costs_written: u64,
     pub jobs_finished: u64,
     pub evictions_refused: u64,
 }

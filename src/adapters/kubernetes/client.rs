@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ebbtide_formats::wire::Reducer;
-use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, keys};
 use kube::Client;
 
 use super::live_view::LiveView;
 use super::state::StateStore;
-use super::{migrations, nodes, other_autoscaler, pods};
+use super::{migrations, nodes, other_autoscaler, pods, surge};
 
 pub struct Kubernetes {
     client: Client,
@@ -90,6 +90,14 @@ impl Cluster for Kubernetes {
 
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         pods::nominate(&self.client, pod, node).await
+    }
+
+    async fn set_deletion_cost(&self, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError> {
+        pods::set_deletion_cost(&self.client, pod, cost).await
+    }
+
+    async fn surge(&self, pod: &PodRef, step: SurgeStep) -> Result<Evicted, ClusterError> {
+        surge::step(&self.client, pod, step).await
     }
 
     async fn record_migration(

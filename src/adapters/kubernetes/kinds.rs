@@ -19,11 +19,18 @@ pub(super) const KINDS: [Kind; 9] = [
     Kind::Pod,
 ];
 
+/// The kinds that the daemon can do without, each with what it then logs.
+pub(super) const OPTIONAL_KINDS: [(Kind, &str); 2] = [
+    (Kind::NodeMigration, "migrations are off until they can be read"),
+    (Kind::Deployment, "lone replicas keep their nodes until Deployments can be read"),
+];
+
 pub(super) fn source(client: &Client, kind: Kind) -> Source {
     let path = match kind {
         Kind::Node => "/api/v1/nodes",
         Kind::Pod => "/api/v1/pods",
         Kind::DaemonSet => "/apis/apps/v1/daemonsets",
+        Kind::Deployment => "/apis/apps/v1/deployments",
         Kind::PodDisruptionBudget => "/apis/policy/v1/poddisruptionbudgets",
         Kind::Namespace => "/api/v1/namespaces",
         Kind::PersistentVolumeClaim => "/api/v1/persistentvolumeclaims",
@@ -35,20 +42,31 @@ pub(super) fn source(client: &Client, kind: Kind) -> Source {
     Source::new(client, path)
 }
 
-/// Lists every kind once, with no watches. It fails unless all of them can be read, migrations aside.
+/// Lists every kind once, with no watches. It fails unless all but the optional ones can be read.
 pub async fn load(client: &Client, mut reducer: Reducer) -> Result<ClusterState, ClusterError> {
-    let mut state = ClusterState::default();
-    for kind in KINDS {
-        let source = Source { compressed: true, ..source(client, kind) };
-        list(&source, kind, &mut reducer, &mut |object| {
-            state.upsert(object);
-        })
-        .await?;
-    }
-    for migration in migrations::all(client).await.unwrap_or_default() {
-        state.upsert(Object::Migration(Box::new(migration)));
+    let mut state = load_kinds(client, &KINDS, &mut reducer).await?;
+    for (kind, _) in OPTIONAL_KINDS {
+        let _ = add_all(client, kind, &mut reducer, &mut state).await;
     }
     Ok(state)
+}
+
+pub async fn load_kinds(client: &Client, kinds: &[Kind], reducer: &mut Reducer) -> Result<ClusterState, ClusterError> {
+    let mut state = ClusterState::default();
+    for kind in kinds {
+        add_all(client, *kind, reducer, &mut state).await?;
+    }
+    Ok(state)
+}
+
+async fn add_all(
+    client: &Client,
+    kind: Kind,
+    reducer: &mut Reducer,
+    state: &mut ClusterState,
+) -> Result<(), ClusterError> {
+    let source = Source { compressed: true, ..source(client, kind) };
+    list(&source, kind, reducer, &mut |object| _ = state.upsert(object)).await
 }
 
 pub(super) async fn list(

@@ -13,9 +13,8 @@ use rustc_hash::FxHashSet;
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::JoinSet;
 
-use super::kinds::{KINDS, source};
-use super::migrations;
-use super::watch::{Health, Sink, follow, name_of};
+use super::kinds::{KINDS, OPTIONAL_KINDS, source};
+use super::watch::{Health, Sink, follow, follow_if_possible, name_of};
 
 /// After this many changes, the names and specs that nothing uses any more are let go.
 const CHANGES_BETWEEN_SWEEPS: u32 = 10_000;
@@ -30,8 +29,8 @@ pub(super) struct LiveView {
 struct Shared {
     store: Mutex<Store>,
     changed: Notify,
-    /// A view without them would call off their drains.
-    tried_migrations: SetOnce<()>,
+    /// For each optional kind. A view that lacked them at first would call off migrations and surges.
+    tried: [SetOnce<()>; OPTIONAL_KINDS.len()],
 }
 
 struct Store {
@@ -52,13 +51,14 @@ impl LiveView {
             tasks.spawn(async move { follow(source, &mut writer, &pulse).await });
             health
         });
-        let (kind, own) = (Kind::NodeMigration, shared.clone());
-        let (source, mut writer) = (source(client, kind), Writer::new(kind, &shared));
-        let tried = move || {
-            let _ = own.tried_migrations.set(());
-            own.changed.notify_one();
-        };
-        tasks.spawn(async move { migrations::keep_up(source, &mut writer, tried).await });
+        for (at, (kind, without)) in OPTIONAL_KINDS.into_iter().enumerate() {
+            let (source, mut writer, own) = (source(client, kind), Writer::new(kind, &shared), shared.clone());
+            let tried = move || {
+                let _ = own.tried[at].set(());
+                own.changed.notify_one();
+            };
+            tasks.spawn(async move { follow_if_possible(source, &mut writer, without, tried).await });
+        }
         Self { shared, health: health.into(), _tasks: tasks }
     }
 
@@ -69,7 +69,8 @@ impl LiveView {
 
     /// `None` until every kind has loaded.
     pub fn stale_for(&self) -> Option<std::time::Duration> {
-        let loaded = self.health.iter().all(|health| health.is_loaded()) && self.shared.tried_migrations.initialized();
+        let loaded =
+            self.health.iter().all(|health| health.is_loaded()) && self.shared.tried.iter().all(SetOnce::initialized);
         self.health.iter().map(|health| health.stale_for()).max().filter(|_| loaded)
     }
 
@@ -89,7 +90,9 @@ impl LiveView {
                 return Err(fault);
             }
         }
-        self.shared.tried_migrations.wait().await;
+        for tried in &self.shared.tried {
+            tried.wait().await;
+        }
         Ok(())
     }
 }
@@ -97,7 +100,7 @@ impl LiveView {
 impl Shared {
     fn new(reducer: Reducer) -> Arc<Self> {
         let store = Store { state: ClusterState::default(), published: None, reducer, changes: 0 };
-        Arc::new(Self { store: Mutex::new(store), changed: Notify::new(), tried_migrations: SetOnce::new() })
+        Arc::new(Self { store: Mutex::new(store), changed: Notify::new(), tried: Default::default() })
     }
 
     fn lock(&self) -> MutexGuard<'_, Store> {
@@ -223,6 +226,7 @@ fn ids(state: &ClusterState, kind: Kind) -> Box<dyn Iterator<Item = ObjectId> + 
         Kind::Node => Box::new(state.nodes.keys().cloned().map(ObjectId::Node)),
         Kind::Pod => Box::new(state.pods().map(|pod| ObjectId::Pod { key: pod.key(), node: pod.node.clone() })),
         Kind::DaemonSet => Box::new(state.daemon_sets.keys().cloned().map(ObjectId::DaemonSet)),
+        Kind::Deployment => Box::new(state.deployments.keys().cloned().map(ObjectId::Deployment)),
         Kind::PodDisruptionBudget => Box::new(state.budgets.keys().cloned().map(ObjectId::Budget)),
         Kind::Namespace => Box::new(state.namespaces.keys().cloned().map(ObjectId::Namespace)),
         Kind::PersistentVolumeClaim => Box::new(state.claims.keys().cloned().map(ObjectId::Claim)),

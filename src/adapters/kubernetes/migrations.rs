@@ -1,8 +1,5 @@
 //! NodeMigrations. Their definition, and the right to read them, may be missing, and may come and go.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
 use ebbtide_formats::wire::{Kind, Reducer};
 use ebbtide_model::cluster::ClusterError;
 use ebbtide_model::snapshot::Object;
@@ -10,54 +7,14 @@ use ebbtide_model::{Goal, Migration, MigrationRecord, MigrationStatus, Name, key
 use http::Method;
 use kube::Client;
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::kinds::{list, source};
 use super::object::Remote;
-use super::watch::{Health, Sink, follow};
-use super::{MANAGER, Source, call, classify, status_of};
+use super::{MANAGER, call, classify, status_of};
 
 const API_VERSION: &str = "clusterman.yelp.com/v1";
 pub(super) const PATH: &str = "/apis/clusterman.yelp.com/v1/nodemigrations";
 pub const HOW_TO_DEFINE: &str = "apply deploy/chart/crds/nodemigration.yaml";
-
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
-/// A copy that has been deaf for this long may have missed a `stop`, so it is emptied.
-const LONGEST_DEAF: Duration = Duration::from_secs(45);
-
-/// Keeps the sink filled for as long as they can be read. `tried` is called once a first list has ended either way.
-pub(super) async fn keep_up(source: Source, sink: &mut dyn Sink, tried: impl FnOnce() + Send) -> Infallible {
-    let (mut tried, mut told) = (Some(tried), None);
-    let mut has_tried = move || tried.take().map(|tried| tried());
-    loop {
-        if let Err(error) = source.list(&mut |_| {}).await {
-            match &error {
-                _ if told.as_ref() == Some(&error) => {}
-                ClusterError::NotFound(_) => tracing::debug!("NodeMigration is not defined in this cluster"),
-                error => tracing::info!(error = error.to_string(), "migrations are off until they can be read"),
-            }
-            told = Some(error);
-            has_tried();
-            sleep(LOOK_AGAIN).await;
-            continue;
-        }
-        let health = Health::default();
-        let goes_deaf = async {
-            health.tried().await;
-            has_tried();
-            while health.stale_for() < LONGEST_DEAF {
-                sleep(LOOK_AGAIN).await;
-            }
-        };
-        tokio::select! {
-            never = follow(source.clone(), sink, &health) => match never {},
-            () = goes_deaf => {}
-        }
-        sink.begin_list();
-        sink.end_list();
-        sink.caught_up();
-    }
-}
 
 /// Fails with `NotFound` if the kind is not defined. Discovery takes no right.
 pub async fn probe(client: &Client) -> Result<(), ClusterError> {

@@ -11,12 +11,13 @@ mod object;
 mod other_autoscaler;
 mod pods;
 mod state;
+mod surge;
 mod watch;
 
 pub use call::{CALL_DEADLINE, call, classify, root_cause, status_of, within};
 pub use client::Kubernetes;
 pub use connect::{ConnectError, Connection};
-pub use kinds::load;
+pub use kinds::{load, load_kinds};
 pub use state::{FindError, Installation, find_state, state_name};
 pub use watch::{Mirror, Source};
 

@@ -44,10 +44,13 @@ impl Remote<'_> {
         Ok(self.get_with_uid(uid).await?.is_none())
     }
 
+    pub async fn get_value(&self) -> Result<Option<Value>, ClusterError> {
+        let object = self.get().await?.map(|json| serde_json::from_str(&json));
+        object.transpose().map_err(|error| self.unreadable(&error))
+    }
+
     pub async fn get_with_uid(&self, uid: &Name) -> Result<Option<Value>, ClusterError> {
-        let object = self.get().await?.map(|json| serde_json::from_str::<Value>(&json));
-        let object = object.transpose().map_err(|error| self.unreadable(&error))?;
-        Ok(object.filter(|object| object["metadata"]["uid"] == uid.as_str()))
+        Ok(self.get_value().await?.filter(|object| object["metadata"]["uid"] == uid.as_str()))
     }
 
     pub fn unreadable(&self, error: &serde_json::Error) -> ClusterError {

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use ebbtide_formats::wire::{Kind, Reducer};
+use ebbtide_formats::wire::{Kind, Reducer, deletion_cost};
 use ebbtide_model::cluster::{ClusterError, Evicted};
+use ebbtide_model::conflict::{retry_on_conflict, unless_conflict};
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{Name, Pod, PodRef, keys};
 use http::Method;
 use kube::Client;
 use kube::core::Status;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::object::Remote;
 use super::{Source, classify, kinds, status_of};
 
-fn remote<'a>(client: &'a Client, pod: &PodRef) -> Remote<'a> {
+pub(super) fn remote<'a>(client: &'a Client, pod: &PodRef) -> Remote<'a> {
     let path = format!("/api/v1/namespaces/{}/pods/{}", pod.key.namespace, pod.key.name);
     Remote { client, path, label: format!("pod {}", pod.key) }
 }
@@ -32,12 +33,25 @@ pub(super) async fn read_on(client: &Client, node: &Name, mut reducer: Reducer) 
 }
 
 pub(super) async fn evict(client: &Client, pod: &PodRef, grace: Option<Duration>) -> Result<Evicted, ClusterError> {
+    evict_version(client, pod, grace, &Value::Null).await
+}
+
+/// Fails with `Conflict` if the pod no longer has this `resourceVersion`. Null matches any.
+pub(super) async fn evict_version(
+    client: &Client,
+    pod: &PodRef,
+    grace: Option<Duration>,
+    version: &Value,
+) -> Result<Evicted, ClusterError> {
     let remote = remote(client, pod);
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"namespace": pod.key.namespace, "name": pod.key.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
+        "deleteOptions": {
+            "preconditions": {"uid": pod.uid, "resourceVersion": version},
+            "gracePeriodSeconds": grace.map(|grace| grace.as_secs()),
+        },
     });
     let Err(error) = remote.exchange("evict", Method::POST, "/eviction", &eviction).await? else {
         return Ok(Evicted::Accepted);
@@ -72,4 +86,33 @@ pub(super) async fn nominate(client: &Client, pod: &PodRef, node: &Name) -> Resu
         "status": {"nominatedNodeName": node},
     });
     remote(client, pod).patch("/status", &patch).await
+}
+
+pub(super) async fn set_deletion_cost(client: &Client, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError> {
+    let remote = remote(client, pod);
+    let attempt = || async {
+        let Some(current) = remote.get_with_uid(&pod.uid).await? else { return Ok(Some(())) };
+        let before = deletion_cost(|key| current["metadata"]["annotations"][key].as_str());
+        if before.with_ours(cost) == before {
+            return Ok(Some(()));
+        }
+        let cost = cost.map(|cost| cost.to_string());
+        let annotations = json!({keys::DELETION_COST: cost, keys::OUR_DELETION_COST: cost});
+        patch_metadata(&remote, &current, json!({"annotations": annotations})).await
+    };
+    retry_on_conflict(attempt).await?.ok_or_else(|| ClusterError::Conflict(remote.label.clone()))
+}
+
+/// Writes labels or annotations, and returns `None` if the pod has changed since `current` was read. The write goes
+/// through `pods/status`, since the right to patch a pod itself would allow changing its image.
+pub(super) async fn patch_metadata(
+    remote: &Remote<'_>,
+    current: &Value,
+    mut metadata: Value,
+) -> Result<Option<()>, ClusterError> {
+    metadata["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
+    match remote.patch("/status", &json!({"metadata": metadata})).await {
+        Err(ClusterError::NotFound(_)) => Ok(None),
+        written => unless_conflict(written),
+    }
 }

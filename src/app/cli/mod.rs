@@ -1,6 +1,7 @@
 //! The command line: one module for each command.
 
 mod check;
+mod cleanup;
 mod cluster_args;
 mod completions;
 mod explain;
@@ -56,6 +57,8 @@ enum Command {
     Pause(pause::PauseArgs),
     /// End a pause.
     Resume(pause::ResumeArgs),
+    /// After the daemon is removed, take its marks off pods and its steering taints off nodes.
+    Cleanup(cleanup::Args),
     /// List, drain, order and destroy nodes by hand.
     Nodes(nodes::Args),
     /// Replace the nodes of a pool that fail a condition, such as an old kernel.
@@ -92,6 +95,7 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Pause(args) => pause::pause(args).await,
             Self::Resume(args) => pause::resume(args).await,
+            Self::Cleanup(args) => cleanup::run(args).await,
             Self::Nodes(args) => nodes::run(args).await.map_err(operating::for_terminal),
             Self::Migrate(args) => migrate::run(args).await.map_err(operating::for_terminal),
             Self::Volumes(args) => volumes::run(args).await.map_err(operating::for_terminal),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
 
@@ -51,6 +51,14 @@ impl Cluster for GuardedCluster {
 
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         self.gate.pass(self.inner.nominate(pod, node)).await.map_err(ClusterError::Forbidden)?
+    }
+
+    async fn set_deletion_cost(&self, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError> {
+        self.gate.pass(self.inner.set_deletion_cost(pod, cost)).await.map_err(ClusterError::Forbidden)?
+    }
+
+    async fn surge(&self, pod: &PodRef, step: SurgeStep) -> Result<Evicted, ClusterError> {
+        self.gate.pass(self.inner.surge(pod, step)).await.map_err(ClusterError::Forbidden)?
     }
 
     async fn record_migration(

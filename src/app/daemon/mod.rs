@@ -15,8 +15,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ebbtide_adapters::kubernetes::{Connection, Kubernetes};
+use ebbtide_controller::manual::cleanup::unmark_pods;
 use ebbtide_controller::{Observer, Parts};
 use ebbtide_model::config::Config;
+use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -34,7 +36,7 @@ pub(crate) use self::lease::NAME as LEASE;
 pub(crate) use self::reload::ConfigFile;
 pub(crate) use self::signals::stop_on_signal;
 
-/// For the last Events, on the way out.
+/// For the last Events, and again for undoing surges, on the way out.
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Options {
@@ -102,6 +104,10 @@ pub(crate) async fn run(file: ConfigFile, connection: Connection, options: Optio
         () = stop.cancelled() => Ok(()),
         Some(Err(panic)) = tasks.join_next() => Err(anyhow::Error::from(panic).context("a task of the daemon failed")),
     };
+    // This may be the last daemon that the cluster sees, and no ReplicaSet would ever delete a surging pod.
+    if daemon.gate.is_open() && tokio::time::timeout(FAREWELL, daemon.undo_surges()).await.is_err() {
+        warn!("could not undo every surge in time; the next daemon will, or run `ebbtide cleanup`");
+    }
     if let Some(events) = daemon.events.as_ref().filter(|_| daemon.gate.is_open()) {
         let _ = tokio::time::timeout(FAREWELL, events.flush()).await;
     }
@@ -139,6 +145,19 @@ impl Daemon {
             info!(nodes = view.state.nodes.len(), pods = view.state.pod_count(), "the view is loaded");
         }
         Ok(())
+    }
+
+    async fn undo_surges(&self) {
+        // The watch may not show yet a surge that began a moment ago, so the draining nodes are read afresh.
+        let (cluster, config) = (&*self.parts.cluster, self.parts.setup.borrow().config.clone());
+        let Some(view) = cluster.view() else { return };
+        let mut pods: Vec<_> = view.state.pods().filter(|pod| pod.surging).cloned().collect();
+        let draining = view.state.nodes.values().filter(|node| node.taint(&config.drain_taint).is_some());
+        let fresh = join_all(draining.map(|node| cluster.read_pods_on(&node.name))).await;
+        pods.extend(fresh.into_iter().flatten().flatten().filter(|pod| pod.surging));
+        for error in unmark_pods(cluster, pods.iter()).await.into_iter().filter_map(Result::err) {
+            warn!(error = error.to_string(), "could not undo a surge; the next daemon will, or run `ebbtide cleanup`");
+        }
     }
 
     async fn pass_once(&self) -> anyhow::Result<()> {

@@ -152,6 +152,9 @@ fn log_step(what: &LoopEvent) {
         LoopEvent::DrainBegan { group, node, reason } => {
             info!(pool = &*group.pool, node = &**node, reason = word(reason), "began a drain");
         }
+        LoopEvent::SurgeBegan { group, node, pod } => {
+            info!(pool = &*group.pool, node = &**node, pod = pod.to_string(), "started a lone replica's successor");
+        }
         LoopEvent::Evicted { group, node, pod } => {
             info!(pool = &*group.pool, node = &**node, pod = pod.to_string(), "evicted a pod");
         }

@@ -4,7 +4,7 @@ mod batch;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ebbtide_model::cluster::{ClusterError, Evicted};
+use ebbtide_model::cluster::{ClusterError, Evicted, SurgeStep};
 use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{GroupKey, Name, PodRef};
 use ebbtide_planner::{Eviction, PoolPlan};
@@ -51,6 +51,7 @@ impl Evictions {
                 pod: pod.reference(),
                 node: node.clone(),
                 was_ready: pod.ready,
+                surge: None,
             }));
         }
         self.tried.retain(|pod, (node, retry)| retry.in_flight || cluster.pod_on(node, &pod.key).is_some());
@@ -117,9 +118,10 @@ impl Evictions {
         self.awaited = Some(eviction.pod.clone());
         let cluster = cx.cluster.clone();
         cx.call(&group.pool.clone(), async move {
-            let result = match deletes {
-                true => cluster.delete_pod(&eviction.pod).await.map(|()| Evicted::Accepted),
-                false => cluster.evict(&eviction.pod, None).await,
+            let result = match eviction.surge {
+                Some(step) => cluster.surge(&eviction.pod, step).await,
+                None if deletes => cluster.delete_pod(&eviction.pod).await.map(|()| Evicted::Accepted),
+                None => cluster.evict(&eviction.pod, None).await,
             };
             PoolReply::Evicted { eviction, group, result }
         });
@@ -127,13 +129,18 @@ impl Evictions {
 
     pub fn receive(
         &mut self,
-        Eviction { pod, node, .. }: Eviction,
+        Eviction { pod, node, surge, .. }: Eviction,
         group: GroupKey,
         result: Result<Evicted, ClusterError>,
         pool: &PoolRecords,
         cx: &mut Context,
     ) {
         self.awaited.take_if(|awaited| *awaited == pod);
+        if surge == Some(SurgeStep::Begin) && result == Ok(Evicted::Accepted) {
+            self.tried.remove(&pod);
+            cx.pending_writes.set_surging(&pod, &node, true, cx.timing.instant);
+            return cx.tell(&LoopEvent::SurgeBegan { group, node, pod: pod.key });
+        }
         if matches!(result, Ok(Evicted::Accepted | Evicted::AlreadyGone)) {
             self.tried.remove(&pod);
             cx.pending_writes.evict(&pod, &node, cx.timing.instant);

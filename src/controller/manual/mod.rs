@@ -3,6 +3,7 @@
 //! A command holds no Lease, and needs no daemon. It stores its intent first, like the loop, and then makes the calls
 //! itself, one after another.
 
+pub mod cleanup;
 mod order;
 mod removal;
 

@@ -21,6 +21,7 @@ impl Changes {
             bound_pods,
             unbound_pods,
             daemon_sets,
+            deployments,
             budgets,
             namespaces,
             claims,
@@ -33,6 +34,7 @@ impl Changes {
         changes.add(&old.nodes, nodes, Object::Node);
         changes.add(&old.unbound_pods, unbound_pods, Object::Pod);
         changes.add(&old.daemon_sets, daemon_sets, Object::DaemonSet);
+        changes.add(&old.deployments, deployments, Object::Deployment);
         changes.add(&old.budgets, budgets, Object::Budget);
         changes.add(&old.namespaces, namespaces, Object::Namespace);
         changes.add(&old.claims, claims, Object::Claim);

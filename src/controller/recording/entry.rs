@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::{GroupView, Object, ObjectId};
-use ebbtide_model::{Brake, GroupKey, Name, Phase, Pod, SharedSpec, Time, Waiting};
+use ebbtide_model::{Brake, DeletionCost, GroupKey, Name, Phase, Pod, SharedSpec, Time, Waiting};
 use ebbtide_planner::{Hints, Memory, Purpose};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -105,17 +105,47 @@ pub struct StoredPod {
     phase: Phase,
     ready: bool,
     terminating: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    surging: bool,
+    #[serde(skip_serializing_if = "DeletionCost::is_unset")]
+    deletion_cost: DeletionCost,
     waiting: Option<Box<Waiting>>,
 }
 
 impl StoredPod {
     pub fn new(pod: Pod, spec: usize) -> Self {
-        let Pod { name, uid, spec: _, node, created, started, phase, ready, terminating, waiting } = pod;
-        Self { name, uid, spec, node, created, started, phase, ready, terminating, waiting }
+        let Pod {
+            name,
+            uid,
+            spec: _,
+            node,
+            created,
+            started,
+            phase,
+            ready,
+            terminating,
+            surging,
+            deletion_cost,
+            waiting,
+        } = pod;
+        Self { name, uid, spec, node, created, started, phase, ready, terminating, surging, deletion_cost, waiting }
     }
 
     pub fn with_spec(self, spec: SharedSpec) -> Pod {
-        let Self { name, uid, spec: _, node, created, started, phase, ready, terminating, waiting } = self;
-        Pod { name, uid, spec, node, created, started, phase, ready, terminating, waiting }
+        let Self {
+            name,
+            uid,
+            spec: _,
+            node,
+            created,
+            started,
+            phase,
+            ready,
+            terminating,
+            surging,
+            deletion_cost,
+            waiting,
+        } = self;
+        Pod { name, uid, spec, node, created, started, phase, ready, terminating, surging, deletion_cost, waiting }
     }
 }

@@ -107,9 +107,11 @@ impl Kept {
 /// Its namespace, which may be empty, and its name.
 fn names(object: &Object) -> (Name, Name) {
     match object.id() {
-        ObjectId::Pod { key, .. } | ObjectId::DaemonSet(key) | ObjectId::Budget(key) | ObjectId::Claim(key) => {
-            (key.namespace, key.name)
-        }
+        ObjectId::Pod { key, .. }
+        | ObjectId::DaemonSet(key)
+        | ObjectId::Deployment(key)
+        | ObjectId::Budget(key)
+        | ObjectId::Claim(key) => (key.namespace, key.name),
         ObjectId::Node(name)
         | ObjectId::Namespace(name)
         | ObjectId::Volume(name)

@@ -4,6 +4,7 @@ use ebbtide_model::snapshot::Object;
 use ebbtide_model::{Budget, Selector};
 use serde::Deserialize;
 
+use super::metadata::is_zero;
 use super::placement::LabelSelector;
 use super::{Fields, Metadata, Reducer};
 
@@ -20,6 +21,8 @@ pub struct PodDisruptionBudget {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     selector: Option<LabelSelector>,
+    min_available: String,
+    max_unavailable: String,
     unhealthy_pod_eviction_policy: String,
 }
 
@@ -60,6 +63,7 @@ impl Fields for PodDisruptionBudget {
             desired_healthy: count(|status| status.desired_healthy),
             stale: status.is_none_or(|status| status.observed_generation < self.metadata.generation),
             always_allows_unready: self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            forbids_all: is_zero(&self.spec.max_unavailable) || self.spec.min_available == "100%",
         })
     }
 }

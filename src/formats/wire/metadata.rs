@@ -103,3 +103,8 @@ impl<'de> Visitor<'de> for TextMap {
 pub(super) fn non_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
+
+/// Whether a count or a percentage is stated, and is zero.
+pub(super) fn is_zero(amount: &str) -> bool {
+    amount.trim_end_matches('%').parse() == Ok(0)
+}

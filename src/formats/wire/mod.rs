@@ -5,7 +5,9 @@
 //! what is odd about it is noted, and the [`Reducer`] then errs on the side of keeping nodes.
 
 mod budget;
+mod deployment;
 mod lenient;
+mod marks;
 mod metadata;
 mod migration;
 mod node;
@@ -22,6 +24,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 pub use budget::PodDisruptionBudget;
+pub use deployment::Deployment;
+pub use marks::{deletion_cost, surged_from};
 pub use metadata::Metadata;
 pub use migration::NodeMigration;
 pub use node::{Namespace, Node, UNREADABLE};
@@ -65,6 +69,7 @@ pub enum Kind {
     Node,
     Pod,
     DaemonSet,
+    Deployment,
     PodDisruptionBudget,
     Namespace,
     PersistentVolumeClaim,
@@ -81,7 +86,7 @@ impl Kind {
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
         let kind: Self = kind.parse().ok()?;
         let groups: &[&str] = match kind {
-            Self::DaemonSet => &["apps", "extensions"],
+            Self::DaemonSet | Self::Deployment => &["apps", "extensions"],
             Self::PodDisruptionBudget => &["policy"],
             Self::StorageClass | Self::CsiNode => &["storage.k8s.io"],
             Self::NodeMigration => &["clusterman.yelp.com"],

@@ -1,6 +1,6 @@
 //! Selectors, tolerations, affinity and spread: what says where a pod may run.
 
-use ebbtide_model::{Labels, Name, NodeTerm, Operator, Requirement, Selector};
+use ebbtide_model::{Labels, Name, NodeTerm, Operator, Preference, Requirement, Selector};
 use serde::Deserialize;
 
 use super::Reducer;
@@ -135,6 +135,7 @@ pub(super) struct PodAffinity {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PreferredPods {
+    weight: i64,
     pod_affinity_term: AffinityTerm,
 }
 
@@ -160,7 +161,11 @@ impl PodAffinity {
         labels: &Labels,
         reducer: &mut Reducer,
     ) -> Vec<ebbtide_model::AffinityTerm> {
-        self.preferred.iter().map(|each| each.pod_affinity_term.reduce(namespace, labels, reducer)).collect()
+        let term = |each: &PreferredPods| ebbtide_model::AffinityTerm {
+            preference: Some(Preference::AntiAffinity { weight: each.weight.clamp(1, 100) as u8 }),
+            ..each.pod_affinity_term.reduce(namespace, labels, reducer)
+        };
+        self.preferred.iter().map(term).collect()
     }
 }
 
@@ -177,6 +182,7 @@ impl AffinityTerm {
             selector,
             namespaces: if names_none { vec![namespace.clone()] } else { reducer.names(&self.namespaces) },
             namespace_selector: self.namespace_selector.as_ref().map(|selector| selector.reduce(reducer)),
+            preference: None,
         }
     }
 }
@@ -231,6 +237,7 @@ impl SpreadConstraint {
             selector: self.selector(labels, reducer).filter(|selector| !selector.is_empty()),
             namespaces: vec![namespace.clone()],
             namespace_selector: None,
+            preference: Some(Preference::Spread { max_skew: at_least_one(self.max_skew) }),
         })
     }
 
@@ -240,7 +247,6 @@ impl SpreadConstraint {
             return None;
         }
         let selector = self.selector(labels, reducer);
-        let at_least_one = |count: i64| u32::try_from(count.max(1)).unwrap_or(u32::MAX);
         Some(ebbtide_model::SpreadConstraint {
             topology_key: reducer.name(&self.topology_key),
             max_skew: at_least_one(self.max_skew),
@@ -250,4 +256,8 @@ impl SpreadConstraint {
             honours_taints: self.node_taints_policy == "Honor",
         })
     }
+}
+
+fn at_least_one(count: i64) -> u32 {
+    u32::try_from(count.max(1)).unwrap_or(u32::MAX)
 }

@@ -7,6 +7,7 @@ use ebbtide_model::{
 };
 use serde::Deserialize;
 
+use super::marks::{deletion_cost, surged_from};
 use super::metadata::{Condition, Metadata, TextMap, non_empty};
 use super::placement::{Affinity, SpreadConstraint, Toleration};
 use super::requests::{self, ContainerStatus, Requirements};
@@ -98,7 +99,15 @@ impl Fields for Pod {
         if node.is_some() && spec.owner.as_ref().is_some_and(|owner| owner.kind == DAEMON_SET) {
             spec.node_affinity = spec.node_affinity.and_then(without_node_name);
         }
+        let annotation = |key: &str| metadata.annotation(key);
+        let surged_from = surged_from(annotation).filter(|_| !spec.labels.contains(keys::POD_TEMPLATE_HASH));
+        if let Some((replica_set, hash)) = surged_from {
+            spec.owner = Some(Owner { kind: reducer.name("ReplicaSet"), name: reducer.name(replica_set) });
+            spec.labels.insert(keys::POD_TEMPLATE_HASH, reducer.name(hash));
+        }
         Object::Pod(ebbtide_model::Pod {
+            surging: surged_from.is_some(),
+            deletion_cost: deletion_cost(annotation),
             name: metadata.name.as_str().into(),
             uid: metadata.uid.as_str().into(),
             spec: finish(spec, reducer),
@@ -240,8 +249,8 @@ impl Port {
 }
 
 fn known_annotations(all: &TextMap, reducer: &Reducer) -> Labels {
-    const KNOWN: [&str; 4] =
-        [keys::DO_NOT_DISRUPT, keys::SAFE_LOCAL_VOLUMES, keys::SCALE_UP_DELAY, keys::DAEMONSET_POD];
+    const KNOWN: [&str; 5] =
+        [keys::DO_NOT_DISRUPT, keys::SAFE_LOCAL_VOLUMES, keys::SCALE_UP_DELAY, keys::DAEMONSET_POD, keys::LONE_REPLICA];
     all.iter().filter(|(key, _)| KNOWN.contains(key) || reducer.is_safe_to_evict_key(key)).collect()
 }
 

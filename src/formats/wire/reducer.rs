@@ -9,8 +9,8 @@ use rustc_hash::FxHashSet;
 
 use super::metadata::{Metadata, TextMap, non_empty};
 use super::{
-    CsiNode, DaemonSet, Fields, Kind, Namespace, Node, NodeMigration, PersistentVolume, PersistentVolumeClaim, Pod,
-    PodDisruptionBudget, StorageClass, Wire,
+    CsiNode, DaemonSet, Deployment, Fields, Kind, Namespace, Node, NodeMigration, PersistentVolume,
+    PersistentVolumeClaim, Pod, PodDisruptionBudget, StorageClass, Wire,
 };
 
 #[derive(Debug)]
@@ -74,6 +74,7 @@ impl Reducer {
             }
             Kind::Pod => self.parse::<Pod>(json),
             Kind::DaemonSet => self.parse::<DaemonSet>(json),
+            Kind::Deployment => self.parse::<Deployment>(json),
             Kind::Namespace => self.parse::<Namespace>(json),
             Kind::PersistentVolumeClaim => self.parse::<PersistentVolumeClaim>(json),
             Kind::PersistentVolume => self.parse::<PersistentVolume>(json),

@@ -166,6 +166,7 @@ impl Fields for PersistentVolumeClaim {
             // With no class, a claim whose volume was misread cannot pass for one that is yet to be made anywhere.
             class: reducer.optional_name(class).filter(|_| reducer.parse_warning().is_none()),
             single_pod: spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
+            many_nodes: spec.access_modes.iter().any(|mode| mode.ends_with("Many")),
             selected_node: selected_node.and_then(|node| reducer.optional_name(node)),
             deleting: metadata.is_deleting(),
             ephemeral: metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod"),

@@ -22,7 +22,7 @@ pub use migration::{Migration, Precedence};
 pub use pool::{Headroom, Mode, PodFilter, Pool, ScaleUp, Spot, TimetableEntry};
 pub use provision::Provision;
 pub use root::{Config, Limits, PodRules, Prices};
-pub use scale_down::{Evict, ScaleDown};
+pub use scale_down::{Evict, LoneReplicas, ScaleDown};
 pub use sizing::{DaemonUsage, LimitUnit, Usage};
 pub use values::CountOrPercent;
 pub use window::Window;

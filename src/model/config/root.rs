@@ -117,6 +117,15 @@ impl Default for PodRules {
 }
 
 impl PodRules {
+    /// The pod's safe-to-evict annotations.
+    pub fn safe_to_evict<'s>(&'s self, pod: &'s PodSpec) -> impl Iterator<Item = (&'s Name, &'s Name)> {
+        self.safe_to_evict_keys.iter().filter_map(|key| Some((key, pod.annotations.get(key)?)))
+    }
+
+    pub fn is_safe_to_evict(&self, pod: &PodSpec) -> bool {
+        self.safe_to_evict(pod).any(|(_, value)| keys::is_one_of(value, &keys::TRUE))
+    }
+
     pub fn is_filler(&self, pod: &PodSpec) -> bool {
         pod.priority < self.filler_priority_below
     }

@@ -53,6 +53,24 @@ pub struct ScaleDown {
     pub partition_timeout: Duration,
     /// Take no saving that would bring pods together which prefer to be apart.
     pub keep_apart: bool,
+    /// How to move the only pod of a workload. The pod annotation `ebbtide.dev/lone-replica` overrides this.
+    pub lone_replicas: LoneReplicas,
+    /// While the load is moving, mark the nodes that should empty first: with a soft taint, and a low
+    /// `pod-deletion-cost` on their pods.
+    pub deletion_costs: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::EnumString)]
+#[serde(rename_all = "kebab-case")]
+#[strum(ascii_case_insensitive)]
+pub enum LoneReplicas {
+    /// Start its successor first, and evict it once that is Ready. A pod that cannot have a second copy is kept.
+    #[default]
+    Surge,
+    /// Evict it like any other pod. Its workload is down until the new pod is Ready.
+    Evict,
+    /// Never move it for a saving.
+    Keep,
 }
 
 impl ScaleDown {
@@ -84,6 +102,8 @@ impl Default for ScaleDown {
             dead_after: Duration::from_mins(15),
             partition_timeout: Duration::from_hours(2),
             keep_apart: true,
+            lone_replicas: LoneReplicas::default(),
+            deletion_costs: true,
         }
     }
 }

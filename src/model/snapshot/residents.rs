@@ -32,6 +32,8 @@ pub struct Totals {
     pub any_prefers_apart: bool,
     pub any_annotations: bool,
     pub any_unrequested: bool,
+    /// See [`Pod::is_marked`].
+    pub any_marked: bool,
     /// Whether the spec of some workload pod, annotations aside, could block its eviction under some config.
     pub may_block_eviction: bool,
     /// The indexes of the workload pods that lack a request, whose score therefore depends on the config.
@@ -108,6 +110,7 @@ impl Totals {
             totals.lowest_priority = Some(totals.lowest_priority.map_or(spec.priority, |it| it.min(spec.priority)));
             totals.any_anti_affinity |= !spec.anti_affinity.is_empty();
             totals.any_prefers_apart |= !spec.prefers_apart.is_empty();
+            totals.any_marked |= pod.is_marked();
             totals.any_annotations |= !spec.annotations.is_empty();
             totals.any_unrequested |= spec.unrequested != Unrequested::default();
             match spec.role {

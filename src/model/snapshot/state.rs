@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Residents;
 use crate::{
-    Budget, Claim, DaemonSet, Migration, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume, VolumeLimits,
+    Budget, Claim, DaemonSet, Deployment, Migration, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume,
+    VolumeLimits,
 };
 
 /// Every object that the planner reads, in sorted maps so that a plan does not depend on the order of watch events.
@@ -21,6 +22,7 @@ pub struct ClusterState {
     pub bound_pods: Arc<BTreeMap<Name, Arc<Residents>>>,
     pub unbound_pods: Arc<BTreeMap<ObjectKey, Pod>>,
     pub daemon_sets: Arc<BTreeMap<ObjectKey, DaemonSet>>,
+    pub deployments: Arc<BTreeMap<ObjectKey, Deployment>>,
     pub budgets: Arc<BTreeMap<ObjectKey, Budget>>,
     pub namespaces: Arc<BTreeMap<Name, Namespace>>,
     pub claims: Arc<BTreeMap<ObjectKey, Claim>>,
@@ -35,6 +37,7 @@ pub enum Object {
     Node(Arc<Node>),
     Pod(Pod),
     DaemonSet(DaemonSet),
+    Deployment(Deployment),
     Budget(Budget),
     Namespace(Namespace),
     Claim(Claim),
@@ -50,6 +53,7 @@ pub enum ObjectId {
     Node(Name),
     Pod { key: ObjectKey, node: Option<Name> },
     DaemonSet(ObjectKey),
+    Deployment(ObjectKey),
     Budget(ObjectKey),
     Namespace(Name),
     Claim(ObjectKey),
@@ -65,6 +69,7 @@ impl Object {
             Self::Node(node) => ObjectId::Node(node.name.clone()),
             Self::Pod(pod) => ObjectId::Pod { key: pod.key(), node: pod.node.clone() },
             Self::DaemonSet(set) => ObjectId::DaemonSet(set.key.clone()),
+            Self::Deployment(deployment) => ObjectId::Deployment(deployment.key.clone()),
             Self::Budget(budget) => ObjectId::Budget(budget.key.clone()),
             Self::Namespace(namespace) => ObjectId::Namespace(namespace.name.clone()),
             Self::Claim(claim) => ObjectId::Claim(claim.key.clone()),
@@ -99,6 +104,7 @@ impl ClusterState {
             Object::Node(node) => put(&mut self.nodes, node.name.clone(), node),
             Object::Pod(pod) => self.upsert_pod(pod),
             Object::DaemonSet(set) => put(&mut self.daemon_sets, set.key.clone(), set),
+            Object::Deployment(deployment) => put(&mut self.deployments, deployment.key.clone(), deployment),
             Object::Budget(budget) => put(&mut self.budgets, budget.key.clone(), budget),
             Object::Namespace(namespace) => put(&mut self.namespaces, namespace.name.clone(), namespace),
             Object::Claim(claim) => put(&mut self.claims, claim.key.clone(), claim),
@@ -117,6 +123,7 @@ impl ClusterState {
                 node.as_ref().is_some_and(|node| self.remove_bound_pod(node, key)) || take(&mut self.unbound_pods, key)
             }
             ObjectId::DaemonSet(key) => take(&mut self.daemon_sets, key),
+            ObjectId::Deployment(key) => take(&mut self.deployments, key),
             ObjectId::Budget(key) => take(&mut self.budgets, key),
             ObjectId::Namespace(name) => take(&mut self.namespaces, name),
             ObjectId::Claim(key) => take(&mut self.claims, key),

@@ -1,11 +1,13 @@
 //! Checks that the plan uses each disruption that a PDB allows only once.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use ebbtide_model::{Budget, ObjectKey, Phase, PodSpec, SpecId};
 use rustc_hash::FxHashMap;
 
 use super::facts::Facts;
+use super::harm;
 use super::pins;
 
 #[derive(Default)]
@@ -16,6 +18,7 @@ struct Drawn<'a> {
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     let mut covering: FxHashMap<SpecId, Vec<&Budget>> = FxHashMap::default();
+    let lone = LazyCell::new(|| harm::lone_replicas(facts));
     let mut drawn: BTreeMap<&ObjectKey, Drawn<'_>> = BTreeMap::new();
     // Only new drains are checked. A drain under way waits for its PDBs, eviction by eviction.
     for leaving in facts.leaving().filter(|leaving| leaving.is_new && leaving.evicts_by_choice()) {
@@ -26,7 +29,12 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
             if budgets.len() > 1 {
                 found.push(format!("node {} is removed, but its pod {} has two budgets", leaving.node.name, pod.key()));
             }
-            for budget in budgets {
+            // A surge adds a healthy pod before it takes one.
+            let may_surge =
+                !budgets.is_empty() && pod.spec.deployment().is_some() && (pod.surging || lone.contains(&pod.key()));
+            let has_spare =
+                |budget: &Budget| may_surge && !budget.forbids_all && budget.current_healthy >= budget.desired_healthy;
+            for budget in budgets.iter().filter(|budget| !has_spare(budget)) {
                 let drawn = drawn.entry(&budget.key).or_default();
                 drawn.pods += 1;
                 if drawn.nodes.last() != Some(&leaving.node.name.as_str()) {

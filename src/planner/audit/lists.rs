@@ -36,10 +36,13 @@ fn check_nodes(facts: &Facts<'_>, found: &mut Vec<String>) {
 
 fn check_pods(facts: &Facts<'_>, found: &mut Vec<String>) {
     let plan = facts.plan;
+    let refused = facts.cluster.unbound_pods.values().filter(|pod| pod.is_unschedulable() && may_be_demand(facts, pod));
+    let refused: FxHashSet<_> = refused.map(|pod| pod.spec.id()).collect();
+    let is_demand = |pod: &Pod| refused.contains(&pod.spec.id()) && may_be_demand(facts, pod);
     let mut entries: FxHashMap<&ObjectKey, u32> = FxHashMap::default();
     for key in plan.placed.iter().map(|each| &each.pod).chain(plan.unplaced.iter().map(|each| &each.pod)) {
         *entries.entry(key).or_default() += 1;
-        if !facts.cluster.unbound_pods.get(key).is_some_and(|pod| is_demand(facts, pod)) {
+        if !facts.cluster.unbound_pods.get(key).is_some_and(is_demand) {
             found.push(format!("pod {key} is placed or unplaced, and is not demand"));
         }
     }
@@ -48,7 +51,7 @@ fn check_pods(facts: &Facts<'_>, found: &mut Vec<String>) {
     }
     // A pod with a stale nomination is still demand. Only the planner judges staleness, so pods that the scheduler
     // nominated are skipped.
-    let is_surely_demand = |pod: &Pod| is_demand(facts, pod) && pod.nomination().is_none_or(|nominated| nominated.ours);
+    let is_surely_demand = |pod: &Pod| is_demand(pod) && pod.nomination().is_none_or(|nominated| nominated.ours);
     for (key, _) in facts.cluster.unbound_pods.iter().filter(|(_, pod)| is_surely_demand(pod)) {
         let count = entries.get(key).copied().unwrap_or(0);
         if count != 1 {
@@ -57,9 +60,8 @@ fn check_pods(facts: &Facts<'_>, found: &mut Vec<String>) {
     }
 }
 
-fn is_demand(facts: &Facts<'_>, pod: &Pod) -> bool {
-    pod.is_unschedulable()
-        && pod.occupies()
+fn may_be_demand(facts: &Facts<'_>, pod: &Pod) -> bool {
+    pod.occupies()
         && !pod.terminating
         && pod.spec.role == Role::Workload
         && !pod.waiting.as_ref().is_some_and(|waiting| waiting.gated)

@@ -112,6 +112,7 @@ fn lacks_a_target(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
     }
     let needs_target = |pod: &&Pod| {
         leaving.evicts_by_choice()
+            && !pod.surging
             && !facts.config.pods.is_filler(&pod.spec)
             && !pins::is_left_to_finish(facts.config, pod)
     };

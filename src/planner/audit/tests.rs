@@ -5,7 +5,7 @@ mod placement;
 
 use std::sync::Arc;
 
-use ebbtide_model::config::{Config, CountOrPercent, Group, Mode, Pool};
+use ebbtide_model::config::{Config, CountOrPercent, Group, LoneReplicas, Mode, Pool, ScaleDown};
 use ebbtide_model::snapshot::{Answer, GroupView, Object, Snapshot};
 use ebbtide_model::*;
 
@@ -103,13 +103,15 @@ impl Scene {
             ..PoolPlan::default()
         };
         planned.steps.evictions.push(Eviction {
+            surge: None,
             pod: pod("mover", None, 1).reference(),
             node: "old".into(),
             was_ready: true,
         });
+        let scale_down = ScaleDown { lone_replicas: LoneReplicas::Evict, ..ScaleDown::default() };
         let groups = vec![Group { name: "g".into(), price: Some(1.0), ..Group::default() }];
         Self {
-            config: Config { pools: vec![Pool { groups, ..Pool::new("p", 4) }], ..Config::default() },
+            config: Config { pools: vec![Pool { groups, scale_down, ..Pool::new("p", 4) }], ..Config::default() },
             nodes: names.map(node).into(),
             pods: vec![pod("resident", Some("home"), 2), pod("mover", Some("old"), 1), pod("waiting", None, 4)],
             others: Vec::new(),
@@ -383,4 +385,16 @@ fn homes_that_will_not_do_are_found() {
             }
         }),
     ]);
+}
+
+#[test]
+fn a_lone_replica_that_is_evicted_for_a_saving_raises_the_alarm() {
+    let audit = |surge| {
+        let mut scene = Scene::sound();
+        scene.config.pools[0].scale_down.lone_replicas = LoneReplicas::Surge;
+        scene.plan.pools[0].steps.evictions[0].surge = surge;
+        scene.audit()
+    };
+    assert_eq!(audit(None), ["the lone replica apps/mover is evicted for a saving"]);
+    assert_eq!(audit(Some(ebbtide_model::cluster::SurgeStep::Begin)), [""; 0]);
 }

@@ -127,7 +127,13 @@ fn add_pending(cluster: &mut ClusterState, pods: usize, rng: &mut ChaCha8Rng) {
         match at % 6 {
             0 => {
                 let (topology_key, namespaces) = (keys::HOSTNAME.into(), vec![spec.namespace.clone()]);
-                spec.anti_affinity.push(AffinityTerm { topology_key, selector, namespaces, namespace_selector: None });
+                spec.anti_affinity.push(AffinityTerm {
+                    topology_key,
+                    selector,
+                    namespaces,
+                    namespace_selector: None,
+                    preference: None,
+                });
             }
             1 => spec.spread.push(SpreadConstraint {
                 topology_key: keys::ZONE.into(),

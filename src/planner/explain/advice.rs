@@ -12,6 +12,9 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
         Partition => "Mend the network. If the machines are lost, remove them with `ebbtide nodes destroy --force`.",
         LocalVolume => "Move the data, and delete the volume's claim.",
         LastReplica => "Wait for the workload's other pods, or find out why they are not Ready.",
+        LoneReplica => {
+            "Add a replica. If a gap in service is acceptable, annotate the pod with `ebbtide.dev/lone-replica=evict`."
+        }
         KeptApart => "Take the preference off the pods, or set `scale_down.keep_apart` to false.",
         Architecture => "Name the pod's architectures in its node affinity, or set `pods.any_architecture`.",
         Permanent => "Only a node of a group can go. Check the group's `selector` and the node's `worker-type` label.",

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide_model::Name;
 use ebbtide_model::config::Mode;
+use ebbtide_model::{Name, Pod};
 
 use super::ClusterFacts;
 use super::workloads::{Workload, Workloads};
@@ -29,13 +29,11 @@ const LAST_REPLICA_FOR: Duration = Duration::from_hours(1);
 const LOOK_AGAIN: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
-pub struct InFlightEvictions<'a> {
+pub struct InFlightEvictions {
     /// Indexed by pool. Empty if no eviction is remembered.
     pools: Vec<PoolEvictions>,
     /// Some workload has fewer Ready pods than before we evicted one, which may be why its PDB is exhausted.
     pub any_recovering: bool,
-    /// Present if the pods had to be counted.
-    pub workloads: Option<Workloads<'a>>,
 }
 
 #[derive(Default)]
@@ -44,17 +42,17 @@ struct PoolEvictions {
     any_rescheduling: bool,
 }
 
-impl<'a> InFlightEvictions<'a> {
-    pub(super) fn follow(facts: &ClusterFacts<'a>) -> Self {
+impl InFlightEvictions {
+    pub(super) fn follow(facts: &ClusterFacts<'_>) -> Self {
         let mut in_flight = Self::default();
         if facts.pools.iter().all(|pool| pool.timers.evicted.is_empty()) {
             return in_flight;
         }
-        let workloads = Workloads::count(facts);
+        let workloads = facts.workloads();
         for pool in &facts.pools {
             let mut own = PoolEvictions::default();
             for (uid, evicted) in &pool.timers.evicted {
-                let eviction = Eviction::new(facts, &workloads, uid, evicted);
+                let eviction = Eviction::new(facts, workloads, uid, evicted);
                 let is_recovering = eviction.is_recovering(facts);
                 own.any_rescheduling |= eviction.is_rescheduling(facts);
                 in_flight.any_recovering |= is_recovering;
@@ -64,7 +62,7 @@ impl<'a> InFlightEvictions<'a> {
             }
             in_flight.pools.push(own);
         }
-        Self { workloads: Some(workloads), ..in_flight }
+        in_flight
     }
 
     /// Whether a pod that was evicted from the pool has a replacement that the scheduler has yet to place.
@@ -97,10 +95,10 @@ struct Eviction<'w> {
 }
 
 impl<'w> Eviction<'w> {
-    fn new(facts: &ClusterFacts<'_>, workloads: &'w Workloads<'_>, uid: &Name, earlier: &Evicted) -> Self {
+    fn new(facts: &ClusterFacts<'_>, workloads: &'w Workloads, uid: &Name, earlier: &Evicted) -> Self {
         let (pod, now) = (workloads.evicted_pod(uid), facts.input.now);
         // The clock may have been set back.
-        let left = pod.is_none_or(|pod| pod.terminating).then(|| earlier.left.map_or(now, |left| left.min(now)));
+        let left = pod.is_none_or(Pod::is_superseded).then(|| earlier.left.map_or(now, |left| left.min(now)));
         let record = Evicted { at: earlier.at.min(now), left, ..earlier.clone() };
         Self { record, is_pod_gone: pod.is_none(), workload: workloads.of_evicted(earlier) }
     }

@@ -1,11 +1,13 @@
 //! Derives from the snapshot what every decision needs: each node's pool, group and phase, the offerings, and the
 //! brakes.
 
+mod average_pod;
 mod cache;
 mod daemons;
 mod group;
 mod in_flight;
 mod local_volumes;
+mod lone_replicas;
 mod node;
 mod offering;
 mod ownership;
@@ -15,7 +17,7 @@ mod template;
 pub(super) mod weights;
 mod workloads;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -30,8 +32,10 @@ use in_flight::InFlightEvictions;
 use local_volumes::LocalVolumes;
 use partitions::Partitions;
 
+pub(super) use average_pod::AveragePod;
 pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
+pub(super) use lone_replicas::LoneMove;
 pub(super) use node::{NodeFacts, NodePhase};
 pub(super) use offering::{Offering, OfferingId, Offerings, observed_templates};
 pub(super) use ownership::Ownership;
@@ -57,7 +61,8 @@ pub struct ClusterFacts<'a> {
     pub(super) uncounted_group: Option<usize>,
     pub(super) partitions: Partitions<'a>,
     pub(super) local_volumes: LocalVolumes<'a>,
-    pub(super) in_flight: InFlightEvictions<'a>,
+    pub(super) in_flight: InFlightEvictions,
+    workloads: OnceCell<Workloads>,
     /// The number of distinct values of [`NodeFacts::zone`].
     pub(super) zones: usize,
     /// What the next pass may reuse.
@@ -107,6 +112,7 @@ impl<'a> ClusterFacts<'a> {
             partitions: Partitions::default(),
             local_volumes: LocalVolumes::default(),
             in_flight: InFlightEvictions::default(),
+            workloads: OnceCell::new(),
             zones: 0,
             cache: None,
             next_pass: Cell::new(None),
@@ -278,6 +284,11 @@ impl<'a> ClusterFacts<'a> {
                 self.brakes.push(Brake::on_pool(BrakeKind::ManyUnready, &pool.config.name, detail));
             }
         }
+    }
+
+    /// Counted on first use, since counting walks all pods and a pass that can remove nothing does not need it.
+    pub(super) fn workloads(&self) -> &Workloads {
+        self.workloads.get_or_init(|| Workloads::count(self))
     }
 
     pub(super) fn growth_brake(&self, group: &GroupFacts<'_>) -> Option<&Brake> {

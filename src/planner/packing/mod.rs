@@ -28,6 +28,7 @@ pub struct Problem {
 }
 
 /// Items that are alike.
+#[derive(Clone)]
 pub struct Class {
     pub size: Size,
     /// Whether the class may go in each bin, and then in each kind.

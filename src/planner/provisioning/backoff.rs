@@ -305,17 +305,6 @@ fn note(attempt: &mut PurchaseAttempt, situation: Situation, now: Time, newest_n
     }
 }
 
-/// Whether a change in the pods on the pool's nodes could end one of these attempts.
-pub fn is_judging_purchases(
-    simulation: &Simulation<'_>,
-    pool: usize,
-    attempts: &BTreeMap<Name, PurchaseAttempt>,
-) -> bool {
-    let first = attempts.values().map(|attempt| attempt.newest_node).min();
-    first.is_some_and(|time| joined_since(simulation, pool, time).next().is_some())
-        || attempts.values().any(|attempt| attempt.failures > 0)
-}
-
 fn situations(
     simulation: &Simulation<'_>,
     refused: &[(&Pod, Unplaced)],

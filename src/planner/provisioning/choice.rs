@@ -8,11 +8,46 @@ use super::limits::{LimitExceeded, may_buy};
 use crate::AddReason;
 use crate::facts::{ClusterFacts, NodeFacts, Offering, OfferingId};
 use crate::scheduling::NodeId;
-use crate::simulation::{PlacementId, Simulation};
+use crate::simulation::{PlacementId, Simulation, State};
 
 /// Plans one new machine. `None` if a limit or a brake forbids that.
 pub fn buy(simulation: &mut Simulation<'_>, offering: OfferingId, reason: AddReason) -> Option<NodeId> {
     may_buy(simulation, offering).ok().and_then(|()| simulation.add_purchase(offering, reason))
+}
+
+/// Buys one machine in place of some that this plan was to buy. `None`, with nothing changed, unless it fits all their
+/// pods.
+pub(super) fn exchange(
+    simulation: &mut Simulation<'_>,
+    reason: AddReason,
+    planned: &[NodeId],
+    offering: OfferingId,
+) -> Option<NodeId> {
+    let checkpoint = simulation.checkpoint();
+    let ids: Vec<_> = planned.iter().flat_map(|node_id| simulation.simulated(*node_id).placements.clone()).collect();
+    ids.iter().for_each(|id| simulation.assign(*id, None));
+    planned.iter().for_each(|node_id| simulation.set_state(*node_id, State::Absent));
+    let bought = buy(simulation, offering, reason).filter(|new| ids.iter().all(|id| simulation.try_assign(*id, *new)));
+    // A pod on another node may have fitted only because of the zone that these pods were to be in.
+    let is_moved = |new: NodeId| planned.iter().any(|old| simulation.zone(*old) != simulation.zone(new));
+    let is_moved = bought.is_some_and(is_moved);
+    let bought = bought.filter(|_| !is_moved || simulation.do_inter_pod_constraints_hold());
+    if bought.is_none() {
+        simulation.rollback(checkpoint);
+    }
+    bought
+}
+
+/// The offerings of this tier to which `cost` gives a cost, best first.
+pub(super) fn ranked(
+    simulation: &Simulation<'_>,
+    like: &Offering,
+    cost: impl Fn(&Offering) -> Option<f64>,
+) -> Vec<OfferingId> {
+    let offerings = simulation.facts.offerings.of_pool(like.pool).iter();
+    let mut ranked: Vec<_> = offerings.filter(|it| it.tier() == like.tier() && cost(it).is_some()).collect();
+    ranked.sort_by(|a, b| preference(simulation, a, b, |it| cost(it).unwrap_or(f64::MAX)));
+    ranked.into_iter().map(|it| it.id).collect()
 }
 
 /// The pool's offerings, in the tiers in which they are tried.

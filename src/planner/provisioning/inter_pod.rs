@@ -41,21 +41,9 @@ pub fn place(
 pub fn shrink_to_fit(simulation: &mut Simulation<'_>, reason: AddReason, tier: &[OfferingId], opened: &[NodeId]) {
     for &node_id in opened {
         for offering in choice::cheaper_than(simulation, tier, node_id) {
-            if swap(simulation, reason, node_id, offering) {
+            if choice::exchange(simulation, reason, &[node_id], offering).is_some() {
                 break;
             }
         }
     }
-}
-
-fn swap(simulation: &mut Simulation<'_>, reason: AddReason, node_id: NodeId, offering: OfferingId) -> bool {
-    let (checkpoint, ids) = (simulation.checkpoint(), simulation.simulated(node_id).placements.clone());
-    ids.iter().for_each(|id| simulation.assign(*id, None));
-    simulation.set_state(node_id, State::Absent);
-    let cheaper = choice::buy(simulation, offering, reason);
-    let swapped = cheaper.is_some_and(|cheaper| ids.iter().all(|id| simulation.try_assign(*id, cheaper)));
-    if !swapped {
-        simulation.rollback(checkpoint);
-    }
-    swapped
 }

@@ -5,14 +5,18 @@
 
 pub mod backoff;
 pub mod choice;
+mod growth;
 mod inter_pod;
 pub mod limits;
 mod problem;
 mod purchase;
 mod request;
+mod soft_spread;
 
-pub use backoff::{is_judging_purchases, remember_attempts};
+pub use backoff::remember_attempts;
+pub use growth::size_for_growth;
 pub use limits::LimitExceeded;
 pub use problem::pose;
 pub use purchase::{Buying, first_fit_all};
 pub use request::{Request, Terms, place};
+pub use soft_spread::spread_out;

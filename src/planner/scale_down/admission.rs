@@ -1,5 +1,6 @@
 //! Decides which commands are carried out now, given timers, windows, PDBs and `max_remove`.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -10,20 +11,26 @@ use super::order::in_order_of_removal;
 use super::{Command, Pdbs};
 use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::weights::exceeds_pace;
-use crate::facts::{ClusterFacts, NodeFacts};
+use crate::facts::{AveragePod, ClusterFacts, NodeFacts};
 use crate::scheduling::NodeId;
 use crate::simulation::{Moves, Origin, Simulation, State};
 use crate::size_bounds::SizeBounds;
+use crate::trend::Trend;
 use crate::{AddReason, KeepReason, RemoveReason};
 
 /// A node may go in the last fifth of its billing period, but no earlier than this before its end.
 const LONGEST_LAST_STRETCH: Duration = Duration::from_secs(600);
 
+/// While the load moves, how long a node that is full of average pods must have been removable, in periods of
+/// `scale_down.after`. A half-full node waits a quarter of this, and no node longer than `LONGEST_WAIT`.
+const WAIT_OF_A_FULL_NODE: f64 = 14.0;
+const LONGEST_WAIT: f64 = 20.0;
+
 /// Decides to remove or keep the node of each command. Returns the `scale_down.after` timers: since when each
 /// underused node that is not draining yet has been removable.
 pub fn admit<'a>(
     simulation: &Simulation<'a>,
-    bounds: &SizeBounds,
+    (bounds, trend): (&SizeBounds, &Trend),
     commands: Vec<Command>,
     moves: &Moves,
     pdbs: &mut Pdbs<'a>,
@@ -51,18 +58,19 @@ pub fn admit<'a>(
     let intended: u32 = intended.map(|(node_id, _)| simulation.weight(node_id)).sum();
     let mut size = simulation.pool_totals[bounds.pool].staying_weight + queued - intended;
     let mut ordered = BTreeSet::new();
+    let average_pod = LazyCell::new(|| AveragePod::of(facts, bounds.pool));
 
     let removable_since = |node_facts: &NodeFacts<'_>| {
         pool.timers.removable.get(&node_facts.node.name).map(|since| facts.input.now.min(*since))
     };
     // The timer of a node that waits for its Jobs runs meanwhile, so that the node can go as soon as the last Job ends.
-    let emptying = decisions
-        .emptying
+    let finishing = decisions
+        .finishing
         .iter()
         .filter_map(|node_id| simulation.node_facts(*node_id))
         .filter(|it| it.pool == Some(bounds.pool));
     let mut removable: BTreeMap<Name, Time> =
-        emptying.map(|it| (it.node.name.clone(), removable_since(it).unwrap_or(facts.input.now))).collect();
+        finishing.map(|it| (it.node.name.clone(), removable_since(it).unwrap_or(facts.input.now))).collect();
     for command in queue {
         let (node_id, reason) = (command.node_id(), command.reason());
         let node_facts = &facts.nodes[node_id.index()];
@@ -80,6 +88,10 @@ pub fn admit<'a>(
             }
             let is_at_min_nodes = reason.is_for_lack_of_use() && size + added < bounds.min_nodes + weight;
             let kept = (too_soon(facts, bounds.pool, node_facts, reason, since))
+                .or_else(|| {
+                    let still_at = trend.moving_until.filter(|_| pods > 0)?;
+                    not_yet_worth_it(facts, bounds.pool, since, average_pod.burden_of(node_id.index()), still_at)
+                })
                 .or_else(|| pdbs.can_afford(node_facts.pods).err().filter(|_| draws_on_pdbs))
                 .or_else(|| {
                     is_at_min_nodes.then(|| Kept::new(KeepReason::MinNodes, "it waits for another node's replacement"))
@@ -174,6 +186,23 @@ fn queue(
     let is_new = |command: &Command| !simulation.facts.nodes[command.node_id().index()].phase.has_our_taint();
     queue.sort_by_key(|command| is_new(command).then(|| command.reason().urgency()));
     queue
+}
+
+/// While the load moves, a saving may not last: the next scale-in may empty the node with no eviction, and the next
+/// scale-up may need it. A saving that has lasted is likely to last as long again, so the more evictions a node takes,
+/// the longer it must have been removable.
+fn not_yet_worth_it(
+    facts: &ClusterFacts<'_>,
+    pool: usize,
+    since: Option<Time>,
+    burden: f64,
+    still_at: Time,
+) -> Option<Kept> {
+    let periods = (WAIT_OF_A_FULL_NODE * burden * burden).min(LONGEST_WAIT);
+    let wait = facts.pools[pool].config.scale_down.after.saturating_mul((periods * 100.0) as u32) / 100;
+    let at = (since.unwrap_or(facts.input.now) + wait).min(still_at);
+    let detail = "the load is moving, and the saving has not lasted long enough to be worth the evictions";
+    (!facts.has_passed(at)).then(|| Kept::new(KeepReason::Waiting, detail))
 }
 
 fn too_soon(

@@ -59,7 +59,7 @@ impl CommandBuilder {
         let node_facts = &simulation.facts.nodes[node_id.index()];
         for pod in node_facts.pods {
             if needs_rescheduling(simulation, pod) && reason != RemoveReason::Dead {
-                let spec = simulation.mover_specs.of(&pod.spec, node_facts.node);
+                let spec = simulation.mover_specs.of_pod(pod, node_facts.node);
                 unplaced.push(simulation.add_placement(spec, PlacementCause::Moving { pod, from: node_id }));
             }
         }

@@ -171,6 +171,6 @@ pub fn settled_workloads(simulation: &Simulation<'_>, pool: usize) -> Resources 
     sum
 }
 
-pub fn has_fallen(then: &Resources, now: &Resources) -> bool {
+fn has_fallen(then: &Resources, now: &Resources) -> bool {
     then.iter().any(|(name, amount)| (now.get(name) as f64) < amount as f64 * (1.0 - REAL_FALL))
 }

@@ -8,6 +8,7 @@ use ebbtide_model::{Pod, Resources};
 
 use super::Pdbs;
 use super::blockers::PodBlockers;
+use super::surge::Departure;
 use crate::decisions::{NodeDecision, NodeDecisions};
 use crate::memory::{PoolHints, SteeringTarget};
 use crate::scheduling::NodeId;
@@ -30,6 +31,7 @@ struct Leaver<'a> {
     pod: &'a Pod,
     from: NodeId,
     reason: RemoveReason,
+    departure: Departure,
     /// The pod's placement and target node. `None` if the pod is not steered: it has no target, or the removal is
     /// forced.
     target: Option<(PlacementId, NodeId)>,
@@ -74,7 +76,12 @@ pub fn next_batch<'a>(
         hints.steering_target = Some(SteeringTarget { node: name(steered_to) });
     }
     leavers.retain(|leaver| pdbs.replicas.evict(leaver.pod, pool, leaver.reason));
-    let eviction = |it: &Leaver<'_>| Eviction { pod: it.pod.reference(), node: name(it.from), was_ready: it.pod.ready };
+    let eviction = |it: &Leaver<'_>| Eviction {
+        pod: it.pod.reference(),
+        node: name(it.from),
+        was_ready: it.pod.ready,
+        surge: it.departure.step(),
+    };
     batch.evictions = leavers.iter().map(eviction).collect();
     batch
 }
@@ -83,13 +90,14 @@ pub fn next_batch<'a>(
 fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decisions: &NodeDecisions) -> Vec<Leaver<'a>> {
     let (input, config) = (simulation.facts.input, simulation.facts.pools[pool].config);
     let blockers = PodBlockers::new(input.config, config, input.now);
-    let mut leavers = Vec::new();
+    let mut leavers: Vec<Leaver<'a>> = Vec::new();
     for &from in decisions.removals.iter().filter(|node_id| simulation.simulated(**node_id).pool == Some(pool)) {
         let Some(&NodeDecision::Remove { reason, waits: false }) = decisions.of(from) else { continue };
         if reason == RemoveReason::Dead || config.drain.passive && !reason.is_forced() {
             continue;
         }
-        for pod in simulation.node_facts(from).iter().flat_map(|node_facts| node_facts.pods) {
+        let (node_facts, first) = (&simulation.facts.nodes[from.index()], leavers.len());
+        for pod in node_facts.pods {
             if pod.must_leave() && !pod.terminating && (reason.is_forced() || !blockers.is_finishing(&pod.spec)) {
                 let is_its =
                     |id: &&PlacementId| simulation.placement(**id).cause.pod().is_some_and(|it| std::ptr::eq(it, pod));
@@ -98,11 +106,16 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
                     pod,
                     from,
                     reason,
+                    departure: Departure::of(simulation.facts, pod, node_facts, reason),
                     target: placement.and_then(|id| Some((*id, simulation.placement(*id).node_id?))),
                 });
             }
         }
+        if !reason.is_forced() && leavers[first..].iter().any(|leaver| leaver.departure.goes_first()) {
+            leavers.extract_if(first.., |leaver| leaver.departure == Departure::Evict).for_each(drop);
+        }
     }
+    leavers.retain(|leaver| leaver.departure != Departure::AwaitSuccessor);
     leavers.sort_by(|a, b| b.pod.spec.requests.score().total_cmp(&a.pod.spec.requests.score()));
     leavers
 }

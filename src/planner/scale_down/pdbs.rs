@@ -10,12 +10,13 @@ use rustc_hash::FxHashMap;
 use super::replicas::Replicas;
 use crate::KeepReason;
 use crate::decisions::Kept;
-use crate::facts::ClusterFacts;
+use crate::facts::{ClusterFacts, LoneMove};
 
 /// PDBs indexed by namespace, and by a label that their pods must have if the selector requires one.
 type Filed<'a> = FxHashMap<(&'a Name, Option<(&'a Name, &'a Name)>), Vec<&'a Budget>>;
 
 pub struct Pdbs<'a> {
+    facts: &'a ClusterFacts<'a>,
     filed: Filed<'a>,
     covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
     reserved: BTreeMap<&'a ObjectKey, u32>,
@@ -41,7 +42,15 @@ impl<'a> Pdbs<'a> {
             pdbs.len() > 1 || *label_in.entry(namespace).or_insert(key) != key
         });
         let replicas = Replicas::new(facts);
-        Self { filed, covering: FxHashMap::default(), reserved: BTreeMap::new(), any_exhausted, may_overlap, replicas }
+        Self {
+            facts,
+            filed,
+            covering: FxHashMap::default(),
+            reserved: BTreeMap::new(),
+            any_exhausted,
+            may_overlap,
+            replicas,
+        }
     }
 
     /// The PDBs that apply to evicting this pod. The Eviction API checks none for a pod that is still Pending.
@@ -56,9 +65,11 @@ impl<'a> Pdbs<'a> {
         })
     }
 
-    /// The PDB of which evicting this pod uses a disruption.
+    /// The PDB of which evicting this pod uses a disruption. A surge brings its own disruption with it.
     fn drawn_on(&mut self, pod: &'a Pod) -> Option<&'a Budget> {
-        self.covering(pod).first().copied().filter(|pdb| pod.ready || !pdb.lets_unready_pods_go())
+        let pdb = self.covering(pod).first().copied().filter(|pdb| pod.ready || !pdb.lets_unready_pods_go())?;
+        let is_surge = pod.surging || pdb.allows_surge() && LoneMove::of(self.facts, pod) == Some(LoneMove::Surge);
+        (!is_surge).then_some(pdb)
     }
 
     /// Keeps a node with a pod that two PDBs cover, since the API server never allows such an eviction.

@@ -1,6 +1,5 @@
 //! Keeps one replica of every replicated workload Ready, whether or not the workload has a PDB.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -14,18 +13,16 @@ use crate::{KeepReason, RemoveReason};
 
 /// How long the last replica on an interrupted node waits for another replica to be Ready. The wait is short, since the
 /// pod needs the remainder of the notice to shut down.
-const WAIT_UNDER_NOTICE: Duration = Duration::from_secs(20);
+pub const WAIT_UNDER_NOTICE: Duration = Duration::from_secs(20);
 /// A pod that becomes Ready does not wake the loop, so a pass is requested after this long, and then at growing
 /// intervals.
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
+pub const LOOK_AGAIN: Duration = Duration::from_millis(500);
 /// The most evicted pods remembered for one pool, to keep the stored state small. Further evictions of replicas
 /// wait, unless forced.
 const MOST_REMEMBERED: usize = 1000;
 
 pub struct Replicas<'a> {
     facts: &'a ClusterFacts<'a>,
-    /// Computed on first use, since counting walks all pods and a pass that can remove nothing does not need it.
-    counted: OnceCell<Workloads<'a>>,
     /// For each workload, its Ready replicas on nodes that are draining or about to.
     reserved: FxHashMap<usize, u32>,
     /// For each workload, the Ready replicas that this plan evicts.
@@ -44,16 +41,14 @@ impl<'a> Replicas<'a> {
     pub fn new(facts: &'a ClusterFacts<'a>) -> Self {
         Self {
             facts,
-            counted: OnceCell::new(),
             reserved: FxHashMap::default(),
             named: FxHashMap::default(),
             newly_evicted: vec![BTreeMap::new(); facts.pools.len()],
         }
     }
 
-    fn counted(&self) -> &Workloads<'a> {
-        let known = self.facts.in_flight.workloads.as_ref();
-        known.unwrap_or_else(|| self.counted.get_or_init(|| Workloads::count(self.facts)))
+    fn counted(&self) -> &Workloads {
+        self.facts.workloads()
     }
 
     /// Keeps the node if one of these pods is the only Ready replica of its workload.
@@ -124,7 +119,9 @@ impl<'a> Replicas<'a> {
         if !self.may_evict(pod, reason) {
             return false;
         }
-        let Some(((at, workload), (kind, name))) = self.counted().of(pod).zip(pod.spec.workload()) else {
+        // A surging pod has been replaced already.
+        let workload = self.counted().of(pod).filter(|_| !pod.surging);
+        let Some(((at, workload), (kind, name))) = workload.zip(pod.spec.workload()) else {
             return true;
         };
         let evicted = Evicted {

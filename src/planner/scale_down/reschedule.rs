@@ -47,10 +47,10 @@ impl<'b, 'a> HintedTargets<'b, 'a> {
     }
 }
 
-/// Whether a pod needs capacity elsewhere when its node goes. A terminating pod does not, because its replacement pod
-/// is counted separately.
+/// Whether a pod needs capacity elsewhere when its node goes. A terminating or surging pod does not, because its
+/// successor is counted separately.
 pub fn needs_rescheduling(simulation: &Simulation<'_>, pod: &Pod) -> bool {
-    pod.must_leave() && !pod.terminating && !simulation.facts.input.config.pods.is_filler(&pod.spec)
+    pod.must_leave() && !pod.is_superseded() && !simulation.facts.input.config.pods.is_filler(&pod.spec)
 }
 
 /// Like [`why_node_stays`], but gives a more exact reason if the scheduler could place the pod, and only soft

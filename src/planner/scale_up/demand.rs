@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide_model::{Brake, Pod, Role, Unmodelled, keys};
+use ebbtide_model::{Brake, Pod, Role, SpecId, Unmodelled, keys};
+use rustc_hash::FxHashSet;
 
 use crate::facts::ClusterFacts;
 use crate::memory::{BatchWindow, Hints};
@@ -32,8 +33,13 @@ impl<'a> Demand<'a> {
         let facts = simulation.facts;
         let mut ignored = Vec::new();
         let mut waiting = Vec::new();
+        let refused = facts.cluster.unbound_pods.values().filter(|pod| why_ignored(facts, pod).is_none());
+        let refused: FxHashSet<SpecId> = refused.map(|pod| pod.spec.id()).collect();
         for (key, pod) in facts.cluster.unbound_pods.iter().filter(|(_, pod)| pod.occupies()) {
-            let Some(reason) = why_ignored(facts, pod) else {
+            // In a large cluster the scheduler takes a minute to try a burst, and would refuse the twins as well.
+            let is_twin =
+                |reason: &IgnoreReason| *reason == IgnoreReason::NotRefused && refused.contains(&pod.spec.id());
+            let Some(reason) = why_ignored(facts, pod).filter(|reason| !is_twin(reason)) else {
                 waiting.push(pod);
                 continue;
             };

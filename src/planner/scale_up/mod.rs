@@ -9,6 +9,7 @@ use super::facts::NodePhase;
 use super::provisioning::{self, Buying, Request, Terms, backoff, first_fit_all};
 use super::scheduling::NodeId;
 use super::simulation::{HintedTarget, PlacementHints, PlacementId, Reach, Simulation, State};
+use super::trend::Trend;
 use super::{AddReason, ReclaimReason, UnplacedReason};
 
 pub use demand::Demand;
@@ -20,6 +21,7 @@ pub fn place_demand<'a>(
     simulation: &mut Simulation<'a>,
     demand: &mut Demand<'a>,
     hinted: &PlacementHints<'a>,
+    trends: &[Trend],
     decisions: &mut NodeDecisions,
 ) {
     honour_earlier_targets(simulation, demand, hinted);
@@ -38,6 +40,8 @@ pub fn place_demand<'a>(
         for id in provisioning::place(simulation, &Request::each(&due), terms, |_, _| {}) {
             demand.delay(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
         }
+        provisioning::size_for_growth(simulation, pool, &trends[pool].growth);
+        provisioning::spread_out(simulation, pool);
     }
     // Pods that no pool buys for may still run on what was bought for others.
     let mut without_node = demand.without_node(simulation);

@@ -3,7 +3,7 @@
 //! The scheduler only scores preferred anti-affinity and `ScheduleAnyway` spread, and gives them up when no other node
 //! fits. So removing a node to save money could put both replicas of a service on one node or in one zone.
 
-use ebbtide_model::{SharedSpec, keys};
+use ebbtide_model::{AffinityTerm, SharedSpec, keys};
 
 use super::topology_counts::{CounterId, Matcher, Scope, Strength};
 use super::{NodeId, SchedulerState};
@@ -36,10 +36,7 @@ impl SchedulerState {
     ) -> Apart {
         self.pod_counts.register_repelling(Strength::Preferred, &self.nodes);
         let mut counters = self.pod_counts.repelling(Strength::Preferred, spec);
-        for term in &spec.prefers_apart {
-            let selected = Matcher::SelectedByAll(vec![term.clone()]);
-            counters.push(self.pod_counts.counter(&self.nodes, selected, Scope::whole(&term.topology_key)));
-        }
+        counters.extend(spec.prefers_apart.iter().map(|term| self.counter_of(term)));
         let pod_counts = &self.pod_counts;
         let avoided = |counter: CounterId| {
             let still_counted =
@@ -50,6 +47,35 @@ impl SchedulerState {
             Avoided { counter, left_behind: near.saturating_sub(still_counted.count() as u32), companions }
         };
         Apart(counters.into_iter().map(avoided).collect())
+    }
+
+    /// How many pods that this pod prefers to avoid are in the node's domains. A pod that is placed there counts itself.
+    pub fn avoided_near(&mut self, spec: &SharedSpec, node_id: NodeId) -> u32 {
+        let near = |term: &AffinityTerm| {
+            let counter = self.counter_of(term);
+            self.pod_counts.count_near(counter, node_id).unwrap_or(0)
+        };
+        spec.prefers_apart.iter().map(near).sum()
+    }
+
+    /// Whether the pod, which is placed on the node, avoids some other pods and shares one domain with all of them.
+    pub fn is_with_all_it_avoids(&mut self, spec: &SharedSpec, node_id: NodeId) -> bool {
+        spec.prefers_apart.iter().any(|term| {
+            let counter = self.counter_of(term);
+            let near = |node_id: NodeId| self.pod_counts.count_near(counter, node_id).unwrap_or(0);
+            let is_elsewhere =
+                |other: &NodeId| self[*other].domain(&term.topology_key) != self[node_id].domain(&term.topology_key);
+            near(node_id) > u32::from(self.pod_counts.counts(counter, spec))
+                && self.ids().filter(|other| near(*other) > 0).all(|other| !is_elsewhere(&other))
+        })
+    }
+
+    pub(super) fn counter_of(&mut self, term: &AffinityTerm) -> CounterId {
+        self.pod_counts.counter(
+            &self.nodes,
+            Matcher::SelectedByAll(vec![term.clone()]),
+            Scope::whole(&term.topology_key),
+        )
     }
 
     /// `is_located` is false for a planned node that may come up in any of several zones.

@@ -1,11 +1,11 @@
 //! Predicts which of several fitting nodes the default scheduler will choose.
 //!
 //! The forecast is used to steer evictions, and to keep a node whose pod would land on an untried CPU architecture. It
-//! models the default weights of resources, balance, default spreading and soft taints, and leaves out preferred
-//! affinities and image locality.
+//! models the default weights of resources, balance, soft spread, preferred anti-affinity and soft taints. It leaves
+//! out preferred affinity to nodes and pods, and image locality.
 
-use ebbtide_model::{Name, PodSpec, SharedSpec};
-use rustc_hash::FxHashMap;
+use ebbtide_model::{Name, PodSpec, Preference, SharedSpec};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{NodeId, NodeInfo, SchedulerState};
 
@@ -18,16 +18,38 @@ const ZONE_SKEW: f64 = 5.0;
 
 impl SchedulerState {
     /// The scheduler's score for each of the `fitting` nodes. The highest wins.
-    pub fn scores(&self, spec: &SharedSpec, fitting: &[NodeId]) -> Vec<i64> {
+    pub fn scores(&mut self, spec: &SharedSpec, fitting: &[NodeId]) -> Vec<i64> {
+        let (stated_spread, apart) = self.preferences(spec, fitting);
         let nodes: Vec<&NodeInfo> = fitting.iter().map(|id| &self[*id]).collect();
         let soft_taints: Vec<i64> = nodes.iter().map(|node_info| untolerated_soft_taints(spec, node_info)).collect();
         let most_taints = soft_taints.iter().copied().max().unwrap_or(0).max(1);
-        let spread = spreading(spec, &nodes);
+        let spread = stated_spread.unwrap_or_else(|| spreading(spec, &nodes));
         let score = |at: usize| {
             let taints = 100 - 100 * soft_taints[at] / most_taints;
-            least_allocated(spec, nodes[at]) + balance(spec, nodes[at]) + 2 * spread[at] + 3 * taints
+            least_allocated(spec, nodes[at]) + balance(spec, nodes[at]) + 2 * spread[at] + 2 * apart[at] + 3 * taints
         };
         (0..nodes.len()).map(score).collect()
+    }
+
+    /// The scores for the pod's `ScheduleAnyway` constraints, if it has any, and for its preferred anti-affinity.
+    fn preferences(&mut self, spec: &SharedSpec, fitting: &[NodeId]) -> (Option<Vec<i64>>, Vec<i64>) {
+        let (mut penalties, mut repulsion) = (None, vec![0; fitting.len()]);
+        for term in &spec.prefers_apart {
+            let counter = self.counter_of(term);
+            let near = fitting.iter().map(|node_id| self.pod_counts.count_near(counter, *node_id).unwrap_or(0));
+            if let Some(Preference::Spread { max_skew }) = term.preference {
+                let domains: FxHashSet<_> =
+                    fitting.iter().map(|id| self[*id].node.labels.get(&term.topology_key)).collect();
+                for (sum, near) in penalties.get_or_insert_with(|| vec![0.0; fitting.len()]).iter_mut().zip(near) {
+                    *sum += penalty(near.into(), domains.len(), max_skew.into());
+                }
+            } else if let Some(Preference::AntiAffinity { weight }) = term.preference {
+                repulsion.iter_mut().zip(near).for_each(|(sum, near)| *sum += i64::from(weight) * i64::from(near));
+            }
+        }
+        let (least, most) = (repulsion.iter().min().unwrap_or(&0), repulsion.iter().max().unwrap_or(&0));
+        let apart = repulsion.iter().map(|own| 100 * (most - own) / (most - least).max(1)).collect();
+        (penalties.map(|penalties| spread_scores(&penalties)), apart)
     }
 }
 
@@ -82,14 +104,22 @@ fn spreading(spec: &SharedSpec, nodes: &[&NodeInfo]) -> Vec<i64> {
     for (node_info, siblings) in nodes.iter().zip(&on_node) {
         *in_zone.entry(node_info.node.zone()).or_default() += siblings;
     }
-    let penalty = |siblings: f64, domains: usize, skew: f64| siblings * (domains as f64 + 2.0).ln() + skew - 1.0;
-    let penalties: Vec<i64> = (nodes.iter().zip(&on_node))
+    let penalties: Vec<f64> = (nodes.iter().zip(&on_node))
         .map(|(node_info, siblings)| {
             let zone =
                 node_info.node.zone().map_or(0.0, |zone| penalty(in_zone[&Some(zone)], in_zone.len(), ZONE_SKEW));
-            (penalty(*siblings, nodes.len(), HOSTNAME_SKEW) + zone).round() as i64
+            penalty(*siblings, nodes.len(), HOSTNAME_SKEW) + zone
         })
         .collect();
+    spread_scores(&penalties)
+}
+
+fn penalty(siblings: f64, domains: usize, max_skew: f64) -> f64 {
+    siblings * (domains as f64 + 2.0).ln() + max_skew - 1.0
+}
+
+fn spread_scores(penalties: &[f64]) -> Vec<i64> {
+    let penalties: Vec<i64> = penalties.iter().map(|penalty| penalty.round() as i64).collect();
     let least = penalties.iter().copied().min().unwrap_or(0);
     let most = penalties.iter().copied().max().unwrap_or(0).max(1);
     penalties.iter().map(|penalty| 100 * (most + least - penalty) / most).collect()

@@ -50,11 +50,6 @@ impl SchedulerState {
         self.nodes.reserve(nodes);
     }
 
-    /// Whether some filter has needed pod counts across nodes.
-    pub fn counts_pods(&self) -> bool {
-        self.pod_counts.has_started()
-    }
-
     /// Every node, absent ones included.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
         (0..self.nodes.len() as u32).map(NodeId)

@@ -254,6 +254,21 @@ impl<'a> Simulation<'a> {
         unlocated.into_iter().any(|node_id| self.try_assign(id, node_id))
     }
 
+    /// Whether each placed pod with inter-pod constraints still fits where it is, now that others have been moved.
+    pub fn do_inter_pod_constraints_hold(&mut self) -> bool {
+        (0..self.placements.len()).map(PlacementId).all(|id| {
+            let node_id = self.placement(id).node_id.filter(|_| self.pre_filter(id).has_inter_pod_constraints());
+            node_id.is_none_or(|node_id| {
+                let spec = self.placement(id).spec.clone();
+                self.scheduler.unplace(&spec, node_id);
+                let prefiltered = self.scheduler.pre_filter(&spec);
+                let fits = self.scheduler.fits(&prefiltered, node_id);
+                self.scheduler.place(&spec, node_id);
+                fits
+            })
+        })
+    }
+
     /// Whether the pod fits on some Ready node by the scheduler's filters alone, without our own restrictions.
     pub fn scheduler_could_place(&mut self, spec: &SharedSpec) -> bool {
         let prefiltered = self.scheduler.pre_filter(spec);

@@ -3,10 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use ebbtide_model::{Name, Node, Owner, PodSpec, SharedSpec, SpecId, Unrequested, keys};
+use ebbtide_model::{
+    Name, Node, Operator, Owner, Pod, PodSpec, Requirement, Selector, SharedSpec, SpecId, Unrequested, keys,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::facts::ClusterFacts;
+use crate::facts::{ClusterFacts, LoneMove};
 
 /// The namespace, the owner and a StatefulSet's revision. Pods that share these have the same images.
 type Revision<'a> = (&'a Name, &'a Owner, Option<&'a Name>);
@@ -48,6 +50,38 @@ impl<'a> MoverSpecs<'a> {
         });
         self.known.insert((spec.id(), own), moved.clone());
         moved
+    }
+
+    /// Like [`Self::of`]. The successor of a surging pod starts while the pod still counts for its own anti-affinity and
+    /// spread, so the successor has to avoid the pod's domain.
+    pub fn of_pod(&mut self, pod: &Pod, node: &'a Node) -> SharedSpec {
+        let spec = self.of(&pod.spec, node);
+        let is_constrained = !spec.anti_affinity.is_empty() || !spec.spread.is_empty();
+        if !is_constrained || LoneMove::of(self.facts, pod) != Some(LoneMove::Surge) {
+            return spec;
+        }
+        let selects_itself = |selector: &Option<Selector>| selector.as_ref().is_some_and(|it| it.matches(&spec.labels));
+        let has_other_domains = |key: &Name| {
+            let mut domains = self.facts.nodes.iter().filter_map(|it| it.node.labels.get(key));
+            domains.any(|domain| !node.labels.has(key, domain))
+        };
+        let repelling = spec.anti_affinity.iter().filter(|it| selects_itself(&it.selector)).map(|it| &it.topology_key);
+        let even = spec.spread.iter().filter(|it| {
+            it.max_skew == 1
+                && selects_itself(&it.selector)
+                && (it.min_domains > 1 || has_other_domains(&it.topology_key))
+        });
+        let elsewhere = |key: &Name| {
+            Some(Requirement {
+                key: key.clone(),
+                operator: Operator::NotIn,
+                values: vec![node.labels.get(key)?.clone()],
+            })
+        };
+        let mut successor = PodSpec::clone(&spec);
+        let keys = repelling.chain(even.map(|it| &it.topology_key));
+        successor.node_selector.requirements.extend(keys.filter_map(elsewhere));
+        successor.into()
     }
 
     pub fn are_architectures_mixed(&self) -> bool {

@@ -142,6 +142,23 @@ impl Case {
         self.with(plain_pod(name, cpu), &format!("spec: {{nodeName: {node}}}, status: {{{status}}}"))
     }
 
+    /// Makes the pod that was added last one of the Deployment of its app.
+    pub fn of_deployment(self) -> Self {
+        let app = self.objects.last().unwrap()["metadata"]["labels"]["app"].as_str().unwrap().to_owned();
+        self.and(&format!("metadata: {{labels: {{pod-template-hash: v1}}, ownerReferences: [{{name: {app}-v1}}]}}"))
+    }
+
+    /// For a test of something else, whose pods are each the only one of their workload.
+    pub fn evicting_lone_replicas(self) -> Self {
+        self.pool("scale_down: {lone_replicas: evict}")
+    }
+
+    /// An available Deployment. The patch is of its spec.
+    pub fn deployment(self, name: &str, patch: &str) -> Self {
+        let deployment = json!({"metadata": {"namespace": "apps", "name": name}, "status": {"availableReplicas": 1}});
+        self.with(deployment, &format!("apiVersion: apps/v1, kind: Deployment, spec: {{{patch}}}"))
+    }
+
     pub fn daemon(self, name: &str, cpu: &str, node: &str) -> Self {
         self.running(name, cpu, node).and("metadata: {ownerReferences: [{kind: DaemonSet}]}")
     }

@@ -7,4 +7,5 @@ mod migrating;
 mod operating;
 mod removing;
 mod scaling;
+mod surging;
 mod writes;

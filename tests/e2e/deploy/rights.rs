@@ -71,6 +71,7 @@ async fn a_provider_adds_only_its_own_rights_and_a_dry_run_only_reads() {
         assert!(dry_run.iter().all(|right| is_a_read(right)) && dry_run.is_subset(&live), "{dry_run:?}");
         assert!(added.iter().all(|right| !is_a_read(right) || dry_run.contains(*right)), "{dry_run:?}");
     }
-    let unsteered = rights(false, "pools: [{name: a, scale_up: {steer: false}}]").await;
+    let unmarked = "scale_up: {steer: false}, scale_down: {deletion_costs: false, lone_replicas: keep}";
+    let unsteered = rights(false, &format!("pools: [{{name: a, {unmarked}}}]")).await;
     assert_eq!(common.difference(&unsteered).collect::<Vec<_>>(), ["*: patch pods/status *"]);
 }

@@ -56,12 +56,12 @@ pub fn plain_config() -> Config {
     config(&[pool("main", &[group("std", 1.0)])])
 }
 
-/// A pod of a service, which takes ten seconds to stop.
+/// A pod of a Deployment, which takes ten seconds to stop.
 pub fn pod(service: &str, millicores: i64) -> PodSpec {
     PodSpec {
         namespace: "apps".into(),
-        labels: Labels::from_iter([("app", service)]),
-        owner: Some(Owner { kind: "ReplicaSet".into(), name: service.into() }),
+        labels: Labels::from_iter([("app", service), (keys::POD_TEMPLATE_HASH, "v1")]),
+        owner: Some(Owner { kind: "ReplicaSet".into(), name: format!("{service}-v1").into() }),
         requests: Resources::new(millicores, 1 << 28, 1),
         grace_seconds: 10,
         ..PodSpec::default()
@@ -224,9 +224,13 @@ impl Bench {
     }
 
     pub fn budget(&self, service: &str, max_unavailable: u32) {
+        self.budget_of(service, BudgetRule::MaxUnavailable(CountOrPercent::Count(max_unavailable)));
+    }
+
+    pub fn budget_of(&self, service: &str, rule: BudgetRule) {
         let selector = Some(Selector::from_labels(&Labels::from_iter([("app", service)])));
         let budget = Budget { key: ObjectKey::new("apps", service), selector, ..Budget::default() };
-        self.world.state().add_budget(budget, BudgetRule::MaxUnavailable(CountOrPercent::Count(max_unavailable)));
+        self.world.state().add_budget(budget, rule);
     }
 
     pub fn add_volume(&self, node: &Name) {
@@ -285,6 +289,12 @@ impl Bench {
 
     pub fn has_ended(&self, machine: &Name) -> bool {
         self.world.state().truth().machines.iter().any(|own| own.id == *machine && own.end.is_some())
+    }
+
+    /// The pods of a service that are not terminating.
+    pub fn pods(&self, service: &str) -> Vec<Pod> {
+        let cluster = self.world.state().cluster().clone();
+        cluster.pods().filter(|pod| pod.spec.labels.has("app", service) && !pod.terminating).cloned().collect()
     }
 
     pub fn waiting(&self) -> usize {

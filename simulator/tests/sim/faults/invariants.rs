@@ -222,6 +222,10 @@ impl Referee {
                 found.push(format!("{} keeps our marks: {:?}", node.name, node.taints));
             }
         }
+        let marked = cluster.pods().filter(|pod| pod.is_marked());
+        found.extend(
+            marked.map(|pod| format!("{} keeps our marks: {} {:?}", pod.key(), pod.surging, pod.deletion_cost)),
+        );
         // The scheduler counts a deleted pod on a dead node for anti-affinity, for as long as a pin keeps that node.
         let is_repelled = |pod: &Pod| {
             let mut on_dead_nodes =

@@ -51,7 +51,7 @@ fn lost_work(state: &State, notes: &Notes) -> Vec<String> {
 /// has resized the workload, or that a replica has gone with its node.
 fn outages(state: &State, notes: &Notes) -> Vec<String> {
     let ours = state.truth().outages.iter().filter(|it| it.blame == Blame::Scaler && !forces_drains(notes));
-    ours.filter(|it| it.replicas > 1 && it.calm_before > UNSEEN)
+    ours.filter(|it| it.calm_before > UNSEEN)
         .map(|it| format!("{}: the last Ready replica of {} was taken, of {}", it.from, it.workload, it.replicas))
         .collect()
 }

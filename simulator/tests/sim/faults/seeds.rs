@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ebbtide_model::config::CountOrPercent;
 use ebbtide_model::{AffinityTerm, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
-use ebbtide_sim::world::{EndCause, GroupModel, Job, Ordering, Settings};
+use ebbtide_sim::world::{BudgetRule, EndCause, GroupModel, Job, Ordering, Settings};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -91,6 +91,7 @@ impl Day {
             selector,
             namespaces: vec!["apps".into()],
             namespace_selector: None,
+            preference: None,
         };
         // These pairs have no budget. They run from the start, so that they are mostly at rest when a drain begins.
         let pairs = [
@@ -105,6 +106,11 @@ impl Day {
             (in_pool("batch", pod("crunch", 1800)), 4),
         ];
         services.extend(pairs.map(|pair| (pair, 2)));
+        // The budget of the second lone replica allows no plain eviction.
+        let lone = ["wiki", "queue"].map(|name| on_burst_nodes(pod(name, 200)));
+        lone.iter().for_each(|spec| bench.scale(spec, 1));
+        bench.budget_of("queue", BudgetRule::MinAvailable(CountOrPercent::Count(1)));
+        services.extend(lone.map(|spec| (spec, 1)));
         let hopeless = hopeless_pods().choose(&mut rng).unwrap().clone();
         Self { bench, rng, services, hopeless, jobs: 0, tainted: Vec::new() }
     }
@@ -124,7 +130,7 @@ impl Day {
         let (node, group) = (self.some_node(), self.bench.key(GROUPS.choose(&mut self.rng).unwrap()));
         let Self { bench, rng, .. } = self;
         let (spec, most) = self.services.choose(rng).unwrap();
-        match (rng.random_range(0..33), node) {
+        match (rng.random_range(0..34), node) {
             (0, _) => bench.world.state().change_group(&group, |model| model.stock = rng.random_bool(0.7).then_some(1)),
             (1, _) => bench.world.state().change_group(&group, |model| model.never_joins = rng.random()),
             (2, _) => bench.faulty.weather.now().clock_error = rng.random_range(-600..600),
@@ -205,6 +211,8 @@ impl Day {
                 bench.world.state().kill_node(&node);
                 bench.world.state().update_node(&node, |node| node.cordoned = true);
             }
+            // A rollout of pods that repel each other can wait for ever, whatever the autoscaler does.
+            (33, _) if spec.anti_affinity.is_empty() => bench.world.state().roll_out(spec.labels.get("app").unwrap()),
             (14..18, _) => bench.scale(spec, 0),
             _ => bench.scale(spec, rng.random_range(0..=*most)),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ebbtide_controller::Clock;
-use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, View};
+use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{GroupKey, Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, Time};
@@ -194,6 +194,17 @@ impl Cluster for Faulty {
 
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         self.write("nominate", self.world.nominate(pod, node)).await
+    }
+
+    async fn set_deletion_cost(&self, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError> {
+        self.write("set_deletion_cost", self.world.set_deletion_cost(pod, cost)).await
+    }
+
+    async fn surge(&self, pod: &PodRef, step: SurgeStep) -> Result<Evicted, ClusterError> {
+        if step != SurgeStep::Undo {
+            self.referee.notes().owed.sent(pod);
+        }
+        self.write("surge", self.world.surge(pod, step)).await
     }
 
     async fn record_migration(

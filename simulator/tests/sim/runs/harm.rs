@@ -18,8 +18,8 @@ world: {pod_ready: 20s, machines: {initial: 2, zones: [a, b]}}
 const CHEAP_JOBS: &str = "jobs: [{name: encode, at: [0s], count: 2, runs_for: 2h, pod: {requests: {cpu: 1}, \
     annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'}}}]\n";
 const LONE_REPLICAS: &str = "services:
-  - {name: one, replicas: 1, pod: {requests: {cpu: 1}}}
-  - {name: other, replicas: 1, pod: {requests: {cpu: 1}}}\n";
+  - {name: one, replicas: 1, pod: {requests: {cpu: 1}, annotations: {ebbtide.dev/lone-replica: evict}}}
+  - {name: other, replicas: 1, pod: {requests: {cpu: 1}, annotations: {ebbtide.dev/lone-replica: evict}}}\n";
 
 fn desk_with(more: &str) -> Desk {
     let desk = Desk::new();
@@ -169,4 +169,48 @@ fn a_saved_budget_allows_what_its_rule_does_once_its_pods_are_ready() {
         desk.write("config.yaml", "pools: [{name: main, max_nodes: 5, groups: [{name: medium}]}]");
         assert_eq!(desk.json("run --for 1h --from saved.yaml --config config.yaml")["pods"]["evicted"], evicted);
     }
+}
+
+#[test]
+fn by_default_a_lone_replica_moves_with_no_outage_unless_its_strategy_keeps_it() {
+    for (strategy, evicted) in [("rolling-update", 1), ("recreate", 0)] {
+        let service =
+            |name| format!("{{name: {name}, replicas: 1, strategy: {strategy}, pod: {{requests: {{cpu: 1}}}}}}");
+        let result = desk_with(&format!("services: [{}, {}]", service("one"), service("other"))).json("run harm.yaml");
+        assert_eq!((&result["pods"]["evicted"], &result["outage"]["seconds"]), (&json!(evicted), &json!(0.0)));
+    }
+}
+
+#[test]
+fn a_rollout_starts_every_pod_again_with_no_eviction_and_no_outage() {
+    let desk = desk_with("services: [{name: web, replicas: 12, rollouts: [2m], pod: {requests: {cpu: 500m}}}]");
+    let result = desk.json("run harm.yaml");
+    assert_eq!((&result["pods"]["started"], &result["pods"]["evicted"]), (&json!(24), &json!(0)));
+    assert_eq!(result["outage"]["seconds"], 0.0);
+}
+
+#[test]
+fn the_scheduler_keeps_apart_what_prefers_it_and_the_result_says_when_it_could_not() {
+    for rule in ["prefers_one_per", "prefers_spread_over"] {
+        let pod = format!("{{requests: {{cpu: 100m}}, {rule}: [kubernetes.io/hostname]}}");
+        let pair = format!("{{name: pair, steps: {{10s: 2}}, pod: {pod}}}");
+        let beside = |cpu: &str| {
+            let desk = desk_with(&format!(
+                "services: [{{name: big, replicas: 1, pod: {{requests: {{cpu: {cpu}}}}}}}, {pair}]"
+            ));
+            number(&desk.json("run harm.yaml --for 100s")["soft_rules_broken"])
+        };
+        assert_eq!((beside("3800m"), beside("4")), (0.0, 0.8995), "{rule}");
+    }
+}
+
+#[test]
+fn the_lower_bound_is_the_same_for_every_policy() {
+    let desk = desk_with(&format!(
+        "{CHEAP_JOBS}services: [{{name: web, steps: {{0s: 2, 10m: 16}}, pod: {{requests: {{cpu: 1}}}}}}]"
+    ));
+    let runs = desk.json("sweep harm.yaml --set max_nodes=2,5 --set scale_up.after=0s,5m")["runs"].take();
+    let costs = || runs.as_array().unwrap().iter().map(|run| &run["cost"]);
+    assert!(costs().any(|cost| cost["total"] != runs[0]["cost"]["total"]));
+    assert!(costs().all(|cost| (number(&cost["lower_bound"]) - 5.0 / 3.0).abs() < 1e-4), "{runs}");
 }

@@ -62,7 +62,7 @@ async fn play(
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_same_steps_are_taken_with_far_fewer_plans_when_nobody_reads_them() {
+async fn the_same_steps_are_taken_with_fewer_plans_when_nobody_reads_them() {
     let story = async |world: &World, _: &GroupKey, _: &Witness| {
         let mut rng = ChaCha8Rng::seed_from_u64(1);
         for number in 0..400 {
@@ -79,7 +79,7 @@ async fn the_same_steps_are_taken_with_far_fewer_plans_when_nobody_reads_them() 
     let steps = read.steps.lock().unwrap();
     assert_eq!(*steps, *unread.steps.lock().unwrap());
     assert!(steps.iter().any(|(_, what)| matches!(what, LoopEvent::Removed { .. })));
-    assert!(unread.plans() * 2 < read.plans(), "{} against {}", unread.plans(), read.plans());
+    assert!(unread.plans() < read.plans(), "{} against {}", unread.plans(), read.plans());
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,6 +6,7 @@
 mod follow;
 mod health;
 mod mirror;
+mod optional;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -13,4 +14,5 @@ mod tests;
 pub(super) use follow::{Sink, follow, name_of};
 pub(super) use health::Health;
 pub use mirror::Mirror;
+pub(super) use optional::follow_if_possible;
 pub use source::Source;

@@ -3,8 +3,8 @@
 use ebbtide_adapters::kubernetes::migrations;
 use ebbtide_adapters::providers::{Kubernetes, Right};
 use ebbtide_model::cluster::ClusterError;
-use ebbtide_model::config::Config;
 use ebbtide_model::config::provider::ApiServer;
+use ebbtide_model::config::{Config, LoneReplicas, Pool};
 use ebbtide_model::provider::Finding;
 use futures::future::join_all;
 
@@ -27,6 +27,13 @@ const EVERYWHERE: [Rule; 11] = [
     ("storage.k8s.io", "csinodes", READ),
     ("events.k8s.io", "events", &["create"]),
 ];
+/// A surge reads the pod's owners, and checks that nothing selects on the label that it removes.
+const FOR_SURGES: [Rule; 4] = [
+    ("apps", "deployments", READ),
+    ("apps", "replicasets", &["get"]),
+    ("", "services", &["list"]),
+    ("networking.k8s.io", "networkpolicies", &["list"]),
+];
 const IN_STATE_NAMESPACE: [Rule; 2] =
     [("", "configmaps", &["get", "list", "create", "update"]), ("coordination.k8s.io", "leases", &["create"])];
 const OUR_LEASE: Rule = ("coordination.k8s.io", "leases", &["get", "update"]);
@@ -34,12 +41,15 @@ const OUR_LEASE: Rule = ("coordination.k8s.io", "leases", &["get", "update"]);
 pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
     let api = Kubernetes::new(ApiServer::default(), client);
     let right = |namespace, (group, resource, verbs): Rule| Right { namespace, group, resource, name: None, verbs };
-    let rights = EVERYWHERE.map(|rule| right("", rule)).into_iter();
+    let rights = EVERYWHERE.into_iter().chain(FOR_SURGES).map(|rule| right("", rule));
     let rights = rights.chain(IN_STATE_NAMESPACE.map(|rule| right(config.state_namespace.as_str(), rule)));
     let rights = rights.chain([Right { name: Some(LEASE), ..right(config.state_namespace.as_str(), OUR_LEASE) }]);
-    let steers = config.pools.iter().any(|pool| pool.scale_up.steer);
+    let marks_pods = config.pools.iter().any(|Pool { scale_up, scale_down, .. }| {
+        scale_up.steer || scale_down.deletion_costs || scale_down.lone_replicas == LoneReplicas::Surge
+    });
     let deletes_pods = config.pools.iter().any(|pool| pool.drain.force || pool.drain.delete_pods);
-    let rights = (rights.chain(steers.then(|| right("", ("", "pods/status", &["patch"])))))
+    let rights = rights
+        .chain(marks_pods.then(|| right("", ("", "pods/status", &["patch"]))))
         .chain(deletes_pods.then(|| right("", ("", "pods", &["delete"]))))
         .chain([Right { name: Some("cluster-autoscaler-status"), ..right("", ("", "configmaps", &["list"])) }]);
     let mut findings: Vec<_> =

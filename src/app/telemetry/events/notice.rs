@@ -122,6 +122,12 @@ impl Scene<'_> {
             LoopEvent::DrainBegan { group, node, reason } => {
                 notice(self.node(node), "DrainBegan", reason, format!("it is leaving {group}"))
             }
+            LoopEvent::SurgeBegan { node, pod, .. } => notice(
+                self.pod(pod, Some(node)),
+                "SurgeBegan",
+                "drain",
+                format!("node {node} is being removed, and this pod is evicted once its successor is Ready"),
+            ),
             LoopEvent::Evicted { node, pod, .. } => notice(
                 self.pod(pod, Some(node)),
                 "EvictedForScaleDown",

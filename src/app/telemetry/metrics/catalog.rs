@@ -82,6 +82,7 @@ catalog! {
     DRAINS_CANCELLED: COUNTER "drains_cancelled_total" [pool] "Drains called off or given up.";
     REMOVED: COUNTER "nodes_removed_total" [pool, group, reason] "Nodes removed, with their machines.";
     EVICTIONS: COUNTER "evictions_total" [pool, group, result] "Evictions, accepted or refused.";
+    SURGES: COUNTER "surges_total" [pool, group] "Lone replicas whose successor was started before their eviction.";
     ATTEMPTS_FAILED: COUNTER "migration_attempts_failed_total" [pool] "Attempts of migrations that failed.";
     ERRORS: COUNTER "errors_total" [pool, step] "Steps of the loop that failed.";
     PROVIDER_ERRORS: COUNTER "provider_errors_total" [provider, call, error] "Provider calls that failed: sold-out, conflict, refused or unavailable.";

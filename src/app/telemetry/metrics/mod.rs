@@ -129,6 +129,7 @@ fn start_at_zero(tallies: &Registry, config: &Config) {
         tallies.add(&DRAINS_BEGUN, &[&pool, &group], 0.0);
         let zero = |metric, reason: &str| tallies.add(metric, &[&pool, &group, reason], 0.0);
         [&BOOT_DURATION, &DRAIN_DURATION].into_iter().for_each(|metric| tallies.declare(metric, &[&pool, &group]));
+        tallies.declare(&SURGES, &[&pool, &group]);
         ["accepted", "refused"].into_iter().for_each(|result| zero(&EVICTIONS, result));
         AddReason::VARIANTS.iter().for_each(|reason| zero(&ORDERED, reason.into()));
         RemoveReason::VARIANTS.iter().for_each(|reason| zero(&REMOVED, reason.into()));
@@ -179,6 +180,7 @@ impl Observer for Metrics {
             LoopEvent::Ordered { group, count, reason } => of_group(&ORDERED, group, &[reason.into()], (*count).into()),
             LoopEvent::Joined { group, boot, .. } => of_group(&BOOT_DURATION, group, &[], boot.as_secs_f64()),
             LoopEvent::DrainBegan { group, .. } => of_group(&DRAINS_BEGUN, group, &[], 1.0),
+            LoopEvent::SurgeBegan { group, .. } => of_group(&SURGES, group, &[], 1.0),
             LoopEvent::Evicted { group, .. } => of_group(&EVICTIONS, group, &["accepted"], 1.0),
             LoopEvent::EvictionRefused { group, .. } => of_group(&EVICTIONS, group, &["refused"], 1.0),
             LoopEvent::DrainCancelled { pool, .. } => of_pool(&DRAINS_CANCELLED, pool, &[], 1.0),

@@ -14,7 +14,7 @@ pub fn apply(drain: &Drain, since: Time, node: Option<&Node>) -> NodeEdit {
     let exclude = (keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), Some(SET_BY_US.into()));
     NodeEdit {
         add_taints: vec![Taint::new(drain.taint.clone(), since.seconds().to_string(), Effect::NoSchedule)],
-        remove_taints: vec![keys::CANDIDATE.into()],
+        remove_taints: vec![keys::CANDIDATE.into(), keys::EMPTYING.into()],
         labels: (!is_excluded_by_others).then_some(exclude).into_iter().collect(),
         annotations: [(keys::DRAIN_REASON.into(), Some(drain.reason.to_string().into()))].into(),
         cordoned: None,

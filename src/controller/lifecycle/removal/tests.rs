@@ -121,7 +121,8 @@ impl Scene {
     }
 
     fn clear(&mut self, was_ready: bool) -> Clearance {
-        let (eviction, mut clearance) = (Eviction { pod: pod().reference(), node: "n".into(), was_ready }, None);
+        let (eviction, mut clearance) =
+            (Eviction { pod: pod().reference(), node: "n".into(), was_ready, surge: None }, None);
         self.input(|machine, facts, timing| {
             let (given, effects) = machine.clear(&eviction, facts, timing);
             clearance = Some(given);

@@ -31,7 +31,7 @@ const PUBLIC_DOMAINS: [&str; 11] = [
     "nvidia.com",
 ];
 /// Keys whose values describe a machine, and which a config is written against.
-const DESCRIPTIVE_KEYS: [&str; 14] = [
+const DESCRIPTIVE_KEYS: [&str; 15] = [
     keys::POOL,
     keys::GROUP,
     keys::WORKER_TYPE,
@@ -46,6 +46,7 @@ const DESCRIPTIVE_KEYS: [&str; 14] = [
     keys::BETA_REGION,
     keys::BETA_INSTANCE_TYPE,
     keys::DRAIN_REASON,
+    keys::LONE_REPLICA,
 ];
 const PLAIN_WORDS: [&str; 14] =
     ["", "default", "kube-system", "true", "t", "yes", "y", "on", "false", "f", "no", "n", "off", keys::WORKER_TTL];

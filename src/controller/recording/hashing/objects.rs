@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    AffinityTerm, Attachment, Budget, Claim, DaemonSet, HostPort, Labels, LocalVolume, Name, Namespace, Node,
-    NodeSelector, NodeTerm, Nomination, ObjectKey, Owner, Pod, PodSpec, Requirement, Selector, SharedSpec,
+    AffinityTerm, Attachment, Budget, Claim, DaemonSet, Deployment, HostPort, Labels, LocalVolume, Name, Namespace,
+    Node, NodeSelector, NodeTerm, Nomination, ObjectKey, Owner, Pod, PodSpec, Requirement, Selector, SharedSpec,
     SpreadConstraint, StorageClass, SystemInfo, Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting, keys,
 };
 
@@ -19,6 +19,9 @@ impl Hasher {
             Object::DaemonSet(DaemonSet { key, template }) => {
                 Object::DaemonSet(DaemonSet { key: self.object_key(&key), template: self.spec(&template) })
             }
+            Object::Deployment(deployment) => {
+                Object::Deployment(Deployment { key: self.object_key(&deployment.key), ..deployment })
+            }
             Object::Budget(budget) => Object::Budget(Budget {
                 key: self.object_key(&budget.key),
                 selector: self.optional_selector(&budget.selector),
@@ -27,17 +30,19 @@ impl Hasher {
                 desired_healthy: budget.desired_healthy,
                 stale: budget.stale,
                 always_allows_unready: budget.always_allows_unready,
+                forbids_all: budget.forbids_all,
             }),
             Object::Namespace(Namespace { name, labels }) => {
                 Object::Namespace(Namespace { name: self.name(&name), labels: self.labels(&labels) })
             }
-            Object::Claim(Claim { key, volume, class, single_pod, selected_node, deleting, ephemeral }) => {
+            Object::Claim(Claim { key, volume, class, single_pod, many_nodes, selected_node, deleting, ephemeral }) => {
                 Object::Claim(Claim {
                     key: self.object_key(&key),
                     volume: self.optional(volume),
                     class: self.optional(class),
                     selected_node: self.optional(selected_node),
                     single_pod,
+                    many_nodes,
                     deleting,
                     ephemeral,
                 })
@@ -88,14 +93,15 @@ impl Hasher {
     }
 
     fn pod(&self, pod: Pod) -> Pod {
-        let Pod { name, uid, spec, node, created, started, phase, ready, terminating, waiting } = pod;
+        let Pod { name, uid, spec, node, created, started, phase, ready, terminating, surging, deletion_cost, waiting } =
+            pod;
         let waiting = waiting.map(|waiting| {
             let Waiting { unschedulable, since, gated, nomination } = *waiting;
             let nomination = nomination.map(|Nomination { node, ours }| Nomination { node: self.name(&node), ours });
             Box::new(Waiting { unschedulable, since, gated, nomination })
         });
         let (name, uid, spec, node) = (self.name(&name), self.name(&uid), self.spec(&spec), self.optional(node));
-        Pod { name, uid, spec, node, created, started, phase, ready, terminating, waiting }
+        Pod { name, uid, spec, node, created, started, phase, ready, terminating, surging, deletion_cost, waiting }
     }
 
     fn spec(&self, spec: &PodSpec) -> SharedSpec {
@@ -153,6 +159,7 @@ impl Hasher {
             selector: self.optional_selector(&term.selector),
             namespaces: self.names(&term.namespaces),
             namespace_selector: self.optional_selector(&term.namespace_selector),
+            preference: term.preference,
         }
     }
 

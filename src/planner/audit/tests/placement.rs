@@ -6,7 +6,13 @@ const IDLE: usize = 2;
 
 fn term(app: &str, key: &str) -> AffinityTerm {
     let selector = Some(format!("app={app}").parse().unwrap());
-    AffinityTerm { topology_key: key.into(), selector, namespaces: vec!["apps".into()], namespace_selector: None }
+    AffinityTerm {
+        topology_key: key.into(),
+        selector,
+        namespaces: vec!["apps".into()],
+        namespace_selector: None,
+        preference: None,
+    }
 }
 
 fn in_zone(zone: &str) -> NodeSelector {

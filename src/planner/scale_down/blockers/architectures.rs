@@ -69,11 +69,16 @@ fn best_two(
     };
     let fitting: Vec<NodeId> =
         scheduler.ids().filter(is_usable).filter(|node_id| scheduler.fits(&prefiltered, *node_id)).collect();
+    let scores = simulation.scheduler.scores(spec, &fitting);
     let is_untried = |node_id: NodeId| {
-        scheduler[node_id].node.labels.architecture().is_some_and(|it| mover.untried_architectures.contains(it))
+        simulation.scheduler[node_id]
+            .node
+            .labels
+            .architecture()
+            .is_some_and(|it| mover.untried_architectures.contains(it))
     };
     // The scheduler breaks a tie by chance, so an untried architecture counts as winning it.
-    let scores = scheduler.scores(spec, &fitting).into_iter().zip(fitting);
+    let scores = scores.into_iter().zip(fitting);
     let mut ranked: Vec<_> = scores.map(|(score, node_id)| (score, is_untried(node_id), node_id)).collect();
     ranked.sort_unstable();
     ranked.into_iter().rev().take(2).map(|(_, is_untried, node_id)| (node_id, is_untried)).collect()

@@ -9,7 +9,7 @@ use ebbtide_model::{Brake, BrakeKind, Node, Pod, keys};
 use super::architectures::Forecast;
 use super::{Blockers, Subject};
 use crate::decisions::Kept;
-use crate::facts::{ClusterFacts, Extent, NodeFacts, NodePhase, Partition};
+use crate::facts::{ClusterFacts, Extent, LoneMove, NodeFacts, NodePhase, Partition};
 use crate::scale_down::reschedule;
 use crate::simulation::{Simulation, State};
 use crate::{KeepReason, RemoveReason};
@@ -57,6 +57,7 @@ pub static CHAIN: &[Blocker] = &[
     Blocker { check: unsafe_pods, blocks: EVICTING, stages: LASTING },
     Blocker { check: overlapping_pdbs, blocks: EVICTING, stages: LASTING },
     Blocker { check: unfinished_pods, blocks: EVICTING, stages: LASTING },
+    Blocker { check: lone_replica, blocks: SAVING, stages: LASTING },
     Blocker { check: exhausted_pdb, blocks: EVICTING, stages: BEFORE },
     Blocker { check: brake, blocks: ALL, stages: LASTING },
     Blocker { check: no_longer_due, blocks: ROLLOUT, stages: DURING },
@@ -218,6 +219,22 @@ fn overlapping_pdbs<'a>(
     Subject { node, .. }: Subject<'a>,
 ) -> Option<Kept> {
     blockers.pdbs.overlap(node.pods)
+}
+
+/// A passive drain evicts nothing, and is not blocked.
+fn lone_replica<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node_id, node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let facts = blockers.facts;
+    if node.is_empty() || facts.pools[blockers.pool].config.drain.passive {
+        return None;
+    }
+    facts.workloads().lone_on(facts, node_id.index()).find_map(|pod| {
+        let LoneMove::Keep(why) = LoneMove::of(facts, pod)? else { return None };
+        Some(Kept::new(KeepReason::LoneReplica, format!("{} is a lone replica, and {why}", pod.key())))
+    })
 }
 
 fn exhausted_pdb<'a>(

@@ -1,18 +1,13 @@
 //! The blockers that follow from a node's annotations and from its pods.
 
 use ebbtide_model::config::{Config, Pool};
+use ebbtide_model::keys::{FALSE, TRUE, is_one_of};
 use ebbtide_model::{Effect, LocalVolume, LocalVolumeKind, Name, Node, Pod, PodSpec, Taint, Time, keys};
 
 use crate::KeepReason;
 use crate::decisions::Kept;
 
-const TRUE: [&str; 6] = ["true", "t", "yes", "y", "on", "1"];
-const FALSE: [&str; 6] = ["false", "f", "no", "n", "off", "0"];
 const ON_COMPLETION: &str = "on-completion";
-
-fn is_one_of(value: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| value.eq_ignore_ascii_case(word))
-}
 
 /// What keeps a node that is about to be drained, judged from the node and its pods alone.
 pub fn pins(config: &Config, pool: &Pool, node: &Node, pods: &[Pod], now: Time) -> Option<String> {
@@ -76,7 +71,7 @@ impl<'a> PodBlockers<'a> {
 
     fn pin(&self, pod: &Pod, wake: &mut impl FnMut(Time)) -> Option<String> {
         let forbids = |(_, value): &(&Name, &Name)| !is_one_of(value, &TRUE) && !is_one_of(value, &[ON_COMPLETION]);
-        if let Some((key, value)) = self.safe_to_evict(&pod.spec).find(forbids) {
+        if let Some((key, value)) = self.config.pods.safe_to_evict(&pod.spec).find(forbids) {
             let unread = if is_one_of(value, &FALSE) { "" } else { ", which is neither true nor false" };
             return Some(format!("{key}={value:.40}{unread}"));
         }
@@ -93,18 +88,10 @@ impl<'a> PodBlockers<'a> {
         is_on.then(|| format!("{}={value:.40}", keys::DO_NOT_DISRUPT))
     }
 
-    fn safe_to_evict<'s>(&'s self, pod: &'s PodSpec) -> impl Iterator<Item = (&'s Name, &'s Name)> {
-        self.config.pods.safe_to_evict_keys.iter().filter_map(|key| Some((key, pod.annotations.get(key)?)))
-    }
-
-    fn is_safe_to_evict(&self, pod: &PodSpec) -> bool {
-        self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &TRUE))
-    }
-
     /// Whether the pod is left to finish. Only a forced removal evicts such a pod.
     pub fn is_finishing(&self, pod: &PodSpec) -> bool {
-        self.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &[ON_COMPLETION]))
-            || pod.runs_to_completion && !self.pool.scale_down.evict.jobs && !self.is_safe_to_evict(pod)
+        self.config.pods.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &[ON_COMPLETION]))
+            || pod.runs_to_completion && !self.pool.scale_down.evict.jobs && !self.config.pods.is_safe_to_evict(pod)
     }
 
     /// Keeps a node with a pod that is left to finish. A passive drain waits for every pod anyway, and is not blocked.
@@ -128,7 +115,7 @@ impl<'a> PodBlockers<'a> {
             return Some((KeepReason::NotModelled, unmodelled.to_string()));
         }
         let evicts = !self.pool.drain.passive;
-        if self.is_safe_to_evict(pod) || evicts && self.is_finishing(pod) {
+        if self.config.pods.is_safe_to_evict(pod) || evicts && self.is_finishing(pod) {
             return None;
         }
         if evicts && pod.owner.is_none() && !self.pool.scale_down.evict.bare_pods {

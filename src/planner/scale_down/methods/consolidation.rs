@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use ebbtide_model::{Pod, SharedSpec};
 
+use crate::facts::AveragePod;
 use crate::memory::{PoolHints, Replacing};
 use crate::packing::{self, Start};
 use crate::provisioning::{self, choice};
@@ -12,7 +13,7 @@ use crate::scheduling::NodeId;
 use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, Simulation, State};
 
 /// What an eviction costs, as a share of what an average pod costs to run.
-const EVICTION_SHARE: f64 = 0.2;
+const EVICTION_SHARE: f64 = 0.25;
 /// A node of the next lower priority counts as this many times its price, so that its pods return when they can.
 const FALLBACK_FACTOR: f64 = 8.0;
 /// One search may remove at most `NEIGHBOURHOOD` nodes, and may also move pods to `BYSTANDERS` other nodes.
@@ -32,7 +33,7 @@ pub struct Costs {
 }
 
 impl Costs {
-    pub fn new(simulation: &Simulation<'_>, pool: usize, candidates: &[NodeId]) -> Self {
+    pub fn new(simulation: &Simulation<'_>, pool: usize) -> Self {
         let facts = simulation.facts;
         let mut priorities: Vec<i32> = facts.offerings.of_pool(pool).iter().map(|it| it.priority).collect();
         priorities.sort_unstable();
@@ -41,15 +42,7 @@ impl Costs {
         let by_offering =
             facts.offerings.all().iter().map(|it| it.cost * FALLBACK_FACTOR.powi(rank(it.priority))).collect();
         let markup = 1.0 / (1.0 - facts.pools[pool].config.scale_down.min_saving).max(0.01);
-        let mut costs = Self { by_offering, markup, eviction: 0.0 };
-        let total: f64 = candidates.iter().map(|node_id| costs.of_node(simulation, *node_id)).sum();
-        let pods: i64 = candidates
-            .iter()
-            .filter_map(|node_id| simulation.node_facts(*node_id))
-            .map(|it| it.totals.workloads.pods())
-            .sum();
-        costs.eviction = EVICTION_SHARE * total / (pods.max(0) as usize).max(candidates.len()).max(1) as f64;
-        costs
+        Self { by_offering, markup, eviction: EVICTION_SHARE * AveragePod::of(facts, pool).price }
     }
 
     fn of_node(&self, simulation: &Simulation<'_>, node_id: NodeId) -> f64 {
@@ -118,7 +111,7 @@ pub fn search<'a>(
         for pod in node_facts.pods {
             if needs_rescheduling(simulation, pod) {
                 pods.push(Some(pod));
-                items.push((simulation.mover_specs.of(&pod.spec, node_facts.node), Start::Resident(bin)));
+                items.push((simulation.mover_specs.of_pod(pod, node_facts.node), Start::Resident(bin)));
             }
         }
         for placement in simulation.placements_on(node_id) {

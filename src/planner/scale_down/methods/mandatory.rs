@@ -44,7 +44,6 @@ pub fn remove_mandatory<'a>(
     }
     commands.extend(continue_drains(simulation, pool, &draining, &mut targets, decisions));
 
-    decisions.any_due |= !due.is_empty();
     due.sort_by(|a, b| a.2.urgency().cmp(&b.2.urgency()).then(a.1.score.total_cmp(&b.1.score)));
     // Partitioned nodes are given up for pending pods one at a time, so that no more are destroyed than necessary.
     let is_going = |node: &NodeFacts<'_>| {

@@ -227,7 +227,7 @@ impl<'a> ReplacementNodes<'a> {
     fn offerings_for(&self, simulation: &mut Simulation<'a>, model: NodeId, reason: RemoveReason) -> Vec<OfferingId> {
         let old = &self.facts.nodes[model.index()];
         let pods: Vec<_> = old.pods.iter().filter(|pod| reschedule::needs_rescheduling(simulation, pod)).collect();
-        let specs: Vec<_> = pods.iter().map(|pod| simulation.mover_specs.of(&pod.spec, old.node)).collect();
+        let specs: Vec<_> = pods.iter().map(|pod| simulation.mover_specs.of_pod(pod, old.node)).collect();
         let fitness = |offering| self.may_be_of(offering, reason).then(|| self.fitness(offering, reason));
         choice::for_replacement(simulation, (self.pool, old), &specs, fitness)
     }

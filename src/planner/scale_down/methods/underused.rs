@@ -5,9 +5,8 @@ use super::search_throttle;
 use crate::decisions::{Kept, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::memory::PoolHints;
-use crate::scale_down::blockers::{Blockers, Candidate, SavingsContext};
+use crate::scale_down::blockers::{Blockers, Candidate};
 use crate::scale_down::command::{Command, CommandBuilder};
-use crate::scale_down::cooldown::ActiveCooldown;
 use crate::scale_down::order::in_order_of_removal;
 use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
@@ -34,19 +33,17 @@ pub fn choose_underused<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
     bounds: &SizeBounds,
-    cooldown: Option<ActiveCooldown>,
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
 ) -> Vec<Command> {
-    blockers.savings = SavingsContext { cooldown, is_at_setpoint: !bounds.may_shrink };
     let Candidates { drainable, finishing } = candidates(simulation, blockers, decisions);
     let commands = if drainable.is_empty() {
         Vec::new()
     } else {
         choose(simulation, bounds, &drainable, hinted, decisions, hints)
     };
-    choose_emptying(simulation, bounds, finishing, decisions);
+    choose_finishing(simulation, bounds, finishing, decisions);
     commands
 }
 
@@ -60,7 +57,7 @@ fn chosen_before(facts: &ClusterFacts<'_>, pool: usize, candidates: &[NodeId]) -
 
 /// Finds the nodes that the pool could do without, but for their unfinished Jobs. No pod is moved for these nodes, so
 /// the simulation is rolled back. They only get a soft taint, and can go once the Jobs have finished.
-fn choose_emptying(
+fn choose_finishing(
     simulation: &mut Simulation<'_>,
     bounds: &SizeBounds,
     mut candidates: Vec<Candidate>,
@@ -71,11 +68,11 @@ fn choose_emptying(
     if finishing.is_empty() {
         return;
     }
-    let (start, costs) = (simulation.checkpoint(), Costs::new(simulation, bounds.pool, &finishing));
+    let (start, costs) = (simulation.checkpoint(), Costs::new(simulation, bounds.pool));
     let first = chosen_before(simulation.facts, bounds.pool, &finishing);
     let proposal = Proposal { first, hinted: &PlacementHints::default(), may_buy: false };
     let choice = sweep(simulation, bounds, &candidates, &proposal, &costs);
-    decisions.emptying.extend(choice.commands.into_iter().map(Command::node_id));
+    decisions.finishing.extend(choice.commands.into_iter().map(Command::node_id));
     simulation.rollback(start);
 }
 
@@ -88,7 +85,7 @@ fn choose<'a>(
     hints: &mut PoolHints,
 ) -> Vec<Command> {
     let (pool, candidates) = (bounds.pool, &node_ids_of(drainable));
-    let costs = Costs::new(simulation, pool, candidates);
+    let costs = Costs::new(simulation, pool);
     let chosen_before = chosen_before(simulation.facts, pool, candidates);
 
     // The earlier choice is kept unless another is clearly better. Otherwise the choice could change on every pass, and
@@ -163,7 +160,11 @@ fn candidates<'a>(
             }
         }
     }
-    let sorted = |candidates| in_order_of_removal(simulation, blockers.pool, candidates, Candidate::node_id);
+    let sorted = |candidates| {
+        let mut sorted = in_order_of_removal(simulation, blockers.pool, candidates, Candidate::node_id);
+        sorted.sort_by_key(|candidate| decisions.emptying.get(&candidate.node_id()).copied().unwrap_or(0));
+        sorted
+    };
     Candidates { drainable: sorted(drainable), finishing: sorted(finishing) }
 }
 

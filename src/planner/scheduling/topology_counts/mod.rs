@@ -92,10 +92,6 @@ impl TopologyCounts {
         &self.namespaces
     }
 
-    pub fn has_started(&self) -> bool {
-        self.started
-    }
-
     #[inline]
     pub fn expect(&mut self, strength: Strength, any_terms: bool) {
         self.repelling[strength as usize].is_any |= any_terms;

@@ -9,7 +9,7 @@ use ebbtide_model::config::Config;
 use ebbtide_model::keys::{self, HOSTNAME, ZONE};
 use ebbtide_model::snapshot::{ClusterState, GroupView, Object, Snapshot};
 use ebbtide_model::{Effect, Listing, Machine, MachineState, Node, Pod, Resources, Taint, Time};
-use ebbtide_planner::{Cooldown, Home, Input, Memory, Plan, PoolPlan, Purpose, Timers, plan};
+use ebbtide_planner::{Home, Input, Memory, Plan, Purpose, plan};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -250,59 +250,6 @@ fn edited(mut node: Node, rng: &mut ChaCha8Rng) -> Object {
         _ => node.allocatable.set("cpu", node.allocatable.cpu() / 2),
     }
     Object::Node(Arc::new(node))
-}
-
-#[test]
-fn while_a_lull_lasts_a_new_plan_does_nothing_either() {
-    let (mut lasted, mut ended) = (0, 0);
-    for_each_case(200, |case, seed| {
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let (mut config, mut snapshot) = case.read();
-        let cluster = Arc::make_mut(&mut snapshot.cluster);
-        cluster.unbound_pods = Arc::default();
-        let now = NOW.parse::<Time>().unwrap();
-        let mut memory = Memory::default();
-        for pool in &mut config.pools {
-            (pool.setpoint, pool.min_nodes, pool.headroom) = (None, 0, Vec::new());
-            let mut workloads = Resources::default();
-            let members = cluster.nodes.values().filter(|node| pool.selector().matches(&node.labels));
-            let pods = members.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.must_leave());
-            pods.for_each(|pod| workloads += &Resources::new(pod.spec.requests.cpu() * 4 / 5, 0, 0));
-            let rest = Some(Cooldown { until: now + Duration::from_secs(600), in_a_row: 1, workloads });
-            memory.timers.insert(pool.name.clone(), Timers { cooldown: rest, ..Timers::default() });
-        }
-        let (config, purpose) = (&config, Purpose::Loop);
-        let input = Input { config, snapshot: &snapshot, memory: &memory, brakes: &[], purpose, now, seed };
-        let first = plan(input);
-        let Some(validity) = &first.validity else { return };
-
-        let mut later = snapshot.clone();
-        let nodes: Vec<_> = snapshot.cluster.nodes.keys().collect();
-        let pods: Vec<_> = snapshot.cluster.pods().collect();
-        for round in 0..6 {
-            let Some((pod, node)) = pods.choose(&mut rng).zip(nodes.choose(&mut rng)) else { return };
-            let cluster = Arc::make_mut(&mut later.cluster);
-            if rng.random_bool(0.5) {
-                cluster.remove(&Object::Pod(Pod::clone(pod)).id());
-            } else {
-                let (name, node) = (format!("copy-{round}").into(), Some((*node).clone()));
-                cluster.upsert(Object::Pod(Pod { name, node, ..Pod::clone(pod) }));
-            }
-            if !validity.lasts(&snapshot.cluster, &later.cluster) {
-                return ended += 1;
-            }
-            lasted += 1;
-            let next = plan(Input { snapshot: &later, memory: &first.memory, ..input });
-            for (before, after) in first.plan.pools.iter().zip(&next.plan.pools) {
-                let deeds =
-                    |pool: &PoolPlan| (pool.add.len(), pool.remove.len(), pool.reclaim.len(), pool.steps.clone());
-                assert_eq!(deeds(before), deeds(after));
-            }
-            let rests = |memory: &Memory| Vec::from_iter(memory.timers.values().map(|timers| timers.cooldown.clone()));
-            assert_eq!(rests(&first.memory), rests(&next.memory));
-        }
-    });
-    assert!(lasted > 20 && ended > 5, "{lasted} {ended}");
 }
 
 /// Its nodes and its bound pods.

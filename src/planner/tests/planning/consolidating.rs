@@ -93,7 +93,7 @@ fn replacements_that_never_bring_their_saving_are_not_bought_for_ever() {
             "metadata: {{creationTimestamp: '2026-06-01T{}:00:00Z'}}, spec: {{unschedulable: true}}",
             12 + hour
         );
-        let case = with_big(4.0).node_of("n", "big", 16).running("web-0", "1", "n");
+        let case = with_big(4.0).evicting_lone_replicas().node_of("n", "big", 16).running("web-0", "1", "n");
         let case = (0..=hour).fold(case, |case, at| case.node(&format!("new-{at}")).and(&joined));
         [0, 15].map(|minute| passes.added((60 * hour + minute) * MINUTE, &case)).into_iter().max().unwrap()
     };

@@ -7,6 +7,7 @@ mod dead_nodes;
 mod jobs;
 mod keeping;
 mod local_volumes;
+mod lone_replicas;
 mod migrating;
 mod moves;
 mod odd_input;
@@ -17,6 +18,7 @@ mod replicas;
 mod resting;
 mod runaway;
 mod setpoint;
+mod trends;
 mod weights;
 
 use crate::case::Case;

@@ -126,7 +126,9 @@ fn a_booting_node_is_held_and_then_opened_for_its_own_pods() {
 
 #[test]
 fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
-    let case = |millicores: u64| Case::new().node("n").running("web-0", &format!("{millicores}m"), "n");
+    let case = |millicores: u64| {
+        Case::new().evicting_lone_replicas().node("n").running("web-0", &format!("{millicores}m"), "n")
+    };
     let mut passes = Passes::default();
     let mut search_at = |minute: u64, millicores: u64| {
         let next_pass = passes.at(minute * MINUTE, &case(millicores)).next_pass;
@@ -135,10 +137,10 @@ fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
         (search["changes"].as_u64().unwrap(), next_pass.map(|time| time.to_string()))
     };
     for round in 0..4 {
-        assert_eq!(search_at(10 * round, 1000 + round), (round + 1, None));
+        assert_eq!(search_at(10 * round, 1000 + round).0, round + 1);
     }
-    assert_eq!(search_at(40, 2000), (5, Some("2026-06-01T13:30:00Z".into())));
-    assert_eq!(search_at(89, 2000).0, 5);
+    assert_eq!(search_at(40, 2000).0, 5);
+    assert_eq!(search_at(89, 2000), (5, Some("2026-06-01T13:30:00Z".into())));
     assert_eq!(search_at(90, 2000), (0, None));
 }
 

@@ -74,6 +74,7 @@ fn two_pools_do_not_evict_both_replicas_at_once() {
 
 #[test]
 fn no_node_becomes_removable_until_an_evicted_pod_has_been_replaced_or_given_up_on() {
+    let home = || home().evicting_lone_replicas();
     let (rest, terminating) =
         (home().node("n").running("db-0", "2", "n"), format!("metadata: {{deletionTimestamp: '{NOW}'}}"));
     let draining = rest.clone().draining("old").running("web-0", "1", "old");

@@ -7,7 +7,7 @@ use crate::case::Case;
 
 /// The pods of `n` would fit on `home`, and a pod of 4 cores nowhere.
 fn pool(scale_down: &str) -> Case {
-    let case = Case::new().pool(&format!("scale_down: {{{scale_down}}}")).permanent("home", 3);
+    let case = Case::new().pool(&format!("scale_down: {{{scale_down}}}")).evicting_lone_replicas().permanent("home", 3);
     case.node("n").running("web-0", "1", "n")
 }
 
