@@ -71,7 +71,8 @@ pub fn decide(input: Input<'_>) -> Outcome {
         let blockers = &mut Blockers::new(facts, migrations, bounds.pool, &mut pdbs);
         blockers.savings = SavingsContext { cooldown: active, is_at_setpoint: !bounds.may_shrink };
         scale_down::choose_emptying(&mut simulation, blockers, bounds, &trend, &mut decisions, hints);
-        let underused = scale_down::choose_underused(&mut simulation, blockers, bounds, &hinted, &mut decisions, hints);
+        let underused =
+            scale_down::choose_underused(&mut simulation, blockers, bounds, &trend, &hinted, &mut decisions, hints);
         commands[bounds.pool].extend(underused);
         timers[bounds.pool].cooldown = cooldown;
         trends[bounds.pool] = trend;

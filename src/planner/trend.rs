@@ -2,7 +2,7 @@
 //!
 //! Time is counted in periods of `scale_down.after`, which is how users state the pace of their pool.
 
-use ebbtide_model::{Resources, Time};
+use ebbtide_model::{Resources, Time, keys};
 
 use crate::facts::ClusterFacts;
 use crate::memory::LoadHistory;
@@ -22,6 +22,8 @@ pub struct Trend {
     pub growth: Resources,
     /// The largest recent fall in one stretch, which the load may well repeat.
     pub fall: Resources,
+    /// While the load grows, nodes that joined after this time may have been bought for growth that is still to come.
+    pub growing_since: Option<Time>,
 }
 
 impl Trend {
@@ -37,7 +39,12 @@ impl Trend {
             [0, 1, 2].map(|at| level(at).zip(level(at + 1)).map(|(end, start)| end.less(start)).unwrap_or_default());
         changes.sort_by(|a, b| a.score().total_cmp(&b.score()));
         let [lowest, median, _] = changes;
-        Self { moving_until: Some(still_at), growth: median.scaled(1.0 / STRETCH as f64), fall: lowest.scaled(-1.0) }
+        Self {
+            moving_until: Some(still_at),
+            growth: median.scaled(1.0 / STRETCH as f64),
+            fall: lowest.scaled(-1.0),
+            growing_since: (median.score() > 0.0).then(|| facts.input.now - after.saturating_mul(REMEMBERED as u32)),
+        }
     }
 }
 
@@ -50,7 +57,11 @@ pub fn record(facts: &ClusterFacts<'_>, pool: usize, load: Resources, history: &
     }
     // The clock may have been set back.
     history.take_if(|history| now < history.period_began.max(history.changed.unwrap_or_default()));
-    let history = history.get_or_insert(LoadHistory { period_began: now, changed: None, levels: Vec::new() });
+    let history = history.get_or_insert_with(|| {
+        // The marks of an earlier daemon say that the load was moving.
+        let was_moving = facts.nodes_of(pool).any(|node| !node.is_steady && node.node.taint(keys::EMPTYING).is_some());
+        LoadHistory { period_began: now, changed: was_moving.then_some(now), levels: Vec::new() }
+    });
     let last = history.levels.pop().unwrap_or_else(|| load.clone());
     let ended = now.since(history.period_began).as_millis().checked_div(after.as_millis()).unwrap_or(0);
     let ended = u32::try_from(ended).unwrap_or(u32::MAX);

@@ -79,7 +79,12 @@ impl Subject<'_> {
     async fn give_back(&self, replica_set: &str, hash: &str) -> Attempt {
         match self.replica_set(replica_set).await? {
             Some(_) => self.label(Some(hash), None).await,
-            None => self.evict().await,
+            None => match self.evict().await? {
+                Some(Evicted::Refused(why)) => {
+                    refused(format!("its ReplicaSet is gone, so delete the pod by hand: {why}"))
+                }
+                other => Ok(other),
+            },
         }
     }
 

@@ -105,7 +105,9 @@ pub(crate) async fn run(file: ConfigFile, connection: Connection, options: Optio
         Some(Err(panic)) = tasks.join_next() => Err(anyhow::Error::from(panic).context("a task of the daemon failed")),
     };
     // This may be the last daemon that the cluster sees, and no ReplicaSet would ever delete a surging pod.
-    if daemon.gate.is_open() && tokio::time::timeout(FAREWELL, daemon.undo_surges()).await.is_err() {
+    // After `--once`, the next run carries on.
+    let is_leaving = daemon.gate.is_open() && (!options.once || stop.is_cancelled());
+    if is_leaving && tokio::time::timeout(FAREWELL, daemon.undo_surges()).await.is_err() {
         warn!("could not undo every surge in time; the next daemon will, or run `ebbtide cleanup`");
     }
     if let Some(events) = daemon.events.as_ref().filter(|_| daemon.gate.is_open()) {

@@ -14,6 +14,8 @@ pub enum LoneMove {
     Evict,
     /// The pod is evicted only if its node has to go. Holds the reason, to follow "and".
     Keep(&'static str),
+    /// The pod's Deployment is not known, perhaps only for a moment, so no drain may decide on a gap.
+    Unknown,
 }
 
 impl LoneMove {
@@ -28,6 +30,7 @@ impl LoneMove {
             Ok(LoneReplicas::Evict) => Self::Evict,
             Ok(LoneReplicas::Keep) => keep("is set to be kept"),
             Err(_) => keep("its ebbtide.dev/lone-replica is none of surge, evict and keep"),
+            Ok(LoneReplicas::Surge) if is_deployment_unknown(facts, &pod.spec) && !accepts_a_gap => Self::Unknown,
             Ok(LoneReplicas::Surge) => match why_no_second_copy(facts, &pod.spec) {
                 Some(why) => keep(why),
                 // An unready pod serves nobody, and its successor might never be Ready either.
@@ -36,6 +39,12 @@ impl LoneMove {
             },
         })
     }
+}
+
+/// A saved cluster often lacks the owners, and is planned as for the default strategy. The daemon assumes nothing.
+fn is_deployment_unknown(facts: &ClusterFacts<'_>, spec: &PodSpec) -> bool {
+    facts.input.purpose == Purpose::Loop
+        && spec.deployment().is_some_and(|key| !facts.cluster.deployments.contains_key(&key))
 }
 
 fn why_no_second_copy(facts: &ClusterFacts<'_>, spec: &PodSpec) -> Option<&'static str> {
@@ -47,7 +56,6 @@ fn why_no_second_copy(facts: &ClusterFacts<'_>, spec: &PodSpec) -> Option<&'stat
     if !spec.inline_disks.is_empty() || !spec.claims.iter().all(is_shareable) {
         return Some("has a volume that a second copy could not mount");
     }
-    // A saved cluster often lacks the owners, and is planned as for the default strategy. The daemon assumes nothing.
     let may_assume = facts.input.purpose == Purpose::Preview;
     let Some(key) = spec.deployment() else {
         let may_have_one =

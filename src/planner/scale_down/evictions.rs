@@ -115,7 +115,7 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
             leavers.extract_if(first.., |leaver| leaver.departure == Departure::Evict).for_each(drop);
         }
     }
-    leavers.retain(|leaver| leaver.departure != Departure::AwaitSuccessor);
+    leavers.retain(|leaver| leaver.departure != Departure::Wait);
     leavers.sort_by(|a, b| b.pod.spec.requests.score().total_cmp(&a.pod.spec.requests.score()));
     leavers
 }

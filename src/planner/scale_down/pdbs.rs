@@ -21,6 +21,7 @@ pub struct Pdbs<'a> {
     covering: FxHashMap<SpecId, Rc<[&'a Budget]>>,
     reserved: BTreeMap<&'a ObjectKey, u32>,
     any_exhausted: bool,
+    any_forbids_all: bool,
     may_overlap: bool,
     pub replicas: Replicas<'a>,
 }
@@ -48,6 +49,7 @@ impl<'a> Pdbs<'a> {
             covering: FxHashMap::default(),
             reserved: BTreeMap::new(),
             any_exhausted,
+            any_forbids_all: cluster.budgets.values().any(|pdb| pdb.forbids_all),
             may_overlap,
             replicas,
         }
@@ -82,6 +84,19 @@ impl<'a> Pdbs<'a> {
                 Some(kept_by_pdb(pod, format!("has two budgets, {} and {}", one.key.name, other.key.name)))
             }
             _ => None,
+        })
+    }
+
+    /// Keeps a node whose lone replica has a PDB that says never. The API server would allow the eviction at the end of
+    /// a surge, so this has to be checked throughout the drain.
+    pub fn against_a_surge(&mut self, pods: &'a [Pod]) -> Option<Kept> {
+        if !self.any_forbids_all {
+            return None;
+        }
+        pods.iter().find_map(|pod| {
+            let pdb = *self.covering(pod).iter().find(|pdb| pdb.forbids_all)?;
+            (pod.surging || LoneMove::of(self.facts, pod) == Some(LoneMove::Surge))
+                .then(|| kept_by_pdb(pod, format!("has the budget {}, which allows no disruption", pdb.key.name)))
         })
     }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::surge;
 use crate::decisions::NodeDecisions;
-use crate::facts::ClusterFacts;
+use crate::facts::{ClusterFacts, NodeFacts};
 use crate::scheduling::NodeId;
 use crate::trend::Trend;
 use crate::{PodAdjustment, PodEdit};
@@ -46,6 +46,20 @@ pub fn pod_adjustments(
                 continue;
             };
             adjustments.push(PodAdjustment { pod: pod.reference(), node: node.node.name.clone(), edit });
+        }
+    }
+    // A node that has left every pool is looked after by the first. One that is being drained is another installation's.
+    if facts.pool_order().first() == Some(&pool) {
+        let is_abandoned = |node: &&NodeFacts<'_>| {
+            node.pool.is_none() && node.totals.any_marked && !node.node.annotations.contains(keys::DRAIN_REASON)
+        };
+        for node in facts.nodes.iter().filter(is_abandoned) {
+            let undo = |pod: &Pod| PodAdjustment {
+                pod: pod.reference(),
+                node: node.node.name.clone(),
+                edit: PodEdit::UndoSurge,
+            };
+            adjustments.extend(node.pods.iter().filter(|pod| surge::must_be_undone(facts, pod, None)).map(undo));
         }
     }
     adjustments

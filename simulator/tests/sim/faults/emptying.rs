@@ -45,7 +45,11 @@ async fn scale_ins_empty_whole_nodes_with_fewer_evictions_and_few_writes() {
         bench.until(mins(10), |bench| bench.machines("std") == 4).await;
         bench.settles(mins(5)).await;
         evictions.push(bench.disruptions());
-        assert!(bench.calls("set_deletion_cost") <= if deletion_costs { 32 } else { 0 }, "{}", bench.story());
+        assert!(
+            bench.calls("set_deletion_cost") <= if deletion_costs { 32 } else { 0 },
+            "{}",
+            bench.calls("set_deletion_cost")
+        );
     }
     assert!(evictions[0] < evictions[1], "{evictions:?}");
 }
@@ -71,9 +75,7 @@ async fn a_workload_with_a_cost_of_its_own_is_left_alone() {
     };
     bench.world.state().adopt_pod(&"a".into(), &theirs);
     bench.run(secs(20)).await;
-    for service in ["b", "c", "d"] {
-        bench.scale(&pod(service, 1000), 5);
-    }
+    bench.scale(&pod("b", 1000), 2);
     bench.until(mins(1), |bench| !with_costs(bench).is_empty()).await;
     bench.run(secs(5)).await;
     let costs: Vec<_> = bench.pods("a").iter().map(|pod| pod.deletion_cost).filter(|cost| !cost.is_unset()).collect();
@@ -100,8 +102,26 @@ async fn our_costs_go_after_a_crash_failed_writes_or_a_change_of_config() {
                 bench.outage("set_deletion_cost", None);
             }
         }
-        bench.until(secs(30), |bench| with_costs(bench).is_empty()).await;
+        // A daemon that finds marks takes the load to have been moving until then.
+        bench.until(if cause == "crash" { mins(4) } else { secs(30) }, |bench| with_costs(bench).is_empty()).await;
         let cluster = bench.world.state().cluster().clone();
         assert!(cluster.nodes.values().all(|node| node.taint(keys::EMPTYING).is_none()), "{cause}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_or_a_passing_brake_writes_nothing_again() {
+    let mut config = plain_config();
+    (config.pools[0].scale_down.empty_only, config.pools[0].scale_down.after) = (true, mins(10));
+    let mut bench = full_nodes(config);
+    bench.run(secs(20)).await;
+    SERVICES[..2].iter().for_each(|service| bench.scale(&pod(service, 1000), 2));
+    bench.run(mins(1)).await;
+    let written = (with_costs(&bench), bench.calls("set_deletion_cost"));
+    assert!(!written.0.is_empty());
+    bench.crash(secs(5));
+    bench.run(mins(1)).await;
+    bench.faulty.freeze_view(mins(1), true);
+    bench.run(mins(2)).await;
+    assert_eq!((with_costs(&bench), bench.calls("set_deletion_cost")), written);
 }

@@ -184,7 +184,7 @@ fn by_default_a_lone_replica_moves_with_no_outage_unless_its_strategy_keeps_it()
 #[test]
 fn a_rollout_starts_every_pod_again_with_no_eviction_and_no_outage() {
     let desk = desk_with("services: [{name: web, replicas: 12, rollouts: [2m], pod: {requests: {cpu: 500m}}}]");
-    let result = desk.json("run harm.yaml");
+    let result = desk.json("run harm.yaml --for 6m");
     assert_eq!((&result["pods"]["started"], &result["pods"]["evicted"]), (&json!(24), &json!(0)));
     assert_eq!(result["outage"]["seconds"], 0.0);
 }
@@ -198,6 +198,8 @@ fn the_scheduler_keeps_apart_what_prefers_it_and_the_result_says_when_it_could_n
             let desk = desk_with(&format!(
                 "services: [{{name: big, replicas: 1, pod: {{requests: {{cpu: {cpu}}}}}}}, {pair}]"
             ));
+            // An unused node would get a soft taint, which outweighs a preference.
+            desk.write("harm.yaml", desk.read("harm.yaml").replace("max_nodes: 5", "max_nodes: 5\n      min_nodes: 2"));
             number(&desk.json("run harm.yaml --for 100s")["soft_rules_broken"])
         };
         assert_eq!((beside("3800m"), beside("4")), (0.0, 0.8995), "{rule}");

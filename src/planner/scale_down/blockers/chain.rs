@@ -57,7 +57,8 @@ pub static CHAIN: &[Blocker] = &[
     Blocker { check: unsafe_pods, blocks: EVICTING, stages: LASTING },
     Blocker { check: overlapping_pdbs, blocks: EVICTING, stages: LASTING },
     Blocker { check: unfinished_pods, blocks: EVICTING, stages: LASTING },
-    Blocker { check: lone_replica, blocks: SAVING, stages: LASTING },
+    Blocker { check: lone_replica, blocks: EVICTING, stages: LASTING },
+    Blocker { check: pdb_against_a_surge, blocks: EVICTING, stages: LASTING },
     Blocker { check: exhausted_pdb, blocks: EVICTING, stages: BEFORE },
     Blocker { check: brake, blocks: ALL, stages: LASTING },
     Blocker { check: no_longer_due, blocks: ROLLOUT, stages: DURING },
@@ -221,20 +222,32 @@ fn overlapping_pdbs<'a>(
     blockers.pdbs.overlap(node.pods)
 }
 
-/// A passive drain evicts nothing, and is not blocked.
+/// A lone replica that cannot surge blocks only a saving. A passive drain evicts nothing, and is not blocked.
 fn lone_replica<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,
-    Subject { node_id, node, .. }: Subject<'a>,
+    Subject { node_id, node, reason }: Subject<'a>,
 ) -> Option<Kept> {
     let facts = blockers.facts;
     if node.is_empty() || facts.pools[blockers.pool].config.drain.passive {
         return None;
     }
     facts.workloads().lone_on(facts, node_id.index()).find_map(|pod| {
-        let LoneMove::Keep(why) = LoneMove::of(facts, pod)? else { return None };
+        let why = match LoneMove::of(facts, pod)? {
+            LoneMove::Keep(why) if reason.is_for_lack_of_use() => why,
+            LoneMove::Unknown => "its Deployment cannot be read",
+            LoneMove::Keep(_) | LoneMove::Surge | LoneMove::Evict => return None,
+        };
         Some(Kept::new(KeepReason::LoneReplica, format!("{} is a lone replica, and {why}", pod.key())))
     })
+}
+
+fn pdb_against_a_surge<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    blockers.pdbs.against_a_surge(node.pods).filter(|_| !blockers.facts.pools[blockers.pool].config.drain.passive)
 }
 
 fn exhausted_pdb<'a>(

@@ -12,6 +12,7 @@ use crate::scale_down::reschedule::{self, HintedTargets};
 use crate::scheduling::NodeId;
 use crate::simulation::{PlacementHints, Simulation, State};
 use crate::size_bounds::SizeBounds;
+use crate::trend::Trend;
 use crate::{KeepReason, RemoveReason};
 
 /// Nodes to try before all others, and where their pods should go.
@@ -33,6 +34,7 @@ pub fn choose_underused<'a>(
     simulation: &mut Simulation<'a>,
     blockers: &mut Blockers<'_, 'a>,
     bounds: &SizeBounds,
+    trend: &Trend,
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
     hints: &mut PoolHints,
@@ -41,7 +43,7 @@ pub fn choose_underused<'a>(
     let commands = if drainable.is_empty() {
         Vec::new()
     } else {
-        choose(simulation, bounds, &drainable, hinted, decisions, hints)
+        choose(simulation, bounds, trend, &drainable, hinted, decisions, hints)
     };
     choose_finishing(simulation, bounds, finishing, decisions);
     commands
@@ -79,6 +81,7 @@ fn choose_finishing(
 fn choose<'a>(
     simulation: &mut Simulation<'a>,
     bounds: &SizeBounds,
+    trend: &Trend,
     drainable: &[Candidate],
     hinted: &PlacementHints<'a>,
     decisions: &mut NodeDecisions,
@@ -110,6 +113,10 @@ fn choose<'a>(
             simulation.rollback(start);
         }
         let replacing = consolidation::replacing(simulation, pool, &costs, hints);
+        // A machine that was bought for growth is not replaced by one that only fits the present.
+        let created = |node_id: &NodeId| simulation.facts.nodes[node_id.index()].node.created;
+        let is_settled = |node_id: &NodeId| trend.growing_since.is_none_or(|since| created(node_id) < Some(since));
+        let candidates: &Vec<NodeId> = &candidates.iter().copied().filter(is_settled).collect();
         let found =
             consolidation::search(simulation, pool, candidates, &costs, &replacing, search_throttle::is_brief(&search));
         let buys = found.as_ref().is_some_and(|(_, hinted)| !hinted.purchases.is_empty());

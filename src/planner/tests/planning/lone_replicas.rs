@@ -91,6 +91,7 @@ fn a_saved_cluster_without_owners_is_planned_as_for_the_default_strategy_but_the
     assert_eq!(fate(&case), "surge");
     let plan = Passes::default().at(0, &case);
     assert!(plan.pools[0].keep.iter().any(|it| it.detail.ends_with("its Deployment cannot be read")), "{plan:?}");
+    assert_eq!(Passes::default().at(0, &case.group("ttl: 1h")).pools[0].remove, []);
 }
 
 #[test]
@@ -151,4 +152,33 @@ fn a_surge_that_no_drain_needs_is_undone() {
     assert!(undone(home().deployment("wiki", "").node("n")));
     assert!(undone(home().deployment("wiki", "replicas: 0").draining("n")));
     assert!(undone(home().draining("n")), "the Deployment is gone");
+    let in_no_pool = "metadata: {labels: {clusterman.com/pool: other}}";
+    assert!(undone(home().deployment("wiki", "").node("n").and(in_no_pool)));
+    assert!(!undone(
+        home().deployment("wiki", "").node("n").and(in_no_pool).annotated("ebbtide.dev/drain-reason", "underused")
+    ));
+}
+
+#[test]
+fn a_pod_that_was_just_given_back_does_not_count_on_the_copy_that_is_about_to_be_deleted() {
+    let with_replicas = |replicas: &str| {
+        let case = Case::new()
+            .permanent("home", 8)
+            .deployment("wiki", replicas)
+            .running("wiki-1", "1", "home")
+            .of_deployment();
+        steps(&Passes::default().at(0, &case.draining("n").running("wiki-0", "1", "n").of_deployment())).len()
+    };
+    assert_eq!(["replicas: 1", "replicas: 2"].map(with_replicas), [0, 1]);
+}
+
+#[test]
+fn a_budget_that_comes_to_say_never_cancels_a_surge() {
+    let case =
+        Case::new().permanent("home", 8).deployment("wiki", "").budget("wiki", 1).and("spec: {maxUnavailable: 0}");
+    let case =
+        case.running("wiki-1", "1", "home").of_deployment().draining("n").running("wiki-0", "1", "n").and(SURGING);
+    let pool = Passes::default().at(0, &case).pools.remove(0);
+    assert_eq!((pool.reclaim.len(), pool.steps.evictions.len()), (1, 0));
+    assert_eq!(pool.steps.pod_adjustments[0].edit, PodEdit::UndoSurge);
 }

@@ -158,5 +158,6 @@ fn a_pod_that_repels_its_like_does_not_rule_out_its_own_zone_for_the_successor()
             .and(&format!("metadata: {{labels: {{app: db}}}}, spec: {{affinity: {{{rule}}}}}"))
     });
     assert!(plan.migrations[0].detail.contains("no successor"), "{:?}", plan.migrations);
-    assert_eq!(reason, KeepReason::Waiting);
+    // Both nodes are free to go, and the room on `home` goes to the pod of `aged`.
+    assert_eq!(reason, KeepReason::NoHome);
 }

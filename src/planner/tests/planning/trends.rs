@@ -112,3 +112,20 @@ fn soft_spread_breaks_ties_and_buys_nothing() {
         assert_eq!(bought(&case.waiting(1, "web", "1", &apart).plan()), [(expected, 1)]);
     }
 }
+
+#[test]
+fn a_machine_that_was_bought_for_growth_is_not_replaced_while_the_load_grows() {
+    let replaces = |created: &str| {
+        let mut passes = Passes::default();
+        let at = |period: u64| {
+            let pods = 10 + 2 * period as usize;
+            let case = Case::new().another_group(&group("large", 16, "price: 4")).permanent("home", pods as u32 / 2);
+            let case = with_pods(case, "web", pods, "home");
+            let large =
+                case.clone().node_of("n", "large", 16).and(&format!("metadata: {{creationTimestamp: '{created}'}}"));
+            passes.added(period * 10 * MINUTE, &if period < 9 { case } else { with_pods(large, "web", 1, "n") })
+        };
+        (0..13).map(at).sum::<u32>() > 0
+    };
+    assert_eq!(["2026-06-01T06:00:00Z", "2026-06-01T13:25:00Z"].map(replaces), [true, false]);
+}
