@@ -195,7 +195,7 @@ fn adopt_workloads(state: &mut State, cluster: &ClusterState) {
     for pod in cluster.pods().filter(|pod| is_load(pod) || pod.occupies() && pod.spec.role != Role::Workload) {
         state.adopt_pod(&service_of(pod), pod);
     }
-    state.discount_overcommitment();
+    state.cap_demand_at_saved_nodes();
     for budget in cluster.budgets.values() {
         state.add_budget(budget.clone(), rule_of(budget, cluster));
     }

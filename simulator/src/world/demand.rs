@@ -21,11 +21,15 @@ impl State {
         self.plan_event(work, Event::WorkIsDue(spec.clone()));
     }
 
-    /// A saved cluster may have pods that were bound to a node too small for them. The excess needs no machine.
-    pub fn discount_overcommitment(&mut self) {
+    /// A saved cluster may have pods that were bound to a node too small for them. They count as filling that node.
+    pub fn cap_demand_at_saved_nodes(&mut self) {
         for (node, pods) in self.cluster.nodes_with_residents() {
-            let excess = pods.map(|pods| pods.totals().allocated.less(&node.allocatable).scaled(1.0));
-            self.gauges.wanted -= &excess.unwrap_or_default();
+            let Some(pods) = pods.filter(|pods| !pods.totals().workloads.fits_in(&node.allocatable)) else { continue };
+            let requested = &pods.totals().workloads;
+            self.gauges.wanted += &requested.less(&requested.less(&node.allocatable).scaled(1.0));
+            for pod in pods.iter().filter(|pod| self.is_paid_for(&pod.spec)).collect::<Vec<_>>() {
+                self.gauges.wanted -= &pod.spec.requests;
+            }
         }
     }
 

@@ -45,8 +45,9 @@ async fn scale_ins_empty_whole_nodes_with_fewer_evictions_and_few_writes() {
         bench.until(mins(10), |bench| bench.machines("std") == 4).await;
         bench.settles(mins(5)).await;
         evictions.push(bench.disruptions());
+        // Each of the 32 pods may get a cost, and each of the 16 that stay may lose it again.
         assert!(
-            bench.calls("set_deletion_cost") <= if deletion_costs { 32 } else { 0 },
+            bench.calls("set_deletion_cost") <= if deletion_costs { 48 } else { 0 },
             "{}",
             bench.calls("set_deletion_cost")
         );

@@ -53,8 +53,8 @@ fn services(count: usize, rng: &mut ChaCha8Rng) -> Vec<Service> {
         let memory = (cpu as f64 * 2f64.powf(rng.random_range(-0.7..3.4))) as i64;
         let spec = PodSpec {
             namespace: "apps".into(),
-            labels: Labels::from_iter([("app", name.clone())]),
-            owner: Some(Owner { kind: "ReplicaSet".into(), name: name.clone() }),
+            labels: Labels::from_iter([("app", name.as_str()), (ebbtide_model::keys::POD_TEMPLATE_HASH, "v1")]),
+            owner: Some(Owner { kind: "ReplicaSet".into(), name: format!("{name}-v1").into() }),
             requests: Resources::new(cpu, memory << 20, 1),
             ..PodSpec::default()
         };
