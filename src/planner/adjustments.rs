@@ -32,7 +32,8 @@ pub fn adjustments(
         let is_chosen = matches!(simulation.simulated(node_id).state, State::Leaving(_))
             && node_facts.phase == NodePhase::Ready
             || decisions.finishing.contains(&node_id);
-        let is_emptying = decisions.emptying.contains_key(&node_id) && !awaits_evicted_pods(simulation, node_id, decisions);
+        let is_emptying =
+            decisions.emptying.contains_key(&node_id) && !awaits_evicted_pods(simulation, node_id, decisions);
         let (is_soft_tainted, is_closed) =
             (soft_tainted.binary_search(&node_id).is_ok(), decisions.closed.contains(&node_id));
         if node_facts.is_steady && !is_chosen && !is_emptying && !is_soft_tainted && !is_closed {
@@ -70,7 +71,9 @@ pub fn adjustments(
 /// A soft taint would send such pods elsewhere, into room that the plan has set aside for others.
 fn awaits_evicted_pods(simulation: &Simulation<'_>, node_id: NodeId, decisions: &NodeDecisions) -> bool {
     let is_evicted = |from: NodeId| matches!(decisions.of(from), Some(NodeDecision::Remove { waits: false, .. }));
-    simulation.placements_on(node_id).any(|it| matches!(it.cause, PlacementCause::Moving { from, .. } if is_evicted(from)))
+    simulation
+        .placements_on(node_id)
+        .any(|it| matches!(it.cause, PlacementCause::Moving { from, .. } if is_evicted(from)))
 }
 
 fn awaited_pods(simulation: &Simulation<'_>, node_id: NodeId) -> impl Iterator<Item = PodRef> {

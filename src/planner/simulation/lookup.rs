@@ -47,21 +47,11 @@ impl<'a> Simulation<'a> {
         (self.simulated(node_id).state == State::Open).then(|| self.scheduler[node_id].spare())
     }
 
-    fn was_emptying(&self, node_facts: &NodeFacts<'_>) -> bool {
-        let pool = node_facts.pool.map(|pool| &self.facts.pools[pool].config.name);
-        let hints = pool.and_then(|pool| self.facts.input.memory.hints.pools.get(pool));
-        hints.is_some_and(|hints| hints.emptying.contains_key(&node_facts.node.name))
-    }
-
     fn room(&self) -> &RoomIndex {
         self.room.get_or_init(|| {
             let nodes = &self.facts.nodes;
-            let mut ranks: Vec<_> = self
-                .scheduler
-                .ids()
-                .zip(nodes)
-                .map(|(node_id, node_facts)| rank(node_id, node_facts, self.was_emptying(node_facts)))
-                .collect();
+            let mut ranks: Vec<_> =
+                self.scheduler.ids().zip(nodes).map(|(node_id, node_facts)| rank(node_id, node_facts)).collect();
             ranks.sort_unstable();
             let order = ranks.into_iter().map(|rank| NodeId::at(!(rank as u32) as usize));
             let order = order.chain(self.scheduler.ids().skip(nodes.len())).collect();
@@ -76,10 +66,9 @@ impl<'a> Simulation<'a> {
 /// Pods go first to the nodes that are least likely to be removed, and last to those that are starting.
 ///
 /// One number sorts faster than a tuple. The lowest 32 bits are the node's index, inverted.
-fn rank(node_id: NodeId, node_facts: &NodeFacts<'_>, is_emptying: bool) -> u128 {
+fn rank(node_id: NodeId, node_facts: &NodeFacts<'_>) -> u128 {
     let may_go = node_facts.is_burst && node_facts.group.is_some();
-    let class = u8::from(node_facts.phase == NodePhase::Starting) << 3
-        | u8::from(is_emptying) << 2
+    let class = u8::from(node_facts.phase == NodePhase::Starting) << 2
         | u8::from(may_go) << 1
         | u8::from(node_facts.is_empty());
     u128::from(class) << 96 | u128::from(!node_facts.score_bits()) << 32 | u128::from(!(node_id.index() as u32))
