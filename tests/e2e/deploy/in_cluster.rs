@@ -98,6 +98,20 @@ async fn the_chart_goes_from_a_dry_run_to_scaling_and_survives_upgrades() {
         let is_it = |request: &Value| request["verb"] == verb && request["requestURI"].to_string().contains(path);
         assert!(requests.iter().any(is_it), "the audit log has no {verb} {path}");
     }
+    an_uninstall_takes_our_marks_off(plane).await;
+}
+
+/// The pod is on a node of no pool, so only the chart's hook can be what removes the cost.
+async fn an_uninstall_takes_our_marks_off(plane: &ControlPlane) {
+    let mut pod = objects::pod("marked", "1m", "1Mi");
+    pod["spec"]["nodeName"] = Kubelet::NAME.into();
+    pod["metadata"]["annotations"] =
+        json!({"controller.kubernetes.io/pod-deletion-cost": "1", "ebbtide.dev/deletion-cost": "1"});
+    plane.apply(pod).await;
+    run(plane, "helm uninstall ebbtide -n ebbtide").await.success();
+    assert_eq!(plane.get(&format!("{PODS}/marked")).await.unwrap()["metadata"]["annotations"], Value::Null);
+    let roles = plane.list("/apis/rbac.authorization.k8s.io/v1/clusterroles").await;
+    assert!(names(&roles).iter().all(|role| !role.contains("ebbtide")), "the hook's rights go with the hook");
 }
 
 /// The Dockerfile itself, with the debug binary's files in place of its first stage.

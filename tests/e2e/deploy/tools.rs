@@ -59,7 +59,7 @@ pub async fn try_render(mut values: Value) -> Finished {
     if values["image"].is_null() {
         values["image"] = json!({"repository": IMAGE});
     }
-    run_offline("helm template ebbtide deploy/chart -n ebbtide -f values.yaml", &values).await
+    run_offline("helm template ebbtide deploy/chart -n ebbtide --no-hooks -f values.yaml", &values).await
 }
 
 pub async fn render(values: Value) -> Vec<Value> {

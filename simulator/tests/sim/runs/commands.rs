@@ -23,6 +23,14 @@ fn machines_are_bought_for_waiting_pods_and_removed_after_them() {
 }
 
 #[test]
+fn the_demos_day_is_cheap_with_few_machines_and_few_evictions() {
+    let result = Desk::new().json("run shop");
+    let [paid, bought, evicted] =
+        [&result["cost"]["total"], &result["cost"]["machines_bought"], &result["pods"]["evicted"]].map(number);
+    assert!(paid <= 40.73 && bought <= 30.0 && evicted <= 60.0, "{paid} {bought} {evicted}");
+}
+
+#[test]
 fn a_period_that_has_begun_is_paid_in_full() {
     let desk = Desk::new();
     desk.write("hourly.yaml", SCENARIO.replace("boot: 20s", "boot: 20s, billing_period: 1h"));
