@@ -79,8 +79,7 @@ fn spread_key(spec: &PodSpec) -> Option<&Name> {
 }
 
 /// The UIDs of the pods that a scale-in should delete last: one in each of a few domains, for every workload that asks
-/// to be spread and has a pod on an emptying node. A ReplicaSet ignores spread when it scales in, so our low costs
-/// could otherwise leave the workload in one zone.
+/// to be spread. A ReplicaSet ignores spread when it scales in, and could otherwise leave the workload in one zone.
 fn anchors<'a>(facts: &ClusterFacts<'a>, pool: usize, decisions: &NodeDecisions) -> FxHashSet<&'a Name> {
     let mut workloads: BTreeMap<usize, Vec<_>> = BTreeMap::new();
     for &at in facts.pools[pool].nodes.iter().filter(|at| !facts.nodes[**at].phase.has_our_taint()) {
@@ -96,8 +95,7 @@ fn anchors<'a>(facts: &ClusterFacts<'a>, pool: usize, decisions: &NodeDecisions)
             }
         }
     }
-    // A workload keeps its anchors while the load moves, so that they are not written again and again.
-    workloads.retain(|_, pods| pods.len() > 2 && pods.iter().any(|(node_cost, is_new, ..)| node_cost.0 < 0 || !is_new));
+    workloads.retain(|_, pods| pods.len() > 2);
     let mut anchors = FxHashSet::default();
     for mut pods in workloads.into_values() {
         pods.sort_unstable();
