@@ -27,7 +27,8 @@ const EVERYWHERE: [Rule; 11] = [
     ("storage.k8s.io", "csinodes", READ),
     ("events.k8s.io", "events", &["create"]),
 ];
-/// A surge reads the pod's owners, and checks that nothing selects on the label that it removes.
+/// A surge reads the pod's owners, and checks that nothing selects on the label that it removes. The daemon
+/// runs without these rights.
 const FOR_SURGES: [Rule; 4] = [
     ("apps", "deployments", READ),
     ("apps", "replicasets", &["get"]),
@@ -41,7 +42,7 @@ const OUR_LEASE: Rule = ("coordination.k8s.io", "leases", &["get", "update"]);
 pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
     let api = Kubernetes::new(ApiServer::default(), client);
     let right = |namespace, (group, resource, verbs): Rule| Right { namespace, group, resource, name: None, verbs };
-    let rights = EVERYWHERE.into_iter().chain(FOR_SURGES).map(|rule| right("", rule));
+    let rights = EVERYWHERE.map(|rule| right("", rule)).into_iter();
     let rights = rights.chain(IN_STATE_NAMESPACE.map(|rule| right(config.state_namespace.as_str(), rule)));
     let rights = rights.chain([Right { name: Some(LEASE), ..right(config.state_namespace.as_str(), OUR_LEASE) }]);
     let marks_pods = config.pools.iter().any(|Pool { scale_up, scale_down, .. }| {
@@ -54,6 +55,8 @@ pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
         .chain([Right { name: Some("cluster-autoscaler-status"), ..right("", ("", "configmaps", &["list"])) }]);
     let mut findings: Vec<_> =
         join_all(rights.map(|right| api.missing_right(right))).await.into_iter().flatten().collect();
+    let for_surges = join_all(FOR_SURGES.map(|rule| api.missing_right(right("", rule)))).await.into_iter().flatten();
+    findings.extend(for_surges.map(|it| Finding::warning(format!("{}, so lone replicas stay", it.problem), it.fix)));
     findings.extend(for_migrations(client, config, &api).await);
     findings.dedup();
     findings

@@ -126,10 +126,9 @@ fn start_at_zero(tallies: &Registry, config: &Config) {
         tallies.add(&ATTEMPTS_FAILED, &[&pool.name], 0.0);
     }
     for (GroupKey { pool, group }, ..) in config.groups() {
-        tallies.add(&DRAINS_BEGUN, &[&pool, &group], 0.0);
+        [&DRAINS_BEGUN, &SURGES].into_iter().for_each(|metric| tallies.add(metric, &[&pool, &group], 0.0));
         let zero = |metric, reason: &str| tallies.add(metric, &[&pool, &group, reason], 0.0);
         [&BOOT_DURATION, &DRAIN_DURATION].into_iter().for_each(|metric| tallies.declare(metric, &[&pool, &group]));
-        tallies.declare(&SURGES, &[&pool, &group]);
         ["accepted", "refused"].into_iter().for_each(|result| zero(&EVICTIONS, result));
         AddReason::VARIANTS.iter().for_each(|reason| zero(&ORDERED, reason.into()));
         RemoveReason::VARIANTS.iter().for_each(|reason| zero(&REMOVED, reason.into()));
