@@ -27,13 +27,16 @@ pub fn adjustments(
     is_mixed: bool,
 ) -> Vec<Adjustment> {
     let steers = is_mixed && simulation.facts.pools[pool].config.scale_up.steer;
+    // The plan no longer shows where the pods that have just been evicted, from any pool, were meant to land.
+    let is_rescheduling = (0..simulation.facts.pools.len()).any(|pool| simulation.facts.in_flight.any_rescheduling(pool));
     let mut adjustments = Vec::new();
     for (node_id, node_facts) in simulation.nodes_of(pool) {
         let is_chosen = matches!(simulation.simulated(node_id).state, State::Leaving(_))
             && node_facts.phase == NodePhase::Ready
             || decisions.finishing.contains(&node_id);
-        let is_emptying =
-            decisions.emptying.contains_key(&node_id) && !awaits_evicted_pods(simulation, node_id, decisions);
+        let is_emptying = decisions.emptying.contains_key(&node_id)
+            && !awaits_evicted_pods(simulation, node_id, decisions)
+            && (!is_rescheduling || node_facts.node.taint(keys::EMPTYING).is_some());
         let (is_soft_tainted, is_closed) =
             (soft_tainted.binary_search(&node_id).is_ok(), decisions.closed.contains(&node_id));
         if node_facts.is_steady && !is_chosen && !is_emptying && !is_soft_tainted && !is_closed {

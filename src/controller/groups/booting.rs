@@ -54,6 +54,9 @@ impl Boots {
         // An order that raises a target names no machines. So after a restart, any machine that has never been a Ready
         // node may belong to that order.
         let was_raising = known.unfilled.is_some() || pool.is_ordering(name) && listing.target.is_some();
+        // A provider replaces interrupted machines by itself, also while the daemon is down. The age of such a machine is
+        // counted from now, since our clock may be ahead of the provider's.
+        let is_restart = pool.state().written.is_some();
         let mut joined = Vec::new();
         // Both listings are sorted by id, so one cursor finds the machines that are new.
         let mut earlier = before.iter().flat_map(|before| &before.machines).peekable();
@@ -63,7 +66,7 @@ impl Boots {
             while earlier.next_if(|other| other.id < *id).is_some() {}
             let is_new = match before {
                 Some(_) => earlier.peek().is_none_or(|it| it.id != *id),
-                None => ordered.contains(id) || was_raising && node.is_none_or(Node::was_never_ready),
+                None => ordered.contains(id) || node.map_or(was_raising, |node| node.was_never_ready() && (was_raising || is_restart)),
             };
             let is_launching = machine.state == MachineState::Starting && node.is_none() && machine.node_ref.is_none();
             let (since, is_expected) = match (known.booting.get(id), known.overdue.get(id)) {

@@ -60,7 +60,7 @@ pub fn next_batch<'a>(
     if steering.is_none() && is_rescheduling {
         // The forecast would count on capacity that the replacements of earlier evictions are about to take.
         leavers.retain(|leaver| leaver.target.is_none());
-    } else if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers)
+    } else if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers, pdbs)
     {
         steering = destinations.first().copied();
     }
@@ -121,9 +121,11 @@ fn leavers<'a>(simulation: &Simulation<'a>, pool: usize, moves: &Moves, decision
 }
 
 /// Whether the scheduler would put each pod, evicted in this order, on its target or on capacity that no other pod
-/// needs.
-fn would_land_well(simulation: &mut Simulation<'_>, leavers: &[Leaver<'_>]) -> bool {
-    let moves: Vec<(PlacementId, NodeId)> = leavers.iter().filter_map(|leaver| leaver.target).collect();
+/// needs. A pod that its PDB holds back is overtaken by the smaller pods after it.
+fn would_land_well<'a>(simulation: &mut Simulation<'_>, leavers: &[Leaver<'a>], pdbs: &mut Pdbs<'a>) -> bool {
+    let mut accepts = pdbs.accepts_in_turn();
+    let moves: Vec<(PlacementId, NodeId)> =
+        leavers.iter().filter(|leaver| accepts(leaver.pod)).filter_map(|leaver| leaver.target).collect();
     if moves.is_empty() {
         return true;
     }

@@ -116,6 +116,18 @@ impl<'a> Pdbs<'a> {
         })
     }
 
+    /// Returns a test of whether the API server would accept a pod's eviction, after those that passed the test before.
+    pub fn accepts_in_turn(&mut self) -> impl FnMut(&'a Pod) -> bool {
+        let mut used: BTreeMap<&ObjectKey, u32> = BTreeMap::new();
+        move |pod| {
+            self.drawn_on(pod).is_none_or(|pdb| {
+                let used = used.entry(&pdb.key).or_default();
+                *used += 1;
+                !pdb.stale && *used <= pdb.disruptions_allowed
+            })
+        }
+    }
+
     /// Whether these pods can be evicted on top of the disruptions already reserved.
     ///
     /// A node with more pods than a PDB allows disruptions may still go if no other node uses that PDB, and then drains

@@ -48,7 +48,7 @@ impl Departure {
     /// Whether the other pods of the node wait for this one. If the successor never becomes Ready the drain is given
     /// up, and those pods would have been evicted for nothing.
     pub fn goes_first(self) -> bool {
-        matches!(self, Self::Surge(SurgeStep::Begin) | Self::Wait)
+        self != Self::Evict
     }
 
     pub fn step(self) -> Option<SurgeStep> {

@@ -102,11 +102,12 @@ impl Terminating {
         if facts.record.marked && facts.node().is_some() {
             step.effects.push(RemovalEffect::Unmark);
             Next::Stay
-        } else if !is_known {
-            Next::Stay
         } else if self.objection.is_some() && drain.is_some_and(|drain| drain.reason == RemoveReason::Interrupted) {
+            // The machine goes in any case, so the rest of its notice is spent on evictions and not on waiting.
             self.last_remove = None;
             Next::Enter(Stage::Draining)
+        } else if !is_known {
+            Next::Stay
         } else if drain.is_some() || self.objection.is_none() || step.timing.waited(step.progress.staged, MAX_LAG) {
             Next::Cancel(why, back_off)
         } else {

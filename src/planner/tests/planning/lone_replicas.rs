@@ -138,7 +138,7 @@ fn the_other_pods_of_the_node_wait_until_the_successor_is_available() {
     assert_eq!(steps(&next(surging(available.clone()))), []);
     assert_eq!(steps(&next(succeeded(available.clone()).and(UNREADY))), []);
     assert_eq!(steps(&next(succeeded(unavailable))), [], "minReadySeconds has not passed");
-    assert_eq!(steps(&next(succeeded(available))), [("web-1", None), ("wiki-0", Some(Finish))]);
+    assert_eq!(steps(&next(succeeded(available))), [("wiki-0", Some(Finish))]);
 }
 
 #[test]
@@ -181,4 +181,12 @@ fn a_budget_that_comes_to_say_never_cancels_a_surge() {
     let pool = Passes::default().at(0, &case).pools.remove(0);
     assert_eq!((pool.reclaim.len(), pool.steps.evictions.len()), (1, 0));
     assert_eq!(pool.steps.pod_adjustments[0].edit, PodEdit::UndoSurge);
+}
+
+#[test]
+fn a_surge_whose_successor_took_the_room_of_another_pod_is_finished_before_the_drain_is_cancelled() {
+    let case = Case::new().permanent("home", 2).deployment("wiki", "").running("web-0", "1", "home");
+    let case = case.running("wiki-1", "1", "home").of_deployment().draining("n").running("web-1", "1", "n");
+    assert_eq!(steps(&Passes::default().at(0, &case.clone().running("wiki-0", "1", "n").and(SURGING))), [("wiki-0", Some(Finish))]);
+    assert_eq!(Passes::default().at(0, &case).pools[0].reclaim.len(), 1);
 }
