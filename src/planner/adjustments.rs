@@ -28,7 +28,8 @@ pub fn adjustments(
 ) -> Vec<Adjustment> {
     let steers = is_mixed && simulation.facts.pools[pool].config.scale_up.steer;
     // The plan no longer shows where the pods that have just been evicted, from any pool, were meant to land.
-    let is_rescheduling = (0..simulation.facts.pools.len()).any(|pool| simulation.facts.in_flight.any_rescheduling(pool));
+    let is_rescheduling =
+        (0..simulation.facts.pools.len()).any(|pool| simulation.facts.in_flight.any_rescheduling(pool));
     let mut adjustments = Vec::new();
     for (node_id, node_facts) in simulation.nodes_of(pool) {
         let is_chosen = matches!(simulation.simulated(node_id).state, State::Leaving(_))

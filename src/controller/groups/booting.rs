@@ -66,7 +66,10 @@ impl Boots {
             while earlier.next_if(|other| other.id < *id).is_some() {}
             let is_new = match before {
                 Some(_) => earlier.peek().is_none_or(|it| it.id != *id),
-                None => ordered.contains(id) || node.map_or(was_raising, |node| node.was_never_ready() && (was_raising || is_restart)),
+                None => {
+                    ordered.contains(id)
+                        || node.map_or(was_raising, |node| node.was_never_ready() && (was_raising || is_restart))
+                }
             };
             let is_launching = machine.state == MachineState::Starting && node.is_none() && machine.node_ref.is_none();
             let (since, is_expected) = match (known.booting.get(id), known.overdue.get(id)) {

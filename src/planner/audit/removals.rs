@@ -111,7 +111,14 @@ fn lacks_a_target(facts: &Facts<'_>, leaving: Leaving<'_>) -> Option<String> {
         }
     }
     // The other pods wait for the end of a surge, and need their targets only then.
-    let evicts_plainly = || facts.plan.pools.iter().flat_map(|pool| &pool.steps.evictions).any(|it| it.node == leaving.node.name && it.surge.is_none());
+    let evicts_plainly = || {
+        facts
+            .plan
+            .pools
+            .iter()
+            .flat_map(|pool| &pool.steps.evictions)
+            .any(|it| it.node == leaving.node.name && it.surge.is_none())
+    };
     if leaving.tenants().any(|pod| pod.surging) && !evicts_plainly() {
         return None;
     }

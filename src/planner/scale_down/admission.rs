@@ -23,7 +23,7 @@ const LONGEST_LAST_STRETCH: Duration = Duration::from_secs(600);
 
 /// While the load moves, how long a node that is full of average pods must have been removable, in periods of
 /// `scale_down.after`. A half-full node waits a quarter of this, and no node longer than `LONGEST_WAIT`.
-const WAIT_OF_A_FULL_NODE: f64 = 14.0;
+const WAIT_OF_A_FULL_NODE: f64 = 12.0;
 const LONGEST_WAIT: f64 = 20.0;
 
 /// Decides to remove or keep the node of each command. Returns the `scale_down.after` timers: since when each

@@ -103,7 +103,8 @@ impl CommandBuilder {
         }
         // A surge that is under way is finished first, while the node's other pods wait. If its successor has taken
         // their room, undoing the surge would only restore the cluster from which the same drain is planned again.
-        let is_surging = is_draining && facts.nodes[node_id.index()].pods.iter().any(|pod| pod.surging && !pod.terminating);
+        let is_surging =
+            is_draining && facts.nodes[node_id.index()].pods.iter().any(|pod| pod.surging && !pod.terminating);
         let mut outcome = Ok(Command { candidate: self.candidate, awaits_replacement: false });
         provisioning::place(simulation, &[Request(&self.unplaced)], terms, |simulation, id| {
             let mut kept = unplaceable(simulation, node_id, id);

@@ -60,7 +60,9 @@ pub fn next_batch<'a>(
     if steering.is_none() && is_rescheduling {
         // The forecast would count on capacity that the replacements of earlier evictions are about to take.
         leavers.retain(|leaver| leaver.target.is_none());
-    } else if steering.is_none() && facts.pools[pool].config.scale_down.steer && !would_land_well(simulation, &leavers, pdbs)
+    } else if steering.is_none()
+        && facts.pools[pool].config.scale_down.steer
+        && !would_land_well(simulation, &leavers, pdbs)
     {
         steering = destinations.first().copied();
     }

@@ -187,6 +187,9 @@ fn a_budget_that_comes_to_say_never_cancels_a_surge() {
 fn a_surge_whose_successor_took_the_room_of_another_pod_is_finished_before_the_drain_is_cancelled() {
     let case = Case::new().permanent("home", 2).deployment("wiki", "").running("web-0", "1", "home");
     let case = case.running("wiki-1", "1", "home").of_deployment().draining("n").running("web-1", "1", "n");
-    assert_eq!(steps(&Passes::default().at(0, &case.clone().running("wiki-0", "1", "n").and(SURGING))), [("wiki-0", Some(Finish))]);
+    assert_eq!(
+        steps(&Passes::default().at(0, &case.clone().running("wiki-0", "1", "n").and(SURGING))),
+        [("wiki-0", Some(Finish))]
+    );
     assert_eq!(Passes::default().at(0, &case).pools[0].reclaim.len(), 1);
 }

@@ -49,7 +49,7 @@ fn removed_at(pods: usize, moves_until: u64) -> u64 {
 
 #[test]
 fn while_the_load_moves_a_node_waits_as_long_as_its_evictions_are_worth() {
-    assert_eq!([0, 2, 4, 8].map(|pods| removed_at(pods, 1000)), [10, 10, 35, 140]);
+    assert_eq!([0, 2, 4, 8].map(|pods| removed_at(pods, 1000)), [10, 10, 30, 120]);
     assert_eq!(removed_at(8, 0), 10, "the load stands still");
     assert_eq!(removed_at(8, 20), 50, "the load stops moving");
 }
