@@ -4,6 +4,8 @@
 It keeps one JSON file for each machine, and leaves the real work to a program of yours:
 `HOOK create GROUP NAME` gets the request on standard input, and `HOOK delete GROUP NAME` gets nothing.
 Both must be safe to repeat, and should return within a few seconds.
+
+For groups with `requirements`, it serves a file as the catalogue, and the request names the offering to make.
 """
 
 import argparse
@@ -42,6 +44,8 @@ class Machines:
             else:
                 created = datetime.now(UTC).isoformat()
                 machine = {"name": name, "owner": request["owner"], "state": "starting", "created": created}
+                if "offering" in request:
+                    machine["offering"] = request["offering"]
                 # The record comes first, so that no crash leaves a machine that is not listed.
                 save(path, machine)
         if machine["owner"] != request["owner"]:
@@ -75,6 +79,7 @@ def save(path: Path, machine: dict[str, Any]) -> None:
 class Handler(BaseHTTPRequestHandler):
     machines: Machines
     token_file: Path | None
+    catalogue: Path | None
     timeout = 30
 
     def answer(self) -> Answer:
@@ -86,6 +91,11 @@ class Handler(BaseHTTPRequestHandler):
             expected = b"Bearer " + self.token_file.read_bytes().strip()
             if not hmac.compare_digest(self.headers.get("Authorization", "").encode(), expected):
                 return 401, {"message": "wrong token"}
+        if (self.command, self.path) == ("GET", "/catalogue") and self.catalogue is not None:
+            try:
+                return 200, json.loads(self.catalogue.read_text())
+            except (OSError, ValueError):
+                return 503, {"message": "the catalogue's file is missing, or is not JSON"}
         route = ROUTE.fullmatch(self.path)
         match self.command, route.groups() if route else None:
             case "GET", (group, None):
@@ -122,6 +132,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8443)
     parser.add_argument("--hook", help="the program that makes and deletes machines; without it none is made")
     parser.add_argument("--capacity", type=int, default=100, help="the most machines of a group")
+    parser.add_argument("--catalogue", type=Path, help="serve this JSON file as the catalogue; it may change")
     parser.add_argument("--token-file", type=Path, help="require this bearer token")
     parser.add_argument("--certificate", help="serve HTTPS with this PEM file of a key and its certificate")
     parser.add_argument("--client-ca", help="require a client certificate from this CA")
@@ -130,6 +141,7 @@ def main() -> None:
         parser.error("pass --token-file, or --client-ca with --certificate")
 
     Handler.machines, Handler.token_file = Machines(args.state, args.capacity, args.hook), args.token_file
+    Handler.catalogue = args.catalogue
     server = Server((args.host, args.port), Handler)
     if args.certificate:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

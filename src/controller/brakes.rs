@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ebbtide_model::{Brake, BrakeKind, Name, doubled};
+use ebbtide_model::{Brake, BrakeKind, Name, doubled, is_spot_offering};
 
 use crate::context::Context;
 use crate::records::PoolRecords;
@@ -13,6 +13,11 @@ const STALE_AFTER: Duration = Duration::from_secs(10);
 /// A group is contested once others have changed its size this often within the window.
 const CONTESTED_AFTER: usize = 3;
 const CONTESTED_WINDOW: Duration = Duration::from_hours(1);
+/// How long an offering of a catalogue is passed over once an order has found it sold out.
+const SOLD_OUT_FOR: Duration = Duration::from_mins(3);
+/// If this many on-demand offerings are sold out at once, the cause is likely to be a quota, and the whole group backs
+/// off. Spot offerings do not count, since on-demand machines can stand in for them.
+const MOST_SOLD_OUT: usize = 200;
 
 pub fn brakes(pool: &PoolRecords, cx: &Context) -> Vec<Brake> {
     let (name, state) = (&pool.name, pool.state());
@@ -61,6 +66,15 @@ pub fn note_resized_by_others(pool: &mut PoolRecords, group: &Name, cx: &Context
     changes.retain(|at| cx.timing.now.since(*at) < CONTESTED_WINDOW);
     changes.drain(..changes.len().saturating_sub(CONTESTED_AFTER));
     changes.push(cx.timing.now);
+}
+
+pub fn note_sold_out(pool: &mut PoolRecords, group: &Name, offerings: &[Name], detail: String, cx: &mut Context) {
+    let sold_out = &mut pool.store.write_now().groups.entry(group.clone()).or_default().sold_out;
+    sold_out.extend(offerings.iter().map(|name| (name.clone(), cx.timing.now + SOLD_OUT_FOR)));
+    if sold_out.keys().filter(|name| !is_spot_offering(name)).count() >= MOST_SOLD_OUT {
+        back_off(pool, group, detail, cx);
+    }
+    cx.timing.replan_now();
 }
 
 /// Starts an exponential back-off for the group. A failure during a back-off neither extends it nor counts.

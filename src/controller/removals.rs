@@ -305,10 +305,12 @@ fn status_of<'a>(group: &Name, groups: &'a Groups, pool: &PoolRecords, timing: &
 /// See [`RemovalFacts::awaits_order`]. The saved orders count too, since they would be sent again after a restart.
 fn must_order_first(record: &Removal, groups: &Groups, pool: &PoolRecords) -> bool {
     let mut orders = pool.state().orders_of(&record.group).chain(pool.store.saved().orders_of(&record.group));
+    let listed = || groups.get(&record.group)?.lister.latest()?.machine(&record.machine);
     groups.get(&record.group).is_some_and(|group| group.target.is_being_cancelled())
         || orders.any(|(_, order)| match &order.wanted {
             OrderedMachines::Target { .. } => true,
             OrderedMachines::Names(names) => !order.closed && names.contains(&record.machine),
+            launch => !order.closed && listed().is_some_and(|machine| launch.has_made(machine)),
         })
 }
 

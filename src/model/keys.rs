@@ -15,6 +15,10 @@ pub const ARCH: &str = "kubernetes.io/arch";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+/// Karpenter's key, since that is the one that pods select on.
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const SPOT: &str = "spot";
+pub const ON_DEMAND: &str = "on-demand";
 pub const BETA_ARCH: &str = "beta.kubernetes.io/arch";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";

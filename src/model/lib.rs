@@ -3,13 +3,16 @@
 
 mod brake;
 mod budget;
+mod catalogue;
 pub mod cluster;
 pub mod config;
 pub mod conflict;
 mod deployment;
 mod edit;
+mod inferred_config;
 pub mod keys;
 mod labels;
+mod listing;
 mod machine;
 mod migration;
 mod name;
@@ -27,10 +30,13 @@ mod usage_error;
 
 pub use brake::{Brake, BrakeKind};
 pub use budget::Budget;
+pub use catalogue::{Catalogue, CatalogueEntry, is_spot_offering, offering_name, offering_of};
 pub use deployment::Deployment;
 pub use edit::NodeEdit;
+pub use inferred_config::infer_config;
 pub use labels::Labels;
-pub use machine::{FailureClass, GroupKey, Listing, Machine, MachineState, NodeTemplate, Unsettled};
+pub use listing::{Listing, Unsettled};
+pub use machine::{FailureClass, GroupKey, Machine, MachineState, NodeTemplate};
 pub use migration::{
     Attempt, Comparison, Condition, Goal, Migration, MigrationRecord, MigrationStatus, PRE_RELEASE, Progress, Trait,
 };

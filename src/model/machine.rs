@@ -52,6 +52,15 @@ pub struct Machine {
     /// How many units of its group's capacity the machine counts as. `None` means one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<u16>,
+    /// In a group with a catalogue: the name of the offering that the machine is of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offering: Option<Name>,
+    /// The token of the [`Launch`](crate::provider::Launch) that made the machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<Name>,
+    /// A new machine would have another image than this one has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drifted: bool,
 }
 
 /// No provider's id begins like this. Recordings hold these ids, so the text is part of their format.
@@ -88,58 +97,6 @@ pub enum FailureClass {
     /// No capacity or no quota.
     SoldOut,
     Other,
-}
-
-/// A group as its provider lists it. Always complete: a provider that cannot list everything returns an error.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Listing {
-    /// Sorted by id.
-    pub machines: Vec<Machine>,
-    /// The size that the provider works towards, in machines. `None` where machines are ordered by name.
-    pub target: Option<u32>,
-    /// A machine that is being deleted still counts towards the target, so a new one is created only once it is gone.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub counts_deleting: bool,
-    /// The provider's own bounds on the group.
-    pub min: u32,
-    pub max: Option<u32>,
-    /// The weight that ordering one more machine adds, in a group with weights.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub weight: Option<u16>,
-    /// What the provider knows of a new node.
-    pub template: NodeTemplate,
-    /// Labels that differ among the group's machines, such as the zone of a group over several zones.
-    pub varying_labels: Vec<Name>,
-    /// The zones that a new machine may come up in, if the provider reports them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub zones: Vec<Name>,
-    pub unsettled: Option<Unsettled>,
-    /// Why the provider is failing to reach its target, if there is no failed machine to show it.
-    pub launch_failure: Option<(FailureClass, String)>,
-}
-
-impl Listing {
-    pub fn machine(&self, id: &Name) -> Option<&Machine> {
-        self.machines.binary_search_by(|machine| machine.id.cmp(id)).ok().map(|at| &self.machines[at])
-    }
-
-    /// The number of machines that are not being deleted.
-    pub fn live(&self) -> u32 {
-        self.machines.iter().filter(|machine| machine.state != MachineState::Deleting).count() as u32
-    }
-
-    /// The number of machines that the target calls for and the provider has not created yet.
-    pub fn unfilled(&self) -> u32 {
-        self.target.map_or(0, |target| target.saturating_sub(self.live()))
-    }
-}
-
-/// The provider is in the middle of an operation, such as a rollout. No machine of the group is removed meanwhile.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unsettled {
-    pub detail: String,
-    pub stops_growth: bool,
 }
 
 /// What a new node of a group will be. Any part may be unknown, and is then empty.

@@ -260,6 +260,13 @@ pub struct HostPort {
     pub address: Option<Name>,
 }
 
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        (self.port, self.protocol) == (other.port, other.protocol)
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AffinityTerm {
     pub topology_key: Name,

@@ -10,7 +10,7 @@ use crate::cluster::ClusterError;
 use crate::config::provider::Tags;
 use crate::config::{Group, Pool};
 use crate::conflict::MayConflict;
-use crate::{GroupKey, Labels, Listing, Name, Taint};
+use crate::{GroupKey, Labels, Listing, Name, Taint, keys};
 
 /// Keyed by the provider's name in the config.
 pub type Providers = BTreeMap<Name, Arc<dyn Provider>>;
@@ -34,7 +34,8 @@ pub trait Provider: Send + Sync {
         false
     }
 
-    /// A group whose listing has a target takes `Order::Target`, and any other `Order::Names`.
+    /// A group whose listing has a target takes `Order::Target`, one with a catalogue `Order::Launch`, and any other
+    /// `Order::Names`.
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError>;
 
     /// Removes exactly this machine, and lowers the target by it. Repeated calls lower the target only once.
@@ -67,11 +68,18 @@ pub trait Provider: Send + Sync {
 pub struct GroupSpec {
     pub key: GroupKey,
     pub config: Group,
+    /// The labels that an order asks the group's new nodes to have.
+    pub node_labels: Labels,
 }
 
 impl GroupSpec {
     pub fn new(pool: &Pool, group: &Group) -> Self {
-        Self { key: pool.key_of(group), config: group.clone() }
+        let mut node_labels = group.node.labels.clone();
+        node_labels.overlay(&pool.identity_labels(group));
+        if !node_labels.contains(keys::WORKER_TYPE) {
+            node_labels.insert(keys::WORKER_TYPE, keys::BURST);
+        }
+        Self { key: pool.key_of(group), config: group.clone(), node_labels }
     }
 }
 
@@ -81,9 +89,45 @@ impl GroupSpec {
 pub enum Order {
     /// Succeeds if the target is `from` or already `to`, and fails with `Conflict` otherwise. A lower target only
     /// cancels what the provider has not made yet: it is a `Conflict` if it would cost a machine.
-    Target { from: u32, to: u32 },
+    Target {
+        from: u32,
+        to: u32,
+    },
     /// Creates each machine that does not exist yet, and finishes any that is half created.
     Names(Vec<NewMachine>),
+    Launch(Launch),
+}
+
+/// Machines from a catalogue. A repeat with the same token makes no more than `count` machines in all.
+///
+/// The order fails with `SoldOut` if fewer were made for lack of capacity. Those that were made stay, and are listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    /// A unique DNS label of at most 50 characters, which was stored before the call.
+    pub token: Name,
+    pub count: u32,
+    /// The names of the offerings that will do, the planned one first. All have one zone, capacity type and
+    /// architecture. A provider may ignore all but the first.
+    pub offerings: Vec<Name>,
+    /// The labels and taints that the nodes should register with, beside the labels of their offering.
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+impl Launch {
+    /// For a provider that creates machines one by one, and takes a unique name in place of a token.
+    pub fn machines(&self) -> impl Iterator<Item = NewMachine> {
+        (0..self.count).map(|number| NewMachine {
+            name: format!("{}-{number}", self.token).into(),
+            labels: self.labels.clone(),
+            taints: self.taints.clone(),
+        })
+    }
+
+    /// The token of a machine that [`Self::machines`] named.
+    pub fn token_of(machine: &str) -> Option<Name> {
+        machine.rsplit_once('-').map(|(token, _)| token.into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,11 +6,11 @@
 
 use std::time::Duration;
 
-use ebbtide_model::{Effect, Name, Node, NodeEdit, PodRef, Taint, keys};
+use ebbtide_model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
 
 use super::Adjustment;
 use super::decisions::{NodeDecision, NodeDecisions};
-use super::facts::{NodeFacts, NodePhase};
+use super::facts::{NodeFacts, NodePhase, Offering};
 use super::scheduling::{NodeId, admits};
 use super::simulation::{JOIN_SLACK, PlacementCause, Simulation, State};
 
@@ -40,7 +40,8 @@ pub fn adjustments(
             && (!is_rescheduling || node_facts.node.taint(keys::EMPTYING).is_some());
         let (is_soft_tainted, is_closed) =
             (soft_tainted.binary_search(&node_id).is_ok(), decisions.closed.contains(&node_id));
-        if node_facts.is_steady && !is_chosen && !is_emptying && !is_soft_tainted && !is_closed {
+        let is_marked = is_chosen || is_emptying || is_soft_tainted || is_closed;
+        if node_facts.is_steady && !is_marked && !lacks_catalogue_labels(simulation, node_facts) {
             continue;
         }
         let mut edit = NodeEdit::default();
@@ -106,6 +107,13 @@ fn would_stall_a_daemon(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>)
     simulation.facts.daemons.missing_from(&untainted, node_facts.pods).any(|daemon| admits(daemon, &tainted).is_err())
 }
 
+/// A node may join while the daemon is down. However old that node is by now, pods select on its offering's labels.
+fn lacks_catalogue_labels(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>) -> bool {
+    node_facts.machine.is_some_and(|machine| machine.offering.is_some())
+        && (simulation.facts.offerings.of_node(node_facts))
+            .is_some_and(|it| it.identity().iter().any(|(key, _)| !node_facts.node.labels.contains(key)))
+}
+
 /// Adds the labels and the TTL annotation that a young node of a group joined without. Existing values stay.
 fn label_newcomer(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>, edit: &mut NodeEdit) {
     let (facts, node) = (simulation.facts, node_facts.node);
@@ -121,9 +129,13 @@ fn label_newcomer(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>, edit:
             || group.listing().is_none_or(|listing| listing.target.is_none())
     };
     let is_missing = |key: &Name| !node.labels.contains(key) && (key != keys::WORKER_TYPE || wants_type());
-    let missing = || facts.offerings[group.offering].identity().iter().filter(|(key, _)| is_missing(key));
-    if node_facts.is_young_and(facts, || end.is_some() || missing().next().is_some()) {
+    let identity = facts.offerings.of_node(node_facts).map(Offering::identity);
+    let missing = || identity.into_iter().flat_map(Labels::iter).filter(|(key, _)| is_missing(key));
+    let is_young = node_facts.is_young_and(facts, || end.is_some() || missing().next().is_some());
+    if is_young || lacks_catalogue_labels(simulation, node_facts) {
         edit.labels.extend(missing().map(|(key, value)| (key.clone(), Some(value.clone()))));
+    }
+    if is_young {
         edit.annotations.extend(end.map(|end| (keys::WORKER_TTL.into(), Some(end.to_string().into()))));
     }
 }

@@ -78,7 +78,9 @@ impl<'a> Inspector<'a> {
 
     /// How many machines of the group, up to `most`, the limits and brakes allow, and why one more is not allowed.
     pub fn allowance(&self, group: &GroupKey, most: u32) -> (u32, Option<String>) {
-        let Some(offering) = self.facts.groups.iter().find(|own| own.key == *group).map(|own| own.offering) else {
+        let Some(offering) =
+            self.facts.groups.iter().position(|own| own.key == *group).map(|at| self.facts.offerings.named(at, None))
+        else {
             return (0, Some(format!("there is no group {group}")));
         };
         let mut simulation = Simulation::new(&self.facts);

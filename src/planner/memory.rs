@@ -21,7 +21,7 @@ pub struct Memory {
 pub struct Timers {
     /// For each node, since when it has been removable.
     pub removable: BTreeMap<Name, Time>,
-    /// For each group, what its live nodes showed of a new node.
+    /// What live nodes showed of a new node. The key is the group, or `group/instance type` if it has a catalogue.
     pub observed: Arc<BTreeMap<Name, Arc<ObservedTemplate>>>,
     /// For each machine past its boot deadline, since when it has had no Node. The key is `group/machine`.
     pub nodeless: BTreeMap<Name, Time>,
@@ -191,6 +191,11 @@ impl PartialEq for Cache {
 pub(super) struct PlacementHint {
     pub place: Place,
     pub pods: Vec<ObjectKey>,
+    /// For a machine with no Node: its offering in the group's catalogue, and the commitment that pays for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offering: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commitment: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -68,8 +68,12 @@ pub fn decide(input: Input<'_>) -> Outcome {
         let cooldown = scale_down::update_cooldown(&simulation, bounds.pool, &decisions, hints);
         let active =
             cooldown.as_ref().and_then(|cooldown| ActiveCooldown::of(cooldown, &mut simulation, &unplaced, &decisions));
+        let limits = match facts.commitments.is_empty() {
+            true => Vec::new(),
+            false => scale_down::limits_in_the_way(&mut simulation, &unplaced, &decisions),
+        };
         let blockers = &mut Blockers::new(facts, migrations, bounds.pool, &mut pdbs);
-        blockers.savings = SavingsContext { cooldown: active, is_at_setpoint: !bounds.may_shrink };
+        blockers.savings = SavingsContext { cooldown: active, is_at_setpoint: !bounds.may_shrink, limits };
         scale_down::choose_emptying(&mut simulation, blockers, bounds, &trend, &mut decisions, hints);
         let underused =
             scale_down::choose_underused(&mut simulation, blockers, bounds, &trend, &hinted, &mut decisions, hints);

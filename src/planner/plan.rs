@@ -103,6 +103,22 @@ pub struct GroupSummary {
     /// What a new node is expected to be, if enough is known to buy one.
     #[serde(skip)]
     pub template: Option<Arc<NodeTemplate>>,
+    /// The offerings of its catalogue that it has machines of, or that the plan buys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offerings: Vec<OfferingSummary>,
+    /// The hourly price of all its machines, and the part of that which no pod uses.
+    #[serde(skip)]
+    pub bill: Option<(f64, f64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OfferingSummary {
+    pub name: Name,
+    pub machines: u32,
+    /// The hourly list price of one machine.
+    pub price: Option<f64>,
+    #[serde(skip)]
+    pub template: Option<Arc<NodeTemplate>>,
 }
 
 /// Each node or machine counts under one of these.
@@ -138,6 +154,22 @@ pub struct Addition {
     pub group: Name,
     pub count: u32,
     pub reason: AddReason,
+    /// For a group with a catalogue: the offering to buy, and then any that the provider may choose in its place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offerings: Vec<Name>,
+    /// The commitment that pays for the machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commitment: Option<Name>,
+    /// The hourly price of one machine, where that is not the group's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<f64>,
+}
+
+impl Addition {
+    /// Machines of a group of one kind, at its own price.
+    pub fn new(group: Name, count: u32, reason: AddReason) -> Self {
+        Self { group, count, reason, offerings: Vec::new(), commitment: None, price: None }
+    }
 }
 
 /// A node with our drain taint whose drain is cancelled.
@@ -177,9 +209,9 @@ pub enum Home {
     /// An existing node, which may be starting, or be reclaimed by this plan.
     Node(Name),
     /// A machine that was ordered before this plan and has no Node yet. `index` tells a group's such machines apart.
-    Ordered { group: GroupKey, index: u32 },
+    Ordered { group: GroupKey, offering: Option<Name>, index: u32 },
     /// A machine in this plan's `add`. `index` is less than the group's total count in `add`.
-    New { group: GroupKey, index: u32 },
+    New { group: GroupKey, offering: Option<Name>, index: u32 },
 }
 
 /// A machine with no Node, to be removed by its identity.

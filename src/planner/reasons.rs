@@ -75,6 +75,8 @@ reasons! {
         Migration,
         /// It is older than its pool's `max_uptime`.
         MaxUptime,
+        /// A new machine would have another image.
+        Drifted,
     }
 }
 
@@ -91,7 +93,7 @@ impl RemoveReason {
 
     /// Whether the node is removed by a rollout, which waits for a replacement node to be Ready.
     pub fn is_rolling(self) -> bool {
-        matches!(self, Self::Migration | Self::MaxUptime)
+        matches!(self, Self::Migration | Self::MaxUptime | Self::Drifted)
     }
 
     /// Nodes with a lower value are removed first.
@@ -100,7 +102,7 @@ impl RemoveReason {
             Self::Interrupted | Self::Requested => 0,
             Self::AtRisk | Self::TtlExpired => 1,
             Self::Dead => 2,
-            Self::Migration | Self::MaxUptime => 3,
+            Self::Migration | Self::MaxUptime | Self::Drifted => 3,
             Self::Underused | Self::Replaced => 4,
         }
     }
@@ -183,7 +185,7 @@ reasons! {
         InUse,
         /// It is younger than `scale_down.min_age`.
         TooYoung,
-        /// Its billing period is already paid for.
+        /// Its billing period is already paid for, or a commitment pays for it.
         PaidFor,
         /// No window in `scale_down.windows` is open.
         OutsideWindow,
@@ -191,9 +193,9 @@ reasons! {
         Resting,
         /// It is removable, but not yet for `scale_down.after`, or for as long as its evictions are worth.
         Waiting,
-        /// It is removable, but `max_remove` nodes, or `scale_down.max_pods` pods, are leaving already.
+        /// It is removable, but `max_remove`, `disruption_budgets` or `scale_down.max_pods` lets no more leave now.
         MaxRemove,
-        /// A migration or `max_uptime` will replace it, but its replacement cannot begin yet.
+        /// A migration, drift or `max_uptime` will replace it, but its replacement cannot begin yet.
         Queued,
         /// A migration pauses the pool's scale-down.
         Migration,

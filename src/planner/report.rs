@@ -6,20 +6,21 @@ use ebbtide_model::{CPU, MEMORY, Name, Pod, Resources, natural_amount};
 use rustc_hash::FxHashMap;
 
 use super::decisions::{NodeDecision, NodeDecisions};
-use super::facts::PoolFacts;
+use super::facts::{Offering, OfferingId, PoolFacts};
+use super::provisioning::choice;
 use super::scheduling::NodeId;
 use super::simulation::{Moves, Origin, Placement, PlacementCause, Simulation};
 use super::{
-    AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, PlacedPod, PlannedRemoval, PoolPlan, Reclaim,
-    Unplaced, Usage,
+    AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, OfferingSummary, PlacedPod, PlannedRemoval,
+    PoolPlan, Reclaim, Unplaced, Usage,
 };
 
 pub struct Report<'d, 'a> {
     simulation: &'d Simulation<'a>,
     /// The simulated nodes that have no Node object: machines on order, and machines in this plan's `add`.
     planned: FxHashMap<NodeId, Home>,
-    /// How many machines to buy, for each group and reason.
-    additions: BTreeMap<(usize, AddReason), u32>,
+    /// The machines to buy, for each offering and reason.
+    additions: BTreeMap<(OfferingId, AddReason), Vec<NodeId>>,
 }
 
 impl<'d, 'a> Report<'d, 'a> {
@@ -27,7 +28,7 @@ impl<'d, 'a> Report<'d, 'a> {
         let mut report = Self { simulation, planned: FxHashMap::default(), additions: BTreeMap::new() };
         let mut counters: BTreeMap<(usize, bool), u32> = BTreeMap::new();
         for (node_id, simulated) in simulation.planned() {
-            let Some(at) = simulated.group else { continue };
+            let Some(&Offering { id, group: at, ref name, .. }) = simulation.offering(node_id) else { continue };
             // A replacement is ordered only once a node that needs it is in `remove`.
             let is_due = |cause: PlacementCause<'_>| match cause {
                 PlacementCause::Moving { from, .. } => decisions.is_removed(from),
@@ -48,10 +49,13 @@ impl<'d, 'a> Report<'d, 'a> {
             let (group, index) = (simulation.facts.groups[at].key.clone(), std::mem::replace(counter, *counter + 1));
             report.planned.insert(
                 node_id,
-                if reason.is_some() { Home::New { group, index } } else { Home::Ordered { group, index } },
+                match (reason, name.clone()) {
+                    (Some(_), offering) => Home::New { group, offering, index },
+                    (None, offering) => Home::Ordered { group, offering, index },
+                },
             );
             if let Some(reason) = reason {
-                *report.additions.entry((at, reason)).or_default() += 1;
+                report.additions.entry((id, reason)).or_default().push(node_id);
             }
         }
         report
@@ -82,12 +86,12 @@ impl<'d, 'a> Report<'d, 'a> {
         let pool = &facts.pools[at];
         let mut plan = PoolPlan { name: pool.config.name.clone(), mode: pool.config.mode, ..PoolPlan::default() };
         plan.resources = self.usage(at, unplaced);
-        (plan.price, plan.idle_price) = self.prices(at).unzip();
+        (plan.price, plan.idle_price) = bill(facts.offerings.of_pool(at)).unzip();
         // For each group, the net change in its number of nodes and machines.
         let mut change = vec![0_i64; facts.groups.len()];
-        for (&(group, reason), &count) in self.additions.iter().filter(|((group, _), _)| pool.groups.contains(group)) {
-            plan.add.push(Addition { group: facts.groups[group].key.group.clone(), count, reason });
-            change[group] += i64::from(count);
+        for (&(id, reason), machines) in self.additions.iter().filter(|((id, _), _)| facts.offerings[*id].pool == at) {
+            plan.add.push(self.addition(&facts.offerings[id], reason, machines));
+            change[facts.offerings[id].group] += machines.len() as i64;
         }
         plan.remove =
             decisions.removals.iter().filter_map(|node_id| self.removal(at, *node_id, moves, decisions)).collect();
@@ -116,16 +120,40 @@ impl<'d, 'a> Report<'d, 'a> {
         let target =
             |counts: NodeCounts, change: i64| (i64::from(counts.total() - counts.leaving) + change).max(0) as u32;
         plan.target = target(pool.counts, change.iter().sum());
-        plan.groups = (pool.groups.clone().map(|at| (&facts.groups[at], change[at])))
-            .map(|(group, change)| GroupSummary {
+        let summary = |at: usize| {
+            let (group, offerings) = (&facts.groups[at], facts.offerings.of_group(at));
+            GroupSummary {
                 name: group.key.group.clone(),
                 nodes: group.counts,
-                target: target(group.counts, change),
-                price: facts.offerings[group.offering].price,
-                template: facts.offerings[group.offering].template().cloned(),
-            })
-            .collect();
+                target: target(group.counts, change[at]),
+                price: offerings[0].price,
+                template: offerings[0].template().cloned(),
+                offerings: offerings.iter().filter_map(|offering| self.summary_if_used(offering)).collect(),
+                bill: bill(offerings),
+            }
+        };
+        plan.groups = pool.groups.clone().map(summary).collect();
         plan
+    }
+
+    fn addition(&self, offering: &Offering, reason: AddReason, machines: &[NodeId]) -> Addition {
+        let facts = self.simulation.facts;
+        let alternatives = choice::spot_alternatives(self.simulation, offering, reason, machines);
+        Addition {
+            offerings: [offering].into_iter().chain(alternatives).filter_map(|it| it.name.clone()).collect(),
+            commitment: facts.commitment_of(offering).map(|commitment| commitment.name.clone()),
+            price: offering.price.filter(|_| offering.name.is_some() || offering.paid.is_some()),
+            ..Addition::new(facts.groups[offering.group].key.group.clone(), machines.len() as u32, reason)
+        }
+    }
+
+    fn summary_if_used(&self, offering: &Offering) -> Option<OfferingSummary> {
+        let name = offering.name.as_ref().filter(|_| offering.paid.is_none())?;
+        let with_twins = || offering.twins.iter().chain([&offering.id]);
+        let machines = with_twins().map(|id| self.simulation.facts.offerings[*id].machines).sum();
+        let is_bought = with_twins().any(|id| self.simulation.offering_totals.bought[id.index()] > 0);
+        let (price, template) = (offering.price, offering.template().cloned());
+        (machines > 0 || is_bought).then(|| OfferingSummary { name: name.clone(), machines, price, template })
     }
 
     fn removal(
@@ -177,18 +205,13 @@ impl<'d, 'a> Report<'d, 'a> {
         };
         named.chain([CPU, MEMORY]).map(usage).collect()
     }
+}
 
-    /// The price of the pool's machines, and the part of it that no pod uses.
-    fn prices(&self, pool: usize) -> Option<(f64, f64)> {
-        let facts = self.simulation.facts;
-        let groups = &facts.groups[facts.pools[pool].groups.clone()];
-        let price = groups
-            .iter()
-            .filter_map(|it| Some(facts.offerings[it.offering].price? * f64::from(it.counts.total())))
-            .reduce(|a, b| a + b)?;
-        let used = groups.iter().filter_map(|group| Some(facts.offerings[group.offering].price? * group.nodes_in_use));
-        Some((rounded(price), rounded((price - used.sum::<f64>()).max(0.0))))
-    }
+/// The price of these offerings' machines, and the part of it that no pod uses.
+fn bill(offerings: &[Offering]) -> Option<(f64, f64)> {
+    let price = offerings.iter().filter_map(|it| Some(it.price? * f64::from(it.machines))).reduce(|a, b| a + b)?;
+    let used: f64 = offerings.iter().filter_map(|it| Some(it.price? * it.nodes_in_use)).sum();
+    Some((rounded(price), rounded((price - used).max(0.0))))
 }
 
 /// Removes floating-point noise.

@@ -17,7 +17,7 @@ pub struct Args {
     /// A config to try. Repeat it for each [default: the one that `run` would use]
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// Leave out the fixed fleet and the Clusterman-style rule
+    /// Leave out the fixed fleet and the Clusterman-style rule. A config with a catalogue has neither
     #[arg(long)]
     no_baselines: bool,
     #[command(flatten)]
@@ -33,16 +33,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         policies.push(inputs.policy(None)?);
     }
     args.output.spare(inputs.files().chain(policies.iter().flat_map(Policy::files)))?;
-    let bar = progress(policies.len() + if args.no_baselines { 0 } else { BASELINES.len() });
+    // Both baselines resize groups of one kind.
+    let has_baselines = !args.no_baselines && policies[0].config.groups().all(|(.., it)| it.requirements.is_none());
+    let bar = progress(policies.len() + if has_baselines { BASELINES.len() } else { 0 });
     let runs: Vec<_> = policies.iter().map(|policy| (policy, Scaler::Ebbtide)).collect();
     let mut outcomes = simulate_all(&inputs.load, &runs, &bar)?;
-    if !args.no_baselines {
+    if has_baselines {
         let baselines = [Scaler::FixedFleet(outcomes[0].dearest_fleet.clone()), Scaler::Clusterman];
         outcomes.extend(simulate_all(&inputs.load, &baselines.map(|scaler| (&policies[0], scaler)), &bar)?);
     }
     drop(bar);
     let mut comparison = Comparison::new(&inputs.load, outcomes, None);
-    if !args.no_baselines {
+    if has_baselines {
         comparison.notes.extend(BASELINES.map(String::from));
     }
     args.output.comparison(&comparison)

@@ -12,7 +12,7 @@ use crate::simulation::Policy;
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to simulate")]
 pub struct InputArgs {
-    /// A scenario file, or one of: shop, ci, gpu-batch, spot, sold-out, homelab, migration
+    /// A scenario file, or one of: shop, ci, gpu-batch, spot, sold-out, catalogue, homelab, migration
     scenario: Option<PathBuf>,
     /// A saved cluster to start from, or a recording whose workload is run again
     #[arg(long, value_name = "PATH", num_args = 1..)]

@@ -92,7 +92,7 @@ pub struct PodTotals {
 pub struct GroupTotals {
     pub pool: Name,
     pub name: Name,
-    /// Of one machine, for an hour.
+    /// Of one machine, for an hour. With a catalogue, the mean.
     pub price: f64,
     pub initial: usize,
     pub bought: usize,
@@ -243,7 +243,17 @@ impl GroupTotals {
         let machines: Vec<_> = state.truth().machines.iter().filter(|machine| machine.group == offer.key).collect();
         let life = |machine: &&MachineRecord| machine.gone.unwrap_or(state.now()).since(machine.created).as_secs_f64();
         let period = offer.model.billing_period.as_secs_f64().max(0.001);
-        let billed: f64 = machines.iter().map(|machine| (life(machine) / period).ceil() * period).sum();
+        let cost = |machine: &&MachineRecord| {
+            let billed = (life(machine) / period).ceil() * period;
+            // Each change of a spot price applies to the rest of the billed time.
+            let (mut cost, mut before) = (billed * offer.model.price, 0.0);
+            for &(from, price) in &machine.prices {
+                cost += (price - before) * (billed - from.since(machine.created).as_secs_f64());
+                before = price;
+            }
+            cost / HOUR
+        };
+        let (cost, hours) = (machines.iter().map(cost).sum::<f64>(), machines.iter().map(life).sum::<f64>() / HOUR);
         let (interrupted, removed): (Vec<&&MachineRecord>, Vec<_>) =
             machines.iter().filter(|machine| machine.end.is_some()).partition(|machine| machine.was_warned);
         let initial = machines.iter().filter(|machine| machine.joined == Some(state.start())).count();
@@ -256,15 +266,15 @@ impl GroupTotals {
         Self {
             pool: offer.key.pool.clone(),
             name: offer.key.group.clone(),
-            price: rounded(offer.model.price),
+            price: rounded(if offer.model.market.is_some() && hours > 0.0 { cost / hours } else { offer.model.price }),
             initial,
             bought: machines.len() - initial,
             removed: removed.len(),
             interrupted: interrupted.len(),
             never_ready: never_ready.clone().count(),
             never_joined: never_ready.filter(|machine| machine.joined.is_none()).count(),
-            machine_hours: rounded(machines.iter().map(life).sum::<f64>() / HOUR),
-            cost: rounded(billed / HOUR * offer.model.price),
+            machine_hours: rounded(hours),
+            cost: rounded(cost),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The scenario file: a load, the world that it runs in, and a config to start from.
 
 mod builtin;
+mod catalogue;
 pub mod generate;
 mod load;
 mod pod;
@@ -14,12 +15,13 @@ use ebbtide_formats::config::parse_yaml;
 use ebbtide_formats::spreadsheet::DecimalMark;
 use ebbtide_formats::text;
 use ebbtide_model::config::{Config, values};
-use ebbtide_model::{Labels, Name, Resources, Taint, Time, UsageError};
+use ebbtide_model::{Labels, Name, Resources, Selector, Taint, Time, UsageError};
 use serde::Deserialize;
 
 use crate::world::{GroupModel, Image, Ordering};
 
 pub use builtin::BUILTIN;
+pub use catalogue::CatalogueSpec;
 pub use load::{Load, MAX_NODES, Offer};
 pub use pod::PodTemplate;
 pub use workloads::{Jobs, Service};
@@ -69,6 +71,7 @@ pub struct WorldSpec {
     pub pod_ready: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub pod_stop: Option<Duration>,
+    pub catalogue: CatalogueSpec,
     /// For every group.
     pub machines: MachineSpec,
     /// For the groups of one name, over `machines`.
@@ -165,6 +168,9 @@ pub struct Incident {
     pub group: Option<Name>,
     #[serde(default)]
     pub sold_out: Option<bool>,
+    /// The labels of the offerings that `sold_out` is about, if not all of the group's catalogue.
+    #[serde(default, with = "values::optional_selector")]
+    pub offerings: Option<Selector>,
     #[serde(default)]
     pub kill_nodes: u32,
     #[serde(default)]
@@ -193,6 +199,9 @@ impl Incident {
                 Err("a `zone_outage` befalls every group in the zone; make it an event of its own")
             }
             (_, None) if self.lasts.is_some() => Err("only a `zone_outage` has `lasts`; remove it"),
+            _ if self.offerings.is_some() && self.sold_out.is_none() => {
+                Err("`offerings` goes with `sold_out`; add that")
+            }
             _ => Ok(()),
         }
     }

@@ -4,6 +4,7 @@
 //! holds some pods costs at least what their requests are worth. The bound is the best of all such rates for one
 //! resource or for two, so it leaves out whole machines, daemons, boot time and placement rules.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use ebbtide_model::Resources;
@@ -24,7 +25,7 @@ impl LowerBound {
             let line = |(size, price): &(&Resources, f64)| {
                 [size.get(&resources[first]) as f64, size.get(&resources[second]) as f64, *price]
             };
-            let lines: Vec<_> = machines.iter().map(line).collect();
+            let lines = binding(machines.iter().map(line).collect());
             rates.extend(corners(&lines).into_iter().map(|(x, y)| [(first, x), (second, y)]));
         }
         Self { resources, rates }
@@ -40,6 +41,19 @@ impl LowerBound {
 
 fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..count).flat_map(move |first| (first + 1..count).map(move |second| (first, second)))
+}
+
+/// Leaves out each machine that another beats in both resources for its price, which in a catalogue is nearly all.
+fn binding(mut lines: Vec<[f64; 3]>) -> Vec<[f64; 3]> {
+    let for_its_price = |[a, b, c]: &[f64; 3]| [a / c.max(f64::MIN_POSITIVE), b / c.max(f64::MIN_POSITIVE)];
+    lines.sort_by(|left, right| for_its_price(right).partial_cmp(&for_its_price(left)).unwrap_or(Ordering::Equal));
+    let mut best = f64::MIN;
+    lines.retain(|line| {
+        let is_better = for_its_price(line)[1] > best;
+        best = best.max(for_its_price(line)[1]);
+        is_better
+    });
+    lines
 }
 
 /// The corners of the region where x and y are not negative and `a x + b y <= c` for each line `[a, b, c]`.

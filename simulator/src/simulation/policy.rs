@@ -44,7 +44,7 @@ impl Policy {
                 ("default settings", json!({"pools": [{"name": "default", "max_nodes": 5000}]}))
             }
             (None, None) if !load.cluster.nodes.is_empty() => {
-                ("an inferred config", serde_json::to_value(Config::infer(&load.cluster))?)
+                ("an inferred config", serde_json::to_value(ebbtide_model::infer_config(&load.cluster))?)
             }
             (None, None) => {
                 let fix = "pass --config or --machines, or add `config` to the scenario";
@@ -55,12 +55,16 @@ impl Policy {
     }
 
     fn new(name: String, mut document: Value, origin: &Path, load: &Load) -> anyhow::Result<Self> {
+        let pools = document["pools"].as_array().into_iter().flatten();
+        let has_catalogue =
+            pools.flat_map(|it| it["groups"].as_array()).flatten().any(|it| it["requirements"].is_array());
         let Some(pool) = document.pointer_mut("/pools/0").and_then(Value::as_object_mut) else {
             return Err(UsageError(format!("{name} has no pool; add one under `pools`")).into());
         };
         let mut groups = pool.get("groups").and_then(Value::as_array).cloned().unwrap_or_default();
         let stated = groups.len();
-        for machine_type in &load.machine_types {
+        // With a catalogue, the machine types are its offerings.
+        for machine_type in load.machine_types.iter().filter(|_| !has_catalogue) {
             match groups[..stated].iter().find(|group| group["name"] == machine_type["name"]) {
                 None => groups.push(machine_type.clone()),
                 // As in a config that a sweep of this load wrote.

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use ebbtide_model::config::{Config, CountOrPercent, Group, Mode, Pool};
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Budget, GroupKey, Labels, Name, Node, Role, SystemInfo, UsageError, keys};
+use ebbtide_model::{Budget, CatalogueEntry, GroupKey, Labels, Name, Node, Role, SystemInfo, UsageError, keys};
+use serde::Deserialize;
 
 use super::policy::ASSUMED_RATES;
 use super::{Load, Policy, Scaler};
 use crate::input::{is_load, service_of};
 use crate::scenario::{MAX_NODES, Offer};
-use crate::world::{Action, BudgetRule, GroupModel, State};
+use crate::world::{Action, BudgetRule, GroupModel, Market, State};
 
 /// In the order of the config.
 pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, UsageError> {
@@ -41,19 +42,20 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         let nodes = saved.get(&key).map_or(&[][..], Vec::as_slice);
         let live = nodes.first().copied();
         let mut model = GroupModel::promised(pool, &completed(group, live));
-        if GroupModel::promised(pool, group).node.labels.zone().is_none() {
-            model.zones = zones_of(nodes);
-        }
-        if model.node.allocatable.cpu() == 0 || model.node.allocatable.memory() == 0 {
+        if group.requirements.is_some() {
+            model = GroupModel { market: Some(market(load, nodes, &mut assumes_rates)?), ..GroupModel::default() };
+        } else if model.node.allocatable.cpu() == 0 || model.node.allocatable.memory() == 0 {
             let fix = "give it `node.allocatable` with cpu and memory, since no provider is asked";
             return Err(UsageError(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
+        } else if GroupModel::promised(pool, group).node.labels.zone().is_none() {
+            model.zones = zones_of(nodes);
         }
         model.image =
             live.map(|node| SystemInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
         let price = group.price.or_else(|| config.prices.by_rates(&model.node.allocatable));
-        assumes_rates |= price.is_none();
+        assumes_rates |= price.is_none() && model.market.is_none();
         model.price = price.or_else(|| ASSUMED_RATES.by_rates(&model.node.allocatable)).unwrap_or_default();
-        model.billing_period = pool.scale_down.billing_period.unwrap_or(model.billing_period);
+        model.billing_period = pool.scale_down.billing_period.or(group.billing_period).unwrap_or(model.billing_period);
         let mut initial = 0;
         for changes in [&load.world.machines].into_iter().chain(load.world.groups.get(&group.name)) {
             changes.apply(&mut model);
@@ -61,6 +63,11 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         }
         if initial > MAX_NODES {
             return Err(UsageError(format!("the `initial` of group {key} is above the limit of {MAX_NODES}")));
+        }
+        if initial > 0 && model.market.is_some() {
+            return Err(UsageError(format!(
+                "group {key} has a catalogue, so it has no `initial` machines; remove that"
+            )));
         }
         offers.push(Offer { key, model, startup_timeout: pool.startup_timeout, initial });
     }
@@ -72,6 +79,9 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             "Groups with no price are taken to cost {core} a core, {gib} a GiB and {gpu} a GPU, for an hour."
         ));
     }
+    if !config.commitments.is_empty() {
+        notes.push("Every machine is billed at list price, whether or not a commitment pays for it.".into());
+    }
     if config.pools.iter().any(|pool| pool.mode == Mode::Observe) {
         notes.push("Pools that only observe are simulated as if they were active.".into());
     }
@@ -81,6 +91,20 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         notes.push(format!("Saved nodes that are in no group, so they cost nothing and never go: {free} of {all}."));
     }
     Ok(offers)
+}
+
+/// The scenario's catalogue. A kind of saved node that it lacks is added, at the assumed rates.
+fn market(load: &Load, saved: &[&Node], assumes_rates: &mut bool) -> Result<Market, UsageError> {
+    let types: Result<Vec<Group>, _> = load.machine_types.iter().map(Group::deserialize).collect();
+    let types = types.map_err(|error| UsageError(format!("the machines cannot be a catalogue: {error}")))?;
+    let entry = |node: &&Node| {
+        let template = completed(&Group::default(), Some(node)).promised();
+        CatalogueEntry::new(template, ASSUMED_RATES.by_rates(&node.allocatable))
+    };
+    let saved: Vec<_> = saved.iter().filter_map(entry).collect();
+    let market = load.world.catalogue.market(&types, saved.clone())?;
+    *assumes_rates |= saved.iter().any(|entry| market.catalogue.entry(&entry.name) == Some(entry));
+    Ok(market)
 }
 
 /// The zones that a group's saved nodes are in, if there are several. Cloud and CSI drivers have zone labels of their
@@ -99,7 +123,8 @@ fn zones_of(nodes: &[&Node]) -> Vec<Labels> {
 fn check_zones(load: &Load, offers: &[Offer]) -> Result<(), UsageError> {
     let nodes = load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes).map(|node| &node.labels);
     let groups = offers.iter().flat_map(|offer| offer.model.zones.iter().chain([&offer.model.node.labels]));
-    let known = nodes.chain(groups).filter_map(Labels::zone);
+    let entries = offers.iter().flat_map(|offer| &offer.model.market).flat_map(|it| it.catalogue.entries());
+    let known = nodes.chain(groups).chain(entries.map(|entry| &entry.template.labels)).filter_map(Labels::zone);
     let mut named = load.incidents.iter().flat_map(|incident| &incident.zone_outage);
     named.find(|zone| !known.clone().any(|known| known == *zone)).map_or(Ok(()), |zone| {
         Err(UsageError(format!("no node or group is in the zone {zone:?}; list it in a group's `zones` under `world`")))
@@ -222,7 +247,9 @@ fn add_incidents(state: &mut State, load: &Load, offers: &[Offer]) {
         }
         for offer in offers.iter().filter(|offer| Some(&offer.key.group) == incident.group.as_ref()) {
             let group = || offer.key.clone();
-            if let Some(sold_out) = incident.sold_out {
+            if let Some((sold_out, offerings)) = incident.sold_out.zip(incident.offerings.clone()) {
+                state.after(incident.at, Action::SetSoldOut { group: group(), offerings, sold_out });
+            } else if let Some(sold_out) = incident.sold_out {
                 let stock = if sold_out { Some(0) } else { offer.model.stock };
                 state.after(incident.at, Action::SetStock { group: group(), stock });
             }

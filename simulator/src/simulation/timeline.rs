@@ -27,7 +27,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(load: &Load, offers: &[Offer], progress: ProgressBar) -> Self {
-        let machines: Vec<_> = offers.iter().map(|offer| (&offer.model.node.allocatable, offer.model.price)).collect();
+        let machines: Vec<_> = offers.iter().flat_map(|offer| offer.model.kinds()).collect();
         let offered = machines.iter().flat_map(|(size, _)| size.iter().map(|(name, _)| name));
         let resources: BTreeSet<&str> = offered.filter(|name| name.ends_with("/gpu")).chain([CPU, MEMORY]).collect();
         let zeros = || vec![0.0; STEPS];
@@ -42,7 +42,7 @@ impl Recorder {
             waiting_pods: zeros(),
             dearest_fleet: vec![0; offers.len()],
         };
-        let prices = machines.iter().map(|(_, price)| *price).collect();
+        let prices = offers.iter().map(|offer| offer.model.price).collect();
         let (bound, standing) = (LowerBound::new(&machines), (Gauges::default(), start, start));
         Self { start, step_millis, prices, bound, timeline, standing, steps_done: 0, progress }
     }
@@ -64,7 +64,7 @@ impl Recorder {
             self.timeline.dearest_fleet.clone_from(&gauges.machines);
         }
         let timeline = &mut self.timeline;
-        add(&mut timeline.price, price);
+        add(&mut timeline.price, price + gauges.catalogue_price.max(0.0));
         add(&mut timeline.lower_bound, self.bound.price(&gauges.wanted, &gauges.unpaid_capacity));
         add(&mut timeline.waiting_pods, gauges.waiting.pods() as f64);
         for (series, count) in timeline.machines.iter_mut().zip(&gauges.machines) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ebbtide_model::{GroupKey, Migration, Name, ObjectKey, SharedSpec, Time};
+use ebbtide_model::{GroupKey, Migration, Name, ObjectKey, Selector, SharedSpec, Time};
 
 use super::controllers::Job;
 use super::migrations::Image;
@@ -17,6 +17,7 @@ pub enum Action {
     Submit(Job),
     EndPod { pod: ObjectKey, work: Duration },
     SetStock { group: GroupKey, stock: Option<u32> },
+    SetSoldOut { group: GroupKey, offerings: Selector, sold_out: bool },
     SetImage { group: GroupKey, image: Image },
     AddMigration(Box<Migration>),
     KillNodes { group: GroupKey, count: u32 },
@@ -41,6 +42,8 @@ pub enum Event {
     MachineWarned(usize),
     MachineTaken(usize),
     MachineGone(usize),
+    /// Holds the place of the group, and the number of the period that begins.
+    SpotPricesMove(usize, u64),
     NodeReady(Name),
     /// These hold the time of death, since the node may have come back meanwhile.
     NodeMissed(Name, Time),

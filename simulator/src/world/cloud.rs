@@ -1,13 +1,13 @@
 //! Groups and their machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_model::provider::{NewMachine, Order, ProviderError};
+use ebbtide_model::provider::{Launch, NewMachine, Order, ProviderError};
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, Resources, SystemInfo, Taint,
-    VolumeLimits, keys,
+    CatalogueEntry, Effect, FailureClass, GroupKey, Labels, Listing, Machine, MachineState, Name, Node, Resources,
+    Selector, SystemInfo, Taint, VolumeLimits, keys, offering_of,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
@@ -35,6 +35,8 @@ struct Group {
     listing: Arc<Listing>,
     /// Its own, so that what one group does changes no other group's luck.
     random: ChaCha8Rng,
+    /// The allocatable of each kind of machine that it can have.
+    sizes: BTreeSet<Resources>,
 }
 
 struct Instance {
@@ -43,21 +45,58 @@ struct Instance {
     image: SystemInfo,
     /// The labels of the zone that it landed in, if its group spans zones.
     zone: Labels,
+    /// What it is, if its group has a catalogue.
+    entry: Option<CatalogueEntry>,
 }
 
 impl State {
     pub fn add_group(&mut self, key: GroupKey, model: GroupModel) {
-        let target = (model.ordering == Ordering::Target).then_some(0);
+        let target = (model.ordering == Ordering::Target && model.market.is_none()).then_some(0);
         let listing = Listing { target, varying_labels: model.varying_labels(), ..Listing::default() };
         let mut random = ChaCha8Rng::seed_from_u64(self.settings.seed);
         random.set_stream(self.cloud.groups.len() as u64 + 1);
         self.cloud.by_key.insert(key.clone(), self.cloud.groups.len());
-        self.cloud.groups.push(Group { key, model, listing: Arc::new(listing), random });
+        let sizes = model.kinds().into_iter().map(|(size, _)| size.clone()).collect();
+        self.cloud.groups.push(Group { key, model, listing: Arc::new(listing), random, sizes });
         self.gauges.machines.push(0);
+        self.set_prices(self.cloud.groups.len() - 1, 0);
+    }
+
+    /// Publishes the group's catalogue with the spot prices of a period. Machines that run pay the new prices too.
+    pub(super) fn set_prices(&mut self, group: usize, period: u64) {
+        let Some(market) = &self.cloud.groups[group].model.market else { return };
+        let catalogue = market.in_period(period, self.settings.seed);
+        if market.spot_variation > 0.0 {
+            self.agenda.add(self.now + market.spot_period, Event::SpotPricesMove(group, period + 1));
+        }
+        self.change_listing(group).catalogue = Some(catalogue);
+        let machines: Vec<usize> =
+            self.cloud.machines.iter().filter(|(_, it)| it.group == group).map(|it| *it.0).collect();
+        machines.into_iter().for_each(|machine| self.charge(machine, group));
+    }
+
+    /// Bills the machine at its offering's present price from now on.
+    fn charge(&mut self, machine: usize, group: usize) {
+        let (record, catalogue) = (&mut self.truth.machines[machine], &self.cloud.groups[group].listing.catalogue);
+        if let Some(price) =
+            catalogue.as_ref().zip(record.offering.as_ref()).and_then(|(it, name)| it.entry(name)?.price())
+        {
+            self.gauges.catalogue_price += price - record.prices.last().map_or(0.0, |(_, before)| *before);
+            record.prices.push((self.now, price));
+        }
+    }
+
+    pub fn set_sold_out(&mut self, key: &GroupKey, offerings: Selector, sold_out: bool) {
+        self.change_group(key, |model| {
+            if let Some(market) = &mut model.market {
+                market.sold_out.retain(|known| *known != offerings);
+                market.sold_out.extend(sold_out.then_some(offerings));
+            }
+        });
     }
 
     pub(super) fn machine_sizes(&self) -> impl Iterator<Item = &Resources> {
-        self.cloud.groups.iter().map(|group| &group.model.node.allocatable)
+        self.cloud.groups.iter().flat_map(|group| &group.sizes)
     }
 
     /// Changes what a group does from now on, such as its `stock` or `never_joins`.
@@ -65,6 +104,10 @@ impl State {
         if let Ok(group) = self.group(key) {
             change(&mut self.cloud.groups[group].model);
             self.fill(group);
+            let image = &self.cloud.groups[group].model.image;
+            let from_catalogue = self.cloud.machines.iter().filter(|(_, it)| it.group == group && it.entry.is_some());
+            let drifts: Vec<_> = from_catalogue.map(|(machine, it)| (*machine, it.image != *image)).collect();
+            drifts.into_iter().for_each(|(machine, drifted)| self.change_machine(machine, |it| it.drifted = drifted));
         }
     }
 
@@ -99,7 +142,7 @@ impl State {
         let name = order.name.clone();
         let zones = &self.cloud.groups[group].model.zones;
         let zone = zones.iter().cycle().nth(self.gauges.machines[group] as usize).cloned().unwrap_or_default();
-        let machine = self.create(group, order, zone);
+        let machine = self.create(group, order, zone, None);
         self.shift_target(group, 1);
         self.join(machine);
         self.finish_boot(&name);
@@ -110,7 +153,9 @@ impl State {
     pub fn adopt_node(&mut self, key: &GroupKey, mut node: Node) -> Result<(), ProviderError> {
         let group = self.group(key)?;
         let (name, ready) = (node.name.clone(), node.ready);
-        let machine = self.create(group, plain_order(name.clone()), Labels::default());
+        let catalogue = self.cloud.groups[group].listing.catalogue.as_ref();
+        let entry = catalogue.and_then(|catalogue| catalogue.entry(&offering_of(&node.labels)?).cloned());
+        let machine = self.create(group, plain_order(name.clone()), Labels::default(), entry);
         self.shift_target(group, 1);
         self.truth.machines[machine].joined = Some(self.now);
         self.note_ready(&name);
@@ -145,11 +190,38 @@ impl State {
                     if self.is_sold_out(group) {
                         return Err(ProviderError::SoldOut(NO_CAPACITY.into()));
                     }
-                    self.launch(group, machine.clone());
+                    self.launch(group, machine.clone(), None);
                 }
                 Ok(())
             }),
+            (Order::Launch(launch), None) => self.launch_from_catalogue(group, launch),
             _ => Err(ProviderError::Refused(format!("{key} does not take that kind of order"))),
+        }
+    }
+
+    fn launch_from_catalogue(&mut self, group: usize, launch: &Launch) -> Result<(), ProviderError> {
+        for machine in launch.machines() {
+            if !self.cloud.by_id.contains_key(&machine.name) {
+                let market = self.cloud.groups[group].model.market.as_ref().filter(|_| !self.is_sold_out(group));
+                let entry = market.and_then(|market| market.first_in_stock(&launch.offerings)).cloned();
+                let doomed =
+                    market.filter(|it| it.fails_late).and_then(|it| it.catalogue.entry(launch.offerings.first()?));
+                match (entry, doomed.cloned()) {
+                    (Some(entry), _) => self.launch(group, machine, Some(entry)),
+                    (None, Some(entry)) => self.create_sold_out(group, machine, entry),
+                    (None, None) => return Err(ProviderError::SoldOut(NO_CAPACITY.into())),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn create_sold_out(&mut self, group: usize, order: NewMachine, entry: CatalogueEntry) {
+        let id = order.name.clone();
+        let machine = self.create(group, order, Labels::default(), Some(entry));
+        self.truth.machines[machine].has_failed = true;
+        if let Some(machine) = self.change_listing(group).machines.iter_mut().find(|it| it.id == id) {
+            machine.state = MachineState::Failed { class: FailureClass::SoldOut, message: NO_CAPACITY.into() };
         }
     }
 
@@ -162,7 +234,7 @@ impl State {
         let mut missing = self.cloud.groups[group].listing.unfilled();
         while missing > 0 && !self.is_sold_out(group) {
             let order = self.unnamed_order(group);
-            self.launch(group, order);
+            self.launch(group, order, None);
             missing -= 1;
         }
         let failure = (missing > 0).then(|| (FailureClass::SoldOut, NO_CAPACITY.to_owned()));
@@ -185,10 +257,10 @@ impl State {
         plain_order(name.into())
     }
 
-    fn launch(&mut self, group: usize, order: NewMachine) {
+    fn launch(&mut self, group: usize, order: NewMachine, entry: Option<CatalogueEntry>) {
         let Group { model, random, .. } = &mut self.cloud.groups[group];
-        let zone = model.zones.choose(random).cloned().unwrap_or_default();
-        let machine = self.create(group, order, zone);
+        let zone = model.zones.choose(random).filter(|_| entry.is_none()).cloned().unwrap_or_default();
+        let machine = self.create(group, order, zone, entry);
         let Group { model, random, .. } = &mut self.cloud.groups[group];
         let boot = model.boot + model.boot_jitter.mul_f64(random.random());
         if random.random::<f64>() >= model.never_joins {
@@ -196,50 +268,56 @@ impl State {
         }
     }
 
-    fn create(&mut self, group: usize, order: NewMachine, zone: Labels) -> usize {
+    fn create(&mut self, group: usize, order: NewMachine, zone: Labels, entry: Option<CatalogueEntry>) -> usize {
         let (machine, id, now) = (self.truth.machines.len(), order.name.clone(), self.now);
         let Group { key, model, random, .. } = &mut self.cloud.groups[group];
+        let offering = entry.as_ref().map(|entry| entry.name.clone());
         let record = MachineRecord {
+            offering: offering.clone(),
+            prices: Vec::new(),
             group: key.clone(),
             id: id.clone(),
             created: now,
             joined: None,
             ready: None,
             was_warned: false,
+            has_failed: false,
             end: None,
             gone: None,
         };
         self.truth.machines.push(record);
         let image = model.image.clone();
-        if let Some(mean) = model.interrupted_after {
+        if let Some(mean) = model.interrupted_after.filter(|_| entry.as_ref().is_none_or(CatalogueEntry::is_spot)) {
             self.agenda.add(now + mean.mul_f64(random.sample(Exp1)), Event::MachineWarned(machine));
         }
-        self.cloud.machines.insert(machine, Instance { group, order, image, zone });
+        self.cloud.machines.insert(machine, Instance { group, order, image, zone, entry });
+        self.charge(machine, group);
         self.cloud.by_id.insert(id.clone(), machine);
         self.gauges.machines[group] += 1;
         let machines = &mut self.change_listing(group).machines;
         let at = machines.partition_point(|other| other.id < id);
         let (provider_id, hostname) = (Some(provider_id(&id)), Some(id.clone()));
-        machines
-            .insert(at, Machine { id, created: Some(now.whole_second()), provider_id, hostname, ..Machine::default() });
+        let (created, token) = (Some(now.whole_second()), offering.as_ref().and_then(|_| Launch::token_of(&id)));
+        machines.insert(at, Machine { id, created, provider_id, hostname, offering, token, ..Machine::default() });
         machine
     }
 
     pub(super) fn join(&mut self, machine: usize) {
         let record = &mut self.truth.machines[machine];
-        let Some(Instance { group, order, image, zone }) =
+        let Some(Instance { group, order, image, zone, entry }) =
             self.cloud.machines.get(&machine).filter(|_| record.end.is_none())
         else {
             return;
         };
         let (model, name) = (&self.cloud.groups[*group].model, order.name.clone());
+        let template = entry.as_ref().map_or(&model.node, |entry| &entry.template);
         let mut node = Node {
             name: name.clone(),
-            labels: model.node.labels.clone(),
-            taints: model.node.taints.clone(),
+            labels: template.labels.clone(),
+            taints: template.taints.clone(),
             provider_id: Some(provider_id(&name)),
-            allocatable: model.node.allocatable.clone(),
-            capacity: model.node.allocatable.clone(),
+            allocatable: template.allocatable.clone(),
+            capacity: template.allocatable.clone(),
             ready_changed: Some(self.now.whole_second()),
             info: image.clone(),
             ..Node::default()
@@ -257,7 +335,7 @@ impl State {
                 node.taints.push(taint.clone());
             }
         }
-        let limits = VolumeLimits { node: name.clone(), by_driver: model.node.volume_limits.clone() };
+        let limits = VolumeLimits { node: name.clone(), by_driver: template.volume_limits.clone() };
         self.plan_event(model.not_ready, Event::NodeReady(name.clone()));
         if !limits.by_driver.is_empty() {
             self.publish(Object::VolumeLimits(limits));
@@ -313,6 +391,7 @@ impl State {
         self.cloud.by_id.remove(&order.name);
         self.truth.machines[machine].gone = Some(self.now);
         self.gauges.machines[group] -= 1;
+        self.gauges.catalogue_price -= self.truth.machines[machine].prices.last().map_or(0.0, |(_, price)| *price);
         self.change_listing(group).machines.retain(|listed| listed.id != order.name);
         if self.cloud.groups[group].model.deletes_nodes {
             self.delete_node(&order.name);

@@ -18,6 +18,8 @@ pub struct Gauges {
     pub unpaid_capacity: Resources,
     /// Machines from their creation until they are gone, in the order in which the groups were added.
     pub machines: Vec<u32>,
+    /// The hourly price of the machines that are from a catalogue.
+    pub catalogue_price: f64,
 }
 
 pub trait Meter: Send {

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use ebbtide_model::config::{Group, Pool};
-use ebbtide_model::{Labels, Name, NodeTemplate, PODS, SystemInfo, Time, keys};
+use ebbtide_model::{Labels, Name, NodeTemplate, PODS, Resources, SystemInfo, Time, keys};
 use serde::{Deserialize, Serialize};
+
+use super::market::Market;
 
 /// The kubelet's default.
 pub const MAX_PODS: i64 = 110;
@@ -58,6 +60,8 @@ pub enum Ordering {
 #[derive(Clone, Debug)]
 pub struct GroupModel {
     pub node: NodeTemplate,
+    /// For a group with a catalogue, whose offerings then take the place of `node`, `zones`, `price` and `ordering`.
+    pub market: Option<Market>,
     /// The labels of each zone that the group spans. A machine that is bought lands in any of them.
     pub zones: Vec<Labels>,
     /// The versions that the image of a new machine has.
@@ -81,7 +85,7 @@ pub struct GroupModel {
     pub stock: Option<u32>,
     /// The share of its machines that never join.
     pub never_joins: f64,
-    /// The mean life of a machine until the provider takes it back.
+    /// The mean life of a machine until the provider takes it back. Of a catalogue, only spot machines are taken.
     pub interrupted_after: Option<Duration>,
     /// The warning that the provider gives of that.
     pub notice: Duration,
@@ -91,6 +95,7 @@ impl Default for GroupModel {
     fn default() -> Self {
         Self {
             node: NodeTemplate::default(),
+            market: None,
             zones: Vec::new(),
             image: SystemInfo::default(),
             price: 0.0,
@@ -118,6 +123,13 @@ impl GroupModel {
             node.allocatable.set(PODS, MAX_PODS);
         }
         Self { node, price: group.price.unwrap_or(0.0), ..Self::default() }
+    }
+
+    /// The size and the lowest price of each kind of machine that the group can have.
+    pub fn kinds(&self) -> Vec<(&Resources, f64)> {
+        let Some(market) = &self.market else { return vec![(&self.node.allocatable, self.price)] };
+        let entries = market.catalogue.entries().iter();
+        entries.filter_map(|entry| Some((&entry.template.allocatable, market.lowest_price(entry)?))).collect()
     }
 
     pub fn span_zones(&mut self, zones: &[Name]) {

@@ -30,11 +30,16 @@ pub struct MachineRecord {
     /// Its Node has the same name.
     pub id: Name,
     pub created: Time,
+    /// If it is from a catalogue: its offering, and its hourly price from each time on.
+    pub offering: Option<Name>,
+    pub prices: Vec<(Time, f64)>,
     pub joined: Option<Time>,
     /// When its Node was first Ready.
     pub ready: Option<Time>,
     /// Its provider gave notice before it began to go.
     pub was_warned: bool,
+    /// Its provider listed it as failed.
+    pub has_failed: bool,
     /// When it began to go.
     pub end: Option<End>,
     pub gone: Option<Time>,

@@ -5,6 +5,9 @@ mod aws_asg;
 mod cluster_api;
 mod desired_state;
 mod discovery;
+#[cfg(feature = "aws")]
+mod ec2;
+mod hetzner;
 #[cfg(not(feature = "aws"))]
 mod left_out;
 mod proxmox;
@@ -28,8 +31,11 @@ pub fn build(config: &ProviderConfig, home: &kube::Client) -> Arc<dyn Provider> 
         ProviderConfig::Proxmox(config) => Arc::new(proxmox::Proxmox::new(config, home)),
         #[cfg(feature = "aws")]
         ProviderConfig::AwsAsg(config) => Arc::new(aws_asg::AwsAsg::new(config, home)),
+        #[cfg(feature = "aws")]
+        ProviderConfig::Ec2(config) => Arc::new(ec2::Ec2::new(config, home)),
         #[cfg(not(feature = "aws"))]
-        ProviderConfig::AwsAsg(_) => Arc::new(left_out::LeftOut),
+        ProviderConfig::AwsAsg(_) | ProviderConfig::Ec2(_) => Arc::new(left_out::LeftOut),
+        ProviderConfig::Hetzner(config) => Arc::new(hetzner::Hetzner::new(config, home)),
         ProviderConfig::DesiredState(config) => Arc::new(desired_state::DesiredState::new(config, home)),
         ProviderConfig::Webhook(config) => Arc::new(webhook::Webhook::new(config, home)),
     }

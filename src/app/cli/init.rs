@@ -1,7 +1,7 @@
 //! `ebbtide init`.
 
 use ebbtide_formats::wire::Reducer;
-use ebbtide_model::config::{Config, Group, Pool};
+use ebbtide_model::config::{Group, Pool};
 use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{Node, display_amount};
 
@@ -36,7 +36,7 @@ pools:
 fn commented_config(cluster: &ClusterState) -> String {
     let mut unclaimed: Vec<&Node> = cluster.nodes.values().map(AsRef::as_ref).collect();
     let mut pools = Vec::new();
-    for pool in Config::infer(cluster).pools {
+    for pool in ebbtide_model::infer_config(cluster).pools {
         let selector = pool.selector();
         let nodes: Vec<_> = unclaimed.extract_if(.., |node| selector.matches(&node.labels)).collect();
         pools.push(pool_text(&pool, &nodes));

@@ -45,7 +45,7 @@ enum Command {
     Run(run::Args),
     /// Print a cautious config for a cluster.
     Init(init::Args),
-    /// Print a config made from another autoscaler's files.
+    /// Print a config made from another autoscaler's settings.
     Import(import::Args),
     /// Check the config, the Kubernetes rights and each provider. Changes nothing.
     Check(check::Args),
@@ -89,7 +89,7 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
             Self::Run(args) => run::run(args).await,
             Self::Init(args) => init::run(args).await,
-            Self::Import(args) => import::run(args),
+            Self::Import(args) => import::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Record(args) => record::run(args).await,
             Self::Status(args) => status::run(args).await,

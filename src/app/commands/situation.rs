@@ -28,7 +28,7 @@ impl Situation {
         let config = given.or(frame.config.map(Arc::unwrap_or_clone));
         Self {
             is_inferred: config.is_none(),
-            config: config.unwrap_or_else(|| Config::infer(&frame.snapshot.cluster)),
+            config: config.unwrap_or_else(|| ebbtide_model::infer_config(&frame.snapshot.cluster)),
             snapshot: frame.snapshot,
             memory: Arc::unwrap_or_clone(frame.memory),
             brakes: frame.brakes,

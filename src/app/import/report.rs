@@ -8,7 +8,7 @@ use ebbtide_formats::text::printable;
 #[strum(serialize_all = "kebab-case")]
 pub enum Fate {
     Carried,
-    /// It is not in the file, and the config states Clusterman's default.
+    /// It is not in the file, and the config states the other autoscaler's default.
     Default,
     LeftOut,
     Unknown,
@@ -16,7 +16,8 @@ pub enum Fate {
     ToDo,
 }
 
-/// It never holds a key's value, which may be a secret.
+/// It never holds a value that may be a secret.
+#[derive(PartialEq)]
 pub struct Note {
     pub key: String,
     pub fate: Fate,
@@ -24,38 +25,42 @@ pub struct Note {
 }
 
 pub struct Report {
-    cluster: String,
-    files: Vec<(PathBuf, Vec<Note>)>,
+    /// The comment that opens the config.
+    preamble: &'static str,
+    /// What the last line sums up.
+    subject: String,
+    sections: Vec<Section>,
     skipped: Vec<(PathBuf, &'static str)>,
 }
 
-const PREAMBLE: &str = "\
-# Imported from Clusterman. Every pool only observes, so as it stands this config changes nothing.
-#
-#   1. ebbtide check --config THIS_FILE
-#   2. ebbtide run --config THIS_FILE --dry-run, beside Clusterman
-#   3. Stop Clusterman for one pool, and set that pool to `mode: grow-only` and then to `mode: active`.
-";
+struct Section {
+    file: PathBuf,
+    /// Its kind and name, where a file can hold several.
+    object: Option<String>,
+    notes: Vec<Note>,
+}
 
 impl Report {
-    pub fn new(cluster: &str, skipped: Vec<(PathBuf, &'static str)>) -> Self {
-        Self { cluster: cluster.into(), files: Vec::new(), skipped }
+    pub fn new(preamble: &'static str, subject: String, skipped: Vec<(PathBuf, &'static str)>) -> Self {
+        Self { preamble, subject, sections: Vec::new(), skipped }
     }
 
-    pub fn add(&mut self, file: &Path, mut notes: Vec<Note>) {
+    pub fn add(&mut self, file: &Path, notes: Vec<Note>) {
+        self.add_object(file, None, notes);
+    }
+
+    pub fn add_object(&mut self, file: &Path, object: Option<String>, mut notes: Vec<Note>) {
         notes.sort_by_key(|note| note.fate);
-        self.files.push((file.to_owned(), notes));
+        self.sections.push(Section { file: file.to_owned(), object, notes });
     }
 
     pub fn text(&self) -> String {
         let mut lines = self.lines(|file| file.display().to_string(), |_| true);
         lines.extend(self.skipped.iter().map(|(file, why)| format!("{} is not read: {why}", file.display())));
-        let count = |fate| self.files.iter().flat_map(|(_, notes)| notes).filter(|note| note.fate == fate).count();
+        let count = |fate| self.sections.iter().flat_map(|it| &it.notes).filter(|note| note.fate == fate).count();
         let [carried, left_out, unknown, to_do] = [Fate::Carried, Fate::LeftOut, Fate::Unknown, Fate::ToDo].map(count);
-        let cluster = &self.cluster;
-        lines.push(format!(
-            "Cluster {cluster}: {carried} carried, {left_out} left out, {unknown} unknown, {to_do} to do."
-        ));
+        let subject = &self.subject;
+        lines.push(format!("{subject}: {carried} carried, {left_out} left out, {unknown} unknown, {to_do} to do."));
         lines.iter().map(|line| format!("{}\n", printable(line))).collect()
     }
 
@@ -67,14 +72,15 @@ impl Report {
             let comments: String = lines.iter().map(|line| comment(line)).collect();
             if comments.is_empty() { comments } else { format!("\n{comments}") }
         };
-        format!("{PREAMBLE}{}\n{yaml}{}", comments(&[Fate::ToDo]), comments(&[Fate::LeftOut, Fate::Unknown]))
+        format!("{}{}\n{yaml}{}", self.preamble, comments(&[Fate::ToDo]), comments(&[Fate::LeftOut, Fate::Unknown]))
     }
 
     fn lines(&self, name: impl Fn(&Path) -> String, is_shown: impl Fn(Fate) -> bool) -> Vec<String> {
         let mut lines = Vec::new();
-        for (file, notes) in &self.files {
+        for Section { file, object, notes } in &self.sections {
             let mut shown = notes.iter().filter(|note| is_shown(note.fate)).peekable();
-            lines.extend(shown.peek().map(|_| format!("From {}:", name(file))));
+            let object = object.as_ref().map(|object| format!(", {object}")).unwrap_or_default();
+            lines.extend(shown.peek().map(|_| format!("From {}{object}:", name(file))));
             lines.extend(shown.map(|Note { key, fate, text }| format!("  {:8}  {key}: {text}", fate.to_string())));
         }
         lines

@@ -88,7 +88,16 @@ fn log_pool(plan: &PoolPlan, news: &mut News) {
         info!(pool, mode = plan.mode.to_string(), nodes, target = plan.target, "the pool's size");
     }
     for add in plan.add.iter().filter(|add| news.is_new(("add", pool, &add.group, add.count, add.reason))) {
-        info!(pool, group = &*add.group, count = add.count, reason = word(add.reason), "{will} add machines");
+        let (offering, commitment) = (add.offerings.first().map(|name| &**name), add.commitment.as_deref());
+        info!(
+            pool,
+            group = &*add.group,
+            offering,
+            commitment,
+            count = add.count,
+            reason = word(add.reason),
+            "{will} add machines"
+        );
     }
     for reclaim in plan.reclaim.iter().filter(|reclaim| news.is_new(("reclaim", &reclaim.node, reclaim.reason))) {
         let (node, reason) = (&*reclaim.node, word(reclaim.reason));

@@ -9,7 +9,7 @@ use ebbtide_model::snapshot::{NodeIndex, could_be};
 use ebbtide_model::{FailureClass, GroupKey, Listing, Machine, MachineState, Name, Node, Time};
 
 use super::GroupClient;
-use crate::brakes::back_off;
+use crate::brakes::{back_off, note_sold_out};
 use crate::calls::GroupReply;
 use crate::context::Context;
 use crate::observer::LoopEvent;
@@ -44,6 +44,9 @@ impl Boots {
         let known = pool.history(name).cloned().unwrap_or_default();
         let mut next = GroupHistory { booting: BTreeMap::new(), overdue: BTreeMap::new(), ..known.clone() };
         let ordered: BTreeSet<Name> = pool.state().ordered_names(name).cloned().collect();
+        let is_launched = |machine: &Machine| {
+            machine.token.is_some() && pool.state().orders_of(name).any(|(_, order)| order.wanted.has_made(machine))
+        };
         let nodes: Vec<_> = listing.machines.iter().map(|machine| index.node_of(machine)).collect();
         let is_listed = |id| listing.machine(id).is_some_and(|machine| machine.state != MachineState::Deleting);
         let vanished = known.booting.iter().find(|(id, _)| !is_listed(id) && !pool.state().has_removal(name, id));
@@ -57,7 +60,7 @@ impl Boots {
         // A provider replaces interrupted machines by itself, also while the daemon is down. The age of such a machine is
         // counted from now, since our clock may be ahead of the provider's.
         let is_restart = pool.state().written.is_some();
-        let mut joined = Vec::new();
+        let (mut joined, mut sold_out) = (Vec::new(), Vec::new());
         // Both listings are sorted by id, so one cursor finds the machines that are new.
         let mut earlier = before.iter().flat_map(|before| &before.machines).peekable();
 
@@ -68,6 +71,7 @@ impl Boots {
                 Some(_) => earlier.peek().is_none_or(|it| it.id != *id),
                 None => {
                     ordered.contains(id)
+                        || is_launched(machine)
                         || node.map_or(was_raising, |node| node.was_never_ready() && (was_raising || is_restart))
                 }
             };
@@ -99,8 +103,14 @@ impl Boots {
             let fault = fault(machine);
             let into = if is_expected && fault.is_none() { &mut next.booting } else { &mut next.overdue };
             into.insert(id.clone(), since);
-            let launched = (!is_sold_out(machine)).then_some(since);
-            failure = fault.filter(|_| is_expected).map(|fault| (fault, launched)).or(failure);
+            match (fault.filter(|_| is_expected), &machine.offering) {
+                (Some(fault), Some(offering)) if is_sold_out(machine) => sold_out.push((offering, fault)),
+                (Some(fault), _) => {
+                    next.failed_zones.extend(listing.zone_of(id).map(|zone| (zone.clone(), cx.timing.now)));
+                    failure = Some((fault, (!is_sold_out(machine)).then_some(since)));
+                }
+                (None, _) => {}
+            }
         }
 
         let acts = pool.acts();
@@ -110,6 +120,7 @@ impl Boots {
             if let Some(since) = since {
                 next.back_off.take_if(|back_off| back_off.until <= cx.timing.now && back_off.since < since);
                 next.on_trial &= next.back_off.is_some();
+                next.failed_zones.retain(|zone, _| Some(zone) != listing.zone_of(id));
                 let (group, node) = (key.clone(), node.name.clone());
                 cx.tell(&LoopEvent::Joined { group, node, boot: cx.timing.now.since(since) });
             }
@@ -117,6 +128,9 @@ impl Boots {
         self.dated = Some(dated(listing, &nodes, &next));
         if next != known {
             *pool.history_mut(name) = next;
+        }
+        for (offering, fault) in sold_out {
+            note_sold_out(pool, name, std::slice::from_ref(offering), fault, cx);
         }
         if let Some((failure, launched)) = failure {
             self.record_failure(name, failure, launched, pool, cx);
@@ -154,7 +168,10 @@ impl Boots {
         let Some((id, &launched)) = first else { return };
         let detail = format!("the machine {id} was not a Ready node within {}", humantime::format_duration(timeout));
         let history = pool.history_mut(name);
-        history.overdue.extend(history.booting.extract_if(.., |_, since| is_overdue(since)));
+        for (id, since) in history.booting.extract_if(.., |_, since| is_overdue(since)) {
+            history.failed_zones.extend(listed.zone_of(&id).map(|zone| (zone.clone(), cx.timing.now)));
+            history.overdue.insert(id, since);
+        }
         // An overdue machine may be destroyed, so restore the provider's creation time. Ours may be later, and would
         // make `could_be` rule out a Node that is in fact this machine.
         if let Some(dated) = &mut self.dated {

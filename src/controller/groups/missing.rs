@@ -21,7 +21,7 @@ pub fn follow_missing(pool: &mut PoolRecords, cx: &Context) {
     let (config, state) = (&pool.config, pool.state());
     let finds_any = config.groups.iter().any(|group| group.found_by.is_some());
     let discovers = finds_any || config.groups.iter().any(|group| group.discover.is_some());
-    let recorded = (state.groups.keys().chain(state.timers.observed.keys()))
+    let recorded = (state.groups.keys().chain(state.timers.observed.keys().filter(|key| !is_of_a_catalogue(key))))
         .chain(state.orders.values().map(|order| &order.group))
         .chain(state.manual.reservations.values().map(|reservation| &reservation.group));
     let missing: BTreeMap<Name, Time> = recorded
@@ -32,7 +32,12 @@ pub fn follow_missing(pool: &mut PoolRecords, cx: &Context) {
     if missing != state.missing {
         let state = pool.store.write_lazily();
         Arc::make_mut(&mut state.timers.observed)
-            .retain(|name, _| config.group(name).is_some() || missing.contains_key(name));
+            .retain(|name, _| is_of_a_catalogue(name) || config.group(name).is_some() || missing.contains_key(name));
         state.missing = missing;
     }
+}
+
+/// Such a key is `group/instance type`, and its group is never a discovered one.
+fn is_of_a_catalogue(observed: &str) -> bool {
+    observed.contains('/')
 }

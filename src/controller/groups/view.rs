@@ -1,6 +1,6 @@
 //! Builds the `GroupView` that the planner sees: the listing, plus our orders and removals that it does not show yet.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_model::snapshot::{Answer, GroupView};
@@ -15,12 +15,14 @@ use crate::records::PoolRecords;
 #[derive(Default)]
 pub(crate) struct Unlisted {
     pub ordered: u32,
+    /// The part of `ordered` that is from a catalogue, by offering.
+    pub launching: BTreeMap<Name, u32>,
     /// The machines of refused orders, which are probably not coming.
     pub in_doubt: u32,
 }
 
 pub fn view_of(group: &GroupRun, unlisted: Unlisted, pool: &PoolRecords, cx: &Context) -> GroupView {
-    let Unlisted { mut ordered, mut in_doubt } = unlisted;
+    let Unlisted { mut ordered, launching, mut in_doubt } = unlisted;
     let (name, history) = (group.name(), pool.history(group.name()));
     let mut listing = group.boots.dated.as_ref().or(group.lister.latest()).cloned();
     if let Some(listing) = &mut listing {
@@ -55,5 +57,8 @@ pub fn view_of(group: &GroupRun, unlisted: Unlisted, pool: &PoolRecords, cx: &Co
     };
     let failed = history.filter(|history| history.back_off.is_some());
     let failed_lately = group.target.stalled > 0 || failed.is_some();
-    GroupView { answer, ordered, failed_lately, on_trial: failed.is_some_and(|it| it.on_trial) }
+    let sold_out = history.iter().flat_map(|history| history.sold_out.keys()).cloned().collect();
+    let failed_zones = history.map(|history| history.failed_zones.clone()).unwrap_or_default();
+    let on_trial = failed.is_some_and(|it| it.on_trial);
+    GroupView { answer, ordered, failed_lately, on_trial, launching, sold_out, failed_zones }
 }

@@ -134,7 +134,7 @@ impl OrderMachine {
             }
             ProviderError::Conflict(_) => {}
             ProviderError::SoldOut(_) | ProviderError::Refused(_) => {
-                self.may_have_landed |= matches!(wanted, OrderedMachines::Names(names) if names.len() > 1);
+                self.may_have_landed |= wanted.range().is_none() && wanted.count() > 1;
             }
         }
         vec![OrderEffect::Failed(error.clone()), self.close(outcome, timing), OrderEffect::Abandoned(error)]
@@ -167,11 +167,11 @@ impl OrderMachine {
             (OrderedFrom::Missing | OrderedFrom::Unconfigured, _) => return vec![OrderEffect::Forget],
         };
         let left = listed.map_or_else(|| order.wanted.clone(), |(listing, _)| order.wanted.not_shown_by(listing));
-        let is_by_name = order.wanted.range().is_none();
+        let has_no_target = order.wanted.range().is_none();
         let Phase::Closed(at, outcome) = self.phase else {
-            // A machine that is ordered by name may be listed while half created, so only the provider's reply ends
-            // such an order.
-            if left.count() > 0 || is_by_name || self.retry.in_flight {
+            // A machine that is ordered by name or from a catalogue may be listed while half created, so only the
+            // provider's reply ends such an order.
+            if left.count() > 0 || has_no_target || self.retry.in_flight {
                 return Vec::new();
             }
             return self
@@ -185,8 +185,10 @@ impl OrderMachine {
         let was_missed = listed.is_some_and(|(_, asked)| asked >= at + lag);
         if left.count() == 0 || was_missed || timing.instant - at > startup_timeout.max(lag) {
             vec![OrderEffect::Forget]
-        } else if !order.closed || is_by_name && left != order.wanted {
-            vec![OrderEffect::Close(is_by_name.then_some(left))]
+        } else if matches!(left, OrderedMachines::Names(_)) && (!order.closed || left != order.wanted) {
+            vec![OrderEffect::Close(Some(left))]
+        } else if !order.closed {
+            vec![OrderEffect::Close(None)]
         } else {
             Vec::new()
         }

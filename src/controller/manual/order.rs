@@ -45,7 +45,7 @@ pub async fn order(supply: &Supply<'_>, id: &Name, wanted: &OrderedMachines) -> 
     let made = match wanted {
         // The state machine keeps the record of an order that may have raised the target.
         OrderedMachines::Target { .. } => effects.contains(&OrderEffect::Forget).then(Vec::new),
-        OrderedMachines::Names(names) => made(supply, names, error).await,
+        named => made(supply, named, error).await,
     };
     let made = made.ok_or_else(|| {
         anyhow!(
@@ -76,7 +76,7 @@ async fn send(supply: &Supply<'_>, id: &Name, wanted: &OrderedMachines) -> Resul
             let _ = StateClient::update(supply.cluster, &supply.pool.name, renewal).await;
         }
     };
-    let order = order_for(wanted, supply.pool, &supply.spec.config);
+    let order = order_for(wanted, &supply.spec);
     tokio::select! {
         result = supply.provider.order(&supply.spec, &order) => result,
         never = renew => never,
@@ -84,10 +84,10 @@ async fn send(supply: &Supply<'_>, id: &Name, wanted: &OrderedMachines) -> Resul
 }
 
 /// The machines that the provider made before it refused the rest. `None` if that cannot be told.
-async fn made(supply: &Supply<'_>, names: &[Name], error: &ProviderError) -> Option<Vec<Name>> {
+async fn made(supply: &Supply<'_>, wanted: &OrderedMachines, error: &ProviderError) -> Option<Vec<Name>> {
     if matches!(error, ProviderError::Unavailable(_)) {
         return None;
     }
     let listing = supply.provider.list(&supply.spec).await.ok()?;
-    Some(listing.machines.iter().map(|machine| machine.id.clone()).filter(|id| names.contains(id)).collect())
+    Some(listing.machines.iter().filter(|machine| wanted.has_made(machine)).map(|machine| machine.id.clone()).collect())
 }

@@ -12,7 +12,7 @@ use ebbtide_model::Name;
 use ebbtide_model::provider::ProviderError;
 use ebbtide_planner::Addition;
 
-use crate::brakes::{back_off, note_resized_by_others};
+use crate::brakes::{back_off, note_resized_by_others, note_sold_out};
 use crate::calls::PoolReply;
 use crate::context::Context;
 use crate::groups::{GroupRun, Groups, Unlisted};
@@ -41,7 +41,11 @@ impl Orders {
             let refused = self.0.get(id).and_then(OrderMachine::refused_at);
             let is_in_doubt = refused.is_some_and(|at| !group.lister.awaits_listing_after(at));
             let sum = if is_in_doubt { &mut unlisted.in_doubt } else { &mut unlisted.ordered };
-            *sum += listing.map_or(order.wanted.count(), |listing| order.wanted.not_shown_by(listing).count());
+            let count = listing.map_or(order.wanted.count(), |listing| order.wanted.not_shown_by(listing).count());
+            *sum += count;
+            if let Some(offering) = order.wanted.offerings().first().filter(|_| !is_in_doubt && count > 0) {
+                *unlisted.launching.entry(offering.clone()).or_default() += count;
+            }
         }
         unlisted
     }
@@ -55,7 +59,9 @@ impl Orders {
         pool: &mut PoolRecords,
         cx: &mut Context,
     ) {
-        for Addition { group: name, count, reason } in additions.iter().filter(|addition| addition.count > 0) {
+        for Addition { group: name, count, reason, offerings, .. } in
+            additions.iter().filter(|addition| addition.count > 0)
+        {
             let Some(group) = groups.get(name) else { continue };
             let listing = group.lister.current(&cx.timing);
             let Some(listing) = listing.filter(|_| !group.target.conflicts.holds_back(&mut cx.timing)) else {
@@ -73,6 +79,8 @@ impl Orders {
                 by_others = ordered.is_none() && group.target.was_set_back_to(listed);
                 let from = ordered.unwrap_or(0).max(listed);
                 OrderedMachines::Target { from, to: from.saturating_add(*count) }
+            } else if !offerings.is_empty() {
+                OrderedMachines::Launch { token: namer.token(), count: *count, offerings: offerings.clone() }
             } else {
                 let mut taken: BTreeSet<Name> = pool.state().ordered_names(name).cloned().collect();
                 let names = std::iter::repeat_with(|| namer.next());
@@ -169,7 +177,7 @@ impl Orders {
             (_, None) => {}
             (OrderEffect::Send, Some(group)) => {
                 let (client, id, order) = (group.client.clone(), id.clone(), order.clone());
-                let sent = order_for(&order.wanted, &pool.config, &client.spec.config);
+                let sent = order_for(&order.wanted, &client.spec);
                 cx.call(&pool.name, async move {
                     PoolReply::Ordered { id, order, result: client.provider.order(&client.spec, &sent).await }
                 });
@@ -187,6 +195,9 @@ impl Orders {
                     ProviderError::Conflict(_) => group.target.conflicts.fail(&mut cx.timing),
                     ProviderError::SoldOut(_) | ProviderError::Refused(_) => {}
                 }
+            }
+            (OrderEffect::Abandoned(error @ ProviderError::SoldOut(_)), _) if !order.wanted.offerings().is_empty() => {
+                note_sold_out(pool, &order.group, order.wanted.offerings(), error.to_string(), cx);
             }
             (OrderEffect::Abandoned(error), Some(group)) => {
                 // A later raise starts from a target that this order did not reach.

@@ -1,8 +1,7 @@
 //! Generates the names, labels and taints of machines that are ordered by name.
 
-use ebbtide_model::config::{Group, Pool};
-use ebbtide_model::provider::{NewMachine, Order};
-use ebbtide_model::{GroupKey, Name, keys};
+use ebbtide_model::provider::{GroupSpec, Launch, NewMachine, Order};
+use ebbtide_model::{GroupKey, Name};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -13,6 +12,7 @@ use crate::timing::Timing;
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX: usize = 8;
 const MAX_LABEL: usize = 63;
+const MAX_TOKEN: usize = 50;
 
 pub(crate) struct Namer {
     prefix: String,
@@ -27,6 +27,13 @@ impl Namer {
 
     pub fn seeded(group: &GroupKey, seed: u64) -> Self {
         Self { prefix: prefix(group), rng: ChaCha8Rng::seed_from_u64(seed) }
+    }
+
+    /// Short enough that a provider can append a machine's number.
+    pub fn token(&mut self) -> Name {
+        let name = self.next();
+        let (prefix, suffix) = name.split_at(name.len() - SUFFIX);
+        format!("{}-{suffix}", prefix[..prefix.len().min(MAX_TOKEN - SUFFIX - 1)].trim_end_matches('-')).into()
     }
 
     pub fn next(&mut self) -> Name {
@@ -48,25 +55,24 @@ fn prefix(group: &GroupKey) -> String {
 }
 
 /// The order as the provider is sent it.
-pub(crate) fn order_for(wanted: &OrderedMachines, pool: &Pool, group: &Group) -> Order {
-    match wanted {
-        OrderedMachines::Target { from, to } => Order::Target { from: *from, to: *to },
-        OrderedMachines::Names(names) => Order::Names(new_machines(pool, group, names)),
+pub(crate) fn order_for(wanted: &OrderedMachines, group: &GroupSpec) -> Order {
+    let (labels, taints) = (group.node_labels.clone(), group.config.node.taints.clone().unwrap_or_default());
+    match wanted.clone() {
+        OrderedMachines::Target { from, to } => Order::Target { from, to },
+        OrderedMachines::Names(names) => {
+            let machine = |name| NewMachine { name, labels: labels.clone(), taints: taints.clone() };
+            Order::Names(names.into_iter().map(machine).collect())
+        }
+        OrderedMachines::Launch { token, count, offerings } => {
+            Order::Launch(Launch { token, count, offerings, labels, taints })
+        }
     }
-}
-
-fn new_machines(pool: &Pool, group: &Group, names: &[Name]) -> Vec<NewMachine> {
-    let mut labels = group.node.labels.clone();
-    labels.overlay(&pool.identity_labels(group));
-    if !labels.contains(keys::WORKER_TYPE) {
-        labels.insert(keys::WORKER_TYPE, keys::BURST);
-    }
-    let taints = group.node.taints.clone().unwrap_or_default();
-    names.iter().map(|name| NewMachine { name: name.clone(), labels: labels.clone(), taints: taints.clone() }).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use ebbtide_model::keys;
+
     use super::*;
 
     #[test]
@@ -74,8 +80,10 @@ mod tests {
         let long = "x".repeat(53);
         for (pool, group) in [("batch", "m5.XLarge"), ("", ""), ("9", "é_"), (&long, "medium")] {
             let prefix = prefix(&GroupKey { pool: pool.into(), group: group.into() });
-            let name = Namer { prefix, rng: ChaCha8Rng::seed_from_u64(1) }.next();
-            assert!(name.len() <= MAX_LABEL && keys::is_dns_subdomain(&name) && !name.contains('.'), "{name}");
+            let mut namer = Namer { prefix, rng: ChaCha8Rng::seed_from_u64(1) };
+            for (name, most) in [(namer.next(), MAX_LABEL), (namer.token(), MAX_TOKEN)] {
+                assert!(name.len() <= most && keys::is_dns_subdomain(&name) && !name.contains('.'), "{name}");
+            }
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Turns the lines of one segment back into frames.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::{Object, Snapshot};
-use ebbtide_model::{GroupKey, Name, SharedSpec, Time};
+use ebbtide_model::{Catalogue, GroupKey, Name, SharedSpec, Time};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,6 +24,7 @@ pub struct Decoder<'a> {
     frame: Frame,
     plan: Option<Arc<Value>>,
     specs: Vec<SharedSpec>,
+    catalogues: BTreeMap<GroupKey, Option<Arc<Catalogue>>>,
 }
 
 pub enum Opened<'a> {
@@ -69,7 +71,14 @@ impl<'a> Decoder<'a> {
         ensure!(version == VERSION, "{} is a recording of version {version}; use a newer ebbtide", lines.name);
         let Header { start, hashed, .. } = serde_json::from_slice(&lines.line).with_context(wrong)?;
         let frame = Frame { hashed, ..Frame::unplanned(start, Snapshot::default()) };
-        Ok(Opened::Readable(Box::new(Self { lines, start, frame, plan: None, specs: Vec::new() })))
+        Ok(Opened::Readable(Box::new(Self {
+            lines,
+            start,
+            frame,
+            plan: None,
+            specs: Vec::new(),
+            catalogues: BTreeMap::new(),
+        })))
     }
 
     pub fn is_hashed(&self) -> bool {
@@ -105,7 +114,11 @@ impl<'a> Decoder<'a> {
             }
             Entry::Put(object) => drop(Arc::make_mut(&mut frame.snapshot.cluster).upsert(object)),
             Entry::Remove(id) => drop(Arc::make_mut(&mut frame.snapshot.cluster).remove(&id)),
-            Entry::Group { key, view: Some(view) } => drop(frame.snapshot.groups.insert(key, view)),
+            Entry::Catalogue { key, catalogue } => drop(self.catalogues.insert(key, catalogue)),
+            Entry::Group { key, view: Some(view) } => {
+                let view = view.with_catalogue(self.catalogues.get(&key).and_then(Option::as_ref));
+                frame.snapshot.groups.insert(key, view);
+            }
             Entry::Group { key, view: None } => drop(frame.snapshot.groups.remove(&key)),
             Entry::Memory(memory) => frame.memory = Arc::new(memory.into()),
             Entry::Plan(plan) => self.plan = Some(plan),

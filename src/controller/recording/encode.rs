@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use ebbtide_model::config::Config;
-use ebbtide_model::snapshot::{Object, Snapshot};
+use ebbtide_model::snapshot::{GroupView, Object, Snapshot};
 use ebbtide_model::{SharedSpec, Time};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -67,8 +67,14 @@ impl Encoder {
             self.write(out, entry)?;
         }
         for key in new.groups.keys().chain(old.groups.keys().filter(|key| !new.groups.contains_key(key))) {
-            if new.groups.get(key) != old.groups.get(key) {
-                self.write(out, Entry::Group { key: key.clone(), view: new.groups.get(key).cloned() })?;
+            let (view, before) = (new.groups.get(key), old.groups.get(key));
+            let catalogue = view.and_then(GroupView::catalogue);
+            if catalogue != before.and_then(GroupView::catalogue) {
+                self.write(out, Entry::Catalogue { key: key.clone(), catalogue: catalogue.cloned() })?;
+            }
+            if view != before {
+                let view = view.map(|view| view.clone().with_catalogue(None));
+                self.write(out, Entry::Group { key: key.clone(), view })?;
             }
         }
         Ok(())

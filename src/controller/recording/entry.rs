@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::{GroupView, Object, ObjectId};
-use ebbtide_model::{Brake, DeletionCost, GroupKey, Name, Phase, Pod, SharedSpec, Time, Waiting};
+use ebbtide_model::{Brake, Catalogue, DeletionCost, GroupKey, Name, Phase, Pod, SharedSpec, Time, Waiting};
 use ebbtide_planner::{Hints, Memory, Purpose};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,7 +41,13 @@ pub enum Entry {
     /// What a provider answered.
     Group {
         key: GroupKey,
+        /// Its listing lacks the catalogue, which is large and seldom changes.
         view: Option<GroupView>,
+    },
+    /// For the listings of the group that follow.
+    Catalogue {
+        key: GroupKey,
+        catalogue: Option<Arc<Catalogue>>,
     },
     Memory(StoredMemory),
     Plan(Arc<Value>),

@@ -88,6 +88,7 @@ impl PoolState {
         self.orders.retain(|_, order| match &mut order.wanted {
             _ if order.group != *group => true,
             OrderedMachines::Target { to, .. } => listing.target < Some(*to),
+            launch @ OrderedMachines::Launch { .. } => launch.not_shown_by(listing).count() > 0,
             OrderedMachines::Names(names) => {
                 names.retain(|name| name != machine);
                 !names.is_empty()

@@ -76,8 +76,17 @@ pub struct StoredOrder {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OrderedMachines {
-    Target { from: u32, to: u32 },
+    Target {
+        from: u32,
+        to: u32,
+    },
     Names(Vec<Name>),
+    /// From a catalogue. The provider may choose any of the offerings, and the first is the planned one.
+    Launch {
+        token: Name,
+        count: u32,
+        offerings: Vec<Name>,
+    },
 }
 
 impl OrderedMachines {
@@ -85,6 +94,7 @@ impl OrderedMachines {
         match self {
             Self::Target { from, to } => to.saturating_sub(*from),
             Self::Names(names) => names.len() as u32,
+            Self::Launch { count, .. } => *count,
         }
     }
 
@@ -92,7 +102,7 @@ impl OrderedMachines {
     pub fn range(&self) -> Option<(u32, u32)> {
         match *self {
             Self::Target { from, to } => Some((from, to)),
-            Self::Names(_) => None,
+            Self::Names(_) | Self::Launch { .. } => None,
         }
     }
 
@@ -103,7 +113,26 @@ impl OrderedMachines {
             Self::Names(names) => {
                 Self::Names(names.iter().filter(|it| listing.machine(it).is_none()).cloned().collect())
             }
+            Self::Launch { token, count, offerings } => {
+                let shown = listing.machines.iter().filter(|machine| machine.token.as_ref() == Some(token)).count();
+                let (token, offerings) = (token.clone(), offerings.clone());
+                Self::Launch { token, count: count.saturating_sub(shown as u32), offerings }
+            }
         }
+    }
+
+    /// Whether the order is known to have made this machine.
+    pub fn has_made(&self, machine: &Machine) -> bool {
+        match self {
+            Self::Target { .. } => false,
+            Self::Names(names) => names.contains(&machine.id),
+            Self::Launch { token, .. } => machine.token.as_ref() == Some(token),
+        }
+    }
+
+    /// Empty unless the order is from a catalogue.
+    pub fn offerings(&self) -> &[Name] {
+        if let Self::Launch { offerings, .. } = self { offerings } else { &[] }
     }
 }
 
@@ -199,6 +228,12 @@ pub struct GroupHistory {
     pub unfilled: Option<u32>,
     /// The recent times at which someone else changed the group's target.
     pub resized_by_others: Vec<Time>,
+    /// The offerings of its catalogue that an order found sold out, each with the time until which it is not ordered.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sold_out: BTreeMap<Name, Time>,
+    /// The zones of its catalogue where the latest machine did not become a Ready node, each with when that was found.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_zones: BTreeMap<Name, Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -276,7 +311,7 @@ impl PoolState {
     pub fn ordered_names<'a>(&'a self, group: &'a Name) -> impl Iterator<Item = &'a Name> {
         self.orders_of(group).flat_map(|(_, order)| match &order.wanted {
             OrderedMachines::Names(names) => names.as_slice(),
-            OrderedMachines::Target { .. } => &[],
+            OrderedMachines::Target { .. } | OrderedMachines::Launch { .. } => &[],
         })
     }
 

@@ -25,7 +25,7 @@ const SHORT_DETAIL: usize = 100;
 impl StoredOrder {
     fn bytes(&self, id: &OrderId) -> usize {
         let names = if let OrderedMachines::Names(names) = &self.wanted { bytes_of_names(names) } else { 0 };
-        RECORD_BYTES + id.0.len() + self.group.len() + names
+        RECORD_BYTES + id.0.len() + self.group.len() + names + bytes_of_names(self.wanted.offerings())
     }
 }
 

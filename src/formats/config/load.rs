@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ebbtide_model::config::Config;
+use ebbtide_model::config::provider::ProviderConfig;
 use serde::de::DeserializeOwned;
 
 use super::yaml::{self, KeyPath, Problem};
@@ -37,6 +38,10 @@ pub fn parse_config(text: &str, origin: &Path) -> Result<Config, ConfigError> {
     let folder = origin.parent().unwrap_or(Path::new(""));
     for provider in config.providers.values_mut() {
         provider.resolve_paths(folder);
+    }
+    for group in config.pools.iter_mut().flat_map(|pool| &mut pool.groups) {
+        let provider = group.provider.as_ref().and_then(|name| config.providers.get(name));
+        group.billing_period = group.billing_period.or(provider.and_then(ProviderConfig::billing_period));
     }
     config.prices.csv = config.prices.csv.map(|path| folder.join(path));
     prices::fill_from_csv(&mut config).map_err(|problem| placed(&[problem]))?;

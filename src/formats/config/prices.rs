@@ -25,7 +25,12 @@ pub(super) fn fill_from_csv(config: &mut Config) -> Result<(), Problem> {
     let list = PriceList::of(&text).map_err(|cause| of_file(format!("{file}:{cause}")))?;
     let has_rates = config.prices.has_rates();
     for (pool_index, pool) in config.pools.iter_mut().enumerate() {
-        for (index, group) in pool.groups.iter_mut().enumerate().filter(|(_, group)| group.price.is_none()) {
+        for (index, group) in pool
+            .groups
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, group)| group.price.is_none() && group.requirements.is_none())
+        {
             let wanted = instance_type(group);
             group.price = list.price(&wanted).map_err(|cause| of_file(format!("{file}:{cause}")))?;
             if group.price.is_none() && !has_rates {

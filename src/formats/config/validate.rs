@@ -11,6 +11,7 @@ use super::yaml::{KeyPath, Problem, nearest};
 pub(super) fn problems(config: &Config) -> Vec<Problem> {
     let mut check = Check { config, problems: Vec::new(), provider_ids: BTreeMap::new() };
     check.top_level();
+    check.commitments();
     let mut selectors = BTreeMap::new();
     let mut names = BTreeSet::new();
     for (index, pool) in config.pools.iter().enumerate() {
@@ -83,6 +84,22 @@ impl<'a> Check<'a> {
         );
     }
 
+    fn commitments(&mut self) {
+        let mut names = BTreeSet::new();
+        for (index, commitment) in self.config.commitments.iter().enumerate() {
+            let at = KeyPath::default().key("commitments").index(index);
+            self.name(at.key("name"), &commitment.name);
+            self.require(names.insert(&commitment.name), at.key("name"), "two commitments have this name; rename one");
+            self.price(at.key("list_price"), commitment.list_price);
+            self.share(at.key("marginal_share"), commitment.marginal_share);
+            let has_one_size = commitment.count.is_some() != commitment.list_price.is_some();
+            self.require(has_one_size, at.key("count"), "write either `count` or `list_price`");
+            // Otherwise a reservation for small machines would make the largest ones look free.
+            let is_narrow = commitment.count.is_none() || commitment.covers.as_ref().is_some_and(|it| !it.is_empty());
+            self.require(is_narrow, at.key("covers"), "a `count` is of one instance type; write a selector for it");
+        }
+    }
+
     fn pool(&mut self, at: &KeyPath, pool: &Pool) {
         self.name(at.key("name"), &pool.name);
         self.minimum(at.key("min_nodes"), pool.min_nodes, pool);
@@ -96,6 +113,13 @@ impl<'a> Check<'a> {
             self.require(setpoint > 0.0 && setpoint <= 1.0, at.key("setpoint"), message);
         }
         self.share(at.key("margin"), pool.margin);
+        for name in pool.max_resources.keys() {
+            self.resource_name(&at.key("max_resources"), name);
+        }
+        for (index, budget) in pool.disruption_budgets.iter().enumerate() {
+            let at = at.key("disruption_budgets").index(index).key("window");
+            budget.window.iter().for_each(|window| self.window(&at, window));
+        }
         for name in &pool.usage.excluded_resources {
             self.resource_name(&at.dotted("usage.excluded_resources"), name);
         }
@@ -145,7 +169,8 @@ impl<'a> Check<'a> {
     }
 
     fn groups(&mut self, at: &KeyPath, pool: &'a Pool) {
-        let priced = pool.groups.iter().find(|group| group.price.is_some());
+        let is_priced = |group: &Group| group.price.is_some() || group.requirements.is_some();
+        let priced = pool.groups.iter().find(|group| is_priced(group));
         let mut names = BTreeSet::new();
         for (index, group) in pool.groups.iter().enumerate() {
             let at = at.key("groups").index(index);
@@ -162,12 +187,27 @@ impl<'a> Check<'a> {
             }
             self.require(group.weight != Some(0), at.key("weight"), "a machine weighs at least 1; write that or more");
             self.price(at.key("price"), group.price);
-            if let Some(priced) = priced.filter(|_| group.price.is_none() && !self.config.prices.has_rates()) {
+            if let Some(priced) = priced.filter(|_| !is_priced(group) && !self.config.prices.has_rates()) {
                 let cause = format!("group {name} has no price, but {} has, so they cannot be compared", priced.name);
                 self.refuse(at.key("price"), format!("{cause}; price every group of the pool, or none"));
             }
             if let Some(ttl) = group.ttl {
                 self.not_zero(at.key("ttl"), ttl);
+            }
+            if let Some(period) = group.billing_period {
+                self.not_zero(at.key("billing_period"), period);
+            }
+            let of_one_kind = [
+                ("price", group.price.is_some()),
+                ("spot", group.spot),
+                ("size", group.size.is_some()),
+                ("instance_type", group.instance_type.is_some()),
+                ("discover", group.discover.is_some()),
+                ("node.allocatable.cpu", group.node.allocatable.cpu() > 0),
+                ("node.allocatable.memory", group.node.allocatable.memory() > 0),
+            ];
+            for (key, _) in of_one_kind.into_iter().filter(|(_, is_set)| *is_set && group.requirements.is_some()) {
+                self.refuse(at.dotted(key), "with `requirements`, the catalogue says this; remove one of the two keys");
             }
             self.new_node(&at, pool, group);
         }

@@ -10,7 +10,7 @@ use super::provider::{Size, Tags};
 use super::values;
 use crate::{Labels, Name, NodeTemplate, Requirement, Resources, Selector, Taint, keys};
 
-/// One kind of machine that a provider can add to a pool.
+/// One kind of machine that a provider can add to a pool, or any kind that meets some `requirements`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Group {
@@ -25,6 +25,11 @@ pub struct Group {
     /// In place of `id`: tags. Each Auto Scaling group that has them becomes a group like this one, under its own name.
     #[serde(default)]
     pub discover: Option<Tags>,
+    /// Buy from the provider's catalogue: any offering whose node labels meet all of these, in kubectl's syntax. Arm
+    /// and spot machines are bought only if a requirement names their key, or leaves nothing else.
+    #[serde(default, with = "values::optional_requirements", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<String>>")]
+    pub requirements: Option<Selector>,
     /// The entry whose `discover` found it. No file can say so.
     #[serde(skip)]
     pub found_by: Option<Name>,
@@ -41,6 +46,11 @@ pub struct Group {
     /// For an hour, in any one currency.
     #[serde(default)]
     pub price: Option<f64>,
+    /// Its machines are paid for in periods of this length, unless the pool has a `scale_down.billing_period`. The
+    /// default is 1h at Hetzner.
+    #[serde(default, with = "values::optional_duration")]
+    #[schemars(with = "Option<String>")]
+    pub billing_period: Option<Duration>,
     /// Its row in `prices.csv`. The default is its `node.kubernetes.io/instance-type` label, or else its name.
     #[serde(default)]
     pub instance_type: Option<Name>,
@@ -71,6 +81,12 @@ impl Group {
         let by_name = || Requirement::equals(keys::GROUP, self.name.clone());
         let default = || Selector::from_iter(self.discover.is_none().then(by_name));
         self.selector.clone().unwrap_or_else(default)
+    }
+
+    /// Whether an offering with these labels meets the `requirements`. The group's own labels count too.
+    pub fn allows(&self, labels: &Labels) -> bool {
+        let mut rules = self.requirements.iter().flat_map(|selector| &selector.requirements);
+        rules.all(|rule| rule.accepts(labels.get(&rule.key).or(self.node.labels.get(&rule.key))))
     }
 
     /// What the config promises of a new node.

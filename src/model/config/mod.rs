@@ -1,10 +1,11 @@
 //! The policy that the config file states. `ebbtide-formats` reads and validates the file.
 
 mod brakes;
+mod commitment;
 mod discovered;
+mod disruption;
 mod drain;
 mod group;
-mod infer;
 mod migration;
 mod pool;
 pub mod provider;
@@ -16,6 +17,8 @@ pub mod values;
 mod window;
 
 pub use brakes::Brakes;
+pub use commitment::Commitment;
+pub use disruption::{Disruption, DisruptionBudget};
 pub use drain::Drain;
 pub use group::{Group, GroupNode};
 pub use migration::{Migration, Precedence};

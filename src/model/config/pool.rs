@@ -6,7 +6,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Brakes, CountOrPercent, Drain, Group, LimitUnit, Migration, ScaleDown, Usage, Window, values};
+use super::{
+    Brakes, CountOrPercent, DisruptionBudget, Drain, Group, LimitUnit, Migration, ScaleDown, Usage, Window, values,
+};
 use crate::{GroupKey, Labels, Name, PodSpec, Requirement, Resources, Selector, keys};
 
 /// The nodes that match one label selector, with one policy.
@@ -25,17 +27,27 @@ pub struct Pool {
     /// Which pending pods it buys for. The default is any that fit.
     #[serde(default)]
     pub pods: PodFilter,
+    /// A pool of higher priority is offered pending pods first. Among equals, the earlier pool is.
+    #[serde(default)]
+    pub priority: i32,
     /// The fewest nodes, permanent ones included.
     #[serde(default)]
     pub min_nodes: u32,
     /// The most nodes and machines, booting or leaving ones included.
     pub max_nodes: u32,
+    /// The most of any allocatable resource, such as `{cpu: 1000}`, on the nodes and machines that `max_nodes` counts.
+    #[serde(default, with = "values::limits")]
+    #[schemars(with = "BTreeMap<String, values::QuantitySchema>")]
+    pub max_resources: BTreeMap<Name, i64>,
     /// The most machines starting at once. The default is no limit.
     #[serde(default)]
     pub max_add: Option<u32>,
     /// The most nodes leaving at once: a count, or a percentage of the pool that is rounded up.
     #[serde(default = "default_max_remove")]
     pub max_remove: CountOrPercent,
+    /// Lower limits than `max_remove`, for some reasons or at some times. The strictest that applies holds.
+    #[serde(default)]
+    pub disruption_budgets: Vec<DisruptionBudget>,
     /// What `min_nodes`, `max_nodes`, `max_add`, `max_remove` and the timetable count.
     #[serde(default)]
     pub limits_in: LimitUnit,
@@ -103,6 +115,9 @@ impl Pool {
             selector: None,
             mode: Mode::default(),
             pods: PodFilter::default(),
+            priority: 0,
+            max_resources: BTreeMap::new(),
+            disruption_budgets: Vec::new(),
             min_nodes: 0,
             max_nodes,
             max_add: None,

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::provider::ProviderConfig;
-use super::{Group, Pool, Provision, values};
+use super::{Commitment, Group, Pool, Provision, values};
 use crate::{GroupKey, Name, PodSpec, Resources, keys};
 
 /// ebbtide's config.
@@ -36,6 +36,8 @@ pub struct Config {
     pub pods: PodRules,
     /// Prices for the groups that state none.
     pub prices: Prices,
+    /// Capacity that is paid for already. It is filled first, and never given up for a saving.
+    pub commitments: Vec<Commitment>,
     /// Limits over all pools.
     pub limits: Limits,
     /// Limits on `ebbtide nodes provision` and `extend`, and on the MCP tool `provision_workers`.
@@ -56,6 +58,7 @@ impl Default for Config {
             providers: BTreeMap::new(),
             pods: PodRules::default(),
             prices: Prices::default(),
+            commitments: Vec::new(),
             limits: Limits::default(),
             provision: Provision::default(),
             pools: Vec::new(),
@@ -77,10 +80,11 @@ impl Config {
     pub fn keep_notices_for(&mut self, acts_on_them: impl Fn(&Pool) -> bool) {
         for (name, settings) in &mut self.providers {
             let mut groups = self.pools.iter().filter(|pool| acts_on_them(pool)).flat_map(|pool| &pool.groups);
-            if let ProviderConfig::AwsAsg(aws) = settings
-                && !groups.any(|group| group.provider.as_ref() == Some(name))
-            {
-                aws.queue_url = None;
+            match settings {
+                _ if groups.any(|group| group.provider.as_ref() == Some(name)) => {}
+                ProviderConfig::AwsAsg(aws) => aws.queue_url = None,
+                ProviderConfig::Ec2(ec2) => ec2.queue_url = None,
+                _ => {}
             }
         }
     }

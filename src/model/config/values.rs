@@ -185,16 +185,31 @@ pub mod quantities {
     }
 }
 
-pub mod optional_selector {
+struct Text(Selector);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Scalar(|text: &str| text.parse().map(Self).map_err(|error| error.to_string())))
+    }
+}
+
+/// A selector that is written as a list, with a requirement on each line.
+pub mod optional_requirements {
     use super::*;
 
-    struct Text(Selector);
-
-    impl<'de> Deserialize<'de> for Text {
-        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            deserializer.deserialize_str(Scalar(|text: &str| text.parse().map(Self).map_err(|error| error.to_string())))
-        }
+    pub fn serialize<S: Serializer>(selector: &Option<Selector>, serializer: S) -> Result<S::Ok, S::Error> {
+        let lines = |it: &Selector| it.requirements.iter().map(ToString::to_string).collect::<Vec<_>>();
+        selector.as_ref().map(lines).serialize(serializer)
     }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Selector>, D::Error> {
+        let lines = Option::<Vec<Text>>::deserialize(deserializer)?;
+        Ok(lines.map(|lines| lines.into_iter().flat_map(|line| line.0.requirements).collect()))
+    }
+}
+
+pub mod optional_selector {
+    use super::*;
 
     pub fn serialize<S: Serializer>(selector: &Option<Selector>, serializer: S) -> Result<S::Ok, S::Error> {
         selector.as_ref().map(Selector::to_string).serialize(serializer)

@@ -5,12 +5,12 @@ mod residents;
 mod state;
 mod tiers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupKey, Listing};
+use crate::{Catalogue, GroupKey, Listing, Name, Time};
 
 pub use matching::{LazyIndex, NodeIndex, all_alike, could_be, match_alike};
 pub use residents::{Residents, Totals};
@@ -35,6 +35,15 @@ pub struct GroupView {
     /// The group's latest machines did not become Ready nodes, so it buys one machine at a time until one does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_trial: bool,
+    /// For a group with a catalogue: how many of `ordered` are of each offering.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub launching: BTreeMap<Name, u32>,
+    /// The offerings of the catalogue that a recent order found sold out.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sold_out: BTreeSet<Name>,
+    /// The zones of the catalogue where the latest machine did not become a Ready node, each with when that was found.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_zones: BTreeMap<Name, Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +60,36 @@ pub enum Answer {
 
 impl GroupView {
     pub fn listed(listing: impl Into<Arc<Listing>>) -> Self {
-        Self { answer: Answer::Listed(listing.into()), ordered: 0, failed_lately: false, on_trial: false }
+        Self::of(Answer::Listed(listing.into()))
+    }
+
+    /// A group with no orders and no failures.
+    pub fn of(answer: Answer) -> Self {
+        let (launching, sold_out) = Default::default();
+        Self {
+            answer,
+            ordered: 0,
+            failed_lately: false,
+            on_trial: false,
+            launching,
+            sold_out,
+            failed_zones: BTreeMap::new(),
+        }
+    }
+
+    pub fn catalogue(&self) -> Option<&Arc<Catalogue>> {
+        self.latest()?.catalogue.as_ref()
+    }
+
+    #[must_use]
+    pub fn with_catalogue(mut self, catalogue: Option<&Arc<Catalogue>>) -> Self {
+        let is_other = self.catalogue() != catalogue;
+        if let (true, Answer::Listed(listing) | Answer::Failed { last: Some(listing), .. }) =
+            (is_other, &mut self.answer)
+        {
+            Arc::make_mut(listing).catalogue = catalogue.cloned();
+        }
+        self
     }
 
     /// The newest listing, however old.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_model::GroupKey;
 use ebbtide_model::snapshot::Answer;
+use ebbtide_model::{GroupKey, Name};
 
 use super::facts::{Facts, GroupFacts};
 use super::migrations;
-use crate::{AddReason, Home};
+use crate::{AddReason, Addition, Home};
 
 type Indices<'a> = BTreeMap<&'a GroupKey, BTreeSet<u32>>;
 
@@ -15,8 +15,8 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     let (mut new, mut ordered) = (Indices::new(), Indices::new());
     for home in facts.homes() {
         match home {
-            Home::New { group, index } => new.entry(group).or_default().insert(*index),
-            Home::Ordered { group, index } => ordered.entry(group).or_default().insert(*index),
+            Home::New { group, index, .. } => new.entry(group).or_default().insert(*index),
+            Home::Ordered { group, index, .. } => ordered.entry(group).or_default().insert(*index),
             Home::Node(_) => continue,
         };
     }
@@ -36,9 +36,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
             let key = GroupKey { pool: pool.name.clone(), group: add.group.clone() };
             match facts.groups.get(&key) {
                 None => found.push(format!("{key} grows, and is no group")),
-                Some(group) => {
-                    found.extend(objection(facts, group, add.reason).map(|why| format!("{key} grows {why}")))
-                }
+                Some(group) => found.extend(objection(facts, group, add).map(|why| format!("{key} grows {why}"))),
             }
             if matches!(add.reason, AddReason::PendingPods | AddReason::Replacement) {
                 *for_pods.entry(key).or_default() += add.count;
@@ -53,8 +51,8 @@ pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     }
 }
 
-fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Option<String> {
-    let pool = group.pool;
+fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, add: &Addition) -> Option<String> {
+    let (pool, reason) = (group.pool, add.reason);
     let mut brakes = facts.brakes().filter(|brake| brake.covers(&pool.name, Some(&group.group.name), None));
     if let Some(brake) = brakes.find(|brake| brake.kind.stops_growth()) {
         return Some(format!("under the brake {}", brake.kind));
@@ -62,8 +60,11 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Op
     if group.view.is_some_and(|view| matches!(view.answer, Answer::Failed { .. })) {
         return Some("though its provider did not answer".to_owned());
     }
-    if group.template().is_none() {
+    if group.template(add.offerings.first()).is_none() {
         return Some("though nothing is known of its nodes".to_owned());
+    }
+    if let Some(name) = add.offerings.iter().find(|name| !is_on_offer(group, name)) {
+        return Some(format!("by {name}, which is not on offer to it"));
     }
     let provider_min = group.view.and_then(|view| view.latest()).map_or(0, |listing| listing.min);
     let is_justified = match reason {
@@ -71,9 +72,26 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, reason: AddReason) -> Op
         AddReason::MinNodes => pool.min_nodes > 0 || !pool.timetable.is_empty() || provider_min > 0,
         AddReason::Setpoint => pool.setpoint.is_some(),
         AddReason::Headroom => !pool.headroom.is_empty(),
-        AddReason::Migration => pool.max_uptime.is_some() || migrations::open_for(facts, pool).next().is_some(),
+        AddReason::Migration => {
+            pool.max_uptime.is_some()
+                || facts.owners.values().any(|it| it.machine.is_some_and(|it| it.drifted))
+                || migrations::open_for(facts, pool).next().is_some()
+        }
         AddReason::Prescaling => migrations::open_for(facts, pool).next().is_some(),
         AddReason::Requested => false,
     };
     (!is_justified).then(|| format!("for {reason}, which is not set"))
+}
+
+fn is_on_offer(group: &GroupFacts<'_>, name: &Name) -> bool {
+    let Some((view, catalogue)) = group.view.and_then(|view| Some((view, view.latest()?.catalogue.as_ref()?))) else {
+        return true;
+    };
+    catalogue.entry(name).is_some_and(|entry| {
+        let mut requirements = group.group.requirements.iter().flat_map(|it| &it.requirements);
+        entry.is_available
+            && entry.price().is_some()
+            && !view.sold_out.contains(name)
+            && requirements.all(|rule| entry.template.labels.get(&rule.key).is_none_or(|it| rule.accepts(Some(it))))
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_model::config::{Config, Group, Pool};
 use ebbtide_model::snapshot::{ClusterState, GroupView, NodeIndex};
-use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, NodeTemplate, Pod};
+use ebbtide_model::{Brake, GroupKey, Machine, Name, Node, NodeTemplate, Pod, offering_of};
 use rustc_hash::FxHashMap;
 
 use crate::{GroupSummary, Home, Input, KeepReason, Plan, PlannedRemoval, PoolPlan, RemoveReason};
@@ -52,8 +52,25 @@ impl GroupFacts<'_> {
         self.without_node.len() as u32 + self.unlisted
     }
 
-    pub fn template(&self) -> Option<&NodeTemplate> {
-        self.summary?.template.as_deref()
+    /// The template and the list price of an offering of the group's catalogue, or else of the group itself.
+    pub fn offering(&self, name: Option<&Name>) -> (Option<&NodeTemplate>, Option<f64>) {
+        let Some(summary) = self.summary else { return (None, self.group.price) };
+        match summary.offerings.iter().find(|it| Some(&it.name) == name) {
+            Some(offering) => (offering.template.as_deref(), offering.price),
+            None => (summary.template.as_deref(), self.group.price.or(summary.price)),
+        }
+    }
+
+    pub fn template(&self, offering: Option<&Name>) -> Option<&NodeTemplate> {
+        self.offering(offering).0
+    }
+
+    /// The offering of each machine that has no Node.
+    pub fn offerings_not_joined(&self) -> impl Iterator<Item = Option<&Name>> {
+        let launching = self.view.iter().flat_map(|view| &view.launching);
+        let launching = launching.flat_map(|(name, count)| std::iter::repeat_n(Some(name), *count as usize));
+        let unlisted = launching.chain(std::iter::repeat(None)).take(self.unlisted as usize);
+        self.without_node.iter().map(|machine| machine.offering.as_ref()).chain(unlisted)
     }
 }
 
@@ -159,6 +176,12 @@ impl<'a> Facts<'a> {
 
     pub fn group_of(&self, node: &str) -> Option<&GroupFacts<'a>> {
         self.groups.get(&self.owners.get(node)?.group)
+    }
+
+    /// What the node's group promises of such a node.
+    pub fn template_of(&self, node: &Node) -> Option<&NodeTemplate> {
+        let listed = self.owners.get(node.name.as_str())?.machine.and_then(|machine| machine.offering.clone());
+        self.group_of(&node.name)?.template(listed.or_else(|| offering_of(&node.labels)).as_ref())
     }
 
     pub fn fate(&self, node: &str) -> Option<Fate> {

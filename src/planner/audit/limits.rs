@@ -1,10 +1,10 @@
 //! Checks that the plan takes no count past its limit. A count that was past its limit already is not a violation.
 
 use ebbtide_model::config::{Mode, Pool};
-use ebbtide_model::{Machine, MachineState};
+use ebbtide_model::{GroupKey, Machine, MachineState, Name};
 
-use super::facts::{Facts, GroupFacts};
-use crate::{PoolPlan, Purpose, RemoveReason};
+use super::facts::{Facts, GroupFacts, listed_nodes};
+use crate::{Addition, PoolPlan, Purpose, RemoveReason};
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     for (pool, planned) in facts.pools() {
@@ -46,6 +46,11 @@ fn check_growth(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, found: &mut 
     if added > 0 && facts.is_weight_unknown(pool, planned) {
         found.push(format!("pool {name} grows, though what it weighs is not known"));
     }
+    for (resource, &limit) in &pool.max_resources {
+        let amounts =
+            (resource_before(facts, (pool, planned), resource), resource_added(facts, (pool, planned), resource));
+        check_resource(found, (&format!("max_resources of pool {name}"), resource), amounts, limit);
+    }
     // One machine may start, or leave, whatever it weighs.
     let begun = if starting + added == 1 { added } else { weight };
     check_most(found, &format!("max_add of pool {name}"), (starting, begun), pool.max_add);
@@ -85,24 +90,53 @@ fn check_all_pools(facts: &Facts<'_>, found: &mut Vec<String>) {
     let size = facts.pools().map(|(pool, planned)| facts.size(pool, planned)).sum();
     check_most(found, "limits.max_nodes", (size, groups().map(bought).sum()), limits.max_nodes);
 
+    let buying =
+        || facts.pools().filter(|(pool, _)| facts.input.purpose != Purpose::Loop || pool.mode != Mode::Observe);
     for (resource, &limit) in &limits.max_resources {
-        let each = |group: &GroupFacts<'_>| group.template().map_or(0, |new| i128::from(new.allocatable.get(resource)));
-        let added: i128 = groups().map(|group| each(group) * i128::from(bought(group))).sum();
-        let on_order: i128 = groups().map(|group| each(group) * i128::from(group.not_joined())).sum();
-        let nodes = facts.fates.keys().filter(|name| facts.counts_towards_limits(name));
-        let nodes = nodes.filter_map(|name| facts.cluster.nodes.get(*name));
-        let total = nodes.map(|node| i128::from(node.allocatable.get(resource))).sum::<i128>() + on_order + added;
-        if added > 0 && total > i128::from(limit) {
-            found.push(format!("limits.max_resources allows {limit} of {resource}, and the plan makes it {total}"));
-        }
+        let added = buying().map(|pool| resource_added(facts, pool, resource)).sum();
+        let before = facts.pools().map(|pool| resource_before(facts, pool, resource)).sum();
+        check_resource(found, ("limits.max_resources", resource), (before, added), limit);
     }
 
-    let price = |group: &GroupFacts<'_>, count: u32| {
-        group.group.price.or(group.summary.and_then(|summary| summary.price)).unwrap_or(0.0) * f64::from(count)
+    let price_of = |pool: &Pool, add: &Addition| {
+        let group = facts.groups.get(&GroupKey { pool: pool.name.clone(), group: add.group.clone() });
+        add.price.or_else(|| group?.offering(None).1).unwrap_or(0.0) * f64::from(add.count)
     };
-    let added: f64 = groups().map(|group| price(group, bought(group))).sum();
-    let total = added + groups().map(|group| price(group, group.nodes + group.not_joined())).sum::<f64>();
+    let added: f64 = buying().flat_map(|(pool, planned)| planned.add.iter().map(|add| price_of(pool, add))).sum();
+    // Which machine a commitment pays for is the planner's to say.
+    let bill = |group: &GroupFacts<'_>| match group.group.requirements.is_some() || !facts.config.commitments.is_empty()
+    {
+        true => group.summary.and_then(|summary| summary.bill).map_or(0.0, |(all, _)| all),
+        false => group.offering(None).1.unwrap_or(0.0) * f64::from(group.nodes + group.not_joined()),
+    };
+    let total = added + groups().map(bill).sum::<f64>();
     if let Some(limit) = limits.max_price.filter(|limit| added > 0.0 && total > limit + 1e-6) {
         found.push(format!("limits.max_price is {limit}, and the plan makes it {total}"));
     }
+}
+
+fn check_resource(found: &mut Vec<String>, (what, resource): (&str, &str), (before, added): (i128, i128), limit: i64) {
+    if added > 0 && before + added > i128::from(limit) {
+        found.push(format!("{what} allows {limit} of {resource}, and the plan makes it {}", before + added));
+    }
+}
+
+fn resource_of(group: &GroupFacts<'_>, offering: Option<&Name>, resource: &str) -> i128 {
+    group.template(offering).map_or(0, |new| new.allocatable.get(resource).into())
+}
+
+fn resource_added(facts: &Facts<'_>, (pool, planned): (&Pool, &PoolPlan), resource: &str) -> i128 {
+    let added = |add: &Addition| {
+        let group = facts.groups.get(&GroupKey { pool: pool.name.clone(), group: add.group.clone() })?;
+        Some(resource_of(group, add.offerings.first(), resource) * i128::from(add.count))
+    };
+    planned.add.iter().filter_map(added).sum()
+}
+
+fn resource_before(facts: &Facts<'_>, (pool, planned): (&Pool, &PoolPlan), resource: &str) -> i128 {
+    let nodes = listed_nodes(planned).filter(|(name, _)| facts.counts_towards_limits(name));
+    let nodes = nodes.filter_map(|(name, _)| facts.cluster.nodes.get(name));
+    let on_order =
+        facts.groups_of(pool).flat_map(|it| it.offerings_not_joined().map(|of| resource_of(it, of, resource)));
+    nodes.map(|node| i128::from(node.allocatable.get(resource))).chain(on_order).sum()
 }

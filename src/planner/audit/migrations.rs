@@ -1,5 +1,5 @@
-//! Checks that a node is replaced only if a migration or `max_uptime` asks for it, at the pool's rate, and after its
-//! replacement node is Ready.
+//! Checks that a node is replaced only if a migration, drift or `max_uptime` asks for it, at the pool's rate, and after
+//! its replacement node is Ready.
 
 use ebbtide_model::config::Pool;
 use ebbtide_model::{Migration, MigrationStatus, Node, Time};
@@ -9,8 +9,9 @@ use crate::{AddReason, KeepReason, PoolPlan, RemoveReason};
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     for (pool, planned) in facts.pools() {
-        let is_rolling =
-            |each: &Leaving<'_>| matches!(each.removal.reason, RemoveReason::Migration | RemoveReason::MaxUptime);
+        let is_rolling = |each: &Leaving<'_>| {
+            matches!(each.removal.reason, RemoveReason::Migration | RemoveReason::MaxUptime | RemoveReason::Drifted)
+        };
         let rolling: Vec<_> = facts.leaving_from(pool, planned).filter(is_rolling).collect();
         let (name, size) = (&pool.name, facts.size(pool, planned).max(1));
         let rate = pool.migration.rate.of(size);
@@ -60,6 +61,9 @@ fn is_asked_for(facts: &Facts<'_>, pool: &Pool, node: &Node, reason: RemoveReaso
     if reason == RemoveReason::MaxUptime {
         return launched(facts, node).zip(pool.max_uptime).is_some_and(|(born, most)| born + most <= facts.input.now);
     }
+    if reason == RemoveReason::Drifted {
+        return facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine).is_some_and(|it| it.drifted);
+    }
     open_for(facts, pool).any(|migration| {
         migration.goal.as_ref().is_ok_and(|goal| goal.selector.matches(&node.labels))
             && meets(facts, migration, node) == Some(false)
@@ -74,6 +78,7 @@ fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveR
     let has_waiting = planned.keep.iter().any(|keep| matches!(keep.reason, KeepReason::Budget | KeepReason::MaxRemove));
     let is_limited = facts.total_weight(pool, planned) + facts.added_weight(pool) + heaviest > pool.max_nodes
         || has_waiting
+        || !pool.max_resources.is_empty()
         || facts.groups_of(pool).any(|group| {
             let provider_max = group.view.and_then(|view| view.latest()?.max);
             group.group.max_nodes.or(provider_max).is_some()
@@ -81,7 +86,7 @@ fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveR
     let is_replacement_node = |node: &Node| {
         node.ready
             && match reason {
-                RemoveReason::MaxUptime => !is_asked_for(facts, pool, node, reason),
+                RemoveReason::MaxUptime | RemoveReason::Drifted => !is_asked_for(facts, pool, node, reason),
                 _ => open_for(facts, pool).any(|migration| meets(facts, migration, node) == Some(true)),
             }
     };

@@ -55,7 +55,7 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
         RemoveReason::Requested => was_asked_for,
         RemoveReason::Underused | RemoveReason::Replaced | RemoveReason::TtlExpired => true,
         // These have a check of their own.
-        RemoveReason::Migration | RemoveReason::MaxUptime => true,
+        RemoveReason::Migration | RemoveReason::MaxUptime | RemoveReason::Drifted => true,
     };
     (!is_true).then(|| format!("it is not {}", removal.reason))
 }

@@ -97,7 +97,7 @@ impl Scene {
                 template: template.map(Into::into),
                 ..GroupSummary::default()
             }],
-            add: vec![Addition { group: "g".into(), count: 1, reason: AddReason::PendingPods }],
+            add: vec![Addition::new("g".into(), 1, AddReason::PendingPods)],
             remove: vec![removal("old", "mover")],
             keep: vec![keep("home"), keep("idle")],
             ..PoolPlan::default()
@@ -118,7 +118,10 @@ impl Scene {
             view: GroupView::listed(Listing { machines: names.map(machine).into(), ..Listing::default() }),
             plan: Plan {
                 pools: vec![planned],
-                placed: vec![PlacedPod { pod: key("waiting"), home: Home::New { group: group(), index: 0 } }],
+                placed: vec![PlacedPod {
+                    pod: key("waiting"),
+                    home: Home::New { group: group(), offering: None, index: 0 },
+                }],
                 ..Plan::default()
             },
         }
@@ -259,7 +262,7 @@ fn purchases_without_a_cause_are_found() {
     assert_each_is_found(&[
         ("only 1 get any", |s| s.planned().add[0].count = 2),
         ("not bought", |s| s.planned().add.clear()),
-        ("than are on order", |s| s.plan.placed[0].home = Home::Ordered { group: group(), index: 0 }),
+        ("than are on order", |s| s.plan.placed[0].home = Home::Ordered { group: group(), offering: None, index: 0 }),
         ("is no group", |s| s.planned().add[0].group = "other".into()),
         ("setpoint, which is not set", |s| s.planned().add[0].reason = AddReason::Setpoint),
         ("though nothing is known", |s| s.planned().groups[0].template = None),
@@ -375,7 +378,9 @@ fn homes_that_will_not_do_are_found() {
         ("does not stay", |s| s.planned().remove[0].moves[0].to = Home::Node("old".into())),
         ("home, but someone else", |s| s.nodes[HOME].cordoned = true),
         ("is unready", |s| s.nodes[HOME].ready = false),
-        ("does not wait", |s| s.planned().remove[0].moves[0].to = Home::New { group: group(), index: 0 }),
+        ("does not wait", |s| {
+            s.planned().remove[0].moves[0].to = Home::New { group: group(), offering: None, index: 0 }
+        }),
         ("does not tolerate", |s| s.nodes[HOME].taints.push(taint(keys::TERMINATING))),
         ("selectors", |s| s.spec(WAITING, |spec| spec.node_selector = "gpu".parse().unwrap())),
         ("but it is not modelled", |s| s.spec(WAITING, |spec| spec.unmodelled = Some(Unmodelled::ResourceClaims))),

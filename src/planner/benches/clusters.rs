@@ -33,17 +33,15 @@ pub fn now() -> Time {
     Time::from_seconds(1_800_000_000)
 }
 
-pub const GROUPS: usize = SIZES.len() * ZONES.len();
+const GROUPS: usize = SIZES.len() * ZONES.len();
 
-/// Beyond [`GROUPS`], the sizes come again with a little more memory and a slightly higher price.
-pub fn config(nodes: usize, groups: usize) -> Config {
+pub fn config(nodes: usize) -> Config {
     let group = |at: usize| {
-        let ((cores, gib, price), zone) = (SIZES[at % GROUPS / ZONES.len()], ZONES[at % ZONES.len()]);
-        let (gib, price) = (gib + (at / GROUPS) as i64, price + 0.004 * (at / GROUPS) as f64);
+        let ((cores, gib, price), zone) = (SIZES[at / ZONES.len()], ZONES[at % ZONES.len()]);
         let node = format!("{{allocatable: {{cpu: {cores}, memory: {gib}Gi}}, labels: {{{}: {zone}}}}}", keys::ZONE);
         format!("{{name: g{at}, price: {price}, node: {node}}}")
     };
-    let groups: Vec<String> = (0..groups).map(group).collect();
+    let groups: Vec<String> = (0..GROUPS).map(group).collect();
     let text = format!("pools: [{{name: p, max_nodes: {}, groups: [{}]}}]", 3 * nodes, groups.join(", "));
     parse_config(&text, Path::new("bench.yaml")).unwrap()
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod clusters;
+mod offerings;
 
 use std::cell::LazyCell;
 use std::time::Duration;
@@ -18,7 +19,7 @@ fn planner(criterion: &mut Criterion) {
         group.sample_size(10).sampling_mode(SamplingMode::Flat);
         group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
         for nodes in [500, 5000, 50_000] {
-            let (config, memory) = (clusters::config(nodes, clusters::GROUPS), Memory::default());
+            let (config, memory) = (clusters::config(nodes), Memory::default());
             let snapshot = LazyCell::new(|| clusters::snapshot(&config, nodes, situation));
             group.bench_function(BenchmarkId::from_parameter(nodes), |bencher| {
                 let (config, snapshot, now) = (&config, &*snapshot, clusters::now());
@@ -36,16 +37,15 @@ fn offerings(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("offerings");
     group.sample_size(10).sampling_mode(SamplingMode::Flat);
     group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
-    let nodes = 500;
-    let snapshot =
-        LazyCell::new(|| clusters::snapshot(&clusters::config(nodes, clusters::GROUPS), nodes, Situation::Pending));
-    for offerings in [30, 300, 3000] {
-        group.bench_function(BenchmarkId::from_parameter(offerings), |bencher| {
-            let (config, memory, now) = (&clusters::config(nodes, offerings), &Memory::default(), clusters::now());
-            let input =
-                Input { config, snapshot: &snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
-            bencher.iter(|| plan(input));
-        });
+    for (source, is_catalogue) in [("catalogue", true), ("groups", false)] {
+        for (workloads, count) in [10, 400].into_iter().flat_map(|it| [(it, 30), (it, 300), (it, 3000)]) {
+            let cluster = LazyCell::new(|| offerings::cluster(count, is_catalogue, workloads));
+            group.bench_function(BenchmarkId::new(format!("{source}/{workloads} workloads"), count), |bencher| {
+                let ((config, snapshot), memory, now) = (&*cluster, &Memory::default(), clusters::now());
+                let input = Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
+                bencher.iter(|| assert!(plan(input).plan.unplaced.is_empty()));
+            });
+        }
     }
 }
 

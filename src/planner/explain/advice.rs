@@ -39,11 +39,13 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
         OnDemandFloor => "Lower `spot.on_demand_floor`, or raise `spot.max_share`.",
         InUse => "Raise `scale_down.usage_threshold` or `scale_down.max_pods`, or unset `scale_down.empty_only`.",
         TooYoung => "Wait, or lower `scale_down.min_age`.",
-        PaidFor => "Wait for the end of its period, or unset `scale_down.billing_period`.",
+        PaidFor => "Removing it saves nothing until its billing period or its commitment ends.",
         OutsideWindow => "Wait for the next window, or widen `scale_down.windows`.",
         Resting => "Wait, or lower `scale_down.max_rest`.",
         Waiting => "Wait, or lower `scale_down.after`.",
-        MaxRemove => "Wait for its turn, or raise the pool's `max_remove` or `scale_down.max_pods`.",
+        MaxRemove => {
+            "Wait for its turn, or raise the pool's `max_remove`, `disruption_budgets` or `scale_down.max_pods`."
+        }
         Queued => "Wait for its turn, or raise the pool's `migration.rate`. `ebbtide migrate list` shows the progress.",
         Migration => "Wait for the migration, or end it with `ebbtide migrate stop`.",
         GrowOnly => "Set the pool's `mode` to `active`.",
@@ -54,7 +56,7 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
 pub fn for_removed(reason: RemoveReason) -> Option<&'static str> {
     use RemoveReason::*;
     match reason {
-        Underused | Replaced | TtlExpired | AtRisk | Dead | Migration | MaxUptime => {
+        Underused | Replaced | TtlExpired | AtRisk | Dead | Migration | MaxUptime | Drifted => {
             Some("To keep it, annotate it with `cluster-autoscaler.kubernetes.io/scale-down-disabled=true`.")
         }
         Interrupted | Requested => None,

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::snapshot::ObjectId;
-use ebbtide_model::{GroupKey, Name, ObjectKey, Pod, natural_amount};
+use ebbtide_model::{Name, ObjectKey, Pod, natural_amount};
 use serde::Serialize;
 
-use super::fit_results::PodFitResults;
+use super::fit_results::{GroupFit, PodFitResults};
 use super::rescheduling::ClosedNodes;
 use super::{NotFound, Objection, Place, VERSION, advice, meaning};
 use crate::facts::ClusterFacts;
@@ -54,6 +54,9 @@ pub enum PodState {
 pub struct GroupVerdict {
     pub pool: Name,
     pub group: Name,
+    /// For a group with a catalogue: the cheapest offering that fits, or else the one that comes closest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offering: Option<Name>,
     pub price: Option<f64>,
     /// How many machines the plan buys, for all pods.
     pub added: u32,
@@ -127,8 +130,7 @@ impl PodExplanation {
         let spec = if pod.node.is_some() { super::rescheduling::as_moved(input, pod) } else { pod.spec.clone() };
         let results = PodFitResults::of(&spec, &ClusterFacts::new(Input { snapshot: &snapshot, ..input }));
 
-        let groups = results.groups.iter();
-        self.groups = groups.map(|(key, refusals)| group_verdict(input, plan, pod, key, refusals.as_deref())).collect();
+        self.groups = results.groups.iter().map(|fit| group_verdict(input, plan, pod, fit)).collect();
         let closed = ClosedNodes::of(input, plan);
         for (name, refusals) in results.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
             let note = snapshot.cluster.nodes.get(name).and_then(|node| closed.why_no_room(node));
@@ -146,16 +148,14 @@ fn objections(refusals: &[FitError]) -> Vec<Objection> {
     refusals.iter().map(Objection::from).collect()
 }
 
-fn group_verdict(
-    input: Input<'_>,
-    plan: &Plan,
-    pod: &Pod,
-    key: &GroupKey,
-    refusals: Option<&[FitError]>,
-) -> GroupVerdict {
+fn group_verdict(input: Input<'_>, plan: &Plan, pod: &Pod, fit: &GroupFit) -> GroupVerdict {
+    let (key, refusals) = (&fit.key, fit.errors.as_deref());
     let planned = || plan.pools.iter().filter(|pool| pool.name == key.pool);
     let mut brakes = plan.brakes.iter().filter(|brake| brake.covers(&key.pool, Some(&key.group), None));
-    let note = if refusals.is_none() {
+    let config = input.config.pool(&key.pool).and_then(|pool| pool.group(&key.group));
+    let note = if refusals.is_none() && config.is_some_and(|group| group.requirements.is_some()) {
+        Some("no offering with a price meets its `requirements`, or no provider was asked".to_owned())
+    } else if refusals.is_none() {
         Some("too little is known of a new node; set its `node.allocatable`".to_owned())
     } else if input.config.pool(&key.pool).is_some_and(|pool| !pool.pods.admits(&pod.spec)) {
         Some("its pool's `pods` filter leaves the pod out".to_owned())
@@ -167,10 +167,8 @@ fn group_verdict(
     GroupVerdict {
         pool: key.pool.clone(),
         group: key.group.clone(),
-        price: planned()
-            .flat_map(|pool| &pool.groups)
-            .find(|group| group.name == key.group)
-            .and_then(|group| group.price),
+        offering: fit.offering.clone(),
+        price: fit.price,
         added: planned().flat_map(|pool| &pool.add).filter(|add| add.group == key.group).map(|add| add.count).sum(),
         refusals: objections(refusals.unwrap_or_default()),
         note,

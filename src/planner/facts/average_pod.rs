@@ -2,7 +2,7 @@
 
 use ebbtide_model::Resources;
 
-use super::{ClusterFacts, NodeFacts, Offering, PoolFacts};
+use super::{ClusterFacts, NodeFacts, Offering, PoolFacts, Supply};
 
 /// The room that no pod fits on a full node, in average pods. Each node has this remainder, so small nodes waste more.
 const REMAINDER: f64 = 0.8;
@@ -15,14 +15,15 @@ pub struct AveragePod<'a> {
     requests: Resources,
     /// What the pod costs to run on the pool's present nodes, idle room aside.
     pub price: f64,
-    /// What the pod costs to run on the offering that suits it best.
+    /// What the pod costs to run on the offering that suits it best. Both prices are before any commitment.
     pub best_price: f64,
 }
 
 impl<'a> AveragePod<'a> {
     pub fn of(facts: &'a ClusterFacts<'a>, pool: usize) -> Self {
-        let PoolFacts { workloads, groups, .. } = &facts.pools[pool];
-        let in_use = facts.groups[groups.clone()].iter().map(|it| facts.offerings[it.offering].cost * it.nodes_in_use);
+        let PoolFacts { workloads, .. } = &facts.pools[pool];
+        let offerings = facts.offerings.of_pool(pool).iter();
+        let in_use = offerings.clone().map(|it| facts.offerings[it.original()].cost * it.nodes_in_use);
         let paid_for =
             facts.nodes_of(pool).filter(|node| node.group.is_some()).map(|node| node.totals.workloads.pods());
         let pods = workloads.pods().max(1);
@@ -32,7 +33,8 @@ impl<'a> AveragePod<'a> {
             price: in_use.sum::<f64>() / paid_for.sum::<i64>().max(1) as f64,
             best_price: 0.0,
         };
-        pod.best_price = facts.offerings.of_pool(pool).iter().map(|it| pod.price_on(it)).fold(f64::MAX, f64::min);
+        let on_offer = offerings.filter(|it| it.paid.is_none() && it.supply == Supply::OnOffer);
+        pod.best_price = on_offer.map(|it| pod.price_on(it)).fold(f64::MAX, f64::min);
         pod
     }
 

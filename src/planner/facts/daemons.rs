@@ -47,20 +47,17 @@ impl<'a> Daemons<'a> {
         daemons
     }
 
-    /// The pods that a new node will run. `sibling` is a live node of the same group, and shows the pods that no known
-    /// DaemonSet accounts for: mirror pods, and daemons of other controllers.
-    pub fn of_new_node(&self, node: &Node, sibling: Option<&NodeFacts<'_>>) -> Vec<SharedSpec> {
+    /// The node's pods that no known DaemonSet accounts for, and that a new node of its group will run too: mirror pods,
+    /// and daemons of other controllers.
+    pub fn unlisted_on(&self, node_facts: &NodeFacts<'_>) -> Vec<SharedSpec> {
         let is_unlisted = |pod: &&Pod| {
             pod.occupies()
                 && !pod.terminating
                 && pod.spec.role != Role::Workload
                 && daemon_set_of(&pod.spec).is_none_or(|key| !self.known.contains(&key))
         };
-        let sibling =
-            sibling.filter(|node_facts| node_facts.totals.allocated.pods() > node_facts.totals.workloads.pods());
-        let unlisted =
-            sibling.into_iter().flat_map(|node_facts| node_facts.pods).filter(is_unlisted).map(|pod| &pod.spec);
-        self.admitted_by(node).chain(unlisted).cloned().collect()
+        let has_daemons = node_facts.totals.allocated.pods() > node_facts.totals.workloads.pods();
+        node_facts.pods.iter().take_while(|_| has_daemons).filter(is_unlisted).map(|pod| pod.spec.clone()).collect()
     }
 
     /// The DaemonSets' pods that belong on a node and are not among its pods yet.

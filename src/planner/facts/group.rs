@@ -6,7 +6,6 @@ use ebbtide_model::config::{Group, Pool};
 use ebbtide_model::snapshot::{GroupView, Snapshot};
 use ebbtide_model::{GroupKey, Listing, Machine};
 
-use super::OfferingId;
 use crate::NodeCounts;
 
 /// What a provider lists and resizes. Sizes, limits and brakes belong to a group. What a machine is and what it costs
@@ -15,34 +14,23 @@ pub struct GroupFacts<'a> {
     pub key: GroupKey,
     pub config: &'a Group,
     pub pool: usize,
-    /// What the group's machines are. A group of the config has one offering.
-    pub offering: OfferingId,
     /// `None` if no provider was asked.
     pub view: Option<&'a GroupView>,
     pub counts: NodeCounts,
-    /// The sum, over the group's nodes, of the requested share of each node's most used resource.
-    pub nodes_in_use: f64,
     pub nodeless: Vec<&'a Machine>,
     /// Machines with no Node that are expected to join.
     pub upcoming: u32,
 }
 
 impl<'a> GroupFacts<'a> {
-    pub(super) fn new(
-        snapshot: &'a Snapshot,
-        (at, pool): (usize, &Pool),
-        config: &'a Group,
-        offering: OfferingId,
-    ) -> Self {
+    pub(super) fn new(snapshot: &'a Snapshot, (at, pool): (usize, &Pool), config: &'a Group) -> Self {
         let key = pool.key_of(config);
         Self {
             view: snapshot.groups.get(&key),
             key,
             config,
             pool: at,
-            offering,
             counts: NodeCounts::default(),
-            nodes_in_use: 0.0,
             nodeless: Vec::new(),
             upcoming: 0,
         }

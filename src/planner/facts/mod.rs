@@ -3,6 +3,8 @@
 
 mod average_pod;
 mod cache;
+mod catalogue;
+mod commitments;
 mod daemons;
 mod group;
 mod in_flight;
@@ -10,24 +12,28 @@ mod local_volumes;
 mod lone_replicas;
 mod node;
 mod offering;
+mod offerings;
 mod ownership;
 mod partitions;
+mod pod_counts;
 mod resolved_template;
 mod template;
 pub(super) mod weights;
 mod workloads;
 
 use std::cell::{Cell, OnceCell};
+use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
-use ebbtide_model::config::{Mode, Pool};
+use ebbtide_model::config::{Commitment, Mode, Pool};
 use ebbtide_model::snapshot::{Answer, ClusterState, GroupView};
-use ebbtide_model::{Brake, BrakeKind, Machine, MachineState, Name, Resources, Selector, Time};
+use ebbtide_model::{Brake, BrakeKind, Labels, Machine, MachineState, Name, Resources, Selector, Time};
 
 use super::{Input, NodeCounts, Purpose, Timers};
 use cache::FactsCache;
+use commitments::CommitmentFacts;
 use in_flight::InFlightEvictions;
 use local_volumes::LocalVolumes;
 use partitions::Partitions;
@@ -37,7 +43,8 @@ pub(super) use daemons::Daemons;
 pub(super) use group::GroupFacts;
 pub(super) use lone_replicas::LoneMove;
 pub(super) use node::{NodeFacts, NodePhase};
-pub(super) use offering::{Offering, OfferingId, Offerings, observed_templates};
+pub(super) use offering::{Offering, OfferingId, Supply};
+pub(super) use offerings::{Offerings, observed_templates};
 pub(super) use ownership::Ownership;
 pub(super) use partitions::{Extent, Partition};
 pub(super) use template::{is_startup_taint, planned_node};
@@ -54,8 +61,9 @@ pub struct ClusterFacts<'a> {
     pub(super) offerings: Offerings,
     pub(super) daemons: Daemons<'a>,
     pub(super) brakes: Vec<Brake>,
-    /// The total allocatable of all pools' nodes and machines. Complete only if `limits.max_resources` is set.
-    pub(super) committed: Resources,
+    pub(super) commitments: Vec<CommitmentFacts<'a>>,
+    /// The hourly price of all pools' nodes and machines.
+    pub(super) price: f64,
     /// A group whose machines no listing and no stored state tells of, as just after a restart. Set only if there is a
     /// limit over all pools, which any purchase could then exceed.
     pub(super) uncounted_group: Option<usize>,
@@ -82,6 +90,9 @@ pub(super) struct PoolFacts<'a> {
     pub written_off: u32,
     /// The sum over the pool's nodes.
     pub allocatable: Resources,
+    /// The allocatable that the pool's nodes and machines have or will have. Complete only if some `max_resources`
+    /// applies.
+    pub limited: Resources,
     /// This field and the next two sum the nodes' [`Totals`](ebbtide_model::snapshot::Totals).
     pub allocated: Resources,
     pub daemons: Resources,
@@ -107,7 +118,8 @@ impl<'a> ClusterFacts<'a> {
             offerings: Offerings::default(),
             daemons: Daemons::default(),
             brakes: input.brakes.to_vec(),
-            committed: Resources::default(),
+            commitments: Vec::new(),
+            price: 0.0,
             uncounted_group: None,
             partitions: Partitions::default(),
             local_volumes: LocalVolumes::default(),
@@ -124,12 +136,14 @@ impl<'a> ClusterFacts<'a> {
         let ownership = ownership.unwrap_or_else(|| Arc::new(Ownership::new(cluster, &facts.pools, &facts.groups)));
         facts.list_nodes(&ownership);
         facts.daemons = Daemons::new(cluster, &facts.nodes);
+        facts.commitments = CommitmentFacts::list(input.config, &facts.groups);
         facts.offerings = Offerings::of_groups(&facts, &ownership, earlier);
-        let resolved_templates = facts.offerings.all().iter().map(|it| it.resolved.clone()).collect();
+        let groups = facts.offerings.cached.clone();
         let remembered = facts.pools.iter().map(|pool| pool.timers.observed.clone()).collect();
         let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
-        facts.cache = Some(Arc::new(FactsCache { config, ownership, remembered, resolved_templates }));
-        facts.count();
+        facts.cache = Some(Arc::new(FactsCache { config, ownership, remembered, groups, pod_counts: OnceLock::new() }));
+        facts.count_nodes();
+        facts.count_by_offering();
         facts.local_volumes = LocalVolumes::find(cluster, &facts.nodes);
         facts.partitions = Partitions::find(&facts);
         for offering in facts.offerings.all_mut() {
@@ -146,8 +160,7 @@ impl<'a> ClusterFacts<'a> {
         for (at, pool) in self.input.config.pools.iter().enumerate() {
             let first = self.groups.len();
             for group in &pool.groups {
-                let offering = OfferingId(self.groups.len());
-                self.groups.push(GroupFacts::new(self.input.snapshot, (at, pool), group, offering));
+                self.groups.push(GroupFacts::new(self.input.snapshot, (at, pool), group));
             }
             self.pools.push(PoolFacts {
                 config: pool,
@@ -158,6 +171,7 @@ impl<'a> ClusterFacts<'a> {
                 counts: NodeCounts::default(),
                 written_off: 0,
                 allocatable: Resources::default(),
+                limited: Resources::default(),
                 allocated: Resources::default(),
                 daemons: Resources::default(),
                 workloads: Resources::default(),
@@ -182,15 +196,14 @@ impl<'a> ClusterFacts<'a> {
                 pool.daemons += &node_facts.totals.daemons;
                 pool.workloads += &node_facts.totals.workloads;
             }
-            if let Some(group) = node_facts.group {
-                self.groups[group].nodes_in_use += node_facts.totals.allocated.fullness_of(&node.allocatable);
-            }
             self.nodes.push(node_facts);
         }
     }
 
-    fn count(&mut self) {
+    fn count_nodes(&mut self) {
         for at in 0..self.nodes.len() {
+            let NodeFacts { group, machine, node, .. } = self.nodes[at];
+            self.nodes[at].offering = group.map(|group| self.offerings.of_machine(group, machine, &node.labels));
             let phase = NodePhase::of(&self.nodes[at], self);
             self.nodes[at].phase = phase;
             let node_facts = &self.nodes[at];
@@ -198,47 +211,83 @@ impl<'a> ClusterFacts<'a> {
                 *phase.counter(&mut self.pools[pool].counts) += 1;
                 if node_facts.is_written_off(self) {
                     self.pools[pool].written_off += 1;
-                } else if !self.input.config.limits.max_resources.is_empty() {
+                } else if !self.input.config.limits.max_resources.is_empty()
+                    || !self.pools[pool].config.max_resources.is_empty()
+                {
                     let mut allocatable = node_facts.node.allocatable.clone();
                     let template = self.offerings.of_node(node_facts).and_then(Offering::template);
                     template
                         .iter()
                         .filter(|_| phase != NodePhase::Ready)
                         .for_each(|it| allocatable.raise_to(&it.allocatable));
-                    self.committed += &allocatable;
+                    self.pools[pool].limited += &allocatable;
                 }
             }
             if let Some(group) = node_facts.group {
                 *phase.counter(&mut self.groups[group].counts) += 1;
             }
         }
-        for at in 0..self.groups.len() {
-            let counts = self.count_nodeless(&self.groups[at]);
-            let group = &mut self.groups[at];
-            group.upcoming = counts.starting;
-            group.counts += counts;
-            if let Some(template) = self.offerings[group.offering].template().filter(|_| counts.total() > 0) {
-                self.committed += &template.allocatable.times(counts.total().into());
-            }
-            self.pools[group.pool].counts += counts;
-        }
     }
 
-    fn count_nodeless(&self, group: &GroupFacts<'_>) -> NodeCounts {
-        let mut counts = NodeCounts { starting: group.view.map_or(0, |view| view.ordered), ..NodeCounts::default() };
-        match group.listing() {
-            Some(listing) if listing.launch_failure.is_some() => counts.unready += listing.unfilled(),
-            Some(listing) => counts.starting += listing.unfilled(),
-            None => {}
-        }
-        for machine in &group.nodeless {
-            match machine.state {
-                MachineState::Deleting => counts.leaving += 1,
-                _ if self.is_booting(group, machine) => counts.starting += 1,
-                _ => counts.unready += 1,
+    fn count_by_offering(&mut self) {
+        commitments::claim_for_nodes(&mut self.commitments, &self.offerings, &self.pools, &mut self.nodes);
+        for node_facts in &self.nodes {
+            if let Some(offering) = node_facts.offering.map(|id| &mut self.offerings[id]) {
+                offering.machines += 1;
+                offering.nodes_in_use += node_facts.totals.allocated.fullness_of(&node_facts.node.allocatable);
             }
         }
-        counts
+        for at in 0..self.groups.len() {
+            for (id, counts) in self.nodeless_of(at) {
+                self.count_nodeless(id, counts);
+            }
+        }
+        self.price = self.offerings.all().iter().map(|it| it.price.unwrap_or(0.0) * f64::from(it.machines)).sum();
+    }
+
+    /// The group's machines that have no Node, whether they are listed or only ordered.
+    fn nodeless_of(&self, at: usize) -> Vec<(OfferingId, NodeCounts)> {
+        let (group, none) = (&self.groups[at], NodeCounts::default());
+        let mut own = NodeCounts { starting: group.view.map_or(0, |view| view.ordered), ..none };
+        let mut nodeless = Vec::new();
+        for (name, &starting) in group.view.iter().flat_map(|view| &view.launching) {
+            own.starting = own.starting.saturating_sub(starting);
+            nodeless.push((self.offerings.named(at, Some(name)), NodeCounts { starting, ..none }));
+        }
+        match group.listing() {
+            Some(listing) if listing.launch_failure.is_some() => own.unready += listing.unfilled(),
+            Some(listing) => own.starting += listing.unfilled(),
+            None => {}
+        }
+        nodeless.extend((own != none).then(|| (self.offerings.named(at, None), own)));
+        for machine in &group.nodeless {
+            let counts = match machine.state {
+                MachineState::Deleting => NodeCounts { leaving: 1, ..none },
+                _ if self.is_booting(group, machine) => NodeCounts { starting: 1, ..none },
+                _ => NodeCounts { unready: 1, ..none },
+            };
+            nodeless.push((self.offerings.of_machine(at, Some(machine), &Labels::default()), counts));
+        }
+        nodeless
+    }
+
+    fn count_nodeless(&mut self, id: OfferingId, counts: NodeCounts) {
+        let Offering { group, pool, .. } = self.offerings[id];
+        self.groups[group].upcoming += counts.starting;
+        self.groups[group].counts += counts;
+        self.pools[pool].counts += counts;
+        if let Some(template) = self.offerings[id].template() {
+            self.pools[pool].limited += &template.allocatable.times(counts.total().into());
+        }
+        self.offerings[id].machines += counts.total() - counts.starting;
+        let mut left = counts.starting;
+        while left > 0 {
+            let claimed = commitments::claim(&mut self.commitments, &self.offerings, id);
+            let count = if claimed == id { left } else { 1 };
+            self.offerings[claimed].machines += count;
+            self.offerings[claimed].upcoming += count;
+            left -= count;
+        }
     }
 
     pub(super) fn is_booting(&self, group: &GroupFacts<'_>, machine: &Machine) -> bool {
@@ -286,9 +335,20 @@ impl<'a> ClusterFacts<'a> {
         }
     }
 
-    /// Counted on first use, since counting walks all pods and a pass that can remove nothing does not need it.
+    /// Counted on first use, since a pass that can remove nothing does not need it.
     pub(super) fn workloads(&self) -> &Workloads {
-        self.workloads.get_or_init(|| Workloads::count(self))
+        self.workloads.get_or_init(|| {
+            let earlier = self.input.memory.hints.cache.get::<FactsCache>().and_then(|it| it.pod_counts.get());
+            let mut counts = earlier.cloned().unwrap_or_default();
+            counts.update(&self.nodes);
+            let workloads = Workloads::count(self, &counts);
+            self.cache.iter().zip([counts]).for_each(|(cache, counts)| drop(cache.pod_counts.set(counts)));
+            workloads
+        })
+    }
+
+    pub(super) fn commitment_of(&self, offering: &Offering) -> Option<&'a Commitment> {
+        offering.paid.map(|paid| self.commitments[paid.commitment].config)
     }
 
     pub(super) fn growth_brake(&self, group: &GroupFacts<'_>) -> Option<&Brake> {
@@ -313,7 +373,10 @@ impl<'a> ClusterFacts<'a> {
     /// mode come last, so that they cannot starve an active pool.
     pub(super) fn pool_order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.pools.len()).collect();
-        order.sort_by_key(|at| self.input.purpose == Purpose::Loop && self.pools[*at].config.mode == Mode::Observe);
+        order.sort_by_key(|at| {
+            let config = self.pools[*at].config;
+            (self.input.purpose == Purpose::Loop && config.mode == Mode::Observe, Reverse(config.priority))
+        });
         order
     }
 

@@ -68,7 +68,7 @@ impl<'a> NodeFacts<'a> {
             totals: pods.totals(),
             pool: owner.pool,
             group: owner.group,
-            offering: owner.group.map(|group| facts.groups[group].offering),
+            offering: None,
             machine,
             in_selector: !owner.is_outside_selector,
             is_burst: owner.is_burst,

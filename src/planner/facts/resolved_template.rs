@@ -45,7 +45,7 @@ pub struct ResolvedTemplate {
 /// A resolved template, with the sources that do not come from the config.
 #[derive(Debug)]
 pub struct CachedTemplate {
-    pub resolved: ResolvedTemplate,
+    pub resolved: Arc<ResolvedTemplate>,
     depends_on_time: bool,
     arch: Option<Name>,
     pub remembered: Option<Arc<ObservedTemplate>>,
@@ -58,7 +58,7 @@ impl CachedTemplate {
         let resolved = template::resolved(sources, now);
         Self {
             depends_on_time: resolved.observed.as_ref().is_some_and(|observed| observed.changed == Some(now)),
-            resolved,
+            resolved: Arc::new(resolved),
             arch: sources.arch.cloned(),
             remembered: sources.remembered.cloned(),
             listing: sources.listing.cloned(),

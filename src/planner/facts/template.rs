@@ -1,11 +1,12 @@
 //! Derives the template of a group's new nodes from the config, the provider and the group's live nodes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use ebbtide_model::config::Group;
-use ebbtide_model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys};
+use ebbtide_model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys, offering_of};
 
 use super::resolved_template::{ResolvedTemplate, Sample, Sources};
 use crate::ObservedTemplate;
@@ -19,11 +20,16 @@ pub fn is_startup_taint(taint: &Taint, group: Option<&Group>) -> bool {
     keys::is_startup_taint(&taint.key) || group.is_some_and(|group| group.node.startup_taints.contains(&taint.key))
 }
 
-/// Keeps the group's newest nodes that have finished booting, the newest first.
+/// Keeps the group's newest nodes that have finished booting, the newest first. A group with a catalogue keeps
+/// one of each offering.
 pub fn keep_samples(places: &mut Vec<usize>, nodes: &[&Node], group: &Group) {
     places.retain(|at| nodes[*at].ready && !nodes[*at].taints.iter().any(|taint| is_startup_taint(taint, Some(group))));
     let age = |at: &usize| (Reverse(nodes[*at].created), *at);
-    if places.len() > SAMPLES {
+    if group.requirements.is_some() {
+        let mut offerings = BTreeSet::new();
+        places.sort_unstable_by_key(age);
+        places.retain(|at| offerings.insert(offering_of(&nodes[*at].labels)));
+    } else if places.len() > SAMPLES {
         places.select_nth_unstable_by_key(SAMPLES, age);
         places.truncate(SAMPLES);
     }
@@ -34,7 +40,8 @@ pub fn resolved(sources: &Sources<'_>, now: Time) -> ResolvedTemplate {
     let selected = sources.pool.identity_labels(sources.group);
     let mut identity = Labels::from_iter([(keys::WORKER_TYPE, keys::BURST)]);
     identity.overlay(&selected);
-    let (template, observed) = resolve(sources, &selected, now);
+    let is_one_kind = sources.group.requirements.is_none();
+    let (template, observed) = if is_one_kind { resolve(sources, &selected, now) } else { (None, None) };
     let key = sources.pool.key_of(sources.group);
     ResolvedTemplate {
         identity,

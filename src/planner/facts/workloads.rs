@@ -1,10 +1,10 @@
 //! Counts the pods of every workload, allowing for the evictions that earlier plans named.
 
-use ebbtide_model::{DeletionCost, Name, Pod, SpecId, Taint, Time, keys};
+use ebbtide_model::{Name, Pod, SharedSpec, SpecId, Time};
 use rustc_hash::FxHashMap;
 
-use super::{ClusterFacts, NodeFacts, NodePhase};
-use crate::RemoveReason;
+use super::ClusterFacts;
+use super::pod_counts::{Counts, PodCounts, is_doomed};
 use crate::memory::Evicted;
 
 #[derive(Default)]
@@ -15,8 +15,8 @@ pub struct Workloads {
     by_spec: FxHashMap<SpecId, Option<usize>>,
     /// The remembered evictions of all pools, keyed by UID, each with its pod if the snapshot still has it.
     evicted: FxHashMap<Name, Option<Pod>>,
-    /// The only pod of each service that has one, as the index of its node and its place among that node's pods. Sorted.
-    lone: Vec<(usize, usize)>,
+    /// The indices of the nodes that have the only pod of some service. Sorted.
+    with_lone: Vec<usize>,
     /// Some replicated service has at most one replica that can be counted on.
     pub any_down_to_one: bool,
 }
@@ -27,6 +27,8 @@ pub struct Workload {
     is_service: bool,
     /// All pods, including pending and terminating ones. A surging pod is in none of these counts.
     pods: u32,
+    /// The node of the only pod, if there is just one and it is bound.
+    node: Option<usize>,
     /// A remembered eviction says that there were other pods, although only one may be left.
     was_replicated: bool,
     /// How many pods the workload is meant to have, as far as its pods and its remembered evictions show.
@@ -44,6 +46,14 @@ pub struct Workload {
 }
 
 impl Workload {
+    fn add(&mut self, counts: &Counts) {
+        self.pods += counts.pods.unsigned_abs();
+        self.replicas += counts.replicas.unsigned_abs();
+        self.ready += counts.ready.unsigned_abs();
+        self.doomed += counts.doomed.unsigned_abs();
+        self.has_foreign_costs |= counts.foreign_costs > 0;
+    }
+
     pub fn is_replicated_service(&self) -> bool {
         self.is_service && (self.pods > 1 || self.was_replicated)
     }
@@ -55,36 +65,30 @@ impl Workload {
 }
 
 impl Workloads {
-    /// Walks all pods.
-    pub fn count(facts: &ClusterFacts<'_>) -> Self {
+    pub fn count(facts: &ClusterFacts<'_>, bound: &PodCounts) -> Self {
         let mut counted = Self::default();
+        counted.by_spec.reserve(bound.specs().len());
+        counted.by_name.reserve(bound.specs().len());
+        for (spec, counts) in bound.specs() {
+            if let Some(workload) = counted.register(facts, spec) {
+                workload.add(counts);
+                workload.scheduled += counts.replicas.unsigned_abs();
+                workload.node = workload.node.or((counts.pods == 1).then_some(counts.node_sum as usize));
+            }
+        }
+        for pod in facts.cluster.unbound_pods.values().filter(|pod| pod.must_leave()) {
+            if let Some(workload) = counted.register(facts, &pod.spec).filter(|_| !pod.surging) {
+                let mut counts = Counts::default();
+                counts.add(pod, 1, false, false);
+                workload.add(&counts);
+                workload.scheduled += u32::from(!pod.terminating && pod.is_unschedulable());
+                workload.any_unschedulable |= pod.is_unschedulable();
+            }
+        }
         let remembered = || facts.pools.iter().flat_map(|pool| &pool.timers.evicted);
         counted.evicted.extend(remembered().map(|(uid, _)| (uid.clone(), None)));
-        let nodes = facts.nodes.iter().enumerate();
-        let bound = nodes.flat_map(|(at, node_facts)| {
-            node_facts.pods.iter().enumerate().map(move |(place, pod)| (pod, Some((at, place))))
-        });
-        for (pod, node) in bound.chain(facts.cluster.unbound_pods.values().map(|pod| (pod, None))) {
-            let node_facts = node.map(|(at, _)| &facts.nodes[at]);
-            let Some(at) = counted.register(facts, pod) else { continue };
-            if !counted.evicted.is_empty()
-                && let Some(seen) = counted.evicted.get_mut(&pod.uid)
-            {
-                *seen = Some(pod.clone());
-            }
-            if pod.surging {
-                continue;
-            }
-            let is_ready = counted.is_ready(pod) && node_facts.is_some_and(|node_facts| node_facts.node.ready);
-            let workload = &mut counted.workloads[at];
-            counted.lone.extend(node.filter(|_| workload.pods == 0));
-            workload.pods += 1;
-            workload.has_foreign_costs |= matches!(pod.deletion_cost, DeletionCost::Theirs(_));
-            workload.replicas += u32::from(!pod.terminating);
-            workload.scheduled += u32::from(!pod.terminating && (node_facts.is_some() || pod.is_unschedulable()));
-            workload.ready += u32::from(is_ready);
-            workload.doomed += u32::from(is_ready && node_facts.is_some_and(is_doomed));
-            workload.any_unschedulable |= pod.is_unschedulable();
+        if !counted.evicted.is_empty() {
+            counted.find_evicted(facts);
         }
         for (_, evicted) in remembered() {
             if let Some(at) = counted.index_of(evicted) {
@@ -94,29 +98,38 @@ impl Workloads {
                 workload.last_eviction = workload.last_eviction.max(Some(evicted.at));
             }
         }
-        let mut lone = std::mem::take(&mut counted.lone);
-        lone.retain(|(node, place)| counted.is_lone(&facts.nodes[*node].pods[*place]));
-        counted.lone = lone;
+        let lone = counted.workloads.iter().filter(|it| it.is_service && !it.is_replicated_service());
+        counted.with_lone = lone.filter_map(|it| it.node).collect();
+        counted.with_lone.sort_unstable();
         counted.any_down_to_one = counted.workloads.iter().any(|it| it.is_replicated_service() && it.safe() <= 1);
         counted
     }
 
-    /// Returns the index of the pod's workload. A filler has none, since it is meant to be displaced.
-    fn register(&mut self, facts: &ClusterFacts<'_>, pod: &Pod) -> Option<usize> {
-        let spec = &pod.spec;
-        pod.must_leave().then_some(())?;
-        *self.by_spec.entry(spec.id()).or_insert_with(|| {
+    /// Walks all pods. A pod that a plan has listed for eviction no longer counts as Ready.
+    fn find_evicted(&mut self, facts: &ClusterFacts<'_>) {
+        let bound = facts.nodes.iter().flat_map(|node| node.pods.iter().map(move |pod| (pod, Some(node))));
+        for (pod, node) in bound.chain(facts.cluster.unbound_pods.values().map(|pod| (pod, None))) {
+            let Some(seen) = self.evicted.get_mut(&pod.uid).filter(|_| pod.must_leave()) else { continue };
+            let Some(&Some(at)) = self.by_spec.get(&pod.spec.id()) else { continue };
+            *seen = Some(pod.clone());
+            if let Some(node) = node.filter(|node| node.node.ready && pod.ready && !pod.terminating && !pod.surging) {
+                self.workloads[at].ready -= 1;
+                self.workloads[at].doomed -= u32::from(is_doomed(node));
+            }
+        }
+    }
+
+    /// Returns the spec's workload. A filler has none, since it is meant to be displaced.
+    fn register(&mut self, facts: &ClusterFacts<'_>, spec: &SharedSpec) -> Option<&mut Workload> {
+        let at = *self.by_spec.entry(spec.id()).or_insert_with(|| {
             let (kind, name) = spec.workload().filter(|_| !facts.input.config.pods.is_filler(spec))?;
-            Some(
-                *self
-                    .by_name
-                    .entry((spec.namespace.clone(), kind.into(), name.into(), spec.runs_to_completion))
-                    .or_insert_with(|| {
-                        self.workloads.push(Workload { is_service: !spec.runs_to_completion, ..Workload::default() });
-                        self.workloads.len() - 1
-                    }),
-            )
-        })
+            let key = (spec.namespace.clone(), kind.into(), name.into(), spec.runs_to_completion);
+            Some(*self.by_name.entry(key).or_insert_with(|| {
+                self.workloads.push(Workload { is_service: !spec.runs_to_completion, ..Workload::default() });
+                self.workloads.len() - 1
+            }))
+        });
+        Some(&mut self.workloads[at?])
     }
 
     fn index_of(&self, evicted: &Evicted) -> Option<usize> {
@@ -144,7 +157,7 @@ impl Workloads {
         pod.ready && !pod.terminating && (self.evicted.is_empty() || !self.evicted.contains_key(&pod.uid))
     }
 
-    /// The workload of a pod that has yet to be evicted, with its index.
+    /// The workload of a pod that has yet to be evicted, with its index. Indices are in no particular order.
     pub fn of(&self, pod: &Pod) -> Option<(usize, &Workload)> {
         let at = (*self.by_spec.get(&pod.spec.id())?).filter(|_| pod.must_leave() && !pod.terminating)?;
         Some((at, &self.workloads[at]))
@@ -161,20 +174,12 @@ impl Workloads {
 
     /// The lone replicas of the node with this index.
     pub fn lone_on<'a>(&self, facts: &ClusterFacts<'a>, node: usize) -> impl Iterator<Item = &'a Pod> {
-        let (from, pods) = (self.lone.partition_point(|(at, _)| *at < node), facts.nodes[node].pods);
-        self.lone[from..].iter().take_while(move |(at, _)| *at == node).map(move |(_, place)| &pods[*place])
+        let pods = if self.with_lone.binary_search(&node).is_ok() { facts.nodes[node].pods } else { &[] };
+        pods.iter().filter(|pod| self.is_lone(pod))
     }
 
     /// Whether no other replica would be Ready, once `others` more are gone.
     pub fn is_last(&self, pod: &Pod, workload: &Workload, others: u32) -> bool {
         pod.ready && workload.safe() <= others + u32::from(self.is_ready(pod))
     }
-}
-
-fn is_doomed(node_facts: &NodeFacts<'_>) -> bool {
-    let is_notice = |taint: &Taint| keys::TERMINATION_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix));
-    node_facts.is_interrupted()
-        || node_facts.node.taints.iter().any(is_notice)
-        || matches!(node_facts.phase, NodePhase::Terminating(_) | NodePhase::LeavingElsewhere)
-        || node_facts.phase == NodePhase::Draining(RemoveReason::Requested)
 }

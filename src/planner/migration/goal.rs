@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ebbtide_model::{Goal, Migration, MigrationStatus, Time, Trait};
 
-use crate::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId};
+use crate::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, Supply};
 
 pub struct MigrationGoal<'a> {
     pub migration: &'a Migration,
@@ -16,6 +16,7 @@ pub struct MigrationGoal<'a> {
     pub boot_timeout: Duration,
     /// The fitness of each of the pool's offerings.
     offerings: Vec<(OfferingId, Fitness)>,
+    best_fitness: Fitness,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +46,11 @@ impl<'a> MigrationGoal<'a> {
         let (pool_facts, record) = (&facts.pools[pool], &migration.record);
         let resumed = record.progress.started.filter(|_| record.status == MigrationStatus::InProgress);
         let startup_timeout = pool_facts.config.startup_timeout;
+        let offerings: Vec<_> =
+            facts.offerings.of_pool(pool).iter().map(|it| (it.id, fitness(facts, spec, it))).collect();
+        let on_offer = offerings.iter().filter(|(id, _)| facts.offerings[*id].supply != Supply::Withheld);
         Self {
+            best_fitness: on_offer.map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never),
             migration,
             spec,
             pool,
@@ -56,7 +61,7 @@ impl<'a> MigrationGoal<'a> {
                 .migration
                 .boot_timeout
                 .map_or(startup_timeout, |own| own.min(startup_timeout)),
-            offerings: facts.offerings.of_pool(pool).iter().map(|it| (it.id, fitness(facts, spec, it))).collect(),
+            offerings,
         }
     }
 
@@ -82,11 +87,11 @@ impl<'a> MigrationGoal<'a> {
     }
 
     pub fn fitness(&self, offering: OfferingId) -> Fitness {
-        self.offerings.iter().find(|(at, _)| *at == offering).map_or(Fitness::Never, |(_, fitness)| *fitness)
+        self.offerings.binary_search_by_key(&offering, |(id, _)| *id).map_or(Fitness::Never, |at| self.offerings[at].1)
     }
 
     pub fn best_fitness(&self) -> Fitness {
-        self.offerings.iter().map(|(_, fitness)| *fitness).min().unwrap_or(Fitness::Never)
+        self.best_fitness
     }
 
     /// A replacement node that fails the condition ends the migration, so an unlikely offering is tried only if the pool

@@ -1,4 +1,5 @@
-//! Works out which nodes a migration or `max_uptime` makes due for replacement, and the status of each migration.
+//! Works out which nodes a migration, drift or `max_uptime` makes due for replacement, and the status of each
+//! migration.
 //!
 //! A migration's progress is stored on its NodeMigration, or can be read from the nodes, so a restart loses nothing.
 //! `scale_down/methods/rollout.rs` does the replacing.
@@ -20,7 +21,7 @@ pub use report::report;
 
 #[derive(Default)]
 pub struct Migrations<'a> {
-    /// Keyed by pool. Only pools with a migration in progress or a `max_uptime` have an entry.
+    /// Keyed by pool. Only pools with a migration in progress, a drifted machine or a `max_uptime` have an entry.
     rollouts: BTreeMap<usize, Rollout<'a>>,
     /// One for each open NodeMigration.
     plans: Vec<MigrationPlan>,
@@ -56,7 +57,10 @@ impl<'a> Migrations<'a> {
         }
         for (pool, pool_facts) in facts.pools.iter().enumerate() {
             let current = current.remove(&pool);
-            if current.is_some() || pool_facts.config.max_uptime.is_some() {
+            let listings = facts.groups[pool_facts.groups.clone()].iter().filter_map(|group| group.listing());
+            let any_drifted =
+                listings.filter(|it| it.catalogue.is_some()).flat_map(|it| &it.machines).any(|it| it.drifted);
+            if current.is_some() || any_drifted || pool_facts.config.max_uptime.is_some() {
                 all.rollouts.insert(pool, Rollout { due: due(facts, pool, current.as_ref()), current });
             }
         }
@@ -166,9 +170,14 @@ fn due(facts: &ClusterFacts<'_>, pool: usize, current: Option<&Current<'_>>) -> 
         {
             return Some(RemoveReason::Migration);
         }
-        let end = node_facts.born()? + config.max_uptime?;
-        (node_facts.is_ours() && node_facts.phase != NodePhase::Starting && facts.has_passed(end))
-            .then_some(RemoveReason::MaxUptime)
+        if !node_facts.is_ours() || node_facts.phase == NodePhase::Starting {
+            return None;
+        }
+        // Expiry comes first, since no disruption budget holds it back.
+        if node_facts.born().zip(config.max_uptime).is_some_and(|(born, most)| facts.has_passed(born + most)) {
+            return Some(RemoveReason::MaxUptime);
+        }
+        node_facts.machine?.drifted.then_some(RemoveReason::Drifted)
     };
     let nodes = facts.pools[pool].nodes.iter();
     let mut due: Vec<_> = nodes.filter_map(|at| Some((*at, reason(&facts.nodes[*at])?))).collect();

@@ -10,8 +10,9 @@ use crate::simulation::Simulation;
 use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
 
-/// Stands for a pool's `max_uptime` among the migrations. No object can have this name.
+/// These stand for a pool's `max_uptime` and for drift among the migrations. No object can have such a name.
 const MAX_UPTIME: &str = "max_uptime";
+const DRIFT: &str = "image_drift";
 
 /// For each node, the limit that keeps it from being replaced.
 type Stalled<'a> = FxHashMap<&'a Name, &'a Kept>;
@@ -35,7 +36,8 @@ pub fn report(
                 describe(facts, rollout, RemoveReason::Migration, &stalled, &mut pools[pool], plan);
                 current.delay.iter().for_each(|delay| plan.detail.clone_from(delay));
                 let is_stalled = plan.leaving == 0 && simulation.facts.pools[pool].counts.leaving == 0;
-                let limit = plan.nodes.iter().filter(|_| is_stalled).find_map(|node| Some((node, stalled.get(node)?)));
+                let at_limit = |node| stalled.get(node).filter(|kept| kept.reason != KeepReason::MaxRemove);
+                let limit = plan.nodes.iter().filter(|_| is_stalled).find_map(|node| Some((node, at_limit(node)?)));
                 let limit = limit.map(|(node, kept)| format!("{node}: {}", kept.detail));
                 if current.is_recorded {
                     record_limit(plan, &current.goal, limit);
@@ -44,19 +46,19 @@ pub fn report(
                 reopen(plan, &current.goal, why);
             }
         }
-        let (config, left) =
-            (facts.pools[pool].config, rollout.due.iter().filter(|it| it.1 == RemoveReason::MaxUptime));
-        if let Some((most, left @ 1..)) = config.max_uptime.zip(Some(left.count() as u32)) {
-            let mut plan = MigrationPlan {
-                name: MAX_UPTIME.into(),
-                pool: config.name.clone(),
-                condition: format!("uptime lt {}", humantime::format_duration(most)),
-                status: MigrationStatus::InProgress,
-                left,
-                ..MigrationPlan::default()
-            };
-            describe(facts, rollout, RemoveReason::MaxUptime, &stalled, &mut pools[pool], &mut plan);
-            plans.push(plan);
+        let config = facts.pools[pool].config;
+        let uptime = config.max_uptime.map(|most| format!("uptime lt {}", humantime::format_duration(most)));
+        let standing = [
+            (MAX_UPTIME, RemoveReason::MaxUptime, uptime.unwrap_or_default()),
+            (DRIFT, RemoveReason::Drifted, "image is current".to_owned()),
+        ];
+        for (name, reason, condition) in standing {
+            if let left @ 1.. = rollout.due.iter().filter(|it| it.1 == reason).count() as u32 {
+                let (name, pool_name, status) = (name.into(), config.name.clone(), MigrationStatus::InProgress);
+                let mut plan = MigrationPlan { name, pool: pool_name, condition, status, left, ..Default::default() };
+                describe(facts, rollout, reason, &stalled, &mut pools[pool], &mut plan);
+                plans.push(plan);
+            }
         }
     }
     plans

@@ -8,6 +8,9 @@ use super::{DIMENSIONS, Problem, Size, Values, fits, take};
 /// How many classes are weighed for each pick. Beyond that, an even sample from large to small stands in for all.
 const WIDTH: usize = 48;
 
+/// Puts a class that needs a place in every remaining bin ahead of all others.
+const URGENT: f32 = 1e6;
+
 /// The items that have no bin.
 pub struct Waiting<'p> {
     problem: &'p Problem,
@@ -20,8 +23,10 @@ pub struct Waiting<'p> {
     shapes: Vec<([f32; DIMENSIONS], f32)>,
     rates: [f64; DIMENSIONS],
     weights: [f64; DIMENSIONS],
-    /// The classes that a fill still weighs, each with how many items it has left.
-    options: Vec<(usize, usize)>,
+    /// The classes that a fill still weighs, each with how many items it has left, and the factor on its appeal.
+    options: Vec<(usize, usize, f32)>,
+    /// Whether some class limits how many of its items share a bin.
+    any_limited: bool,
     /// Steps of work done so far.
     pub steps: u64,
 }
@@ -45,6 +50,7 @@ impl<'p> Waiting<'p> {
             rates,
             weights: rates,
             options: Vec::new(),
+            any_limited: problem.classes.iter().any(|class| class.most < usize::MAX),
             steps: 0,
         }
     }
@@ -85,15 +91,26 @@ impl<'p> Waiting<'p> {
 
     /// The worth of all waiting items.
     pub fn total_worth(&self) -> f64 {
-        self.classes.iter().map(|class| self.worth[*class] * self.by_class[*class].len() as f64).sum()
+        self.worth_where(|_| true)
+    }
+
+    fn worth_where(&self, counts: impl Fn(usize) -> bool) -> f64 {
+        let classes = self.classes.iter().filter(|class| counts(**class));
+        classes.map(|class| self.worth[*class] * self.by_class[*class].len() as f64).sum()
     }
 
     pub fn clear(&mut self) {
         self.classes.drain(..).for_each(|class| self.by_class[class].clear());
     }
 
-    /// Whether enough items wait to fill another bin like this.
-    pub fn has(&self, pattern: &Pattern) -> bool {
+    /// Whether the waiting items fill another such bin as well as `pattern` did. The pattern is then that bin's.
+    pub fn renew(&mut self, pattern: &mut Pattern, room: Size, column: usize) -> bool {
+        // To repeat a pattern would leave the limited classes that it lacks for the end, where they need a bin each.
+        if self.any_limited {
+            let worth = pattern.worth;
+            self.fill(room, column, None, pattern);
+            return !pattern.classes.is_empty() && pattern.worth >= worth * (1.0 - 1e-9);
+        }
         let wanted = |class: &usize| pattern.classes.iter().filter(|other| *other == class).count();
         pattern.classes.iter().all(|class| self.by_class[*class].len() >= wanted(class))
     }
@@ -122,11 +139,17 @@ impl<'p> Waiting<'p> {
         let classes = &self.problem.classes;
         pattern.classes.clear();
         pattern.worth = 0.0;
+        // Unless each bin gets its share of a limited class, the last items of that class need a bin each.
+        let allowed = || self.worth_where(|class| classes[class].allowed[column]);
+        let bins_for_all = if self.any_limited { allowed() / self.worth_of(&room) } else { f64::MAX };
         let options = &mut self.options;
         options.clear();
         for &class in self.classes.iter().step_by(self.classes.len().div_ceil(WIDTH).max(1)) {
             if classes[class].allowed[column] {
-                options.push((class, if classes[class].exclusive { 1 } else { self.by_class[class].len() }));
+                let (waiting, most) = (self.by_class[class].len(), classes[class].most);
+                let bins = waiting.div_ceil(most);
+                let urgency = if bins > 1 && bins as f64 >= bins_for_all { URGENT * bins as f32 } else { 1.0 };
+                options.push((class, waiting.min(most), self.shapes[class].1 * urgency));
             }
         }
         let mut count = options.len();
@@ -141,12 +164,13 @@ impl<'p> Waiting<'p> {
             let (mut best, mut best_appeal, mut kept) = (None, -1.0, 0);
             self.steps += count as u64 + 4;
             for at in 0..count {
-                let (class, left) = options[at];
+                let (class, left, factor) = options[at];
                 let left = left - usize::from(next == Some(class));
-                if left > 0 && fits(&classes[class].size, &room) {
-                    options[kept] = (class, left);
+                let is_repelled = || next.is_some_and(|next| classes[next].conflicts_with(class));
+                if left > 0 && fits(&classes[class].size, &room) && !is_repelled() {
+                    options[kept] = (class, left, factor);
                     kept += 1;
-                    let (shape, factor) = &self.shapes[class];
+                    let (shape, _) = &self.shapes[class];
                     let along: f32 = shape.iter().zip(&free).map(|(part, free)| part * free).sum();
                     if along * along * factor > best_appeal {
                         (best, best_appeal) = (Some(class), along * along * factor);

@@ -33,8 +33,17 @@ pub struct Class {
     pub size: Size,
     /// Whether the class may go in each bin, and then in each kind.
     pub allowed: Vec<bool>,
-    /// No bin takes two items of this class.
-    pub exclusive: bool,
+    /// The most items of this class that one bin takes.
+    pub most: usize,
+    /// The other classes that may not share a bin with this one, sorted.
+    pub conflicts: Vec<usize>,
+}
+
+impl Class {
+    #[inline]
+    fn conflicts_with(&self, other: usize) -> bool {
+        !self.conflicts.is_empty() && self.conflicts.binary_search(&other).is_ok()
+    }
 }
 
 pub struct Item {

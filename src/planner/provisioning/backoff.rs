@@ -99,7 +99,9 @@ fn did_not_help(pod: &Pod) -> String {
 
 fn definition(facts: &ClusterFacts<'_>, pool: usize) -> u64 {
     let groups = facts.pools[pool].config.groups.iter().map(|group| (&group.name, group.id(), group.promised()));
-    FxBuildHasher.hash_one(groups.collect::<Vec<_>>())
+    let definition = FxBuildHasher.hash_one(groups.collect::<Vec<_>>());
+    let requirements = facts.pools[pool].config.groups.iter().filter_map(|group| group.requirements.as_ref());
+    requirements.fold(definition, |definition, requirements| FxBuildHasher.hash_one((definition, requirements)))
 }
 
 fn has_helped(

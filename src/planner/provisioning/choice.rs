@@ -2,13 +2,16 @@
 
 use std::cmp::Ordering;
 
-use ebbtide_model::{PodSpec, Resources, SharedSpec};
+use ebbtide_model::{Resources, SharedSpec};
 
 use super::limits::{LimitExceeded, may_buy};
 use crate::AddReason;
-use crate::facts::{ClusterFacts, NodeFacts, Offering, OfferingId};
-use crate::scheduling::NodeId;
+use crate::facts::{ClusterFacts, NodeFacts, Offering, OfferingId, Supply};
+use crate::scheduling::{NodeId, admits};
 use crate::simulation::{PlacementId, Simulation, State};
+
+/// The most offerings that a spot order names beside the planned one.
+const MOST_ALTERNATIVES: usize = 15;
 
 /// Plans one new machine. `None` if a limit or a brake forbids that.
 pub fn buy(simulation: &mut Simulation<'_>, offering: OfferingId, reason: AddReason) -> Option<NodeId> {
@@ -45,7 +48,8 @@ pub(super) fn ranked(
     cost: impl Fn(&Offering) -> Option<f64>,
 ) -> Vec<OfferingId> {
     let offerings = simulation.facts.offerings.of_pool(like.pool).iter();
-    let mut ranked: Vec<_> = offerings.filter(|it| it.tier() == like.tier() && cost(it).is_some()).collect();
+    let mut ranked: Vec<_> =
+        offerings.filter(|it| it.supply == Supply::OnOffer && it.tier() == like.tier() && cost(it).is_some()).collect();
     ranked.sort_by(|a, b| preference(simulation, a, b, |it| cost(it).unwrap_or(f64::MAX)));
     ranked.into_iter().map(|it| it.id).collect()
 }
@@ -58,12 +62,16 @@ pub(super) fn tiers(facts: &ClusterFacts<'_>, pool: usize) -> Vec<Vec<OfferingId
 }
 
 /// For pods that the bin packer put on a machine of `packed_for`: that offering, or an equally good one in an emptier
-/// zone. At the spot limit, any offering that fits the pods will do.
+/// zone. At the spot limit, any offering that fits the pods will do. With `is_pinned`, the zone stays.
 pub(super) fn for_packed(
     simulation: &mut Simulation<'_>,
     packed_for: OfferingId,
     ids: &[PlacementId],
+    is_pinned: bool,
 ) -> Option<OfferingId> {
+    if is_pinned && may_buy(simulation, packed_for).is_ok() {
+        return Some(packed_for);
+    }
     let (offerings, original) = (&simulation.facts.offerings, &simulation.facts.offerings[packed_for]);
     let mut specs: Vec<SharedSpec> = ids.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
     let mut load = Resources::default();
@@ -71,33 +79,67 @@ pub(super) fn for_packed(
     specs.dedup_by_key(|spec| spec.id());
     let needs_on_demand = matches!(may_buy(simulation, packed_for), Err(LimitExceeded::SpotShare(_)));
     let is_as_good = |it: &&Offering| {
-        load.fits_in(&it.room) && (needs_on_demand || it.tier() == original.tier() && it.cost <= original.cost)
+        (needs_on_demand || it.cost <= original.cost && it.tier() == original.tier())
+            && (!is_pinned || it.zone_number == original.zone_number)
+            && load.fits_in(&it.room)
     };
     let mut ranked: Vec<&Offering> = offerings.of_pool(original.pool).iter().filter(is_as_good).collect();
     ranked.sort_by(|a, b| preference(simulation, a, b, |it| it.cost));
     ranked.into_iter().map(|it| it.id).find(|&id| {
-        may_buy(simulation, id).is_ok() && (id == packed_for || specs.iter().all(|it| simulation.fits_new_node(it, id)))
+        may_buy(simulation, id).is_ok()
+            && (id == packed_for || specs.iter().all(|it| takes(simulation, id, it, is_pinned)))
     })
 }
 
-/// For one pod that up to `sharers` like it may share a machine with: the offering that costs the least for each.
-pub(super) fn for_pod(
-    simulation: &mut Simulation<'_>,
-    tier: &[OfferingId],
-    spec: &SharedSpec,
-    sharers: usize,
-) -> Option<OfferingId> {
-    let offerings = &simulation.facts.offerings;
-    let allowed = tier.iter().filter(|id| may_buy(simulation, **id).is_ok());
-    let mut ranked: Vec<&Offering> = allowed.map(|id| &offerings[*id]).collect();
-    ranked.sort_by(|a, b| preference(simulation, a, b, |it| it.cost / copies(spec, &it.room, sharers)));
-    ranked.into_iter().map(|it| it.id).find(|id| simulation.fits_new_node(spec, *id))
+/// The rules of a pinned pod's zone hold only once the pods before it are placed.
+fn takes(simulation: &mut Simulation<'_>, offering: OfferingId, spec: &SharedSpec, is_pinned: bool) -> bool {
+    if !is_pinned {
+        return simulation.fits_new_node(spec, offering);
+    }
+    let prefiltered = simulation.scheduler.pre_filter(spec);
+    simulation.template_node(offering).is_some_and(|node_id| simulation.scheduler.suits(&prefiltered, node_id))
 }
 
-/// How many copies of the pod fit in `room`, from 1 to `most`.
-fn copies(spec: &PodSpec, room: &Resources, most: usize) -> f64 {
-    let held = spec.requests.iter().map(|(name, amount)| room.get(name) / amount).min();
-    held.unwrap_or(1).clamp(1, most as i64) as f64
+/// The spot offerings that a provider may launch in place of `planned`, cheapest first: more types are less likely to be
+/// sold out or taken back together. Each holds the pods of any of `machines`, and exceeds no limit that `planned` meets.
+pub fn spot_alternatives<'a>(
+    simulation: &Simulation<'a>,
+    planned: &Offering,
+    reason: AddReason,
+    machines: &[NodeId],
+) -> Vec<&'a Offering> {
+    let (facts, pool) = (simulation.facts, simulation.facts.pools[planned.pool].config);
+    let Some(own) = planned.template().filter(|_| planned.is_spot && planned.name.is_some()) else { return Vec::new() };
+    let (mut needed, mut specs) = (Resources::default(), Vec::new());
+    for node_id in machines {
+        needed.raise_to(&planned.room.less(simulation.scheduler[*node_id].free()));
+        specs.extend(simulation.placements_on(*node_id).map(|placement| &placement.spec));
+    }
+    specs.dedup_by_key(|spec| spec.id());
+    let needed =
+        if reason == AddReason::PendingPods || reason == AddReason::Replacement { &needed } else { &planned.room };
+    // Any dearer machine would be worth replacing as soon as it came.
+    let may_cost_more = reason != AddReason::Replacement && facts.input.config.limits.max_price.is_none();
+    let most = planned.cost / if may_cost_more { (1.0 - pool.scale_down.min_saving).max(0.5) } else { 1.0 };
+    let will_do = |it: &&Offering| {
+        let Some((template, node)) = it.template().zip(it.template_node()) else { return false };
+        let mut limited = pool.max_resources.keys().chain(facts.input.config.limits.max_resources.keys());
+        needed.fits_in(&it.room)
+            && it.daemons.iter().all(|daemon| planned.daemons.iter().any(|own| own.id() == daemon.id()))
+            && template.labels.architecture() == own.labels.architecture()
+            && template.volume_limits.iter().all(|(driver, limit)| own.volume_limits.get(driver) <= Some(limit))
+            && limited.all(|name| template.allocatable.get(name) <= own.allocatable.get(name))
+            && specs.iter().all(|spec| admits(spec, node).is_ok())
+    };
+    let is_alike = |it: &&Offering| {
+        (it.is_spot, it.supply, it.zone_number, it.tier())
+            == (true, Supply::OnOffer, planned.zone_number, planned.tier())
+    };
+    let others = facts.offerings.of_group(planned.group).iter().filter(|it| it.id != planned.id && it.cost <= most);
+    let mut alternatives: Vec<&Offering> = others.filter(is_alike).filter(will_do).collect();
+    alternatives.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+    alternatives.truncate(MOST_ALTERNATIVES);
+    alternatives
 }
 
 /// The offerings in a planned node's zone that cost less than it and have the resources for its pods, cheapest first.
@@ -132,13 +174,15 @@ pub fn for_replacement<F: Ord>(
 ) -> Vec<OfferingId> {
     let mut ranked: Vec<&Offering> = simulation.facts.offerings.of_pool(pool).iter().collect();
     ranked.retain(|it| {
-        fitness(it.id).is_some()
+        it.supply != Supply::Withheld
+            && fitness(it.id).is_some()
             && (old.offering == Some(it.id) || pods.iter().all(|spec| simulation.fits_new_node(spec, it.id)))
     });
     let rank = |it: &Offering| {
         let is_too_small = !old.totals.workloads.fits_in(&it.room);
         let is_elsewhere = it.zone().zip(old.node.zone()).is_some_and(|(new, old)| new != old);
-        (fitness(it.id), is_elsewhere, it.is_likely_to_fail, old.offering != Some(it.id), is_too_small, it.tier())
+        let is_another = old.offering.map(|own| simulation.facts.offerings[own].original()) != Some(it.original());
+        (fitness(it.id), is_elsewhere, it.is_likely_to_fail, is_another, is_too_small, it.tier())
     };
     ranked.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.cost.total_cmp(&b.cost)));
     ranked.into_iter().map(|it| it.id).collect()
@@ -150,15 +194,11 @@ pub fn for_consolidation(simulation: &Simulation<'_>, pool: usize) -> Vec<Offeri
     offerings.filter(|it| !it.is_likely_to_fail && may_buy(simulation, it.id).is_ok()).map(|it| it.id).collect()
 }
 
-/// Orders two offerings: by tier, by `cost`, by the cost of one machine, and then by fewer nodes in the zone and in the
-/// group.
+/// Orders two offerings: by tier, by `cost`, by the cost of one machine, and then by fewer nodes in the zone and of the
+/// offering.
 fn preference(simulation: &Simulation<'_>, a: &Offering, b: &Offering, cost: impl Fn(&Offering) -> f64) -> Ordering {
-    let staying = |offering: &Offering| simulation.group_totals[offering.group].staying;
-    let crowd = |offering: &Offering| {
-        let in_zone =
-            simulation.facts.offerings.of_pool(offering.pool).iter().filter(|it| it.zone() == offering.zone());
-        (in_zone.map(staying).sum::<u32>(), staying(offering))
-    };
+    let totals = &simulation.offering_totals;
+    let crowd = |it: &Offering| (totals.staying_in_zone[it.zone_number], totals.staying[it.id.index()]);
     (a.tier().cmp(&b.tier()))
         .then_with(|| cost(a).total_cmp(&cost(b)))
         .then_with(|| a.cost.total_cmp(&b.cost))

@@ -1,11 +1,12 @@
 //! Checks the limits and brakes that may forbid buying one more machine.
 
-use ebbtide_model::config::LimitUnit;
+use std::collections::BTreeMap;
+
 use ebbtide_model::{BrakeKind, Name, display_amount};
 
 use crate::UnplacedReason;
 use crate::facts::weights::{self, exceeds_pace};
-use crate::facts::{ClusterFacts, NodeFacts, Offering, OfferingId};
+use crate::facts::{ClusterFacts, NodeFacts, Offering, OfferingId, Supply};
 use crate::scheduling::NodeId;
 use crate::simulation::Simulation;
 
@@ -14,10 +15,18 @@ use crate::simulation::Simulation;
 pub enum LimitExceeded {
     #[error("the size of a node of {0} is not known; give the group node.allocatable")]
     NoTemplate(Name),
+    #[error("{0} has nothing on offer: no offering with a price meets its requirements, or no provider was asked")]
+    NotOffered(Name),
+    #[error("{0} is sold out")]
+    SoldOut(Name),
+    #[error("the commitment {0} is used up")]
+    CommitmentUsed(Name),
     #[error("the {kind} brake is on for {group}: {detail}")]
     Brake { group: Name, kind: BrakeKind, detail: String },
     #[error("the pool {0} is at its max_nodes of {1}")]
     PoolFull(Name, u32),
+    #[error("the pool {pool} is at its limit of {most}")]
+    PoolResource { pool: Name, most: String, resource: Name },
     #[error("the group {0} is at its maximum of {1}")]
     GroupFull(Name, u32),
     #[error("the pool {0} is at its max_add of {1}")]
@@ -31,12 +40,15 @@ pub enum LimitExceeded {
 impl LimitExceeded {
     pub fn reason(&self) -> UnplacedReason {
         match self {
-            Self::NoTemplate(_) => UnplacedReason::NoGroupFits,
-            Self::Brake { .. } => UnplacedReason::Brake,
+            Self::NoTemplate(_) | Self::NotOffered(_) => UnplacedReason::NoGroupFits,
+            Self::Brake { .. } | Self::SoldOut(_) => UnplacedReason::Brake,
             Self::MaxAdd(..) => UnplacedReason::MaxAdd,
-            Self::PoolFull(..) | Self::GroupFull(..) | Self::SpotShare(_) | Self::OverAllPools { .. } => {
-                UnplacedReason::Limit
-            }
+            Self::PoolFull(..)
+            | Self::PoolResource { .. }
+            | Self::CommitmentUsed(_)
+            | Self::GroupFull(..)
+            | Self::SpotShare(_)
+            | Self::OverAllPools { .. } => UnplacedReason::Limit,
         }
     }
 
@@ -44,7 +56,9 @@ impl LimitExceeded {
     pub fn counts(&self, facts: &ClusterFacts<'_>, group: usize, node_facts: &NodeFacts<'_>) -> bool {
         let is_of_pool = node_facts.pool == Some(facts.groups[group].pool);
         match self {
-            Self::NoTemplate(_) | Self::Brake { .. } | Self::MaxAdd(..) => false,
+            Self::NoTemplate(_) | Self::NotOffered(_) | Self::SoldOut(_) | Self::CommitmentUsed(_) => false,
+            Self::Brake { .. } | Self::MaxAdd(..) => false,
+            Self::PoolResource { resource, .. } => is_of_pool && node_facts.node.allocatable.get(resource) > 0,
             Self::PoolFull(..) => is_of_pool,
             Self::GroupFull(..) => node_facts.group == Some(group),
             Self::SpotShare(_) => is_of_pool && facts.offerings.of_node(node_facts).is_some_and(|own| own.is_spot),
@@ -70,11 +84,16 @@ pub fn may_buy_after(
     let (group, group_facts) = (offering.group, &simulation.facts.groups[offering.group]);
     let (pool, totals) = (&simulation.facts.pools[group_facts.pool], &simulation.pool_totals[group_facts.pool]);
     let (pool_name, group_name) = (|| group_facts.key.pool.clone(), || group_facts.key.group.clone());
-    if offering.template().is_none() {
+    if offering.template().is_none() && group_facts.config.requirements.is_none() {
         return Err(LimitExceeded::NoTemplate(group_name()));
     }
     if let Some(brake) = simulation.facts.growth_brake(group_facts) {
         return Err(LimitExceeded::Brake { group: group_name(), kind: brake.kind, detail: brake.detail.clone() });
+    }
+    match (offering.supply, &offering.name) {
+        (Supply::SoldOut, Some(name)) => return Err(LimitExceeded::SoldOut(name.clone())),
+        (Supply::OnOffer, _) if offering.template().is_some() => {}
+        _ => return Err(LimitExceeded::NotOffered(group_name())),
     }
     if group_facts.view.is_some_and(|view| view.on_trial)
         && group_facts.counts.starting + simulation.group_totals[group].bought > 0
@@ -90,7 +109,7 @@ pub fn may_buy_after(
         });
     }
     let weight = weights::of_machine(simulation.facts, group, None);
-    let taken = totals.before.total.saturating_add(weight_bought(simulation, group_facts.pool));
+    let taken = totals.before.total.saturating_add(totals.bought_weight);
     if pool.config.max_nodes.saturating_sub(taken.saturating_sub(gone.map_or(0, |it| simulation.weight(it)))) < weight {
         return Err(LimitExceeded::PoolFull(pool_name(), pool.config.max_nodes));
     }
@@ -103,6 +122,11 @@ pub fn may_buy_after(
     if let Some(most) = most.filter(|most| machines >= *most) {
         return Err(LimitExceeded::GroupFull(group_name(), most));
     }
+    let freed = |name: &str| gone.map_or(0, |node_id| simulation.scheduler[node_id].node.allocatable.get(name));
+    let taken = |name: &str| pool.limited.get(name).saturating_add(totals.bought_allocatable.get(name)) - freed(name);
+    if let Some((resource, most)) = exceeded_resource(&pool.config.max_resources, taken, offering) {
+        return Err(LimitExceeded::PoolResource { pool: pool_name(), most, resource });
+    }
     within_limits(simulation, offering)?;
     if let Some(uncounted) = simulation.facts.uncounted_group {
         return Err(LimitExceeded::Brake {
@@ -111,12 +135,18 @@ pub fn may_buy_after(
             detail: "its machines count towards the limits over all pools, and are not known yet".into(),
         });
     }
-    let starting = || totals.before.starting.saturating_add(weight_bought(simulation, group_facts.pool));
+    let starting = || totals.before.starting.saturating_add(totals.bought_weight);
     if let Some(most) = pool.config.max_add.filter(|most| exceeds_pace(starting(), weight, *most)) {
         return Err(LimitExceeded::MaxAdd(pool_name(), most));
     }
     if offering.is_spot && totals.staying_spot >= pool.config.spot.allowed(totals.staying + 1) {
         return Err(LimitExceeded::SpotShare(pool_name()));
+    }
+    if let Some(paid) = offering.paid {
+        let commitment = &simulation.facts.commitments[paid.commitment];
+        if !commitment.holds(simulation.offering_totals.bought_under[paid.commitment] + paid.amount) {
+            return Err(LimitExceeded::CommitmentUsed(commitment.config.name.clone()));
+        }
     }
     Ok(())
 }
@@ -129,41 +159,40 @@ pub fn limit_over_all_pools(simulation: &Simulation<'_>, pool: usize) -> Option<
 /// How many more machines, or how much more weight, `max_nodes` allows.
 pub fn pool_vacancies(simulation: &Simulation<'_>, pool: usize) -> u32 {
     let most = simulation.facts.pools[pool].config.max_nodes;
-    most.saturating_sub(simulation.pool_totals[pool].before.total).saturating_sub(weight_bought(simulation, pool))
+    let totals = &simulation.pool_totals[pool];
+    most.saturating_sub(totals.before.total).saturating_sub(totals.bought_weight)
 }
 
 /// Fails with the limit over all pools that one more machine of the offering would exceed.
 fn within_limits(simulation: &Simulation<'_>, to_buy: &Offering) -> Result<(), LimitExceeded> {
     let facts = simulation.facts;
     let limits = &facts.input.config.limits;
-    let bought = || facts.offerings.all().iter().map(|offering| (offering, simulation.bought(offering.id)));
     let nodes = facts.pools.iter().zip(&simulation.pool_totals).map(|(pool, totals)| pool.size() + totals.bought);
     if let Some(most) = limits.max_nodes.filter(|most| nodes.sum::<u32>() >= *most) {
         return Err(LimitExceeded::OverAllPools { most: format!("{most} nodes"), resource: None });
     }
-    let existing = |offering: &Offering| facts.groups[offering.group].counts.total();
-    let prices = bought().map(|(it, bought)| it.price.unwrap_or(0.0) * f64::from(existing(it) + bought));
-    let price = || prices.sum::<f64>() + to_buy.price.unwrap_or(0.0);
-    if let Some(most) = limits.max_price.filter(|most| price() > most + 1e-9) {
+    let price = facts.price + simulation.offering_totals.bought_price + to_buy.price.unwrap_or(0.0);
+    if let Some(most) = limits.max_price.filter(|most| price > most + 1e-9) {
         return Err(LimitExceeded::OverAllPools { most: format!("{most} an hour"), resource: None });
     }
-    for (name, &most) in &limits.max_resources {
-        let each = |offering: &Offering| offering.template().map_or(0, |it| it.allocatable.get(name));
-        let added = bought().map(|(offering, bought)| each(offering).saturating_mul(bought.into()));
-        let total = added.fold(facts.committed.get(name), i64::saturating_add);
-        if each(to_buy) > 0 && total.saturating_add(each(to_buy)) > most {
-            let most = format!("{} {name}", display_amount(name, most));
-            return Err(LimitExceeded::OverAllPools { most, resource: Some(name.clone()) });
-        }
-    }
-    Ok(())
+    let taken = |name: &str| {
+        let pools = facts.pools.iter().zip(&simulation.pool_totals);
+        let amounts = pools.flat_map(|(pool, totals)| [pool.limited.get(name), totals.bought_allocatable.get(name)]);
+        amounts.fold(0, i64::saturating_add)
+    };
+    exceeded_resource(&limits.max_resources, taken, to_buy)
+        .map_or(Ok(()), |(resource, most)| Err(LimitExceeded::OverAllPools { most, resource: Some(resource) }))
 }
 
-fn weight_bought(simulation: &Simulation<'_>, pool: usize) -> u32 {
-    let facts = simulation.facts;
-    if facts.pools[pool].config.limits_in == LimitUnit::Nodes {
-        return simulation.pool_totals[pool].bought;
-    }
-    let groups = facts.pools[pool].groups.clone();
-    groups.map(|group| simulation.group_totals[group].bought * weights::of_machine(facts, group, None)).sum()
+/// The resource whose limit one more machine would exceed, and that limit in words.
+fn exceeded_resource(
+    limits: &BTreeMap<Name, i64>,
+    taken: impl Fn(&str) -> i64,
+    to_buy: &Offering,
+) -> Option<(Name, String)> {
+    let (name, most) = limits.iter().find(|(name, most)| {
+        let each = to_buy.template().map_or(0, |it| it.allocatable.get(name));
+        each > 0 && taken(name).saturating_add(each) > **most
+    })?;
+    Some((name.clone(), format!("{} {name}", display_amount(name, *most))))
 }

@@ -2,103 +2,241 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_model::{CPU, MEMORY, PODS, PodSpec, Resources, SharedSpec, SpecId};
+use ebbtide_model::{CPU, MEMORY, Name, PODS, Resources, SharedSpec, SpecId, keys};
 use rustc_hash::FxHashMap;
 
+use super::conflicts::{companies, conflicts};
+use super::domains::Domain;
 use crate::facts::OfferingId;
 use crate::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
-use crate::scheduling::{Apart, NodeId};
+use crate::scheduling::{Apart, FitError, NodeId};
 use crate::simulation::Simulation;
 
 /// Far above any real amount, and far enough below overflow to add up thousands.
 const LARGEST: i64 = 1 << 48;
 
-/// Whether two such pods are unlikely to share a node.
-pub fn is_exclusive(spec: &PodSpec) -> bool {
-    !spec.host_ports.is_empty() || !spec.anti_affinity.is_empty()
+/// What the bin packer places as one item: a pod, or pods that must be on one node.
+pub struct Unit {
+    pub specs: Vec<SharedSpec>,
+    pub domain: Option<Domain>,
+    pub start: Start,
 }
 
-/// `bins` are nodes, each with what removing it would save, and `kinds` are offerings with their prices. An item with
+impl Unit {
+    pub fn of(spec: SharedSpec, start: Start) -> Self {
+        Self { specs: vec![spec], domain: None, start }
+    }
+
+    fn requests(&self) -> Resources {
+        let mut sum = Resources::default();
+        self.specs.iter().for_each(|spec| sum += &spec.requests);
+        sum
+    }
+}
+
+/// `bins` are nodes, each with what removing it would save, and `kinds` are offerings with their prices. A unit with
 /// `Start::Placed` must currently be placed on that bin's node.
 pub fn pose(
     simulation: &mut Simulation<'_>,
-    items: &[(SharedSpec, Start)],
+    units: &[Unit],
     bins: &[(NodeId, Option<f64>)],
     kinds: &[(OfferingId, f64)],
 ) -> Problem {
-    let names = dimensions(items);
-    let size = |resources: &Resources| -> Size {
-        std::array::from_fn(|part| names.get(part).map_or(0, |name| resources.get(name).clamp(0, LARGEST)))
-    };
-    let mut rooms: Vec<Resources> =
-        bins.iter().map(|(node_id, _)| simulation.scheduler[*node_id].free().clone()).collect();
+    let (distinct, distinct_of) = distinct(simulation, units, bins);
+    let dimensions = Dimensions::of(simulation, units);
+    let companies = companies(&mut simulation.scheduler, &distinct.iter().map(|it| it.unit).collect::<Vec<_>>());
+    let new_nodes = NewNodes::of(simulation, &distinct, kinds);
+
     let mut problem = Problem::default();
-    let mut class_of: FxHashMap<(SpecId, Option<usize>), usize> = FxHashMap::default();
-    let mut alike: FxHashMap<(Size, Vec<bool>), usize> = FxHashMap::default();
-    for (spec, start) in items {
-        if let Start::Placed(bin) = start {
-            rooms[*bin] += &spec.requests;
-        }
-        // Where a pod that prefers to be apart from others may go depends on where it is now.
-        let (apart, from) = match *start {
-            Start::Resident(bin) if !spec.prefers_apart.is_empty() && simulation.keeps_apart(bins[bin].0) => {
-                (simulation.scheduler.apart(spec, bins[bin].0, std::iter::empty()), Some(bin))
-            }
-            _ => (Apart::default(), None),
-        };
-        let class = *class_of.entry((spec.id(), from)).or_insert_with(|| {
-            let mut allowed = allowed(simulation, spec, &apart, bins, kinds);
-            if let Some(own) = from {
-                allowed[own] = true;
-            }
-            let class = Class { size: size(&spec.requests), allowed, exclusive: is_exclusive(spec) };
-            let next = problem.classes.len();
-            let at =
-                if class.exclusive { next } else { *alike.entry((class.size, class.allowed.clone())).or_insert(next) };
-            if at == next {
-                problem.classes.push(class);
-            }
-            at
-        });
-        problem.items.push(Item { class, start: *start });
+    let (mut alike, mut class_companies) = (FxHashMap::default(), Vec::new());
+    let mut class_of = Vec::new();
+    for (each, company) in distinct.iter().zip(&companies) {
+        let (size, allowed) = (dimensions.size(simulation, each.unit), each.allowed(simulation, bins, &new_nodes));
+        class_of.push(*alike.entry((size, allowed, company)).or_insert_with_key(|(_, allowed, _)| {
+            problem.classes.push(Class { size, allowed: allowed.clone(), most: company.most(), conflicts: Vec::new() });
+            class_companies.push(company);
+            problem.classes.len() - 1
+        }));
     }
-    problem.bins = rooms.iter().zip(bins).map(|(room, &(_, price))| Bin { room: size(room), price }).collect();
-    problem.kinds =
-        kinds.iter().map(|&(at, price)| Kind { room: size(&simulation.facts.offerings[at].room), price }).collect();
+    for (class, conflicts) in problem.classes.iter_mut().zip(conflicts(&class_companies)) {
+        class.conflicts = conflicts;
+    }
+    problem.items =
+        units.iter().zip(distinct_of).map(|(it, at)| Item { class: class_of[at], start: it.start }).collect();
+    problem.bins = bins.iter().map(|&(id, price)| Bin { room: dimensions.room(simulation, id), price }).collect();
+    for item in &problem.items {
+        if let Start::Placed(bin) = item.start {
+            let parts = problem.bins[bin].room.iter_mut().zip(problem.classes[item.class].size);
+            parts.for_each(|(room, size)| *room += size);
+        }
+    }
+    let room = |new: &Option<(NodeId, usize)>| new.map_or(Size::default(), |(id, _)| dimensions.room(simulation, id));
+    problem.kinds = new_nodes.nodes.iter().zip(kinds).map(|(new, it)| Kind { room: room(new), price: it.1 }).collect();
     problem
 }
 
-fn allowed(
-    simulation: &mut Simulation<'_>,
-    spec: &SharedSpec,
-    apart: &Apart,
-    bins: &[(NodeId, Option<f64>)],
-    kinds: &[(OfferingId, f64)],
-) -> Vec<bool> {
-    let prefiltered = simulation.scheduler.pre_filter(spec);
-    // What depends on the other moves is left to the packing, and to the check that follows it.
-    let on_bin = |&(node_id, _): &(NodeId, _)| {
-        simulation.scheduler.may_come_to_fit(&prefiltered, node_id) && simulation.is_apart(apart, node_id)
-    };
-    let mut allowed: Vec<bool> = bins.iter().map(on_bin).collect();
-    allowed.extend(kinds.iter().map(|&(offering, _)| {
-        simulation.fits_new_node(spec, offering)
-            && (apart.is_empty()
-                || simulation.on_new_node(offering, |simulation, node_id| simulation.is_apart(apart, node_id))
-                    == Some(true))
-    }));
-    allowed
+/// Stands for the units that the filters cannot tell apart.
+struct Distinct<'u> {
+    unit: &'u Unit,
+    /// Where a pod that prefers to be apart from others may go depends on the bin that it is in now.
+    apart: Option<(Apart, usize)>,
 }
 
-/// CPU, memory and pod slots, and then the resources that the most pods request.
-fn dimensions(items: &[(SharedSpec, Start)]) -> Vec<&str> {
-    let mut names = vec![CPU, MEMORY, PODS];
-    let mut askers: BTreeMap<&str, usize> = BTreeMap::new();
-    for (name, _) in items.iter().flat_map(|(spec, _)| spec.requests.iter()).filter(|(name, _)| !names.contains(name)) {
-        *askers.entry(name).or_default() += 1;
+/// Also returns, for each unit, the index of the one that stands for it.
+fn distinct<'u>(
+    simulation: &mut Simulation<'_>,
+    units: &'u [Unit],
+    bins: &[(NodeId, Option<f64>)],
+) -> (Vec<Distinct<'u>>, Vec<usize>) {
+    let (mut distinct, mut known) = (Vec::new(), FxHashMap::default());
+    let index_of = |unit: &'u Unit| {
+        let from = match (unit.start, unit.specs.as_slice()) {
+            (Start::Resident(bin), [spec]) if !spec.prefers_apart.is_empty() && simulation.keeps_apart(bins[bin].0) => {
+                Some(bin)
+            }
+            _ => None,
+        };
+        let specs: Vec<SpecId> = unit.specs.iter().map(SharedSpec::id).collect();
+        *known.entry((specs, &unit.domain, from)).or_insert_with(|| {
+            let apart = |bin: usize| (simulation.scheduler.apart(&unit.specs[0], bins[bin].0, std::iter::empty()), bin);
+            distinct.push(Distinct { unit, apart: from.map(apart) });
+            distinct.len() - 1
+        })
+    };
+    let indices = units.iter().map(index_of).collect();
+    (distinct, indices)
+}
+
+/// The template node of each kind.
+struct NewNodes<'k> {
+    kinds: &'k [(OfferingId, f64)],
+    /// Each with a number that it shares with the nodes to which the rules about other pods give the same answer. Those
+    /// rules are slow, and a catalogue has thousands of kinds in a few zones.
+    nodes: Vec<Option<(NodeId, usize)>>,
+    numbers: usize,
+}
+
+impl<'k> NewNodes<'k> {
+    fn of(simulation: &mut Simulation<'_>, units: &[Distinct<'_>], kinds: &'k [(OfferingId, f64)]) -> Self {
+        // The scheduler learns of a topology when it first sees a pod that uses the key.
+        units.iter().flat_map(|it| &it.unit.specs).for_each(|spec| drop(simulation.scheduler.pre_filter(spec)));
+        let (facts, mut numbers) = (simulation.facts, FxHashMap::default());
+        let numbered = |&(id, _): &(OfferingId, f64)| {
+            let (offering, node_id, next) = (&facts.offerings[id], simulation.template_node(id)?, numbers.len());
+            let daemons: Vec<SpecId> = offering.daemons.iter().map(SharedSpec::id).collect();
+            let location = (!simulation.is_located(node_id)).then_some(offering.group);
+            let key =
+                (simulation.scheduler.shared_domains(node_id), location, daemons, &offering.template()?.volume_limits);
+            Some((node_id, *numbers.entry(key).or_insert(next)))
+        };
+        let nodes = kinds.iter().map(numbered).collect();
+        Self { kinds, nodes, numbers: numbers.len() }
     }
-    let mut others: Vec<_> = askers.into_iter().collect();
-    others.sort_by_key(|(_, askers)| std::cmp::Reverse(*askers));
-    names.extend(others.into_iter().map(|(name, _)| name).take(DIMENSIONS - 3));
-    names
+}
+
+impl Distinct<'_> {
+    fn allowed(
+        &self,
+        simulation: &mut Simulation<'_>,
+        bins: &[(NodeId, Option<f64>)],
+        new: &NewNodes<'_>,
+    ) -> Vec<bool> {
+        let nodes = bins.iter().map(|(node_id, _)| Some(*node_id)).chain(new.nodes.iter().map(|it| Some((*it)?.0)));
+        let is_in_domain = |node_id: NodeId| {
+            self.unit.domain.as_ref().is_none_or(|domain| domain.admits(&simulation.scheduler[node_id].node.labels))
+        };
+        let mut allowed: Vec<bool> = nodes.map(|node_id| node_id.is_some_and(is_in_domain)).collect();
+        for (at, spec) in self.unit.specs.iter().enumerate() {
+            let prefiltered = simulation.scheduler.pre_filter(spec);
+            // What depends on the other moves is left to the packing, and to the check that follows it. The later pods
+            // of a bundle fit only where its first pod is.
+            for (allowed, &(node_id, _)) in allowed.iter_mut().zip(bins) {
+                *allowed = *allowed
+                    && (at > 0 || simulation.scheduler.may_come_to_fit(&prefiltered, node_id))
+                    && simulation.scheduler.suits(&prefiltered, node_id)
+                    && self.apart.as_ref().is_none_or(|(apart, _)| simulation.is_apart(apart, node_id));
+            }
+            let depends_on_others = prefiltered.has_inter_pod_constraints() || self.apart.is_some();
+            let mut answers = vec![None; new.numbers];
+            for ((allowed, node), &(offering, _)) in allowed[bins.len()..].iter_mut().zip(&new.nodes).zip(new.kinds) {
+                let Some((node_id, number)) = node.filter(|_| *allowed) else { continue };
+                *allowed = spec.requests.fits_in(&simulation.facts.offerings[offering].room)
+                    && simulation.scheduler.suits(&prefiltered, node_id)
+                    && (!depends_on_others
+                        || *answers[number].get_or_insert_with(|| self.bears_others(simulation, spec, offering)));
+            }
+        }
+        if let Some((_, own)) = self.apart {
+            allowed[own] = true;
+        }
+        allowed
+    }
+
+    /// Whether the rules about other pods let the pod onto a new node. A unit that has a domain passed the rules of that
+    /// domain in a trial, among pods that are not placed now, so only the node's own daemons can still be in its way.
+    fn bears_others(&self, simulation: &mut Simulation<'_>, spec: &SharedSpec, offering: OfferingId) -> bool {
+        let is_on_the_node = |error: &FitError| match error {
+            FitError::AntiAffinity { topology_key } | FitError::Repelled { topology_key } => {
+                topology_key == keys::HOSTNAME
+            }
+            FitError::Skew { .. } | FitError::PodAffinity { .. } => false,
+            _ => true,
+        };
+        if self.unit.domain.is_some() {
+            return simulation.fit_errors_on_new_node(spec, offering).is_some_and(|it| !it.iter().any(is_on_the_node));
+        }
+        simulation.fits_new_node(spec, offering)
+            && self.apart.as_ref().is_none_or(|(apart, _)| {
+                simulation.on_new_node(offering, |simulation, node_id| simulation.is_apart(apart, node_id))
+                    == Some(true)
+            })
+    }
+}
+
+/// What the parts of a [`Size`] stand for.
+struct Dimensions<'u> {
+    /// CPU, memory and pod slots, and then the resources that the most pods request.
+    resources: Vec<&'u str>,
+    /// The CSI driver that the most pods need. The last part is the disks that it can attach.
+    driver: Option<Name>,
+}
+
+impl<'u> Dimensions<'u> {
+    fn of(simulation: &Simulation<'_>, units: &'u [Unit]) -> Self {
+        let specs = || units.iter().flat_map(|unit| &unit.specs);
+        let driver = by_frequency(specs().flat_map(|spec| simulation.scheduler.disk_drivers(spec))).into_iter().next();
+        let mut resources = vec![CPU, MEMORY, PODS];
+        let names = specs().flat_map(|spec| spec.requests.iter()).map(|(name, _)| name);
+        let others = by_frequency(names.filter(|name| !resources.contains(name)));
+        resources.extend(others.into_iter().take(DIMENSIONS - 3 - usize::from(driver.is_some())));
+        Self { resources, driver }
+    }
+
+    fn amounts(&self, resources: &Resources, disks: impl FnOnce(&Name) -> Option<usize>) -> Size {
+        let mut size: Size =
+            std::array::from_fn(|part| self.resources.get(part).map_or(0, |it| resources.get(it).clamp(0, LARGEST)));
+        if let Some(driver) = &self.driver {
+            size[DIMENSIONS - 1] = disks(driver).map_or(LARGEST, |disks| disks as i64);
+        }
+        size
+    }
+
+    fn size(&self, simulation: &Simulation<'_>, unit: &Unit) -> Size {
+        let drivers = unit.specs.iter().flat_map(|spec| simulation.scheduler.disk_drivers(spec));
+        self.amounts(&unit.requests(), |driver| Some(drivers.filter(|own| own == driver).count()))
+    }
+
+    fn room(&self, simulation: &Simulation<'_>, node_id: NodeId) -> Size {
+        let scheduler = &simulation.scheduler;
+        self.amounts(scheduler[node_id].free(), |driver| scheduler.free_attachments(node_id, driver))
+    }
+}
+
+/// The distinct values, the most frequent first.
+fn by_frequency<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
+    let mut counts: BTreeMap<T, usize> = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_default() += 1);
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    counts.into_iter().map(|(value, _)| value).collect()
 }

@@ -1,13 +1,14 @@
 //! Buys the cheapest mix of machines for some pods.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use ebbtide_model::SpecId;
 use rustc_hash::FxHashSet;
 
 use super::limits::{LimitExceeded, may_buy, pool_vacancies};
-use super::problem::pose;
-use super::{backoff, choice, inter_pod};
+use super::problem::{Unit, pose};
+use super::{backoff, choice, domains};
 use crate::AddReason;
 use crate::facts::OfferingId;
 use crate::packing::{self, Packing, Problem, Start};
@@ -18,8 +19,6 @@ use crate::simulation::{PlacementCause, PlacementId, Reach, Simulation, State};
 const FULL: f64 = 0.97;
 /// At most this many starting machines are repacked along with the new ones.
 const REPACKED: usize = 64;
-/// Above this many pods, only one order of placing them is tried.
-const FEW_PODS: usize = 1000;
 
 /// Permission to buy machines.
 #[derive(Clone, Copy)]
@@ -27,6 +26,14 @@ pub struct Buying {
     pub reason: AddReason,
     /// More pods are arriving, so only full machines are bought now.
     pub only_full: bool,
+    /// Only what a commitment pays for in full is bought.
+    pub only_prepaid: bool,
+}
+
+impl Buying {
+    pub fn anything(reason: AddReason) -> Self {
+        Self { reason, only_full: false, only_prepaid: false }
+    }
 }
 
 /// Places these pods on new machines, as far as the limits allow. Returns the placements that `only_full` put off.
@@ -47,39 +54,14 @@ pub(super) fn purchase(
             .copied()
             .filter(|id| simulation.placement(*id).node_id.is_none() && put_off.binary_search(id).is_err());
         let left: Vec<_> = left.collect();
-        let (inter_pod, plain): (Vec<_>, Vec<_>) =
-            left.into_iter().partition(|id| simulation.pre_filter(*id).has_inter_pod_constraints());
-        let attempt = |simulation: &mut Simulation<'_>, inter_pod_first: bool| {
-            let mut opened = if inter_pod_first {
-                inter_pod::place(simulation, pool, buying.reason, tier, &inter_pod)
-            } else {
-                Vec::new()
-            };
-            let put_off = pack(simulation, pool, buying, tier, &plain);
-            // A pod's affinity may need a pod that `pack` has only just placed.
-            opened.extend(inter_pod::place(simulation, pool, buying.reason, tier, &inter_pod));
-            inter_pod::shrink_to_fit(simulation, buying.reason, tier, &opened);
-            put_off
-        };
-        let mut inter_pod_first = true;
-        if !inter_pod.is_empty() && !plain.is_empty() && wanted.len() <= FEW_PODS {
-            let [first, last] = [true, false].map(|inter_pod_first| {
-                let checkpoint = simulation.checkpoint();
-                let put_off = attempt(simulation, inter_pod_first).len();
-                let without_node = wanted.iter().filter(|id| simulation.placement(**id).node_id.is_none()).count();
-                let outcome = (without_node.saturating_sub(put_off), simulation.cost_of_purchases());
-                simulation.rollback(checkpoint);
-                outcome
-            });
-            inter_pod_first = first <= last || buying.only_full;
-        }
-        put_off.extend(attempt(simulation, inter_pod_first));
+        put_off.extend(pack(simulation, pool, buying, tier, &left));
         put_off.sort_unstable();
     }
     put_off
 }
 
-/// Packs the pods that have no inter-pod constraints. Returns the placements that were put off.
+/// Packs in rounds, since an offering may reach a limit, and a pod may fit only once others are placed. Returns the
+/// placements that were put off.
 fn pack(
     simulation: &mut Simulation<'_>,
     pool: usize,
@@ -89,20 +71,17 @@ fn pack(
 ) -> Vec<PlacementId> {
     let mut without_node = wanted.to_vec();
     let mut offerings = tier.to_vec();
+    offerings.retain(|offering| !buying.only_prepaid || simulation.facts.offerings[*offering].is_prepaid());
     // Buying on-demand machines raises the number of spot nodes allowed, so that limit rules out no offering in advance.
     offerings.retain(|offering| matches!(may_buy(simulation, *offering), Ok(()) | Err(LimitExceeded::SpotShare(_))));
     let mut put_off = Vec::new();
     loop {
         first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(pool));
-        without_node.retain(|id| {
-            let spec = simulation.placement(*id).spec.clone();
-            offerings.iter().any(|offering| simulation.fits_new_node(&spec, *offering))
-        });
-        if without_node.is_empty() {
+        if without_node.is_empty() || offerings.is_empty() {
             return put_off;
         }
         let before = (without_node.len(), offerings.len());
-        let (mut moved, later) = pack_once(simulation, pool, buying, &offerings, &without_node);
+        let (mut moved, later) = pack_once(simulation, pool, buying, &offerings, &without_node, false);
         put_off.extend(later);
         put_off.sort_unstable();
         moved.retain(|id| simulation.placement(*id).node_id.is_none() && put_off.binary_search(id).is_err());
@@ -122,49 +101,107 @@ fn pack_once(
     buying: Buying,
     offerings: &[OfferingId],
     without_node: &[PlacementId],
+    needs_several_machines: bool,
 ) -> (Vec<PlacementId>, Vec<PlacementId>) {
     let facts = simulation.facts;
     let bins = if buying.reason == AddReason::PendingPods { starting_nodes(simulation, pool) } else { Vec::new() };
-    let mut items: Vec<(PlacementId, Start)> = without_node.iter().map(|id| (*id, Start::Unplaced)).collect();
+    let prepared = domains::prepare(simulation, pool, offerings, without_node, needs_several_machines);
+    let mut items: Vec<(Vec<PlacementId>, Unit)> = Vec::new();
+    for (ids, domain) in prepared.bundles {
+        let specs = ids.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
+        items.push((ids, Unit { specs, domain, start: Start::Unplaced }));
+    }
+    let mut packed = without_node.to_vec();
     for (bin, (node_id, _)) in bins.iter().enumerate() {
         for id in simulation.simulated(*node_id).placements.clone() {
-            let is_free =
-                matches!(simulation.placement(id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none());
-            if is_free && !simulation.pre_filter(id).has_inter_pod_constraints() {
-                items.push((id, Start::Placed(bin)));
+            if is_free_to_move(simulation, id) {
+                items.push((vec![id], Unit::of(simulation.placement(id).spec.clone(), Start::Placed(bin))));
+                packed.push(id);
             }
         }
     }
-    let specs: Vec<_> = items.iter().map(|(id, start)| (simulation.placement(*id).spec.clone(), *start)).collect();
+    let (pods_of, units): (Vec<_>, Vec<_>) = items.into_iter().unzip();
     let kinds: Vec<_> = offerings.iter().map(|offering| (*offering, facts.offerings[*offering].cost)).collect();
-    let mut problem = pose(simulation, &specs, &bins, &kinds);
+    let mut problem = pose(simulation, &units, &bins, &kinds);
     // With one size of machine, pods that come later fill what is ordered now, and waiting gains nothing.
     let may_wait = buying.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
     let is_uniform = problem.classes.len() == 1;
-    let is_plain = is_uniform && problem.kinds.len() == 1 || items.len() == 1;
-    let steps = if may_wait || is_plain { 0 } else { packing::steps_for(items.len()) };
+    let is_plain = is_uniform && problem.kinds.len() == 1 || units.len() <= 1;
+    let steps = if may_wait || is_plain { 0 } else { packing::steps_for(units.len()) };
     let mut packing = solve_within(&mut problem, pool_vacancies(simulation, pool), steps, facts.input.seed);
+    if prepared.assumes_one_machine && packing.bought.len() > 1 {
+        return pack_once(simulation, pool, buying, offerings, without_node, true);
+    }
 
-    items.iter().filter(|(_, start)| *start != Start::Unplaced).for_each(|(id, _)| simulation.assign(*id, None));
+    packed[without_node.len()..].iter().for_each(|id| simulation.assign(*id, None));
+    let pods = |items: &[usize]| -> Vec<PlacementId> { items.iter().flat_map(|it| &pods_of[*it]).copied().collect() };
+    let mut targets: BTreeMap<_, _> = prepared.order.iter().filter_map(|(id, node)| Some((*id, (*node)?))).collect();
     for ((node_id, _), added) in bins.iter().zip(&packing.added) {
-        added.iter().for_each(|item| _ = simulation.try_assign(items[*item].0, *node_id));
+        targets.extend(pods(added).into_iter().map(|id| (id, *node_id)));
     }
     // Placements are numbered from the highest score down, so at a limit the largest pods get their machines first.
-    packing.bought.sort_by_key(|machine| machine.items.iter().map(|item| items[*item].0).min());
+    packing.bought.sort_by_cached_key(|machine| pods(&machine.items).into_iter().min());
     let fullest = packing.bought.iter().map(|machine| machine.efficiency).fold(0.0, f64::max);
     let full = if is_uniform && packing.bought.len() > 1 { fullest.min(FULL) - 1e-9 } else { FULL };
-    let mut put_off = Vec::new();
-    for machine in &packing.bought {
-        let ids: Vec<PlacementId> = machine.items.iter().map(|item| items[*item].0).collect();
-        if may_wait && machine.efficiency < full {
-            put_off.extend(ids);
-        } else if let Some(node_id) = choice::for_packed(simulation, offerings[machine.kind], &ids)
-            .and_then(|it| choice::buy(simulation, it, buying.reason))
-        {
-            ids.into_iter().for_each(|id| _ = simulation.try_assign(id, node_id));
+    let (later, now): (Vec<_>, Vec<_>) = packing.bought.iter().partition(|it| may_wait && it.efficiency < full);
+    // A machine that may be anywhere comes last, since it may open a zone that the trial did not count on.
+    let (pinned, free): (Vec<_>, Vec<_>) =
+        now.into_iter().partition(|machine| machine.items.iter().any(|item| units[*item].domain.is_some()));
+    let mut bought = Vec::new();
+    for (machines, is_pinned) in [(pinned, true), (free, false)] {
+        for machine in machines {
+            let ids = pods(&machine.items);
+            let offering = choice::for_packed(simulation, offerings[machine.kind], &ids, is_pinned);
+            if let Some(node_id) = offering.and_then(|it| choice::buy(simulation, it, buying.reason)) {
+                targets.extend(ids.iter().map(|id| (*id, node_id)));
+                bought.push((node_id, ids.len()));
+            }
+        }
+        assign_all(simulation, &mut targets, &prepared.order);
+    }
+    for (node_id, _) in
+        bought.into_iter().filter(|(it, pods)| simulation.simulated(*it).placements.len() < *pods).collect::<Vec<_>>()
+    {
+        shrink_to_fit(simulation, buying.reason, offerings, node_id);
+    }
+    (packed, later.into_iter().flat_map(|machine| pods(&machine.items)).collect())
+}
+
+/// Whether a pod on a starting node may be packed again. A pod with inter-pod constraints may not, since it may be what
+/// lets a third pod fit.
+pub(super) fn is_free_to_move(simulation: &mut Simulation<'_>, id: PlacementId) -> bool {
+    matches!(simulation.placement(id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none())
+        && !simulation.pre_filter(id).has_inter_pod_constraints()
+}
+
+/// Puts the pods on their targets, those of `first` first, and leaves in `targets` those that do not fit. A pod that
+/// would put its domain too far ahead fits once the other domains have caught up, so the pods are tried repeatedly.
+fn assign_all(
+    simulation: &mut Simulation<'_>,
+    targets: &mut BTreeMap<PlacementId, NodeId>,
+    first: &[(PlacementId, Option<NodeId>)],
+) {
+    for (id, _) in first {
+        if targets.get(id).is_some_and(|node_id| simulation.try_assign(*id, *node_id)) {
+            targets.remove(id);
         }
     }
-    (items.into_iter().map(|(id, _)| id).collect(), put_off)
+    loop {
+        let before = targets.len();
+        targets.retain(|id, node_id| !simulation.try_assign(*id, *node_id));
+        if targets.len() == before {
+            return;
+        }
+    }
+}
+
+/// For a new machine on which the filters refused some of the pods that were packed for it.
+fn shrink_to_fit(simulation: &mut Simulation<'_>, reason: AddReason, offerings: &[OfferingId], node_id: NodeId) {
+    if simulation.simulated(node_id).placements.is_empty() {
+        return simulation.set_state(node_id, State::Absent);
+    }
+    let cheaper = choice::cheaper_than(simulation, offerings, node_id);
+    cheaper.into_iter().find_map(|offering| choice::exchange(simulation, reason, &[node_id], offering));
 }
 
 /// The pool's starting and planned nodes, emptiest first. No pod is bound there yet, so their placements can be

@@ -2,11 +2,12 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{choice, pose};
+use super::purchase::is_free_to_move;
+use super::{Unit, choice, pose};
 use crate::AddReason;
 use crate::packing::{self, Class, Start};
 use crate::scheduling::NodeId;
-use crate::simulation::{Origin, PlacementCause, PlacementId, Simulation, State};
+use crate::simulation::{Origin, PlacementId, Simulation, State};
 
 /// At most this many starting machines, and this many workloads, are looked at in one plan.
 const MOST_TRIED: usize = 32;
@@ -48,16 +49,12 @@ fn coming(simulation: &Simulation<'_>, pool: usize) -> Vec<NodeId> {
     all.into_iter().rev().take(MOST_TRIED).collect()
 }
 
-/// The pending pods on these machines that may still change places, each with the index of its machine. A pod with
-/// required inter-pod constraints may not, since it may be what lets a third pod fit.
+/// The pending pods on these machines that may still change places, each with the index of its machine.
 fn movable(simulation: &mut Simulation<'_>, machines: &[NodeId]) -> Vec<(PlacementId, usize)> {
     let on =
         |(bin, node_id): (usize, &NodeId)| simulation.simulated(*node_id).placements.iter().map(move |id| (*id, bin));
     let mut placed: Vec<_> = machines.iter().enumerate().flat_map(on).collect();
-    placed.retain(|(id, _)| {
-        matches!(simulation.placement(*id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none())
-            && !simulation.pre_filter(*id).has_inter_pod_constraints()
-    });
+    placed.retain(|(id, _)| is_free_to_move(simulation, *id));
     placed
 }
 
@@ -73,8 +70,8 @@ fn move_apart(simulation: &mut Simulation<'_>, id: PlacementId, machines: &[Node
     }
     let mut ids = movable(simulation, machines);
     ids.retain(|(other, _)| simulation.placement(*other).spec.prefers_apart.is_empty());
-    let plain = ids.iter().map(|(other, bin)| (simulation.placement(*other).spec.clone(), Start::Placed(*bin)));
-    let items: Vec<_> = plain.chain([(spec, Start::Unplaced)]).collect();
+    let plain = ids.iter().map(|(other, bin)| Unit::of(simulation.placement(*other).spec.clone(), Start::Placed(*bin)));
+    let items: Vec<_> = plain.chain([Unit::of(spec, Start::Unplaced)]).collect();
     let bins: Vec<_> = machines.iter().map(|node_id| (*node_id, None)).collect();
     // The offerings only give the resources their worth: no pod is allowed on a new machine.
     let offerings = machines.iter().filter_map(|node_id| simulation.offering(*node_id));

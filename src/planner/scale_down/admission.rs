@@ -7,6 +7,7 @@ use std::time::Duration;
 use ebbtide_model::{Name, Time};
 
 use super::blockers::outside_windows;
+use super::disruption_budgets;
 use super::order::in_order_of_removal;
 use super::{Command, Pdbs};
 use crate::decisions::{Kept, NodeDecisions};
@@ -100,6 +101,7 @@ pub fn admit<'a>(
                     exceeds_pace(leaving, weight, most)
                         .then(|| Kept::new(KeepReason::MaxRemove, format!("max_remove is {most}")))
                 })
+                .or_else(|| disruption_budgets::against(simulation, (node_facts, reason), (leaving, weight)))
                 .or_else(|| {
                     let most = pool.config.scale_down.max_pods?;
                     (pods > 0 && moving_pods + pods > most.into())
@@ -221,7 +223,10 @@ fn too_soon(
             ));
         }
         let began = node_facts.machine.and_then(|machine| machine.created).or(node_facts.node.created);
-        if let Some((began, period)) = began.zip(options.billing_period).filter(|(_, period)| period.as_secs() > 0) {
+        let own_period = node_facts.group.and_then(|group| facts.groups[group].config.billing_period);
+        if let Some((began, period)) =
+            began.zip(options.billing_period.or(own_period)).filter(|(_, period)| period.as_secs() > 0)
+        {
             let used = Duration::from_millis((now.since(began).as_millis() % period.as_millis()) as u64);
             let end = now + (period - used);
             if !facts.has_passed(end - (period / 5).min(LONGEST_LAST_STRETCH)) {

@@ -94,7 +94,7 @@ impl CommandBuilder {
         let terms = Terms {
             pool,
             reach: Some(if is_saving && !is_draining { Reach::Ready } else { Reach::ReadyOrComing(pool) }),
-            buying: (!is_saving).then_some(Buying { reason: AddReason::Replacement, only_full: false }),
+            buying: (!is_saving).then_some(Buying::anything(AddReason::Replacement)),
         };
         // A forced removal goes on whatever becomes of its pods, and so does a passive drain that has begun.
         if reason.is_forced() || is_draining && facts.pools[pool].config.drain.passive {

@@ -4,6 +4,7 @@ use ebbtide_model::{Name, Pod, SharedSpec, display_amount};
 use rustc_hash::FxHashMap;
 
 use super::Demand;
+use crate::facts::Supply;
 use crate::provisioning::limits::may_buy;
 use crate::scheduling::FitError;
 use crate::simulation::Simulation;
@@ -37,7 +38,9 @@ fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
     let facts = simulation.facts;
     let mut too_small: Option<(usize, Name, i64, i64)> = None;
     let mut refusing = Vec::new();
-    for offering in facts.offerings.all().iter().filter(|it| facts.pools[it.pool].config.pods.admits(pod)) {
+    let with_supply = |supply| facts.offerings.all().iter().filter(move |it| it.supply == supply && it.paid.is_none());
+    let offerings = with_supply(Supply::OnOffer).chain(with_supply(Supply::SoldOut));
+    for offering in offerings.filter(|it| facts.pools[it.pool].config.pods.admits(pod)) {
         let group = &facts.groups[offering.group];
         match simulation.fit_errors_on_new_node(pod, offering.id).as_deref() {
             Some([]) => {
@@ -56,7 +59,9 @@ fn diagnose(simulation: &mut Simulation<'_>, pod: &SharedSpec) -> Diagnosis {
             }
             Some(fit_errors) => {
                 let other = fit_errors.iter().find(|fit_error| !matches!(fit_error, FitError::Resource { .. }));
-                refusing.extend(other.map(|fit_error| (group.pool, format!("on {} it {fit_error}", group.key.group))));
+                refusing.extend(other.map(|fit_error| {
+                    (group.pool, format!("on {} it {fit_error}", offering.name.as_ref().unwrap_or(&group.key.group)))
+                }));
             }
             None => refusing.extend(
                 may_buy(simulation, offering.id).err().map(|limit_error| (group.pool, limit_error.to_string())),

@@ -5,7 +5,7 @@ mod diagnosis;
 mod spare;
 
 use super::decisions::NodeDecisions;
-use super::facts::NodePhase;
+use super::facts::{NodePhase, Offering};
 use super::provisioning::{self, Buying, Request, Terms, backoff, first_fit_all};
 use super::scheduling::NodeId;
 use super::simulation::{HintedTarget, PlacementHints, PlacementId, Reach, Simulation, State};
@@ -33,13 +33,14 @@ pub fn place_demand<'a>(
         let due = demand.due_in(simulation, pool);
         reclaim_for(simulation, pool, due, decisions);
     }
+    // What is paid for comes first, whatever the priority of its pool or group.
     for &pool in &pools {
-        let due = demand.due_in(simulation, pool);
-        let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
-        let terms = Terms { pool, reach: None, buying: Some(Buying { reason: AddReason::PendingPods, only_full }) };
-        for id in provisioning::place(simulation, &Request::each(&due), terms, |_, _| {}) {
-            demand.delay(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
+        if simulation.facts.offerings.of_pool(pool).iter().any(Offering::is_prepaid) {
+            buy_for(simulation, demand, pool, true);
         }
+    }
+    for &pool in &pools {
+        buy_for(simulation, demand, pool, false);
         provisioning::size_for_growth(simulation, pool, &trends[pool].growth);
         provisioning::spread_out(simulation, pool);
     }
@@ -59,6 +60,15 @@ pub fn place_demand<'a>(
         if let Some((pool, detail)) = pod.and_then(|pod| backoff::why_refused(simulation, pod)) {
             demand.delay(id, pool, UnplacedReason::PurchasesDidNotHelp, detail);
         }
+    }
+}
+
+fn buy_for<'a>(simulation: &mut Simulation<'a>, demand: &mut Demand<'a>, pool: usize, only_prepaid: bool) {
+    let due = demand.due_in(simulation, pool);
+    let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
+    let buying = Some(Buying { reason: AddReason::PendingPods, only_full, only_prepaid });
+    for id in provisioning::place(simulation, &Request::each(&due), Terms { pool, reach: None, buying }, |_, _| {}) {
+        demand.delay(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
     }
 }
 

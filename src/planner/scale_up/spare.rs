@@ -103,7 +103,7 @@ fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut N
             decisions.reclaim(node_id, ReclaimReason::Needed, "the pool needs it for its headroom");
         }
     }
-    let terms = Terms { pool, reach: None, buying: Some(Buying { reason: AddReason::Headroom, only_full: false }) };
+    let terms = Terms { pool, reach: None, buying: Some(Buying::anything(AddReason::Headroom)) };
     provisioning::place(simulation, &Request::each(&without_node), terms, |_, _| {});
 }
 

@@ -12,7 +12,7 @@ pub enum FilterScope {
     Node,
     /// The node's free resources, which the bin packer models itself.
     Resources,
-    /// Where other pods are. A pod that such a filter does not skip is placed one at a time, outside the bin packer.
+    /// Where other pods are. `sharing.rs` tells the bin packer which pods such a filter keeps apart.
     OtherPods,
 }
 

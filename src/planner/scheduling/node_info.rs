@@ -88,7 +88,7 @@ impl NodeInfo {
     }
 
     /// The node's value of a topology key, for the filters that count pods. `None` if the value is not known.
-    pub(super) fn domain(&self, key: &str) -> Option<&Name> {
+    pub fn domain(&self, key: &str) -> Option<&Name> {
         self.location.get(key).or_else(|| self.node.labels.get(key).filter(|value| *value != keys::SOME_ZONE))
     }
 

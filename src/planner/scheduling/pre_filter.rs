@@ -84,6 +84,14 @@ impl SchedulerState {
         self.run_filters(pod, node_id, false, lasting).is_ok()
     }
 
+    /// Whether the pod passes the filters that look at the node alone. The node need not be present.
+    #[inline]
+    pub fn suits(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
+        let (preempts_fillers, node_info) = (pod.preempts_fillers, &self[node_id]);
+        let input = FilterInput { pod: &pod.spec, preempts_fillers, scheduler: self, node_id, node_info };
+        pod.cached.filters.run(&pod.cycle, input, |scope| scope == FilterScope::Node, |result| result).is_ok()
+    }
+
     /// One error from each filter that fails.
     pub fn fit_errors(&self, pod: &PreFilterState, node_id: NodeId) -> Vec<FitError> {
         let mut errors = Vec::new();

@@ -27,7 +27,7 @@ use free_index::RoomIndex;
 use locations::Locations;
 use movers::MoverSpecs;
 pub use placement_hints::{HintedTarget, JOIN_SLACK, PlacementHints};
-pub use totals::NodeTotals;
+pub use totals::{NodeTotals, OfferingTotals};
 
 pub struct Simulation<'a> {
     pub facts: &'a ClusterFacts<'a>,
@@ -40,8 +40,7 @@ pub struct Simulation<'a> {
     pub pool_totals: Vec<NodeTotals>,
     /// Indexed by group.
     pub group_totals: Vec<NodeTotals>,
-    /// How many machines of each offering are to be bought.
-    bought: Vec<u32>,
+    pub offering_totals: OfferingTotals,
     /// For each offering, a normally absent node on which pods are tried to see whether they would fit a new node.
     template_nodes: Vec<Option<NodeId>>,
     /// `room` and `free_histogram` are built on first use.
@@ -69,6 +68,7 @@ pub enum Origin {
     Ordered,
     New(AddReason),
     Template,
+    Trial,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -248,9 +248,11 @@ impl<'a> Simulation<'a> {
             self.assign(id, found);
             return true;
         }
+        let is_open = |node_id: NodeId| self.simulated(node_id).state == State::Open;
         let unlocated = self.locations.unlocated().take_while(|_| prefiltered.has_inter_pod_constraints());
-        let unlocated: Vec<NodeId> =
-            unlocated.filter(|node_id| self.reaches(reach, *node_id) && needs_location(*node_id)).collect();
+        let unlocated: Vec<NodeId> = unlocated
+            .filter(|node_id| is_open(*node_id) && self.reaches(reach, *node_id) && needs_location(*node_id))
+            .collect();
         unlocated.into_iter().any(|node_id| self.try_assign(id, node_id))
     }
 
@@ -382,10 +384,28 @@ impl<'a> Simulation<'a> {
         Some(node_id)
     }
 
-    /// Runs `ask` with the offering's template node present. `None` if the offering has no template.
-    pub fn on_new_node<T>(&mut self, offering: OfferingId, ask: impl FnOnce(&mut Self, NodeId) -> T) -> Option<T> {
+    /// An absent node that stands for a new one of the offering. `None` if the offering has no template.
+    pub fn template_node(&mut self, offering: OfferingId) -> Option<NodeId> {
         let node_id = self.template_nodes[offering.index()].or_else(|| self.add_planned(offering, Origin::Template))?;
         self.template_nodes[offering.index()] = Some(node_id);
+        Some(node_id)
+    }
+
+    /// A new node of the offering that counts as no purchase, for a trial that is rolled back. It starts closed.
+    pub fn add_trial_node(&mut self, offering: OfferingId) -> Option<NodeId> {
+        let node_id = self.add_planned(offering, Origin::Trial)?;
+        self.set_state(node_id, State::Closed);
+        Some(node_id)
+    }
+
+    /// Whether the node's labels name all its topology domains.
+    pub fn is_located(&self, node_id: NodeId) -> bool {
+        self.locations.is_located(node_id)
+    }
+
+    /// Runs `ask` with the offering's template node present. `None` if the offering has no template.
+    pub fn on_new_node<T>(&mut self, offering: OfferingId, ask: impl FnOnce(&mut Self, NodeId) -> T) -> Option<T> {
+        let node_id = self.template_node(offering)?;
         self.scheduler.set_present(node_id, true);
         let answer = ask(self, node_id);
         self.scheduler.set_present(node_id, false);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ebbtide_model::{GroupKey, Pod};
+use ebbtide_model::{GroupKey, Name, Pod};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Origin, Simulation};
@@ -52,8 +52,8 @@ impl<'a> PlacementHints<'a> {
         self.by_pod.get(&(pod.spec.namespace.as_str(), pod.name.as_str())).copied()
     }
 
-    /// Restores the last plan's placements. A group's machines are interchangeable, so the hints for machines on order
-    /// go to the group's new nodes in order of arrival.
+    /// Restores the last plan's placements. The machines of an offering are interchangeable, so the hints for machines
+    /// on order go to the new nodes in order of arrival.
     pub fn recall(simulation: &Simulation<'a>) -> Self {
         let facts = simulation.facts;
         let earlier = &facts.input.memory.hints.placements;
@@ -63,17 +63,25 @@ impl<'a> PlacementHints<'a> {
         }
         hints.by_pod.reserve(earlier.iter().map(|hint| hint.pods.len()).sum());
         let mut coming = unhinted_new_nodes(simulation, earlier);
-        let group_of = |key: &GroupKey| facts.groups.iter().position(|group| group.key == *key);
+        let groups: FxHashMap<&GroupKey, usize> =
+            facts.groups.iter().enumerate().map(|(at, it)| (&it.key, at)).collect();
         for hint in earlier {
             let mut purchase = |group: usize| {
-                hints.purchases.push(facts.groups[group].offering);
+                let original = &facts.offerings[facts.offerings.named(group, hint.offering.as_ref())];
+                let twin = original.twins.iter().find(|it| commitment_of(simulation, **it) == hint.commitment.as_ref());
+                hints.purchases.push(*twin.unwrap_or(&original.id));
                 HintedTarget::Purchase(hints.purchases.len() - 1)
             };
             let target = match &hint.place {
                 Place::Node(name) => facts.node_named(name).map(|at| HintedTarget::Node(NodeId::at(at))),
-                Place::Ordered(key) => group_of(key)
-                    .map(|group| coming[group].pop_front().map_or_else(|| purchase(group), HintedTarget::Node)),
-                Place::Intended(key) => group_of(key).map(purchase),
+                Place::Ordered(key) => groups.get(key).map(|&group| {
+                    // The provider may have filled a spot order with another of its offerings.
+                    let is_as_ordered =
+                        |it: &NodeId| simulation.offering(*it).is_some_and(|it| it.name == hint.offering);
+                    let at = coming[group].iter().position(is_as_ordered).unwrap_or(0);
+                    coming[group].remove(at).map_or_else(|| purchase(group), HintedTarget::Node)
+                }),
+                Place::Intended(key) => groups.get(key).copied().map(purchase),
             };
             if let Some(target) = target {
                 hint.pods.iter().for_each(|pod| hints.insert(&pod.namespace, &pod.name, target));
@@ -97,10 +105,16 @@ impl<'a> PlacementHints<'a> {
                 Origin::New(_) if !is_ordered(node_id) => Place::Intended(group()?),
                 _ => Place::Ordered(group()?),
             };
-            Some(PlacementHint { place, pods })
+            let planned = simulation.offering(node_id).filter(|_| simulated.origin != Origin::Existing);
+            let commitment = planned.and_then(|it| commitment_of(simulation, it.id)).cloned();
+            Some(PlacementHint { place, pods, offering: planned.and_then(|it| it.name.clone()), commitment })
         };
         simulation.scheduler.ids().filter_map(hint).collect()
     }
+}
+
+fn commitment_of<'a>(simulation: &Simulation<'a>, offering: OfferingId) -> Option<&'a Name> {
+    simulation.facts.commitment_of(&simulation.facts.offerings[offering]).map(|commitment| &commitment.name)
 }
 
 /// For each group, the nodes that had no Node object at the last plan. The ones that have joined since come first.

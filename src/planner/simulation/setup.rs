@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ebbtide_model::{Node, Taint, keys};
 
-use super::{Locations, MoverSpecs, NodeTotals, Origin, SimulatedNode, Simulation, State};
+use super::{Locations, MoverSpecs, NodeTotals, OfferingTotals, Origin, SimulatedNode, Simulation, State};
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, is_startup_taint, planned_node, weights};
 use crate::scheduling::{NodeId, NodeInfo, SchedulerState};
 
@@ -19,7 +19,7 @@ impl<'a> Simulation<'a> {
             placements: Vec::new(),
             pool_totals: vec![NodeTotals::default(); facts.pools.len()],
             group_totals: vec![NodeTotals::default(); facts.groups.len()],
-            bought: vec![0; facts.offerings.all().len()],
+            offering_totals: OfferingTotals::new(facts),
             template_nodes: vec![None; facts.offerings.all().len()],
             room: OnceCell::new(),
             free_histogram: None,
@@ -35,16 +35,16 @@ impl<'a> Simulation<'a> {
         for pool in 0..facts.pools.len() {
             simulation.pool_totals[pool].before = weights::of_pool(facts, pool);
         }
-        for (at, group) in facts.groups.iter().enumerate() {
-            for _ in 0..group.upcoming.min(facts.pools[group.pool].config.max_nodes) {
-                match simulation.add_planned(group.offering, Origin::Ordered) {
+        for &Offering { id, group, pool, upcoming, .. } in facts.offerings.all() {
+            for _ in 0..upcoming.min(facts.pools[pool].config.max_nodes) {
+                match simulation.add_planned(id, Origin::Ordered) {
                     Some(node_id) => simulation.restate(node_id, State::Open),
                     // The group has no template, so no pod can be placed on the machine. It still counts towards
                     // `min_nodes`.
                     None => {
-                        simulation.pool_totals[group.pool].staying += 1;
-                        simulation.pool_totals[group.pool].staying_weight += weights::of_machine(facts, at, None);
-                        simulation.group_totals[at].staying += 1;
+                        simulation.pool_totals[pool].staying += 1;
+                        simulation.pool_totals[pool].staying_weight += weights::of_machine(facts, group, None);
+                        simulation.group_totals[group].staying += 1;
                     }
                 }
             }

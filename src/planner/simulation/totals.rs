@@ -5,8 +5,8 @@ use std::ops::{AddAssign, SubAssign};
 use ebbtide_model::Resources;
 
 use super::{Origin, Simulation, State};
-use crate::facts::OfferingId;
 use crate::facts::weights::Weighed;
+use crate::facts::{ClusterFacts, Offering};
 use crate::scheduling::NodeId;
 
 /// The size of a pool or a group in the current simulation.
@@ -18,10 +18,53 @@ pub struct NodeTotals {
     pub staying_weight: u32,
     pub before: Weighed,
     pub bought: u32,
+    /// This field and the next describe the purchases too, and are tracked only for a pool.
+    pub bought_weight: u32,
+    pub bought_allocatable: Resources,
     /// The allocatable of the open nodes. This field and `overhead` are tracked only for a pool with a setpoint.
     pub capacity: Resources,
     /// What the daemons and mirror pods of the open nodes request.
     pub overhead: Resources,
+}
+
+/// What the nodes in the current simulation are of.
+pub struct OfferingTotals {
+    /// Indexed by offering.
+    pub staying: Vec<u32>,
+    /// Indexed by [`Offering::zone_number`].
+    pub staying_in_zone: Vec<u32>,
+    /// How many machines of each offering are to be bought.
+    pub bought: Vec<u32>,
+    /// The hourly price of those machines.
+    pub bought_price: f64,
+    /// What those machines take of each commitment.
+    pub bought_under: Vec<f64>,
+}
+
+impl OfferingTotals {
+    pub(super) fn new(facts: &ClusterFacts<'_>) -> Self {
+        let zeros = vec![0; facts.offerings.all().len()];
+        Self {
+            staying: zeros.clone(),
+            staying_in_zone: vec![0; facts.offerings.zones],
+            bought: zeros,
+            bought_price: 0.0,
+            bought_under: vec![0.0; facts.commitments.len()],
+        }
+    }
+
+    fn count(&mut self, offering: &Offering, is_bought: bool, sign: i32) {
+        let change = |count: &mut u32| *count = count.saturating_add_signed(sign);
+        change(&mut self.staying[offering.id.index()]);
+        change(&mut self.staying_in_zone[offering.zone_number]);
+        if is_bought {
+            change(&mut self.bought[offering.id.index()]);
+            self.bought_price += f64::from(sign) * offering.price.unwrap_or(0.0);
+            if let Some(paid) = offering.paid {
+                self.bought_under[paid.commitment] += f64::from(sign) * paid.amount;
+            }
+        }
+    }
 }
 
 impl Simulation<'_> {
@@ -32,14 +75,6 @@ impl Simulation<'_> {
             (None, Some(offering)) => self.scheduler[node_id].node.allocatable.less(&offering.room),
             (None, None) => Resources::default(),
         }
-    }
-
-    pub fn bought(&self, offering: OfferingId) -> u32 {
-        self.bought[offering.index()]
-    }
-
-    pub fn cost_of_purchases(&self) -> f64 {
-        self.facts.offerings.all().iter().map(|it| f64::from(self.bought(it.id)) * it.cost).sum()
     }
 
     /// Adds a node that stays to the totals of its pool and group, or subtracts it if `sign` is -1.
@@ -59,12 +94,17 @@ impl Simulation<'_> {
         };
         count_in(&mut self.pool_totals[pool]);
         simulated.group.into_iter().for_each(|group| count_in(&mut self.group_totals[group]));
-        if let Some(bought) = simulated.offering.filter(|_| is_bought).map(|id| &mut self.bought[id.index()]) {
-            *bought = bought.saturating_add_signed(sign);
+        let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
+        if let Some(offering) = self.offering(node_id) {
+            self.offering_totals.count(offering, is_bought, sign);
+        }
+        if is_bought {
+            let totals = &mut self.pool_totals[pool];
+            totals.bought_weight = totals.bought_weight.saturating_add_signed(sign * weight);
+            change(&mut totals.bought_allocatable, &self.scheduler[node_id].node.allocatable);
         }
         if is_open && self.facts.pools[pool].config.setpoint.is_some() {
             let (overhead, totals) = (self.overhead(node_id), &mut self.pool_totals[pool]);
-            let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
             change(&mut totals.capacity, &self.scheduler[node_id].node.allocatable);
             change(&mut totals.overhead, &overhead);
         }

@@ -1,5 +1,6 @@
 //! `ebbtide run` on a real control plane, with the swarm playing Cluster API and the kubelets.
 
+mod buying;
 mod failures;
 mod fixture;
 mod history;

@@ -51,6 +51,7 @@ async fn a_provider_adds_only_its_own_rights_and_a_dry_run_only_reads() {
     for (config, expected) in [
         (example("cluster-api"), cluster_api),
         (example("proxmox"), "kube-system: get secrets talos-worker"),
+        (example("hetzner"), "kube-system: get secrets hcloud, kube-system: get secrets talos-worker"),
         (example("aws-asg"), ""),
         (example("webhook"), ""),
         // Its resource is in another cluster.

@@ -1,6 +1,7 @@
-//! `ebbtide nodes`, `volumes`, `mcp` and `completions`.
+//! `ebbtide nodes`, `volumes`, `import`, `mcp` and `completions`.
 
 mod by_name;
+mod importing;
 mod inventory;
 mod machines;
 mod mcp;

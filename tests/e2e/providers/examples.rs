@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use ebbtide_formats::config::load_config;
-use ebbtide_model::config::Config;
 use ebbtide_model::config::provider::ProviderConfig;
+use ebbtide_model::config::{Config, Group};
 use serde_json::{Value, json};
 
 use super::platform::assert_has;
@@ -21,7 +21,7 @@ fn changed(kind: &str, key: &str, value: Value) -> Result<ProviderConfig, serde_
 
 #[test]
 fn each_example_is_of_its_kind_and_sizes_its_groups() {
-    for kind in ["cluster-api", "proxmox", "desired-state", "webhook"]
+    for kind in ["cluster-api", "proxmox", "desired-state", "webhook", "hetzner"]
         .into_iter()
         .chain(cfg!(feature = "aws").then_some("aws-asg"))
     {
@@ -33,8 +33,17 @@ fn each_example_is_of_its_kind_and_sizes_its_groups() {
                 (&json!(kind), Ok(()))
             );
         }
-        assert!(config.groups().any(|(_, _, group)| !group.promised().allocatable.is_empty()), "{kind}");
+        let is_sized = |group: &Group| group.requirements.is_some() || !group.promised().allocatable.is_empty();
+        assert!(config.groups().any(|(_, _, group)| is_sized(group)), "{kind}");
     }
+}
+
+#[test]
+fn hetzner_has_no_default_owner_that_two_clusters_could_share() {
+    let mut settings = json!(example("hetzner").providers["hetzner"]);
+    settings.as_object_mut().unwrap().remove("owner");
+    let error = serde_json::from_value::<ebbtide_model::config::provider::ProviderConfig>(settings).unwrap_err();
+    assert!(error.to_string().contains("owner"), "{error}");
 }
 
 #[test]
@@ -48,6 +57,12 @@ fn a_setting_that_cannot_work_is_named() {
         ("webhook", "url", json!("https://user:password@machines.example"), "url"),
         ("webhook", "token", json!(null), "url"),
         ("desired-state", "fields", json!({"desired": "status.workers"}), "fields.desired"),
+        ("hetzner", "url", json!("http://api.example/v1"), "url"),
+        ("hetzner", "join", json!({}), "join"),
+        ("hetzner", "image", json!(""), "image"),
+        ("hetzner", "network", json!(" "), "network"),
+        ("hetzner", "server_labels", json!({"ebbtide.dev/owner": "other"}), "server_labels"),
+        ("hetzner", "server_labels", json!({"role": "a b"}), "server_labels"),
         ("proxmox", "vmids", json!({"first": 100, "last": 9999}), "vmids"),
         ("proxmox", "vmids", json!({"first": 5099, "last": 5000}), "vmids"),
         ("proxmox", "storage", json!("tank"), "storage"),

@@ -55,6 +55,10 @@ impl Gate {
         self.state.last_write.store(self.writes() + count, SeqCst);
     }
 
+    pub fn is_cut(&self) -> bool {
+        self.state.is_cut.load(SeqCst)
+    }
+
     /// Returns whether it was cut.
     pub fn mend(&self) -> bool {
         self.state.last_write.store(0, SeqCst);
@@ -80,9 +84,12 @@ async fn pass(state: Arc<State>, backend: Backend, request: Request) -> Response
 
 fn is_write(call: &Call) -> bool {
     let target = call.headers().get("x-amz-target").map_or(&b""[..], |value| value.as_bytes());
-    let only_asks = call.body().starts_with(b"Action=Describe")
-        || target.ends_with(b"GetQueueAttributes")
-        || call.uri().path().ends_with("accessreviews");
+    let asks_aws = |field: &[u8]| field.starts_with(b"Action=Describe") || field == b"DryRun=true";
+    let only_asks = call.body().split(|byte| *byte == b'&').any(asks_aws)
+        || target.split(|byte| *byte == b'.').any(|part| part.starts_with(b"Get"))
+        || call.uri().path().ends_with("accessreviews")
+        // Hetzner has no dry run, so a token's right to write is tried with an order that names nothing.
+        || (call.uri().path().ends_with("/servers") && call.body()[..] == *b"{}");
     call.method() != http::Method::GET && !only_asks
 }
 

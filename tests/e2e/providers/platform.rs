@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use ebbtide_adapters::providers;
 use ebbtide_model::config::provider::ProviderConfig;
 use ebbtide_model::config::{Group, Pool};
-use ebbtide_model::provider::{GroupSpec, NewMachine, Order, Provider, ProviderError, Removed};
-use ebbtide_model::{Effect, Labels, Listing, Taint};
+use ebbtide_model::provider::{GroupSpec, Launch, NewMachine, Order, Provider, ProviderError, Removed};
+use ebbtide_model::{Catalogue, Effect, Labels, Listing, Name, Selector, Taint};
 use serde_json::{Value, json};
 
 use super::gate::Gate;
@@ -26,6 +26,12 @@ pub trait Platform {
 
     fn gate(&self) -> &Gate;
 
+    /// Set if groups buy from a catalogue. They should allow only on-demand machines of two cores, so that each pod of
+    /// the tests under the daemon takes a machine.
+    fn requirements(&self) -> Option<Vec<&'static str>> {
+        None
+    }
+
     async fn add_group(&self, id: &str);
 
     /// Lets whatever works in the background do what it has been asked to.
@@ -34,7 +40,7 @@ pub trait Platform {
     /// Ends the deletions that linger after `work`.
     async fn finish_deletions(&self, _id: &str) {}
 
-    /// The truth about what the group has that is not being deleted.
+    /// The truth about what the group has that is not being deleted, by the ids that the provider lists.
     async fn machines(&self, id: &str) -> Names;
 
     /// Makes a machine as near to the group as can be without being ours, and returns its name.
@@ -46,7 +52,11 @@ pub trait Platform {
 
     async fn sell_out(&self, id: &str);
 
-    /// The Node that a machine registers, once it has got that far.
+    /// With a catalogue: capacity runs out after this many more machines, whatever their offering.
+    async fn leave_stock(&self, _id: &str, _count: u32) {}
+
+    /// The Node that a machine registers, once it has got that far. Its name ends with the machine's id, and it has every
+    /// resource that the group or the offering promises.
     async fn node_of(&self, _id: &str, machine: &str) -> Option<Value> {
         Some(small_node(machine))
     }
@@ -68,9 +78,32 @@ pub fn names(names: &[&str]) -> Names {
     names.iter().map(|name| (*name).to_owned()).collect()
 }
 
+/// A group of the platform, as the config would have it.
+pub fn group_of(platform: &dyn Platform, name: &str) -> Value {
+    match platform.requirements() {
+        Some(requirements) => json!({"name": name, "requirements": requirements}),
+        None => json!({"name": name, "size": "small"}),
+    }
+}
+
+fn marks() -> (Labels, Vec<Taint>) {
+    (Labels::from_iter([("worker-type", "burst")]), vec![Taint::new("spot", "true", Effect::NoSchedule)])
+}
+
+pub fn launch(token: &str, count: u32, offerings: &[&str]) -> Order {
+    let ((labels, taints), offerings) = (marks(), offerings.iter().copied().map(Name::from).collect());
+    Order::Launch(Launch { token: token.into(), count, offerings, labels, taints })
+}
+
+/// The cheapest offering that meets the requirements, and one that is in stock if there is any.
+fn cheapest(catalogue: &Catalogue, requirements: &Selector) -> Name {
+    let allowed = catalogue.entries().iter().filter(|entry| requirements.matches(&entry.template.labels));
+    let ranked = allowed.filter_map(|entry| Some(((!entry.is_available, entry.price()?), &entry.name)));
+    ranked.min_by(|a, b| a.partial_cmp(b).unwrap()).expect("no offering meets the requirements").1.clone()
+}
+
 pub fn by_name(names: &[&str]) -> Order {
-    let labels = Labels::from_iter([("worker-type", "burst")]);
-    let taints = vec![Taint::new("spot", "true", Effect::NoSchedule)];
+    let (labels, taints) = marks();
     let machine = |name: &&str| NewMachine { name: (*name).into(), labels: labels.clone(), taints: taints.clone() };
     Order::Names(names.iter().map(machine).collect())
 }
@@ -100,7 +133,7 @@ impl<'a> Subject<'a> {
         let mut config = platform.config();
         config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
         let config: ProviderConfig = serde_json::from_value(config).unwrap();
-        let group: Group = serde_json::from_value(json!({"name": "group", "id": id, "size": "small"})).unwrap();
+        let group = Group { id: Some(id.into()), ..serde_json::from_value(group_of(platform, "group")).unwrap() };
         assert_eq!(config.validate().and(config.validate_group(&group)), Ok(()));
         let spec = GroupSpec::new(&Pool::new("pool", 100), &group);
         Self { platform, provider: providers::build(&config, home), spec, id: id.to_owned() }
@@ -168,9 +201,13 @@ impl<'a> Subject<'a> {
     /// An order for this many machines in an empty group, in the form that the provider takes.
     pub async fn first_order(&self, count: u32) -> Order {
         let names: Vec<String> = (0..count).map(|serial| format!("{}-{serial}", self.id)).collect();
-        match self.list().await.unwrap().target {
-            Some(_) => Order::Target { from: 0, to: count },
-            None => by_name(&names.iter().map(String::as_str).collect::<Vec<_>>()),
+        let listing = self.list().await.unwrap();
+        match (listing.catalogue.as_deref().zip(self.spec.config.requirements.as_ref()), listing.target) {
+            (Some((catalogue, requirements)), _) => {
+                launch(&format!("{}-first", self.id), count, &[cheapest(catalogue, requirements).as_str()])
+            }
+            (None, Some(_)) => Order::Target { from: 0, to: count },
+            (None, None) => by_name(&names.iter().map(String::as_str).collect::<Vec<_>>()),
         }
     }
 

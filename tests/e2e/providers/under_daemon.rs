@@ -8,34 +8,42 @@ use serde_json::{Value, json};
 
 use super::cluster_api::ClusterApi;
 use super::desired_state::Operator;
-use super::platform::{Names, Platform, assert_has};
+use super::hetzner::{self, Hetzner};
+use super::platform::{Names, Platform, assert_has, group_of};
 use super::proxmox::{self, Proxmox};
 use super::webhook::{self, Webhook};
 use crate::harness::*;
 
 /// A pool, a group and a provider, all of one name.
-struct Scenario<'a> {
+pub struct Scenario<'a> {
     plane: &'a ControlPlane,
     id: &'static str,
     platform: &'a dyn Platform,
     joined: Names,
 }
 
-fn config(plane: &ControlPlane, providers: Value) -> PathBuf {
-    let pool = |id: &String| {
-        let group = json!({"name": id, "provider": id, "size": "small", "ttl": "8h"});
-        json!({"name": id, "max_nodes": 5, "scale_down": {"after": "1s"}, "drain": {"settle": "0s"}, "groups": [group]})
+pub fn config(plane: &ControlPlane, scenarios: &[Scenario<'_>], providers: Value) -> PathBuf {
+    let pool = |&Scenario { id, platform, .. }: &Scenario<'_>| {
+        let mut group = group_of(platform, id);
+        group["provider"] = id.into();
+        group["ttl"] = "8h".into();
+        let mut scale_down = json!({"after": "1s"});
+        if platform.config()["kind"] == "hetzner" {
+            // An idle node would otherwise stay for the rest of its hour.
+            scale_down["billing_period"] = "1s".into();
+        }
+        json!({"name": id, "max_nodes": 5, "scale_down": scale_down, "drain": {"settle": "0s"}, "groups": [group]})
     };
-    let pools: Vec<Value> = providers.as_object().unwrap().keys().map(pool).collect();
+    let pools: Vec<Value> = scenarios.iter().map(pool).collect();
     plane.config(&json!({"interval": "1s", "providers": providers, "pools": pools}).to_string())
 }
 
-async fn check(plane: &ControlPlane, config: &Path, more: &[&str]) -> Finished {
+pub async fn check(plane: &ControlPlane, config: &Path, more: &[&str]) -> Finished {
     plane.ebbtide(&[&["check", "--config", config.to_str().unwrap()], more].concat()).await
 }
 
 impl<'a> Scenario<'a> {
-    async fn new(plane: &'a ControlPlane, id: &'static str, platform: &'a dyn Platform) -> Self {
+    pub async fn new(plane: &'a ControlPlane, id: &'static str, platform: &'a dyn Platform) -> Self {
         platform.add_group(id).await;
         Self { plane, id, platform, joined: Names::new() }
     }
@@ -45,7 +53,7 @@ impl<'a> Scenario<'a> {
     }
 
     /// Lets the platform work, and each new machine register its Node.
-    async fn play(&mut self) {
+    pub async fn play(&mut self) {
         self.platform.work(self.id).await;
         self.platform.finish_deletions(self.id).await;
         for machine in &self.platform.machines(self.id).await - &self.joined {
@@ -56,7 +64,7 @@ impl<'a> Scenario<'a> {
         }
     }
 
-    async fn settle_on(&mut self, count: usize) {
+    pub async fn settle_on(&mut self, count: usize) {
         wait_until(&format!("{} has {count} pods, nodes and machines", self.id), async || {
             self.play().await;
             let pods = self.plane.ready_pods(&format!("app={}", self.id)).await;
@@ -65,10 +73,14 @@ impl<'a> Scenario<'a> {
         .await;
     }
 
-    async fn grow(&mut self) {
+    async fn add_pods(&self) {
         let mut deployment = objects::deployment(self.id, 2, "1500m", "1Gi");
         deployment["spec"]["template"]["spec"]["nodeSelector"] = json!({keys::POOL: self.id});
         self.plane.apply(deployment).await;
+    }
+
+    pub async fn grow(&mut self) {
+        self.add_pods().await;
         self.settle_on(2).await;
         let is_marked = |node: &Value| {
             let metadata = &node["metadata"];
@@ -81,7 +93,7 @@ impl<'a> Scenario<'a> {
         assert_eq!(self.joined.len(), 2, "{} bought too much", self.id);
     }
 
-    async fn shrink(&mut self) {
+    pub async fn shrink(&mut self) {
         self.plane.scale(self.id, 1).await;
         self.settle_on(1).await;
         let pod = self.plane.pods(&format!("app={}", self.id)).await.remove(0);
@@ -89,6 +101,42 @@ impl<'a> Scenario<'a> {
         assert!(pod["spec"]["nodeName"].as_str().unwrap().ends_with(&machine), "{} lost the wrong machine", self.id);
         assert_eq!(self.joined.len(), 2, "{} replaced a machine that it removed", self.id);
     }
+}
+
+/// The first write of a purchase takes effect and its reply is lost. The daemon is killed there and then, and its
+/// successor must buy no more than the pods need. Returns the logs of both.
+pub async fn grows_through_a_crash_and_shrinks(
+    plane: &ControlPlane,
+    id: &'static str,
+    platform: &dyn Platform,
+) -> String {
+    let mut scenario = Scenario::new(plane, id, platform).await;
+    let config = config(plane, std::slice::from_ref(&scenario), json!({id: platform.config()}));
+    check(plane, &config, &[]).await.success();
+    assert_eq!(platform.gate().writes(), 0);
+
+    let _kubelets = plane.swarm(None, &[]).await;
+    scenario.add_pods().await;
+    platform.gate().cut_after_writes(1);
+    let mut daemon = plane.daemon(&config, &[]);
+    wait_until(&format!("{id} is asked for machines"), async || platform.gate().is_cut()).await;
+    daemon.signal("KILL");
+    let log = daemon.wait().await.stderr;
+    platform.gate().mend();
+    // This saves the wait for the Lease to run out.
+    plane.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ebbtide").await;
+
+    let mut daemon = plane.daemon(&config, &[]);
+    scenario.grow().await;
+    scenario.shrink().await;
+    log + &daemon.stop().await.stderr
+}
+
+#[tokio::test]
+async fn hetzner_grows_through_a_crash_and_shrinks() {
+    let Some(plane) = ControlPlane::start(Options::default()).await else { return };
+    let log = grows_through_a_crash_and_shrinks(&plane, "hetzner", &Hetzner::start().await).await;
+    assert!(![hetzner::TOKEN, hetzner::JOIN_TOKEN].iter().any(|secret| log.contains(secret)));
 }
 
 /// The garbage collector would take the stand-in's Machines, so Cluster API is a management cluster of its own.
@@ -109,7 +157,7 @@ async fn proxmox_cluster_api_an_operator_and_a_webhook_grow_and_shrink() {
     plane.apply(secret).await;
     let mut providers: Value = scenarios.iter().map(|it| (it.id, it.platform.config())).collect();
     providers["proxmox"]["token"] = json!({"secret": {"namespace": "default", "name": "pve", "key": "token"}});
-    let config = config(&plane, providers);
+    let config = config(&plane, &scenarios, providers);
 
     assert_has(&check(&plane, &config, &[]).await.success(), "No machine was found that ebbtide may destroy");
     let nobody = plane.kubeconfig_of("default", "nobody").await;
@@ -141,7 +189,7 @@ async fn aws_grows_replaces_an_interrupted_instance_and_shrinks() {
     let Some(plane) = ControlPlane::start(Options::default()).await else { return };
     let Some(moto) = Moto::start().await else { return };
     let mut scenario = Scenario::new(&plane, "aws", &moto).await;
-    let config = config(&plane, json!({"aws": moto.config()}));
+    let config = config(&plane, std::slice::from_ref(&scenario), json!({"aws": moto.config()}));
     let scaler = plane.kubeconfig_of("default", "scaler").await;
     super::platform::grant_documented_roles(&plane, "running.md", "scaler").await;
     let flags = ["--kubeconfig", scaler.to_str().unwrap()];

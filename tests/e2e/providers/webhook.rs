@@ -18,19 +18,33 @@ use super::platform::{Names, Platform, Subject, assert_has, by_name, write};
 use super::tls::Authority;
 use crate::harness::{Process, command, find_program, free_port};
 
-const CAPACITY: usize = 5;
+const CAPACITY: u32 = 5;
+/// Begins the name of a record that is there only to take up room.
+const FILLER: &str = "filler";
 pub const TOKEN: &str = "webhook-token-0123456789";
 
 pub struct Webhook {
     gate: Gate,
     port: u16,
     _server: Process,
-    folder: TempDir,
+    pub folder: TempDir,
+    has_catalogue: bool,
+}
+
+pub fn example_catalogue() -> Value {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("config/providers/webhook-catalogue.json");
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 impl Webhook {
     pub async fn start() -> Option<Self> {
         Self::start_in(TempDir::new().unwrap(), &["--token-file", "token"]).await
+    }
+
+    /// It serves the file `catalogue` of the folder.
+    pub async fn with_catalogue(folder: TempDir, flags: &[&str]) -> Option<Self> {
+        write(folder.path(), "catalogue", &example_catalogue().to_string());
+        Self::start_in(folder, &[&["--token-file", "token", "--catalogue", "catalogue"], flags].concat()).await
     }
 
     async fn start_in(folder: TempDir, flags: &[&str]) -> Option<Self> {
@@ -45,7 +59,8 @@ impl Webhook {
             let http = http.clone();
             Box::pin(async move { forward(&http, port, call).await.into_response() }) as _
         };
-        Some(Self { gate: Gate::start(None, Arc::new(backend)).await, port, _server: server, folder })
+        let (gate, has_catalogue) = (Gate::start(None, Arc::new(backend)).await, flags.contains(&"--catalogue"));
+        Some(Self { gate, port, _server: server, folder, has_catalogue })
     }
 
     fn add_record(&self, id: &str, name: &str) {
@@ -64,13 +79,18 @@ impl Platform for Webhook {
         &self.gate
     }
 
+    fn requirements(&self) -> Option<Vec<&'static str>> {
+        self.has_catalogue.then(|| vec!["node.kubernetes.io/instance-type=small"])
+    }
+
     async fn add_group(&self, id: &str) {
         fs::create_dir_all(self.folder.path().join("state").join(id)).unwrap();
     }
 
     async fn machines(&self, id: &str) -> Names {
         let files = fs::read_dir(self.folder.path().join("state").join(id)).unwrap();
-        files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".json")?.to_owned())).collect()
+        let names = files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".json")?.to_owned()));
+        names.filter(|name| !name.starts_with(FILLER)).collect()
     }
 
     async fn add_stranger(&self, id: &str) -> String {
@@ -79,7 +99,11 @@ impl Platform for Webhook {
     }
 
     async fn sell_out(&self, id: &str) {
-        (0..CAPACITY).for_each(|serial| self.add_record(id, &format!("theirs-{serial}")));
+        self.leave_stock(id, 0).await;
+    }
+
+    async fn leave_stock(&self, id: &str, count: u32) {
+        (count..CAPACITY).for_each(|serial| self.add_record(id, &format!("{FILLER}-{serial}")));
     }
 }
 

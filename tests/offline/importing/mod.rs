@@ -1,21 +1,18 @@
-//! `ebbtide import clusterman`, run as a user runs it, and the plans that its configs give.
+//! `ebbtide import`, run as a user runs it.
 
-mod files;
-mod keys;
-mod vectors;
+mod cluster_autoscaler;
+mod clusterman;
+mod karpenter;
+mod manifests;
 
-use std::path::{Path, PathBuf};
+use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::Command;
 
 use ebbtide_formats::config::parse_config;
 use ebbtide_model::config::Config;
+use serde_json::Value;
 use tempfile::TempDir;
-
-const WEB: &str = include_str!("samples/prod/web.kubernetes");
-
-fn sample(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/offline/importing/samples").join(path)
-}
 
 fn folder(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -34,11 +31,18 @@ struct Imported {
     report: String,
 }
 
-/// The error is what a refusal printed.
-fn import(path: &Path, flags: &[&str]) -> Result<Imported, String> {
+fn ebbtide() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ebbtide"));
-    let output = command.args(["import", "clusterman"]).arg(path).args(flags).env("KUBECONFIG", "/nonexistent");
-    let output = output.output().unwrap();
+    command.env("KUBECONFIG", "/nonexistent");
+    command
+}
+
+/// The error is what a refusal printed.
+fn run(args: &[&str], input: &[u8]) -> Result<Imported, String> {
+    let mut stdin = tempfile::tempfile().unwrap();
+    stdin.write_all(input).unwrap();
+    stdin.rewind().unwrap();
+    let output = ebbtide().arg("import").args(args).stdin(stdin).output().unwrap();
     let [yaml, report] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     if !output.status.success() {
         assert_eq!((output.status.code(), yaml.as_str()), (Some(2), ""), "{report}");
@@ -47,10 +51,8 @@ fn import(path: &Path, flags: &[&str]) -> Result<Imported, String> {
     Ok(Imported { config: parse_config(&yaml, Path::new("imported")).unwrap(), yaml, report })
 }
 
-/// As the pool `p` of the cluster `prod`, with no service file.
-fn import_text(text: &str) -> Result<Imported, String> {
-    let folder = folder(&[("a/prod/p.kubernetes", text)]);
-    import(&folder.path().join("a/prod/p.kubernetes"), &["--region", "eu-west-1"])
+fn yaml(text: &str) -> Value {
+    serde_yaml::from_str(text).unwrap()
 }
 
 impl Imported {
@@ -58,5 +60,17 @@ impl Imported {
     fn fate(&self, key: &str) -> &str {
         let line = self.report.lines().find(|line| line.contains(&format!("  {key}: ")));
         line.and_then(|line| line.split_whitespace().next()).unwrap_or("not reported")
+    }
+
+    /// The config as it is written.
+    fn written(&self) -> Value {
+        yaml(&self.yaml)
+    }
+
+    #[track_caller]
+    fn assert_fates(&self, fate: &str, keys: &[&str]) {
+        for key in keys {
+            assert_eq!(self.fate(key), fate, "{key} in\n{}", self.report);
+        }
     }
 }

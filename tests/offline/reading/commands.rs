@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use ebbtide_formats::config::parse_config;
 use ebbtide_formats::dump::read_paths;
 use ebbtide_formats::wire::Reducer;
-use ebbtide_model::config::{Config, Mode};
+use ebbtide_model::config::Mode;
 use serde_json::{Value, json};
 
 use super::CLUSTER;
@@ -52,7 +52,7 @@ fn real_clusters_are_read_in_full_with_no_config() {
         let dump = read_paths(std::slice::from_ref(&path), Reducer::default()).unwrap();
         assert_eq!(dump.warnings, [""; 0], "{set}");
         let printed = parse_config(&result(&["init", "--from", path.to_str().unwrap()], ""), Path::new(set)).unwrap();
-        assert_eq!(printed, Config::infer(&dump.state), "{set}");
+        assert_eq!(printed, ebbtide_model::infer_config(&dump.state), "{set}");
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod brakes;
+mod catalogues;
 mod deletions;
 mod discovered;
 mod draining;

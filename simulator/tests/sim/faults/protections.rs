@@ -100,7 +100,7 @@ fn destroyed_partitions(state: &State, notes: &Notes) -> Vec<String> {
 fn destroyed_boots(state: &State, notes: &Notes) -> Vec<String> {
     let was_booting = |machine: &MachineRecord, end: &End| {
         let timeout = notes.config.pool(&machine.group.pool).map_or(Duration::ZERO, |pool| pool.startup_timeout);
-        let had_died = machine.joined.is_some() && !end.alive;
+        let had_died = machine.has_failed || machine.joined.is_some() && !end.alive;
         machine.ready.is_none() && !had_died && end.at.since(machine.created) + BOOT_SLACK < timeout - timeout / 6
     };
     removals(state)

@@ -12,6 +12,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::bench::{Bench, config, group, in_pool, job, mins, pinned, pod, pool, secs};
+use super::catalogues::{catalogue_group, sell_catalogue};
 use super::hopeless::{break_promise, hopeless_pods, lab};
 use super::weather::{Chances, Guard};
 use super::wrappers::{LONGEST_LAG, LONGEST_VIEW_LAG};
@@ -46,8 +47,12 @@ fn on_burst_nodes(spec: PodSpec) -> PodSpec {
 impl Day {
     fn new(seed: u64, without: Option<Guard>) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let has_catalogue = seed % 5 == 2;
         let mut config = config(&[
-            pool("main", &[group("spot", 0.4), group("std", 1.0), lab()]),
+            pool(
+                "main",
+                &[if has_catalogue { catalogue_group("spot") } else { group("spot", 0.4) }, group("std", 1.0), lab()],
+            ),
             pool("batch", &[group("worker", 1.0)]),
         ]);
         (config.pools[0].max_nodes, config.pools[1].max_nodes, config.limits.max_nodes) = (8, 3, Some(10));
@@ -61,6 +66,8 @@ impl Day {
         let bench = Bench::in_world(config, settings, |group, model| {
             if group == "lab" {
                 break_promise(model)
+            } else if group == "spot" && has_catalogue {
+                sell_catalogue(model)
             } else {
                 model.span_zones(&ZONES.map(Name::from))
             }

@@ -2,7 +2,6 @@
 
 mod client;
 mod fleet;
-mod notices;
 mod template;
 
 use std::collections::BTreeMap;
@@ -11,17 +10,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types::Activity;
-use aws_sdk_sqs::types::QueueAttributeName;
 use ebbtide_model::config::provider::{AwsConfig, Tags};
 use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide_model::{FailureClass, Listing, Name, Time, keys};
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use self::client::{Aws, Clients};
+use self::client::Clients;
 use self::fleet::{Fleet, Standing};
-use self::notices::Notices;
 use self::template::Described;
+use super::shared::aws::Account;
+use super::shared::aws::notices::{Follower, Notices, check_queue};
 use super::shared::listings::Listings;
 use super::shared::secrets::quote;
 use super::shared::{failure_class, lock, now, target_of};
@@ -32,10 +30,11 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(900);
 const DESCRIBE_LAG: Duration = Duration::from_secs(120);
 
 pub struct AwsAsg {
-    aws: Arc<Aws>,
+    config: AwsConfig,
+    aws: Arc<Account>,
     listings: Arc<Listings>,
     notices: Arc<Notices>,
-    follower: Mutex<JoinSet<()>>,
+    follower: Follower,
     /// AWS cannot guard a write, so ours at least take turns.
     write_lock: tokio::sync::Mutex<()>,
     terminated: Mutex<BTreeMap<Name, Instant>>,
@@ -46,10 +45,11 @@ pub struct AwsAsg {
 impl AwsAsg {
     pub fn new(config: &AwsConfig, home: &kube::Client) -> Self {
         Self {
-            aws: Arc::new(Aws::new(config, home)),
+            config: config.clone(),
+            aws: Arc::new(Account::new(&config.region, config.credentials.as_ref(), config.endpoint.as_deref(), home)),
             listings: Arc::new(Listings::new(config.refresh)),
             notices: Arc::default(),
-            follower: Mutex::default(),
+            follower: Follower::default(),
             write_lock: tokio::sync::Mutex::default(),
             terminated: Mutex::default(),
             before_order: Mutex::default(),
@@ -57,7 +57,7 @@ impl AwsAsg {
     }
 
     async fn read(&self, group: &GroupSpec) -> Result<(Clients, Fleet), ProviderError> {
-        let clients = self.aws.clients().await?;
+        let clients = Clients(self.aws.session().await?);
         if let Some(tags) = &group.config.discover {
             return Err(ProviderError::Refused(match clients.discover(tags, &[]).await?.as_slice() {
                 [] => "no Auto Scaling group has the tags in `discover`; check them and the provider's `region`".into(),
@@ -76,8 +76,9 @@ impl AwsAsg {
         self.notices.note_listing(id, fleet.machines().map(|machine| machine.id).collect());
         let activities =
             if fleet.target() > fleet.live() { clients.activities(fleet.name()).await? } else { Vec::new() };
-        let Described { template, varying_labels, .. } = Described::new(&self.aws.config, &fleet);
+        let Described { template, varying_labels, .. } = Described::new(&self.config, &fleet);
         Ok(Listing {
+            catalogue: None,
             machines: fleet.machines().map(|machine| self.notices.apply_to(machine)).collect(),
             target: Some(fleet.target()),
             counts_deleting: false,
@@ -90,20 +91,6 @@ impl AwsAsg {
             unsettled: fleet.unsettled(),
             launch_failure: launch_failure(&activities, lock(&self.before_order).get(id)),
         })
-    }
-
-    async fn check_queue(&self, clients: &Clients) -> Option<Finding> {
-        let request = clients.sqs.get_queue_attributes().queue_url(self.aws.config.queue_url.as_ref()?);
-        match request.attribute_names(QueueAttributeName::All).send().await {
-            Ok(queue) => queue.attributes?.contains_key(&QueueAttributeName::RedrivePolicy).then(|| {
-                let problem = "the queue has a dead-letter queue, which takes notices away while they are still needed";
-                Finding::warning(problem, "remove its redrive policy")
-            }),
-            Err(error) => {
-                let problem = clients.classify("GetQueueAttributes", &error).to_string();
-                Some(Finding::failure(problem, "check `queue_url`, and allow sqs:GetQueueAttributes on it"))
-            }
-        }
     }
 }
 
@@ -142,16 +129,13 @@ impl Provider for AwsAsg {
     }
 
     async fn discover(&self, tags: &Tags, besides: &[Name]) -> Result<Vec<Name>, ProviderError> {
-        self.aws.clients().await?.discover(tags, besides).await
+        Clients(self.aws.session().await?).discover(tags, besides).await
     }
 
     /// The first wait begins to read the queue. Whatever must not is given settings with none.
     async fn changed(&self) {
-        if let Some(queue) = &self.aws.config.queue_url {
-            let mut follower = lock(&self.follower);
-            if follower.is_empty() {
-                follower.spawn(self.notices.clone().follow(self.aws.clone(), queue.clone(), self.listings.clone()));
-            }
+        if let Some(queue) = &self.config.queue_url {
+            self.follower.start(queue, &self.aws, &self.notices, &self.listings);
         }
         self.listings.changed().await;
     }
@@ -218,7 +202,7 @@ impl Provider for AwsAsg {
         let Ok((clients, fleet)) = self.read(group).await else {
             return Vec::new();
         };
-        let (name, described) = (fleet.name(), Described::new(&self.aws.config, &fleet));
+        let (name, described) = (fleet.name(), Described::new(&self.config, &fleet));
         let unreadable = described.unreadable.iter().map(|key| format!("cannot read the tag {key} of {name}"));
         let mut findings: Vec<_> = unreadable.map(|it| Finding::failure(it, "correct the tag, or remove it")).collect();
         if let Err(error) = clients.activities(name).await {
@@ -241,7 +225,7 @@ impl Provider for AwsAsg {
                 "state that under the group's `node.allocatable`, or each type under the provider's `instance_types`",
             ));
         }
-        findings.extend(self.check_queue(&clients).await);
+        findings.extend(check_queue(&clients.0, self.config.queue_url.as_deref()).await);
         findings
     }
 }

@@ -7,7 +7,6 @@ mod inventory;
 mod iso;
 mod placement;
 mod seed;
-mod talos;
 mod vm;
 
 use std::collections::BTreeMap;

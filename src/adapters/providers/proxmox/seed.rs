@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::client::{encode, text};
 use super::inventory::Inventory;
 use super::vm::Vm;
-use super::{Proxmox, iso, talos};
-use crate::providers::shared::user_data;
+use super::{Proxmox, iso};
+use crate::providers::shared::join::Join;
 
 const FILE_PREFIX: &str = "ebbtide-";
 
@@ -22,12 +22,8 @@ impl Proxmox {
         group: &GroupSpec,
         machine: &NewMachine,
     ) -> Result<Option<String>, ProviderError> {
-        let (join, secrets) = (&self.config.join, &self.client.secrets);
-        if let Some(worker) = secrets.read_optional(join.talos.as_ref()).await? {
-            return talos::patch(worker.text(), machine).map(Some);
-        }
-        let template = secrets.read_optional(join.cloud_init.as_ref()).await?;
-        template.map(|template| user_data::render(template.text(), group, machine)).transpose()
+        let join = Join { talos: self.config.join.talos.as_ref(), cloud_init: self.config.join.cloud_init.as_ref() };
+        join.user_data(&self.client.secrets, group, machine).await
     }
 
     /// Returns the setting that puts the image in a drive.

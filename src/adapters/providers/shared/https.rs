@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use ebbtide_model::provider::ProviderError;
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode};
 
 use super::{CALL_DEADLINE, lock, read_file, root_cause};
@@ -76,6 +76,11 @@ pub struct Unanswered {
 }
 
 pub async fn send(request: RequestBuilder, server: &str) -> Result<(StatusCode, Vec<u8>), Unanswered> {
+    exchange(request, server).await.map(|(status, _, body)| (status, body))
+}
+
+/// As [`send`], with the answer's headers.
+pub async fn exchange(request: RequestBuilder, server: &str) -> Result<(StatusCode, HeaderMap, Vec<u8>), Unanswered> {
     let unanswered = |error: reqwest::Error| {
         let cause = root_cause(&error);
         let hint =
@@ -92,5 +97,5 @@ pub async fn send(request: RequestBuilder, server: &str) -> Result<(StatusCode, 
             return Err(Unanswered { was_sent: true, error });
         }
     }
-    Ok((response.status(), body))
+    Ok((response.status(), std::mem::take(response.headers_mut()), body))
 }

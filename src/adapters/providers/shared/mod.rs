@@ -1,16 +1,22 @@
 //! What several providers need.
 
+#[cfg(feature = "aws")]
+pub mod aws;
 pub mod https;
+pub mod join;
 pub mod kubernetes;
+pub mod launches;
 pub mod listings;
+pub mod refreshed;
 pub mod secrets;
+mod talos;
 pub mod user_data;
 
 use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ebbtide_model::provider::{NewMachine, Order, ProviderError};
+use ebbtide_model::provider::{Launch, NewMachine, Order, ProviderError};
 use ebbtide_model::{FailureClass, Listing, Time, keys};
 
 /// For one request to a provider's API.
@@ -34,7 +40,7 @@ pub fn share(mut listing: Listing, previous: Option<&Arc<Listing>>) -> Arc<Listi
 pub fn target_of(order: &Order) -> Result<(u32, u32), ProviderError> {
     match order {
         Order::Target { from, to } => Ok((*from, *to)),
-        Order::Names(_) => Err(ProviderError::Refused("this provider takes a target size, not names".into())),
+        _ => Err(ProviderError::Refused("this provider takes a target size, not names".into())),
     }
 }
 
@@ -44,6 +50,13 @@ pub fn names_of(order: &Order) -> Result<&[NewMachine], ProviderError> {
     };
     machines.iter().try_for_each(|machine| require_dns_label(&machine.name))?;
     Ok(machines)
+}
+
+pub fn launch_of(order: &Order) -> Result<&Launch, ProviderError> {
+    let Order::Launch(launch) = order else {
+        return Err(ProviderError::Refused("this group is ordered from a catalogue".into()));
+    };
+    require_dns_label(&launch.token).map(|()| launch)
 }
 
 /// A machine's name goes into URLs, file names and its hostname as it is.

@@ -1,5 +1,7 @@
-//! A server of the user's own, behind three HTTP calls: list, create by name and delete by name.
+//! A server of the user's own, behind three HTTP calls: list, create by name and delete by name. A fourth call
+//! serves a catalogue.
 
+mod catalogue;
 mod wire;
 
 use std::collections::BTreeSet;
@@ -7,25 +9,26 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ebbtide_model::config::provider::WebhookConfig;
-use ebbtide_model::provider::{Finding, GroupSpec, NewMachine, Order, Provider, ProviderError, Removed};
-use ebbtide_model::{Listing, Machine, Name};
+use ebbtide_model::provider::{Finding, GroupSpec, Launch, NewMachine, Order, Provider, ProviderError, Removed};
+use ebbtide_model::{Catalogue, CatalogueEntry, Listing, Machine, Name};
 use futures::future::join_all;
 use reqwest::{Method, StatusCode};
 
+use self::catalogue::{Offering, Served};
 use self::wire::{Create, List, Listed, Problem, State};
 use super::shared::https::{self, Https};
+use super::shared::launches::{self, AT_ONCE};
 use super::shared::listings::Listings;
+use super::shared::refreshed::Refreshed;
 use super::shared::secrets::{Secret, Secrets, quote};
-use super::shared::{combine, names_of, not_ours, require_dns_label, user_data};
-
-/// The most machines that the server is asked for at once.
-const AT_ONCE: usize = 8;
+use super::shared::{combine, launch_of, names_of, not_ours, require_dns_label, user_data};
 
 pub struct Webhook {
     config: WebhookConfig,
     secrets: Secrets,
     https: Https,
     listings: Listings,
+    catalogue: Refreshed<Catalogue>,
 }
 
 impl Webhook {
@@ -35,6 +38,7 @@ impl Webhook {
             secrets: Secrets::new(home),
             https: Https::new(config.ca_file.clone()),
             listings: Listings::new(config.refresh),
+            catalogue: Refreshed::new("the webhook's catalogue", config.catalogue_refresh),
         }
     }
 
@@ -88,6 +92,18 @@ impl Webhook {
         Ok(list)
     }
 
+    async fn catalogue(&self) -> Result<Arc<Catalogue>, ProviderError> {
+        let fetch = async {
+            let answer = self.call(Method::GET, "/catalogue", None).await?;
+            let sent = self.sent().await;
+            let served = serde_json::from_slice::<Served>(&answer).map_err(|error| error.to_string());
+            let unusable =
+                |why: String| ProviderError::Refused(format!("cannot use /catalogue: {}", quote(&why, &sent)));
+            served.and_then(Served::into_catalogue).map_err(unusable)
+        };
+        self.catalogue.get(fetch).await
+    }
+
     fn owns(&self, machine: &Listed) -> bool {
         machine.owner.as_ref() == Some(&self.config.owner)
     }
@@ -105,7 +121,23 @@ impl Webhook {
         template.map(|template| user_data::render(template.text(), group, machine)).transpose()
     }
 
-    async fn create(&self, group: &GroupSpec, machine: &NewMachine) -> Result<(), ProviderError> {
+    /// Machines that exist are asked for again, which finishes any that is half made.
+    async fn launch(&self, group: &GroupSpec, launch: &Launch) -> Result<(), ProviderError> {
+        let create = |entry: CatalogueEntry, machine: NewMachine| async move {
+            self.create(group, &machine, Some(Offering::of(&entry))).await
+        };
+        let catalogue = self.catalogue().await?;
+        let outcome = launches::fill(launch, &catalogue, launch.machines().collect(), create).await;
+        self.listings.forget();
+        outcome
+    }
+
+    async fn create(
+        &self,
+        group: &GroupSpec,
+        machine: &NewMachine,
+        offering: Option<Offering>,
+    ) -> Result<(), ProviderError> {
         let body = Create {
             owner: &self.config.owner,
             pool: &group.key.pool,
@@ -116,6 +148,7 @@ impl Webhook {
                 memory_bytes: it.memory.0,
                 disk_bytes: it.disk.0,
             }),
+            offering,
             user_data: self.user_data(group, machine).await?,
         };
         self.call(Method::PUT, &format!("{}/{}", machines_path(group), machine.name), Some(body)).await.map(drop)
@@ -130,17 +163,26 @@ fn machines_path(group: &GroupSpec) -> String {
 impl Provider for Webhook {
     async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
         let fetch = async {
+            let catalogue = if group.config.requirements.is_some() { Some(self.catalogue().await?) } else { None };
             let List { machines, max } = self.fetch(group).await?;
             let (ours, others): (Vec<_>, Vec<_>) = machines.into_iter().partition(|machine| self.owns(machine));
             let max = max.map(|max| max.saturating_sub(others.len() as u32));
-            Ok(Listing { machines: ours.into_iter().map(Machine::from).collect(), max, ..Listing::default() })
+            let mut machines: Vec<_> = ours.into_iter().map(Machine::from).collect();
+            for machine in &mut machines {
+                machine.token = catalogue.as_ref().and_then(|_| Launch::token_of(&machine.id));
+                machine.offering = machine.offering.take().filter(|_| catalogue.is_some());
+            }
+            Ok(Listing { machines, max, catalogue, ..Listing::default() })
         };
         self.listings.get(group, fetch).await
     }
 
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError> {
+        if group.config.requirements.is_some() {
+            return self.launch(group, launch_of(order)?).await;
+        }
         for machines in names_of(order)?.chunks(AT_ONCE) {
-            let outcomes = join_all(machines.iter().map(|machine| self.create(group, machine))).await;
+            let outcomes = join_all(machines.iter().map(|machine| self.create(group, machine, None))).await;
             self.listings.forget();
             combine(outcomes)?;
         }
@@ -171,6 +213,23 @@ impl Provider for Webhook {
                 format!("the server lists {} with no owner, so it will never be removed", machine.name),
                 "if ebbtide made it, have the server store `owner` and list it",
             ));
+        }
+        // A failure to read the catalogue fails the listing too, and is reported as that.
+        if group.config.requirements.is_some()
+            && let Ok(catalogue) = self.catalogue().await
+        {
+            findings.extend(launches::unpriced(&catalogue, group));
+            let is_known = |offering: &Offering| catalogue.entry(&offering.name()).is_some();
+            if let Some(machine) = listed.iter().find(|it| self.owns(it) && !it.offering.as_ref().is_some_and(is_known))
+            {
+                findings.push(Finding::warning(
+                    format!(
+                        "the server lists {} with no offering of its catalogue, so its price is unknown",
+                        machine.name
+                    ),
+                    "have the server list `offering` as it was ordered, and keep it in the catalogue as not available",
+                ));
+            }
         }
         findings
     }

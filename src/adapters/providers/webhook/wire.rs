@@ -1,7 +1,9 @@
-//! The JSON of the three calls, as `config/providers/webhook-openapi.yaml` describes it.
+//! The JSON of the three calls on machines, as `config/providers/webhook-openapi.yaml` describes it.
 
 use ebbtide_model::{FailureClass, Labels, Machine, MachineState, Name, Taint, Time};
 use serde::{Deserialize, Serialize};
+
+use super::catalogue::Offering;
 
 #[derive(Deserialize)]
 pub struct List {
@@ -22,6 +24,8 @@ pub struct Listed {
     node_name: Option<Name>,
     interrupted: Option<bool>,
     at_risk: Option<bool>,
+    pub offering: Option<Offering>,
+    drifted: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -55,6 +59,8 @@ impl From<Listed> for Machine {
             host: None,
             interrupted: listed.interrupted.unwrap_or(false),
             at_risk: listed.at_risk == Some(true) && listed.interrupted != Some(true),
+            offering: listed.offering.as_ref().map(Offering::name),
+            drifted: listed.drifted == Some(true),
             ..Self::default()
         }
     }
@@ -68,6 +74,8 @@ pub struct Create<'a> {
     pub taints: &'a [Taint],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offering: Option<Offering>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_data: Option<String>,
 }

@@ -158,7 +158,17 @@ fn inspect(
             "unless they have only just started, see that the group's `id` and the kubeconfig mean the same cluster",
         ));
     }
-    if listing.template.allocatable.is_empty() && spec.config.promised().allocatable.is_empty() {
+    if let Some(catalogue) = &listing.catalogue {
+        if !catalogue.entries().iter().any(|it| it.price().is_some() && spec.config.allows(&it.template.labels)) {
+            findings.push(Finding::failure(
+                format!(
+                    "none of the catalogue's {} offerings has a price and meets the requirements",
+                    catalogue.entries().len()
+                ),
+                "loosen the group's `requirements`, and look for a mistyped key or value",
+            ));
+        }
+    } else if listing.template.allocatable.is_empty() && spec.config.promised().allocatable.is_empty() {
         let finding = Finding::failure(
             "nothing says how large a new node is, so the group cannot grow from zero",
             "set the group's `node.allocatable` or `size`",

@@ -68,7 +68,8 @@ fn group_row(group: &GroupVerdict) -> Vec<String> {
         detail = format!("the plan buys {}", count(group.added as usize, "machine"));
     }
     let price = group.price.map_or("-".to_owned(), |price| rounded(price).to_string());
-    row(format!("{}/{}", group.pool, group.group), price, verdict, detail)
+    let offering = group.offering.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    row(format!("{}/{}{offering}", group.pool, group.group), price, verdict, detail)
 }
 
 fn node_row(node: &NodeVerdict) -> Vec<String> {

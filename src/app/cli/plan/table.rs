@@ -81,8 +81,11 @@ fn is_of_interest(name: &str, usage: &Usage) -> bool {
 fn decisions(pool: &PoolPlan, all: bool) -> Vec<Row> {
     let add = pool.add.iter().map(|each| {
         let price = pool.groups.iter().find(|group| group.name == each.group).and_then(|group| group.price);
-        let cost = price.map(|price| format!("{} an hour", rounded(price * f64::from(each.count))));
-        row("add", format!("{} x {}", each.count, each.group), each.reason, cost.unwrap_or_default())
+        let cost = each.price.or(price).map(|price| format!("{} an hour", rounded(price * f64::from(each.count))));
+        let paid = each.commitment.as_ref().map(|name| format!("under the commitment {name}"));
+        let detail: Vec<String> = cost.into_iter().chain(paid).collect();
+        let what = each.offerings.first().unwrap_or(&each.group);
+        row("add", format!("{} x {what}", each.count), each.reason, detail.join(", "))
     });
     let reclaim = pool.reclaim.iter().map(|each| row("reclaim", &each.node, each.reason, &each.detail));
     let remove = pool.remove.iter().map(|each| {

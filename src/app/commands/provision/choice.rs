@@ -19,14 +19,14 @@ impl Choice {
     /// The matching groups, highest priority first. Several may match only if a size was asked for and they are all in
     /// one pool.
     pub(super) fn candidates(&self, config: &Config) -> Result<Vec<GroupKey>, UsageError> {
-        let all = || config.groups().filter(|(.., group)| group.provider.is_some());
+        let all = || config.groups().filter(|(.., group)| group.provider.is_some() && group.requirements.is_none());
         let mut found: Vec<_> = all().filter(|(key, _, group)| self.admits(key, group)).collect();
         found.sort_by_key(|(.., group)| Reverse(group.priority));
         let found: Vec<_> = found.into_iter().map(|(key, ..)| key).collect();
         let named = |keys: &[GroupKey]| keys.iter().map(GroupKey::to_string).collect::<Vec<_>>().join(", ");
         match found.as_slice() {
             [] if all().next().is_none() => {
-                Err(UsageError("no group of the config has a provider; give one a provider".into()))
+                Err(UsageError("no group of the config has a provider and one kind of machine; a group with `requirements` cannot be ordered from by hand".into()))
             }
             [] => {
                 let all: Vec<_> = all().map(|(key, ..)| key).collect();

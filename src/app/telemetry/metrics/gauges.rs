@@ -16,8 +16,6 @@ pub(super) struct PlanGauges {
     samples: Vec<(&'static Metric, Vec<String>, f64)>,
     cluster: Arc<ClusterState>,
     pending: BTreeMap<GroupKey, Resources>,
-    /// For an hour: of one machine, and of all that the group has.
-    prices: BTreeMap<GroupKey, (f64, f64)>,
     kept: Vec<(Name, KeepReason)>,
 }
 
@@ -81,9 +79,9 @@ impl PlanGauges {
                 self.push(&GROUP_NODES, &[pool, &group.name, state], count.into());
             }
             self.push(&GROUP_TARGET, &[pool, &group.name], group.target.into());
-            if let Some(price) = group.price {
-                let key = GroupKey { pool: plan.name.clone(), group: group.name.clone() };
-                self.prices.insert(key, (price, price * f64::from(n.total())));
+            if let Some((all, idle)) = group.bill {
+                self.push(&GROUP_PRICE, &[pool, &group.name], all);
+                self.push(&GROUP_IDLE_PRICE, &[pool, &group.name], idle);
             }
         }
         plan.add.iter().for_each(|add| self.push(&PLANNED, &[pool, "add", add.reason.into()], add.count.into()));
@@ -124,13 +122,10 @@ impl PlanGauges {
     }
 
     fn write_usage(&self, key: &GroupKey, nodes: &[&Node], registry: &Registry) {
-        let (mut capacity, mut allocated, mut nodes_in_use) = (Resources::default(), Resources::default(), 0.0);
+        let (mut capacity, mut allocated) = (Resources::default(), Resources::default());
         for node in nodes {
             let pods = self.cluster.bound_pods.get(&node.name).map_or(Residents::none(), |pods| pods);
             let requests = &pods.totals().allocated;
-            if !node.is_always_permanent() {
-                nodes_in_use += requests.fullness_of(&node.allocatable);
-            }
             capacity += &node.allocatable;
             allocated += requests;
         }
@@ -140,10 +135,6 @@ impl PlanGauges {
             for (resource, amount) in amounts.iter() {
                 registry.add(metric, &[&key.pool, &key.group, resource], natural_amount(resource, amount));
             }
-        }
-        if let Some(&(each, all)) = self.prices.get(key) {
-            registry.add(&GROUP_PRICE, &[&key.pool, &key.group], all);
-            registry.add(&GROUP_IDLE_PRICE, &[&key.pool, &key.group], (all - each * nodes_in_use).max(0.0));
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use ebbtide_model::config::Commitment;
 use ebbtide_model::snapshot::{Answer, GroupView};
-use ebbtide_model::{Brake, Listing, Machine, MachineState, NodeTemplate, Unsettled};
+use ebbtide_model::{Brake, Catalogue, Listing, Machine, MachineState, NodeTemplate, Unsettled};
 use ebbtide_planner::{Evicted, Memory, Timers};
 use serde_json::Value;
 
@@ -19,6 +20,9 @@ impl Hasher {
         Some(match entry {
             Entry::Config(_) | Entry::Spec(_) | Entry::Pod(_) | Entry::Put(_) | Entry::Remove(_) => entry,
             Entry::Group { key, view } => Entry::Group { key, view: view.map(|view| self.view(view)) },
+            Entry::Catalogue { key, catalogue } => {
+                Entry::Catalogue { key, catalogue: catalogue.map(|catalogue| Arc::new(self.catalogue(&catalogue))) }
+            }
             Entry::Memory(memory) => Entry::Memory(self.memory(&memory.into()).into()),
             Entry::Plan(plan) => Entry::Plan(Arc::new(self.plan("", &plan))),
             Entry::Moment(moment) => {
@@ -42,21 +46,32 @@ impl Hasher {
     fn listing(&self, listing: &Listing) -> Arc<Listing> {
         let mut machines: Vec<_> = listing.machines.iter().map(|machine| self.machine(machine)).collect();
         machines.sort_by(|a, b| a.id.cmp(&b.id));
-        let template = &listing.template;
         Arc::new(Listing {
             machines,
-            template: NodeTemplate {
-                allocatable: template.allocatable.clone(),
-                labels: self.labels(&template.labels),
-                taints: self.taints(&template.taints),
-                volume_limits: template.volume_limits.clone(),
-            },
+            template: self.template(&listing.template),
+            catalogue: None,
             varying_labels: listing.varying_labels.iter().map(|key| self.key(key)).collect(),
             zones: listing.zones.clone(),
             unsettled: listing.unsettled.as_ref().map(|unsettled| Unsettled { detail: String::new(), ..*unsettled }),
             launch_failure: listing.launch_failure.as_ref().map(|(class, _)| (*class, String::new())),
             ..*listing
         })
+    }
+
+    fn template(&self, template: &NodeTemplate) -> NodeTemplate {
+        NodeTemplate {
+            labels: self.labels(&template.labels),
+            taints: self.taints(&template.taints),
+            ..template.clone()
+        }
+    }
+
+    /// The names of offerings stay, like the instance types and zones that they are made of.
+    fn catalogue(&self, catalogue: &Catalogue) -> Catalogue {
+        let mut entries = catalogue.entries().to_vec();
+        entries.iter_mut().for_each(|entry| entry.template = Arc::new(self.template(&entry.template)));
+        let hide = |it: &Commitment| Commitment { name: self.name(&it.name), ..it.clone() };
+        Catalogue::new(entries, catalogue.commitments.iter().map(hide).collect())
     }
 
     fn machine(&self, machine: &Machine) -> Machine {
@@ -71,6 +86,8 @@ impl Hasher {
             system_uuid: machine.system_uuid.as_ref().map(|uuid| self.name(&uuid.to_lowercase())),
             hostname: self.optional(machine.hostname.clone()),
             host: self.optional(machine.host.clone()),
+            offering: machine.offering.clone(),
+            token: self.optional(machine.token.clone()),
             ..*machine
         }
     }

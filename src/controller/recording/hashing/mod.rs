@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// Keys in these domains say what a label means, not whose it is.
-const PUBLIC_DOMAINS: [&str; 11] = [
+const PUBLIC_DOMAINS: [&str; 12] = [
     "kubernetes.io",
     "k8s.io",
     "x-k8s.io",
@@ -28,10 +28,12 @@ const PUBLIC_DOMAINS: [&str; 11] = [
     "eks.amazonaws.com",
     "cloud.google.com",
     "kubernetes.azure.com",
+    "hetzner.cloud",
     "nvidia.com",
 ];
 /// Keys whose values describe a machine, and which a config is written against.
-const DESCRIPTIVE_KEYS: [&str; 15] = [
+const DESCRIPTIVE_KEYS: [&str; 16] = [
+    keys::CAPACITY_TYPE,
     keys::POOL,
     keys::GROUP,
     keys::WORKER_TYPE,
@@ -73,7 +75,10 @@ impl Hasher {
     pub fn new(salt: Salt, config: Option<&Config>) -> Self {
         let mut config_words = HashSet::new();
         if let Some(config) = config {
-            collect_words(&json!([config.pools, config.pods, config.drain_taint, config.cluster]), &mut config_words);
+            collect_words(
+                &json!([config.pools, config.commitments, config.pods, config.drain_taint, config.cluster]),
+                &mut config_words,
+            );
         }
         Self { salt, config_words }
     }

@@ -1,7 +1,7 @@
 use std::fs;
 
 use ebbtide_model::snapshot::{ClusterState, Object};
-use ebbtide_model::{Node, Pod, PodSpec, Resources, UsageError};
+use ebbtide_model::{Catalogue, CatalogueEntry, Node, NodeTemplate, Pod, PodSpec, Resources, UsageError, keys};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -170,6 +170,23 @@ fn a_discovered_group_comes_back_with_the_entry_that_found_it() {
     }
     let read = read_all(write(&frames, &PLAIN).path());
     assert_eq!(read[1].config.as_ref().unwrap().pools, frames[1].config.as_ref().unwrap().pools);
+}
+
+#[test]
+fn a_catalogue_is_written_once_however_often_its_listing_changes() {
+    let labels = [(keys::INSTANCE_TYPE, "one-of-thousands")].into_iter().collect();
+    let entry = CatalogueEntry::new(NodeTemplate { labels, ..NodeTemplate::default() }, Some(0.25));
+    let catalogue = Some(Arc::new(Catalogue::new(entry.into_iter().collect(), Vec::new())));
+    let mut frames = churn(4);
+    for (min, frame) in (0..).zip(&mut frames) {
+        let listing = Listing { min, catalogue: catalogue.clone().filter(|_| min < 3), ..Listing::default() };
+        frame.snapshot.groups =
+            [(GroupKey { pool: "p".into(), group: "any".into() }, GroupView::listed(listing))].into();
+    }
+    let dir = write(&frames, &PLAIN);
+    assert_eq!(read_all(dir.path()), frames);
+    let text = String::from_utf8(zstd::decode_all(&*first_segment(&dir)).unwrap()).unwrap();
+    assert_eq!(text.lines().filter(|line| line.contains("one-of-thousands")).count(), 1);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The settings of each kind of provider.
 
 mod aws;
+mod ec2;
+mod hetzner;
 mod kubernetes;
 mod proxmox;
 mod secret;
@@ -16,6 +18,11 @@ use serde::{Deserialize, Serialize};
 use super::Group;
 use crate::keys;
 pub use aws::{AwsConfig, AwsCredentials, GroupId, TagValue, Tags};
+pub use ec2::{
+    Ec2Config, Ec2ControlPlane, Ec2Disk, Ec2Kubelet, Ec2Metadata, Ec2Selector, ImageFamily, ImageSelector,
+    LaunchTemplateRef,
+};
+pub use hetzner::{HetznerConfig, HetznerJoin};
 pub use kubernetes::{ApiServer, ClusterApiConfig, DesiredStateConfig, Fields};
 pub use proxmox::{Addresses, CloneMode, Join, Network, ProxmoxConfig};
 pub use secret::{SecretKey, SecretRef};
@@ -28,6 +35,8 @@ pub enum ProviderConfig {
     ClusterApi(ClusterApiConfig),
     Proxmox(Box<ProxmoxConfig>),
     AwsAsg(Box<AwsConfig>),
+    Ec2(Box<Ec2Config>),
+    Hetzner(Box<HetznerConfig>),
     DesiredState(Box<DesiredStateConfig>),
     Webhook(Box<WebhookConfig>),
 }
@@ -48,6 +57,8 @@ impl ProviderConfig {
             Self::ClusterApi(config) => config.paths().collect(),
             Self::Proxmox(config) => config.paths().collect(),
             Self::AwsAsg(config) => config.paths().collect(),
+            Self::Ec2(config) => config.paths().collect(),
+            Self::Hetzner(config) => config.paths().collect(),
             Self::DesiredState(config) => config.paths().collect(),
             Self::Webhook(config) => config.paths().collect(),
         };
@@ -62,9 +73,16 @@ impl ProviderConfig {
             Self::ClusterApi(config) => config.validate(),
             Self::Proxmox(config) => config.validate(),
             Self::AwsAsg(config) => config.validate(),
+            Self::Ec2(config) => config.validate(),
+            Self::Hetzner(config) => config.validate(),
             Self::DesiredState(config) => config.validate(),
             Self::Webhook(config) => config.validate(),
         }
+    }
+
+    /// The period in which the provider bills its machines, if that is long enough to matter.
+    pub fn billing_period(&self) -> Option<Duration> {
+        matches!(self, Self::Hetzner(_)).then_some(Duration::from_hours(1))
     }
 
     /// Whether both providers reach the same account or cluster, so that one group id means the same group at each.
@@ -80,7 +98,14 @@ impl ProviderConfig {
         let id_key = if group.id.is_some() { "id" } else { "name" };
         let can_discover = group.discover.is_none() || matches!(self, Self::AwsAsg(_));
         require(can_discover, "discover", "only an aws-asg provider finds groups by their tags; give the `id`")?;
+        let has_catalogue = matches!(self, Self::Ec2(_) | Self::Hetzner(_) | Self::Webhook(_));
+        let message = "only an ec2, hetzner or webhook provider has a catalogue; remove this key";
+        require(has_catalogue || group.requirements.is_none(), "requirements", message)?;
         match self {
+            Self::Ec2(_) | Self::Hetzner(_) => {
+                let message = "this provider sells from a catalogue; write `requirements: []` to allow all of it";
+                require(group.requirements.is_some(), "requirements", message).and(require_word(group.id(), id_key))
+            }
             Self::ClusterApi(_) => kubernetes::require_name(group.id(), id_key),
             Self::Proxmox(_) => {
                 let message = "a Proxmox group needs a size; write `size: small`, `medium` or `large`";

@@ -13,7 +13,7 @@ use crate::config::values;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookConfig {
-    /// What comes before `/groups/<id>/machines`.
+    /// What comes before `/groups/<id>/machines` and `/catalogue`.
     pub url: String,
     /// A bearer token.
     pub token: Option<SecretRef>,
@@ -32,6 +32,14 @@ pub struct WebhookConfig {
     #[serde(default = "default_refresh", with = "values::duration")]
     #[schemars(with = "String")]
     pub refresh: Duration,
+    /// How long the catalogue is reused. It is read only for groups with `requirements`.
+    #[serde(default = "default_catalogue_refresh", with = "values::duration")]
+    #[schemars(with = "String")]
+    pub catalogue_refresh: Duration,
+}
+
+fn default_catalogue_refresh() -> Duration {
+    Duration::from_mins(1)
 }
 
 impl WebhookConfig {

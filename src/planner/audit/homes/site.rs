@@ -48,7 +48,7 @@ impl Site<'_> {
 
 pub struct Sites<'f, 'a> {
     facts: &'f Facts<'a>,
-    planned: FxHashMap<GroupKey, Site<'f>>,
+    planned: FxHashMap<(GroupKey, Option<Name>), Site<'f>>,
     /// The smallest requests among each DaemonSet's live pods, keyed by namespace and name.
     daemon_sizes: Option<FxHashMap<(&'a str, &'a str), Resources>>,
 }
@@ -62,21 +62,22 @@ impl<'f, 'a> Sites<'f, 'a> {
     pub fn of(&mut self, home: &Home) -> Result<Site<'f>, &'static str> {
         match home {
             Home::Node(name) => existing(self.facts, self.facts.cluster.nodes.get(name).ok_or("it does not exist")?),
-            Home::Ordered { group, .. } | Home::New { group, .. } => {
-                if let Some(site) = self.planned.get(group) {
+            Home::Ordered { group, offering, .. } | Home::New { group, offering, .. } => {
+                let key = (group.clone(), offering.clone());
+                if let Some(site) = self.planned.get(&key) {
                     return Ok(site.clone());
                 }
-                let site = self.plan_site(group).ok_or("nothing is known of its group's nodes")?;
-                self.planned.insert(group.clone(), site.clone());
+                let site = self.plan_site(group, offering.as_ref()).ok_or("nothing is known of its group's nodes")?;
+                self.planned.insert(key, site.clone());
                 Ok(site)
             }
         }
     }
 
-    fn plan_site(&mut self, key: &GroupKey) -> Option<Site<'f>> {
+    fn plan_site(&mut self, key: &GroupKey, offering: Option<&Name>) -> Option<Site<'f>> {
         let facts = self.facts;
         let group = facts.groups.get(key)?;
-        let template = group.template()?;
+        let template = group.template(offering)?;
         let mut labels = Labels::from_iter([(keys::HOSTNAME, UNNAMED)]);
         labels.overlay(&template.labels);
         labels.overlay(&group.pool.identity_labels(group.group));
@@ -154,7 +155,7 @@ fn existing<'f>(facts: &'f Facts<'_>, node: &'f Node) -> Result<Site<'f>, &'stat
     };
     if let Some(group) = facts.group_of(&node.name) {
         let mut labels = Labels::default();
-        if let Some(template) = group.template().filter(|_| is_starting) {
+        if let Some(template) = facts.template_of(node).filter(|_| is_starting) {
             site.allocatable.raise_to(&template.allocatable);
             labels.overlay(&template.labels);
         }
@@ -174,7 +175,7 @@ fn is_starting(facts: &Facts<'_>, node: &Node) -> bool {
     let Some((pool, fate)) = facts.fates.get(node.name.as_str()) else {
         return false;
     };
-    let template = facts.group_of(&node.name).and_then(|group| group.template());
+    let template = facts.template_of(node);
     let lacks_resource =
         template.is_some_and(|template| template.allocatable.iter().any(|(name, _)| node.allocatable.get(name) == 0));
     let launched = facts.owners.get(node.name.as_str()).and_then(|owner| owner.machine?.created);

@@ -62,8 +62,7 @@ struct Search<'p> {
 /// The cheapest packing found within about `steps` of work. With zero steps, that is the greedy packing.
 pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
     let mut search = Search::new(problem, seed);
-    let all_bins: Vec<usize> = (0..problem.bins.len()).collect();
-    search.recreate(&all_bins, None);
+    search.pack_greedily();
     let mut current = search.cost();
     let mut best = (current.real, search.slots.clone());
     let bound = search.bound();
@@ -148,6 +147,36 @@ impl<'p> Search<'p> {
             }
         }
         search
+    }
+
+    /// Makes the first packing. Choosing the best machine each time can leave items over that suit no machine well, and
+    /// in a large problem the search cannot mend that. So machines of one size alone are tried too.
+    fn pack_greedily(&mut self) {
+        let problem = self.problem;
+        let (all_bins, start): (Vec<usize>, _) = ((0..problem.bins.len()).collect(), self.slots.clone());
+        self.recreate(&all_bins, None);
+        let (mut price, bought) = (self.cost().real, self.slots.len() - start.len());
+        if bought == 0 {
+            return;
+        }
+        let all_kinds = self.kinds.clone();
+        for alone in kinds::worth_trying_alone(problem, &all_kinds, price) {
+            let best = (std::mem::replace(&mut self.slots, start.clone()), std::mem::take(&mut self.unplaced));
+            let unplaced = (0..problem.items.len()).filter(|at| problem.items[*at].start == Start::Unplaced);
+            unplaced.for_each(|item| self.waiting.push(item));
+            self.kinds = alone;
+            self.before.clear();
+            self.recreate(&all_bins, None);
+            let other = self.cost().real;
+            if other < price && self.unplaced.len() <= best.1.len() {
+                price = other;
+            } else {
+                (self.slots, self.unplaced) = best;
+            }
+        }
+        self.kinds = all_kinds;
+        // Most machines of a whole catalogue are far larger than any that is bought.
+        self.usual_price = self.usual_price.min(4.0 * price / bought as f64);
     }
 
     /// No packing costs less than this.

@@ -17,7 +17,7 @@ impl Search<'_> {
         self.waiting.prepare(&self.values, with_noise.then_some(&mut self.rng));
         let mut pattern = std::mem::take(&mut self.pattern);
         for &at in bins {
-            // Only an empty bin is known to hold no item of an exclusive class.
+            // A fill does not know which items in the bin would conflict with those that it picks.
             if self.slots[at].items.is_empty() {
                 self.waiting.fill(self.slots[at].free, at, None, &mut pattern);
                 self.apply(&pattern, at);
@@ -33,8 +33,8 @@ impl Search<'_> {
                 continue;
             }
             let Some(kind) = self.best_kind(largest, budget, &mut pattern) else { break };
-            self.buy(kind, &pattern, with_noise);
             budget = budget.map(|left| left - guiding_price(self.problem.kinds[kind].price, pattern.worth));
+            self.buy(kind, &mut pattern, with_noise);
         }
         self.pattern = pattern;
         self.waiting.classes().is_empty()
@@ -55,8 +55,12 @@ impl Search<'_> {
         let mut next = 0;
         while let Some(&class) = self.waiting.classes().get(next).filter(|_| self.slots[at].is_open) {
             let (slot, rules) = (&self.slots[at], &problem.classes[class]);
-            let has_one = || slot.items.iter().any(|item| problem.items[*item].class == class);
-            if !fits(&rules.size, &slot.free) || !rules.allowed[slot.column] || rules.exclusive && has_one() {
+            let inside = || slot.items.iter().map(|item| problem.items[*item].class);
+            let is_repelled = || {
+                rules.most < usize::MAX && inside().filter(|other| *other == class).count() >= rules.most
+                    || !rules.conflicts.is_empty() && inside().any(|other| rules.conflicts_with(other))
+            };
+            if !fits(&rules.size, &slot.free) || !rules.allowed[slot.column] || is_repelled() {
                 next += 1;
             } else if let Some(item) = self.waiting.pop(class) {
                 self.change(at);
@@ -100,7 +104,7 @@ impl Search<'_> {
         best.map(|(kind, _)| kind)
     }
 
-    fn buy(&mut self, kind: usize, pattern: &Pattern, with_noise: bool) {
+    fn buy(&mut self, kind: usize, pattern: &mut Pattern, with_noise: bool) {
         let first = self.problem.bins.len();
         loop {
             let empty = Slot {
@@ -124,7 +128,7 @@ impl Search<'_> {
                 // The first packing is never undone.
                 self.before.clear();
             }
-            if with_noise || !self.waiting.has(pattern) {
+            if with_noise || !self.waiting.renew(pattern, self.problem.kinds[kind].room, first + kind) {
                 return;
             }
         }

@@ -10,7 +10,8 @@ use super::architectures::Forecast;
 use super::{Blockers, Subject};
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, Extent, LoneMove, NodeFacts, NodePhase, Partition};
-use crate::scale_down::reschedule;
+use crate::provisioning::LimitExceeded;
+use crate::scale_down::{disruption_budgets, reschedule};
 use crate::simulation::{Simulation, State};
 use crate::{KeepReason, RemoveReason};
 
@@ -33,7 +34,7 @@ pub enum Stage {
 const SAVING: u8 = 1;
 /// The node's TTL has passed, or its machine is at risk.
 const EXPIRY: u8 = 2;
-/// A migration or `max_uptime`.
+/// A migration, drift or `max_uptime`.
 const ROLLOUT: u8 = 4;
 const DEAD: u8 = 8;
 /// The machine is interrupted and goes whatever we do, or a person asked for the removal.
@@ -63,6 +64,7 @@ pub static CHAIN: &[Blocker] = &[
     Blocker { check: brake, blocks: ALL, stages: LASTING },
     Blocker { check: no_longer_due, blocks: ROLLOUT, stages: DURING },
     Blocker { check: migration_in_progress, blocks: SAVING, stages: BEFORE },
+    Blocker { check: commitment, blocks: SAVING, stages: BEFORE },
     Blocker { check: pool_options, blocks: SAVING, stages: BEFORE },
     Blocker { check: awaited_by_a_pod, blocks: ALL, stages: BEFORE },
     Blocker { check: cooldown, blocks: SAVING, stages: BEFORE },
@@ -71,6 +73,7 @@ pub static CHAIN: &[Blocker] = &[
     Blocker { check: last_replica, blocks: EVICTING, stages: BEFORE },
     // For a saving the windows are checked only at admission, so that `scale_down.after` can run while they are closed.
     Blocker { check: windows, blocks: EXPIRY | ROLLOUT, stages: BEFORE },
+    Blocker { check: closed_disruption_budget, blocks: ROLLOUT, stages: BEFORE },
     Blocker { check: architecture, blocks: EVICTING, stages: BEFORE },
 ];
 
@@ -85,7 +88,7 @@ impl Blocker {
         let kind = match reason {
             RemoveReason::Underused | RemoveReason::Replaced => SAVING,
             RemoveReason::TtlExpired | RemoveReason::AtRisk => EXPIRY,
-            RemoveReason::Migration | RemoveReason::MaxUptime => ROLLOUT,
+            RemoveReason::Migration | RemoveReason::MaxUptime | RemoveReason::Drifted => ROLLOUT,
             RemoveReason::Dead => DEAD,
             RemoveReason::Interrupted | RemoveReason::Requested => FORCED,
         };
@@ -373,6 +376,28 @@ fn setpoint<'a>(blockers: &mut Blockers<'_, 'a>, _: &mut Simulation<'a>, _: Subj
         .savings
         .is_at_setpoint
         .then(|| Kept::new(KeepReason::Setpoint, "the pool is not below its setpoint by the margin"))
+}
+
+/// Removing a machine that is paid for in full would only leave the commitment idle. An empty one still makes way for a
+/// machine that a pending pod needs.
+fn commitment<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    _: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let commitment = blockers.facts.commitment_of(blockers.facts.offerings.of_node(node)?)?;
+    let counts = |(group, limit): &(usize, LimitExceeded)| limit.counts(blockers.facts, *group, node);
+    (commitment.marginal_share == 0.0 && !(node.is_empty() && blockers.savings.limits.iter().any(counts)))
+        .then(|| Kept::new(KeepReason::PaidFor, format!("the commitment {} pays for it", commitment.name)))
+}
+
+/// Admission applies the budgets too, but by then a rollout has bought the replacement node.
+fn closed_disruption_budget<'a>(
+    _: &mut Blockers<'_, 'a>,
+    simulation: &mut Simulation<'a>,
+    Subject { node, reason, .. }: Subject<'a>,
+) -> Option<Kept> {
+    disruption_budgets::against(simulation, (node, reason), (0, 1))
 }
 
 fn windows<'a>(

@@ -62,6 +62,8 @@ pub struct SavingsContext {
     pub cooldown: Option<ActiveCooldown>,
     /// The pool is not below its setpoint by the margin.
     pub is_at_setpoint: bool,
+    /// The groups that pending pods wait for, each with the limit that it is at. Only known if there are commitments.
+    pub limits: Vec<(usize, LimitExceeded)>,
 }
 
 /// The node that is asked about.

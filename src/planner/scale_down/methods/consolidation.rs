@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use ebbtide_model::{Pod, SharedSpec};
+use ebbtide_model::Pod;
 
 use crate::facts::AveragePod;
 use crate::memory::{PoolHints, Replacing};
 use crate::packing::{self, Start};
-use crate::provisioning::{self, choice};
+use crate::provisioning::{self, Unit, choice};
 use crate::scale_down::reschedule::needs_rescheduling;
 use crate::scheduling::NodeId;
 use crate::simulation::{HintedTarget, PlacementCause, PlacementHints, Simulation, State};
@@ -61,7 +61,7 @@ impl Costs {
             .all()
             .iter()
             .zip(&self.by_offering)
-            .map(|(it, cost)| f64::from(simulation.bought(it.id)) * cost);
+            .map(|(it, cost)| f64::from(simulation.offering_totals.bought[it.id.index()]) * cost);
         each.sum::<f64>() * self.markup
     }
 
@@ -105,18 +105,18 @@ pub fn search<'a>(
     let facts = simulation.facts;
     let bins = neighbourhood(simulation, candidates, costs);
     let mut pods: Vec<Option<&'a Pod>> = Vec::new();
-    let mut items: Vec<(SharedSpec, Start)> = Vec::new();
+    let mut items: Vec<Unit> = Vec::new();
     for (bin, &(node_id, _)) in bins.iter().enumerate().filter(|(_, (_, price))| price.is_some()) {
         let node_facts = &facts.nodes[node_id.index()];
         for pod in node_facts.pods {
             if needs_rescheduling(simulation, pod) {
                 pods.push(Some(pod));
-                items.push((simulation.mover_specs.of_pod(pod, node_facts.node), Start::Resident(bin)));
+                items.push(Unit::of(simulation.mover_specs.of_pod(pod, node_facts.node), Start::Resident(bin)));
             }
         }
         for placement in simulation.placements_on(node_id) {
             pods.push(placement.cause.pod());
-            items.push((placement.spec.clone(), Start::Resident(bin)));
+            items.push(Unit::of(placement.spec.clone(), Start::Resident(bin)));
         }
     }
     let may_replace = facts.pools[pool].config.scale_down.replace && replacing.fruitless < MOST_FRUITLESS;

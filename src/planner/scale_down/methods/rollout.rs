@@ -75,6 +75,10 @@ pub fn roll_out<'a>(
             Err(not_replaced) => {
                 simulation.rollback(checkpoint);
                 match not_replaced {
+                    // A disruption budget that stops replacements may still let the node go as empty or underused.
+                    NotReplaced::Blocked(kept) if kept.reason == KeepReason::MaxRemove => {
+                        decisions.stalled.push((node_id, kept.though_due(reason)));
+                    }
                     NotReplaced::Blocked(kept) => decisions.keep(node_id, kept.though_due(reason)),
                     NotReplaced::Stalled(kept, offerings) => {
                         decisions.stalled.push((node_id, kept.though_due(reason)));

@@ -6,6 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHasher};
 
 use super::consolidation::is_small;
 use crate::AddReason;
+use crate::facts::Supply;
 use crate::memory::{PoolHints, SearchThrottle};
 use crate::scheduling::NodeId;
 use crate::simulation::{Origin, Simulation};
@@ -94,7 +95,9 @@ fn digest(simulation: &Simulation<'_>, pool: usize, candidates: &[NodeId]) -> u6
     candidates.hash(&mut hasher);
     let facts = simulation.facts;
     for offering in facts.offerings.of_pool(pool) {
-        let is_on_offer = facts.growth_brake(&facts.groups[offering.group]).is_none() && !offering.is_likely_to_fail;
+        let is_on_offer = facts.growth_brake(&facts.groups[offering.group]).is_none()
+            && !offering.is_likely_to_fail
+            && offering.supply == Supply::OnOffer;
         (&offering.room, offering.cost.to_bits(), offering.priority, is_on_offer).hash(&mut hasher);
     }
     hasher.finish()

@@ -23,10 +23,7 @@ impl Filter for NodePorts {
 
     fn filter(&self, _: &(), FilterInput { pod, node_info, .. }: FilterInput<'_>) -> Result<(), FitError> {
         let is_taken = |wanted: &&HostPort| {
-            node_info.pods().flat_map(|(other, _)| &other.host_ports).any(|bound| {
-                (bound.port, bound.protocol) == (wanted.port, wanted.protocol)
-                    && (bound.address.is_none() || wanted.address.is_none() || bound.address == wanted.address)
-            })
+            node_info.pods().flat_map(|(other, _)| &other.host_ports).any(|bound| bound.clashes_with(wanted))
         };
         let taken = pod.host_ports.iter().find(is_taken);
         taken.map_or(Ok(()), |taken| Err(FitError::HostPort { port: taken.port, protocol: taken.protocol }))

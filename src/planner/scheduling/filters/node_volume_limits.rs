@@ -40,7 +40,7 @@ impl Filter for NodeVolumeLimits {
     }
 }
 
-fn disks<'a>(pod: &'a PodSpec, storage: &'a Storage) -> impl Iterator<Item = Attachment> {
+pub fn disks<'a>(pod: &'a PodSpec, storage: &'a Storage) -> impl Iterator<Item = Attachment> {
     let of_claim = |claim: &Claim| match storage.volume(claim) {
         Some(volume) => volume.attachment.clone(),
         // A volume that is still to be made counts under its class's driver.

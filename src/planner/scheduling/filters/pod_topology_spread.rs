@@ -19,16 +19,12 @@ impl Filter for PodTopologySpread {
     const SCOPE: FilterScope = FilterScope::OtherPods;
     type CycleState = Vec<u32>;
 
-    fn pre_filter(pod: &SharedSpec, SchedulerState { pod_counts, nodes, .. }: &mut SchedulerState) -> Self {
-        let prepare = |constraint: &SpreadConstraint| {
-            let matcher =
-                Matcher::Spreading { namespace: pod.namespace.clone(), selector: constraint.selector.clone() };
-            Constraint {
-                counter: pod_counts.counter(nodes, matcher, scope(pod, constraint)),
-                max_skew: constraint.max_skew,
-                min_domains: constraint.min_domains,
-                counts_itself: constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)),
-            }
+    fn pre_filter(pod: &SharedSpec, scheduler: &mut SchedulerState) -> Self {
+        let prepare = |constraint: &SpreadConstraint| Constraint {
+            counter: counter(pod, constraint, scheduler),
+            max_skew: constraint.max_skew,
+            min_domains: constraint.min_domains,
+            counts_itself: constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)),
         };
         Self(pod.spread.iter().map(prepare).collect())
     }
@@ -61,6 +57,11 @@ impl Filter for PodTopologySpread {
         }
         Ok(())
     }
+}
+
+pub fn counter(pod: &PodSpec, constraint: &SpreadConstraint, scheduler: &mut SchedulerState) -> CounterId {
+    let matcher = Matcher::Spreading { namespace: pod.namespace.clone(), selector: constraint.selector.clone() };
+    scheduler.pod_counts.counter(&scheduler.nodes, matcher, scope(pod, constraint))
 }
 
 /// A node counts only if it has the keys of all the pod's constraints, and passes this one's inclusion policies.

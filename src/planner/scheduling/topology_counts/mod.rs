@@ -284,6 +284,16 @@ impl TopologyCounts {
         counter.counts.values().min().map_or(0, |count| count.unsigned_abs())
     }
 
+    /// How many domains have a node.
+    pub fn domains(&self, id: CounterId) -> usize {
+        self.topologies[self.counters[id.0].topology].domains()
+    }
+
+    /// The node's domain in every topology, with that topology's key.
+    pub fn domains_of(&self, node_id: NodeId) -> impl Iterator<Item = (&Name, Option<Domain>)> {
+        self.topologies.iter().map(move |topology| (topology.key(), topology.domain_of(node_id)))
+    }
+
     pub fn topology_key(&self, id: CounterId) -> &Name {
         self.topologies[self.counters[id.0].topology].key()
     }

@@ -2,6 +2,8 @@
 
 mod at_risk;
 mod buying;
+mod catalogues;
+mod commitments;
 mod consolidating;
 mod dead_nodes;
 mod jobs;
@@ -12,6 +14,8 @@ mod migrating;
 mod moves;
 mod odd_input;
 mod optimality;
+mod packing_apart;
+mod pool_limits;
 mod reasons;
 mod remembering;
 mod replicas;

@@ -26,7 +26,7 @@ fn least_price(pods: &[Size], groups: &[(Size, f64)]) -> f64 {
 }
 
 #[test]
-fn purchases_are_within_two_percent_of_an_exact_search() {
+fn purchases_are_never_four_percent_above_an_exact_search() {
     let gap = |seed: u64| {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let mut case = Case::new();
@@ -57,5 +57,5 @@ fn purchases_are_within_two_percent_of_an_exact_search() {
     let exact = gaps.iter().filter(|gap| **gap < 1e-9).count();
     println!("mean gap {:.2}%, worst {:.1}%, {exact} of {} exact", 100.0 * mean, 100.0 * worst, gaps.len());
     assert!(gaps.iter().all(|gap| *gap > -1e-9), "the exact search was beaten, so one of the two is wrong");
-    assert!(mean <= 0.02);
+    assert!(mean <= 0.02 && worst < 0.04, "mean {mean}, worst {worst}");
 }

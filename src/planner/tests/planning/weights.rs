@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use ebbtide_model::snapshot::{Answer, GroupView};
 use ebbtide_model::{Listing, Machine, MachineState};
 use ebbtide_planner::{Input, Memory, Plan, Purpose};
@@ -39,8 +37,7 @@ fn the_providers_weights_come_before_the_configs() {
     let machines = vec![joined, machine("b", 5)];
     // One more is on order, so 8 + 5 + 2 is there. The booting one is planned on as the least that it could be.
     let listing = Listing { machines, target: Some(3), weight: Some(2), ..Listing::default() };
-    let view =
-        GroupView { answer: Answer::Listed(Arc::new(listing)), ordered: 0, failed_lately: false, on_trial: false };
+    let view = GroupView::listed(listing);
     snapshot.groups.insert(config.groups().next().unwrap().0, view);
     let added = |max_nodes| {
         let mut config = config.clone();
@@ -80,12 +77,7 @@ fn listed(nodes: usize) -> GroupView {
 }
 
 fn never_listed(ordered: u32) -> GroupView {
-    GroupView {
-        answer: Answer::Failed { error: "down".into(), last: None },
-        ordered,
-        failed_lately: false,
-        on_trial: false,
-    }
+    GroupView { ordered, ..GroupView::of(Answer::Failed { error: "down".into(), last: None }) }
 }
 
 fn bought(plan: &Plan) -> u32 {

@@ -1,5 +1,6 @@
-//! The AWS provider, against moto with fixed fake keys.
+//! The AWS providers, against moto with fixed fake keys.
 
+mod ec2;
 mod imported;
 mod moto;
 

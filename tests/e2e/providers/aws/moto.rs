@@ -34,6 +34,7 @@ pub struct Faults {
 pub struct Moto {
     pub scaling: aws_sdk_autoscaling::Client,
     pub sqs: aws_sdk_sqs::Client,
+    pub port: u16,
     faults: Arc<Mutex<Faults>>,
     gate: Gate,
     _server: Process,
@@ -65,7 +66,8 @@ impl Moto {
             let (faults, http) = (shared.clone(), http.clone());
             Box::pin(async move { answer(&faults, &http, port, call).await.into_response() }) as _
         };
-        Some(Self { scaling, sqs, faults, gate: Gate::start(None, Arc::new(backend)).await, _server: server, folder })
+        let gate = Gate::start(None, Arc::new(backend)).await;
+        Some(Self { scaling, sqs, port, faults, gate, _server: server, folder })
     }
 
     pub fn faults(&self) -> MutexGuard<'_, Faults> {
