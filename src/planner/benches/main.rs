@@ -5,6 +5,7 @@ mod clusters;
 mod offerings;
 
 use std::cell::LazyCell;
+use std::sync::Once;
 use std::time::Duration;
 
 use clusters::Situation;
@@ -40,9 +41,16 @@ fn offerings(criterion: &mut Criterion) {
     for (source, is_catalogue) in [("catalogue", true), ("groups", false)] {
         for (workloads, count) in [10, 400].into_iter().flat_map(|it| [(it, 30), (it, 300), (it, 3000)]) {
             let cluster = LazyCell::new(|| offerings::cluster(count, is_catalogue, workloads));
+            let report = Once::new();
             group.bench_function(BenchmarkId::new(format!("{source}/{workloads} workloads"), count), |bencher| {
                 let ((config, snapshot), memory, now) = (&*cluster, &Memory::default(), clusters::now());
                 let input = Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
+                report.call_once(|| {
+                    let adds = plan(input).plan.pools.remove(0).add;
+                    let paid: f64 = adds.iter().map(|add| add.price.unwrap() * f64::from(add.count)).sum();
+                    let least = offerings::least_price_of_one_type(count, &snapshot.cluster, workloads);
+                    println!("price {paid:.1}, and at least {least:.1} with the best single type");
+                });
                 bencher.iter(|| assert!(plan(input).plan.unplaced.is_empty()));
             });
         }

@@ -34,6 +34,19 @@ fn entries(count: usize) -> Vec<CatalogueEntry> {
     entries
 }
 
+/// No fleet of one type holds the pending pods for less than this.
+pub fn least_price_of_one_type(offerings: usize, cluster: &ClusterState, workloads: usize) -> f64 {
+    let mut demand = Resources::default();
+    cluster.unbound_pods.values().for_each(|pod| demand += &pod.spec.requests);
+    let price = |entry: &CatalogueEntry| {
+        let by_room =
+            demand.iter().map(|(name, sum)| (sum as f64 / entry.template.allocatable.get(name) as f64).ceil());
+        let machines = by_room.fold((PODS / workloads) as f64, f64::max);
+        machines * entry.price().unwrap()
+    };
+    entries(offerings).iter().map(price).fold(f64::MAX, f64::min)
+}
+
 /// The offerings come as one group with a catalogue, or as a group each.
 pub fn cluster(offerings: usize, is_catalogue: bool, workloads: usize) -> (Config, Snapshot) {
     let entries = entries(offerings);

@@ -29,9 +29,17 @@ pub fn companies<'u>(scheduler: &mut SchedulerState, units: &[&'u Unit]) -> Vec<
             }));
         }
     }
+    // Thousands of workloads may each avoid their own pods, so a pod is checked only against what its labels allow.
+    let mut by_label: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+    repellents.iter().enumerate().for_each(|(at, it)| by_label.entry(it.required_label()).or_default().push(at));
     for (unit, company) in units.iter().zip(&mut companies) {
-        let has = |at: &usize| unit.specs.iter().any(|spec| scheduler.has_repellent(spec, repellents[*at]));
-        company.has = (0..repellents.len()).filter(has).collect();
+        for spec in &unit.specs {
+            let labels = spec.labels.iter().map(|(key, value)| Some((key.clone(), value.clone())));
+            let possible = labels.chain([None]).filter_map(|label| by_label.get(&label)).flatten();
+            company.has.extend(possible.filter(|at| scheduler.has_repellent(spec, repellents[**at])));
+        }
+        company.has.sort_unstable();
+        company.has.dedup();
         company.assumed_location = unit.domain.as_ref().and_then(|domain| domain.assumed.as_ref());
         company.most = unit.specs.iter().find_map(|spec| {
             let over_hosts = spec.spread.iter().filter(|it| it.topology_key == keys::HOSTNAME).collect();
@@ -50,25 +58,28 @@ impl Company<'_> {
     fn repels(&self, other: &Self) -> bool {
         self.avoids.iter().any(|it| other.has.binary_search(it).is_ok())
     }
-
-    fn is_unconcerned(&self) -> bool {
-        self.has.is_empty() && self.avoids.is_empty() && self.assumed_location.is_none()
-    }
 }
 
 /// For each class, the others that it conflicts with.
 pub fn conflicts(classes: &[&Company<'_>]) -> Vec<Vec<usize>> {
-    let concerned: Vec<usize> = (0..classes.len()).filter(|at| !classes[*at].is_unconcerned()).collect();
+    let mut holders: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
+    for (at, class) in classes.iter().enumerate() {
+        class.has.iter().for_each(|repellent| holders.entry(*repellent).or_default().push(at));
+    }
+    let located: Vec<usize> = (0..classes.len()).filter(|at| classes[*at].assumed_location.is_some()).collect();
     let mut conflicts = vec![Vec::new(); classes.len()];
-    for &at in &concerned {
-        let own = classes[at];
-        let is_conflict = |other: &Company<'_>| {
-            own.repels(other)
-                || other.repels(own)
-                || own.assumed_location.zip(other.assumed_location).is_some_and(|(own, other)| own != other)
-        };
-        conflicts[at] =
-            concerned.iter().copied().filter(|other| *other != at && is_conflict(classes[*other])).collect();
+    for (at, class) in classes.iter().enumerate() {
+        for &other in class.avoids.iter().filter_map(|it| holders.get(it)).flatten().filter(|other| **other != at) {
+            conflicts[at].push(other);
+            conflicts[other].push(at);
+        }
+        if class.assumed_location.is_some() {
+            conflicts[at].extend(located.iter().filter(|it| classes[**it].assumed_location != class.assumed_location));
+        }
+    }
+    for others in &mut conflicts {
+        others.sort_unstable();
+        others.dedup();
     }
     conflicts
 }

@@ -3,7 +3,7 @@
 use ebbtide_model::{AffinityTerm, HostPort, Name, PodSpec, SharedSpec, keys};
 
 use super::filters::{node_volume_limits, pod_topology_spread};
-use super::topology_counts::selects;
+use super::topology_counts::{required_label, selects};
 use super::{NodeId, SchedulerState};
 
 /// Something that one pod has, and that keeps another pod off its node.
@@ -17,6 +17,14 @@ pub enum Repellent<'s> {
 impl<'s> Repellent<'s> {
     pub fn avoided_by(spec: &'s PodSpec) -> impl Iterator<Item = Self> {
         spec.anti_affinity.iter().map(Self::Term).chain(spec.host_ports.iter().map(Self::Port))
+    }
+
+    /// A label that every pod with this repellent has.
+    pub fn required_label(self) -> Option<(Name, Name)> {
+        match self {
+            Self::Term(term) => required_label(term.selector.as_ref()),
+            Self::Port(_) => None,
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{NodeId, NodeInfo};
 
-pub use matcher::{Matcher, Strength, selects};
+pub use matcher::{Matcher, Strength, required_label, selects};
 pub use topology::Scope;
 use topology::{Domain, Topology};
 
