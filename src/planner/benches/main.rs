@@ -46,10 +46,11 @@ fn offerings(criterion: &mut Criterion) {
                 let ((config, snapshot), memory, now) = (&*cluster, &Memory::default(), clusters::now());
                 let input = Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
                 report.call_once(|| {
-                    let adds = plan(input).plan.pools.remove(0).add;
-                    let paid: f64 = adds.iter().map(|add| add.price.unwrap() * f64::from(add.count)).sum();
-                    let least = offerings::least_price_of_one_type(count, &snapshot.cluster, workloads);
-                    println!("price {paid:.1}, and at least {least:.1} with the best single type");
+                    let best = offerings::price_of_the_best_type(count, workloads);
+                    println!(
+                        "price {:.1}, against {best:.1} with the best single type",
+                        offerings::price(config, snapshot).unwrap()
+                    );
                 });
                 bencher.iter(|| assert!(plan(input).plan.unplaced.is_empty()));
             });

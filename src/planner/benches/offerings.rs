@@ -10,6 +10,7 @@ use ebbtide_model::{
     AffinityTerm, Catalogue, CatalogueEntry, HostPort, Labels, Listing, Name, NodeTemplate, Pod, PodSpec, Protocol,
     Resources, Selector, SharedSpec, SpreadConstraint, Waiting, keys,
 };
+use ebbtide_planner::{Input, Memory, Purpose, plan};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -34,22 +35,41 @@ fn entries(count: usize) -> Vec<CatalogueEntry> {
     entries
 }
 
-/// No fleet of one type holds the pending pods for less than this.
-pub fn least_price_of_one_type(offerings: usize, cluster: &ClusterState, workloads: usize) -> f64 {
+/// What a plan pays for the pods.
+pub fn price(config: &Config, snapshot: &Snapshot) -> Option<f64> {
+    let (memory, now) = (&Memory::default(), crate::clusters::now());
+    let plan = plan(Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 }).plan;
+    let adds = plan.pools[0].add.iter();
+    plan.unplaced.is_empty().then(|| adds.map(|add| add.price.unwrap() * f64::from(add.count)).sum())
+}
+
+/// The least that a plan pays if it may buy only one type.
+pub fn price_of_the_best_type(offerings: usize, workloads: usize) -> f64 {
     let mut demand = Resources::default();
-    cluster.unbound_pods.values().for_each(|pod| demand += &pod.spec.requests);
-    let price = |entry: &CatalogueEntry| {
-        let by_room =
-            demand.iter().map(|(name, sum)| (sum as f64 / entry.template.allocatable.get(name) as f64).ceil());
-        let machines = by_room.fold((PODS / workloads) as f64, f64::max);
-        machines * entry.price().unwrap()
+    pending(workloads).unbound_pods.values().for_each(|pod| demand += &pod.spec.requests);
+    let bound = |entry: &CatalogueEntry| {
+        let by_room = demand.iter().map(|(name, sum)| sum as f64 / entry.template.allocatable.get(name) as f64);
+        by_room.fold((PODS / workloads) as f64, f64::max) * entry.price().unwrap()
     };
-    entries(offerings).iter().map(price).fold(f64::MAX, f64::min)
+    let entries = entries(offerings);
+    let mut types: Vec<_> = entries.chunks(ZONES.len()).collect();
+    types.sort_by(|a, b| bound(&a[0]).total_cmp(&bound(&b[0])));
+    let mut best = f64::MAX;
+    for zones in types {
+        if bound(&zones[0]) < best {
+            let (config, snapshot) = cluster_of(zones.to_vec(), true, workloads);
+            best = best.min(price(&config, &snapshot).unwrap_or(f64::MAX));
+        }
+    }
+    best
 }
 
 /// The offerings come as one group with a catalogue, or as a group each.
 pub fn cluster(offerings: usize, is_catalogue: bool, workloads: usize) -> (Config, Snapshot) {
-    let entries = entries(offerings);
+    cluster_of(entries(offerings), is_catalogue, workloads)
+}
+
+fn cluster_of(entries: Vec<CatalogueEntry>, is_catalogue: bool, workloads: usize) -> (Config, Snapshot) {
     let group = |(at, entry): (usize, &CatalogueEntry)| {
         let (size, zone, price) = (&entry.template.allocatable, entry.zone().unwrap(), entry.price().unwrap());
         let allocatable = format!("{{cpu: {}m, memory: {}}}", size.cpu(), size.memory());
