@@ -57,7 +57,8 @@ pub fn worth_trying_alone(problem: &Problem, kinds: &[usize], price: f64) -> Vec
     }
     least_prices.sort_by(|a, b| a.0.total_cmp(&b.0));
     let of_size = |room: Size| kinds.iter().copied().filter(|kind| problem.kinds[*kind].room == room).collect();
-    least_prices.into_iter().take(TRIED_ALONE).map(|(_, room)| of_size(room)).collect()
+    let sizes = least_prices.into_iter().take(TRIED_ALONE).map(|(_, room)| of_size(room));
+    sizes.filter(|alone: &Vec<usize>| alone.len() < kinds.len()).collect()
 }
 
 #[cfg(test)]

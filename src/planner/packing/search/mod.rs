@@ -11,6 +11,8 @@ use super::{DIMENSIONS, Kind, NewBin, Packing, Problem, Size, Start, Values, giv
 
 /// A search ends once the price is this close to the bound.
 const CLOSE_ENOUGH: f64 = 1.003;
+/// One size of machine gets a search of its own only if the mix may cost more than this multiple of what it would.
+const WORTH_ANOTHER_SEARCH: f64 = 1.02;
 /// The reward for keeping a new bin's spare room in one piece, which leads towards needing one bin fewer.
 const SLACK_REWARD: f64 = 0.5;
 /// How much worse a step may be at first, as a share of the price of an average machine.
@@ -59,39 +61,27 @@ struct Search<'p> {
     rng: ChaCha8Rng,
 }
 
-/// The cheapest packing found within about `steps` of work. With zero steps, that is the greedy packing.
+/// The best packing that one search has found.
+struct Found {
+    slots: Vec<Slot>,
+    unplaced: usize,
+}
+
+/// The cheapest packing found by searches of about `steps` of work each. With zero steps, they are greedy.
 pub fn solve(problem: &Problem, steps: u64, seed: u64) -> Packing {
-    let mut search = Search::new(problem, seed);
-    search.pack_greedily();
-    let mut current = search.cost();
-    let mut best = (current.real, search.slots.clone());
-    let bound = search.bound();
-    let (start, mut last_gain) = (search.waiting.steps, None);
-    loop {
-        let done = search.waiting.steps - start;
-        let is_fruitless = last_gain.is_none() && done > PATIENCE.max(steps / 8);
-        if done >= steps || is_fruitless || best.0 <= bound * CLOSE_ENOUGH {
-            return search.packing(&best.1);
-        }
-        search.before.clear();
-        let unplaced = search.unplaced.clone();
-        let ruined = search.ruin();
-        let tolerance = FIRST_TOLERANCE * search.usual_price * (1.0 - done as f64 / steps as f64);
-        let limit = current.guide - tolerance * search.rng.random_range(1e-9..1.0_f64).ln();
-        let cost = search.recreate(&ruined, Some(limit)).then(|| search.cost());
-        if let Some(cost) = cost.filter(|cost| cost.real < best.0 - 1e-9 * search.usual_price)
-            && search.unplaced.len() <= search.may_stay_unplaced()
-        {
-            (best, last_gain) = ((cost.real, search.slots.clone()), Some(done));
-        }
-        if let Some(cost) = cost.filter(|cost| cost.guide <= limit) {
-            current = cost;
-        } else {
-            search.waiting.clear();
-            search.unplaced = unplaced;
-            search.before.drain(..).for_each(|(at, slot)| search.slots[at] = slot);
+    let mut search = Search::new(problem, None, seed);
+    let mut best = search.run(steps);
+    // Choosing the best machine each time can leave items over that suit no machine well, and in a large problem the
+    // search cannot mend that. So a purchase tries machines of one size alone too.
+    if search.residents.iter().all(Vec::is_empty) {
+        for alone in kinds::worth_trying_alone(problem, &search.kinds, search.price_of(&best) / WORTH_ANOTHER_SEARCH) {
+            let other = Search::new(problem, Some(alone), seed).run(steps);
+            if other.unplaced <= best.unplaced && search.price_of(&other) < search.price_of(&best) {
+                best = other;
+            }
         }
     }
+    search.packing(&best.slots)
 }
 
 /// What a new machine counts as in the search, given the worth of its items.
@@ -100,7 +90,8 @@ fn guiding_price(price: f64, worth: f64) -> f64 {
 }
 
 impl<'p> Search<'p> {
-    fn new(problem: &'p Problem, seed: u64) -> Self {
+    /// With `only`, no other kind is bought.
+    fn new(problem: &'p Problem, only: Option<Vec<usize>>, seed: u64) -> Self {
         let size_of = |item: usize| &problem.classes[problem.items[item].class].size;
         let mut residents = vec![Vec::new(); problem.bins.len()];
         let mut demand = [0.0; DIMENSIONS];
@@ -110,7 +101,10 @@ impl<'p> Search<'p> {
                 residents[bin].push(at);
             }
         }
-        let mut offers: Vec<Kind> = problem.kinds.iter().map(|kind| Kind { ..*kind }).collect();
+        let mut offers: Vec<Kind> = match &only {
+            Some(only) => only.iter().map(|kind| Kind { ..problem.kinds[*kind] }).collect(),
+            None => problem.kinds.iter().map(|kind| Kind { ..*kind }).collect(),
+        };
         for (bin, residents) in problem.bins.iter().zip(&residents) {
             let mut room = bin.room;
             residents.iter().for_each(|item| give_back(&mut room, size_of(*item)));
@@ -128,7 +122,7 @@ impl<'p> Search<'p> {
         let mut search = Self {
             problem,
             values,
-            kinds: kinds::worth_trying(problem),
+            kinds: only.unwrap_or_else(|| kinds::worth_trying(problem)),
             waiting,
             slots: problem.bins.iter().enumerate().map(slot).collect(),
             residents,
@@ -149,34 +143,55 @@ impl<'p> Search<'p> {
         search
     }
 
-    /// Makes the first packing. Choosing the best machine each time can leave items over that suit no machine well, and
-    /// in a large problem the search cannot mend that. So machines of one size alone are tried too.
-    fn pack_greedily(&mut self) {
-        let problem = self.problem;
-        let (all_bins, start): (Vec<usize>, _) = ((0..problem.bins.len()).collect(), self.slots.clone());
-        self.recreate(&all_bins, None);
-        let (mut price, bought) = (self.cost().real, self.slots.len() - start.len());
-        if bought == 0 {
-            return;
-        }
-        let all_kinds = self.kinds.clone();
-        for alone in kinds::worth_trying_alone(problem, &all_kinds, price) {
-            let best = (std::mem::replace(&mut self.slots, start.clone()), std::mem::take(&mut self.unplaced));
-            let unplaced = (0..problem.items.len()).filter(|at| problem.items[*at].start == Start::Unplaced);
-            unplaced.for_each(|item| self.waiting.push(item));
-            self.kinds = alone;
+    fn run(&mut self, steps: u64) -> Found {
+        self.pack_greedily();
+        let mut current = self.cost();
+        let mut best = (current.real, self.found());
+        let bound = self.bound();
+        let (start, mut last_gain) = (self.waiting.steps, None);
+        loop {
+            let done = self.waiting.steps - start;
+            let is_fruitless = last_gain.is_none() && done > PATIENCE.max(steps / 8);
+            if done >= steps || is_fruitless || best.0 <= bound * CLOSE_ENOUGH {
+                return best.1;
+            }
             self.before.clear();
-            self.recreate(&all_bins, None);
-            let other = self.cost().real;
-            if other < price && self.unplaced.len() <= best.1.len() {
-                price = other;
+            let unplaced = self.unplaced.clone();
+            let ruined = self.ruin();
+            let tolerance = FIRST_TOLERANCE * self.usual_price * (1.0 - done as f64 / steps as f64);
+            let limit = current.guide - tolerance * self.rng.random_range(1e-9..1.0_f64).ln();
+            let cost = self.recreate(&ruined, Some(limit)).then(|| self.cost());
+            if let Some(cost) = cost.filter(|cost| cost.real < best.0 - 1e-9 * self.usual_price)
+                && self.unplaced.len() <= self.may_stay_unplaced()
+            {
+                (best, last_gain) = ((cost.real, self.found()), Some(done));
+            }
+            if let Some(cost) = cost.filter(|cost| cost.guide <= limit) {
+                current = cost;
             } else {
-                (self.slots, self.unplaced) = best;
+                self.waiting.clear();
+                self.unplaced = unplaced;
+                self.before.drain(..).for_each(|(at, slot)| self.slots[at] = slot);
             }
         }
-        self.kinds = all_kinds;
+    }
+
+    fn pack_greedily(&mut self) {
+        let all_bins: Vec<usize> = (0..self.problem.bins.len()).collect();
+        self.recreate(&all_bins, None);
+        let (price, bought) = (self.cost().real, self.slots.len() - all_bins.len());
         // Most machines of a whole catalogue are far larger than any that is bought.
-        self.usual_price = self.usual_price.min(4.0 * price / bought as f64);
+        if bought > 0 {
+            self.usual_price = self.usual_price.min(4.0 * price / bought as f64);
+        }
+    }
+
+    fn found(&self) -> Found {
+        Found { slots: self.slots.clone(), unplaced: self.unplaced.len() }
+    }
+
+    fn price_of(&self, found: &Found) -> f64 {
+        found.slots.iter().filter(|slot| slot.is_open).map(|slot| self.price(slot)).sum()
     }
 
     /// No packing costs less than this.
