@@ -69,6 +69,9 @@ pub(super) fn for_packed(
     ids: &[PlacementId],
     is_pinned: bool,
 ) -> Option<OfferingId> {
+    // Left to a later round, pinned pods would join a machine that is bought already, and lose their spread.
+    let is_used_up = is_pinned && matches!(may_buy(simulation, packed_for), Err(LimitExceeded::CommitmentUsed(_)));
+    let packed_for = if is_used_up { simulation.facts.offerings[packed_for].original() } else { packed_for };
     if is_pinned && may_buy(simulation, packed_for).is_ok() {
         return Some(packed_for);
     }

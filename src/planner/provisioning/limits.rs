@@ -35,6 +35,8 @@ pub enum LimitExceeded {
     SpotShare(Name),
     #[error("all pools together are at their limit of {most}")]
     OverAllPools { most: String, resource: Option<Name> },
+    #[error("all pools together are at their limit of {0} an hour")]
+    MaxPrice(f64),
 }
 
 impl LimitExceeded {
@@ -48,6 +50,7 @@ impl LimitExceeded {
             | Self::CommitmentUsed(_)
             | Self::GroupFull(..)
             | Self::SpotShare(_)
+            | Self::MaxPrice(_)
             | Self::OverAllPools { .. } => UnplacedReason::Limit,
         }
     }
@@ -62,6 +65,7 @@ impl LimitExceeded {
             Self::PoolFull(..) => is_of_pool,
             Self::GroupFull(..) => node_facts.group == Some(group),
             Self::SpotShare(_) => is_of_pool && facts.offerings.of_node(node_facts).is_some_and(|own| own.is_spot),
+            Self::MaxPrice(_) => facts.offerings.of_node(node_facts).is_none_or(|own| own.price != Some(0.0)),
             Self::OverAllPools { resource, .. } => {
                 resource.as_ref().is_none_or(|it| node_facts.node.allocatable.get(it) > 0)
             }
@@ -173,7 +177,7 @@ fn within_limits(simulation: &Simulation<'_>, to_buy: &Offering) -> Result<(), L
     }
     let price = facts.price + simulation.offering_totals.bought_price + to_buy.price.unwrap_or(0.0);
     if let Some(most) = limits.max_price.filter(|most| price > most + 1e-9) {
-        return Err(LimitExceeded::OverAllPools { most: format!("{most} an hour"), resource: None });
+        return Err(LimitExceeded::MaxPrice(most));
     }
     let taken = |name: &str| {
         let pools = facts.pools.iter().zip(&simulation.pool_totals);
@@ -182,6 +186,12 @@ fn within_limits(simulation: &Simulation<'_>, to_buy: &Offering) -> Result<(), L
     };
     exceeded_resource(&limits.max_resources, taken, to_buy)
         .map_or(Ok(()), |(resource, most)| Err(LimitExceeded::OverAllPools { most, resource: Some(resource) }))
+}
+
+/// Whether one such machine alone is over a limit on resources, so that no removal can make room for it.
+pub fn is_too_large(facts: &ClusterFacts<'_>, offering: &Offering) -> bool {
+    let limits = [&facts.pools[offering.pool].config.max_resources, &facts.input.config.limits.max_resources];
+    limits.into_iter().any(|limits| exceeded_resource(limits, |_| 0, offering).is_some())
 }
 
 /// The resource whose limit one more machine would exceed, and that limit in words.

@@ -16,7 +16,7 @@ mod soft_spread;
 
 pub use backoff::remember_attempts;
 pub use growth::size_for_growth;
-pub use limits::LimitExceeded;
+pub use limits::{LimitExceeded, is_too_large};
 pub use problem::{Unit, pose};
 pub use purchase::{Buying, first_fit_all};
 pub use request::{Request, Terms, place};

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::decisions::{Kept, NodeDecision, NodeDecisions};
 use crate::facts::{ClusterFacts, NodeFacts, Offering};
 use crate::memory::{Cooldown, PoolHints};
+use crate::provisioning::is_too_large;
 use crate::provisioning::limits::{LimitExceeded, may_buy};
 use crate::simulation::{Origin, PlacementCause, Simulation, State};
 use crate::{AddReason, KeepReason, ReclaimReason, Unplaced, UnplacedReason};
@@ -126,7 +127,7 @@ pub fn limits_in_the_way(
     let limit = |offering: &Offering| {
         let limit_error = may_buy(simulation, offering.id)
             .err()
-            .filter(|limit_error| limit_error.reason() == UnplacedReason::Limit)?;
+            .filter(|limit_error| limit_error.reason() == UnplacedReason::Limit && !is_too_large(facts, offering))?;
         let pods = &facts.pools[offering.pool].config.pods;
         let is_awaited = decisions.wanted_offerings.contains(&offering.id)
             || specs.values().any(|spec| pods.admits(spec) && simulation.fits_new_node(spec, offering.id));

@@ -4,6 +4,8 @@ mod demand;
 mod diagnosis;
 mod spare;
 
+use ebbtide_model::keys;
+
 use super::decisions::NodeDecisions;
 use super::facts::{NodePhase, Offering};
 use super::provisioning::{self, Buying, Request, Terms, backoff, first_fit_all};
@@ -33,17 +35,7 @@ pub fn place_demand<'a>(
         let due = demand.due_in(simulation, pool);
         reclaim_for(simulation, pool, due, decisions);
     }
-    // What is paid for comes first, whatever the priority of its pool or group.
-    for &pool in &pools {
-        if simulation.facts.offerings.of_pool(pool).iter().any(Offering::is_prepaid) {
-            buy_for(simulation, demand, pool, true);
-        }
-    }
-    for &pool in &pools {
-        buy_for(simulation, demand, pool, false);
-        provisioning::size_for_growth(simulation, pool, &trends[pool].growth);
-        provisioning::spread_out(simulation, pool);
-    }
+    buy(simulation, demand, &pools, trends);
     // Pods that no pool buys for may still run on what was bought for others.
     let mut without_node = demand.without_node(simulation);
     first_fit_all(simulation, &mut without_node, Reach::Any);
@@ -63,8 +55,36 @@ pub fn place_demand<'a>(
     }
 }
 
+/// What is paid for comes first, whatever the priority of its pool or group. But small prepaid machines may use up a
+/// limit within which larger ones would hold more pods, and then pods go before savings.
+fn buy<'a>(simulation: &mut Simulation<'a>, demand: &mut Demand<'a>, pools: &[usize], trends: &[Trend]) {
+    let offerings = &simulation.facts.offerings;
+    let has_prepaid = |pool: &usize| offerings.of_pool(*pool).iter().any(Offering::is_prepaid);
+    let prepaid: Vec<usize> = pools.iter().copied().filter(has_prepaid).collect();
+    let (start, delays) = (simulation.checkpoint(), demand.delays.clone());
+    let mut left_over = |first: &[usize]| {
+        simulation.rollback(start);
+        demand.delays.clone_from(&delays);
+        first.iter().for_each(|pool| buy_for(simulation, demand, *pool, true));
+        for &pool in pools {
+            buy_for(simulation, demand, pool, false);
+            provisioning::size_for_growth(simulation, pool, &trends[pool].growth);
+            provisioning::spread_out(simulation, pool);
+        }
+        demand.without_node(simulation).iter().filter(|id| !demand.delays.contains_key(id)).count()
+    };
+    let left = left_over(&prepaid);
+    if left > 0 && !prepaid.is_empty() && left_over(&[]) >= left {
+        left_over(&prepaid);
+    }
+}
+
 fn buy_for<'a>(simulation: &mut Simulation<'a>, demand: &mut Demand<'a>, pool: usize, only_prepaid: bool) {
-    let due = demand.due_in(simulation, pool);
+    let mut due = demand.due_in(simulation, pool);
+    // A commitment may be in one zone, and a pod that spreads must be planned with every zone in view.
+    let spreads =
+        |id: &PlacementId| simulation.placement(*id).spec.spread.iter().any(|it| it.topology_key == keys::ZONE);
+    due.retain(|id| !only_prepaid || !spreads(id));
     let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
     let buying = Some(Buying { reason: AddReason::PendingPods, only_full, only_prepaid });
     for id in provisioning::place(simulation, &Request::each(&due), Terms { pool, reach: None, buying }, |_, _| {}) {

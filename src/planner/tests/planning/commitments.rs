@@ -62,3 +62,34 @@ fn an_empty_node_that_is_paid_for_makes_way_for_a_pod_that_waits_at_a_limit() {
     let case = committed("count: 1").pool("max_nodes: 1").another_group(&group("huge", 16, "price: 9"));
     assert_eq!(case.node_of("paid", "big", 8).waiting(1, "web", "12", "").plan().pools[0].remove.len(), 1);
 }
+
+#[test]
+fn a_node_that_is_paid_for_stays_if_its_removal_makes_no_room() {
+    let case = committed("count: 1").another_group(&group("huge", 16, "price: 9"));
+    let case = case.node_of("paid", "big", 8).waiting(1, "web", "12", "");
+    for case in [case.clone().pool("max_resources: {cpu: 15}"), case.config("limits: {max_price: 5}")] {
+        assert_eq!(case.reason("paid"), "paid-for");
+    }
+}
+
+#[test]
+fn small_machines_that_are_paid_for_do_not_use_up_the_room_that_a_large_pod_needs() {
+    let case = committed("count: 1").pool("max_nodes: 1").another_group(&group("huge", 16, "price: 9"));
+    let case = case.waiting(1, "large", "12", "").waiting(4, "small", "1", "");
+    assert_eq!(case.outcome(), "add 1 huge");
+}
+
+#[test]
+fn a_commitment_does_not_draw_pods_that_spread_into_one_zone() {
+    let in_zone = |zone: &str| {
+        format!("name: {zone}, price: 1, node: {{allocatable: {{cpu: '4', memory: 16Gi}}, {}}}", super::zone(zone))
+    };
+    let mut case = Case::new();
+    case.config["pools"][0]["groups"] = serde_json::json!([]);
+    let spread = crate::case::spread_over("web", &[ebbtide_model::keys::ZONE]);
+    let case = case.another_group(&in_zone("a")).another_group(&in_zone("b")).waiting(6, "web", "1", &spread);
+    for commitment in ["covers: 'topology.kubernetes.io/zone=a', count: 2", "list_price: 1"] {
+        let outcome = case.clone().config(&format!("commitments: [{{name: deal, {commitment}}}]")).outcome();
+        assert_eq!(outcome, "add 1 a; add 1 b", "{commitment}");
+    }
+}
