@@ -1,11 +1,13 @@
 //! Sends a plan's adjustments: the node edits and pod nominations that steer the scheduler.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use ebbtide_model::Name;
 use ebbtide_model::cluster::ClusterError;
 use ebbtide_planner::Adjustment;
 use futures::future::join_all;
+use tokio::sync::Barrier;
 
 use crate::calls::PoolReply;
 use crate::context::Context;
@@ -16,9 +18,10 @@ const MAX_IN_FLIGHT: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Adjustments {
-    /// Adjustments that nominate pods and then open their node to the scheduler. They are sent one at a time.
+    /// Adjustments that nominate pods and then open their node to the scheduler. They are sent one at a time, but
+    /// for the joint ones.
     nominating: VecDeque<Adjustment>,
-    is_nominating: bool,
+    nominating_in_flight: usize,
     plain: VecDeque<Adjustment>,
     in_flight: BTreeSet<Name>,
     /// An adjustment was dropped because its node had another in flight, so the next result causes a replan.
@@ -33,7 +36,7 @@ impl Adjustments {
         adjustments.retain(|adjustment| {
             self.failed.get(&adjustment.node.name).is_none_or(|retry| !retry.holds_back(&mut cx.timing))
         });
-        (self.plain, self.nominating) = adjustments.into_iter().partition(|adjustment| adjustment.nominate.is_empty());
+        (self.plain, self.nominating) = adjustments.into_iter().partition(Adjustment::is_plain);
     }
 
     pub fn forget_queued(&mut self) {
@@ -49,31 +52,39 @@ impl Adjustments {
         self.in_flight.is_empty() && self.nominating.is_empty() && self.plain.is_empty()
     }
 
-    fn next(&mut self) -> Option<Adjustment> {
-        loop {
-            let nominating = self.nominating.pop_front_if(|_| !self.is_nominating);
-            let next = nominating.or_else(|| self.plain.pop_front_if(|_| self.in_flight.len() < MAX_IN_FLIGHT))?;
-            if self.in_flight.insert(next.node.name.clone()) {
-                self.is_nominating |= !next.nominate.is_empty();
-                return Some(next);
-            }
-            self.skipped = true;
+    /// The adjustments whose edits are to be made at the same moment.
+    fn next(&mut self) -> Option<Vec<Adjustment>> {
+        let Some(first) = self.nominating.pop_front_if(|_| self.nominating_in_flight == 0) else {
+            return self.plain.pop_front_if(|_| self.in_flight.len() < MAX_IN_FLIGHT).map(|plain| vec![plain]);
+        };
+        let mut batch = vec![first];
+        while let Some(next) = self.nominating.pop_front_if(|it| it.is_joint && batch.len() < MAX_IN_FLIGHT) {
+            batch.push(next);
         }
+        Some(batch)
     }
 
     pub fn advance(&mut self, pool: &Name, cx: &mut Context) {
-        while let Some(adjustment) = self.next() {
-            cx.pending_writes.edit(&adjustment.node, &adjustment.edit, cx.timing.instant);
-            for pod in &adjustment.nominate {
-                cx.pending_writes.nominate(pod, &adjustment.node.name, cx.timing.instant);
+        while let Some(mut batch) = self.next() {
+            let offered = batch.len();
+            batch.retain(|adjustment| self.in_flight.insert(adjustment.node.name.clone()));
+            self.skipped |= batch.len() < offered;
+            let all_nominated = Arc::new(Barrier::new(batch.len()));
+            for adjustment in batch {
+                self.nominating_in_flight += usize::from(!adjustment.is_plain());
+                cx.pending_writes.edit(&adjustment.node, &adjustment.edit, cx.timing.instant);
+                for pod in &adjustment.nominate {
+                    cx.pending_writes.nominate(pod, &adjustment.node.name, cx.timing.instant);
+                }
+                let (cluster, all_nominated) = (cx.cluster.clone(), all_nominated.clone());
+                cx.call(pool, async move {
+                    let Adjustment { node, nominate, edit, .. } = &adjustment;
+                    let nominated = join_all(nominate.iter().map(|pod| cluster.nominate(pod, &node.name))).await;
+                    all_nominated.wait().await;
+                    let edited = cluster.edit_node(node, edit).await;
+                    PoolReply::Adjusted { adjustment, nominated, edited }
+                });
             }
-            let cluster = cx.cluster.clone();
-            cx.call(pool, async move {
-                let Adjustment { node, nominate, edit } = &adjustment;
-                let nominated = join_all(nominate.iter().map(|pod| cluster.nominate(pod, &node.name))).await;
-                let edited = cluster.edit_node(node, edit).await;
-                PoolReply::Adjusted { adjustment, nominated, edited }
-            });
         }
     }
 
@@ -92,7 +103,7 @@ impl Adjustments {
             pool.failed(cx, "nominate", &node.name, &error);
         }
         self.in_flight.remove(&node.name);
-        self.is_nominating &= adjustment.nominate.is_empty();
+        self.nominating_in_flight = self.nominating_in_flight.saturating_sub(usize::from(!adjustment.is_plain()));
         if std::mem::take(&mut self.skipped) {
             cx.timing.replan_now();
         }

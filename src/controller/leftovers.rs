@@ -45,7 +45,7 @@ pub fn unrecorded_returns(
         if !adjustments.has_failed(&node.name) {
             cx.tell(&LoopEvent::DrainCancelled { pool: pool.name.clone(), node: node.name.clone(), why: why.into() });
         }
-        Adjustment { node: node.reference(), nominate: Vec::new(), edit: marks::undo(key, Some(node)) }
+        Adjustment::plain(node.reference(), marks::undo(key, Some(node)))
     };
     returns.map(adjustment).collect()
 }
@@ -89,7 +89,7 @@ pub fn clear_leftovers(
     let adjustment = |node: &Node| {
         let mut edit = marks::undo(&cx.config.drain_taint, Some(node));
         edit.remove_taints = own.iter().map(|key| Name::from(*key)).collect();
-        Adjustment { node: node.reference(), nominate: Vec::new(), edit }
+        Adjustment::plain(node.reference(), edit)
     };
     let wanted = waiting.map(|node| adjustment(node)).collect();
     adjustments.offer(wanted, cx);

@@ -56,7 +56,7 @@ pub fn withdraw_unstored(pool: &mut PoolRecords) {
 
 pub fn mark_reserved(groups: &Groups, pool: &PoolRecords, cx: &mut Context) -> Vec<Adjustment> {
     let marks = marks(groups, pool, pool.store.saved(), &cx.view.state).into_iter();
-    let marks = marks.map(|(node, edit)| Adjustment { node: node.reference(), nominate: Vec::new(), edit });
+    let marks = marks.map(|(node, edit)| Adjustment::plain(node.reference(), edit));
     let (put_off, due): (Vec<_>, Vec<_>) = marks.partition(|mark| cx.pending_writes.is_editing(&mark.node));
     if !put_off.is_empty() || pool.state().manual != pool.store.saved().manual {
         cx.timing.replan_at(cx.timing.after(LOOK_AGAIN));

@@ -2,8 +2,9 @@
 //!
 //! A new node carries the `starting` taint while it boots. Once the node is Ready, the pods that it was bought for are
 //! nominated for it and the taint is lifted. That is done for one node after another, because the scheduler forgets a
-//! nomination each time that it fails to place the pod.
+//! nomination each time that it fails to place the pod. Only for replicas that prefer to be apart do nodes open together.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebbtide_model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
@@ -16,6 +17,8 @@ use super::simulation::{JOIN_SLACK, PlacementCause, Simulation, State};
 
 /// The `starting` taint is lifted after this long at the latest, in case the taint keeps the node from becoming Ready.
 const LONGEST_STARTING_TAINT: Duration = Duration::from_secs(300);
+/// A Ready node waits this long at most for the nodes that it should open together with.
+const LONGEST_WAIT_FOR_OTHERS: Duration = Duration::from_secs(15);
 
 /// `is_mixed` says that the pending pods have several sizes. With one size, any placement by the scheduler is as good
 /// as ours, so no node gets the `starting` taint.
@@ -30,6 +33,10 @@ pub fn adjustments(
     // The plan no longer shows where the pods that have just been evicted, from any pool, were meant to land.
     let is_rescheduling =
         (0..simulation.facts.pools.len()).any(|pool| simulation.facts.in_flight.any_rescheduling(pool));
+    let for_spread = if steers { nodes_for_a_first_spread(simulation, pool) } else { Vec::new() };
+    let has_booted =
+        |node_id: &NodeId| simulation.node_facts(*node_id).is_some_and(|it| it.has_booted(simulation.facts));
+    let awaits_others = !for_spread.iter().all(has_booted);
     let mut adjustments = Vec::new();
     for (node_id, node_facts) in simulation.nodes_of(pool) {
         let is_chosen = matches!(simulation.simulated(node_id).state, State::Leaving(_))
@@ -57,7 +64,9 @@ pub fn adjustments(
         }
         want(keys::PROMISED, Effect::PreferNoSchedule, is_soft_tainted);
         want(keys::FINISHING, Effect::NoSchedule, is_closed);
-        let wants_starting_taint = steers && needs_starting_taint(simulation, node_id, node_facts);
+        let wants_starting_taint = steers
+            && (needs_starting_taint(simulation, node_id, node_facts)
+                || awaits_others && may_wait_for_others(simulation, node_facts));
         want(keys::STARTING, Effect::NoSchedule, wants_starting_taint);
 
         let is_opened =
@@ -65,12 +74,37 @@ pub fn adjustments(
         let nominate = if is_opened { awaited_pods(simulation, node_id).collect() } else { Vec::new() };
         label_newcomer(simulation, node_facts, &mut edit);
         if !edit.is_empty() {
-            adjustments.push(Adjustment { node: node_facts.node.reference(), nominate, edit });
+            let is_joint = is_opened && !for_spread.is_empty();
+            adjustments.push(Adjustment { node: node_facts.node.reference(), nominate, edit, is_joint });
         }
     }
     // A `starting` taint must be written before its node becomes Ready, so edits that first nominate pods go last.
-    adjustments.sort_by_key(|adjustment| !adjustment.nominate.is_empty());
+    adjustments.sort_by_key(|adjustment| !adjustment.is_plain());
     adjustments
+}
+
+/// The coming nodes over which the plan spreads a workload that prefers that and has no Ready pod yet. If one node
+/// opened ahead of these, all the workload's pods would go into whatever room it had to spare, and stay there.
+fn nodes_for_a_first_spread(simulation: &Simulation<'_>, pool: usize) -> Vec<NodeId> {
+    let mut by_workload: BTreeMap<usize, BTreeSet<NodeId>> = BTreeMap::new();
+    for (_, placement) in simulation.placements().filter(|(_, it)| !it.spec.prefers_apart.is_empty()) {
+        if let (PlacementCause::Pending(pod), Some(node_id)) = (&placement.cause, placement.node_id)
+            && simulation.simulated(node_id).pool == Some(pool)
+            && !simulation.is_ready(node_id)
+            && let Some((at, _)) = simulation.facts.workloads().of(pod).filter(|(_, workload)| workload.ready == 0)
+        {
+            by_workload.entry(at).or_default().insert(node_id);
+        }
+    }
+    by_workload.into_values().filter(|nodes| nodes.len() > 1).flatten().collect()
+}
+
+fn may_wait_for_others(simulation: &Simulation<'_>, node_facts: &NodeFacts<'_>) -> bool {
+    let node = node_facts.node;
+    node.taint(keys::STARTING).is_some()
+        && node.ready
+        && !would_stall_a_daemon(simulation, node_facts)
+        && node.ready_changed.is_some_and(|since| !simulation.facts.has_passed(since + LONGEST_WAIT_FOR_OTHERS))
 }
 
 /// A soft taint would send such pods elsewhere, into room that the plan has set aside for others.

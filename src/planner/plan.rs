@@ -312,9 +312,19 @@ pub struct Adjustment {
     /// Pods to nominate for the node just before the edit. The edit is made even if that fails.
     pub nominate: Vec<PodRef>,
     pub edit: NodeEdit,
+    /// The edits of all such adjustments are made at the same moment, once all their pods are nominated.
+    pub is_joint: bool,
 }
 
 impl Adjustment {
+    pub fn plain(node: NodeRef, edit: NodeEdit) -> Self {
+        Self { node, nominate: Vec::new(), edit, is_joint: false }
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.nominate.is_empty() && !self.is_joint
+    }
+
     /// Whether this edit cannot change the next plan. Lifting the `starting` or `finishing` taint, or adding labels,
     /// can make a node usable, so those edits return false.
     pub fn only_steers(&self) -> bool {

@@ -216,3 +216,17 @@ fn the_lower_bound_is_the_same_for_every_policy() {
     assert!(costs().any(|cost| cost["total"] != runs[0]["cost"]["total"]));
     assert!(costs().all(|cost| (number(&cost["lower_bound"]) - 5.0 / 3.0).abs() < 1e-4), "{runs}");
 }
+
+#[test]
+fn the_first_node_to_boot_does_not_take_both_pods_that_prefer_to_be_apart() {
+    let desk = desk_with(
+        "services:
+  - {name: big, replicas: 3, pod: {requests: {cpu: 3}}}
+  - {name: pair, replicas: 2, pod: {requests: {cpu: 100m}, prefers_one_per: [kubernetes.io/hostname]}}\n",
+    );
+    desk.write("harm.yaml", desk.read("harm.yaml").replace("initial: 2", "boot_jitter: 12s"));
+    for seed in 0..5 {
+        let result = desk.json(&format!("run harm.yaml --for 5m --seed {seed}"));
+        assert_eq!((number(&result["soft_rules_broken"]), &result["pods"]["started"]), (0.0, &json!(5)), "{seed}");
+    }
+}

@@ -125,6 +125,29 @@ fn a_booting_node_is_held_and_then_opened_for_its_own_pods() {
 }
 
 #[test]
+fn the_nodes_for_replicas_that_prefer_to_be_apart_open_together_or_after_a_short_wait() {
+    let joined = |is_m_ready: &str| {
+        let apart = crate::case::rather_apart("dns", ebbtide_model::keys::HOSTNAME);
+        let mut case = Case::new().waiting(2, "large", "3", "").waiting(2, "dns", "100m", &apart);
+        for (node, is_ready) in [("m", is_m_ready), ("n", "True")] {
+            case = case.node(node).and(&format!(
+                "metadata: {{creationTimestamp: '{NOW}'}}, \
+                 spec: {{taints: [{{key: ebbtide.dev/starting, effect: NoSchedule}}]}}, \
+                 status: {{conditions: [{{status: '{is_ready}', lastTransitionTime: '{NOW}'}}]}}"
+            ));
+        }
+        case
+    };
+    let opened = |millis: u64, case: &Case| {
+        let adjustments = Passes::default().at(millis, case).pools.remove(0).steps.adjustments;
+        adjustments.iter().filter(|it| it.is_joint).map(|it| it.node.name.to_string()).collect::<String>()
+    };
+    assert_eq!(opened(2000, &joined("False")), "");
+    assert_eq!(opened(2000, &joined("True")), "mn");
+    assert_eq!(opened(16_000, &joined("False")), "n");
+}
+
+#[test]
 fn a_pool_whose_pods_keep_changing_is_searched_briefly_until_they_settle() {
     let case = |millicores: u64| {
         Case::new().evicting_lone_replicas().node("n").running("web-0", &format!("{millicores}m"), "n")
