@@ -10,7 +10,7 @@ use ebbtide_model::{
     AffinityTerm, Catalogue, CatalogueEntry, HostPort, Labels, Listing, Name, NodeTemplate, Pod, PodSpec, Protocol,
     Resources, Selector, SharedSpec, SpreadConstraint, Waiting, keys,
 };
-use ebbtide_planner::{Input, Memory, Purpose, plan};
+use ebbtide_planner::{Addition, Input, Memory, Purpose, plan};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -39,8 +39,8 @@ fn entries(count: usize) -> Vec<CatalogueEntry> {
 pub fn price(config: &Config, snapshot: &Snapshot) -> Option<f64> {
     let (memory, now) = (&Memory::default(), crate::clusters::now());
     let plan = plan(Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 }).plan;
-    let adds = plan.pools[0].add.iter();
-    plan.unplaced.is_empty().then(|| adds.map(|add| add.price.unwrap() * f64::from(add.count)).sum())
+    let each = |add: &Addition| add.price.or_else(|| config.pools[0].group(&add.group)?.price).unwrap();
+    plan.unplaced.is_empty().then(|| plan.pools[0].add.iter().map(|add| each(add) * f64::from(add.count)).sum())
 }
 
 /// The least that a plan pays if it may buy only one type.

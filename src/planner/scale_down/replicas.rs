@@ -53,7 +53,7 @@ impl<'a> Replicas<'a> {
 
     /// Keeps the node if one of these pods is the only Ready replica of its workload.
     pub fn last_among(&self, pods: &[Pod]) -> Option<Kept> {
-        if !pods.iter().any(Pod::must_leave) || !self.counted().any_down_to_one {
+        if pods.is_empty() || !self.counted().any_down_to_one {
             return None;
         }
         let counted = self.counted();
