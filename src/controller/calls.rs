@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState};
 use ebbtide_model::provider::{GroupSpec, Provider, ProviderError};
 use ebbtide_model::snapshot::{ClusterState, NodeIndex, Object};
-use ebbtide_model::{GroupKey, Listing, Machine, Migration, MigrationRecord, Name};
+use ebbtide_model::{GroupKey, Listing, Machine, Migration, MigrationRecord, Name, StatusUpdate};
 use ebbtide_planner::{Adjustment, Eviction, PodAdjustment};
 use tokio::time::Instant;
 
@@ -23,6 +23,11 @@ pub(crate) enum Reply {
     MigrationRecorded {
         migration: Box<Migration>,
         record: Box<MigrationRecord>,
+        result: Result<(), ClusterError>,
+    },
+    StatusUpdated {
+        pool: Name,
+        update: Box<StatusUpdate>,
         result: Result<(), ClusterError>,
     },
 }

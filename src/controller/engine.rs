@@ -276,6 +276,9 @@ impl Engine {
                 cx.timing.wants_pass |= stored_pools.is_some();
                 self.stored_pools = stored_pools.or(self.stored_pools.take());
             }
+            Reply::StatusUpdated { pool, update, result } => {
+                self.passes.status_writes.receive(&pool, *update, result, cx)
+            }
             Reply::MigrationRecorded { migration, record, result } => {
                 self.passes.migration_writes.receive(*migration, *record, result, cx);
             }

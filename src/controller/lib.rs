@@ -30,6 +30,7 @@ mod pool;
 pub mod recording;
 mod records;
 mod removals;
+mod requests;
 mod reservations;
 mod retry;
 pub mod state;

@@ -15,6 +15,7 @@ use super::migrations::{self, MigrationWrites};
 use super::observer::PassReport;
 use super::pending_writes::{edited, find_node};
 use super::pool::PoolRun;
+use super::requests::StatusWrites;
 use super::reservations::show_reserved;
 
 /// What the loop would hand to the planner.
@@ -33,6 +34,7 @@ pub(super) struct Passes {
     hints: Hints,
     clock_jumps: ClockJumps,
     pub migration_writes: MigrationWrites,
+    pub status_writes: StatusWrites,
 }
 
 /// The inputs of the last plan, kept to tell whether a new plan is needed. The groups are compared in `view_groups`.
@@ -112,6 +114,7 @@ impl Passes {
             }
         }
         self.migration_writes.carry_out(plan, cx);
+        self.status_writes.carry_out(plan, cx);
         pools.iter_mut().for_each(|pool| migrations::report(plan, &mut pool.records));
         foresee_edits(plan, &mut snapshot.cluster);
         let next_pass = plan.next_pass;
@@ -198,7 +201,7 @@ fn brakes(pools: &[PoolRun], cx: &Context) -> Vec<Brake> {
 fn count_members(pools: &mut [PoolRun], state: &ClusterState, cx: &mut Context) {
     let selectors: Vec<_> = configured(pools).map(|pool| pool.records.config.selector()).collect();
     let mut members = vec![Vec::new(); selectors.len()];
-    for node in state.nodes.values() {
+    for node in state.nodes.values().filter(|node| !node.is_virtual()) {
         if let Some(first) = selectors.iter().position(|selector| selector.matches(&node.labels)) {
             members[first].push(node.clone());
         }

@@ -46,6 +46,8 @@ pub enum BrakeKind {
     DrainFailed,
     /// Machines bought for a workload did not help it.
     FutilePurchases,
+    /// New nodes fall sick too, so no sick node is replaced.
+    FutileRepairs,
     /// Machines with no Node are kept for now, because of a rate limit or because they may still be in use.
     Strays,
     /// A limit over all pools is reached.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use crate::conflict::MayConflict;
 use crate::snapshot::ClusterState;
-use crate::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
+use crate::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, StatusUpdate};
 
 /// Every call has a deadline, and a call that fails may still have taken effect.
 #[async_trait]
@@ -16,8 +16,8 @@ pub trait Cluster: Send + Sync {
     fn view(&self) -> Option<View>;
 
     /// Returns when the watch cache has changed in a way that should not wait for the next interval: the cache finished
-    /// loading, a pod became unschedulable, a node or a migration was added, changed or deleted, or the last pod left a
-    /// tainted node.
+    /// loading, a pod became unschedulable, the last pod left a tainted node, or a node, a migration, a
+    /// ResourceSlice or a request for capacity was added, changed or deleted.
     ///
     /// A change made since the last call returned is not missed. Supports only one caller, and is cancel-safe.
     async fn changed(&self);
@@ -56,6 +56,9 @@ pub trait Cluster: Send + Sync {
         revision: &Name,
         record: &MigrationRecord,
     ) -> Result<(), ClusterError>;
+
+    /// Fails with `Conflict` unless the object still has the update's revision.
+    async fn update_status(&self, update: &StatusUpdate) -> Result<(), ClusterError>;
 
     /// The pools that have stored state, whether or not the config still names them.
     async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {

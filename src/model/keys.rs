@@ -32,6 +32,13 @@ pub const CONTROL_PLANE_ROLES: [&str; 4] = [
 pub const LEGACY_ROLE: &str = "kubernetes.io/role";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
+/// What marks the nodes of virtual-kubelet, of EKS Fargate and of Liqo.
+pub const VIRTUAL_NODE_LABELS: [(&str, &str); 3] =
+    [("type", "virtual-kubelet"), ("eks.amazonaws.com/compute-type", "fargate"), ("liqo.io/type", "virtual-node")];
+pub const VIRTUAL_NODE_TAINTS: [&str; 2] = ["virtual-kubelet.io/provider", "virtual-node.liqo.io/not-allowed"];
+/// A topology key with one of these words names a place that nodes share.
+const SHARED_PLACES: [&str; 6] = ["zone", "region", "location", "datacenter", "domain", "rack"];
+
 /// The zone of a planned node whose provider will choose among several. Not a valid label value, so no selector can
 /// name it.
 pub const SOME_ZONE: &str = "(any)";
@@ -53,8 +60,16 @@ pub const TEMPLATE_HASHES: [&str; 2] = [POD_TEMPLATE_HASH, "rollouts-pod-templat
 pub const REVISION_HASH: &str = "controller-revision-hash";
 /// Names the OpenShift DeploymentConfig of a pod whose ReplicationController is one of its revisions.
 pub const DEPLOYMENT_CONFIG: &str = "deploymentconfig";
+pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
 
 // Pod annotations.
+pub const VOLCANO_GROUP: [&str; 2] = ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"];
+pub const VOLCANO_TASK: &str = "volcano.sh/task-spec";
+/// The second is deprecated.
+pub const CONSUMED_REQUEST: [&str; 2] = [
+    "autoscaling.x-k8s.io/consume-provisioning-request",
+    "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+];
 pub const SAFE_TO_EVICT: [&str; 2] = ["clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict"];
 pub const SAFE_LOCAL_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
@@ -137,6 +152,11 @@ pub const FALSE: [&str; 6] = ["false", "f", "no", "n", "off", "0"];
 
 pub fn is_one_of(value: &str, words: &[&str]) -> bool {
     words.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+/// Whether a storage driver's topology key names a place that nodes share, and not one node.
+pub fn is_shared_place(key: &str) -> bool {
+    SHARED_PLACES.iter().any(|word| key.contains(word))
 }
 
 /// Whether this is the key of a taint that an agent removes once a new node is set up.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, Resources, Taint, Time};
+use super::{DevicePool, Labels, Name, Resources, Taint, Time};
 
 /// Names a group of the config.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -108,4 +108,18 @@ pub struct NodeTemplate {
     pub taints: Vec<Taint>,
     /// The most volumes that each CSI driver can attach.
     pub volume_limits: BTreeMap<Name, u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DevicePool>,
+    /// For each StorageClass, the bytes that the node's own disks have for its volumes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub storage: BTreeMap<Name, i64>,
+}
+
+impl NodeTemplate {
+    /// Takes the devices of each driver, and the storage of each class, that `other` knows of.
+    pub fn overlay_hardware(&mut self, other: &Self) {
+        self.devices.retain(|own| other.devices.iter().all(|pool| pool.driver != own.driver));
+        self.devices.extend(other.devices.iter().cloned());
+        self.storage.extend(other.storage.clone());
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, Name, Resources, Taint, Time, TimeError, keys};
@@ -35,6 +36,27 @@ pub struct Node {
     /// The names in `status.volumesAttached`.
     pub attached_volumes: Vec<Name>,
     pub info: SystemInfo,
+    /// Without Ready, and without the kubelet's own conditions while they report no trouble.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<NodeCondition>,
+    /// `status.declaredFeatures`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeCondition {
+    pub kind: Name,
+    pub status: ConditionStatus,
+    pub since: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
 }
 
 /// From `status.nodeInfo`. What a node does not report is empty.
@@ -80,9 +102,15 @@ impl Node {
             || self.labels.has(keys::LEGACY_ROLE, "master")
     }
 
+    /// Whether the Node stands for a service that runs pods, and not for a machine. Its allocatable is made up.
+    pub fn is_virtual(&self) -> bool {
+        keys::VIRTUAL_NODE_LABELS.iter().any(|(key, value)| self.labels.has(key, value))
+            || self.taints.iter().any(|taint| keys::VIRTUAL_NODE_TAINTS.contains(&taint.key.as_str()))
+    }
+
     /// Whether the node is permanent even if it belongs to a group.
     pub fn is_always_permanent(&self) -> bool {
-        self.is_control_plane() || self.labels.has(keys::WORKER_TYPE, keys::PERMANENT)
+        self.is_control_plane() || self.labels.has(keys::WORKER_TYPE, keys::PERMANENT) || self.is_virtual()
     }
 
     /// Whether this is a burst node. `in_group` says whether the node belongs to a group.

@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Attachment, Labels, Name, NodeSelector, ObjectKey, Resources, Selector, Time, Toleration, keys};
+use super::{
+    Attachment, DeviceClaimRef, GangRef, Labels, Name, NodeSelector, ObjectKey, Resources, Selector, Time, Toleration,
+    keys,
+};
 
 /// The fields that differ among the pods of a workload. The rest is in the shared `spec`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +79,10 @@ pub struct Waiting {
     pub since: Option<Time>,
     pub gated: bool,
     pub nomination: Option<Nomination>,
+    /// The ResourceClaims that have been made for the pod, each with the index of its template in
+    /// [`PodSpec::device_claims`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub own_claims: Vec<(usize, Name)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +155,9 @@ pub struct PodSpec {
     pub requests: Resources,
     pub unrequested: Unrequested,
     pub priority: i32,
+    /// Set only in a template, whose `priority` admission has yet to fill in from this class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class: Option<Name>,
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
     pub node_selector: Selector,
@@ -173,6 +183,17 @@ pub struct PodSpec {
     pub untried_architectures: Vec<Name>,
     /// The names of the pod's PVCs, including those created for its generic ephemeral volumes.
     pub claims: Vec<Name>,
+    /// The pod stands for the successor of a running pod, and so gets new generic ephemeral volumes. Only the planner
+    /// sets this.
+    #[serde(skip)]
+    pub is_successor: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_claims: Vec<DeviceClaimRef>,
+    /// The features that the pod's node must list in `status.declaredFeatures`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_features: Vec<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<GangRef>,
     /// In-tree disks named in the pod itself, under the CSI driver that now serves them.
     pub inline_disks: Vec<Attachment>,
     pub local_volumes: Vec<LocalVolume>,
@@ -198,6 +219,20 @@ impl PodSpec {
     pub fn deployment(&self) -> Option<ObjectKey> {
         let (kind, name) = self.workload().filter(|_| self.labels.contains(keys::POD_TEMPLATE_HASH))?;
         (kind == "Deployment").then(|| ObjectKey::new(self.namespace.clone(), name))
+    }
+
+    /// The ResourceClaims that the pod names, which other pods may use too.
+    pub fn shared_device_claims(&self) -> impl Iterator<Item = ObjectKey> {
+        self.device_claims.iter().filter_map(|claim| match claim {
+            DeviceClaimRef::Shared(name) => Some(ObjectKey::new(self.namespace.clone(), name.clone())),
+            DeviceClaimRef::Template(_) | DeviceClaimRef::Extended { .. } => None,
+        })
+    }
+
+    /// The ProvisioningRequest that the pod was announced by.
+    pub fn consumed_request(&self) -> Option<ObjectKey> {
+        let name = keys::CONSUMED_REQUEST.iter().find_map(|key| self.annotations.get(key))?;
+        Some(ObjectKey::new(self.namespace.clone(), name.clone()))
     }
 
     pub fn is_of_a_replica_set(&self) -> bool {
@@ -318,6 +353,7 @@ pub enum LocalVolumeKind {
 /// Why the planner cannot tell where a pod fits. Such a pod causes no scale-up, and blocks the removal of its node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 pub enum Unmodelled {
+    /// Only recordings that hold no ResourceClaims have such pods.
     #[error("uses resource claims")]
     ResourceClaims,
     #[error("uses the scheduler {0}")]
@@ -398,4 +434,11 @@ pub struct DaemonSet {
     pub key: ObjectKey,
     /// The pod that the DaemonSet controller would create, with the owner and the tolerations that the controller adds.
     pub template: SharedSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PriorityClass {
+    pub name: Name,
+    pub value: i32,
+    pub never_preempts: bool,
 }

@@ -1,8 +1,11 @@
 //! Kubernetes quantities, as exact integers.
 
+use std::fmt;
 use std::iter::Sum;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A quantity in billionths, the finest that Kubernetes keeps. Anything finer is rounded away from zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +34,21 @@ impl Quantity {
         self.scaled(NANOS / 1000)
     }
 
+    /// `None` if the quantity has a fraction.
+    pub fn whole(self) -> Option<i64> {
+        (self.0 % NANOS == 0).then(|| self.units())
+    }
+
+    pub fn approximate(self) -> f64 {
+        self.0 as f64 / NANOS as f64
+    }
+
+    /// The first of `start`, `start + step` and so on that is at least this quantity.
+    pub fn rounded_up(self, start: Self, step: Self) -> Self {
+        let above = (self.0 - start.0).max(0);
+        start + Self(if step.0 > 0 { (above + step.0 - 1) / step.0 * step.0 } else { above })
+    }
+
     fn scaled(self, divisor: i128) -> i64 {
         let magnitude = i64::try_from((self.0.abs() + divisor - 1) / divisor).unwrap_or(i64::MAX);
         if self.0 < 0 { -magnitude } else { magnitude }
@@ -42,6 +60,39 @@ impl Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         Self((self.0 + other.0).clamp(-MAX_NANOS, MAX_NANOS))
+    }
+}
+
+impl Sub for Quantity {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self + Self(-other.0)
+    }
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.whole() {
+            Some(units) => write!(f, "{units}"),
+            None => write!(f, "{}n", self.0),
+        }
+    }
+}
+
+impl Serialize for Quantity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
+        .map_err(serde::de::Error::custom)
     }
 }
 

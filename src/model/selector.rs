@@ -119,6 +119,12 @@ pub struct NodeSelector {
 }
 
 impl NodeSelector {
+    /// The node that the selector names by `metadata.name`, if it matches no other.
+    pub fn only_node(&self) -> Option<&Name> {
+        let [term] = self.terms.as_slice() else { return None };
+        term.fields.requirements.iter().find_map(Requirement::only_value)
+    }
+
     pub fn matches(&self, node: &Name, labels: &Labels) -> bool {
         self.terms.iter().any(|term| {
             !(term.labels.is_empty() && term.fields.is_empty())

@@ -1,10 +1,10 @@
-//! PVCs, PersistentVolumes, StorageClasses and CSINodes, reduced to what decides where a pod can run.
+//! The objects that describe volumes and their drivers, reduced to what decides where a pod can run.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NodeSelector, ObjectKey};
+use super::{Name, NodeSelector, ObjectKey, Selector};
 
 /// A disk that counts towards its CSI driver's limit on a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub struct Claim {
     pub deleting: bool,
     /// A pod owns the claim, as with a generic ephemeral volume, so the data is deleted with that pod.
     pub ephemeral: bool,
+    /// The bytes that the claim requests.
+    pub size: i64,
 }
 
 /// A PersistentVolume.
@@ -65,4 +67,26 @@ pub struct StorageClass {
 pub struct VolumeLimits {
     pub node: Name,
     pub by_driver: BTreeMap<Name, u32>,
+}
+
+/// A CSIDriver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StorageDriver {
+    pub name: Name,
+    /// The scheduler makes a volume of this driver only where a [`StorageCapacity`] has room for it.
+    pub reports_capacity: bool,
+}
+
+/// A CSIStorageCapacity: the room for new volumes of one class, on one node or in one zone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StorageCapacity {
+    pub key: ObjectKey,
+    pub class: Name,
+    /// `None` matches no node.
+    pub nodes: Option<Selector>,
+    /// The free bytes.
+    pub free: Option<i64>,
+    /// `maximumVolumeSize`.
+    pub largest_volume: Option<i64>,
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use super::{Name, Operator};
 
 #[derive(
     Clone,
@@ -51,7 +51,7 @@ impl Taint {
         tolerations.iter().any(|toleration| {
             toleration.effect.is_none_or(|effect| effect == self.effect)
                 && toleration.key.as_ref().is_none_or(|key| *key == self.key)
-                && toleration.value.as_ref().is_none_or(|value| *value == self.value)
+                && toleration.accepts(&self.value)
         })
     }
 }
@@ -69,4 +69,19 @@ pub struct Toleration {
     pub key: Option<Name>,
     pub value: Option<Name>,
     pub effect: Option<Effect>,
+    /// `Gt` or `Lt`: the taint's value must be a number above or below `value`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Operator>,
+}
+
+impl Toleration {
+    fn accepts(&self, taint: &Name) -> bool {
+        let Some(own) = &self.value else { return true };
+        let numbers = || taint.parse::<i64>().ok().zip(own.parse::<i64>().ok());
+        match self.comparison {
+            Some(Operator::Gt) => numbers().is_some_and(|(taint, own)| taint > own),
+            Some(_) => numbers().is_some_and(|(taint, own)| taint < own),
+            None => own == taint,
+        }
+    }
 }

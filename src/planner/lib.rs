@@ -29,8 +29,8 @@ pub use memory::{Cooldown, Evicted, Hints, Memory, ObservedTemplate, PurchaseAtt
 pub use pass::Outcome;
 pub use plan::{
     Addition, Adjustment, Destruction, Eviction, GroupSummary, Home, Ignored, Keep, MigrationPlan, Move, NodeCounts,
-    OfferingSummary, PlacedPod, Plan, PlannedRemoval, PodAdjustment, PodEdit, PoolPlan, Read, Reclaim, Steps, Unplaced,
-    Usage,
+    OfferingSummary, PlacedPod, Plan, PlannedRemoval, PodAdjustment, PodEdit, PoolPlan, Read, Reclaim, RequestPlan,
+    Steps, Unplaced, Usage,
 };
 pub use reasons::{AddReason, DestroyReason, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
 pub use scale_down::{pins, pins_of_the_dead};

@@ -36,6 +36,8 @@ pub struct Timers {
     /// The nodes that became unready together with others. Such a node still counts as partitioned after the others
     /// recover or are removed.
     pub partitioned: BTreeSet<Name>,
+    /// When each young node was first seen to need repair. The key is `reason/node`.
+    pub ailed_young: BTreeMap<Name, Time>,
 }
 
 /// A pod that a plan chose to evict, and whose replacement may not be Ready yet. The record of a replica is stored

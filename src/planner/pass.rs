@@ -12,7 +12,7 @@ use super::memory::{Cache, Memory, PoolHints, Timers};
 use super::migration::{self, Migrations};
 use super::report::Report;
 use super::scale_down::{self, ActiveCooldown, Blockers, Command, EvictionBatch, Pdbs, SavingsContext};
-use super::scale_up::{self, Demand};
+use super::scale_up::{self, Demand, Requests};
 use super::simulation::{PlacementHints, Simulation};
 use super::size_bounds::SizeBounds;
 use super::trend::{self, Trend};
@@ -41,11 +41,13 @@ pub fn decide(input: Input<'_>) -> Outcome {
     let order = facts.pool_order();
 
     // Pending pods get free capacity and the allowance under limits first, and removals that save money come last.
-    let mut demand = Demand::gather(&mut simulation);
+    let requests = Requests::gather(facts);
+    let mut demand = Demand::gather(&mut simulation, &requests);
     let mut trends: Vec<Trend> =
         hints.iter().enumerate().map(|(pool, hints)| Trend::of(facts, pool, hints.load.as_ref())).collect();
     scale_up::place_demand(&mut simulation, &mut demand, &hinted, &trends, &mut decisions);
     let unplaced = demand.unplaced(&mut simulation);
+    let mut requests = requests.answer(&mut simulation);
     let mut timers = vec![Timers::default(); facts.pools.len()];
     let mut commands: Vec<Vec<Command>> = vec![Vec::new(); facts.pools.len()];
     let mut bounds = Vec::new();
@@ -58,6 +60,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
         timers[pool].replacements = replacements;
         bounds.push(SizeBounds::of(&simulation, pool, &hinted));
     }
+    requests.extend(scale_up::keep_buffers(&mut simulation, &mut decisions));
     for bounds in &bounds {
         scale_up::keep_spare(&mut simulation, bounds, &mut decisions);
     }
@@ -99,7 +102,8 @@ pub fn decide(input: Input<'_>) -> Outcome {
 
     let report = Report::new(&simulation, &decisions);
     let read = Read { nodes: facts.nodes.len(), pods: facts.cluster.pod_count() };
-    let mut plan = Plan { read, placed: report.placements(), brakes: facts.brakes.clone(), ..Plan::default() };
+    let mut plan =
+        Plan { read, requests, placed: report.placements(), brakes: facts.brakes.clone(), ..Plan::default() };
     let mut memory = Memory::default();
     plan.brakes.extend(cap_evictions(facts, &order, &mut batches));
     let is_mixed = demand.pods.windows(2).any(|pair| pair[0].1.spec.requests != pair[1].1.spec.requests);
@@ -129,6 +133,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
         timers.evicted = pdbs.replicas.remember(pool);
         timers.partitioned = facts.partitions.to_remember(pool_facts.nodes.iter().map(|at| &facts.nodes[*at]));
         timers.observed = observed_templates(facts, pool);
+        timers.ailed_young.clone_from(&facts.health.ailed_young[pool]);
         timers.nodeless = strays.nodeless;
         timers.weights = weights::to_remember(facts, pool);
         memory.timers.insert(name.clone(), timers);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ebbtide_model::cluster::SurgeStep;
 use ebbtide_model::config::Mode;
 use ebbtide_model::{
-    Brake, GroupKey, MigrationRecord, MigrationStatus, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef, Time,
-    keys,
+    Brake, GroupKey, MigrationRecord, MigrationStatus, Name, NodeEdit, NodeRef, NodeTemplate, ObjectKey, PodRef,
+    RequestKind, StatusUpdate, Time, keys,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,9 @@ pub struct Plan {
     /// Each NodeMigration that has not ended, and each `max_uptime` that some node is past.
     #[serde(default)]
     pub migrations: Vec<MigrationPlan>,
+    /// Each ProvisioningRequest and CapacityBuffer that some pool answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestPlan>,
     /// Every brake that is on.
     pub brakes: Vec<Brake>,
     /// When a timer next requires a pass. Until then, the same snapshot and brakes give the same decisions.
@@ -43,6 +46,7 @@ impl Default for Plan {
             unplaced: Vec::new(),
             ignored: Vec::new(),
             migrations: Vec::new(),
+            requests: Vec::new(),
             brakes: Vec::new(),
             next_pass: None,
             placed: Vec::new(),
@@ -271,6 +275,22 @@ pub struct MigrationPlan {
     /// What to write to the NodeMigration, if that differs from what the object has.
     #[serde(skip)]
     pub record: Option<MigrationRecord>,
+}
+
+/// The answer to a ProvisioningRequest or a CapacityBuffer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestPlan {
+    pub kind: RequestKind,
+    pub object: ObjectKey,
+    pub pool: Name,
+    /// How many pods it asks room for.
+    pub pods: u32,
+    /// This field and the next are the reason and the message of its condition.
+    pub reason: Name,
+    pub detail: String,
+    /// What to write to the object, if that differs from what the object has.
+    #[serde(skip)]
+    pub update: Option<StatusUpdate>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -25,10 +25,16 @@ reasons! {
         Setpoint,
         /// The pool's `headroom` does not fit.
         Headroom,
+        /// A ProvisioningRequest asks for room.
+        ProvisioningRequest,
+        /// A CapacityBuffer does not fit.
+        CapacityBuffer,
         /// They take the pods of nodes in `remove`.
         Replacement,
         /// Each replaces a node for a migration or `max_uptime`.
         Migration,
+        /// Each replaces a node that is sick, or too full for one of its daemons.
+        Repair,
         /// They are the spare nodes of `migration.prescaling`.
         Prescaling,
         /// Someone ordered them with `ebbtide nodes provision`.
@@ -41,7 +47,7 @@ reasons! {
     ReclaimReason {
         /// Pods wait that fit on it.
         PendingPods,
-        /// The pool needs it for its `min_nodes`, setpoint or headroom.
+        /// The pool needs it for its `min_nodes`, setpoint or headroom, or for a CapacityBuffer.
         Needed,
         /// One of its pods no longer fits on any node that stays.
         NoHome,
@@ -71,6 +77,10 @@ reasons! {
         AtRisk,
         /// Someone asked for it.
         Requested,
+        /// It is Ready, but has had one of the conditions in `repair.conditions` for too long.
+        Sick,
+        /// It has been too full for one of its DaemonSet pods for `scale_down.after`.
+        DaemonShutOut,
         /// It fails the condition of a migration.
         Migration,
         /// It is older than its pool's `max_uptime`.
@@ -93,7 +103,11 @@ impl RemoveReason {
 
     /// Whether the node is removed by a rollout, which waits for a replacement node to be Ready.
     pub fn is_rolling(self) -> bool {
-        matches!(self, Self::Migration | Self::MaxUptime | Self::Drifted)
+        self.is_repair() || matches!(self, Self::Migration | Self::MaxUptime | Self::Drifted)
+    }
+
+    pub fn is_repair(self) -> bool {
+        matches!(self, Self::Sick | Self::DaemonShutOut)
     }
 
     /// Nodes with a lower value are removed first.
@@ -102,7 +116,7 @@ impl RemoveReason {
             Self::Interrupted | Self::Requested => 0,
             Self::AtRisk | Self::TtlExpired => 1,
             Self::Dead => 2,
-            Self::Migration | Self::MaxUptime | Self::Drifted => 3,
+            Self::Sick | Self::DaemonShutOut | Self::Migration | Self::MaxUptime | Self::Drifted => 3,
             Self::Underused | Self::Replaced => 4,
         }
     }
@@ -127,6 +141,8 @@ reasons! {
     KeepReason {
         /// It is a permanent node.
         Permanent,
+        /// It is a virtual node, and no machine. It counts towards no limit, and no pod is planned onto it.
+        Virtual,
         /// No provider lists its machine as ours.
         NotOurs,
         /// Its machine is of this pool, but it does not match the pool's selector.
@@ -165,19 +181,23 @@ reasons! {
         LastReplica,
         /// One of its pods is the only replica of its workload, and cannot be moved without a gap.
         LoneReplica,
+        /// One of its pods is a member of a running gang.
+        Gang,
+        /// Some of its pods share a resource claim, and could not all move at once.
+        SharedClaim,
         /// One of its pods fits on no node that stays.
         NoHome,
         /// One of its pods could only move next to pods that it prefers to be apart from.
         KeptApart,
         /// One of its pods would land on a CPU architecture that it is not known to run on.
         Architecture,
-        /// It is needed for pending pods, or for the pods of nodes that are being removed.
+        /// It is needed for pending pods, for a ProvisioningRequest, or for the pods of nodes that are being removed.
         Needed,
         /// The pool is at its `min_nodes`, or the group at its provider's minimum.
         MinNodes,
         /// The pool is at its setpoint, or within the margin.
         Setpoint,
-        /// The pool's `headroom` would not fit without it.
+        /// The pool's `headroom`, or a CapacityBuffer, would not fit without it.
         Headroom,
         /// Without it, too much of the pool would be spot nodes.
         OnDemandFloor,
@@ -195,7 +215,7 @@ reasons! {
         Waiting,
         /// It is removable, but `max_remove`, `disruption_budgets` or `scale_down.max_pods` lets no more leave now.
         MaxRemove,
-        /// A migration, drift or `max_uptime` will replace it, but its replacement cannot begin yet.
+        /// A migration, a repair, drift or `max_uptime` will replace it, but its replacement cannot begin yet.
         Queued,
         /// A migration pauses the pool's scale-down.
         Migration,
@@ -212,12 +232,12 @@ impl KeepReason {
     pub(super) fn is_only_against_savings(self) -> bool {
         use KeepReason::*;
         match self {
-            LoneReplica | NoHome | KeptApart | Architecture | Needed | MinNodes | Setpoint | Headroom
+            LoneReplica | Gang | NoHome | KeptApart | Architecture | Needed | MinNodes | Setpoint | Headroom
             | OnDemandFloor | InUse | TooYoung | Resting | Migration => true,
-            Permanent | NotOurs | OutsideSelector | Cordoned | LeavingElsewhere | Starting | Unready | Partition
-            | NodePinned | Reserved | PodPinned | PodFinishing | BarePod | LocalStorage | LocalVolume
-            | ToleratesDrain | NotModelled | Budget | LastReplica | PaidFor | OutsideWindow | Waiting | MaxRemove
-            | Queued | GrowOnly | Brake => false,
+            Permanent | Virtual | SharedClaim | NotOurs | OutsideSelector | Cordoned | LeavingElsewhere | Starting
+            | Unready | Partition | NodePinned | Reserved | PodPinned | PodFinishing | BarePod | LocalStorage
+            | LocalVolume | ToleratesDrain | NotModelled | Budget | LastReplica | PaidFor | OutsideWindow | Waiting
+            | MaxRemove | Queued | GrowOnly | Brake => false,
         }
     }
 }
@@ -241,6 +261,8 @@ reasons! {
         Waiting,
         /// It uses something that the planner does not model.
         NotModelled,
+        /// Its gang lacks members, or they cannot all have room.
+        Gang,
         /// Machines bought for it did not help it.
         PurchasesDidNotHelp,
     }
@@ -257,6 +279,8 @@ reasons! {
         Filler,
         /// It is a DaemonSet's pod, and so is meant for one node.
         Daemon,
+        /// Its ProvisioningRequest buys for it.
+        Requested,
         /// It is being deleted.
         Terminating,
         /// The scheduler has refused neither it nor a pod of the same spec.

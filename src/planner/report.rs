@@ -11,8 +11,8 @@ use super::provisioning::choice;
 use super::scheduling::NodeId;
 use super::simulation::{Moves, Origin, Placement, PlacementCause, Simulation};
 use super::{
-    AddReason, Addition, GroupSummary, Home, Keep, Move, NodeCounts, OfferingSummary, PlacedPod, PlannedRemoval,
-    PoolPlan, Reclaim, Unplaced, Usage,
+    AddReason, Addition, GroupSummary, Home, Keep, KeepReason, Move, NodeCounts, OfferingSummary, PlacedPod,
+    PlannedRemoval, PoolPlan, Reclaim, Unplaced, Usage,
 };
 
 pub struct Report<'d, 'a> {
@@ -117,6 +117,13 @@ impl<'d, 'a> Report<'d, 'a> {
             };
             node_facts.group.into_iter().for_each(|group| change[group] += gained);
         }
+        plan.keep.extend(pool.virtual_nodes.iter().map(|at| Keep {
+            node: facts.nodes[*at].node.name.clone(),
+            reason: KeepReason::Virtual,
+            detail: "it is no machine".into(),
+            is_due: false,
+            score: rounded(facts.nodes[*at].score),
+        }));
         let target =
             |counts: NodeCounts, change: i64| (i64::from(counts.total() - counts.leaving) + change).max(0) as u32;
         plan.target = target(pool.counts, change.iter().sum());

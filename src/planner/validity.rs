@@ -14,5 +14,8 @@ pub fn same_but_for_untried_pods(planned: &ClusterState, now: &ClusterState) -> 
 fn tried(state: &ClusterState) -> impl Iterator<Item = &Pod> {
     let refused = state.unbound_pods.values().filter(|pod| pod.is_unschedulable());
     let refused: FxHashSet<_> = refused.map(|pod| pod.spec.id()).collect();
-    state.unbound_pods.values().filter(move |pod| refused.contains(&pod.spec.id()) || pod.nomination().is_some())
+    state
+        .unbound_pods
+        .values()
+        .filter(move |pod| refused.contains(&pod.spec.id()) || pod.nomination().is_some() || pod.spec.gang.is_some())
 }

@@ -75,11 +75,13 @@ fn read_files(load: &mut Load, scenario: &Scenario) -> anyhow::Result<Option<Dur
     for sheet in &scenario.machine_types {
         load.machine_types.extend(machine_types::read(sheet, &mut load.notes)?);
     }
+    let mut pod_groups = Vec::new();
     if let Some(sheet) = &scenario.trace {
         let trace = trace::read(sheet)?;
         load.settings.start = trace.start.unwrap_or(load.settings.start);
         load.actions.extend(trace.jobs.into_iter().map(|(at, job)| (at, Action::Submit(job))));
         load.notes.extend(trace.notes);
+        pod_groups = trace.pod_groups;
         // The last pods may have to wait, and the last nodes have to go.
         duration = Some(trace.span.saturating_add(Duration::from_hours(1)));
     }
@@ -88,6 +90,7 @@ fn read_files(load: &mut Load, scenario: &Scenario) -> anyhow::Result<Option<Dur
         [path] if is_recording(path) => duration = duration.max(recording::read_into(load, path)?),
         paths => read_cluster(load, dump::read_paths(paths, Reducer::default())?),
     }
+    pod_groups.into_iter().for_each(|group| _ = Arc::make_mut(&mut load.cluster).upsert(group));
     Ok(duration)
 }
 
@@ -131,6 +134,7 @@ fn add_workloads(load: &mut Load, scenario: &Scenario) -> Result<(), String> {
         incident.check().map_err(|problem| format!("event {number}: {problem}"))?;
     }
     for set in &scenario.daemon_sets {
+        set.pod.add_claims(&set.name, &mut load.cluster);
         let template = set.pod.daemon_spec(&set.name);
         let key = ObjectKey::new(template.namespace.clone(), set.name.clone());
         load.daemon_sets.push(DaemonSet { key, template: template.into() });

@@ -61,7 +61,7 @@ fn is_job(pod: &Pod) -> bool {
 }
 
 impl Reader<'_> {
-    /// A later pod may need a namespace or a volume that the first moment lacks.
+    /// A later pod may need a namespace, a volume or a kind of device that the first moment lacks.
     fn take_storage(&mut self, cluster: &ClusterState) {
         let own = Arc::make_mut(&mut self.load.cluster);
         let namespaces = cluster.namespaces.values().cloned().map(Object::Namespace);
@@ -69,7 +69,9 @@ impl Reader<'_> {
         let volumes = cluster.volumes.iter().filter(|(name, _)| !own.volumes.contains_key(*name));
         let claims = claims.map(|(_, claim)| Object::Claim(claim.clone()));
         let volumes = volumes.map(|(_, volume)| Object::Volume(volume.clone()));
-        for object in namespaces.chain(claims).chain(volumes).collect::<Vec<_>>() {
+        let classes = cluster.device_classes.values().cloned().map(Object::DeviceClass);
+        let templates = cluster.device_claim_templates.values().cloned().map(Object::DeviceClaimTemplate);
+        for object in namespaces.chain(claims).chain(volumes).chain(classes).chain(templates).collect::<Vec<_>>() {
             own.upsert(object);
         }
     }

@@ -11,13 +11,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::cells::Measure;
 use super::table::{Field, Row, Table, field};
 use super::{GPU, GPU_MODEL, Sheet, label_value};
-use crate::scenario::PodTemplate;
+use crate::scenario::{PodTemplate, gang_member, pod_group};
 use crate::world::Job;
+use ebbtide_model::snapshot::Object;
 
 /// A trace whose first time is later than this, in 2001, counts from the Unix epoch.
 const EPOCH_FROM: f64 = 1e9;
 
-const FIELDS: [Field; 10] = [
+const FIELDS: [Field; 11] = [
     field("name", Measure::Text, false, &["name", "pod", "podname", "job", "jobname", "id"]),
     field(
         "start",
@@ -33,12 +34,15 @@ const FIELDS: [Field; 10] = [
     field("gpu", Measure::Number, false, &["numgpu", "gpus", "gpu"]),
     field("gpu_milli", Measure::Number, false, &["gpumilli"]),
     field("gpu_model", Measure::Text, false, &["gpuspec", "gpumodel"]),
+    field("gang", Measure::Text, false, &["gang", "podgroup"]),
 ];
 
 pub struct Trace {
     /// When it begins, if its times are dates.
     pub start: Option<Time>,
     pub jobs: Vec<(Duration, Job)>,
+    /// One for each gang, which needs all of its rows.
+    pub pod_groups: Vec<Object>,
     /// Until the last pod arrives or ends.
     pub span: Duration,
     pub notes: Vec<String>,
@@ -46,7 +50,7 @@ pub struct Trace {
 
 #[derive(Default)]
 struct Reader {
-    specs: FxHashMap<(Resources, Option<String>), SharedSpec>,
+    specs: FxHashMap<(Resources, Option<String>, Option<String>), SharedSpec>,
     names: FxHashSet<Name>,
     /// What was odd, and what was done about it: how often, and on which line first.
     oddities: BTreeMap<&'static str, (usize, usize)>,
@@ -67,7 +71,12 @@ pub fn read(sheet: &Sheet) -> Result<Trace, UsageError> {
         jobs.iter().map(|(at, job)| if job.work == Duration::MAX { *at } else { at.saturating_add(job.work) }).max();
     let oddities =
         reader.oddities.iter().map(|(what, (count, line))| format!("Rows {what}: {count}, from line {line}."));
+    let mut gangs = BTreeMap::new();
+    for (_, Job { spec, .. }) in jobs.iter().filter(|(_, job)| job.spec.gang.is_some()) {
+        gangs.entry(&spec.gang).or_insert((spec, 0)).1 += 1;
+    }
     Ok(Trace {
+        pod_groups: gangs.into_values().filter_map(|(member, count)| pod_group(member, count)).collect(),
         start: (origin > 0.0).then(|| Time::from_millis((origin * 1000.0) as i64)),
         jobs,
         span: span.unwrap_or_default(),
@@ -133,13 +142,13 @@ impl Reader {
         }
         let mut requests = Resources::new(cpu.round() as i64, memory.round() as i64, 1);
         requests.set(GPU, gpus.ceil() as i64);
-        let key = (requests, row.text("gpu_model").map(str::to_owned));
-        let spec = self.specs.entry(key).or_insert_with_key(|(requests, models)| {
+        let key = (requests, row.text("gpu_model").map(str::to_owned), row.text("gang").map(str::to_owned));
+        let spec = self.specs.entry(key).or_insert_with_key(|(requests, models, gang)| {
             let mut template = PodTemplate::default();
             template.requests = requests.clone();
             let mut spec = template.job_spec(&"trace".into());
             spec.node_affinity = models.as_deref().map(any_of_models);
-            spec.into()
+            gang.as_ref().map(|gang| gang_member(&spec, gang)).unwrap_or_else(|| spec.into())
         });
         Ok(spec.clone())
     }

@@ -23,7 +23,7 @@ use crate::world::{GroupModel, Image, Ordering};
 pub use builtin::BUILTIN;
 pub use catalogue::CatalogueSpec;
 pub use load::{Load, MAX_NODES, Offer};
-pub use pod::PodTemplate;
+pub use pod::{PodTemplate, gang_member, pod_group};
 pub use workloads::{Jobs, Service};
 
 const VERSION: u32 = 1;

@@ -1,11 +1,14 @@
 //! A pod, as a scenario describes it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_model::config::values;
+use ebbtide_model::snapshot::{ClusterState, Object};
 use ebbtide_model::{
-    AffinityTerm, Labels, Name, Owner, PODS, PodSpec, Preference, Resources, Role, Selector, SpreadConstraint,
-    Toleration, Unrequested, keys,
+    AffinityTerm, DeviceAlternative, DeviceClaimRef, DeviceClaimTemplate, DeviceClass, DeviceRequest, DeviceRequests,
+    GangApi, GangRef, GangRule, Labels, Name, ObjectKey, Owner, PODS, PodGroup, PodSpec, Preference, Resources, Role,
+    Selector, SharedSpec, SpreadConstraint, Toleration, Unrequested, keys,
 };
 use serde::Deserialize;
 
@@ -17,6 +20,8 @@ const APP: &str = "app";
 pub struct PodTemplate {
     #[serde(with = "values::quantities")]
     pub requests: Resources,
+    /// What it claims through Dynamic Resource Allocation.
+    devices: Vec<Devices>,
     namespace: Name,
     labels: Labels,
     annotations: Labels,
@@ -37,10 +42,21 @@ pub struct PodTemplate {
     prefers_spread_over: Vec<Name>,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Devices {
+    driver: Name,
+    #[serde(default = "super::one")]
+    count: u32,
+    /// A CEL expression.
+    selector: Option<Name>,
+}
+
 impl Default for PodTemplate {
     fn default() -> Self {
         Self {
             requests: Resources::default(),
+            devices: Vec::new(),
             namespace: "default".into(),
             labels: Labels::default(),
             annotations: Labels::default(),
@@ -61,6 +77,33 @@ impl PodTemplate {
     /// The selector of a workload's pods.
     pub fn selector(workload: &Name) -> Selector {
         Selector::from_labels(&Labels::from_iter([(APP, workload.clone())]))
+    }
+
+    /// Adds the ResourceClaimTemplate that the workload's pods name, and a DeviceClass for each of its drivers.
+    pub fn add_claims(&self, workload: &Name, cluster: &mut Arc<ClusterState>) {
+        let mut wanted = DeviceRequests::default();
+        for (at, Devices { driver, count, selector }) in self.devices.iter().cloned().enumerate() {
+            let selectors = vec![format!("device.driver == {:?}", driver.as_str()).into()];
+            Arc::make_mut(cluster).upsert(Object::DeviceClass(DeviceClass {
+                name: driver.clone(),
+                selectors,
+                ..DeviceClass::default()
+            }));
+            let (name, selectors) = (Name::from(format!("devices-{at}")), Vec::from_iter(selector));
+            let only = DeviceAlternative {
+                name: name.clone(),
+                class: driver,
+                selectors,
+                count: Some(count),
+                ..Default::default()
+            };
+            wanted.requests.push(DeviceRequest { name, alternatives: vec![only] });
+        }
+        if !self.devices.is_empty() {
+            let key = ObjectKey::new(self.namespace.clone(), workload.clone());
+            Arc::make_mut(cluster)
+                .upsert(Object::DeviceClaimTemplate(DeviceClaimTemplate { key, wanted: Arc::new(wanted) }));
+        }
     }
 
     fn spec(&self, kind: &str, workload: &Name) -> PodSpec {
@@ -98,6 +141,12 @@ impl PodTemplate {
             unrequested: Unrequested { cpu: (requests.cpu() == 0).into(), memory: (requests.memory() == 0).into() },
             requests,
             priority: self.priority,
+            device_claims: self
+                .devices
+                .first()
+                .map(|_| DeviceClaimRef::Template(workload.clone()))
+                .into_iter()
+                .collect(),
             node_selector: Selector::from_labels(&self.node_selector),
             tolerations: self.tolerates.iter().map(tolerate).collect(),
             anti_affinity: self.one_per.iter().map(apart).collect(),
@@ -126,4 +175,16 @@ impl PodTemplate {
         spec.tolerations.push(Toleration { key, ..Toleration::default() });
         spec
     }
+}
+
+/// The pod as a member of the named gang.
+pub fn gang_member(pod: &PodSpec, gang: &str) -> SharedSpec {
+    PodSpec { gang: Some(GangRef::new(GangApi::Coscheduling, gang.into())), ..pod.clone() }.into()
+}
+
+/// The PodGroup that makes the pod's gang wait for so many members.
+pub fn pod_group(member: &PodSpec, min_members: u32) -> Option<Object> {
+    let (gang, rule) = (member.gang.as_ref()?, GangRule { min_members, ..GangRule::default() });
+    let key = ObjectKey::new(member.namespace.clone(), gang.object.clone());
+    Some(Object::PodGroup(PodGroup { api: gang.api, key, rules: [(gang.group.clone(), rule)].into() }))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_model::config::CountOrPercent;
@@ -11,7 +12,7 @@ use rand::rngs::ChaCha8Rng;
 use rand_distr::{Exp1, StandardNormal};
 use serde::Deserialize;
 
-use super::{Load, PodTemplate, Share, one};
+use super::{Load, PodTemplate, Share, gang_member, one, pod_group};
 use crate::world::{Action, BudgetRule, Job};
 
 const HOUR: f64 = 3600.0;
@@ -111,6 +112,7 @@ impl Service {
             return Err(too_many());
         }
         sizes.dedup_by_key(|(_, size)| *size);
+        self.pod.add_claims(&self.name, &mut load.cluster);
         let spec = SharedSpec::from(self.pod.replica_spec(&self.name));
         let scale = |replicas| Action::Scale { service: self.name.clone(), spec: spec.clone(), replicas };
         load.actions.extend(sizes.into_iter().map(|(at, replicas)| (at, scale(replicas))));
@@ -144,6 +146,9 @@ pub struct Jobs {
     /// How many arrive together.
     #[serde(default = "one")]
     count: u32,
+    /// Those that arrive together start together, and run for equally long.
+    #[serde(default)]
+    gang: bool,
     #[serde(default)]
     at: Vec<Offset>,
     /// Arrivals at random times.
@@ -177,7 +182,9 @@ impl Jobs {
             }
         }
         let spec = SharedSpec::from(self.pod.job_spec(&self.name));
-        let arrivals = arrivals.iter().flat_map(|at| std::iter::repeat_n(Some(*at), self.count as usize));
+        self.pod.add_claims(&self.name, &mut load.cluster);
+        let (draws, members) = if self.gang { (1, self.count) } else { (self.count, 1) };
+        let arrivals = arrivals.iter().flat_map(|at| std::iter::repeat_n(Some(*at), draws as usize));
         for (number, at) in std::iter::repeat_n(None, self.initial as usize).chain(arrivals).enumerate() {
             let sigma = self.variation.0;
             let mut factor = (sigma * random.sample::<f64, _>(StandardNormal) - sigma * sigma / 2.0).exp();
@@ -187,7 +194,14 @@ impl Jobs {
             }
             let work = Duration::try_from_secs_f64(self.runs_for.as_secs_f64() * factor).unwrap_or(Duration::MAX);
             let job = Job { name: format!("{}-{number}", self.name).into(), spec: spec.clone(), work };
-            load.actions.push((at.unwrap_or_default(), Action::Submit(job)));
+            let Some(at) = at.filter(|_| self.gang) else {
+                load.actions.push((at.unwrap_or_default(), Action::Submit(job)));
+                continue;
+            };
+            let spec = gang_member(&spec, &job.name);
+            pod_group(&spec, members).into_iter().for_each(|group| _ = Arc::make_mut(&mut load.cluster).upsert(group));
+            let member = |number| Job { name: format!("{}-{number}", job.name).into(), spec: spec.clone(), work };
+            load.actions.extend((0..members).map(|number| (at, Action::Submit(member(number)))));
         }
         Ok(())
     }

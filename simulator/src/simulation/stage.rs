@@ -1,11 +1,14 @@
 //! Fills an empty world with a load and with the groups of a config.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_model::config::{Config, CountOrPercent, Group, Mode, Pool};
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Budget, CatalogueEntry, GroupKey, Labels, Name, Node, Role, SystemInfo, UsageError, keys};
+use ebbtide_model::{
+    Budget, CatalogueEntry, DevicePool, DeviceSlice, GroupKey, Labels, Name, Node, Role, SystemInfo, UsageError, keys,
+};
 use serde::Deserialize;
 
 use super::policy::ASSUMED_RATES;
@@ -49,6 +52,9 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             return Err(UsageError(format!("{}: the size of group {key} is not known; {fix}", policy.name)));
         } else if GroupModel::promised(pool, group).node.labels.zone().is_none() {
             model.zones = zones_of(nodes);
+        }
+        if let Some(node) = live.filter(|_| model.node.devices.is_empty()) {
+            model.node.devices = slices_on(&load.cluster, &node.name).map(|slice| pool_like(slice)).collect();
         }
         model.image =
             live.map(|node| SystemInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
@@ -160,6 +166,15 @@ fn completed(group: &Group, live: Option<&Node>) -> Group {
     group
 }
 
+fn slices_on<'a>(cluster: &'a ClusterState, node: &'a Name) -> impl Iterator<Item = &'a Arc<DeviceSlice>> {
+    cluster.device_slices.values().filter(move |slice| slice.node.as_ref() == Some(node))
+}
+
+fn pool_like(slice: &DeviceSlice) -> DevicePool {
+    let devices = slice.devices.iter().map(|listed| (1, listed.device.clone())).collect();
+    DevicePool { driver: slice.driver.clone(), devices, counters: slice.counters.clone() }
+}
+
 pub fn pool_of<'a>(config: &'a Config, node: &Node) -> Option<&'a Pool> {
     config.pools.iter().find(|pool| pool.selector().matches(&node.labels))
 }
@@ -177,7 +192,7 @@ pub fn populate(
     scaler: &Scaler,
 ) -> anyhow::Result<()> {
     state.filler_priority_below = config.pods.filler_priority_below;
-    state.adopt_storage(&load.cluster);
+    state.adopt_references(&load.cluster);
     for offer in offers {
         state.add_group(offer.key.clone(), offer.model.clone());
     }
@@ -186,10 +201,12 @@ pub fn populate(
     for node in load.cluster.nodes.values().map(|node| &**node).chain(&load.permanent_nodes) {
         let mut node = node.clone();
         node.taints.retain(|taint| !dropped_taints.contains(&taint.key.as_str()));
+        let name = node.name.clone();
         match group_of(config, &node) {
             Some(group) => state.adopt_node(&group, node)?,
             None => state.add_node(node),
         }
+        state.install_devices(&name, slices_on(&load.cluster, &name).cloned());
     }
     for (at, offer) in offers.iter().enumerate() {
         let count = match scaler {

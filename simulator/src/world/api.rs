@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
-use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef};
+use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Nomination, Pod, PodRef, StatusUpdate};
 
 use super::pods::PodId;
 use super::{DisruptionKind, State, World};
@@ -114,6 +114,11 @@ impl Cluster for World {
         record: &MigrationRecord,
     ) -> Result<(), ClusterError> {
         self.state().record_migration(name, revision, record)
+    }
+
+    /// The world has no ProvisioningRequests and no CapacityBuffers.
+    async fn update_status(&self, update: &StatusUpdate) -> Result<(), ClusterError> {
+        Err(ClusterError::NotFound(format!("the {} {}", update.kind, update.key)))
     }
 
     async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError> {

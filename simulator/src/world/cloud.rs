@@ -336,12 +336,15 @@ impl State {
             }
         }
         let limits = VolumeLimits { node: name.clone(), by_driver: template.volume_limits.clone() };
+        let slices =
+            Vec::from_iter(template.devices.iter().enumerate().map(|(at, pool)| Arc::new(pool.slice_of(&name, at))));
         self.plan_event(model.not_ready, Event::NodeReady(name.clone()));
         if !limits.by_driver.is_empty() {
             self.publish(Object::VolumeLimits(limits));
         }
         self.change_machine(machine, |listed| listed.state = MachineState::Running);
         self.register(node, true);
+        self.install_devices(&name, slices.into_iter());
         if let Some(host) = self.hosts.get_mut(&name) {
             (host.is_booting, host.is_doomed) = (true, is_doomed);
         }

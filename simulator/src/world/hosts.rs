@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Name, Node, SharedSpec, Time};
-use ebbtide_planner::scheduling::{self, NodeId, SchedulerState};
+use ebbtide_model::{Name, Node, SharedSpec, SpecId, Time};
+use ebbtide_planner::scheduling::{self, Lookups, NodeId, Pools, SchedulerState};
 use rustc_hash::FxHashMap;
 
 use super::pods::PodId;
@@ -24,6 +24,8 @@ pub struct Host {
     /// The scaler removed its machine or its Node while its kubelet ran.
     pub was_destroyed: bool,
     pub pods: Vec<PodId>,
+    /// The names of its ResourceSlices.
+    pub slices: Vec<Name>,
 }
 
 pub struct Hosts {
@@ -34,19 +36,25 @@ pub struct Hosts {
     by_name: FxHashMap<Name, Host>,
     /// How many bound pods have each priority.
     priorities: BTreeMap<i32, u32>,
+    lookups: Lookups,
+    /// Each spec whose requests a DeviceClass may serve, with what the scheduler makes of it.
+    with_claims: FxHashMap<SpecId, (SharedSpec, SharedSpec)>,
 }
 
 impl Hosts {
-    /// From `cluster` it takes the namespaces and the storage objects.
+    /// From `cluster` it takes the namespaces, the storage objects, and what pods ask for devices by.
     pub fn new(cluster: &ClusterState) -> Self {
+        let lookups = Lookups::of(cluster, None);
         // No pod is a filler to the scheduler state: here, room is free only once its pod has been preempted and is gone.
-        let scheduler = SchedulerState::new(cluster, i32::MIN);
+        let scheduler = SchedulerState::new(cluster, &lookups, i32::MIN);
         Self {
             scheduler,
             present: Vec::new(),
             vacant: Vec::new(),
             by_name: FxHashMap::default(),
             priorities: BTreeMap::new(),
+            lookups,
+            with_claims: FxHashMap::default(),
         }
     }
 
@@ -65,6 +73,7 @@ impl Hosts {
     pub fn add(&mut self, node: Arc<Node>, volume_limits: BTreeMap<Name, u32>, is_paid: bool) {
         let id = self.vacant.pop().unwrap_or_else(|| self.scheduler.add(scheduling::NodeInfo::new(node.clone())));
         self.scheduler.set_node(id, node.clone(), volume_limits);
+        self.scheduler.set_devices(id, Pools::default());
         self.scheduler.set_present(id, true);
         self.present.push(id);
         let host = Host {
@@ -76,6 +85,7 @@ impl Hosts {
             is_doomed: false,
             was_destroyed: false,
             pods: Vec::new(),
+            slices: Vec::new(),
         };
         self.by_name.insert(host.node.name.clone(), host);
     }
@@ -96,7 +106,16 @@ impl Hosts {
         }
     }
 
+    /// The spec that `scheduler` must be given for a pod.
+    pub fn as_scheduled(&mut self, spec: &SharedSpec) -> SharedSpec {
+        if !self.lookups.has_class_requests(spec) {
+            return spec.clone();
+        }
+        self.with_claims.entry(spec.id()).or_insert_with(|| (spec.clone(), self.lookups.to_schedule(spec))).1.clone()
+    }
+
     pub fn place(&mut self, node: &Name, pod: PodId, spec: &SharedSpec) {
+        let spec = &self.as_scheduled(spec);
         if let Some(host) = self.by_name.get_mut(node) {
             host.pods.push(pod);
             self.scheduler.place(spec, host.id);
@@ -105,6 +124,7 @@ impl Hosts {
     }
 
     pub fn unplace(&mut self, node: &Name, pod: PodId, spec: &SharedSpec) {
+        let spec = &self.as_scheduled(spec);
         if let Some(host) = self.by_name.get_mut(node) {
             host.pods.retain(|other| *other != pod);
             self.scheduler.unplace(spec, host.id);

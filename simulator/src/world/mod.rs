@@ -10,6 +10,8 @@ mod budgets;
 mod cloud;
 mod controllers;
 mod demand;
+mod devices;
+mod gangs;
 mod hosts;
 mod market;
 mod meter;

@@ -75,6 +75,7 @@ impl State {
             self.remove_pod(id);
         }
         self.count_capacity(name, -1);
+        self.withdraw_devices(name);
         self.hosts.remove(name);
         self.withdraw(&ObjectId::Node(name.clone()));
         self.withdraw(&ObjectId::VolumeLimits(name.clone()));

@@ -104,7 +104,10 @@ impl State {
     /// Puts a pod on a node, whether or not it fits.
     pub(super) fn seat(&mut self, id: PodId, node: &Name) {
         let Some(entry) = self.pods.get(&id) else { return };
-        self.hosts.place(node, id, &entry.pod.spec);
+        let spec = entry.pod.spec.clone();
+        self.hosts.place(node, id, &spec);
+        self.publish_claims(node, &spec);
+        self.started_gangs.note_bound(&spec);
         self.reconsider_inter_pod();
         let now = self.now;
         self.update_pod(id, |pod| {
@@ -229,6 +232,7 @@ impl State {
         self.withdraw(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
         if let Some(node) = &pod.node {
             self.hosts.unplace(node, id, &pod.spec);
+            self.publish_claims(node, &pod.spec);
             self.cluster_changed |= self.cluster.is_drained(node);
             self.reconsider(node);
         }

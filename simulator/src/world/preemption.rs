@@ -48,6 +48,7 @@ impl State {
         let residents = self.hosts.get(self.hosts.name(host))?.pods.iter().map(|id| (*id, &self.pods[id].pod));
         let lower = residents.filter(|(_, pod)| pod.must_leave() && pod.spec.priority < spec.priority);
         let mut lower: Vec<_> = lower.map(|(id, pod)| (id, pod.spec.clone(), pod.terminating)).collect();
+        lower.iter_mut().for_each(|(_, spec, _)| *spec = self.hosts.as_scheduled(spec));
         let is_free = |id: &PodId| self.budgets.forbids(&self.pods[id].pod).is_none();
         lower.sort_by_cached_key(|(id, spec, terminating)| (*terminating, is_free(id), Reverse(spec.priority), *id));
         let fits = |state: &mut Self| {

@@ -91,10 +91,20 @@ impl State {
         let opened: Vec<NodeId> = opened.iter().filter_map(|name| Some(self.hosts.get(name)?.id)).collect();
         let waiting: Vec<_> = self.queue.waiting.iter().map(|(&(_, id), &refused)| (id, refused)).collect();
         let mut hopeless: FxHashSet<SpecId> = FxHashSet::default();
-        for (id, was_refused) in waiting {
-            let Some(pod) = self.pods.get(&id).map(|entry| &entry.pod) else { continue };
+        for &(id, was_refused) in &waiting {
+            let Some(pod) = self.pods.get(&id).map(|entry| &entry.pod).filter(|pod| pod.node.is_none()) else {
+                continue;
+            };
             let (spec, nominated) = (pod.spec.clone(), pod.nomination().map(|nomination| nomination.node.clone()));
-            if nominated.is_some() || !hopeless.contains(&spec.id()) {
+            let spec = self.hosts.as_scheduled(&spec);
+            if self.gang_to_start(&spec).is_some() {
+                if hopeless.insert(spec.id()) && self.start_gang(&spec, waiting.iter().map(|(id, _)| *id)) {
+                    hopeless.remove(&spec.id());
+                }
+                if self.pods[&id].pod.node.is_some() {
+                    continue;
+                }
+            } else if nominated.is_some() || !hopeless.contains(&spec.id()) {
                 let prefiltered = self.hosts.scheduler.pre_filter(&spec);
                 let only = (was_refused && !prefiltered.has_inter_pod_constraints()).then_some(opened.as_slice());
                 let nominated = nominated.and_then(|node| Some(self.hosts.get(&node)?.id));
@@ -123,7 +133,7 @@ impl State {
         let since = Some(self.now);
         self.update_pod(id, |pod| {
             let nomination = pod.nomination().cloned();
-            pod.waiting = Some(Box::new(Waiting { unschedulable: true, since, gated: false, nomination }));
+            pod.waiting = Some(Box::new(Waiting { unschedulable: true, since, nomination, ..Waiting::default() }));
         });
     }
 
@@ -143,7 +153,12 @@ impl State {
         prefiltered.spec().requests.fits_in(&room)
     }
 
-    fn choose(&mut self, id: PodId, prefiltered: &PreFilterState, only: Option<&[NodeId]>) -> Option<NodeId> {
+    pub(super) fn choose(
+        &mut self,
+        id: PodId,
+        prefiltered: &PreFilterState,
+        only: Option<&[NodeId]>,
+    ) -> Option<NodeId> {
         let hosts = only.unwrap_or(&self.hosts.present);
         let enough = nodes_to_find(self.hosts.present.len());
         let (earlier, later) = hosts.split_at(self.queue.next_host.checked_rem(hosts.len())?);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ebbtide_model::cluster::StoredState;
 use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
-use ebbtide_model::{Name, Time};
+use ebbtide_model::{DeviceClaim, Name, Time};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rustc_hash::FxHashMap;
@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::agenda::{Action, Agenda, Event};
 use super::budgets::Budgets;
 use super::cloud::Cloud;
+use super::gangs::StartedGangs;
 use super::hosts::Hosts;
 use super::meter::{Gauges, Meter};
 use super::outages::Workloads;
@@ -35,6 +36,7 @@ pub struct State {
     pub(super) pods: FxHashMap<PodId, PodEntry>,
     pub(super) last_uid: u64,
     pub(super) queue: Queue,
+    pub(super) started_gangs: StartedGangs,
     pub(super) services: Services,
     pub(super) workloads: Workloads,
     pub(super) spread: Spread,
@@ -67,6 +69,7 @@ impl State {
             pods: FxHashMap::default(),
             last_uid: 0,
             queue: Queue::default(),
+            started_gangs: StartedGangs::default(),
             services: Services::default(),
             workloads: Workloads::default(),
             spread: Spread::default(),
@@ -105,15 +108,22 @@ impl State {
         &self.gauges
     }
 
-    /// Takes the namespaces and the storage objects of `other`. It must be called before any node is added.
-    pub fn adopt_storage(&mut self, other: &ClusterState) {
+    /// Takes the objects of `other` that pods refer to. It must be called before any node is added.
+    pub fn adopt_references(&mut self, other: &ClusterState) {
         let own = Arc::make_mut(&mut self.cluster);
         own.namespaces = other.namespaces.clone();
         own.claims = other.claims.clone();
         own.volumes = other.volumes.clone();
         own.storage_classes = other.storage_classes.clone();
         own.volume_limits = other.volume_limits.clone();
-        self.hosts = Hosts::new(other);
+        own.pod_groups = other.pod_groups.clone();
+        own.device_classes = other.device_classes.clone();
+        own.device_claim_templates = other.device_claim_templates.clone();
+        // The world allocates every claim anew, as it seats the pods.
+        for DeviceClaim { key, wanted, .. } in other.device_claims.values().map(|claim| DeviceClaim::clone(claim)) {
+            own.upsert(Object::DeviceClaim(Arc::new(DeviceClaim { key, wanted, ..DeviceClaim::default() })));
+        }
+        self.hosts = Hosts::new(own);
     }
 
     pub fn set_meter(&mut self, meter: Box<dyn Meter>) {

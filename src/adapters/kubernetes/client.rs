@@ -5,12 +5,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ebbtide_formats::wire::Reducer;
 use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
-use ebbtide_model::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, keys};
+use ebbtide_model::{MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, StatusUpdate, keys};
 use kube::Client;
 
 use super::live_view::LiveView;
 use super::state::StateStore;
-use super::{migrations, nodes, other_autoscaler, pods, surge};
+use super::{migrations, nodes, other_autoscaler, pods, requests, surge};
 
 pub struct Kubernetes {
     client: Client,
@@ -107,6 +107,10 @@ impl Cluster for Kubernetes {
         record: &MigrationRecord,
     ) -> Result<(), ClusterError> {
         migrations::record(&self.client, name, revision, record).await
+    }
+
+    async fn update_status(&self, update: &StatusUpdate) -> Result<(), ClusterError> {
+        requests::update_status(&self.client, update).await
     }
 
     async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {

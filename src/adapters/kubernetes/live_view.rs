@@ -5,16 +5,16 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ebbtide_formats::wire::{Kind, Reducer};
-use ebbtide_model::Pod;
 use ebbtide_model::cluster::{ClusterError, View};
 use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
+use ebbtide_model::{GangApi, Pod};
 use kube::Client;
 use rustc_hash::FxHashSet;
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::JoinSet;
 
-use super::kinds::{KINDS, OPTIONAL_KINDS, source};
-use super::watch::{Health, Sink, follow, follow_if_possible, name_of};
+use super::kinds::{KINDS, OPTIONAL_KINDS, paths, source};
+use super::watch::{Health, Sink, Source, follow, follow_if_possible, name_of};
 
 /// After this many changes, the names and specs that nothing uses any more are let go.
 const CHANGES_BETWEEN_SWEEPS: u32 = 10_000;
@@ -29,8 +29,8 @@ pub(super) struct LiveView {
 struct Shared {
     store: Mutex<Store>,
     changed: Notify,
-    /// For each optional kind. A view that lacked them at first would call off migrations and surges.
-    tried: [SetOnce<()>; OPTIONAL_KINDS.len()],
+    /// For each optional kind, why it could not be listed. A view that lacked them at first would call off migrations and surges.
+    tried: [SetOnce<Option<ClusterError>>; OPTIONAL_KINDS.len()],
 }
 
 struct Store {
@@ -52,13 +52,19 @@ impl LiveView {
             health
         });
         for (at, (kind, without)) in OPTIONAL_KINDS.into_iter().enumerate() {
-            let (source, mut writer, own) = (source(client, kind), Writer::new(kind, &shared), shared.clone());
-            let tried = move || {
-                let _ = own.tried[at].set(());
+            let versions = paths(kind).iter().map(|path| Source::new(client, *path)).collect();
+            let (mut writer, own) = (Writer::new(kind, &shared), shared.clone());
+            let tried = move |error| {
+                let _ = own.tried[at].set(error);
                 own.changed.notify_one();
             };
-            tasks.spawn(async move { follow_if_possible(source, &mut writer, without, tried).await });
+            tasks.spawn(async move { follow_if_possible(versions, &mut writer, without, tried).await });
         }
+        let own = shared.clone();
+        tasks.spawn(async move {
+            own.note_unread_kinds().await;
+            std::future::pending().await
+        });
         Self { shared, health: health.into(), _tasks: tasks }
     }
 
@@ -103,6 +109,25 @@ impl Shared {
         Arc::new(Self { store: Mutex::new(store), changed: Notify::new(), tried: Default::default() })
     }
 
+    async fn note_unread_kinds(&self) {
+        let (mut not_served, mut refused) = (Vec::new(), Vec::new());
+        for ((kind, _), tried) in OPTIONAL_KINDS.iter().zip(&self.tried).filter(|((_, without), _)| without.is_none()) {
+            match tried.wait().await {
+                Some(ClusterError::NotFound(_)) => not_served.push(kind.to_string()),
+                Some(_) => refused.push(kind.to_string()),
+                None => {}
+            }
+        }
+        if not_served.len() + refused.len() > 0 {
+            let (not_served, refused) = (not_served.join(","), refused.join(","));
+            tracing::info!(
+                not_served,
+                refused,
+                "ebbtide works without these optional kinds, and reads each once it can"
+            );
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Store> {
         self.store.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -136,7 +161,7 @@ impl Store {
                 let was_refused = || self.state.unbound_pods.get(&pod.key()).is_some_and(Pod::is_unschedulable);
                 (pod.is_unschedulable() && !was_refused(), pod.node.clone().filter(|_| !pod.occupies()))
             }
-            other => (matches!(other, Object::Node(_) | Object::Migration(_)), None),
+            other => (is_urgent(&other.id()), None),
         };
         let changed = self.state.upsert(object);
         (self.note_change(changed), is_urgent || ended_on.is_some_and(|node| self.state.is_drained(&node)))
@@ -207,7 +232,7 @@ impl Sink for Writer {
         let changed = store.state.remove(&id);
         let is_urgent = match &id {
             ObjectId::Pod { node: Some(node), .. } => store.state.is_drained(node),
-            other => matches!(other, ObjectId::Node(_) | ObjectId::Migration(_)),
+            other => is_urgent(other),
         };
         if store.note_change(changed) && is_urgent {
             self.shared.changed.notify_one();
@@ -221,7 +246,16 @@ impl Sink for Writer {
     }
 }
 
+/// Whether the loop should hear at once of any change to this object.
+fn is_urgent(id: &ObjectId) -> bool {
+    use ObjectId::*;
+    matches!(id, Node(_) | Migration(_) | DeviceSlice(_) | ProvisioningRequest(_) | CapacityBuffer(_))
+}
+
 fn ids(state: &ClusterState, kind: Kind) -> Box<dyn Iterator<Item = ObjectId> + '_> {
+    let gangs = |api: GangApi| {
+        Box::new(state.pod_groups.keys().filter(move |key| key.0 == api).cloned().map(ObjectId::PodGroup))
+    };
     match kind {
         Kind::Node => Box::new(state.nodes.keys().cloned().map(ObjectId::Node)),
         Kind::Pod => Box::new(state.pods().map(|pod| ObjectId::Pod { key: pod.key(), node: pod.node.clone() })),
@@ -234,6 +268,24 @@ fn ids(state: &ClusterState, kind: Kind) -> Box<dyn Iterator<Item = ObjectId> + 
         Kind::StorageClass => Box::new(state.storage_classes.keys().cloned().map(ObjectId::StorageClass)),
         Kind::CsiNode => Box::new(state.volume_limits.keys().cloned().map(ObjectId::VolumeLimits)),
         Kind::NodeMigration => Box::new(state.migrations.keys().cloned().map(ObjectId::Migration)),
+        Kind::PriorityClass => Box::new(state.priority_classes.keys().cloned().map(ObjectId::PriorityClass)),
+        Kind::CsiDriver => Box::new(state.storage_drivers.keys().cloned().map(ObjectId::StorageDriver)),
+        Kind::CsiStorageCapacity => Box::new(state.storage_capacities.keys().cloned().map(ObjectId::StorageCapacity)),
+        Kind::ResourceSlice => Box::new(state.device_slices.keys().cloned().map(ObjectId::DeviceSlice)),
+        Kind::DeviceClass => Box::new(state.device_classes.keys().cloned().map(ObjectId::DeviceClass)),
+        Kind::ResourceClaim => Box::new(state.device_claims.keys().cloned().map(ObjectId::DeviceClaim)),
+        Kind::ResourceClaimTemplate => {
+            Box::new(state.device_claim_templates.keys().cloned().map(ObjectId::DeviceClaimTemplate))
+        }
+        Kind::PodTemplate => Box::new(state.pod_templates.keys().cloned().map(ObjectId::PodTemplate)),
+        Kind::ProvisioningRequest => {
+            Box::new(state.provisioning_requests.keys().cloned().map(ObjectId::ProvisioningRequest))
+        }
+        Kind::CapacityBuffer => Box::new(state.capacity_buffers.keys().cloned().map(ObjectId::CapacityBuffer)),
+        Kind::PodGroup => gangs(GangApi::PodGroup),
+        Kind::Workload => gangs(GangApi::Workload),
+        Kind::CoschedulingPodGroup => gangs(GangApi::Coscheduling),
+        Kind::VolcanoPodGroup => gangs(GangApi::Volcano),
     }
 }
 

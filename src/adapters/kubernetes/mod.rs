@@ -10,6 +10,7 @@ mod nodes;
 mod object;
 mod other_autoscaler;
 mod pods;
+mod requests;
 mod state;
 mod surge;
 mod watch;

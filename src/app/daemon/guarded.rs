@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
-use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef};
+use ebbtide_model::{Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, StatusUpdate};
 
 use super::gate::Gate;
 
@@ -68,6 +68,10 @@ impl Cluster for GuardedCluster {
         record: &MigrationRecord,
     ) -> Result<(), ClusterError> {
         self.gate.pass(self.inner.record_migration(name, revision, record)).await.map_err(ClusterError::Forbidden)?
+    }
+
+    async fn update_status(&self, update: &StatusUpdate) -> Result<(), ClusterError> {
+        self.gate.pass(self.inner.update_status(update)).await.map_err(ClusterError::Forbidden)?
     }
 
     async fn stored_pools(&self) -> Result<Vec<Name>, ClusterError> {

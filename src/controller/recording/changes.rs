@@ -29,6 +29,17 @@ impl Changes {
             storage_classes,
             volume_limits,
             migrations,
+            priority_classes,
+            storage_drivers,
+            storage_capacities,
+            device_slices,
+            device_classes,
+            device_claims,
+            device_claim_templates,
+            pod_groups,
+            pod_templates,
+            provisioning_requests,
+            capacity_buffers,
         } = new;
         let mut changes = Self::default();
         changes.add(&old.nodes, nodes, Object::Node);
@@ -42,6 +53,17 @@ impl Changes {
         changes.add(&old.storage_classes, storage_classes, Object::StorageClass);
         changes.add(&old.volume_limits, volume_limits, Object::VolumeLimits);
         changes.add(&old.migrations, migrations, |migration| Object::Migration(Box::new(migration)));
+        changes.add(&old.priority_classes, priority_classes, Object::PriorityClass);
+        changes.add(&old.storage_drivers, storage_drivers, Object::StorageDriver);
+        changes.add(&old.storage_capacities, storage_capacities, Object::StorageCapacity);
+        changes.add(&old.device_slices, device_slices, Object::DeviceSlice);
+        changes.add(&old.device_classes, device_classes, Object::DeviceClass);
+        changes.add(&old.device_claims, device_claims, Object::DeviceClaim);
+        changes.add(&old.device_claim_templates, device_claim_templates, Object::DeviceClaimTemplate);
+        changes.add(&old.pod_groups, pod_groups, Object::PodGroup);
+        changes.add(&old.pod_templates, pod_templates, Object::PodTemplate);
+        changes.add(&old.provisioning_requests, provisioning_requests, Object::ProvisioningRequest);
+        changes.add(&old.capacity_buffers, capacity_buffers, Object::CapacityBuffer);
         let emptied = old.bound_pods.keys().filter(|node| !bound_pods.contains_key(*node));
         for node in bound_pods.keys().chain(emptied) {
             let (before, after) = (old.pods_on(node), new.pods_on(node));

@@ -27,6 +27,8 @@ pub struct TimersV1 {
     evicted: BTreeMap<Name, EvictedV1>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     partitioned: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    ailed_young: BTreeMap<Name, Time>,
 }
 
 /// Defines a stored record, and its conversions from and to the planner's type. Each line gives the stored key, its
@@ -116,8 +118,18 @@ record! {
 
 impl From<Timers> for TimersV1 {
     fn from(timers: Timers) -> Self {
-        let Timers { removable, observed, nodeless, attempts, replacements, weights, cooldown, evicted, partitioned } =
-            timers;
+        let Timers {
+            removable,
+            observed,
+            nodeless,
+            attempts,
+            replacements,
+            weights,
+            cooldown,
+            evicted,
+            partitioned,
+            ailed_young,
+        } = timers;
         Self {
             removable,
             learned: observed.iter().map(|(group, it)| (group.clone(), ObservedTemplate::clone(it).into())).collect(),
@@ -128,6 +140,7 @@ impl From<Timers> for TimersV1 {
             rest: cooldown.map(Into::into),
             evicted: converted(evicted),
             partitioned,
+            ailed_young,
         }
     }
 }
@@ -144,6 +157,7 @@ impl From<TimersV1> for Timers {
             cooldown: stored.rest.map(Into::into),
             evicted: converted(stored.evicted),
             partitioned: stored.partitioned,
+            ailed_young: stored.ailed_young,
         }
     }
 }

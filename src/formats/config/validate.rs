@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebbtide_model::config::{Config, Group, Pool, Window};
-use ebbtide_model::{CPU, EPHEMERAL_STORAGE, Labels, MEMORY, Name, PODS, Resources, Selector, keys};
+use ebbtide_model::{CPU, DevicePool, EPHEMERAL_STORAGE, Labels, MEMORY, Name, PODS, Resources, Selector, keys};
 
 use super::yaml::{KeyPath, Problem, nearest};
 
@@ -29,6 +29,7 @@ pub(super) fn problems(config: &Config) -> Vec<Problem> {
         check.pool(&at, pool);
         check.groups(&at, pool);
         check.migration(&at, pool);
+        check.repair(&at, pool);
     }
     check.problems
 }
@@ -149,6 +150,13 @@ impl<'a> Check<'a> {
         }
     }
 
+    fn repair(&mut self, at: &KeyPath, pool: &Pool) {
+        for (index, condition) in pool.repair.conditions.iter().enumerate() {
+            let message = "an unready node goes after `scale_down.dead_after`; set that, and remove this rule";
+            self.require(condition.kind != "Ready", at.dotted("repair.conditions").index(index).key("type"), message);
+        }
+    }
+
     fn migration(&mut self, at: &KeyPath, pool: &Pool) {
         let migration = &pool.migration;
         self.require(
@@ -249,6 +257,17 @@ impl<'a> Check<'a> {
                     );
                 }
             }
+        }
+        for (index, devices) in group.node.devices.iter().enumerate() {
+            let (at, most) = (at.key("devices").index(index), DevicePool::MOST_EQUAL);
+            let fix = "write it as in the driver's ResourceSlices, such as gpu.nvidia.com";
+            let message = format!("{:?} is not the name of a driver; {fix}", devices.driver);
+            self.require(keys::is_dns_subdomain(&devices.driver.to_lowercase()), at.key("driver"), message);
+            self.require(
+                (1..=most).contains(&devices.count),
+                at.key("count"),
+                format!("write a number from 1 to {most}"),
+            );
         }
         for (index, taint) in group.node.taints.iter().flatten().enumerate() {
             let at = at.key("taints").index(index);

@@ -111,12 +111,23 @@ fn names(object: &Object) -> (Name, Name) {
         | ObjectId::DaemonSet(key)
         | ObjectId::Deployment(key)
         | ObjectId::Budget(key)
+        | ObjectId::StorageCapacity(key)
+        | ObjectId::DeviceClaim(key)
+        | ObjectId::DeviceClaimTemplate(key)
+        | ObjectId::PodTemplate(key)
+        | ObjectId::ProvisioningRequest(key)
+        | ObjectId::CapacityBuffer(key)
+        | ObjectId::PodGroup((_, key))
         | ObjectId::Claim(key) => (key.namespace, key.name),
         ObjectId::Node(name)
         | ObjectId::Namespace(name)
         | ObjectId::Volume(name)
         | ObjectId::StorageClass(name)
         | ObjectId::Migration(name)
+        | ObjectId::PriorityClass(name)
+        | ObjectId::StorageDriver(name)
+        | ObjectId::DeviceSlice(name)
+        | ObjectId::DeviceClass(name)
         | ObjectId::VolumeLimits(name) => (Name::default(), name),
     }
 }

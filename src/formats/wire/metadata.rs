@@ -41,6 +41,7 @@ impl Metadata {
 pub(super) struct OwnerReference {
     pub kind: String,
     pub name: String,
+    pub uid: String,
     pub controller: bool,
 }
 
@@ -107,4 +108,9 @@ pub(super) fn non_empty(text: &str) -> Option<&str> {
 /// Whether a count or a percentage is stated, and is zero.
 pub(super) fn is_zero(amount: &str) -> bool {
     amount.trim_end_matches('%').parse() == Ok(0)
+}
+
+/// A number that cannot be negative.
+pub(super) fn count(number: i64) -> u32 {
+    u32::try_from(number.max(0)).unwrap_or(u32::MAX)
 }

@@ -5,7 +5,11 @@
 //! what is odd about it is noted, and the [`Reducer`] then errs on the side of keeping nodes.
 
 mod budget;
+mod capacity_request;
 mod deployment;
+mod device;
+mod device_claim;
+mod gang;
 mod lenient;
 mod marks;
 mod metadata;
@@ -16,6 +20,8 @@ mod pod;
 mod reducer;
 mod requests;
 mod storage;
+mod storage_capacity;
+mod template;
 
 use std::fmt::Debug;
 
@@ -29,9 +35,10 @@ pub use marks::{deletion_cost, surged_from};
 pub use metadata::Metadata;
 pub use migration::NodeMigration;
 pub use node::{Namespace, Node, UNREADABLE};
-pub use pod::{DaemonSet, Pod};
+pub use pod::Pod;
 pub use reducer::{Reduced, Reducer};
 pub use storage::{CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass};
+pub use template::DaemonSet;
 
 /// The fields that are read of one kind of object.
 pub trait Fields: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
@@ -78,21 +85,48 @@ pub enum Kind {
     #[strum(serialize = "CSINode")]
     CsiNode,
     NodeMigration,
+    PriorityClass,
+    #[strum(serialize = "CSIDriver")]
+    CsiDriver,
+    #[strum(serialize = "CSIStorageCapacity")]
+    CsiStorageCapacity,
+    ResourceSlice,
+    DeviceClass,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    /// Kubernetes' own. The next two have the same kind, in API groups of their own.
+    PodGroup,
+    CoschedulingPodGroup,
+    VolcanoPodGroup,
+    Workload,
+    PodTemplate,
+    ProvisioningRequest,
+    CapacityBuffer,
 }
 
 impl Kind {
     /// `None` for any other kind, and for a namesake from another API group, such as Longhorn's Node.
     /// An empty `api_version` is taken to be the right one.
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
-        let kind: Self = kind.parse().ok()?;
+        let group = api_version.split_once('/').map(|(group, _)| group);
+        let kind = match (kind.parse().ok()?, group) {
+            (Self::PodGroup, Some("scheduling.x-k8s.io")) => return Some(Self::CoschedulingPodGroup),
+            (Self::PodGroup, Some("scheduling.volcano.sh")) => return Some(Self::VolcanoPodGroup),
+            (kind, _) => kind,
+        };
         let groups: &[&str] = match kind {
             Self::DaemonSet | Self::Deployment => &["apps", "extensions"],
             Self::PodDisruptionBudget => &["policy"],
-            Self::StorageClass | Self::CsiNode => &["storage.k8s.io"],
+            Self::StorageClass | Self::CsiNode | Self::CsiDriver | Self::CsiStorageCapacity => &["storage.k8s.io"],
             Self::NodeMigration => &["clusterman.yelp.com"],
+            Self::PriorityClass | Self::PodGroup | Self::Workload => &["scheduling.k8s.io"],
+            Self::ResourceSlice | Self::DeviceClass | Self::ResourceClaim | Self::ResourceClaimTemplate => {
+                &["resource.k8s.io"]
+            }
+            Self::ProvisioningRequest | Self::CapacityBuffer => &["autoscaling.x-k8s.io"],
             _ => &[],
         };
-        api_version.split_once('/').is_none_or(|(group, _)| groups.contains(&group)).then_some(kind)
+        group.is_none_or(|group| groups.contains(&group)).then_some(kind)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ebbtide_model::snapshot::Object;
-use ebbtide_model::{Effect, Labels, Name, keys};
+use ebbtide_model::{ConditionStatus, Effect, Labels, Name, NodeCondition, keys};
 use serde::Deserialize;
 
 use super::metadata::{Condition, Metadata, TextMap, non_empty};
@@ -50,6 +50,7 @@ struct Status {
     conditions: Vec<Condition>,
     volumes_attached: Vec<AttachedVolume>,
     node_info: Info,
+    declared_features: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -95,6 +96,8 @@ impl Fields for Node {
                 .and_then(|ready| reducer.time(&ready.last_transition_time)),
             never_ready: None,
             attached_volumes: status.volumes_attached.iter().map(|volume| volume.name.as_str().into()).collect(),
+            conditions: status.conditions.iter().filter_map(|it| notable(it, reducer)).collect(),
+            features: reducer.names(&status.declared_features),
             info: ebbtide_model::SystemInfo {
                 system_uuid: status.node_info.system_uuid.as_str().into(),
                 kernel_version: reducer.name(&status.node_info.kernel_version),
@@ -109,6 +112,17 @@ impl Fields for Node {
         }
         Object::Node(Arc::new(node))
     }
+}
+
+fn notable(condition: &Condition, reducer: &mut Reducer) -> Option<NodeCondition> {
+    const KUBELETS: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
+    let (kind, status) = (condition.r#type.as_str(), condition.status.parse().ok()?);
+    let is_notable = kind != "Ready" && (status == ConditionStatus::True || !KUBELETS.contains(&kind));
+    is_notable.then(|| NodeCondition {
+        kind: reducer.name(kind),
+        status,
+        since: condition.last_transition_time.parse().ok(),
+    })
 }
 
 fn known_annotations(all: &TextMap) -> Labels {

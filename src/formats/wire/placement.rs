@@ -83,13 +83,15 @@ pub(super) struct Toleration {
 impl Toleration {
     /// `None` if it has an operator or an effect that is not known, and so is taken to tolerate nothing.
     pub fn reduce(&self, reducer: &mut Reducer) -> Option<ebbtide_model::Toleration> {
-        let value = match self.operator.as_str() {
-            "Exists" => None,
-            "Equal" | "" => Some(reducer.name(&self.value)),
+        let value = (self.operator != "Exists").then(|| reducer.name(&self.value));
+        let comparison = match self.operator.as_str() {
+            "Exists" | "Equal" | "" => None,
+            "Gt" => Some(Operator::Gt),
+            "Lt" => Some(Operator::Lt),
             _ => return None,
         };
         let effect = non_empty(&self.effect).map(str::parse).transpose().ok()?;
-        Some(ebbtide_model::Toleration { key: reducer.optional_name(&self.key), value, effect })
+        Some(ebbtide_model::Toleration { key: reducer.optional_name(&self.key), value, effect, comparison })
     }
 }
 

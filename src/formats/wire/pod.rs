@@ -1,12 +1,13 @@
-//! Pods, and the pods that DaemonSets make.
+//! Pods.
 
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    Effect, HostPort, Labels, Name, NodeSelector, Nomination, Owner, Phase, PodSpec, Protocol, Role, Selector,
+    DeviceClaimRef, HostPort, Labels, Name, NodeSelector, Nomination, Owner, Phase, PodSpec, Protocol, Role, Selector,
     SharedSpec, Unmodelled, Waiting, keys,
 };
 use serde::Deserialize;
 
+use super::gang::{GroupLink, gang_of};
 use super::marks::{deletion_cost, surged_from};
 use super::metadata::{Condition, Metadata, TextMap, non_empty};
 use super::placement::{Affinity, SpreadConstraint, Toleration};
@@ -14,14 +15,14 @@ use super::requests::{self, ContainerStatus, Requirements};
 use super::storage::VolumeSource;
 use super::{Fields, Reducer};
 
-const DAEMON_SET: &str = "DaemonSet";
+pub(super) const DAEMON_SET: &str = "DaemonSet";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     metadata: Metadata,
-    spec: Spec,
+    pub(super) spec: Spec,
     status: Status,
 }
 
@@ -32,20 +33,23 @@ pub(super) struct Spec {
     pub init_containers: Vec<Container>,
     pub overhead: TextMap,
     pub resources: Requirements,
-    node_name: String,
+    pub node_name: String,
     node_selector: TextMap,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
     topology_spread_constraints: Vec<SpreadConstraint>,
     volumes: Vec<VolumeSource>,
-    host_network: bool,
+    pub host_network: bool,
+    host_users: Option<bool>,
     restart_policy: String,
     priority: Option<i64>,
     priority_class_name: String,
     preemption_policy: String,
     scheduler_name: String,
     scheduling_gates: Vec<serde::de::IgnoredAny>,
-    resource_claims: Vec<serde::de::IgnoredAny>,
+    resource_claims: Vec<ResourceClaim>,
+    #[serde(alias = "workloadRef")]
+    scheduling_group: Option<Box<GroupLink>>,
     termination_grace_period_seconds: Option<i64>,
 }
 
@@ -55,7 +59,32 @@ pub(super) struct Container {
     pub name: String,
     pub resources: Requirements,
     restart_policy: String,
+    restart_policy_rules: Vec<RestartRule>,
     ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: String,
+}
+
+/// An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResourceClaim {
+    name: String,
+    resource_claim_name: String,
+    resource_claim_template_name: String,
+}
+
+impl ResourceClaim {
+    fn reduce(&self, reducer: &mut Reducer) -> DeviceClaimRef {
+        match reducer.optional_name(&self.resource_claim_template_name) {
+            Some(template) => DeviceClaimRef::Template(template),
+            None => DeviceClaimRef::Shared(reducer.name(&self.resource_claim_name)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -81,6 +110,7 @@ pub(super) struct Status {
     phase: String,
     start_time: String,
     nominated_node_name: String,
+    resource_claim_statuses: Vec<ResourceClaim>,
 }
 
 impl Fields for Pod {
@@ -127,6 +157,19 @@ impl Fields for Pod {
 }
 
 impl Pod {
+    pub(super) fn reduce_template(&self, namespace: Name, reducer: &mut Reducer) -> PodSpec {
+        let class = reducer.optional_name(&self.spec.priority_class_name).filter(|_| self.spec.priority.is_none());
+        PodSpec { priority_class: class, ..self.spec.reduce(namespace, &self.metadata, &Status::default(), reducer) }
+    }
+
+    fn own_claims(&self) -> Vec<(usize, Name)> {
+        let indexed = |made: &ResourceClaim| {
+            let at = self.spec.resource_claims.iter().position(|claim| claim.name == made.name)?;
+            Some((at, non_empty(&made.resource_claim_name)?.into()))
+        };
+        self.status.resource_claim_statuses.iter().filter_map(indexed).collect()
+    }
+
     fn waiting(&self, reducer: &mut Reducer) -> Waiting {
         let scheduled = Condition::find(&self.status.conditions, "PodScheduled");
         let is_held_as = |reason: &str| scheduled.is_some_and(|own| !own.holds() && own.reason == reason);
@@ -138,6 +181,7 @@ impl Pod {
             since: scheduled.and_then(|scheduled| reducer.time(&scheduled.last_transition_time)),
             gated: !self.spec.scheduling_gates.is_empty() || is_held_as("SchedulingGated"),
             nomination,
+            own_claims: self.own_claims(),
         }
     }
 }
@@ -150,7 +194,11 @@ fn without_node_name(mut affinity: NodeSelector) -> Option<NodeSelector> {
     affinity.terms.iter().all(|term| !term.labels.is_empty()).then_some(affinity)
 }
 
-fn finish(mut spec: PodSpec, reducer: &mut Reducer) -> SharedSpec {
+pub(super) fn priority(value: i64) -> i32 {
+    value.clamp(i32::MIN.into(), i32::MAX.into()) as i32
+}
+
+pub(super) fn finish(mut spec: PodSpec, reducer: &mut Reducer) -> SharedSpec {
     if let Some(parse_warning) = reducer.parse_warning() {
         spec.unmodelled = Some(Unmodelled::Unreadable(parse_warning.into()));
     }
@@ -189,6 +237,7 @@ impl Spec {
             requests: requests::effective(self, status, reducer),
             unrequested: requests::unrequested(self),
             priority: self.priority(),
+            priority_class: None,
             never_preempts: self.preemption_policy == "Never",
             node_selector: Selector::from_labels(&reducer.labels(&self.node_selector)),
             node_affinity: self.affinity.node_affinity.required.as_ref().map(|required| required.reduce(reducer)),
@@ -201,6 +250,10 @@ impl Spec {
             preferred_architectures: self.affinity.node_affinity.preferred_architectures(reducer),
             untried_architectures: Vec::new(),
             claims: volumes().filter_map(|volume| volume.claim(&metadata.name)).collect(),
+            is_successor: false,
+            device_claims: self.resource_claims.iter().map(|claim| claim.reduce(reducer)).collect(),
+            node_features: self.node_features(),
+            gang: gang_of(self.scheduling_group.as_deref(), metadata, reducer),
             inline_disks: volumes().filter_map(|volume| volume.in_tree_disk(reducer)).collect(),
             local_volumes: volumes().filter_map(|volume| volume.local(reducer)).collect(),
             grace_seconds: u32::try_from(grace.max(0)).unwrap_or(u32::MAX),
@@ -213,7 +266,7 @@ impl Spec {
     /// Admission fills in the number. A template has only its class, of which two are built in.
     fn priority(&self) -> i32 {
         match (self.priority, self.priority_class_name.as_str()) {
-            (Some(priority), _) => priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32,
+            (Some(value), _) => priority(value),
             (None, "system-node-critical") => 2_000_001_000,
             (None, "system-cluster-critical") => 2_000_000_000,
             (None, _) => 0,
@@ -225,10 +278,16 @@ impl Spec {
         ports.filter_map(|port| port.on_host(self.host_network, reducer)).collect()
     }
 
+    fn node_features(&self) -> Vec<Name> {
+        let mut rules = self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.restart_policy_rules);
+        let features = [
+            ("RestartAllContainersOnContainerExits", rules.any(|rule| rule.action == "RestartAllContainers")),
+            ("UserNamespacesHostNetworkSupport", self.host_network && self.host_users == Some(false)),
+        ];
+        features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name.into()).collect()
+    }
+
     fn unmodelled(&self, reducer: &mut Reducer) -> Option<Unmodelled> {
-        if !self.resource_claims.is_empty() {
-            return Some(Unmodelled::ResourceClaims);
-        }
         let scheduler = non_empty(&self.scheduler_name).filter(|name| *name != "default-scheduler")?;
         Some(Unmodelled::Scheduler(reducer.name(scheduler)))
     }
@@ -251,7 +310,13 @@ impl Port {
 fn known_annotations(all: &TextMap, reducer: &Reducer) -> Labels {
     const KNOWN: [&str; 5] =
         [keys::DO_NOT_DISRUPT, keys::SAFE_LOCAL_VOLUMES, keys::SCALE_UP_DELAY, keys::DAEMONSET_POD, keys::LONE_REPLICA];
-    all.iter().filter(|(key, _)| KNOWN.contains(key) || reducer.is_safe_to_evict_key(key)).collect()
+    let is_known = |key: &str| {
+        KNOWN.contains(&key)
+            || key == keys::VOLCANO_TASK
+            || keys::CONSUMED_REQUEST.contains(&key)
+            || reducer.is_safe_to_evict_key(key)
+    };
+    all.iter().filter(|(key, _)| is_known(key)).collect()
 }
 
 fn role(metadata: &Metadata, owner: Option<&Owner>) -> Role {
@@ -266,61 +331,4 @@ fn role(metadata: &Metadata, owner: Option<&Owner>) -> Role {
     } else {
         Role::Workload
     }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct DaemonSet {
-    metadata: Metadata,
-    spec: DaemonSetSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct DaemonSetSpec {
-    template: Pod,
-}
-
-impl Fields for DaemonSet {
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
-    fn reduce(&self, reducer: &mut Reducer) -> Object {
-        let key = reducer.key(&self.metadata);
-        let template = &self.spec.template;
-        let mut spec = template.spec.reduce(key.namespace.clone(), &template.metadata, &Status::default(), reducer);
-        spec.owner = Some(Owner { kind: reducer.name(DAEMON_SET), name: key.name.clone() });
-        spec.role = Role::Daemon;
-        for toleration in controller_tolerations(template.spec.host_network) {
-            if !spec.tolerations.contains(&toleration) {
-                spec.tolerations.push(toleration);
-            }
-        }
-        if let Some(node) = reducer.optional_name(&template.spec.node_name) {
-            let affinity = spec.node_affinity.get_or_insert_with(|| NodeSelector { terms: vec![Default::default()] });
-            for term in &mut affinity.terms {
-                term.fields.requirements.push(ebbtide_model::Requirement::equals("metadata.name", node.clone()));
-            }
-        }
-        Object::DaemonSet(ebbtide_model::DaemonSet { key, template: finish(spec, reducer) })
-    }
-}
-
-/// What the DaemonSet controller adds to each of its pods.
-fn controller_tolerations(host_network: bool) -> impl Iterator<Item = ebbtide_model::Toleration> {
-    let always = [
-        (keys::NOT_READY, Effect::NoExecute),
-        (keys::UNREACHABLE, Effect::NoExecute),
-        ("node.kubernetes.io/disk-pressure", Effect::NoSchedule),
-        ("node.kubernetes.io/memory-pressure", Effect::NoSchedule),
-        ("node.kubernetes.io/pid-pressure", Effect::NoSchedule),
-        (keys::UNSCHEDULABLE, Effect::NoSchedule),
-    ];
-    let network = host_network.then_some(("node.kubernetes.io/network-unavailable", Effect::NoSchedule));
-    (always.into_iter().chain(network)).map(|(key, effect)| ebbtide_model::Toleration {
-        key: Some(key.into()),
-        value: None,
-        effect: Some(effect),
-    })
 }

@@ -1,13 +1,20 @@
 //! Turns wire objects into domain types, so that equal names and specs are held once.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use ebbtide_model::snapshot::Object;
-use ebbtide_model::{Labels, Name, ObjectKey, PodSpec, SharedSpec, Time, keys};
+use ebbtide_model::{DeviceRequests, GangApi, Labels, Name, ObjectKey, PodSpec, Quantity, SharedSpec, Time, keys};
 use rustc_hash::FxHashSet;
 
+use super::capacity_request::{CapacityBuffer, ProvisioningRequest};
+use super::device::{DeviceClass, ResourceSlice};
+use super::device_claim::{ResourceClaim, ResourceClaimTemplate};
+use super::gang::PodGroup;
 use super::metadata::{Metadata, TextMap, non_empty};
+use super::storage_capacity::{CsiDriver, CsiStorageCapacity};
+use super::template::{PodTemplate, PriorityClass};
 use super::{
     CsiNode, DaemonSet, Deployment, Fields, Kind, Namespace, Node, NodeMigration, PersistentVolume,
     PersistentVolumeClaim, Pod, PodDisruptionBudget, StorageClass, Wire,
@@ -18,6 +25,7 @@ pub struct Reducer {
     safe_to_evict_keys: Vec<Name>,
     names: FxHashSet<Name>,
     specs: FxHashSet<SharedSpec>,
+    device_requests: FxHashSet<Arc<DeviceRequests>>,
     /// The first thing found odd in the object at hand.
     parse_warning: Option<String>,
     node_copies: Option<Sender<String>>,
@@ -44,6 +52,7 @@ impl Reducer {
             safe_to_evict_keys: safe_to_evict_keys.to_vec(),
             names: FxHashSet::default(),
             specs: FxHashSet::default(),
+            device_requests: FxHashSet::default(),
             parse_warning: None,
             node_copies: None,
         }
@@ -81,6 +90,20 @@ impl Reducer {
             Kind::StorageClass => self.parse::<StorageClass>(json),
             Kind::CsiNode => self.parse::<CsiNode>(json),
             Kind::NodeMigration => self.parse::<NodeMigration>(json),
+            Kind::PriorityClass => self.parse::<PriorityClass>(json),
+            Kind::CsiDriver => self.parse::<CsiDriver>(json),
+            Kind::CsiStorageCapacity => self.parse::<CsiStorageCapacity>(json),
+            Kind::ResourceSlice => self.parse::<ResourceSlice>(json),
+            Kind::DeviceClass => self.parse::<DeviceClass>(json),
+            Kind::ResourceClaim => self.parse::<ResourceClaim>(json),
+            Kind::ResourceClaimTemplate => self.parse::<ResourceClaimTemplate>(json),
+            Kind::PodTemplate => self.parse::<PodTemplate>(json),
+            Kind::ProvisioningRequest => self.parse::<ProvisioningRequest>(json),
+            Kind::CapacityBuffer => self.parse::<CapacityBuffer>(json),
+            Kind::PodGroup => self.parse_pod_group(GangApi::PodGroup, json),
+            Kind::CoschedulingPodGroup => self.parse_pod_group(GangApi::Coscheduling, json),
+            Kind::VolcanoPodGroup => self.parse_pod_group(GangApi::Volcano, json),
+            Kind::Workload => self.parse_pod_group(GangApi::Workload, json),
             Kind::PodDisruptionBudget => {
                 let mut wire: Wire<PodDisruptionBudget> = serde_json::from_str(json)?;
                 api_version.clone_into(&mut wire.fields.api_version);
@@ -93,10 +116,17 @@ impl Reducer {
         Ok(self.reduce(&serde_json::from_str::<Wire<F>>(json)?))
     }
 
+    fn parse_pod_group(&mut self, api: GangApi, json: &str) -> serde_json::Result<Reduced> {
+        let mut wire: Wire<PodGroup> = serde_json::from_str(json)?;
+        wire.fields.api = Some(api);
+        Ok(self.reduce(&wire))
+    }
+
     /// Lets go of what no object uses any more. A process that runs for long calls this now and then.
     pub fn drop_unshared(&mut self) {
         self.specs.retain(|spec| !spec.is_unshared());
         self.specs.shrink_to(2 * self.specs.len());
+        self.device_requests.retain(|requests| Arc::strong_count(requests) > 1);
         // Objects keep the names that they hold, and those that come later share new ones.
         self.names = FxHashSet::default();
     }
@@ -140,6 +170,21 @@ impl Reducer {
 
     pub(super) fn time(&mut self, text: &str) -> Option<Time> {
         non_empty(text)?.parse().map_err(|_| self.note(format_args!("{text:?} is not a time"))).ok()
+    }
+
+    /// `None` for empty text.
+    pub(super) fn quantity(&mut self, text: &str) -> Option<Quantity> {
+        let quantity = non_empty(text)?.trim().parse().ok().filter(|it| *it >= Quantity::default());
+        if quantity.is_none() {
+            self.note(format_args!("{text:?} is not an amount"));
+        }
+        quantity
+    }
+
+    pub(super) fn share_requests(&mut self, requests: DeviceRequests) -> Arc<DeviceRequests> {
+        let shared = self.device_requests.get(&requests).cloned().unwrap_or_else(|| Arc::new(requests));
+        self.device_requests.insert(shared.clone());
+        shared
     }
 
     pub(super) fn share(&mut self, spec: PodSpec) -> SharedSpec {

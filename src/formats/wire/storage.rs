@@ -7,7 +7,7 @@ use ebbtide_model::{
 };
 use serde::Deserialize;
 
-use super::metadata::{Metadata, non_empty};
+use super::metadata::{Metadata, TextMap, non_empty};
 use super::placement::{Expression, NodeSelector};
 use super::{Fields, Reducer};
 
@@ -149,6 +149,13 @@ struct ClaimSpec {
     volume_name: String,
     storage_class_name: String,
     access_modes: Vec<String>,
+    resources: ClaimResources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ClaimResources {
+    requests: TextMap,
 }
 
 impl Fields for PersistentVolumeClaim {
@@ -160,7 +167,9 @@ impl Fields for PersistentVolumeClaim {
         let Self { metadata, spec } = self;
         let class = metadata.annotation("volume.beta.kubernetes.io/storage-class").unwrap_or(&spec.storage_class_name);
         let selected_node = metadata.annotation("volume.kubernetes.io/selected-node");
+        let size = reducer.quantity(spec.resources.requests.get("storage").unwrap_or_default());
         Object::Claim(Claim {
+            size: size.unwrap_or_default().units(),
             key: reducer.key(metadata),
             volume: reducer.optional_name(&spec.volume_name),
             // With no class, a claim whose volume was misread cannot pass for one that is yet to be made anywhere.

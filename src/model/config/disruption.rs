@@ -10,8 +10,8 @@ use super::{CountOrPercent, Window};
 pub struct DisruptionBudget {
     /// No removal begins while this many nodes are leaving: a count, or a percentage of the pool that is rounded up.
     pub nodes: CountOrPercent,
-    /// The removals that it limits: `empty`, `underused`, or `drifted`, which includes migrations. The default is all
-    /// three.
+    /// The removals that it limits: `empty`, `underused`, or `drifted`, which includes migrations and repairs. The
+    /// default is all three.
     #[serde(default)]
     pub reasons: Vec<Disruption>,
     /// It applies only while this window is open. The default is always.

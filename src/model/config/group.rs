@@ -1,6 +1,7 @@
 //! A group: one kind of machine.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -8,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::{Size, Tags};
 use super::values;
-use crate::{Labels, Name, NodeTemplate, Requirement, Resources, Selector, Taint, keys};
+use crate::{
+    Attribute, Device, DevicePool, Labels, Name, NodeTemplate, Quantity, Requirement, Resources, Selector, Taint, keys,
+};
 
 /// One kind of machine that a provider can add to a pool, or any kind that meets some `requirements`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +103,8 @@ impl Group {
             labels: self.node.labels.clone(),
             taints: self.node.taints.clone().unwrap_or_default(),
             volume_limits: self.node.volume_limits.clone(),
+            devices: self.node.devices.iter().map(GroupDevices::pool).collect(),
+            storage: self.node.storage.clone(),
         }
     }
 }
@@ -120,4 +125,38 @@ pub struct GroupNode {
     pub startup_taints: Vec<Name>,
     /// How many disks each CSI driver can attach.
     pub volume_limits: BTreeMap<Name, u32>,
+    /// The devices that its drivers publish for resource claims. What a live node's driver publishes comes first.
+    pub devices: Vec<GroupDevices>,
+    /// The room on its own disks for the volumes of each StorageClass, such as `{lvm: 500Gi}`.
+    #[serde(with = "values::limits")]
+    #[schemars(with = "BTreeMap<String, values::QuantitySchema>")]
+    pub storage: BTreeMap<Name, i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GroupDevices {
+    /// Such as `gpu.nvidia.com`.
+    pub driver: Name,
+    /// How many such devices a node has.
+    pub count: u32,
+    /// What selectors read, such as `{productName: NVIDIA H100, cudaComputeCapability: {version: 9.0.0}}`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Attribute>")]
+    pub attributes: BTreeMap<Name, Attribute>,
+    /// Of each device, such as `{memory: 80Gi}`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, values::QuantitySchema>")]
+    pub capacity: BTreeMap<Name, Quantity>,
+    /// Claims share a device until its capacity runs out, as with `allowMultipleAllocations`.
+    #[serde(default)]
+    pub shareable: bool,
+}
+
+impl GroupDevices {
+    pub fn pool(&self) -> DevicePool {
+        let Self { driver, count, attributes, capacity, shareable } = self.clone();
+        let device = Arc::new(Device { attributes, capacity, shareable, ..Device::default() });
+        DevicePool { driver, devices: vec![(count, device)], ..DevicePool::default() }
+    }
 }

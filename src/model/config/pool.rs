@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Brakes, CountOrPercent, DisruptionBudget, Drain, Group, LimitUnit, Migration, ScaleDown, Usage, Window, values,
+    Brakes, CountOrPercent, DisruptionBudget, Drain, Group, LimitUnit, Migration, Repair, ScaleDown, Usage, Window,
+    values,
 };
 use crate::{GroupKey, Labels, Name, PodSpec, Requirement, Resources, Selector, keys};
 
@@ -62,6 +63,12 @@ pub struct Pool {
     /// Spare room to keep, stated as pods that must always fit.
     #[serde(default)]
     pub headroom: Vec<Headroom>,
+    /// Answer ProvisioningRequests, as Kueue makes them. Whoever may create one can then spend money with no pod.
+    #[serde(default)]
+    pub provisioning_requests: bool,
+    /// Keep the spare room that CapacityBuffers ask for. Whoever may create one can then spend money with no pod.
+    #[serde(default)]
+    pub capacity_buffers: bool,
     /// Times at which `min_nodes` is higher.
     #[serde(default)]
     pub timetable: Vec<TimetableEntry>,
@@ -90,6 +97,9 @@ pub struct Pool {
     pub max_uptime: Option<Duration>,
     #[serde(default)]
     pub migration: Migration,
+    /// Which Ready nodes count as sick. They are replaced at the pace that `migration` sets.
+    #[serde(default)]
+    pub repair: Repair,
     /// The kinds of machine that can be added to it.
     #[serde(default)]
     pub groups: Vec<Group>,
@@ -127,6 +137,8 @@ impl Pool {
             margin: default_margin(),
             usage: Usage::default(),
             headroom: Vec::new(),
+            provisioning_requests: false,
+            capacity_buffers: false,
             timetable: Vec::new(),
             spot: Spot::default(),
             startup_timeout: default_startup_timeout(),
@@ -136,6 +148,7 @@ impl Pool {
             brakes: Brakes::default(),
             max_uptime: None,
             migration: Migration::default(),
+            repair: Repair::default(),
             groups: Vec::new(),
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::ProviderConfig;
 use super::{Commitment, Group, Pool, Provision, values};
-use crate::{GroupKey, Name, PodSpec, Resources, keys};
+use crate::{GroupKey, Name, PodSpec, Resources, Unmodelled, keys};
 
 /// ebbtide's config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +107,9 @@ pub struct PodRules {
     pub safe_to_evict_keys: Vec<Name>,
     /// Every image runs on every CPU architecture of the cluster, so a pod may be moved from one to another.
     pub any_architecture: bool,
+    /// The other schedulers that fit pods as the default one does, such as `volcano`. The pods of any further
+    /// scheduler cause no purchase, and keep their nodes.
+    pub schedulers: Vec<Name>,
 }
 
 impl Default for PodRules {
@@ -116,6 +119,7 @@ impl Default for PodRules {
             default_request: Resources::new(100, 200_000_000, 0),
             safe_to_evict_keys: keys::SAFE_TO_EVICT.map(Name::from).into(),
             any_architecture: false,
+            schedulers: Vec::new(),
         }
     }
 }
@@ -128,6 +132,13 @@ impl PodRules {
 
     pub fn is_safe_to_evict(&self, pod: &PodSpec) -> bool {
         self.safe_to_evict(pod).any(|(_, value)| keys::is_one_of(value, &keys::TRUE))
+    }
+
+    /// Why the pod's own spec is not modelled.
+    pub fn unmodelled<'s>(&self, pod: &'s PodSpec) -> Option<&'s Unmodelled> {
+        pod.unmodelled
+            .as_ref()
+            .filter(|it| !matches!(it, Unmodelled::Scheduler(name) if self.schedulers.contains(name)))
     }
 
     pub fn is_filler(&self, pod: &PodSpec) -> bool {

@@ -185,6 +185,15 @@ pub mod quantities {
     }
 }
 
+/// YAML reads an unquoted `True` as a boolean.
+pub fn condition_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<crate::ConditionStatus, D::Error> {
+    match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::String(text) => text.parse(),
+        other => other.to_string().parse(),
+    }
+    .map_err(|_| serde::de::Error::custom("write True, False or Unknown"))
+}
+
 struct Text(Selector);
 
 impl<'de> Deserialize<'de> for Text {

@@ -34,8 +34,13 @@ pub struct Totals {
     pub any_unrequested: bool,
     /// See [`Pod::is_marked`].
     pub any_marked: bool,
-    /// Whether the spec of some workload pod, annotations aside, could block its eviction under some config.
+    /// Whether the spec of some workload pod, annotations aside, could make it unsafe to move under some config.
     pub may_block_eviction: bool,
+    pub any_runs_to_completion: bool,
+    pub any_of_a_replica_set: bool,
+    pub any_device_claims: bool,
+    /// Whether some pod names a gang. Unlike the other totals, this one covers finished pods.
+    pub any_gang: bool,
     /// The indexes of the workload pods that lack a request, whose score therefore depends on the config.
     unsized_pods: Vec<usize>,
     /// The highest score among the other workload pods, and that pod's index.
@@ -102,7 +107,7 @@ impl Residents {
 
 impl Totals {
     fn of(pods: &[Pod]) -> Self {
-        let mut totals = Self::default();
+        let mut totals = Self { any_gang: pods.iter().any(|pod| pod.spec.gang.is_some()), ..Self::default() };
         let mut daemon_specs = FxHasher::default();
         for (at, pod) in pods.iter().enumerate().filter(|(_, pod)| pod.occupies()) {
             let spec = &pod.spec;
@@ -111,6 +116,7 @@ impl Totals {
             totals.any_anti_affinity |= !spec.anti_affinity.is_empty();
             totals.any_prefers_apart |= !spec.prefers_apart.is_empty();
             totals.any_marked |= pod.is_marked();
+            totals.any_device_claims |= !spec.device_claims.is_empty();
             totals.any_annotations |= !spec.annotations.is_empty();
             totals.any_unrequested |= spec.unrequested != Unrequested::default();
             match spec.role {
@@ -122,6 +128,8 @@ impl Totals {
                 Role::Workload => {
                     totals.workloads += &spec.requests;
                     totals.may_block_eviction |= may_block_eviction(spec);
+                    totals.any_runs_to_completion |= spec.runs_to_completion;
+                    totals.any_of_a_replica_set |= spec.is_of_a_replica_set();
                     if spec.unrequested != Unrequested::default() {
                         totals.unsized_pods.push(at);
                     } else if totals.largest.is_none_or(|(score, _)| spec.requests.score() > score) {
@@ -137,7 +145,6 @@ impl Totals {
 fn may_block_eviction(spec: &PodSpec) -> bool {
     spec.unmodelled.is_some()
         || spec.owner.is_none()
-        || spec.runs_to_completion
         || !spec.local_volumes.is_empty()
         || spec.tolerations.iter().any(|it| it.effect.is_none_or(|effect| effect == Effect::NoSchedule))
 }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Residents;
 use crate::{
-    Budget, Claim, DaemonSet, Deployment, Migration, Name, Namespace, Node, ObjectKey, Pod, StorageClass, Volume,
-    VolumeLimits,
+    Budget, CapacityBuffer, Claim, DaemonSet, Deployment, DeviceClaim, DeviceClaimTemplate, DeviceClass, DeviceSlice,
+    GangApi, GangRule, Migration, Name, Namespace, Node, ObjectKey, Pod, PodGroup, PodSpec, PodTemplate, PriorityClass,
+    ProvisioningRequest, StorageCapacity, StorageClass, StorageDriver, Volume, VolumeLimits,
 };
 
 /// Every object that the planner reads, in sorted maps so that a plan does not depend on the order of watch events.
@@ -30,6 +31,17 @@ pub struct ClusterState {
     pub storage_classes: Arc<BTreeMap<Name, StorageClass>>,
     pub volume_limits: Arc<BTreeMap<Name, VolumeLimits>>,
     pub migrations: Arc<BTreeMap<Name, Migration>>,
+    pub priority_classes: Arc<BTreeMap<Name, PriorityClass>>,
+    pub storage_drivers: Arc<BTreeMap<Name, StorageDriver>>,
+    pub storage_capacities: Arc<BTreeMap<ObjectKey, StorageCapacity>>,
+    pub device_slices: Arc<BTreeMap<Name, Arc<DeviceSlice>>>,
+    pub device_classes: Arc<BTreeMap<Name, DeviceClass>>,
+    pub device_claims: Arc<BTreeMap<ObjectKey, Arc<DeviceClaim>>>,
+    pub device_claim_templates: Arc<BTreeMap<ObjectKey, DeviceClaimTemplate>>,
+    pub pod_groups: Arc<BTreeMap<(GangApi, ObjectKey), PodGroup>>,
+    pub pod_templates: Arc<BTreeMap<ObjectKey, PodTemplate>>,
+    pub provisioning_requests: Arc<BTreeMap<ObjectKey, ProvisioningRequest>>,
+    pub capacity_buffers: Arc<BTreeMap<ObjectKey, CapacityBuffer>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +57,17 @@ pub enum Object {
     StorageClass(StorageClass),
     VolumeLimits(VolumeLimits),
     Migration(Box<Migration>),
+    PriorityClass(PriorityClass),
+    StorageDriver(StorageDriver),
+    StorageCapacity(StorageCapacity),
+    DeviceSlice(Arc<DeviceSlice>),
+    DeviceClass(DeviceClass),
+    DeviceClaim(Arc<DeviceClaim>),
+    DeviceClaimTemplate(DeviceClaimTemplate),
+    PodGroup(PodGroup),
+    PodTemplate(PodTemplate),
+    ProvisioningRequest(ProvisioningRequest),
+    CapacityBuffer(CapacityBuffer),
 }
 
 /// The key of an object in a [`ClusterState`].
@@ -61,6 +84,17 @@ pub enum ObjectId {
     StorageClass(Name),
     VolumeLimits(Name),
     Migration(Name),
+    PriorityClass(Name),
+    StorageDriver(Name),
+    StorageCapacity(ObjectKey),
+    DeviceSlice(Name),
+    DeviceClass(Name),
+    DeviceClaim(ObjectKey),
+    DeviceClaimTemplate(ObjectKey),
+    PodGroup((GangApi, ObjectKey)),
+    PodTemplate(ObjectKey),
+    ProvisioningRequest(ObjectKey),
+    CapacityBuffer(ObjectKey),
 }
 
 impl Object {
@@ -77,6 +111,17 @@ impl Object {
             Self::StorageClass(class) => ObjectId::StorageClass(class.name.clone()),
             Self::VolumeLimits(limits) => ObjectId::VolumeLimits(limits.node.clone()),
             Self::Migration(migration) => ObjectId::Migration(migration.name.clone()),
+            Self::PriorityClass(it) => ObjectId::PriorityClass(it.name.clone()),
+            Self::StorageDriver(it) => ObjectId::StorageDriver(it.name.clone()),
+            Self::StorageCapacity(it) => ObjectId::StorageCapacity(it.key.clone()),
+            Self::DeviceSlice(it) => ObjectId::DeviceSlice(it.name.clone()),
+            Self::DeviceClass(it) => ObjectId::DeviceClass(it.name.clone()),
+            Self::DeviceClaim(it) => ObjectId::DeviceClaim(it.key.clone()),
+            Self::DeviceClaimTemplate(it) => ObjectId::DeviceClaimTemplate(it.key.clone()),
+            Self::PodGroup(it) => ObjectId::PodGroup((it.api, it.key.clone())),
+            Self::PodTemplate(it) => ObjectId::PodTemplate(it.key.clone()),
+            Self::ProvisioningRequest(it) => ObjectId::ProvisioningRequest(it.key.clone()),
+            Self::CapacityBuffer(it) => ObjectId::CapacityBuffer(it.key.clone()),
         }
     }
 }
@@ -96,6 +141,22 @@ impl ClusterState {
         node.attached_volumes.iter().filter(|name| !handles.iter().any(|handle| name.ends_with(handle))).count()
     }
 
+    /// The rule of the pod's gang. `None` if the pod names no gang, or the gang's object is not known.
+    pub fn gang_rule(&self, pod: &PodSpec) -> Option<&GangRule> {
+        let gang = pod.gang.as_ref()?;
+        let key = (gang.api, ObjectKey::new(pod.namespace.clone(), gang.object.clone()));
+        self.pod_groups.get(&key)?.rules.get(&gang.group)
+    }
+
+    /// The pod of a template, with what admission takes from its PriorityClass.
+    pub fn admitted(&self, template: &PodSpec) -> PodSpec {
+        let mut pod = template.clone();
+        if let Some(class) = template.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)) {
+            (pod.priority, pod.never_preempts) = (class.value, class.never_preempts);
+        }
+        pod
+    }
+
     /// Adds or replaces an object, and says whether that changed anything.
     ///
     /// A pod never changes its node, so one that comes back elsewhere under the same name must be removed first.
@@ -112,6 +173,17 @@ impl ClusterState {
             Object::StorageClass(class) => put(&mut self.storage_classes, class.name.clone(), class),
             Object::VolumeLimits(limits) => put(&mut self.volume_limits, limits.node.clone(), limits),
             Object::Migration(migration) => put(&mut self.migrations, migration.name.clone(), *migration),
+            Object::PriorityClass(it) => put(&mut self.priority_classes, it.name.clone(), it),
+            Object::StorageDriver(it) => put(&mut self.storage_drivers, it.name.clone(), it),
+            Object::StorageCapacity(it) => put(&mut self.storage_capacities, it.key.clone(), it),
+            Object::DeviceSlice(it) => put(&mut self.device_slices, it.name.clone(), it),
+            Object::DeviceClass(it) => put(&mut self.device_classes, it.name.clone(), it),
+            Object::DeviceClaim(it) => put(&mut self.device_claims, it.key.clone(), it),
+            Object::DeviceClaimTemplate(it) => put(&mut self.device_claim_templates, it.key.clone(), it),
+            Object::PodGroup(it) => put(&mut self.pod_groups, (it.api, it.key.clone()), it),
+            Object::PodTemplate(it) => put(&mut self.pod_templates, it.key.clone(), it),
+            Object::ProvisioningRequest(it) => put(&mut self.provisioning_requests, it.key.clone(), it),
+            Object::CapacityBuffer(it) => put(&mut self.capacity_buffers, it.key.clone(), it),
         }
     }
 
@@ -131,6 +203,17 @@ impl ClusterState {
             ObjectId::StorageClass(name) => take(&mut self.storage_classes, name),
             ObjectId::VolumeLimits(name) => take(&mut self.volume_limits, name),
             ObjectId::Migration(name) => take(&mut self.migrations, name),
+            ObjectId::PriorityClass(key) => take(&mut self.priority_classes, key),
+            ObjectId::StorageDriver(key) => take(&mut self.storage_drivers, key),
+            ObjectId::StorageCapacity(key) => take(&mut self.storage_capacities, key),
+            ObjectId::DeviceSlice(key) => take(&mut self.device_slices, key),
+            ObjectId::DeviceClass(key) => take(&mut self.device_classes, key),
+            ObjectId::DeviceClaim(key) => take(&mut self.device_claims, key),
+            ObjectId::DeviceClaimTemplate(key) => take(&mut self.device_claim_templates, key),
+            ObjectId::PodGroup(key) => take(&mut self.pod_groups, key),
+            ObjectId::PodTemplate(key) => take(&mut self.pod_templates, key),
+            ObjectId::ProvisioningRequest(key) => take(&mut self.provisioning_requests, key),
+            ObjectId::CapacityBuffer(key) => take(&mut self.capacity_buffers, key),
         }
     }
 

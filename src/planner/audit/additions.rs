@@ -72,6 +72,9 @@ fn objection(facts: &Facts<'_>, group: &GroupFacts<'_>, add: &Addition) -> Optio
         AddReason::MinNodes => pool.min_nodes > 0 || !pool.timetable.is_empty() || provider_min > 0,
         AddReason::Setpoint => pool.setpoint.is_some(),
         AddReason::Headroom => !pool.headroom.is_empty(),
+        AddReason::ProvisioningRequest => pool.provisioning_requests && !facts.cluster.provisioning_requests.is_empty(),
+        AddReason::CapacityBuffer => pool.capacity_buffers && !facts.cluster.capacity_buffers.is_empty(),
+        AddReason::Repair => facts.cluster.nodes.values().any(|node| migrations::needs_repair(facts, pool, node)),
         AddReason::Migration => {
             pool.max_uptime.is_some()
                 || facts.owners.values().any(|it| it.machine.is_some_and(|it| it.drifted))

@@ -190,7 +190,8 @@ impl<'a> Facts<'a> {
 
     /// Whether limits count the node. An unready Node whose machine no group has may be left out.
     pub fn counts_towards_limits(&self, node: &str) -> bool {
-        self.owners.contains_key(node) || self.cluster.nodes.get(node).is_some_and(|node| node.ready)
+        self.owners.contains_key(node)
+            || self.cluster.nodes.get(node).is_some_and(|node| node.ready && !node.is_virtual())
     }
 
     /// Every node and machine, booting or leaving.

@@ -38,7 +38,8 @@ fn check_pods(facts: &Facts<'_>, found: &mut Vec<String>) {
     let plan = facts.plan;
     let refused = facts.cluster.unbound_pods.values().filter(|pod| pod.is_unschedulable() && may_be_demand(facts, pod));
     let refused: FxHashSet<_> = refused.map(|pod| pod.spec.id()).collect();
-    let is_demand = |pod: &Pod| refused.contains(&pod.spec.id()) && may_be_demand(facts, pod);
+    let is_demand =
+        |pod: &Pod| (refused.contains(&pod.spec.id()) || pod.spec.gang.is_some()) && may_be_demand(facts, pod);
     let mut entries: FxHashMap<&ObjectKey, u32> = FxHashMap::default();
     for key in plan.placed.iter().map(|each| &each.pod).chain(plan.unplaced.iter().map(|each| &each.pod)) {
         *entries.entry(key).or_default() += 1;
@@ -51,7 +52,12 @@ fn check_pods(facts: &Facts<'_>, found: &mut Vec<String>) {
     }
     // A pod with a stale nomination is still demand. Only the planner judges staleness, so pods that the scheduler
     // nominated are skipped.
-    let is_surely_demand = |pod: &Pod| is_demand(pod) && pod.nomination().is_none_or(|nominated| nominated.ours);
+    let is_surely_demand = |pod: &Pod| {
+        is_demand(pod)
+            && refused.contains(&pod.spec.id())
+            && pod.spec.consumed_request().is_none()
+            && pod.nomination().is_none_or(|nominated| nominated.ours)
+    };
     for (key, _) in facts.cluster.unbound_pods.iter().filter(|(_, pod)| is_surely_demand(pod)) {
         let count = entries.get(key).copied().unwrap_or(0);
         if count != 1 {

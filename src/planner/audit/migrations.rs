@@ -1,26 +1,26 @@
-//! Checks that a node is replaced only if a migration, drift or `max_uptime` asks for it, at the pool's rate, and after
+//! Checks that a node is replaced only if a migration, a repair, drift or `max_uptime` asks for it, at the pool's rate, and after
 //! its replacement node is Ready.
 
 use ebbtide_model::config::Pool;
-use ebbtide_model::{Migration, MigrationStatus, Node, Time};
+use ebbtide_model::{Migration, MigrationStatus, Node, NodeCondition, Pod, Role, Time};
 
 use super::facts::{Facts, Leaving};
 use crate::{AddReason, KeepReason, PoolPlan, RemoveReason};
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
     for (pool, planned) in facts.pools() {
-        let is_rolling = |each: &Leaving<'_>| {
-            matches!(each.removal.reason, RemoveReason::Migration | RemoveReason::MaxUptime | RemoveReason::Drifted)
-        };
+        let is_rolling = |each: &Leaving<'_>| each.removal.reason.is_rolling();
         let rolling: Vec<_> = facts.leaving_from(pool, planned).filter(is_rolling).collect();
         let (name, size) = (&pool.name, facts.size(pool, planned).max(1));
         let rate = pool.migration.rate.of(size);
         if rolling.iter().any(|each| each.is_new) && rolling.len() as u32 > rate {
             found.push(format!("migration.rate of pool {name} is {rate}, and {} nodes are replaced", rolling.len()));
         }
-        for (reason, most) in
-            [(AddReason::Migration, rate), (AddReason::Prescaling, pool.migration.prescaling.of(size))]
-        {
+        for (reason, most) in [
+            (AddReason::Migration, rate),
+            (AddReason::Repair, rate),
+            (AddReason::Prescaling, pool.migration.prescaling.of(size)),
+        ] {
             let bought: u32 = planned.add.iter().filter(|add| add.reason == reason).map(|add| add.count).sum();
             if bought > most {
                 found.push(format!("pool {name} buys {bought} machines for {reason}, and may buy {most}"));
@@ -57,7 +57,26 @@ fn meets(facts: &Facts<'_>, migration: &Migration, node: &Node) -> Option<bool> 
     migration.goal.as_ref().ok()?.condition.is_met_by(node, launched(facts, node), asked)
 }
 
+pub fn needs_repair(facts: &Facts<'_>, pool: &Pool, node: &Node) -> bool {
+    let has_lasted = |since: Option<Time>, wait| since.unwrap_or(facts.input.now) + wait <= facts.input.now;
+    let is_bad = |condition: &NodeCondition| {
+        let mut rules = pool.repair.conditions.iter();
+        rules.any(|it| {
+            (&it.kind, it.status) == (&condition.kind, condition.status) && has_lasted(condition.since, it.after)
+        })
+    };
+    let is_shut_out = |pod: &Pod| {
+        pod.spec.role == Role::Daemon
+            && pod.is_unschedulable()
+            && pod.spec.node_affinity.as_ref().is_some_and(|it| it.only_node() == Some(&node.name))
+    };
+    node.conditions.iter().any(is_bad) || pool.repair.daemons && facts.cluster.unbound_pods.values().any(is_shut_out)
+}
+
 fn is_asked_for(facts: &Facts<'_>, pool: &Pool, node: &Node, reason: RemoveReason) -> bool {
+    if reason.is_repair() {
+        return needs_repair(facts, pool, node);
+    }
     if reason == RemoveReason::MaxUptime {
         return launched(facts, node).zip(pool.max_uptime).is_some_and(|(born, most)| born + most <= facts.input.now);
     }
@@ -86,8 +105,10 @@ fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveR
     let is_replacement_node = |node: &Node| {
         node.ready
             && match reason {
-                RemoveReason::MaxUptime | RemoveReason::Drifted => !is_asked_for(facts, pool, node, reason),
-                _ => open_for(facts, pool).any(|migration| meets(facts, migration, node) == Some(true)),
+                RemoveReason::Migration => {
+                    open_for(facts, pool).any(|migration| meets(facts, migration, node) == Some(true))
+                }
+                _ => !is_asked_for(facts, pool, node, reason),
             }
     };
     is_limited

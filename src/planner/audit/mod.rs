@@ -6,6 +6,7 @@
 mod additions;
 mod budgets;
 mod facts;
+mod gangs;
 mod harm;
 mod homes;
 mod limits;
@@ -34,6 +35,7 @@ pub fn violations(input: Input<'_>, plan: &Plan) -> Vec<String> {
         removals::check,
         budgets::check,
         harm::check,
+        gangs::check,
         homes::check,
         migrations::check,
     ] {

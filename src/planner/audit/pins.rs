@@ -44,7 +44,7 @@ pub fn blocker(config: &Config, evict: &Evict, pod: &Pod) -> Option<&'static str
     if config.pods.is_filler(spec) || is_left_to_finish(config, pod) {
         return None;
     }
-    if spec.unmodelled.is_some() {
+    if config.pods.unmodelled(spec).is_some() {
         return Some("is not modelled");
     }
     if is_expendable(config, pod) {

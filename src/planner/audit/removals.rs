@@ -56,6 +56,7 @@ fn false_reason(facts: &Facts<'_>, Leaving { removal, node, is_new, .. }: Leavin
         RemoveReason::Underused | RemoveReason::Replaced | RemoveReason::TtlExpired => true,
         // These have a check of their own.
         RemoveReason::Migration | RemoveReason::MaxUptime | RemoveReason::Drifted => true,
+        RemoveReason::Sick | RemoveReason::DaemonShutOut => true,
     };
     (!is_true).then(|| format!("it is not {}", removal.reason))
 }

@@ -7,7 +7,9 @@ const SEE_STATUS: &str = "`ebbtide status` shows each brake, and when it lifts."
 pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
     use KeepReason::*;
     Some(match reason {
-        Starting | LeavingElsewhere | Needed => return None,
+        Starting | LeavingElsewhere | Needed | Virtual => return None,
+        Gang => "Wait for the gang to end.",
+        SharedClaim => "Give each pod a claim of its own from a template, or run replicas that use another claim.",
         PodFinishing => "Wait. If the work may be lost, mark the pod safe to evict, or set `scale_down.evict.jobs`.",
         Partition => "Mend the network. If the machines are lost, remove them with `ebbtide nodes destroy --force`.",
         LocalVolume => "Move the data, and delete the volume's claim.",
@@ -35,7 +37,7 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
         NoHome => "Lower the pod's requests or loosen its constraints. `ebbtide explain pod` shows what refuses it.",
         MinNodes => "Lower the pool's `min_nodes`, or the group's minimum at its provider.",
         Setpoint => "Raise the pool's `setpoint`, or narrow its `margin`.",
-        Headroom => "Lower the pool's `headroom`.",
+        Headroom => "Lower the pool's `headroom`, or the size of the CapacityBuffer.",
         OnDemandFloor => "Lower `spot.on_demand_floor`, or raise `spot.max_share`.",
         InUse => "Raise `scale_down.usage_threshold` or `scale_down.max_pods`, or unset `scale_down.empty_only`.",
         TooYoung => "Wait, or lower `scale_down.min_age`.",
@@ -56,7 +58,7 @@ pub fn for_kept(reason: KeepReason) -> Option<&'static str> {
 pub fn for_removed(reason: RemoveReason) -> Option<&'static str> {
     use RemoveReason::*;
     match reason {
-        Underused | Replaced | TtlExpired | AtRisk | Dead | Migration | MaxUptime | Drifted => {
+        Underused | Replaced | TtlExpired | AtRisk | Dead | Sick | DaemonShutOut | Migration | MaxUptime | Drifted => {
             Some("To keep it, annotate it with `cluster-autoscaler.kubernetes.io/scale-down-disabled=true`.")
         }
         Interrupted | Requested => None,
@@ -77,6 +79,7 @@ pub fn for_unplaced(reason: UnplacedReason) -> &'static str {
         MaxAdd => "Wait for the machines that are starting, or raise the pool's `max_add`.",
         Brake => SEE_STATUS,
         Waiting => "Wait, or lower `scale_up.after` or the pod's own `pod-scale-up-delay`.",
+        Gang => "Create the members that the gang lacks, lower its minimum, or lift what keeps room from them.",
         NotModelled => "Add a node for it by hand, or keep one with `min_nodes`.",
         PurchasesDidNotHelp => "Compare the group's `node` with its real nodes, and read the pod's scheduler events.",
     }
@@ -88,7 +91,10 @@ pub fn for_ignored(reason: IgnoreReason) -> Option<&'static str> {
         Gated => Some("Whatever set the gate must lift it."),
         Filler => Some("Raise the pod's priority, or lower `pods.filler_priority_below`."),
         Daemon => Some("Give the DaemonSet a priority that lets it preempt, or lower its requests."),
-        NotModelled => Some("Check that the pod's scheduler is running."),
+        NotModelled => {
+            Some("Check that the pod's scheduler is running. If it fits pods as usual, name it in `pods.schedulers`.")
+        }
+        Requested => Some("The conditions of its ProvisioningRequest say what is being done."),
         Nominated | Terminating | NotRefused => None,
     }
 }

@@ -25,7 +25,8 @@ pub struct GroupFit {
 
 impl PodFitResults {
     pub fn of(pod: &SharedSpec, facts: &ClusterFacts<'_>) -> Self {
-        let mut scheduler = SchedulerState::of(facts.cluster, facts.input.config.pods.filler_priority_below);
+        let mut scheduler =
+            SchedulerState::of(facts.cluster, &facts.lookups, facts.input.config.pods.filler_priority_below);
         let prefiltered = scheduler.pre_filter(pod);
         let nodes = scheduler
             .ids()

@@ -51,6 +51,7 @@ impl From<&FitError> for Objection {
             FitError::Resource { name, needs, free } => Some(natural_amount(name, needs - free)),
             FitError::Skew { skew, max_skew, .. } => Some(f64::from(skew - max_skew)),
             FitError::VolumeLimit { needs, limit, .. } => Some(f64::from(needs - limit)),
+            FitError::VolumeCapacity { needs, free, .. } => Some((needs - free) as f64),
             _ => None,
         };
         Self { rule: fit_error.rule().into(), detail: fit_error.to_string(), short_by }

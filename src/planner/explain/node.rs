@@ -106,7 +106,10 @@ fn score(input: Input<'_>, node: &str) -> f64 {
 }
 
 fn removal_order<'a>(input: Input<'_>, pool: &'a PoolPlan) -> Vec<&'a Name> {
-    let removable = pool.keep.iter().filter(|keep| !matches!(keep.reason, KeepReason::Permanent | KeepReason::NotOurs));
+    let removable = pool
+        .keep
+        .iter()
+        .filter(|keep| !matches!(keep.reason, KeepReason::Permanent | KeepReason::Virtual | KeepReason::NotOurs));
     let staying = removable.map(|keep| &keep.node).chain(pool.reclaim.iter().map(|reclaim| &reclaim.node));
     let mut staying: Vec<_> = staying.map(|node| (score(input, node), node)).collect();
     staying.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(b.1)));
@@ -126,7 +129,8 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedR
     let score = |pod: &Pod| input.config.pods.score(&pod.spec);
     let mut pods: Vec<&Pod> = input.snapshot.cluster.pods_on(node).iter().filter(|pod| pod.occupies()).collect();
     pods.sort_by(|a, b| b.must_leave().cmp(&a.must_leave()).then(score(b).total_cmp(&score(a))));
-    let is_tried = |pod: &&Pod| why_not_rescheduled(input, pod).is_none() && pod.spec.unmodelled.is_none();
+    let is_tried =
+        |pod: &&Pod| why_not_rescheduled(input, pod).is_none() && input.config.pods.unmodelled(&pod.spec).is_none();
     let tried: Vec<&Pod> = pods.iter().copied().filter(is_tried).collect();
     let mut landings = if removal.is_none() { rescheduling::land(input, plan, node, &tried) } else { BTreeMap::new() };
     // The scheduler would find these pods a node. Only ebbtide's own rules keep them from moving.
@@ -138,7 +142,7 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedR
     let tenant = |pod: &Pod| {
         let key = pod.key();
         let planned = removal.and_then(|removal| removal.moves.iter().find(|each| each.pod == key));
-        let home = match (planned, landings.remove(&key), &pod.spec.unmodelled) {
+        let home = match (planned, landings.remove(&key), input.config.pods.unmodelled(&pod.spec)) {
             (Some(planned), ..) => Ok(Place::from(&planned.to)),
             (_, Some(landing), _) => landing.map(|node| Place::Node { node }),
             (.., Some(unmodelled)) if pod.must_leave() => Err(format!("it {unmodelled}")),

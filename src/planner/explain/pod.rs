@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_model::snapshot::ObjectId;
-use ebbtide_model::{Name, ObjectKey, Pod, natural_amount};
+use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
+use ebbtide_model::{DeviceClaim, Name, ObjectKey, Pod, natural_amount};
 use serde::Serialize;
 
 use super::fit_results::{GroupFit, PodFitResults};
@@ -87,7 +87,7 @@ pub fn pod(input: Input<'_>, plan: &Plan, key: &ObjectKey) -> Result<PodExplanat
         home: None,
         reason: None,
         meaning: None,
-        detail: pod.spec.unmodelled.as_ref().map(|unmodelled| format!("it {unmodelled}")),
+        detail: input.config.pods.unmodelled(&pod.spec).map(|unmodelled| format!("it {unmodelled}")),
         groups: Vec::new(),
         nodes: Vec::new(),
         advice: None,
@@ -96,7 +96,7 @@ pub fn pod(input: Input<'_>, plan: &Plan, key: &ObjectKey) -> Result<PodExplanat
         explanation.take_decision(plan);
     }
     // Filter results would mislead for a finished or unmodelled pod, and for a bound DaemonSet or mirror pod.
-    if pod.occupies() && pod.spec.unmodelled.is_none() && (pod.must_leave() || pod.node.is_none()) {
+    if pod.occupies() && input.config.pods.unmodelled(&pod.spec).is_none() && (pod.must_leave() || pod.node.is_none()) {
         explanation.take_fit_results(input, plan, pod);
     }
     Ok(explanation)
@@ -127,8 +127,13 @@ impl PodExplanation {
         // Remove the pod from the snapshot, so that its own requests and anti-affinity do not count against it.
         let mut snapshot = input.snapshot.clone();
         Arc::make_mut(&mut snapshot.cluster).remove(&ObjectId::Pod { key: pod.key(), node: pod.node.clone() });
-        let spec = if pod.node.is_some() { super::rescheduling::as_moved(input, pod) } else { pod.spec.clone() };
-        let results = PodFitResults::of(&spec, &ClusterFacts::new(Input { snapshot: &snapshot, ..input }));
+        release_claims(Arc::make_mut(&mut snapshot.cluster), pod);
+        let facts = ClusterFacts::new(Input { snapshot: &snapshot, ..input });
+        let spec = match pod.node {
+            Some(_) => super::rescheduling::as_moved(input, &facts.lookups, pod),
+            None => facts.lookups.pending(facts.cluster, pod),
+        };
+        let results = PodFitResults::of(&spec, &facts);
 
         self.groups = results.groups.iter().map(|fit| group_verdict(input, plan, pod, fit)).collect();
         let closed = ClosedNodes::of(input, plan);
@@ -141,6 +146,15 @@ impl PodExplanation {
             (verdict.refusals.len(), verdict.note.is_some(), short_by)
         };
         self.nodes.sort_by(|a, b| distance(a).partial_cmp(&distance(b)).unwrap_or(std::cmp::Ordering::Equal));
+    }
+}
+
+/// A bound pod's claims lose their devices when it leaves, unless something else uses them too.
+fn release_claims(cluster: &mut ClusterState, pod: &Pod) {
+    let is_its_alone =
+        |claim: &&Arc<DeviceClaim>| pod.node.is_some() && claim.users == [pod.uid.clone()] && !claim.has_other_users;
+    for claim in Vec::from_iter(cluster.device_claims.values().filter(is_its_alone).cloned()) {
+        cluster.upsert(Object::DeviceClaim(Arc::new(DeviceClaim { allocation: None, ..DeviceClaim::clone(&claim) })));
     }
 }
 

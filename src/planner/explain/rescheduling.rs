@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_model::{Name, Node, ObjectKey, Pod, PodSpec, SharedSpec};
 
-use crate::scheduling::{NodeId, SchedulerState};
+use crate::scheduling::{Lookups, NodeId, SchedulerState};
 use crate::{Home, Input, Plan};
 
 /// Identifies the nodes on which the planner places no pod, even if the scheduler's filters would allow it.
@@ -24,6 +24,8 @@ impl<'a> ClosedNodes<'a> {
             Some("is being removed")
         } else if node.has_foreign_drain_taint(self.drain_taint) {
             Some("is being drained by another autoscaler")
+        } else if node.is_virtual() {
+            Some("is a virtual node")
         } else if node.cordoned {
             Some("is cordoned")
         } else {
@@ -34,12 +36,13 @@ impl<'a> ClosedNodes<'a> {
 
 /// For each of `pods` in order, the fullest node that it fits on, or a summary of the filters that reject it.
 pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeMap<ObjectKey, Result<Name, String>> {
-    let mut scheduler = state_after(input, plan, from);
+    let lookups = &Lookups::of(&input.snapshot.cluster, None);
+    let mut scheduler = state_after(input, lookups, plan, from);
     let closed = ClosedNodes::of(input, plan);
     let is_open = |id: &NodeId| scheduler[*id].is_present() && closed.why_no_room(&scheduler[*id].node).is_none();
     let open: Vec<NodeId> = scheduler.ids().filter(is_open).collect();
     let land_one = |pod: &&Pod| {
-        let spec = as_moved(input, pod);
+        let spec = as_moved(input, lookups, pod);
         let prefiltered = scheduler.pre_filter(&spec);
         let fitting = open.iter().copied().filter(|node_id| scheduler.fits(&prefiltered, *node_id));
         let Some(node_id) =
@@ -54,21 +57,26 @@ pub fn land(input: Input<'_>, plan: &Plan, from: &Name, pods: &[&Pod]) -> BTreeM
     pods.iter().map(land_one).collect()
 }
 
-pub(super) fn as_moved(input: Input<'_>, pod: &Pod) -> SharedSpec {
-    PodSpec { requests: input.config.pods.assumed_requests(&pod.spec), ..PodSpec::clone(&pod.spec) }.into()
+pub(super) fn as_moved(input: Input<'_>, lookups: &Lookups, pod: &Pod) -> SharedSpec {
+    let requests = input.config.pods.assumed_requests(&pod.spec);
+    lookups.to_schedule(&PodSpec { requests, is_successor: true, ..PodSpec::clone(&pod.spec) }.into())
 }
 
 /// The existing nodes once the plan is carried out, except the node `without`.
-fn state_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState {
+fn state_after(input: Input<'_>, lookups: &Lookups, plan: &Plan, without: &Name) -> SchedulerState {
     let cluster = &input.snapshot.cluster;
-    let mut scheduler = SchedulerState::of(cluster, input.config.pods.filler_priority_below);
+    let mut scheduler = SchedulerState::of(cluster, lookups, input.config.pods.filler_priority_below);
     let id_by_name: BTreeMap<&Name, NodeId> = cluster.nodes.keys().zip(scheduler.ids()).collect();
     let removals = || plan.pools.iter().flat_map(|pool| &pool.remove);
-    let placed =
-        plan.placed.iter().filter_map(|each| Some((cluster.unbound_pods.get(&each.pod)?.spec.clone(), &each.home)));
+    let emptied = || removals().map(|removal| &removal.node).chain([without]).filter_map(|name| id_by_name.get(name));
+    emptied().for_each(|node_id| scheduler.set_drained(*node_id, true));
+    let placed = plan
+        .placed
+        .iter()
+        .filter_map(|each| Some((lookups.pending(cluster, cluster.unbound_pods.get(&each.pod)?), &each.home)));
     let moved = removals().flat_map(|removal| {
         let moves = removal.moves.iter();
-        moves.filter_map(|each| Some((as_moved(input, cluster.pod_on(&removal.node, &each.pod)?), &each.to)))
+        moves.filter_map(|each| Some((as_moved(input, lookups, cluster.pod_on(&removal.node, &each.pod)?), &each.to)))
     });
     for (spec, home) in placed.chain(moved) {
         if let Home::Node(name) = home
@@ -77,9 +85,7 @@ fn state_after(input: Input<'_>, plan: &Plan, without: &Name) -> SchedulerState 
             scheduler.place(&spec, *node_id);
         }
     }
-    for node_id in removals().map(|removal| &removal.node).chain([without]).filter_map(|name| id_by_name.get(name)) {
-        scheduler.set_present(*node_id, false);
-    }
+    emptied().for_each(|node_id| scheduler.set_present(*node_id, false));
     scheduler
 }
 

@@ -11,11 +11,13 @@ use super::ownership::Ownership;
 use super::pod_counts::PodCounts;
 use super::resolved_template::CachedTemplate;
 use crate::ObservedTemplate;
+use crate::scheduling::Lookups;
 
 /// The cache is dropped when the config changes. Each part checks for itself whether its other inputs have changed.
 #[derive(Debug)]
 pub struct FactsCache {
     pub config: Arc<Config>,
+    pub lookups: Lookups,
     pub ownership: Arc<Ownership>,
     /// For each pool, the stored observed templates that this cache was built from.
     pub remembered: Vec<Arc<BTreeMap<Name, Arc<ObservedTemplate>>>>,

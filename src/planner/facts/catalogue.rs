@@ -6,9 +6,11 @@ use std::sync::Arc;
 use ebbtide_model::config::{Group, Pool};
 use ebbtide_model::{Catalogue, CatalogueEntry, Labels, Name, NodeTemplate, keys};
 
+use super::hardware;
 use super::resolved_template::{ResolvedTemplate, Sample};
 use super::template::{is_startup_taint, planned_node};
 use crate::ObservedTemplate;
+use crate::scheduling::Pools;
 
 /// What is bought unless the group says otherwise. An image may not run on Arm, and a spot machine may be taken away.
 const CAUTIOUS: [(&str, &str); 2] = [(keys::ARCH, "amd64"), (keys::CAPACITY_TYPE, keys::ON_DEMAND)];
@@ -47,15 +49,18 @@ impl ResolvedCatalogue {
         let wanted = meeting_requirements(&sources.catalogue, (pool, group), &own);
         let (key, mut taints) = (pool.key_of(group), group.node.taints.clone().unwrap_or_default());
         taints.retain(|taint| !is_startup_taint(taint, Some(group)));
+        let promised = group.promised();
         let resolve = |entry: &CatalogueEntry| {
             let mut template = NodeTemplate::clone(&entry.template);
             template.volume_limits.extend(group.node.volume_limits.clone());
             // The config states what no catalogue knows, such as a resource that a device plugin adds.
             group.node.allocatable.iter().for_each(|(name, amount)| template.allocatable.set(name, amount));
+            template.overlay_hardware(&promised);
             let observed = sources.observed.get(&observed_key(group, entry.instance_type()));
             if let Some(seen) = observed.and_then(|observed| observed.seen.as_ref()) {
                 seen.allocatable.iter().for_each(|(name, amount)| template.allocatable.set(name, amount));
                 template.volume_limits.extend(seen.volume_limits.clone());
+                template.overlay_hardware(seen);
             }
             let mut labels = own.clone();
             labels.overlay(&entry.template.labels);
@@ -63,7 +68,14 @@ impl ResolvedCatalogue {
             template.labels.overlay(&labels);
             template.taints.extend(taints.iter().cloned());
             let template_node = Some(Arc::new(planned_node(&key, "new", &template)));
-            ResolvedTemplate { identity: labels, template: Some(Arc::new(template)), template_node, observed: None }
+            let devices = Pools::of_template(&template.devices);
+            ResolvedTemplate {
+                identity: labels,
+                devices,
+                template: Some(Arc::new(template)),
+                template_node,
+                observed: None,
+            }
         };
         let entries = sources.catalogue.entries().iter().zip(wanted);
         let entries = entries.filter(|(entry, is_wanted)| *is_wanted || sources.in_use.contains(&entry.name));
@@ -115,11 +127,13 @@ pub fn observed_types(
     let prefix = observed_key(group, "");
     let earlier = remembered.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(prefix.as_str()));
     let mut observed: BTreeMap<_, _> = earlier.map(|(key, it)| (key.clone(), it.clone())).collect();
-    for (offering, Sample { node, volume_limits }) in samples.iter().rev() {
+    for (offering, Sample { node, volume_limits, hardware }) in samples.iter().rev() {
         let Some(entry) = catalogue.entry(offering) else { continue };
         let (allocatable, volume_limits) = (node.allocatable.clone(), volume_limits.cloned().unwrap_or_default());
-        let seen = Some(NodeTemplate { allocatable, volume_limits, ..NodeTemplate::default() });
+        let mut seen = NodeTemplate { allocatable, volume_limits, ..NodeTemplate::default() };
         let key = observed_key(group, entry.instance_type());
+        hardware::learn(&mut seen, &[hardware], observed.get(&key).and_then(|known| known.seen.as_ref()));
+        let seen = Some(seen);
         if observed.get(&key).is_none_or(|known| known.seen != seen) {
             observed.insert(key, Arc::new(ObservedTemplate { seen, ..ObservedTemplate::default() }));
         }

@@ -9,8 +9,8 @@ use crate::scheduling::admits;
 
 #[derive(Default)]
 pub struct Daemons<'a> {
-    /// The pod template of each DaemonSet, with the largest requests of its live pods, since admission may change
-    /// requests.
+    /// The pod template of each DaemonSet, with the priority and the largest requests of its live pods, since admission
+    /// sets those.
     sized: Vec<SharedSpec>,
     /// The namespace and name of each DaemonSet.
     known: FxHashSet<(&'a str, &'a str)>,
@@ -27,10 +27,12 @@ impl<'a> Daemons<'a> {
             return Self::default();
         }
         let mut seen = FxHashSet::default();
-        let mut largest: FxHashMap<_, Resources> = FxHashMap::default();
+        let mut largest: FxHashMap<_, (Resources, i32)> = FxHashMap::default();
         for node_facts in nodes.iter().filter(|node_facts| seen.insert(node_facts.totals.daemons_digest)) {
             for pod in node_facts.pods.iter().filter(|pod| pod.occupies() && pod.spec.role == Role::Daemon) {
-                largest.entry(daemon_set_of(&pod.spec)).or_default().raise_to(&pod.spec.requests);
+                let (requests, priority) = largest.entry(daemon_set_of(&pod.spec)).or_default();
+                requests.raise_to(&pod.spec.requests);
+                *priority = pod.spec.priority;
             }
         }
         let mut daemons = Self::default();
@@ -38,23 +40,27 @@ impl<'a> Daemons<'a> {
             let key = (set.key.namespace.as_str(), set.key.name.as_str());
             daemons.known.insert(key);
             daemons.sized.push(match largest.remove(&Some(key)) {
-                Some(requests) if requests != set.template.requests => {
-                    PodSpec { requests, ..PodSpec::clone(&set.template) }.into()
+                Some((requests, priority))
+                    if requests != set.template.requests || priority != set.template.priority =>
+                {
+                    PodSpec { requests, priority, ..PodSpec::clone(&set.template) }.into()
                 }
+                None if set.template.priority_class.is_some() => cluster.admitted(&set.template).into(),
                 _ => set.template.clone(),
             });
         }
         daemons
     }
 
+    pub fn is_known(&self, pod: &PodSpec) -> bool {
+        daemon_set_of(pod).is_some_and(|key| self.known.contains(&key))
+    }
+
     /// The node's pods that no known DaemonSet accounts for, and that a new node of its group will run too: mirror pods,
     /// and daemons of other controllers.
     pub fn unlisted_on(&self, node_facts: &NodeFacts<'_>) -> Vec<SharedSpec> {
         let is_unlisted = |pod: &&Pod| {
-            pod.occupies()
-                && !pod.terminating
-                && pod.spec.role != Role::Workload
-                && daemon_set_of(&pod.spec).is_none_or(|key| !self.known.contains(&key))
+            pod.occupies() && !pod.terminating && pod.spec.role != Role::Workload && !self.is_known(&pod.spec)
         };
         let has_daemons = node_facts.totals.allocated.pods() > node_facts.totals.workloads.pods();
         node_facts.pods.iter().take_while(|_| has_daemons).filter(is_unlisted).map(|pod| pod.spec.clone()).collect()

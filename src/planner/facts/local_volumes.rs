@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Machine, Name, NodeTerm, ObjectKey, Operator, Requirement, Volume};
+use ebbtide_model::{Machine, Name, NodeTerm, ObjectKey, Operator, Requirement, Volume, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{NodeFacts, NodePhase};
@@ -11,10 +11,6 @@ use super::{NodeFacts, NodePhase};
 /// Suffixes of the topology keys by which storage drivers name one node, such as `topology.topolvm.io/node` and
 /// `openebs.io/nodeid`. A volume that is tied only to a zone is a network disk, even if that zone has a single node.
 const NODE_KEYS: [&str; 7] = ["/hostname", "/host", "/node", "/nodeid", "/node-id", "/nodename", "/node-name"];
-
-/// A topology key with one of these words names a place that nodes share. Any other key whose value differs from node
-/// to node, such as a machine's id, names one node.
-const SHARED_WORDS: [&str; 6] = ["zone", "region", "location", "datacenter", "domain", "rack"];
 
 #[derive(Default)]
 pub struct LocalVolumes<'a> {
@@ -81,10 +77,11 @@ fn nodes_by_volume<'a>(cluster: &'a ClusterState, nodes: &[NodeFacts<'a>]) -> Fx
 }
 
 fn bound_local_volumes<'a>(cluster: &'a ClusterState, index: &mut LabelIndex<'_, 'a>) -> Vec<&'a Volume> {
+    // Any other key whose value differs from node to node, such as a machine's id, names one node too.
     let mut names_a_node = |requirement: &'a Requirement| {
         NODE_KEYS.iter().any(|end| requirement.key.ends_with(end))
             || requirement.values.iter().any(|value| cluster.nodes.contains_key(value))
-            || !SHARED_WORDS.iter().any(|word| requirement.key.contains(word)) && index.is_unique(&requirement.key)
+            || !keys::is_shared_place(&requirement.key) && index.is_unique(&requirement.key)
     };
     let mut volumes: Vec<_> =
         cluster.volumes.values().filter(|it| it.local || listed(it).any(&mut names_a_node)).collect();

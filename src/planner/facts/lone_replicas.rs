@@ -56,6 +56,10 @@ fn why_no_second_copy(facts: &ClusterFacts<'_>, spec: &PodSpec) -> Option<&'stat
     if !spec.inline_disks.is_empty() || !spec.claims.iter().all(is_shareable) {
         return Some("has a volume that a second copy could not mount");
     }
+    if spec.shared_device_claims().any(|key| cluster.device_claims.get(&key).is_none_or(|it| it.only_node().is_some()))
+    {
+        return Some("has a resource claim that ties a second copy to the same node");
+    }
     let may_assume = facts.input.purpose == Purpose::Preview;
     let Some(key) = spec.deployment() else {
         let may_have_one =

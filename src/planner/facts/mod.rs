@@ -6,7 +6,10 @@ mod cache;
 mod catalogue;
 mod commitments;
 mod daemons;
+mod gangs;
 mod group;
+mod hardware;
+mod health;
 mod in_flight;
 mod local_volumes;
 mod lone_replicas;
@@ -32,14 +35,18 @@ use ebbtide_model::snapshot::{Answer, ClusterState, GroupView};
 use ebbtide_model::{Brake, BrakeKind, Labels, Machine, MachineState, Name, Resources, Selector, Time};
 
 use super::{Input, NodeCounts, Purpose, Timers};
+use crate::scheduling::Lookups;
 use cache::FactsCache;
 use commitments::CommitmentFacts;
+use gangs::Gangs;
+use health::Health;
 use in_flight::InFlightEvictions;
 use local_volumes::LocalVolumes;
 use partitions::Partitions;
 
 pub(super) use average_pod::AveragePod;
 pub(super) use daemons::Daemons;
+pub(super) use gangs::Gang;
 pub(super) use group::GroupFacts;
 pub(super) use lone_replicas::LoneMove;
 pub(super) use node::{NodeFacts, NodePhase};
@@ -60,6 +67,9 @@ pub struct ClusterFacts<'a> {
     pub(super) groups: Vec<GroupFacts<'a>>,
     pub(super) offerings: Offerings,
     pub(super) daemons: Daemons<'a>,
+    pub(super) lookups: Lookups,
+    pub(super) gangs: Gangs<'a>,
+    pub(super) health: Health,
     pub(super) brakes: Vec<Brake>,
     pub(super) commitments: Vec<CommitmentFacts<'a>>,
     /// The hourly price of all pools' nodes and machines.
@@ -84,6 +94,8 @@ pub(super) struct PoolFacts<'a> {
     pub timers: &'a Timers,
     pub groups: Range<usize>,
     pub nodes: Vec<usize>,
+    /// The virtual nodes that match its selector. They are no machines, so they are in no list or sum but this.
+    pub virtual_nodes: Vec<usize>,
     /// The pool's nodes, and its machines that have no Node.
     pub counts: NodeCounts,
     /// The part of `counts` that no limit counts. See [`NodeFacts::is_written_off`].
@@ -109,6 +121,7 @@ impl PoolFacts<'_> {
 impl<'a> ClusterFacts<'a> {
     pub fn new(input: Input<'a>) -> Self {
         let cluster = &*input.snapshot.cluster;
+        let cached = input.memory.hints.cache.get::<FactsCache>();
         let mut facts = Self {
             input,
             cluster,
@@ -117,6 +130,9 @@ impl<'a> ClusterFacts<'a> {
             groups: Vec::new(),
             offerings: Offerings::default(),
             daemons: Daemons::default(),
+            lookups: Lookups::of(cluster, cached.map(|it| &it.lookups)),
+            gangs: Gangs::default(),
+            health: Health::default(),
             brakes: input.brakes.to_vec(),
             commitments: Vec::new(),
             price: 0.0,
@@ -130,7 +146,7 @@ impl<'a> ClusterFacts<'a> {
             next_pass: Cell::new(None),
         };
         facts.list_pools();
-        let earlier = input.memory.hints.cache.get::<FactsCache>().filter(|cache| *cache.config == *input.config);
+        let earlier = cached.filter(|cache| *cache.config == *input.config);
         let ownership =
             earlier.map(|it| it.ownership.clone()).filter(|ownership| ownership.is_still_valid(cluster, &facts.groups));
         let ownership = ownership.unwrap_or_else(|| Arc::new(Ownership::new(cluster, &facts.pools, &facts.groups)));
@@ -141,7 +157,9 @@ impl<'a> ClusterFacts<'a> {
         let groups = facts.offerings.cached.clone();
         let remembered = facts.pools.iter().map(|pool| pool.timers.observed.clone()).collect();
         let config = earlier.map_or_else(|| Arc::new(input.config.clone()), |it| it.config.clone());
-        facts.cache = Some(Arc::new(FactsCache { config, ownership, remembered, groups, pod_counts: OnceLock::new() }));
+        let lookups = facts.lookups.clone();
+        facts.cache =
+            Some(Arc::new(FactsCache { config, lookups, ownership, remembered, groups, pod_counts: OnceLock::new() }));
         facts.count_nodes();
         facts.count_by_offering();
         facts.local_volumes = LocalVolumes::find(cluster, &facts.nodes);
@@ -150,6 +168,9 @@ impl<'a> ClusterFacts<'a> {
             offering.is_likely_to_fail |= offering.zone().is_some_and(|zone| facts.partitions.cuts_off(zone));
         }
         facts.in_flight = InFlightEvictions::follow(&facts);
+        facts.gangs = Gangs::find(cluster, &facts.nodes);
+        facts.health = Health::assess(&facts);
+        facts.brakes.extend(facts.health.brakes().cloned());
         facts.apply_brakes();
         facts.uncounted_group = facts.find_uncounted_group();
         facts
@@ -168,6 +189,7 @@ impl<'a> ClusterFacts<'a> {
                 timers: self.input.memory.timers.get(&pool.name).unwrap_or(&NO_TIMERS),
                 groups: first..self.groups.len(),
                 nodes: Vec::new(),
+                virtual_nodes: Vec::new(),
                 counts: NodeCounts::default(),
                 written_off: 0,
                 allocatable: Resources::default(),
@@ -196,6 +218,7 @@ impl<'a> ClusterFacts<'a> {
                 pool.daemons += &node_facts.totals.daemons;
                 pool.workloads += &node_facts.totals.workloads;
             }
+            owner.virtual_in.into_iter().for_each(|pool| self.pools[pool].virtual_nodes.push(at));
             self.nodes.push(node_facts);
         }
     }

@@ -9,7 +9,7 @@ use ebbtide_model::{Machine, MachineState, Node, Phase, Pod, Time, keys};
 
 use super::ownership::NodeOwner;
 use super::template::is_startup_taint;
-use super::{ClusterFacts, OfferingId};
+use super::{ClusterFacts, OfferingId, hardware};
 use crate::{NodeCounts, RemoveReason};
 
 pub struct NodeFacts<'a> {
@@ -140,7 +140,7 @@ impl<'a> NodeFacts<'a> {
 
     /// Counts from the later of the Node's and the machine's creation, because the daemon dates a booting machine by
     /// its own clock, which may be ahead of the API server's.
-    fn youth_ends(&self, facts: &ClusterFacts<'_>) -> Option<Time> {
+    pub(super) fn youth_ends(&self, facts: &ClusterFacts<'_>) -> Option<Time> {
         let began = self.node.created?.max(self.machine.and_then(|machine| machine.created).unwrap_or_default());
         Some(began + facts.pools[self.pool?].config.startup_timeout)
     }
@@ -154,7 +154,11 @@ impl<'a> NodeFacts<'a> {
     fn is_unfinished(&self, facts: &ClusterFacts<'_>) -> bool {
         let lacks_resource_or_label = facts.offerings.of_node(self).is_some_and(|offering| {
             let mut expected = offering.template().into_iter().flat_map(|template| template.allocatable.iter());
-            expected.any(|(name, _)| self.node.allocatable.get(name) == 0)
+            let is_served_by_devices = |name| {
+                facts.lookups.is_served_by_a_class(name) && !facts.lookups.devices.on(&self.node.name).is_empty()
+            };
+            expected.any(|(name, _)| self.node.allocatable.get(name) == 0 && !is_served_by_devices(name))
+                || offering.template().is_some_and(|template| hardware::is_awaited(self, template, &facts.lookups))
                 || !self.in_selector && self.lacks_only_labels(facts)
         });
         !self.has_booted(facts) || lacks_resource_or_label || self.node.taint(keys::STARTING).is_some()

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ebbtide_model::config::{Commitment, Prices};
+use ebbtide_model::config::{Commitment, Config};
 use ebbtide_model::{Labels, Name, Node, NodeTemplate, Resources, SharedSpec, Time};
 
 use super::resolved_template::ResolvedTemplate;
 use super::{Daemons, GroupFacts};
 use crate::ObservedTemplate;
+use crate::scheduling::Pools;
 
 /// The score of one GPU, which is added to that of cores and memory to cost an offering that has no price.
 const GPU_SCORE: f64 = 100.0;
@@ -38,7 +39,7 @@ pub struct Offering {
     pub zone_number: usize,
     /// The daemons and mirror pods of a new node.
     pub daemons: Vec<SharedSpec>,
-    /// A new node's allocatable, less the requests of `daemons`.
+    /// A new node's allocatable, less the requests of those `daemons` that are no fillers.
     pub room: Resources,
     pub is_spot: bool,
     pub priority: i32,
@@ -88,17 +89,19 @@ impl Offering {
         (at, group): (usize, &GroupFacts<'_>),
         resolved: Arc<ResolvedTemplate>,
         (daemon_sets, unlisted): (&Daemons<'_>, &[SharedSpec]),
-        (price, rates): (Option<f64>, &Prices),
+        (price, config): (Option<f64>, &Config),
     ) -> Self {
         let (mut daemons, mut room) = (Vec::new(), Resources::default());
         if let Some(node) = &resolved.template_node {
             daemons = daemon_sets.admitted_by(node).chain(unlisted).cloned().collect();
             room = node.allocatable.clone();
-            daemons.iter().for_each(|daemon| room -= &daemon.requests);
+            daemons.iter().filter(|daemon| !config.pods.is_filler(daemon)).for_each(|daemon| room -= &daemon.requests);
         }
         let allocatable = resolved.template.as_ref().map(|template| &template.allocatable);
-        let price = price.or_else(|| rates.by_rates(allocatable?));
-        let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus() as f64 + 0.01);
+        let price = price.or_else(|| config.prices.by_rates(allocatable?));
+        let gpus = resolved.devices.pools().filter(|pool| pool.driver.contains("gpu")).map(|pool| pool.devices.len());
+        let gpus = gpus.sum::<usize>() as i64;
+        let size = allocatable.map_or(1.0, |all| all.score() + GPU_SCORE * all.gpus().max(gpus) as f64 + 0.01);
         Self {
             id: OfferingId::default(),
             name: None,
@@ -158,6 +161,10 @@ impl Offering {
 
     pub fn template_node(&self) -> Option<&Arc<Node>> {
         self.resolved.template_node.as_ref()
+    }
+
+    pub fn devices(&self) -> &Pools {
+        &self.resolved.devices
     }
 
     pub fn observed(&self) -> Option<&Arc<ObservedTemplate>> {

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::cache::{CachedGroup, FactsCache};
 use super::catalogue::{CatalogueSources, ResolvedCatalogue, catalogue_of_nodes, observed_types};
+use super::hardware::Hardware;
 use super::offering::{Offering, OfferingId, Supply};
 use super::ownership::Ownership;
 use super::resolved_template::{CachedTemplate, Sample, Sources};
@@ -55,7 +56,7 @@ impl Offerings {
         let (group, first) = (&facts.groups[at], self.all.len());
         let unlisted = sibling.map_or(Vec::new(), |sibling| facts.daemons.unlisted_on(&facts.nodes[sibling]));
         let new = |resolved, price| {
-            Offering::new((at, group), resolved, (&facts.daemons, &unlisted), (price, &facts.input.config.prices))
+            Offering::new((at, group), resolved, (&facts.daemons, &unlisted), (price, facts.input.config))
         };
         self.push(new(cached.template.resolved.clone(), group.config.price));
         if let Some(catalogue) = &cached.catalogue {
@@ -153,8 +154,10 @@ fn name_of(machine: Option<&Machine>, labels: &Labels) -> Option<Name> {
 }
 
 fn sample<'a>(facts: &ClusterFacts<'a>, at: usize) -> Sample<'a> {
-    let node = facts.nodes[at].node;
-    Sample { node, volume_limits: facts.cluster.volume_limits.get(&node.name).map(|it| &it.by_driver) }
+    let (node_facts, node) = (&facts.nodes[at], facts.nodes[at].node);
+    let is_settled = node_facts.youth_ends(facts).is_none_or(|end| end <= facts.input.now);
+    let hardware = Hardware::of(node_facts, facts.cluster, &facts.lookups, is_settled);
+    Sample { node, hardware, volume_limits: facts.cluster.volume_limits.get(&node.name).map(|it| &it.by_driver) }
 }
 
 fn own_template<'a>(

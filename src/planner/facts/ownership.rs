@@ -28,6 +28,8 @@ pub struct NodeOwner {
     pub group: Option<usize>,
     /// The machine's index in the group's listing.
     pub machine: Option<usize>,
+    /// For a virtual node, in place of `pool`: the pool whose selector it matches.
+    pub virtual_in: Option<usize>,
     pub is_outside_selector: bool,
     pub is_burst: bool,
     pub zone: usize,
@@ -65,6 +67,8 @@ impl Ownership {
             if let Some(&(group, machine)) = machines.get(&ptr::from_ref(*node)) {
                 (owner.pool, owner.group, owner.machine) = (Some(groups[group].pool), Some(group), Some(machine));
                 owner.is_outside_selector = selected != owner.pool;
+            } else if node.is_virtual() {
+                owner.virtual_in = selected;
             } else if let Some(pool) = selected {
                 let mut own = selectors.iter().filter(|(group, _)| groups[*group].pool == pool);
                 (owner.pool, owner.group) = (selected, own.find(|(_, it)| it.matches(&node.labels)).map(|it| it.0));

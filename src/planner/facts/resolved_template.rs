@@ -6,8 +6,10 @@ use std::sync::Arc;
 use ebbtide_model::config::{Group, Pool};
 use ebbtide_model::{Labels, Listing, Name, Node, NodeTemplate, Time};
 
+use super::hardware::Hardware;
 use super::template;
 use crate::ObservedTemplate;
+use crate::scheduling::Pools;
 
 /// Everything that a [`ResolvedTemplate`] depends on, except the time.
 pub struct Sources<'a> {
@@ -26,6 +28,7 @@ pub struct Sources<'a> {
 pub struct Sample<'a> {
     pub node: &'a Arc<Node>,
     pub volume_limits: Option<&'a VolumeLimits>,
+    pub hardware: Hardware,
 }
 
 type VolumeLimits = BTreeMap<Name, u32>;
@@ -38,6 +41,8 @@ pub struct ResolvedTemplate {
     pub template: Option<Arc<NodeTemplate>>,
     /// A node of that template, on which pods are tried.
     pub template_node: Option<Arc<Node>>,
+    /// The devices of such a node.
+    pub devices: Pools,
     /// What to remember for when the group has no node.
     pub observed: Option<Arc<ObservedTemplate>>,
 }
@@ -50,7 +55,7 @@ pub struct CachedTemplate {
     arch: Option<Name>,
     pub remembered: Option<Arc<ObservedTemplate>>,
     listing: Option<Arc<Listing>>,
-    samples: Vec<(Arc<Node>, Option<VolumeLimits>)>,
+    samples: Vec<(Arc<Node>, Option<VolumeLimits>, Hardware)>,
 }
 
 impl CachedTemplate {
@@ -62,7 +67,11 @@ impl CachedTemplate {
             arch: sources.arch.cloned(),
             remembered: sources.remembered.cloned(),
             listing: sources.listing.cloned(),
-            samples: sources.samples.iter().map(|it| (it.node.clone(), it.volume_limits.cloned())).collect(),
+            samples: sources
+                .samples
+                .iter()
+                .map(|it| (it.node.clone(), it.volume_limits.cloned(), it.hardware.clone()))
+                .collect(),
         }
     }
 
@@ -74,11 +83,11 @@ impl CachedTemplate {
             }
             (own, other) => own.is_some() == other.is_some(),
         };
-        let samples = self.samples.iter().map(|(node, limits)| (node, limits.as_ref()));
+        let samples = self.samples.iter().map(|(node, limits, hardware)| (node, limits.as_ref(), hardware));
         !self.depends_on_time
             && is_listing_alike
             && self.arch.as_ref() == sources.arch
             && self.remembered.as_ref() == sources.remembered
-            && samples.eq(sources.samples.iter().map(|it| (it.node, it.volume_limits)))
+            && samples.eq(sources.samples.iter().map(|it| (it.node, it.volume_limits, &it.hardware)))
     }
 }

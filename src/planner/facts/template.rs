@@ -8,8 +8,10 @@ use std::sync::Arc;
 use ebbtide_model::config::Group;
 use ebbtide_model::{GroupKey, Labels, Name, Node, NodeTemplate, PODS, Taint, Time, keys, offering_of};
 
+use super::hardware;
 use super::resolved_template::{ResolvedTemplate, Sample, Sources};
 use crate::ObservedTemplate;
+use crate::scheduling::Pools;
 
 /// Enough nodes to tell a group's own labels from those of one node.
 const SAMPLES: usize = 16;
@@ -46,6 +48,7 @@ pub fn resolved(sources: &Sources<'_>, now: Time) -> ResolvedTemplate {
     ResolvedTemplate {
         identity,
         template_node: template.as_ref().map(|template| Arc::new(planned_node(&key, "new", template))),
+        devices: template.as_ref().map(|template| Pools::of_template(&template.devices)).unwrap_or_default(),
         template: template.map(Arc::new),
         // Reuse the old `Arc` if nothing changed, so that later comparisons are by pointer.
         observed: observed.map(|new| sources.remembered.cloned().filter(|old| **old == new).unwrap_or(Arc::new(new))),
@@ -70,12 +73,14 @@ fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeT
 
     let (current, outdated): (Vec<_>, Vec<_>) =
         sources.samples.iter().partition(|it| observed.changed.is_none_or(|changed| it.node.created >= Some(changed)));
-    observed.seen = common(sources, &current).or(observed.seen);
+    observed.seen = common(sources, &current, observed.seen.as_ref()).or(observed.seen);
     let seen = observed.seen.clone().or_else(|| {
         // Nodes from before the group's definition changed still supply the labels and resources that the definition
         // leaves out. Their taints are not used.
-        let mut seen = common(sources, &outdated)?;
+        let mut seen = common(sources, &outdated, None)?;
         seen.taints.clear();
+        seen.overlay_hardware(&observed.provided);
+        seen.overlay_hardware(&observed.configured);
         for (name, _) in observed.configured.allocatable.iter().chain(observed.provided.allocatable.iter()) {
             seen.allocatable.set(name, 0);
         }
@@ -87,7 +92,7 @@ fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeT
 }
 
 /// What all these nodes have in common.
-fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate> {
+fn common(sources: &Sources<'_>, samples: &[&Sample<'_>], earlier: Option<&NodeTemplate>) -> Option<NodeTemplate> {
     let first = &samples.first()?.node;
     let mut seen = NodeTemplate { labels: first.labels.clone(), taints: first.taints.clone(), ..Default::default() };
     seen.labels.retain(|key, value| {
@@ -106,7 +111,7 @@ fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate
             || is_startup_taint(taint, Some(sources.group));
         !is_passing && samples.iter().all(|sample| sample.node.taints.contains(taint))
     });
-    for Sample { node, volume_limits } in samples {
+    for Sample { node, volume_limits, .. } in samples {
         // A node that shows none of a resource may only be waiting for its device plugin.
         for (name, amount) in node.allocatable.iter() {
             seen.allocatable.set(name, least_known(seen.allocatable.get(name), amount));
@@ -115,6 +120,7 @@ fn common(sources: &Sources<'_>, samples: &[&Sample<'_>]) -> Option<NodeTemplate
             seen.volume_limits.entry(driver.clone()).and_modify(|least| *least = *limit.min(least)).or_insert(*limit);
         }
     }
+    hardware::learn(&mut seen, &Vec::from_iter(samples.iter().map(|sample| &sample.hardware)), earlier);
     Some(seen)
 }
 
@@ -151,7 +157,7 @@ fn merge(sources: &Sources<'_>, observed: &ObservedTemplate, seen: NodeTemplate)
 
     let mut taints = configured.taints.clone();
     if sources.group.node.taints.is_none() {
-        taints.extend(provided.taints.iter().cloned().chain(seen.taints));
+        taints.extend(provided.taints.iter().chain(&seen.taints).cloned());
     }
     taints.retain(|taint| !is_startup_taint(taint, Some(sources.group)));
     taints.sort();
@@ -159,8 +165,10 @@ fn merge(sources: &Sources<'_>, observed: &ObservedTemplate, seen: NodeTemplate)
 
     let mut volume_limits = provided.volume_limits.clone();
     volume_limits.extend(configured.volume_limits.clone());
-    volume_limits.extend(seen.volume_limits);
-    NodeTemplate { allocatable, labels, taints, volume_limits }
+    volume_limits.extend(seen.volume_limits.clone());
+    let mut template = NodeTemplate { allocatable, labels, taints, volume_limits, ..NodeTemplate::default() };
+    [provided, configured, &seen].into_iter().for_each(|source| template.overlay_hardware(source));
+    template
 }
 
 /// A node that does not exist yet, under a name that no real one can have.

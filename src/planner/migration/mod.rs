@@ -1,4 +1,4 @@
-//! Works out which nodes a migration, drift or `max_uptime` makes due for replacement, and the status of each
+//! Works out which nodes a migration, a repair, drift or `max_uptime` makes due for replacement, and the status of each
 //! migration.
 //!
 //! A migration's progress is stored on its NodeMigration, or can be read from the nodes, so a restart loses nothing.
@@ -21,7 +21,7 @@ pub use report::report;
 
 #[derive(Default)]
 pub struct Migrations<'a> {
-    /// Keyed by pool. Only pools with a migration in progress, a drifted machine or a `max_uptime` have an entry.
+    /// Keyed by pool. Only pools with a migration in progress, an ailing node, a drifted machine or a `max_uptime` have an entry.
     rollouts: BTreeMap<usize, Rollout<'a>>,
     /// One for each open NodeMigration.
     plans: Vec<MigrationPlan>,
@@ -60,7 +60,11 @@ impl<'a> Migrations<'a> {
             let listings = facts.groups[pool_facts.groups.clone()].iter().filter_map(|group| group.listing());
             let any_drifted =
                 listings.filter(|it| it.catalogue.is_some()).flat_map(|it| &it.machines).any(|it| it.drifted);
-            if current.is_some() || any_drifted || pool_facts.config.max_uptime.is_some() {
+            if current.is_some()
+                || any_drifted
+                || facts.health.any_ails_in(facts, pool)
+                || pool_facts.config.max_uptime.is_some()
+            {
                 all.rollouts.insert(pool, Rollout { due: due(facts, pool, current.as_ref()), current });
             }
         }
@@ -162,10 +166,11 @@ impl<'a> Current<'a> {
     }
 }
 
-/// A migration's nodes come before those that are only too old.
+/// Repairs come first, and a migration's nodes before those that are only too old.
 fn due(facts: &ClusterFacts<'_>, pool: usize, current: Option<&Current<'_>>) -> Vec<(usize, RemoveReason)> {
     let config = facts.pools[pool].config;
-    let reason = |node_facts: &NodeFacts<'_>| {
+    let reason = |at: usize| {
+        let node_facts = &facts.nodes[at];
         if current.is_some_and(|it| it.goal.covers(node_facts) && it.goal.judge(facts, node_facts) == Compliance::Fails)
         {
             return Some(RemoveReason::Migration);
@@ -177,10 +182,10 @@ fn due(facts: &ClusterFacts<'_>, pool: usize, current: Option<&Current<'_>>) -> 
         if node_facts.born().zip(config.max_uptime).is_some_and(|(born, most)| facts.has_passed(born + most)) {
             return Some(RemoveReason::MaxUptime);
         }
-        node_facts.machine?.drifted.then_some(RemoveReason::Drifted)
+        facts.health.repair_of(facts, at).or_else(|| node_facts.machine?.drifted.then_some(RemoveReason::Drifted))
     };
     let nodes = facts.pools[pool].nodes.iter();
-    let mut due: Vec<_> = nodes.filter_map(|at| Some((*at, reason(&facts.nodes[*at])?))).collect();
+    let mut due: Vec<_> = nodes.filter_map(|at| Some((*at, reason(*at)?))).collect();
     due.sort_by_key(|(at, reason)| {
         let node_facts = &facts.nodes[*at];
         let pods = (config.migration.precedence == Precedence::FewestPods).then(|| node_facts.totals.workloads.pods());

@@ -10,9 +10,11 @@ use crate::simulation::Simulation;
 use crate::size_bounds::SizeBounds;
 use crate::{KeepReason, MigrationPlan, PoolPlan, RemoveReason};
 
-/// These stand for a pool's `max_uptime` and for drift among the migrations. No object can have such a name.
+/// These stand for a pool's `max_uptime`, for drift and for repairs among the migrations. No object can have such a name.
 const MAX_UPTIME: &str = "max_uptime";
 const DRIFT: &str = "image_drift";
+const SICK: &str = "sick_nodes";
+const SHUT_OUT: &str = "shut_out_daemons";
 
 /// For each node, the limit that keeps it from being replaced.
 type Stalled<'a> = FxHashMap<&'a Name, &'a Kept>;
@@ -51,6 +53,8 @@ pub fn report(
         let standing = [
             (MAX_UPTIME, RemoveReason::MaxUptime, uptime.unwrap_or_default()),
             (DRIFT, RemoveReason::Drifted, "image is current".to_owned()),
+            (SICK, RemoveReason::Sick, "no bad condition".to_owned()),
+            (SHUT_OUT, RemoveReason::DaemonShutOut, "every daemon has room".to_owned()),
         ];
         for (name, reason, condition) in standing {
             if let left @ 1.. = rollout.due.iter().filter(|it| it.1 == reason).count() as u32 {

@@ -44,12 +44,23 @@ impl Workloads {
             Some(owner) => format!("{}/{}/{}", spec.namespace, owner.kind, owner.name),
             None => {
                 let (labels, annotations) = (Labels::default(), Labels::default());
-                let shape =
-                    PodSpec { labels, annotations, owner: None, local_volumes: Vec::new(), ..PodSpec::clone(spec) };
+                let shape = PodSpec {
+                    labels,
+                    annotations,
+                    owner: None,
+                    gang: None,
+                    local_volumes: Vec::new(),
+                    ..PodSpec::clone(spec)
+                };
                 format!("{}/Pod/{:x}", spec.namespace, FxBuildHasher.hash_one(shape))
             }
         };
         self.0.entry(spec.id()).or_insert_with(|| name().into()).clone()
+    }
+
+    /// A pending pod is placed with a spec of the planner's own making, which its workload must not depend on.
+    fn of_placed(&mut self, placement: &Placement<'_>) -> Name {
+        self.of(if let PlacementCause::Pending(pod) = placement.cause { &pod.spec } else { &placement.spec })
     }
 }
 
@@ -137,7 +148,12 @@ fn newest_node(simulation: &Simulation<'_>, pool: usize) -> Time {
 }
 
 /// Judges the last purchase for each workload in `wanted`, and returns the placements that machines may be bought for.
-pub fn worth_buying_for(simulation: &mut Simulation<'_>, pool: usize, wanted: &[PlacementId]) -> Vec<PlacementId> {
+pub fn worth_buying_for(
+    simulation: &mut Simulation<'_>,
+    pool: usize,
+    wanted: &[PlacementId],
+    is_for_all_or_none: bool,
+) -> Vec<PlacementId> {
     if simulation.attempts[pool].is_empty() {
         return wanted.to_vec();
     }
@@ -145,17 +161,17 @@ pub fn worth_buying_for(simulation: &mut Simulation<'_>, pool: usize, wanted: &[
     let mut by_workload: BTreeMap<Name, Vec<PlacementId>> = BTreeMap::new();
     wanted
         .iter()
-        .for_each(|id| by_workload.entry(workloads.of(&simulation.placement(*id).spec)).or_default().push(*id));
+        .for_each(|id| by_workload.entry(workloads.of_placed(simulation.placement(*id))).or_default().push(*id));
     let mut refused = BTreeSet::new();
     for (workload, ids) in by_workload {
         let Some(mut attempt) = simulation.attempts[pool].remove(&workload) else { continue };
         judge(simulation, pool, (&workload, &mut attempt), &ids, &mut workloads);
-        if attempt.failures > 0 {
+        let is_free = attempt.held_until.is_none_or(|until| simulation.facts.has_passed(until));
+        if attempt.failures > 0 && !(is_for_all_or_none && is_free) {
             let mut coming = simulation
                 .placements()
                 .filter(|(_, it)| it.node_id.is_some_and(|node_id| !simulation.is_ready(node_id)));
-            let may_try = attempt.held_until.is_none_or(|until| simulation.facts.has_passed(until))
-                && !coming.any(|(_, placement)| workloads.of(&placement.spec) == workload);
+            let may_try = is_free && !coming.any(|(_, placement)| workloads.of_placed(placement) == workload);
             refused.extend(ids.into_iter().skip(may_try.into()));
         }
         simulation.attempts[pool].insert(workload, attempt);
@@ -181,7 +197,7 @@ fn judge(
     };
     let joined: Vec<_> =
         simulation.nodes_of(pool).filter(|(_, node_facts)| is_new(node_facts) && was_bought(node_facts)).collect();
-    let is_its = |placement: &Placement<'_>| workloads.of(&placement.spec) == *workload;
+    let is_its = |placement: &Placement<'_>| workloads.of_placed(placement) == *workload;
     if joined.is_empty() || joined.iter().flat_map(|(node_id, _)| simulation.placements_on(*node_id)).any(is_its) {
         return;
     }
@@ -240,6 +256,8 @@ struct Situation {
     waiting: u32,
     /// Some pod is placed on a node that is not Ready yet.
     awaits_a_machine: bool,
+    /// The pods run only once all have a node.
+    is_gang: bool,
     /// The Ready nodes that pending pods, or headroom, are placed on.
     ready_targets: Vec<NodeId>,
     /// The groups that this plan buys from for the workload.
@@ -276,7 +294,10 @@ pub fn remember_attempts(
                 .is_some_and(|since| facts.has_passed(since + timeout))
                 && facts.has_passed(attempt.bought + timeout + timeout)
         };
-        if !attempt.groups.is_empty() && new_targets.any(is_long_ready) {
+        if !attempt.groups.is_empty()
+            && !(situation.is_gang && situation.awaits_a_machine)
+            && new_targets.any(is_long_ready)
+        {
             conclude(facts, pool, attempt, attempt.failures.saturating_add(1).max(MOST_FAILURES));
         }
         let is_open = situation.waiting > 0 || situation.awaits_a_machine;
@@ -325,13 +346,14 @@ fn situations(
         if matches!(placement.cause, PlacementCause::Moving { from, .. } if is_for_a_saving(from)) {
             continue;
         }
-        let situation = situations.entry(workloads.of(&placement.spec)).or_default();
+        let situation = situations.entry(workloads.of_placed(placement)).or_default();
         situation.waiting += u32::from(matches!(placement.cause, PlacementCause::Pending(_)));
+        situation.is_gang |= placement.spec.gang.is_some();
         let Some(node_id) = placement.node_id else { continue };
         let simulated = simulation.simulated(node_id);
         if !simulation.is_ready(node_id) {
             situation.awaits_a_machine = true;
-        } else if matches!(placement.cause, PlacementCause::Pending(_) | PlacementCause::Headroom) {
+        } else if !matches!(placement.cause, PlacementCause::Moving { .. } | PlacementCause::Nominated) {
             situation.ready_targets.push(node_id);
         }
         if simulated.pool == Some(pool) && matches!(simulated.origin, Origin::New(_)) && is_ordered(node_id) {

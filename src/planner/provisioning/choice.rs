@@ -131,6 +131,8 @@ pub fn spot_alternatives<'a>(
             && it.daemons.iter().all(|daemon| planned.daemons.iter().any(|own| own.id() == daemon.id()))
             && template.labels.architecture() == own.labels.architecture()
             && template.volume_limits.iter().all(|(driver, limit)| own.volume_limits.get(driver) <= Some(limit))
+            && (it.devices() == planned.devices() || specs.iter().all(|spec| spec.device_claims.is_empty()))
+            && own.storage.iter().all(|(class, bytes)| template.storage.get(class) >= Some(bytes))
             && limited.all(|name| template.allocatable.get(name) <= own.allocatable.get(name))
             && specs.iter().all(|spec| admits(spec, node).is_ok())
     };

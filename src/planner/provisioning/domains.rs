@@ -2,7 +2,8 @@
 //!
 //! A pod that spreads over zones, or seeks or avoids the zone of other pods, gets its zone first. A pod that must be on
 //! the host of another is tied to that pod. Both are found by a trial: the pods are placed one by one, by the
-//! scheduler's filters, on machines that are not bought. Other topology keys are handled like zones.
+//! scheduler's filters, on machines that are not bought. Other topology keys are handled like zones. The users of
+//! one resource claim are tied together too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -58,8 +59,15 @@ pub fn prepare(
     };
     let (mut tried, free): (Vec<_>, Vec<_>) =
         pods.iter().copied().partition(|id| needs_trial(&simulation.placement(*id).spec));
-    let mut prepared =
-        Prepared { bundles: free.into_iter().map(|id| (vec![id], None)).collect(), ..Prepared::default() };
+    let mut prepared = Prepared::default();
+    let mut bundle_of_claim = BTreeMap::new();
+    for id in free {
+        let (spec, next) = (simulation.placement(id).spec.clone(), prepared.bundles.len());
+        let at =
+            simulation.scheduler.tying_claim(&spec).map_or(next, |claim| *bundle_of_claim.entry(claim).or_insert(next));
+        prepared.bundles.resize_with(next.max(at + 1), Default::default);
+        prepared.bundles[at].0.push(id);
+    }
     if tried.is_empty() {
         return prepared;
     }

@@ -100,6 +100,7 @@ pub fn may_buy_after(
         _ => return Err(LimitExceeded::NotOffered(group_name())),
     }
     if group_facts.view.is_some_and(|view| view.on_trial)
+        && !simulation.ignores_pace
         && group_facts.counts.starting + simulation.group_totals[group].bought > 0
     {
         let detail = "its last machines did not become Ready nodes, so it is tried with one at a time".into();
@@ -140,7 +141,9 @@ pub fn may_buy_after(
         });
     }
     let starting = || totals.before.starting.saturating_add(totals.bought_weight);
-    if let Some(most) = pool.config.max_add.filter(|most| exceeds_pace(starting(), weight, *most)) {
+    if let Some(most) =
+        pool.config.max_add.filter(|most| !simulation.ignores_pace && exceeds_pace(starting(), weight, *most))
+    {
         return Err(LimitExceeded::MaxAdd(pool_name(), most));
     }
     if offering.is_spot && totals.staying_spot >= pool.config.spot.allowed(totals.staying + 1) {
@@ -153,6 +156,12 @@ pub fn may_buy_after(
         }
     }
     Ok(())
+}
+
+/// Whether anything limits how many of the pool's machines may start at once.
+pub fn is_paced(facts: &ClusterFacts<'_>, pool: usize) -> bool {
+    let mut groups = facts.groups[facts.pools[pool].groups.clone()].iter();
+    facts.pools[pool].config.max_add.is_some() || groups.any(|group| group.view.is_some_and(|view| view.on_trial))
 }
 
 /// The limit over all pools that stops one of this pool's offerings, if any does.

@@ -6,6 +6,7 @@
 pub mod backoff;
 pub mod choice;
 mod conflicts;
+mod dimensions;
 mod domains;
 mod growth;
 pub mod limits;
@@ -13,6 +14,7 @@ mod problem;
 mod purchase;
 mod request;
 mod soft_spread;
+mod whole;
 
 pub use backoff::remember_attempts;
 pub use growth::size_for_growth;
@@ -21,3 +23,4 @@ pub use problem::{Unit, pose};
 pub use purchase::{Buying, first_fit_all};
 pub use request::{Request, Terms, place};
 pub use soft_spread::spread_out;
+pub use whole::Whole;

@@ -1,19 +1,15 @@
 //! Translates part of the simulation into a bin-packing [`Problem`].
 
-use std::collections::BTreeMap;
-
-use ebbtide_model::{CPU, MEMORY, Name, PODS, Resources, SharedSpec, SpecId, keys};
+use ebbtide_model::{SharedSpec, SpecId, keys};
 use rustc_hash::FxHashMap;
 
 use super::conflicts::{companies, conflicts};
+use super::dimensions::Dimensions;
 use super::domains::Domain;
 use crate::facts::OfferingId;
-use crate::packing::{Bin, Class, DIMENSIONS, Item, Kind, Problem, Size, Start};
+use crate::packing::{Bin, Class, Item, Kind, Problem, Size, Start};
 use crate::scheduling::{Apart, FitError, NodeId};
 use crate::simulation::Simulation;
-
-/// Far above any real amount, and far enough below overflow to add up thousands.
-const LARGEST: i64 = 1 << 48;
 
 /// What the bin packer places as one item: a pod, or pods that must be on one node.
 pub struct Unit {
@@ -26,12 +22,6 @@ impl Unit {
     pub fn of(spec: SharedSpec, start: Start) -> Self {
         Self { specs: vec![spec], domain: None, start }
     }
-
-    fn requests(&self) -> Resources {
-        let mut sum = Resources::default();
-        self.specs.iter().for_each(|spec| sum += &spec.requests);
-        sum
-    }
 }
 
 /// `bins` are nodes, each with what removing it would save, and `kinds` are offerings with their prices. A unit with
@@ -43,7 +33,7 @@ pub fn pose(
     kinds: &[(OfferingId, f64)],
 ) -> Problem {
     let (distinct, distinct_of) = distinct(simulation, units, bins);
-    let dimensions = Dimensions::of(simulation, units);
+    let dimensions = Dimensions::of(&mut simulation.scheduler, units.iter().flat_map(|unit| &unit.specs));
     let companies = companies(&mut simulation.scheduler, &distinct.iter().map(|it| it.unit).collect::<Vec<_>>());
     let new_nodes = NewNodes::of(simulation, &distinct, kinds);
 
@@ -51,7 +41,8 @@ pub fn pose(
     let (mut alike, mut class_companies) = (FxHashMap::default(), Vec::new());
     let mut class_of = Vec::new();
     for (each, company) in distinct.iter().zip(&companies) {
-        let (size, allowed) = (dimensions.size(simulation, each.unit), each.allowed(simulation, bins, &new_nodes));
+        let (size, allowed) =
+            (dimensions.size(&mut simulation.scheduler, &each.unit.specs), each.allowed(simulation, bins, &new_nodes));
         class_of.push(*alike.entry((size, allowed, company)).or_insert_with_key(|(_, allowed, _)| {
             problem.classes.push(Class { size, allowed: allowed.clone(), most: company.most(), conflicts: Vec::new() });
             class_companies.push(company);
@@ -63,15 +54,24 @@ pub fn pose(
     }
     problem.items =
         units.iter().zip(distinct_of).map(|(it, at)| Item { class: class_of[at], start: it.start }).collect();
-    problem.bins = bins.iter().map(|&(id, price)| Bin { room: dimensions.room(simulation, id), price }).collect();
+    let scheduler = &simulation.scheduler;
+    problem.bins = bins
+        .iter()
+        .map(|&(id, price)| Bin { room: dimensions.room(scheduler, id, scheduler[id].free()), price })
+        .collect();
     for item in &problem.items {
         if let Start::Placed(bin) = item.start {
             let parts = problem.bins[bin].room.iter_mut().zip(problem.classes[item.class].size);
             parts.for_each(|(room, size)| *room += size);
         }
     }
-    let room = |new: &Option<(NodeId, usize)>| new.map_or(Size::default(), |(id, _)| dimensions.room(simulation, id));
-    problem.kinds = new_nodes.nodes.iter().zip(kinds).map(|(new, it)| Kind { room: room(new), price: it.1 }).collect();
+    let room = |new: &Option<(NodeId, usize)>, offering: OfferingId| {
+        new.map_or(Size::default(), |(id, _)| {
+            dimensions.room(scheduler, id, &simulation.facts.offerings[offering].room)
+        })
+    };
+    problem.kinds =
+        new_nodes.nodes.iter().zip(kinds).map(|(new, it)| Kind { room: room(new, it.0), price: it.1 }).collect();
     problem
 }
 
@@ -160,7 +160,7 @@ impl Distinct<'_> {
             let mut answers = vec![None; new.numbers];
             for ((allowed, node), &(offering, _)) in allowed[bins.len()..].iter_mut().zip(&new.nodes).zip(new.kinds) {
                 let Some((node_id, number)) = node.filter(|_| *allowed) else { continue };
-                *allowed = spec.requests.fits_in(&simulation.facts.offerings[offering].room)
+                *allowed = simulation.scheduler.has_room(&prefiltered, node_id)
                     && simulation.scheduler.suits(&prefiltered, node_id)
                     && (!depends_on_others
                         || *answers[number].get_or_insert_with(|| self.bears_others(simulation, spec, offering)));
@@ -191,52 +191,4 @@ impl Distinct<'_> {
                     == Some(true)
             })
     }
-}
-
-/// What the parts of a [`Size`] stand for.
-struct Dimensions<'u> {
-    /// CPU, memory and pod slots, and then the resources that the most pods request.
-    resources: Vec<&'u str>,
-    /// The CSI driver that the most pods need. The last part is the disks that it can attach.
-    driver: Option<Name>,
-}
-
-impl<'u> Dimensions<'u> {
-    fn of(simulation: &Simulation<'_>, units: &'u [Unit]) -> Self {
-        let specs = || units.iter().flat_map(|unit| &unit.specs);
-        let driver = by_frequency(specs().flat_map(|spec| simulation.scheduler.disk_drivers(spec))).into_iter().next();
-        let mut resources = vec![CPU, MEMORY, PODS];
-        let names = specs().flat_map(|spec| spec.requests.iter()).map(|(name, _)| name);
-        let others = by_frequency(names.filter(|name| !resources.contains(name)));
-        resources.extend(others.into_iter().take(DIMENSIONS - 3 - usize::from(driver.is_some())));
-        Self { resources, driver }
-    }
-
-    fn amounts(&self, resources: &Resources, disks: impl FnOnce(&Name) -> Option<usize>) -> Size {
-        let mut size: Size =
-            std::array::from_fn(|part| self.resources.get(part).map_or(0, |it| resources.get(it).clamp(0, LARGEST)));
-        if let Some(driver) = &self.driver {
-            size[DIMENSIONS - 1] = disks(driver).map_or(LARGEST, |disks| disks as i64);
-        }
-        size
-    }
-
-    fn size(&self, simulation: &Simulation<'_>, unit: &Unit) -> Size {
-        let drivers = unit.specs.iter().flat_map(|spec| simulation.scheduler.disk_drivers(spec));
-        self.amounts(&unit.requests(), |driver| Some(drivers.filter(|own| own == driver).count()))
-    }
-
-    fn room(&self, simulation: &Simulation<'_>, node_id: NodeId) -> Size {
-        let scheduler = &simulation.scheduler;
-        self.amounts(scheduler[node_id].free(), |driver| scheduler.free_attachments(node_id, driver))
-    }
-}
-
-/// The distinct values, the most frequent first.
-fn by_frequency<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
-    let mut counts: BTreeMap<T, usize> = BTreeMap::new();
-    values.for_each(|value| *counts.entry(value).or_default() += 1);
-    let mut counts: Vec<_> = counts.into_iter().collect();
-    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    counts.into_iter().map(|(value, _)| value).collect()
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ebbtide_model::SpecId;
+use ebbtide_model::{PodSpec, SpecId};
 use rustc_hash::FxHashSet;
 
 use super::limits::{LimitExceeded, may_buy, pool_vacancies};
@@ -28,11 +28,15 @@ pub struct Buying {
     pub only_full: bool,
     /// Only what a commitment pays for in full is bought.
     pub only_prepaid: bool,
+    /// The pods are of use only together, so to try one machine for them would prove nothing.
+    pub is_for_all_or_none: bool,
+    /// The first packing will do.
+    pub is_quick: bool,
 }
 
 impl Buying {
     pub fn anything(reason: AddReason) -> Self {
-        Self { reason, only_full: false, only_prepaid: false }
+        Self { reason, only_full: false, only_prepaid: false, is_for_all_or_none: false, is_quick: false }
     }
 }
 
@@ -44,7 +48,7 @@ pub(super) fn purchase(
     wanted: &[PlacementId],
 ) -> Vec<PlacementId> {
     let mut put_off = Vec::new();
-    let wanted = backoff::worth_buying_for(simulation, pool, wanted);
+    let wanted = backoff::worth_buying_for(simulation, pool, wanted, buying.is_for_all_or_none);
     if wanted.is_empty() {
         return put_off;
     }
@@ -104,7 +108,8 @@ fn pack_once(
     needs_several_machines: bool,
 ) -> (Vec<PlacementId>, Vec<PlacementId>) {
     let facts = simulation.facts;
-    let bins = if buying.reason == AddReason::PendingPods { starting_nodes(simulation, pool) } else { Vec::new() };
+    let may_repack = buying.reason == AddReason::PendingPods && !buying.is_for_all_or_none;
+    let bins = if may_repack { starting_nodes(simulation, pool) } else { Vec::new() };
     let prepared = domains::prepare(simulation, pool, offerings, without_node, needs_several_machines);
     let mut items: Vec<(Vec<PlacementId>, Unit)> = Vec::new();
     for (ids, domain) in prepared.bundles {
@@ -127,7 +132,7 @@ fn pack_once(
     let may_wait = buying.only_full && problem.kinds.iter().any(|kind| kind.room != problem.kinds[0].room);
     let is_uniform = problem.classes.len() == 1;
     let is_plain = is_uniform && problem.kinds.len() == 1 || units.len() <= 1;
-    let steps = if may_wait || is_plain { 0 } else { packing::steps_for(units.len()) };
+    let steps = if may_wait || is_plain || buying.is_quick { 0 } else { packing::steps_for(units.len()) };
     let mut packing = solve_within(&mut problem, pool_vacancies(simulation, pool), steps, facts.input.seed);
     if prepared.assumes_one_machine && packing.bought.len() > 1 {
         return pack_once(simulation, pool, buying, offerings, without_node, true);
@@ -168,9 +173,10 @@ fn pack_once(
 }
 
 /// Whether a pod on a starting node may be packed again. A pod with inter-pod constraints may not, since it may be what
-/// lets a third pod fit.
+/// lets a third pod fit. Nor may one that has been placed together with others.
 pub(super) fn is_free_to_move(simulation: &mut Simulation<'_>, id: PlacementId) -> bool {
-    matches!(simulation.placement(id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none())
+    let is_alone = |spec: &PodSpec| spec.gang.is_none() && spec.shared_device_claims().next().is_none();
+    matches!(simulation.placement(id).cause, PlacementCause::Pending(pod) if pod.nomination().is_none() && is_alone(&pod.spec))
         && !simulation.pre_filter(id).has_inter_pod_constraints()
 }
 

@@ -2,7 +2,7 @@
 
 use super::purchase::{Buying, purchase};
 use crate::scheduling::NodeId;
-use crate::simulation::{PlacementCause, PlacementId, Reach, Simulation};
+use crate::simulation::{PlacementId, Reach, Simulation};
 
 /// Pods that are of use only together. A pending pod is a request of its own, and the pods of a node that is to be
 /// drained are one request.
@@ -61,7 +61,7 @@ fn try_all(simulation: &mut Simulation<'_>, requests: &[Request<'_>], terms: Ter
     for Request(pods) in requests {
         for &id in *pods {
             // Headroom is needed by no pod yet, so it may wait for a machine that is still starting.
-            let is_headroom = matches!(simulation.placement(id).cause, PlacementCause::Headroom);
+            let is_headroom = simulation.placement(id).cause.is_spare();
             let reach = terms.reach.map(|reach| if is_headroom { Reach::ReadyOrComing(terms.pool) } else { reach });
             if !reach.is_some_and(|reach| simulation.first_fit(id, reach)) {
                 without_node.push(id);

@@ -18,7 +18,9 @@ pub fn against(
     let disruption = match reason {
         RemoveReason::Underused if node.is_empty() => Disruption::Empty,
         RemoveReason::Underused | RemoveReason::Replaced => Disruption::Underused,
-        RemoveReason::Migration | RemoveReason::Drifted => Disruption::Drifted,
+        RemoveReason::Migration | RemoveReason::Drifted | RemoveReason::Sick | RemoveReason::DaemonShutOut => {
+            Disruption::Drifted
+        }
         _ => return None,
     };
     let is_in_force = |budget: &&DisruptionBudget| {

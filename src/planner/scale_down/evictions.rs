@@ -140,10 +140,10 @@ fn would_land_well<'a>(simulation: &mut Simulation<'_>, leavers: &[Leaver<'a>], 
     let mut spare: Vec<Resources> =
         simulation.scheduler.ids().map(|node_id| simulation.scheduler[node_id].free_of_fillers()).collect();
     let checkpoint = simulation.checkpoint();
-    // The scheduler does not know of our planned moves or of headroom.
+    // The scheduler does not know of our planned moves or of imaginary pods.
     let unseen = simulation
         .placements()
-        .filter(|(_, it)| matches!(it.cause, PlacementCause::Moving { .. } | PlacementCause::Headroom));
+        .filter(|(_, it)| !matches!(it.cause, PlacementCause::Pending(_) | PlacementCause::Nominated));
     unseen.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| simulation.assign(id, None));
     let lands_well = moves.into_iter().all(|(id, target)| {
         let prefiltered = simulation.pre_filter(id);

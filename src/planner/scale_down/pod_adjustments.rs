@@ -29,7 +29,7 @@ pub fn pod_adjustments(
     for &at in &facts.pools[pool].nodes {
         let (node_id, node) = (NodeId::at(at), &facts.nodes[at]);
         let node_cost = decisions.emptying.get(&node_id).copied();
-        if node_cost.is_none() && anchors.is_empty() && !node.totals.any_marked {
+        if (node_cost.is_none() && anchors.is_empty() || !node.totals.any_of_a_replica_set) && !node.totals.any_marked {
             continue;
         }
         // The pods of a node that is being drained are about to go, and are not worth a write. A passive drain may
@@ -85,7 +85,7 @@ fn anchors<'a>(facts: &ClusterFacts<'a>, pool: usize, decisions: &NodeDecisions)
     for &at in facts.pools[pool].nodes.iter().filter(|at| !facts.nodes[**at].phase.has_our_taint()) {
         let node = &facts.nodes[at];
         let node_cost = decisions.emptying.get(&NodeId::at(at)).copied().unwrap_or(0);
-        for pod in node.pods {
+        for pod in node.pods.iter().take_while(|_| node.totals.any_of_a_replica_set) {
             let domain =
                 spread_key(&pod.spec).filter(|_| is_steerable(facts, pod)).and_then(|key| node.node.labels.get(key));
             if let Some((domain, (workload, _))) = domain.and_then(|domain| Some((domain, facts.workloads().of(pod)?)))

@@ -82,6 +82,15 @@ impl<'a> Replicas<'a> {
         Ok(())
     }
 
+    /// Whether each replicated workload keeps a Ready replica if all these pods go at once.
+    pub fn may_lose_together(&self, pods: &[&Pod]) -> bool {
+        let (counted, mut lost) = (self.counted(), FxHashMap::<usize, u32>::default());
+        pods.iter().filter_map(|pod| Some((pod, counted.replicated(pod)?))).all(|(pod, (at, workload))| {
+            let earlier = lost.entry(at).or_default();
+            !counted.is_last(pod, workload, std::mem::replace(earlier, *earlier + u32::from(counted.is_ready(pod))))
+        })
+    }
+
     pub fn reserve(&mut self, pods: &[Pod]) {
         for pod in pods.iter().filter(|pod| pod.must_leave()) {
             if let Some((at, _)) = self.counted().replicated(pod).filter(|_| self.counted().is_ready(pod)) {

@@ -60,6 +60,9 @@ pub fn unplaceable(simulation: &mut Simulation<'_>, node_id: NodeId, id: Placeme
     if let PlacementCause::Moving { pod, from } = simulation.placement(id).cause
         && from == node_id
     {
+        if let Some(what) = simulation.scheduler.unmodelled_claim(&spec) {
+            return Kept::new(KeepReason::NotModelled, format!("{} {what}", pod.key()));
+        }
         if !simulation.apart(id).is_empty() && simulation.scheduler_could_place(&spec) {
             let detail = format!("{} fits only next to pods that it prefers to be apart from", pod.key());
             return Kept::new(KeepReason::KeptApart, detail);
@@ -84,6 +87,12 @@ pub fn why_node_stays(simulation: &Simulation<'_>, node_id: NodeId, id: Placemen
         PlacementCause::Pending(pod) => Kept::new(KeepReason::Needed, format!("{} is to run on it", pod.key())),
         PlacementCause::Nominated => Kept::new(KeepReason::Needed, "the scheduler is making room on it for a pod"),
         PlacementCause::Headroom => Kept::new(KeepReason::Headroom, "the pool's headroom would not fit without it"),
+        PlacementCause::Requested(key) => {
+            Kept::new(KeepReason::Needed, format!("it holds room for the ProvisioningRequest {key}"))
+        }
+        PlacementCause::Buffer(key) => {
+            Kept::new(KeepReason::Headroom, format!("the CapacityBuffer {key} would not fit without it"))
+        }
     }
 }
 
@@ -91,10 +100,13 @@ pub fn no_home(pod: &Pod) -> Kept {
     Kept::new(KeepReason::NoHome, [&pod.spec.namespace, "/", &pod.name, " fits on no node that stays"].concat())
 }
 
-/// Keeps a node on which a pending or nominated pod is placed, since the scheduler may bind the pod at any moment.
+/// Keeps a node on which a pending, nominated or requested pod is placed, since the scheduler may bind the pod at any moment.
 pub fn awaited(simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
     let is_imminent = |id: &&PlacementId| {
-        matches!(simulation.placement(**id).cause, PlacementCause::Pending(_) | PlacementCause::Nominated)
+        matches!(
+            simulation.placement(**id).cause,
+            PlacementCause::Pending(_) | PlacementCause::Nominated | PlacementCause::Requested(_)
+        )
     };
     simulation.simulated(node_id).placements.iter().find(is_imminent).map(|id| why_node_stays(simulation, node_id, *id))
 }

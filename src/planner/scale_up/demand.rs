@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ebbtide_model::{Brake, Pod, Role, SpecId, Unmodelled, keys};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::facts::ClusterFacts;
+use super::Requests;
+use super::stand_ins::why_unmodelled;
+use crate::facts::{ClusterFacts, Gang};
 use crate::memory::{BatchWindow, Hints};
 use crate::provisioning::backoff;
 use crate::scheduling::NodeId;
@@ -19,8 +21,10 @@ const LONGEST_BATCH: u32 = 10;
 pub struct Demand<'a> {
     /// Highest score first.
     pub pods: Vec<(PlacementId, &'a Pod)>,
+    /// The gangs that have yet to be placed, the oldest first, each with its members that are demand.
+    pub(super) gangs: Vec<(&'a Gang<'a>, Vec<&'a Pod>)>,
     pub ignored: Vec<Ignored>,
-    /// Demand that is not placed at all: its workload is in back-off, or the pod is not modelled.
+    /// Demand that is not placed at all: its workload is in back-off, its gang cannot start, or the pod is not modelled.
     pub refused: Vec<(&'a Pod, Unplaced)>,
     pub brakes: Vec<Brake>,
     /// For each pod whose purchase is delayed, the pool that could buy for it and the reason.
@@ -29,17 +33,23 @@ pub struct Demand<'a> {
 }
 
 impl<'a> Demand<'a> {
-    pub fn gather(simulation: &mut Simulation<'a>) -> Self {
+    pub fn gather(simulation: &mut Simulation<'a>, requests: &Requests<'_>) -> Self {
         let facts = simulation.facts;
         let mut ignored = Vec::new();
         let mut waiting = Vec::new();
         let refused = facts.cluster.unbound_pods.values().filter(|pod| why_ignored(facts, pod).is_none());
-        let refused: FxHashSet<SpecId> = refused.map(|pod| pod.spec.id()).collect();
+        // Which members of a gang are refused changes from moment to moment, and all of them need room.
+        let mut gangs = Vec::from_iter(
+            facts.gangs.iter().filter(|it| it.unbound.iter().any(|pod| why_ignored(facts, pod).is_none())),
+        );
+        let members = gangs.iter().flat_map(|gang| gang.unbound.iter().copied());
+        let refused: FxHashSet<SpecId> = refused.chain(members).map(|pod| pod.spec.id()).collect();
         for (key, pod) in facts.cluster.unbound_pods.iter().filter(|(_, pod)| pod.occupies()) {
             // In a large cluster the scheduler takes a minute to try a burst, and would refuse the twins as well.
             let is_twin =
                 |reason: &IgnoreReason| *reason == IgnoreReason::NotRefused && refused.contains(&pod.spec.id());
-            let Some(reason) = why_ignored(facts, pod).filter(|reason| !is_twin(reason)) else {
+            let reason = why_ignored(facts, pod).filter(|reason| !is_twin(reason));
+            let Some(reason) = reason.or_else(|| requests.covers(pod).then_some(IgnoreReason::Requested)) else {
                 waiting.push(pod);
                 continue;
             };
@@ -47,24 +57,31 @@ impl<'a> Demand<'a> {
             let nominated = pod.nomination().filter(|_| reason == IgnoreReason::Nominated);
             let node_id = nominated.and_then(|nomination| facts.node_named(&nomination.node)).map(NodeId::at);
             if node_id.is_some_and(|node_id| simulation.simulated(node_id).state == State::Open) {
-                let id = simulation.add_placement(pod.spec.clone(), PlacementCause::Nominated);
+                let id = simulation.add_placement(facts.lookups.pending(facts.cluster, pod), PlacementCause::Nominated);
                 simulation.assign(id, node_id);
             }
         }
         let window = update_batch_window(facts, &waiting);
         let (mut refused, brakes) = backoff::recall(simulation, &mut waiting);
-        for pod in waiting.extract_if(.., |pod| pod.spec.unmodelled.is_some()) {
-            let detail = pod.spec.unmodelled.iter().map(|what| format!("it {what}")).collect();
-            refused.push((pod, Unplaced { pod: pod.key(), reason: UnplacedReason::NotModelled, detail, pool: None }));
-        }
         let rules = &facts.input.config.pods;
         let mut scored: Vec<_> = waiting.into_iter().map(|pod| (rules.score(&pod.spec), pod)).collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let pods = scored
-            .into_iter()
-            .map(|(_, pod)| (simulation.add_placement(pod.spec.clone(), PlacementCause::Pending(pod)), pod))
-            .collect();
-        Self { pods, ignored, refused, brakes, delays: BTreeMap::new(), window }
+        let (mut pods, mut members) = (Vec::new(), FxHashMap::<*const Gang<'_>, Vec<&Pod>>::default());
+        for (_, pod) in scored {
+            let spec = facts.lookups.pending(facts.cluster, pod);
+            if let Some(what) = why_unmodelled(simulation, &spec) {
+                let (reason, detail) = (UnplacedReason::NotModelled, format!("it {what}"));
+                refused.push((pod, Unplaced { pod: pod.key(), reason, detail, pool: None }));
+            } else if let Some(gang) = facts.gangs.of(&pod.spec) {
+                members.entry(gang).or_default().push(pod);
+            } else {
+                pods.push((simulation.add_placement(spec, PlacementCause::Pending(pod)), pod));
+            }
+        }
+        gangs.sort_by_cached_key(|gang| gang.unbound.iter().map(|pod| pod.created).min());
+        let gangs =
+            gangs.into_iter().filter_map(|gang| Some((gang, members.remove(&std::ptr::from_ref(gang))?))).collect();
+        Self { pods, gangs, ignored, refused, brakes, delays: BTreeMap::new(), window }
     }
 
     pub(super) fn without_node(&self, simulation: &Simulation<'_>) -> Vec<PlacementId> {
@@ -84,13 +101,12 @@ impl<'a> Demand<'a> {
             {
                 continue;
             }
-            let own_delay =
-                pod.spec.annotations.get(keys::SCALE_UP_DELAY).and_then(|it| humantime::parse_duration(it).ok());
-            let wait = config.scale_up.after.max(own_delay.unwrap_or_default());
-            let since = pod.waiting.as_ref().and_then(|waiting| waiting.since).or(pod.created);
-            if wait.is_zero() || since.is_none_or(|since| facts.has_passed(since + wait)) {
+            let Some(wait) = unfinished_wait(facts, pool, pod) else {
                 due.push(id);
-            } else if facts.offerings.of_pool(pool).iter().any(|it| simulation.fits_new_node(&pod.spec, it.id)) {
+                continue;
+            };
+            let spec = simulation.placement(id).spec.clone();
+            if facts.offerings.of_pool(pool).iter().any(|it| simulation.fits_new_node(&spec, it.id)) {
                 let detail = format!("it has not yet waited {}", humantime::format_duration(wait));
                 self.delays.insert(id, (pool, UnplacedReason::Waiting, detail));
             }
@@ -118,6 +134,14 @@ impl<'a> Demand<'a> {
     }
 }
 
+/// How long the pod must have waited before the pool buys for it. `None` once it has.
+pub(super) fn unfinished_wait(facts: &ClusterFacts<'_>, pool: usize, pod: &Pod) -> Option<Duration> {
+    let own_delay = pod.spec.annotations.get(keys::SCALE_UP_DELAY).and_then(|it| humantime::parse_duration(it).ok());
+    let wait = facts.pools[pool].config.scale_up.after.max(own_delay.unwrap_or_default());
+    let since = pod.waiting.as_ref().and_then(|waiting| waiting.since).or(pod.created)?;
+    (!wait.is_zero() && !facts.has_passed(since + wait)).then_some(wait)
+}
+
 fn why_ignored(facts: &ClusterFacts<'_>, pod: &Pod) -> Option<IgnoreReason> {
     Some(if pod.terminating {
         IgnoreReason::Terminating
@@ -131,7 +155,7 @@ fn why_ignored(facts: &ClusterFacts<'_>, pod: &Pod) -> Option<IgnoreReason> {
         IgnoreReason::Daemon
     } else if pod.is_unschedulable() {
         return None;
-    } else if matches!(pod.spec.unmodelled, Some(Unmodelled::Scheduler(_))) {
+    } else if matches!(facts.input.config.pods.unmodelled(&pod.spec), Some(Unmodelled::Scheduler(_))) {
         IgnoreReason::NotModelled
     } else {
         IgnoreReason::NotRefused

@@ -7,7 +7,7 @@ use super::Demand;
 use crate::facts::Supply;
 use crate::provisioning::limits::may_buy;
 use crate::scheduling::FitError;
-use crate::simulation::Simulation;
+use crate::simulation::{PlacementId, Simulation};
 use crate::{Unplaced, UnplacedReason};
 
 type Diagnosis = (Option<usize>, UnplacedReason, String);
@@ -21,7 +21,10 @@ impl<'a> Demand<'a> {
             if simulation.placement(id).node_id.is_none() {
                 let (pool, reason, detail) = match self.delays.get(&id) {
                     Some((pool, reason, detail)) => (Some(*pool), *reason, detail.clone()),
-                    None => known.entry(pod.spec.id()).or_insert_with(|| diagnose(simulation, &pod.spec)).clone(),
+                    None => {
+                        let spec = simulation.placement(id).spec.clone();
+                        known.entry(spec.id()).or_insert_with(|| diagnose(simulation, &spec)).clone()
+                    }
                 };
                 let pool = pool.map(|pool| simulation.facts.pools[pool].config.name.clone());
                 unplaced.push((pod, Unplaced { pod: pod.key(), reason, detail, pool }));
@@ -30,6 +33,25 @@ impl<'a> Demand<'a> {
         unplaced.sort_by(|a, b| a.1.pod.cmp(&b.1.pod));
         unplaced
     }
+}
+
+/// Why `left`, out of `count` pods, have no node, in words that follow the name of whatever asks for them. Also returns
+/// the pool that came closest.
+pub(super) fn why_not_all(
+    simulation: &mut Simulation<'_>,
+    count: usize,
+    left: &[PlacementId],
+) -> (Option<usize>, String) {
+    let spec = simulation.placement(left[0]).spec.clone();
+    let (pool, reason, detail) = diagnose(simulation, &spec);
+    let detail = match reason {
+        UnplacedReason::TooBig => format!("one {detail}"),
+        UnplacedReason::Waiting => {
+            "the others fit only once some pod has run, or earlier purchases did not help".into()
+        }
+        _ => detail,
+    };
+    (pool, format!("needs room for {count} pods, and only {} can have any: {detail}", count - left.len()))
 }
 
 /// Reports on the offering that came closest: one that fits but may not be bought from, else one that is only too small,

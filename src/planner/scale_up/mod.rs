@@ -1,8 +1,13 @@
 //! Scale-up: finds or buys nodes for pending pods, and keeps the spare capacity that a pool is configured to have.
 
+mod buffers;
 mod demand;
 mod diagnosis;
+mod gangs;
+mod requests;
 mod spare;
+mod stand_ins;
+mod status;
 
 use ebbtide_model::keys;
 
@@ -14,10 +19,12 @@ use super::simulation::{HintedTarget, PlacementHints, PlacementId, Reach, Simula
 use super::trend::Trend;
 use super::{AddReason, ReclaimReason, UnplacedReason};
 
+pub use buffers::keep_buffers;
 pub use demand::Demand;
+pub use requests::Requests;
 pub use spare::keep_spare;
 
-/// Places demand, highest score first: on free capacity, on machines that are starting, on nodes that we were draining
+/// Places demand, gangs first and then by score: on free capacity, on machines that are starting, on nodes that we were draining
 /// to save money, and only then on new machines.
 pub fn place_demand<'a>(
     simulation: &mut Simulation<'a>,
@@ -27,6 +34,7 @@ pub fn place_demand<'a>(
     decisions: &mut NodeDecisions,
 ) {
     honour_earlier_targets(simulation, demand, hinted);
+    gangs::place_gangs(simulation, demand, hinted);
     let mut without_node = demand.without_node(simulation);
     first_fit_all(simulation, &mut without_node, Reach::Any);
 
@@ -86,7 +94,7 @@ fn buy_for<'a>(simulation: &mut Simulation<'a>, demand: &mut Demand<'a>, pool: u
         |id: &PlacementId| simulation.placement(*id).spec.spread.iter().any(|it| it.topology_key == keys::ZONE);
     due.retain(|id| !only_prepaid || !spreads(id));
     let only_full = !due.is_empty() && demand.is_arriving(simulation, pool);
-    let buying = Some(Buying { reason: AddReason::PendingPods, only_full, only_prepaid });
+    let buying = Some(Buying { only_full, only_prepaid, ..Buying::anything(AddReason::PendingPods) });
     for id in provisioning::place(simulation, &Request::each(&due), Terms { pool, reach: None, buying }, |_, _| {}) {
         demand.delay(id, pool, UnplacedReason::Waiting, "more pods are arriving, and may share its machine".into());
     }

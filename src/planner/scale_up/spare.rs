@@ -7,7 +7,7 @@ use crate::decisions::NodeDecisions;
 use crate::facts::{Offering, OfferingId};
 use crate::provisioning::{self, Buying, Request, Terms, choice, first_fit_all};
 use crate::scheduling::admits;
-use crate::simulation::{PlacementCause, Reach, Simulation, State};
+use crate::simulation::{PlacementCause, PlacementId, Reach, Simulation, State};
 use crate::size_bounds::SizeBounds;
 use crate::{AddReason, ReclaimReason};
 
@@ -88,6 +88,17 @@ fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut N
         let count = shape.count.min(config.max_nodes.saturating_mul(MOST_PODS_A_NODE));
         without_node.extend((0..count).map(|_| simulation.add_placement(spec.clone(), PlacementCause::Headroom)));
     }
+    hold(simulation, pool, without_node, AddReason::Headroom, decisions);
+}
+
+/// Finds room for imaginary pods: on free capacity, by cancelling drains, and then by buying.
+pub(super) fn hold(
+    simulation: &mut Simulation<'_>,
+    pool: usize,
+    mut without_node: Vec<PlacementId>,
+    reason: AddReason,
+    decisions: &mut NodeDecisions,
+) {
     first_fit_all(simulation, &mut without_node, Reach::ReadyOrComing(pool));
     if without_node.is_empty() {
         return;
@@ -100,10 +111,10 @@ fn keep_headroom(simulation: &mut Simulation<'_>, pool: usize, decisions: &mut N
             simulation.rollback(checkpoint);
         } else {
             without_node = left;
-            decisions.reclaim(node_id, ReclaimReason::Needed, "the pool needs it for its headroom");
+            decisions.reclaim(node_id, ReclaimReason::Needed, format!("the pool needs it for its {reason}"));
         }
     }
-    let terms = Terms { pool, reach: None, buying: Some(Buying::anything(AddReason::Headroom)) };
+    let terms = Terms { pool, reach: None, buying: Some(Buying::anything(reason)) };
     provisioning::place(simulation, &Request::each(&without_node), terms, |_, _| {});
 }
 
@@ -118,5 +129,5 @@ fn stand_in(simulation: &Simulation<'_>, pool: usize, shape: &Headroom) -> Share
         taints.map(|taint| Toleration { key: Some(taint.key.clone()), ..Toleration::default() }).collect();
     let mut requests = shape.requests.clone();
     requests.set(PODS, 1);
-    PodSpec { requests, node_selector, tolerations, ..PodSpec::default() }.into()
+    simulation.facts.lookups.to_schedule(&PodSpec { requests, node_selector, tolerations, ..PodSpec::default() }.into())
 }

@@ -12,6 +12,8 @@ pub enum FilterScope {
     Node,
     /// The node's free resources, which the bin packer models itself.
     Resources,
+    /// The node's free devices or disks, which the bin packer can only count roughly.
+    Hardware,
     /// Where other pods are. `sharing.rs` tells the bin packer which pods such a filter keeps apart.
     OtherPods,
 }
@@ -57,10 +59,10 @@ pub trait Filter: Sized {
     }
 
     /// Records what the pod takes from the node.
-    fn reserve(_pod: &SharedSpec, _is_filler: bool, _node: &mut NodeInfo) {}
+    fn reserve(_pod: &SharedSpec, _node_id: NodeId, _scheduler: &mut SchedulerState) {}
 
     /// Undoes `reserve`.
-    fn unreserve(_pod: &SharedSpec, _is_filler: bool, _node: &mut NodeInfo) {}
+    fn unreserve(_pod: &SharedSpec, _node_id: NodeId, _scheduler: &mut SchedulerState) {}
 }
 
 /// Defines `Filters`, which calls each listed filter in turn. The calls are static, since a pass makes millions.
@@ -109,13 +111,13 @@ macro_rules! filter_list {
             }
 
             #[inline]
-            pub fn reserve(pod: &SharedSpec, is_filler: bool, node: &mut NodeInfo) {
-                $(<$name::$filter>::reserve(pod, is_filler, node);)*
+            pub fn reserve(pod: &SharedSpec, node_id: NodeId, scheduler: &mut SchedulerState) {
+                $(<$name::$filter>::reserve(pod, node_id, scheduler);)*
             }
 
             #[inline]
-            pub fn unreserve(pod: &SharedSpec, is_filler: bool, node: &mut NodeInfo) {
-                $(<$name::$filter>::unreserve(pod, is_filler, node);)*
+            pub fn unreserve(pod: &SharedSpec, node_id: NodeId, scheduler: &mut SchedulerState) {
+                $(<$name::$filter>::unreserve(pod, node_id, scheduler);)*
             }
         }
     };

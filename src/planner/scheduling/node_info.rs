@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::snapshot::{MEASURES, Residents};
-use ebbtide_model::{Labels, Name, Node, PodSpec, Resources, SharedSpec, keys};
+use ebbtide_model::{Labels, Name, Node, NodeTemplate, PodSpec, Resources, SharedSpec, keys};
 
 use super::filters::node_resources_fit;
 
@@ -28,6 +28,10 @@ pub struct NodeInfo {
     pub node: Arc<Node>,
     /// How many volumes each CSI driver can attach.
     pub volume_limits: BTreeMap<Name, u32>,
+    /// What a node that is planned or starting is expected to become.
+    pub(super) template: Option<Arc<NodeTemplate>>,
+    /// The node has no Node object yet.
+    pub(super) is_planned: bool,
     /// The zone and other topology labels that are assumed for a planned node whose own labels leave them open.
     pub(super) location: Labels,
     /// The pods that are bound to the node in the snapshot. Finished pods are ignored.
@@ -49,6 +53,8 @@ impl NodeInfo {
             free: node.allocatable.clone(),
             node,
             volume_limits: BTreeMap::new(),
+            template: None,
+            is_planned: false,
             location: Labels::default(),
             residents: None,
             placed: Vec::new(),
@@ -56,6 +62,16 @@ impl NodeInfo {
             any_unrequested: false,
             present: true,
         }
+    }
+
+    /// A node that does not exist yet.
+    pub fn planned(node: Arc<Node>, template: &Arc<NodeTemplate>) -> Self {
+        let volume_limits = template.volume_limits.clone();
+        Self { is_planned: true, volume_limits, ..Self::new(node).becoming(Some(template.clone())) }
+    }
+
+    pub fn becoming(self, template: Option<Arc<NodeTemplate>>) -> Self {
+        Self { template, ..self }
     }
 
     pub fn with_volume_limits(self, volume_limits: BTreeMap<Name, u32>) -> Self {

@@ -66,39 +66,60 @@ impl SchedulerState {
         // Most nodes fail on resources, which is also the cheapest check.
         node_resources_fit::fits(&pod.spec, pod.preempts_fillers, &self[node_id])
             && self[node_id].is_present()
-            && self.run_filters(pod, node_id, false, |result| result).is_ok()
+            && self.run_filters(pod, node_id, |scope| scope != FilterScope::Resources, |result| result).is_ok()
     }
 
     /// The error of the first filter that fails.
     pub fn check(&self, pod: &PreFilterState, node_id: NodeId) -> Result<(), FitError> {
-        self.run_filters(pod, node_id, true, |result| result)
+        self.run_filters(pod, node_id, |_| true, |result| result)
     }
 
-    /// Whether the pod fits if the errors that may clear as other pods move are ignored: resources, skew and claims in
-    /// use.
+    /// Whether the pod fits if the errors that may clear as other pods move are ignored: resources, devices, disks, skew
+    /// and claims in use.
     pub fn may_come_to_fit(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
         let lasting = |result| match result {
             Err(FitError::Skew { .. } | FitError::ClaimInUse { .. }) => Ok(()),
             other => other,
         };
-        self.run_filters(pod, node_id, false, lasting).is_ok()
+        self.run_filters(pod, node_id, |scope| matches!(scope, FilterScope::Node | FilterScope::OtherPods), lasting)
+            .is_ok()
     }
 
-    /// Whether the pod passes the filters that look at the node alone. The node need not be present.
+    /// Whether the pod passes the filters that look at the node alone, and the node has devices of the kinds that the pod
+    /// needs. The node need not be present.
     #[inline]
     pub fn suits(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
-        let (preempts_fillers, node_info) = (pod.preempts_fillers, &self[node_id]);
-        let input = FilterInput { pod: &pod.spec, preempts_fillers, scheduler: self, node_id, node_info };
-        pod.cached.filters.run(&pod.cycle, input, |scope| scope == FilterScope::Node, |result| result).is_ok()
+        self.run_filters(pod, node_id, |scope| scope == FilterScope::Node, |result| result).is_ok()
+            && pod.cached.filters.devices().check(self, node_id, true).is_ok()
+    }
+
+    /// Whether the node has the resources, devices and disks for the pod now. The node need not be present.
+    #[inline]
+    pub fn has_room(&self, pod: &PreFilterState, node_id: NodeId) -> bool {
+        node_resources_fit::fits(&pod.spec, pod.preempts_fillers, &self[node_id])
+            && self.run_filters(pod, node_id, |scope| scope == FilterScope::Hardware, |result| result).is_ok()
+    }
+
+    /// A quick proof that the pod fits on no node for which `is_open` is true: none of them has the devices. In a cluster
+    /// whose devices are nearly all taken, this spares a visit to every node with free CPU.
+    pub fn lacks_devices(&self, pod: &PreFilterState, is_open: impl Fn(NodeId) -> bool) -> bool {
+        let devices = pod.cached.filters.devices();
+        let possible = devices.claims().and_then(|claims| self.devices.possible_nodes(claims.as_ref().ok()?));
+        possible.is_some_and(|nodes| !nodes.iter().any(|id| is_open(*id) && devices.check(self, *id, false).is_ok()))
     }
 
     /// One error from each filter that fails.
     pub fn fit_errors(&self, pod: &PreFilterState, node_id: NodeId) -> Vec<FitError> {
         let mut errors = Vec::new();
-        let Ok(()) = self.run_filters::<Infallible>(pod, node_id, true, |result| {
-            errors.extend(result.err());
-            Ok(())
-        });
+        let Ok(()) = self.run_filters::<Infallible>(
+            pod,
+            node_id,
+            |_| true,
+            |result| {
+                errors.extend(result.err());
+                Ok(())
+            },
+        );
         errors
     }
 
@@ -107,14 +128,10 @@ impl SchedulerState {
         &self,
         pod: &PreFilterState,
         node_id: NodeId,
-        checks_resources: bool,
+        in_scope: impl Fn(FilterScope) -> bool,
         judge: impl FnMut(Result<(), FitError>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let is_wanted = |scope| match scope {
-            FilterScope::Node => true,
-            FilterScope::Resources => checks_resources,
-            FilterScope::OtherPods => pod.has_inter_pod_constraints(),
-        };
+        let is_wanted = |scope| in_scope(scope) && (scope != FilterScope::OtherPods || pod.has_inter_pod_constraints());
         let (preempts_fillers, node_info) = (pod.preempts_fillers, &self[node_id]);
         let input = FilterInput { pod: &pod.spec, preempts_fillers, scheduler: self, node_id, node_info };
         pod.cached.filters.run(&pod.cycle, input, is_wanted, judge)

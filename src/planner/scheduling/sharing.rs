@@ -1,8 +1,11 @@
 //! What the filters say about pods that would share a new node, in the terms that a bin packer can use.
 
-use ebbtide_model::{AffinityTerm, HostPort, Name, PodSpec, SharedSpec, keys};
+use std::sync::Arc;
 
-use super::filters::{node_volume_limits, pod_topology_spread};
+use ebbtide_model::{AffinityTerm, HostPort, Name, ObjectKey, PodSpec, SharedSpec, keys};
+
+use super::devices::{Nodes, PodClaim};
+use super::filters::{node_volume_limits, pod_topology_spread, volume_capacity};
 use super::topology_counts::{required_label, selects};
 use super::{NodeId, SchedulerState};
 
@@ -28,7 +31,48 @@ impl<'s> Repellent<'s> {
     }
 }
 
+/// The claims of the pods for which the bin packer counts devices.
+pub struct DeviceKinds(Vec<Arc<[PodClaim]>>);
+
 impl SchedulerState {
+    fn ask_of_claims<T>(
+        &mut self,
+        spec: &SharedSpec,
+        ask: impl FnOnce(&Self, &[PodClaim], Nodes<'_>) -> T,
+    ) -> Option<T> {
+        let claims = spec.device_claims.first().and_then(|_| self.devices.claims_of(spec, &self.nodes).ok())?;
+        Some(ask(self, &claims, Nodes { all: &self.nodes, is_drained: &|id| self.pod_counts.is_drained(id) }))
+    }
+
+    /// The shared claim that will tie all its users to one node, once the first of them is placed.
+    pub fn tying_claim(&mut self, spec: &SharedSpec) -> Option<ObjectKey> {
+        self.ask_of_claims(spec, |own, claims, nodes| own.devices.tying_claim(claims, nodes)).flatten()
+    }
+
+    /// The fewest new devices that the pod takes.
+    pub fn least_devices(&mut self, spec: &SharedSpec) -> usize {
+        self.ask_of_claims(spec, |own, claims, nodes| own.devices.least_devices(claims, nodes)).unwrap_or(0)
+    }
+
+    pub fn device_kinds<'s>(&mut self, specs: impl Iterator<Item = &'s SharedSpec>) -> DeviceKinds {
+        DeviceKinds(specs.filter_map(|spec| self.devices.claims_of(spec, &self.nodes).ok()).collect())
+    }
+
+    /// About how many devices such pods can still get on the node.
+    pub fn free_devices(&self, kinds: &DeviceKinds, node_id: NodeId) -> usize {
+        self.devices.room(&kinds.0, node_id, &self[node_id])
+    }
+
+    /// The class and the size of each volume that has yet to be made for the pod, and needs room on a node.
+    pub fn new_volumes(&self, spec: &PodSpec) -> impl Iterator<Item = (Name, i64)> + use<> {
+        volume_capacity::new_volumes(spec, &self.storage).into_iter().map(|volume| (volume.class, volume.size))
+    }
+
+    /// `None` if no limit is known.
+    pub fn free_storage(&self, node_id: NodeId, class: &Name) -> Option<i64> {
+        volume_capacity::room(self, class, node_id)
+    }
+
     pub fn has_repellent(&self, spec: &PodSpec, repellent: Repellent<'_>) -> bool {
         match repellent {
             Repellent::Term(term) => self.selects(term, spec),

@@ -5,43 +5,47 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{Labels, Name, Node, PodSpec, SharedSpec, SpecId, Unrequested};
+use ebbtide_model::{Allocation, Labels, Name, Node, ObjectKey, PodSpec, SharedSpec, SpecId, Unrequested};
 use rustc_hash::FxHashMap;
 
+use super::devices::{Devices, Pools};
 use super::filters::Filters;
 use super::pre_filter::CachedFilters;
 use super::storage::Storage;
 use super::topology_counts::{Strength, TopologyCounts};
-use super::{NodeId, NodeInfo};
+use super::{Lookups, NodeId, NodeInfo};
 
 /// Nodes and the pods on them. Every change can be undone by its opposite.
 pub struct SchedulerState {
     pub(super) nodes: Vec<NodeInfo>,
     pub(super) pod_counts: TopologyCounts,
     pub(super) storage: Storage,
+    pub(super) devices: Devices,
     pub(super) cached_filters: FxHashMap<SpecId, Arc<CachedFilters>>,
     filler_priority_below: i32,
 }
 
 impl SchedulerState {
-    /// A state with no nodes. Only the namespaces and the storage objects are taken from `cluster`.
-    pub fn new(cluster: &ClusterState, filler_priority_below: i32) -> Self {
+    /// A state with no nodes. Only the namespaces and the objects about storage and devices are taken from `cluster`.
+    pub fn new(cluster: &ClusterState, lookups: &Lookups, filler_priority_below: i32) -> Self {
         Self {
             nodes: Vec::new(),
             pod_counts: TopologyCounts::new(cluster.namespaces.clone()),
-            storage: Storage::of(cluster),
+            storage: Storage::of(cluster, lookups.capacities.clone()),
+            devices: Devices::new(cluster, lookups.devices.clone(), lookups.selectors.clone()),
             cached_filters: FxHashMap::default(),
             filler_priority_below,
         }
     }
 
     /// A state with every node of the cluster as it is, sorted by name.
-    pub fn of(cluster: &ClusterState, filler_priority_below: i32) -> Self {
-        let mut scheduler = Self::new(cluster, filler_priority_below);
+    pub fn of(cluster: &ClusterState, lookups: &Lookups, filler_priority_below: i32) -> Self {
+        let mut scheduler = Self::new(cluster, lookups, filler_priority_below);
         for (name, node) in cluster.nodes.iter() {
             let limits = cluster.volume_limits.get(name).map(|limits| limits.by_driver.clone()).unwrap_or_default();
             let residents = cluster.bound_pods.get(name).cloned();
-            scheduler.add(NodeInfo::new(node.clone()).with_volume_limits(limits).with_residents(residents));
+            let id = scheduler.add(NodeInfo::new(node.clone()).with_volume_limits(limits).with_residents(residents));
+            scheduler.set_devices(id, lookups.devices.on(name));
         }
         scheduler
     }
@@ -83,6 +87,21 @@ impl SchedulerState {
         });
     }
 
+    /// Gives the node its own devices. No pod may have been placed on the node.
+    pub fn set_devices(&mut self, id: NodeId, pools: Pools) {
+        self.devices.equip(id, &self.nodes[id.index()], pools);
+    }
+
+    /// The devices that the node's placed pods hold: for each shared claim, and under `None` for all other claims.
+    pub fn allocations(&self, id: NodeId) -> Vec<(Option<ObjectKey>, Allocation)> {
+        self.devices.allocations(id, &self[id].node.name)
+    }
+
+    /// Why it cannot be told where the pod's resource claims fit, in words that follow the pod's name.
+    pub fn unmodelled_claim(&mut self, spec: &SharedSpec) -> Option<Name> {
+        spec.device_claims.first().and_then(|_| self.devices.claims_of(spec, &self.nodes).err())
+    }
+
     /// Sets the zone and other topology labels that are assumed for a planned node.
     pub fn set_location(&mut self, id: NodeId, location: Labels) {
         self.change_node(id, |node_info| node_info.location = location);
@@ -114,9 +133,8 @@ impl SchedulerState {
 
     /// Puts a pod on a node, whether or not it fits.
     pub fn place(&mut self, spec: &SharedSpec, id: NodeId) {
-        let is_filler = self.is_filler(spec);
+        Filters::reserve(spec, id, self);
         let node_info = &mut self.nodes[id.index()];
-        Filters::reserve(spec, is_filler, node_info);
         node_info.any_unrequested |= spec.unrequested != Unrequested::default();
         node_info.placed.push(spec.clone());
         self.pod_counts.expect(Strength::Required, !spec.anti_affinity.is_empty());
@@ -126,17 +144,16 @@ impl SchedulerState {
 
     /// Takes away a pod that [`Self::place`] put there.
     pub fn unplace(&mut self, spec: &SharedSpec, id: NodeId) {
-        let is_filler = self.is_filler(spec);
         let node_info = &mut self.nodes[id.index()];
         let Some(at) = node_info.placed.iter().rposition(|placed| placed.id() == spec.id()) else {
             return;
         };
         node_info.placed.remove(at);
-        Filters::unreserve(spec, is_filler, node_info);
         self.pod_counts.count_placed(id, node_info, spec, -1);
+        Filters::unreserve(spec, id, self);
     }
 
-    fn is_filler(&self, spec: &PodSpec) -> bool {
+    pub(super) fn is_filler(&self, spec: &PodSpec) -> bool {
         spec.priority < self.filler_priority_below
     }
 

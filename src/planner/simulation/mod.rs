@@ -14,7 +14,7 @@ mod totals;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use ebbtide_model::{Name, Pod, SharedSpec};
+use ebbtide_model::{Name, ObjectKey, Pod, SharedSpec};
 use rustc_hash::FxHashMap;
 
 use super::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, weights};
@@ -51,6 +51,8 @@ pub struct Simulation<'a> {
     /// For each pool, keyed by workload. Judgements of earlier purchases are facts, so a rollback does not undo them.
     pub attempts: Vec<BTreeMap<Name, PurchaseAttempt>>,
     locations: Locations,
+    /// Set while a trial asks whether some pods could all have machines in the end, however many may start at once.
+    pub ignores_pace: bool,
 }
 
 pub struct SimulatedNode {
@@ -107,14 +109,23 @@ pub enum PlacementCause<'a> {
     /// A pod for which the scheduler is preempting other pods.
     Nominated,
     Headroom,
+    /// A pod that this ProvisioningRequest announces.
+    Requested(&'a ObjectKey),
+    /// A unit of this CapacityBuffer.
+    Buffer(&'a ObjectKey),
 }
 
 impl<'a> PlacementCause<'a> {
     pub fn pod(self) -> Option<&'a Pod> {
         match self {
             Self::Pending(pod) | Self::Moving { pod, .. } => Some(pod),
-            Self::Nominated | Self::Headroom => None,
+            Self::Nominated | Self::Headroom | Self::Requested(_) | Self::Buffer(_) => None,
         }
+    }
+
+    /// Whether the room is kept for no pod in particular.
+    pub fn is_spare(self) -> bool {
+        matches!(self, Self::Headroom | Self::Buffer(_))
     }
 }
 
@@ -236,6 +247,9 @@ impl<'a> Simulation<'a> {
     /// removed.
     pub fn first_fit(&mut self, id: PlacementId, reach: Reach) -> bool {
         let (apart, prefiltered) = (self.apart(id), self.pre_filter(id));
+        if self.scheduler.lacks_devices(&prefiltered, |node_id| self.simulated(node_id).state == State::Open) {
+            return false;
+        }
         let needs_location = |node_id: NodeId| prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id);
         let found = self.find(&prefiltered.spec().requests, |node_id| {
             self.reaches(reach, node_id)

@@ -36,18 +36,20 @@ impl<'a> MoverSpecs<'a> {
     /// neither it nor a Ready pod of its revision runs.
     pub fn of(&mut self, spec: &SharedSpec, node: &'a Node) -> SharedSpec {
         let own = node.labels.architecture().filter(|_| self.are_architectures_mixed());
-        if spec.unrequested == Unrequested::default() && own.is_none() {
+        let has_claims = !spec.claims.is_empty() || self.facts.lookups.has_class_requests(spec);
+        if spec.unrequested == Unrequested::default() && own.is_none() && !has_claims {
             return spec.clone();
         }
         if let Some(known) = self.known.get(&(spec.id(), own)) {
             return known.clone();
         }
-        let moved = SharedSpec::from(PodSpec {
+        let moved = self.facts.lookups.to_schedule(&SharedSpec::from(PodSpec {
+            is_successor: true,
             requests: self.facts.input.config.pods.assumed_requests(spec),
             unrequested: Unrequested::default(),
             untried_architectures: own.map(|own| self.untried(spec, own)).unwrap_or_default(),
             ..PodSpec::clone(spec)
-        });
+        }));
         self.known.insert((spec.id(), own), moved.clone());
         moved
     }

@@ -8,13 +8,17 @@ use ebbtide_model::{Node, Taint, keys};
 
 use super::{Locations, MoverSpecs, NodeTotals, OfferingTotals, Origin, SimulatedNode, Simulation, State};
 use crate::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, is_startup_taint, planned_node, weights};
-use crate::scheduling::{NodeId, NodeInfo, SchedulerState};
+use crate::scheduling::{NodeId, NodeInfo, Pools, SchedulerState};
 
 impl<'a> Simulation<'a> {
     pub fn new(facts: &'a ClusterFacts<'a>) -> Self {
         let mut simulation = Self {
             facts,
-            scheduler: SchedulerState::new(facts.cluster, facts.input.config.pods.filler_priority_below),
+            scheduler: SchedulerState::new(
+                facts.cluster,
+                &facts.lookups,
+                facts.input.config.pods.filler_priority_below,
+            ),
             simulated_nodes: Vec::with_capacity(facts.nodes.len() + facts.groups.len()),
             placements: Vec::new(),
             pool_totals: vec![NodeTotals::default(); facts.pools.len()],
@@ -27,6 +31,7 @@ impl<'a> Simulation<'a> {
             mover_specs: MoverSpecs::new(facts),
             attempts: vec![BTreeMap::new(); facts.pools.len()],
             locations: Locations::default(),
+            ignores_pace: false,
         };
         simulation.scheduler.reserve(facts.nodes.len() + facts.groups.len());
         for node_facts in &facts.nodes {
@@ -63,8 +68,10 @@ impl<'a> Simulation<'a> {
         let residents = node_facts.residents.cloned();
         let node_info = NodeInfo::new(as_it_will_be(node_facts, facts))
             .with_volume_limits(limits.unwrap_or_default())
-            .with_residents(residents);
+            .with_residents(residents)
+            .becoming(template.filter(|_| node_facts.phase == NodePhase::Starting).cloned());
         let node_id = self.scheduler.add(node_info);
+        self.scheduler.set_devices(node_id, devices_to_expect(node_facts, facts));
         if node_facts.phase == NodePhase::Starting {
             let node = self.scheduler[node_id].node.clone();
             facts.daemons.missing_from(&node, node_facts.pods).for_each(|daemon| self.scheduler.place(daemon, node_id));
@@ -75,6 +82,8 @@ impl<'a> Simulation<'a> {
         let state = match node_facts.phase {
             NodePhase::Ready | NodePhase::Starting if node_facts.is_interrupted() => State::Lost,
             NodePhase::Ready if node_facts.is_closed_to_finish() => State::Closed,
+            NodePhase::Ready if facts.health.sickness(node_id.index()).is_some() => State::Closed,
+            NodePhase::Ready if node_facts.pool.is_none() && node_facts.node.is_virtual() => State::Closed,
             NodePhase::Ready | NodePhase::Starting => State::Open,
             NodePhase::Cordoned | NodePhase::Unready => State::Closed,
             NodePhase::Draining(reason) | NodePhase::Terminating(reason) => State::Leaving(reason),
@@ -102,7 +111,8 @@ impl<'a> Simulation<'a> {
         let node = template_node.unwrap_or_else(|| {
             Arc::new(planned_node(&facts.groups[offering.group].key, self.simulated_nodes.len(), template))
         });
-        let node_id = self.scheduler.add(NodeInfo::new(node).with_volume_limits(template.volume_limits.clone()));
+        let node_id = self.scheduler.add(NodeInfo::planned(node, template));
+        self.scheduler.set_devices(node_id, offering.devices().clone());
         offering.daemons.iter().for_each(|daemon| self.scheduler.place(daemon, node_id));
         self.scheduler.set_present(node_id, false);
         let simulated = SimulatedNode {
@@ -118,6 +128,14 @@ impl<'a> Simulation<'a> {
         self.room.get_mut().into_iter().for_each(|room| room.push(node_id));
         Some(node_id)
     }
+}
+
+/// A starting node counts with its template's devices, until each of its drivers has published its own.
+fn devices_to_expect(node_facts: &NodeFacts<'_>, facts: &ClusterFacts<'_>) -> Pools {
+    let own = facts.lookups.devices.on(&node_facts.node.name);
+    let offering = facts.offerings.of_node(node_facts).filter(|_| node_facts.phase == NodePhase::Starting);
+    let is_awaited = |expected: &&Pools| expected.pools().any(|pool| own.complete_pools_of(&pool.driver) == 0);
+    offering.map(Offering::devices).filter(is_awaited).cloned().unwrap_or(own)
 }
 
 /// The node as it will be when pods are placed on it: without our own taints. A starting node also loses its startup

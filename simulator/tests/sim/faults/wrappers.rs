@@ -9,7 +9,9 @@ use ebbtide_controller::Clock;
 use ebbtide_model::cluster::{Cluster, ClusterError, Evicted, StoredState, SurgeStep, View};
 use ebbtide_model::provider::{GroupSpec, Order, Provider, ProviderError, Removed};
 use ebbtide_model::snapshot::ClusterState;
-use ebbtide_model::{GroupKey, Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, Time};
+use ebbtide_model::{
+    GroupKey, Listing, MigrationRecord, Name, Node, NodeEdit, NodeRef, Pod, PodRef, StatusUpdate, Time,
+};
 use ebbtide_sim::world::World;
 use tokio::time::{Instant, timeout_at};
 
@@ -214,6 +216,10 @@ impl Cluster for Faulty {
         record: &MigrationRecord,
     ) -> Result<(), ClusterError> {
         self.write("record_migration", self.world.record_migration(name, revision, record)).await
+    }
+
+    async fn update_status(&self, update: &StatusUpdate) -> Result<(), ClusterError> {
+        self.write("update_status", self.world.update_status(update)).await
     }
 
     async fn load_state(&self, pool: &Name) -> Result<Option<StoredState>, ClusterError> {

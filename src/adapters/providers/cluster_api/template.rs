@@ -1,7 +1,9 @@
 //! What a new node will be, for scaling from zero.
 
 use ebbtide_model::provider::ProviderError;
-use ebbtide_model::{CPU, EPHEMERAL_STORAGE, Labels, MEMORY, NodeTemplate, PODS, Taint, keys};
+use ebbtide_model::{
+    Attribute, CPU, Device, DevicePool, EPHEMERAL_STORAGE, Labels, MEMORY, NodeTemplate, PODS, Taint, keys,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -26,9 +28,19 @@ pub fn annotated(scalable: &Scalable, mut template: NodeTemplate) -> (NodeTempla
         ("gpu-count", gpu),
     ];
     for (name, resource) in resources {
+        // Those GPUs are claimed through DRA, and are no resource of the node.
+        if let Some((driver, count)) = annotation("dra-driver").zip(annotation(name)).filter(|_| name == "gpu-count") {
+            let device =
+                Device { attributes: [("type".into(), Attribute::String("gpu".into()))].into(), ..Device::default() };
+            let pool = |count| DevicePool {
+                driver: driver.into(),
+                devices: vec![(count, device.into())],
+                ..DevicePool::default()
+            };
+            count.parse().map(pool).map_or_else(|_| unreadable.push(name), |pool| template.devices.push(pool));
+            continue;
+        }
         match annotation(name).map(str::parse) {
-            // Those GPUs are claimed through DRA, and are no resource of the node.
-            _ if name == "gpu-count" && annotation("dra-driver").is_some() => {}
             Some(Ok(quantity)) => template.allocatable.set_quantity(resource, quantity),
             Some(Err(_)) => unreadable.push(name),
             None => {}

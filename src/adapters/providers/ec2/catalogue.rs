@@ -119,6 +119,7 @@ fn template(config: &Ec2Config, kind: &InstanceType, image: Option<&Image>) -> N
         labels,
         taints: Vec::new(),
         volume_limits: BTreeMap::from_iter(volumes),
+        ..NodeTemplate::default()
     }
 }
 

@@ -41,7 +41,7 @@ pub fn entry(server_type: &ServerType, location: &str, address_price: f64) -> Op
         ("ebbtide.dev/instance-memory", memory_mib.as_str()),
     ]);
     let volume_limits = BTreeMap::from([(CSI_DRIVER.into(), MOST_VOLUMES)]);
-    let template = NodeTemplate { allocatable: size.allocatable(), labels, taints: Vec::new(), volume_limits };
+    let template = NodeTemplate { allocatable: size.allocatable(), labels, volume_limits, ..NodeTemplate::default() };
     CatalogueEntry::new(template, price_in(location, &server_type.prices).map(|price| price + address_price))
 }
 

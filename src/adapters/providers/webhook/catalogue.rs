@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_model::config::{Commitment, values};
+use ebbtide_model::config::{Commitment, GroupDevices, values};
 use ebbtide_model::{
     Catalogue, CatalogueEntry, Labels, Name, NodeTemplate, PODS, Resources, Selector, Taint, keys, offering_name,
 };
@@ -64,6 +64,10 @@ struct Offered {
     taints: Vec<Taint>,
     #[serde(default)]
     volume_limits: BTreeMap<Name, u32>,
+    #[serde(default)]
+    devices: Vec<GroupDevices>,
+    #[serde(default, deserialize_with = "values::limits::deserialize")]
+    storage: BTreeMap<Name, i64>,
 }
 
 /// Unlike the config's, it lets unknown fields pass.
@@ -99,7 +103,7 @@ impl Served {
 
 impl Offered {
     fn into_entry(self) -> Result<CatalogueEntry, String> {
-        let Self { offering, mut allocatable, mut labels, taints, volume_limits, .. } = self;
+        let Self { offering, mut allocatable, mut labels, taints, volume_limits, storage, .. } = self;
         let name = offering.name();
         if offering.instance_type.is_empty() || offering.zone.is_empty() {
             return Err(format!("{name} needs an instance_type and a zone"));
@@ -126,7 +130,8 @@ impl Offered {
                 return Err(format!("{name} has {key}={value}, which no node can have"));
             }
         }
-        let template = NodeTemplate { allocatable, labels, taints, volume_limits };
+        let devices = self.devices.iter().map(GroupDevices::pool).collect();
+        let template = NodeTemplate { allocatable, labels, taints, volume_limits, devices, storage };
         let entry = CatalogueEntry::new(template, self.price.filter(|price| *price > 0.0));
         let mut entry = entry.ok_or_else(|| format!("{name} has no instance type"))?;
         entry.is_available = self.available != Some(false);

@@ -35,6 +35,24 @@ const FOR_SURGES: [Rule; 4] = [
     ("", "services", &["list"]),
     ("networking.k8s.io", "networkpolicies", &["list"]),
 ];
+/// The daemon runs without these rights too.
+const FOR_DEVICES_AND_GANGS: [(&str, &[&str]); 5] = [
+    ("resource.k8s.io", &["resourceslices", "deviceclasses", "resourceclaims", "resourceclaimtemplates"]),
+    ("storage.k8s.io", &["csidrivers", "csistoragecapacities"]),
+    ("scheduling.k8s.io", &["priorityclasses", "podgroups", "workloads"]),
+    ("scheduling.x-k8s.io", &["podgroups"]),
+    ("scheduling.volcano.sh", &["podgroups"]),
+];
+const FOR_REQUESTS: [Rule; 3] = [
+    ("", "podtemplates", READ),
+    ("autoscaling.x-k8s.io", "provisioningrequests", READ),
+    ("autoscaling.x-k8s.io", "provisioningrequests/status", &["patch"]),
+];
+const FOR_BUFFERS: [Rule; 3] = [
+    ("", "podtemplates", READ),
+    ("autoscaling.x-k8s.io", "capacitybuffers", READ),
+    ("autoscaling.x-k8s.io", "capacitybuffers/status", &["patch"]),
+];
 const IN_STATE_NAMESPACE: [Rule; 2] =
     [("", "configmaps", &["get", "list", "create", "update"]), ("coordination.k8s.io", "leases", &["create"])];
 const OUR_LEASE: Rule = ("coordination.k8s.io", "leases", &["get", "update"]);
@@ -52,11 +70,32 @@ pub async fn missing(client: &kube::Client, config: &Config) -> Vec<Finding> {
     let rights = rights
         .chain(marks_pods.then(|| right("", ("", "pods/status", &["patch"]))))
         .chain(deletes_pods.then(|| right("", ("", "pods", &["delete"]))))
+        .chain(
+            FOR_REQUESTS
+                .into_iter()
+                .filter(|_| config.pools.iter().any(|it| it.provisioning_requests))
+                .map(|it| right("", it)),
+        )
+        .chain(
+            FOR_BUFFERS
+                .into_iter()
+                .filter(|_| config.pools.iter().any(|it| it.capacity_buffers))
+                .map(|it| right("", it)),
+        )
         .chain([Right { name: Some("cluster-autoscaler-status"), ..right("", ("", "configmaps", &["list"])) }]);
     let mut findings: Vec<_> =
         join_all(rights.map(|right| api.missing_right(right))).await.into_iter().flatten().collect();
     let for_surges = join_all(FOR_SURGES.map(|rule| api.missing_right(right("", rule)))).await.into_iter().flatten();
     findings.extend(for_surges.map(|it| Finding::warning(format!("{}, so lone replicas stay", it.problem), it.fix)));
+    let optional =
+        FOR_DEVICES_AND_GANGS.into_iter().flat_map(|(group, all)| all.iter().map(move |it| (group, *it, READ)));
+    let lacking =
+        Vec::from_iter(join_all(optional.map(|rule| api.missing_right(right("", rule)))).await.into_iter().flatten());
+    findings.extend(lacking.first().map(|first| {
+        let problem =
+            format!("{} optional rights are missing, so devices, gangs or storage capacity go unseen", lacking.len());
+        Finding::warning(format!("{problem}; the first: {}", first.problem), "apply the roles of the current chart")
+    }));
     findings.extend(for_migrations(client, config, &api).await);
     findings.dedup();
     findings

@@ -28,6 +28,11 @@ pub fn render(plan: &Plan, all: bool) -> String {
         text += "\nPods that nothing is bought for\n";
         text += &table(&["STATE", "POD", "REASON", "DETAIL"], waiting);
     }
+    let requests = plan.requests.iter().map(|each| row(each.kind, &each.object, &each.reason, &each.detail));
+    if !plan.requests.is_empty() {
+        text += "\nRequests for room\n";
+        text += &table(&["KIND", "OBJECT", "REASON", "DETAIL"], abridged(requests, SHOWN_CHANGES, all));
+    }
     text += &migrations(&plan.migrations);
     let brakes = plan.brakes.iter().map(|brake| {
         let until = brake.until.map(|time| format!(" (until {time})")).unwrap_or_default();

@@ -62,6 +62,7 @@ impl Hasher {
         NodeTemplate {
             labels: self.labels(&template.labels),
             taints: self.taints(&template.taints),
+            storage: template.storage.iter().map(|(class, bytes)| (self.name(class), *bytes)).collect(),
             ..template.clone()
         }
     }
@@ -124,7 +125,7 @@ impl Hasher {
         match value {
             Value::String(_) if FIXED_FIELDS.contains(&field) => value.clone(),
             Value::String(_) if matches!(field, "detail" | "condition") => "".into(),
-            Value::String(key) if matches!(field, "pod" | "evict") => {
+            Value::String(key) if matches!(field, "pod" | "evict" | "object") => {
                 self.object_key(&key.clone().into()).to_string().into()
             }
             Value::String(name) => self.name(name).as_str().into(),

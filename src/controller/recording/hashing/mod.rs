@@ -2,6 +2,8 @@
 //!
 //! This file decides which words stay readable, [`objects`] applies that to the cluster, and [`entries`] to the rest.
 
+mod batch;
+mod devices;
 mod entries;
 mod migrations;
 mod objects;
@@ -17,7 +19,10 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// Keys in these domains say what a label means, not whose it is.
-const PUBLIC_DOMAINS: [&str; 12] = [
+const PUBLIC_DOMAINS: [&str; 15] = [
+    "volcano.sh",
+    "virtual-kubelet.io",
+    "liqo.io",
     "kubernetes.io",
     "k8s.io",
     "x-k8s.io",
@@ -108,6 +113,7 @@ impl Hasher {
         let is_public = |public: &&str| domain.strip_suffix(public).is_some_and(|s| s.is_empty() || s.ends_with('.'));
         let taints = [&keys::STARTUP_TAINT_PREFIXES[..], &keys::STATUS_TAINT_PREFIXES, &keys::FOREIGN_DRAIN_TAINTS];
         let is_known = DESCRIPTIVE_KEYS.contains(&key)
+            || keys::VIRTUAL_NODE_LABELS.iter().any(|(known, _)| key == *known)
             || keys::TEMPLATE_HASHES.contains(&key)
             || taints.concat().iter().any(|known| key.starts_with(known));
         if is_known || PUBLIC_DOMAINS.iter().any(is_public) {
@@ -120,7 +126,11 @@ impl Hasher {
     /// Numbers stay, since selectors compare them.
     fn value(&self, key: &str, value: &str) -> Name {
         let is_number = key != keys::HOSTNAME && value.parse::<i64>().is_ok();
-        if is_number || DESCRIPTIVE_KEYS.contains(&key) { value.into() } else { self.name(value) }
+        if is_number || DESCRIPTIVE_KEYS.contains(&key) || keys::VIRTUAL_NODE_LABELS.contains(&(key, value)) {
+            value.into()
+        } else {
+            self.name(value)
+        }
     }
 
     fn annotation(&self, key: &str, value: &str) -> Name {
@@ -131,6 +141,9 @@ impl Hasher {
                 .collect::<Vec<_>>()
                 .join(",")
                 .into();
+        }
+        if keys::CONSUMED_REQUEST.contains(&key) {
+            return self.name(value);
         }
         let is_time = value.parse::<Time>().is_ok() || humantime::parse_duration(value).is_ok();
         if is_time { value.into() } else { self.value(key, value) }
@@ -144,7 +157,7 @@ fn collect_words(value: &Value, words: &mut HashSet<String>) {
         Value::Array(items) => items.iter().for_each(|item| collect_words(item, words)),
         Value::Object(fields) => {
             for (name, field) in fields {
-                if matches!(name.as_str(), "labels" | "node_selector") {
+                if matches!(name.as_str(), "labels" | "node_selector" | "storage") {
                     words.extend(field.as_object().into_iter().flat_map(|labels| labels.keys().cloned()));
                 }
                 collect_words(field, words);

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use ebbtide_model::snapshot::Object;
 use ebbtide_model::{
-    AffinityTerm, Attachment, Budget, Claim, DaemonSet, Deployment, HostPort, Labels, LocalVolume, Name, Namespace,
-    Node, NodeSelector, NodeTerm, Nomination, ObjectKey, Owner, Pod, PodSpec, Requirement, Selector, SharedSpec,
-    SpreadConstraint, StorageClass, SystemInfo, Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting, keys,
+    AffinityTerm, Attachment, Budget, Claim, DaemonSet, Deployment, DeviceClaimTemplate, HostPort, Labels, LocalVolume,
+    Name, Namespace, Node, NodeSelector, NodeTerm, Nomination, ObjectKey, Owner, Pod, PodSpec, PodTemplate,
+    PriorityClass, Requirement, Selector, SharedSpec, SpreadConstraint, StorageCapacity, StorageClass, SystemInfo,
+    Taint, Toleration, Unmodelled, Volume, VolumeLimits, Waiting, keys,
 };
 
 use super::Hasher;
@@ -35,18 +36,27 @@ impl Hasher {
             Object::Namespace(Namespace { name, labels }) => {
                 Object::Namespace(Namespace { name: self.name(&name), labels: self.labels(&labels) })
             }
-            Object::Claim(Claim { key, volume, class, single_pod, many_nodes, selected_node, deleting, ephemeral }) => {
-                Object::Claim(Claim {
-                    key: self.object_key(&key),
-                    volume: self.optional(volume),
-                    class: self.optional(class),
-                    selected_node: self.optional(selected_node),
-                    single_pod,
-                    many_nodes,
-                    deleting,
-                    ephemeral,
-                })
-            }
+            Object::Claim(Claim {
+                key,
+                volume,
+                class,
+                single_pod,
+                many_nodes,
+                selected_node,
+                deleting,
+                ephemeral,
+                size,
+            }) => Object::Claim(Claim {
+                key: self.object_key(&key),
+                volume: self.optional(volume),
+                class: self.optional(class),
+                selected_node: self.optional(selected_node),
+                single_pod,
+                many_nodes,
+                deleting,
+                ephemeral,
+                size,
+            }),
             Object::Volume(Volume { name, node_affinity, zones, attachment, local, bound }) => Object::Volume(Volume {
                 name: self.name(&name),
                 node_affinity: self.node_selector(&node_affinity),
@@ -63,6 +73,31 @@ impl Hasher {
                 Object::VolumeLimits(VolumeLimits { node: self.name(&node), by_driver })
             }
             Object::Migration(migration) => Object::Migration(Box::new(self.migration(*migration))),
+            Object::PriorityClass(class) => {
+                Object::PriorityClass(PriorityClass { name: self.name(&class.name), ..class })
+            }
+            Object::StorageDriver(_) => object,
+            Object::StorageCapacity(capacity) => Object::StorageCapacity(StorageCapacity {
+                key: self.object_key(&capacity.key),
+                class: self.name(&capacity.class),
+                nodes: self.optional_selector(&capacity.nodes),
+                ..capacity
+            }),
+            Object::DeviceSlice(slice) => Object::DeviceSlice(Arc::new(self.slice(&slice))),
+            Object::DeviceClass(class) => Object::DeviceClass(self.device_class(class)),
+            Object::DeviceClaim(claim) => Object::DeviceClaim(Arc::new(self.device_claim(&claim))),
+            Object::DeviceClaimTemplate(DeviceClaimTemplate { key, wanted }) => {
+                Object::DeviceClaimTemplate(DeviceClaimTemplate {
+                    key: self.object_key(&key),
+                    wanted: self.wanted(&wanted),
+                })
+            }
+            Object::PodGroup(group) => Object::PodGroup(self.pod_group(group)),
+            Object::PodTemplate(PodTemplate { key, spec }) => {
+                Object::PodTemplate(PodTemplate { key: self.object_key(&key), spec: self.spec(&spec) })
+            }
+            Object::ProvisioningRequest(request) => Object::ProvisioningRequest(self.provisioning_request(request)),
+            Object::CapacityBuffer(buffer) => Object::CapacityBuffer(self.capacity_buffer(buffer)),
         }
     }
 
@@ -83,6 +118,8 @@ impl Hasher {
             ready_changed: node.ready_changed,
             never_ready: node.never_ready,
             attached_volumes: self.names(&node.attached_volumes),
+            conditions: node.conditions.clone(),
+            features: node.features.clone(),
             info: SystemInfo {
                 system_uuid: self.name(&node.info.system_uuid.to_lowercase()),
                 kernel_version: self.version(&node.info.kernel_version),
@@ -96,9 +133,10 @@ impl Hasher {
         let Pod { name, uid, spec, node, created, started, phase, ready, terminating, surging, deletion_cost, waiting } =
             pod;
         let waiting = waiting.map(|waiting| {
-            let Waiting { unschedulable, since, gated, nomination } = *waiting;
+            let Waiting { unschedulable, since, gated, nomination, own_claims } = *waiting;
+            let own_claims = own_claims.into_iter().map(|(at, name)| (at, self.name(&name))).collect();
             let nomination = nomination.map(|Nomination { node, ours }| Nomination { node: self.name(&node), ours });
-            Box::new(Waiting { unschedulable, since, gated, nomination })
+            Box::new(Waiting { unschedulable, since, gated, nomination, own_claims })
         });
         let (name, uid, spec, node) = (self.name(&name), self.name(&uid), self.spec(&spec), self.optional(node));
         Pod { name, uid, spec, node, created, started, phase, ready, terminating, surging, deletion_cost, waiting }
@@ -129,6 +167,10 @@ impl Hasher {
             preferred_architectures: spec.preferred_architectures.clone(),
             untried_architectures: Vec::new(),
             claims: self.names(&spec.claims),
+            priority_class: self.optional(spec.priority_class.clone()),
+            device_claims: spec.device_claims.iter().map(|claim| self.claim_reference(claim)).collect(),
+            node_features: spec.node_features.clone(),
+            gang: spec.gang.as_ref().map(|gang| self.gang(gang)),
             inline_disks: spec.inline_disks.iter().map(|disk| self.disk(disk)).collect(),
             local_volumes: spec.local_volumes.iter().map(volume).collect(),
             unmodelled: spec.unmodelled.as_ref().map(|why| match why {
@@ -163,16 +205,16 @@ impl Hasher {
         }
     }
 
-    fn toleration(&self, Toleration { key, value, effect }: &Toleration) -> Toleration {
+    pub(super) fn toleration(&self, Toleration { key, value, effect, comparison }: &Toleration) -> Toleration {
         let value = value.as_ref().map(|value| self.value(key.as_deref().unwrap_or_default(), value));
-        Toleration { key: key.as_ref().map(|key| self.key(key)), value, effect: *effect }
+        Toleration { key: key.as_ref().map(|key| self.key(key)), value, effect: *effect, comparison: *comparison }
     }
 
     fn disk(&self, Attachment { driver, handle }: &Attachment) -> Attachment {
         Attachment { driver: driver.clone(), handle: self.name(handle) }
     }
 
-    fn node_selector(&self, selector: &Option<NodeSelector>) -> Option<NodeSelector> {
+    pub(super) fn node_selector(&self, selector: &Option<NodeSelector>) -> Option<NodeSelector> {
         let field = |field: &Requirement| Requirement { values: self.names(&field.values), ..field.clone() };
         let term = |NodeTerm { labels, fields }: &NodeTerm| NodeTerm {
             labels: self.selector(labels),
@@ -213,7 +255,7 @@ impl Hasher {
         ObjectKey::new(self.name(&key.namespace), self.name(&key.name))
     }
 
-    fn names(&self, names: &[Name]) -> Vec<Name> {
+    pub(super) fn names(&self, names: &[Name]) -> Vec<Name> {
         names.iter().map(|name| self.name(name)).collect()
     }
 }

@@ -3,6 +3,7 @@
 
 mod affinity;
 mod crowd;
+mod hardware;
 mod site;
 mod spread;
 mod volumes;
@@ -89,6 +90,8 @@ fn checks() -> impl Iterator<Item = Check> {
             Some(format!("would have {}", volumes::over_limit(facts, site, arrivals)?))
         }),
         FitRule::ClaimUsers => Check::AllPods(volumes::check_sole_users),
+        FitRule::VolumeCapacity => Check::EachNode(hardware::too_little_storage),
+        FitRule::Devices => Check::EachNode(hardware::too_few_devices),
     })
 }
 
@@ -114,7 +117,7 @@ fn arrivals<'a>(facts: &Facts<'a>) -> BTreeMap<&'a Home, Vec<Arrival<'a>>> {
 
 fn objection(facts: &Facts<'_>, site: &Site<'_>, arrival: &Arrival<'_>, earlier: &[Arrival<'_>]) -> Option<String> {
     let spec = &arrival.pod.spec;
-    if spec.unmodelled.is_some() {
+    if facts.config.pods.unmodelled(spec).is_some() {
         Some("it is not modelled".to_owned())
     } else if arrival.is_urgent && !site.is_ready {
         Some("that is not Ready, and the drain does not wait".to_owned())
@@ -154,7 +157,8 @@ fn overcommitted(facts: &Facts<'_>, site: &Site<'_>, arrivals: &[Arrival<'_>]) -
         for (_, requests) in site.residents.iter().filter(|(spec, _)| with_fillers || !is_filler(spec)) {
             free -= requests;
         }
-        let short = asked.iter().find(|(name, amount)| *amount > free.get(name));
+        let is_listed = |name: &str| site.allocatable.get(name) > 0 || !hardware::is_served_by_a_class(facts, name);
+        let short = asked.iter().find(|(name, amount)| *amount > free.get(name) && is_listed(name));
         short.map(|(name, amount)| format!("{amount} of {name} is promised, and {} is free", free.get(name)))
     })
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use ebbtide_model::{GroupKey, Labels, Name, Node, PodSpec, Resources, Role, Taint, keys};
+use ebbtide_model::{DaemonSet, GroupKey, Labels, Name, Node, NodeTemplate, PodSpec, Resources, Role, Taint, keys};
 use rustc_hash::FxHashMap;
 
 use crate::audit::facts::{Facts, Fate};
@@ -14,7 +14,9 @@ const UNNAMED: &str = "(planned)";
 
 #[derive(Clone)]
 pub struct Site<'a> {
-    name: Name,
+    pub name: Name,
+    /// Set for a node that is planned or starting.
+    pub template: Option<&'a NodeTemplate>,
     /// The label sets that the node may end up with. A node that is still being set up has several.
     labels: Vec<Cow<'a, Labels>>,
     taints: Vec<&'a Taint>,
@@ -83,6 +85,7 @@ impl<'f, 'a> Sites<'f, 'a> {
         labels.overlay(&group.pool.identity_labels(group.group));
         let mut site = Site {
             name: UNNAMED.into(),
+            template: Some(template),
             labels: vec![Cow::Owned(labels)],
             taints: template.taints.iter().collect(),
             allocatable: template.allocatable.clone(),
@@ -95,12 +98,26 @@ impl<'f, 'a> Sites<'f, 'a> {
             let size =
                 sizes.get(&(set.key.namespace.as_str(), set.key.name.as_str())).unwrap_or(&set.template.requests);
             let runs = site.is_selected_by(&set.template) && site.untolerated_by(&set.template).is_none();
-            if runs && size.fits_in(&site.allocatable) {
+            if runs && !is_filler(facts, set) && size.fits_in(&site.allocatable) {
                 site.residents.push((&set.template, Cow::Owned(size.clone())));
             }
         }
         Some(site)
     }
+}
+
+/// By its PriorityClass, or by any of its live pods.
+fn is_filler(facts: &Facts<'_>, set: &DaemonSet) -> bool {
+    let is_its = |spec: &PodSpec| spec.namespace == set.key.namespace && spec.owner == set.template.owner;
+    let with_fillers = facts
+        .cluster
+        .bound_pods
+        .values()
+        .filter(|it| it.totals().lowest_priority < Some(facts.config.pods.filler_priority_below));
+    facts.config.pods.is_filler(&facts.cluster.admitted(&set.template))
+        || with_fillers
+            .flat_map(|pods| pods.iter())
+            .any(|pod| is_its(&pod.spec) && facts.config.pods.is_filler(&pod.spec))
 }
 
 fn daemon_sizes<'a>(facts: &Facts<'a>) -> FxHashMap<(&'a str, &'a str), Resources> {
@@ -146,6 +163,7 @@ fn existing<'f>(facts: &'f Facts<'_>, node: &'f Node) -> Result<Site<'f>, &'stat
     let pods = facts.cluster.pods_on(&node.name).iter().filter(|pod| pod.occupies());
     let mut site = Site {
         name: node.name.clone(),
+        template: facts.template_of(node).filter(|_| is_starting),
         labels: vec![Cow::Borrowed(&node.labels)],
         taints: node.taints.iter().filter(|taint| taint.key != keys::STARTING && !will_be_lifted(taint)).collect(),
         allocatable: node.allocatable.clone(),

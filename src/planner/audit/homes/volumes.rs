@@ -25,8 +25,12 @@ fn volume<'a>(facts: &Facts<'a>, claim: &Claim) -> Option<&'a Volume> {
 /// A claim whose bound volume the node cannot reach. Ephemeral claims are skipped, since a replacement pod gets a new
 /// one.
 pub fn out_of_reach<'a>(facts: &Facts<'a>, site: &Site<'_>, spec: &'a PodSpec) -> Option<&'a Name> {
-    let is_far =
-        |volume: &Volume| !site.may_have_labels(|labels| has_affinity(volume, labels) && is_in_zone(volume, labels));
+    let is_near = |volume: &Volume, labels: &Labels| {
+        is_in_zone(volume, labels)
+            && (has_affinity(volume, labels)
+                || site.template.is_some() && has_affinity(volume, &with_driver_labels(volume, labels)))
+    };
+    let is_far = |volume: &Volume| !site.may_have_labels(|labels| is_near(volume, labels));
     let far = claims(facts, spec).find(|claim| !claim.ephemeral && volume(facts, claim).is_some_and(is_far));
     far.map(|claim| &claim.key.name)
 }
@@ -34,6 +38,17 @@ pub fn out_of_reach<'a>(facts: &Facts<'a>, site: &Site<'_>, spec: &'a PodSpec) -
 /// The scheduler matches a volume's node affinity against labels alone.
 fn has_affinity(volume: &Volume, labels: &Labels) -> bool {
     volume.node_affinity.as_ref().is_none_or(|affinity| affinity.terms.iter().any(|term| term.labels.matches(labels)))
+}
+
+/// A node that is yet to start gets a driver's own zone or region label only once the driver runs.
+fn with_driver_labels(volume: &Volume, labels: &Labels) -> Labels {
+    let rules = volume.node_affinity.iter().flat_map(|it| &it.terms).flat_map(|term| &term.labels.requirements);
+    let standard =
+        |key: &Name| [("zone", keys::ZONE), ("region", keys::REGION)].into_iter().find(|it| key.contains(it.0));
+    let mut all: Labels =
+        rules.filter_map(|it| Some((it.key.clone(), labels.get(standard(&it.key)?.1)?.clone()))).collect();
+    all.overlay(labels);
+    all
 }
 
 /// A node with no zone or region at all is taken to be in a cluster of one zone.

@@ -7,7 +7,7 @@ use ebbtide_model::config::Mode;
 use ebbtide_model::{Brake, BrakeKind, Node, Pod, keys};
 
 use super::architectures::Forecast;
-use super::{Blockers, Subject};
+use super::{Blockers, Subject, shared_claims};
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, Extent, LoneMove, NodeFacts, NodePhase, Partition};
 use crate::provisioning::LimitExceeded;
@@ -34,7 +34,7 @@ pub enum Stage {
 const SAVING: u8 = 1;
 /// The node's TTL has passed, or its machine is at risk.
 const EXPIRY: u8 = 2;
-/// A migration, drift or `max_uptime`.
+/// A migration, a repair, drift or `max_uptime`.
 const ROLLOUT: u8 = 4;
 const DEAD: u8 = 8;
 /// The machine is interrupted and goes whatever we do, or a person asked for the removal.
@@ -58,6 +58,8 @@ pub static CHAIN: &[Blocker] = &[
     Blocker { check: unsafe_pods, blocks: EVICTING, stages: LASTING },
     Blocker { check: overlapping_pdbs, blocks: EVICTING, stages: LASTING },
     Blocker { check: unfinished_pods, blocks: EVICTING, stages: LASTING },
+    Blocker { check: gang, blocks: SAVING, stages: LASTING },
+    Blocker { check: shared_claim, blocks: EVICTING, stages: LASTING },
     Blocker { check: lone_replica, blocks: EVICTING, stages: LASTING },
     Blocker { check: pdb_against_a_surge, blocks: EVICTING, stages: LASTING },
     Blocker { check: exhausted_pdb, blocks: EVICTING, stages: BEFORE },
@@ -89,6 +91,7 @@ impl Blocker {
             RemoveReason::Underused | RemoveReason::Replaced => SAVING,
             RemoveReason::TtlExpired | RemoveReason::AtRisk => EXPIRY,
             RemoveReason::Migration | RemoveReason::MaxUptime | RemoveReason::Drifted => ROLLOUT,
+            RemoveReason::Sick | RemoveReason::DaemonShutOut => ROLLOUT,
             RemoveReason::Dead => DEAD,
             RemoveReason::Interrupted | RemoveReason::Requested => FORCED,
         };
@@ -196,25 +199,47 @@ fn unsafe_pods<'a>(
     _: &mut Simulation<'a>,
     Subject { node, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    ask_of_unusual_pods(node, |pods| blockers.pods.implicit(pods))
+    ask_of_unusual_pods(node, node.totals.may_block_eviction, |pods| blockers.pods.implicit(pods))
 }
 
 fn unfinished_pods<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,
-    Subject { node, .. }: Subject<'a>,
+    Subject { node, as_if_finished, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    ask_of_unusual_pods(node, |pods| blockers.pods.finishing(pods))
+    let any_may_finish = node.totals.any_annotations || node.totals.any_runs_to_completion;
+    (!as_if_finished).then(|| ask_of_unusual_pods(node, any_may_finish, |pods| blockers.pods.finishing(pods))).flatten()
 }
 
 /// Skips the walk over the pods if the node's totals show only ordinary pods, as on most nodes. Debug builds check the
 /// shortcut.
-fn ask_of_unusual_pods(node: &NodeFacts<'_>, ask: impl Fn(&[Pod]) -> Option<Kept>) -> Option<Kept> {
-    if node.totals.any_annotations || node.totals.may_block_eviction {
+fn ask_of_unusual_pods(node: &NodeFacts<'_>, any_unusual: bool, ask: impl Fn(&[Pod]) -> Option<Kept>) -> Option<Kept> {
+    if any_unusual {
         return ask(node.pods);
     }
-    debug_assert_eq!(ask(node.pods), None, "`Totals::may_block_eviction` has to allow for this blocker");
+    debug_assert_eq!(ask(node.pods), None, "the node's `Totals` have to allow for this blocker");
     None
+}
+
+/// A gang that loses one member usually has to start again, whatever that member says of itself.
+fn gang<'a>(blockers: &mut Blockers<'_, 'a>, _: &mut Simulation<'a>, subject: Subject<'a>) -> Option<Kept> {
+    let facts = blockers.facts;
+    if !subject.node.totals.any_gang || facts.pools[blockers.pool].config.drain.passive {
+        return None;
+    }
+    let has_finished = |pod: &Pod| subject.as_if_finished && blockers.pods.is_finishing(&pod.spec);
+    let mut members = subject.node.pods.iter().filter(|pod| pod.must_leave() && !pod.terminating && !has_finished(pod));
+    let (pod, gang) = members.find_map(|pod| Some((pod, facts.gangs.of(&pod.spec)?)))?;
+    Some(Kept::new(KeepReason::Gang, format!("{} is a member of the gang {}", pod.key(), gang.name)))
+}
+
+fn shared_claim<'a>(
+    blockers: &mut Blockers<'_, 'a>,
+    simulation: &mut Simulation<'a>,
+    Subject { node_id, node, reason, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let evicts = node.totals.any_device_claims && !blockers.facts.pools[blockers.pool].config.drain.passive;
+    evicts.then(|| shared_claims::against(simulation, blockers.pdbs, node_id, reason)).flatten()
 }
 
 fn overlapping_pdbs<'a>(
@@ -229,7 +254,7 @@ fn overlapping_pdbs<'a>(
 fn lone_replica<'a>(
     blockers: &mut Blockers<'_, 'a>,
     _: &mut Simulation<'a>,
-    Subject { node_id, node, reason }: Subject<'a>,
+    Subject { node_id, node, reason, .. }: Subject<'a>,
 ) -> Option<Kept> {
     let facts = blockers.facts;
     if node.is_empty() || facts.pools[blockers.pool].config.drain.passive {

@@ -7,14 +7,15 @@
 mod architectures;
 mod chain;
 mod pods;
+mod shared_claims;
 
+use crate::RemoveReason;
 use crate::decisions::Kept;
 use crate::facts::{ClusterFacts, NodeFacts};
 use crate::migration::Migrations;
 use crate::provisioning::LimitExceeded;
 use crate::scheduling::NodeId;
 use crate::simulation::Simulation;
-use crate::{KeepReason, RemoveReason};
 
 use super::Pdbs;
 use super::cooldown::ActiveCooldown;
@@ -72,6 +73,8 @@ struct Subject<'a> {
     node_id: NodeId,
     node: &'a NodeFacts<'a>,
     reason: RemoveReason,
+    /// The pods that run to completion are taken to be gone.
+    as_if_finished: bool,
 }
 
 impl<'b, 'a> Blockers<'b, 'a> {
@@ -107,7 +110,7 @@ impl<'b, 'a> Blockers<'b, 'a> {
             true => Stage::Draining,
             false => Stage::NotBegun,
         };
-        self.run_chain(simulation, node_id, reason, stage, None)
+        self.run_chain(simulation, node_id, reason, stage, false)
     }
 
     /// Like [`Self::candidate`], but as if the node's Jobs had finished.
@@ -117,7 +120,7 @@ impl<'b, 'a> Blockers<'b, 'a> {
         node_id: NodeId,
         reason: RemoveReason,
     ) -> Result<Candidate, Kept> {
-        self.run_chain(simulation, node_id, reason, Stage::NotBegun, Some(KeepReason::PodFinishing))
+        self.run_chain(simulation, node_id, reason, Stage::NotBegun, true)
     }
 
     /// Whether no lasting blocker keeps the node, other than pods that run to completion.
@@ -127,7 +130,7 @@ impl<'b, 'a> Blockers<'b, 'a> {
         node_id: NodeId,
         reason: RemoveReason,
     ) -> bool {
-        self.run_chain(simulation, node_id, reason, Stage::Waiting, Some(KeepReason::PodFinishing)).is_ok()
+        self.run_chain(simulation, node_id, reason, Stage::Waiting, true).is_ok()
     }
 
     pub fn has_unfinished_pods(&self, node: &NodeFacts<'_>) -> bool {
@@ -145,11 +148,11 @@ impl<'b, 'a> Blockers<'b, 'a> {
         node_id: NodeId,
         reason: RemoveReason,
         stage: Stage,
-        ignored: Option<KeepReason>,
+        as_if_finished: bool,
     ) -> Result<Candidate, Kept> {
-        let subject = Subject { node_id, node: &self.facts.nodes[node_id.index()], reason };
+        let subject = Subject { node_id, node: &self.facts.nodes[node_id.index()], reason, as_if_finished };
         for blocker in CHAIN.iter().filter(|blocker| blocker.applies(reason, stage)) {
-            if let Some(kept) = (blocker.check)(self, simulation, subject).filter(|kept| Some(kept.reason) != ignored) {
+            if let Some(kept) = (blocker.check)(self, simulation, subject) {
                 return Err(kept);
             }
         }

@@ -111,7 +111,7 @@ impl<'a> PodBlockers<'a> {
     }
 
     fn risk(&self, pod: &PodSpec) -> Option<(KeepReason, String)> {
-        if let Some(unmodelled) = &pod.unmodelled {
+        if let Some(unmodelled) = self.config.pods.unmodelled(pod) {
             return Some((KeepReason::NotModelled, unmodelled.to_string()));
         }
         let evicts = !self.pool.drain.passive;

@@ -130,8 +130,8 @@ fn cancel_drain(
     kept: Kept,
     decisions: &mut NodeDecisions,
 ) {
-    let is_usable =
-        simulation.node_facts(node_id).is_some_and(|node_facts| node_facts.node.ready && !node_facts.node.cordoned);
+    let is_usable = simulation.facts.health.sickness(node_id.index()).is_none()
+        && simulation.node_facts(node_id).is_some_and(|node_facts| node_facts.node.ready && !node_facts.node.cordoned);
     simulation.keep_after_all(node_id, if is_usable { State::Open } else { State::Closed });
     decisions.reclaim(node_id, why, &*kept.detail);
 }

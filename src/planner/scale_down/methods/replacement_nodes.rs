@@ -104,7 +104,10 @@ impl<'a> ReplacementNodes<'a> {
                 self.goal(reason).is_some_and(|it| node_facts.is_newer_than(it.started))
             }
         };
-        simulation.simulated(node_id).state == State::Open && simulation.node_facts(node_id).is_none_or(may_serve)
+        // A sick node is accepted too, so that the slot waits and buys no further machine that may be as sick.
+        let state = simulation.simulated(node_id).state;
+        let is_sick = state == State::Closed && self.facts.health.sickness(node_id.index()).is_some();
+        (state == State::Open || is_sick) && simulation.node_facts(node_id).is_none_or(may_serve)
     }
 
     /// Finds the slot's replacement node, and buys one if necessary. `model` is the node whose pods and zone guide the
@@ -187,7 +190,11 @@ impl<'a> ReplacementNodes<'a> {
         replacement: &Replacement,
         model: NodeId,
     ) -> Result<NodeId, Lack> {
-        let reason = if replacement.node.is_some() { AddReason::Migration } else { AddReason::Prescaling };
+        let reason = match replacement.node {
+            None => AddReason::Prescaling,
+            Some(_) if replacement.reason.is_repair() => AddReason::Repair,
+            Some(_) => AddReason::Migration,
+        };
         let mut limit_errors = Vec::new();
         let offerings = self.offerings_for(simulation, model, replacement.reason);
         for &offering in &offerings {
@@ -228,7 +235,9 @@ impl<'a> ReplacementNodes<'a> {
         let old = &self.facts.nodes[model.index()];
         let pods: Vec<_> = old.pods.iter().filter(|pod| reschedule::needs_rescheduling(simulation, pod)).collect();
         let specs: Vec<_> = pods.iter().map(|pod| simulation.mover_specs.of_pod(pod, old.node)).collect();
-        let fitness = |offering| self.may_be_of(offering, reason).then(|| self.fitness(offering, reason));
+        let is_too_full =
+            |id| reason == RemoveReason::DaemonShutOut && !old.totals.workloads.fits_in(&self.facts.offerings[id].room);
+        let fitness = |id| self.may_be_of(id, reason).then(|| (self.fitness(id, reason), is_too_full(id)));
         choice::for_replacement(simulation, (self.pool, old), &specs, fitness)
     }
 

@@ -1,4 +1,4 @@
-//! Replaces the nodes that a migration or `max_uptime` makes due, a few at a time.
+//! Replaces the nodes that a migration, a repair, drift or `max_uptime` makes due, a few at a time.
 //!
 //! Each node in progress has a slot, a [`Replacement`], and there are at most `migration.rate` slots. A slot first gets
 //! a replacement node, and the old node drains once the replacement is Ready. If a blocker keeps the old node, the slot
@@ -199,6 +199,12 @@ fn replace<'a>(
         }
         Err(Lack::Other(kept)) => return Err(NotReplaced::Blocked(kept)),
     };
+    if let Some(sickness) = replacement_node.and_then(|it| simulation.facts.health.sickness(it.index())) {
+        return Err(NotReplaced::Blocked(Kept::new(
+            KeepReason::Queued,
+            format!("its replacement {}", sickness.detail),
+        )));
+    }
     // Below the group's minimum, the provider would refuse the removal or create the same kind of node again.
     if let Some(own) = simulation
         .simulated(node_id)

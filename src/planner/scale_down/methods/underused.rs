@@ -15,6 +15,9 @@ use crate::size_bounds::SizeBounds;
 use crate::trend::Trend;
 use crate::{KeepReason, RemoveReason};
 
+/// In a large pool nearly every node has a Job, so only this many of the emptiest are tried.
+const MOST_FINISHING: usize = 64;
+
 /// Nodes to try before all others, and where their pods should go.
 pub struct Proposal<'b, 'a> {
     pub first: Vec<NodeId>,
@@ -66,6 +69,7 @@ fn choose_finishing(
     decisions: &mut NodeDecisions,
 ) {
     candidates.retain(|candidate| simulation.simulated(candidate.node_id()).placements.is_empty());
+    candidates.truncate(MOST_FINISHING);
     let finishing = node_ids_of(&candidates);
     if finishing.is_empty() {
         return;
@@ -230,11 +234,9 @@ fn remove<'a>(
 ) -> Result<Command, Kept> {
     let node_id = candidate.node_id();
     // In a full cluster most nodes fail on their largest pod, and that is quick to see.
-    if let Some(pod) = simulation
-        .node_facts(node_id)
-        .and_then(|node_facts| node_facts.largest)
-        .filter(|pod| reschedule::needs_rescheduling(simulation, pod))
-        && targets.as_ref().is_none_or(|targets| !targets.has_hint(pod))
+    if let Some(pod) = simulation.node_facts(node_id).and_then(|node_facts| node_facts.largest).filter(|pod| {
+        reschedule::needs_rescheduling(simulation, pod) && !simulation.facts.lookups.has_class_requests(&pod.spec)
+    }) && targets.as_ref().is_none_or(|targets| !targets.has_hint(pod))
         && simulation
             .find(&pod.spec.requests, |other| other != node_id && simulation.scheduler[other].could_hold(&pod.spec))
             .is_none()

@@ -3,8 +3,10 @@
 //! To add a rule, implement [`Filter`] in a new module. In this file, add it to the list and give it a [`FitError`]
 //! and a [`FitRule`]. The compiler then asks for the rule's independent check in `audit/homes/mod.rs`.
 
+mod dynamic_resources;
 mod inter_pod_affinity;
 mod node_affinity;
+mod node_declared_features;
 mod node_ports;
 pub mod node_resources_fit;
 mod node_unschedulable;
@@ -12,20 +14,23 @@ pub mod node_volume_limits;
 pub mod pod_topology_spread;
 mod taint_toleration;
 mod volume_binding;
+pub mod volume_capacity;
 mod volume_restrictions;
 
 use std::fmt;
 
-use ebbtide_model::{Name, Node, Protocol, SharedSpec, Taint, display_amount};
+use ebbtide_model::{EPHEMERAL_STORAGE, Name, Node, Protocol, SharedSpec, Taint, display_amount};
 
+use super::devices::DeviceProblem;
 use super::framework::{Filter, FilterInput, FilterScope, filter_list};
-use super::{NodeInfo, SchedulerState};
+use super::{NodeId, SchedulerState};
 
 // Users are told of the first filter that fails, so the order runs from the most lasting cause to the most transient.
 filter_list! {
     node_unschedulable::NodeUnschedulable,
     taint_toleration::TaintToleration,
     node_affinity::NodeAffinity,
+    node_declared_features::NodeDeclaredFeatures,
     volume_binding::VolumeBinding,
     node_resources_fit::NodeResourcesFit,
     inter_pod_affinity::InterPodAffinity,
@@ -33,6 +38,14 @@ filter_list! {
     node_ports::NodePorts,
     node_volume_limits::NodeVolumeLimits,
     volume_restrictions::VolumeRestrictions,
+    volume_capacity::VolumeCapacity,
+    dynamic_resources::DynamicResources,
+}
+
+impl Filters {
+    pub fn devices(&self) -> &dynamic_resources::DynamicResources {
+        &self.dynamic_resources
+    }
 }
 
 /// Why a rule refuses a pod on a node.
@@ -44,6 +57,7 @@ pub enum FitError {
     NodeAffinity(SharedSpec, Option<Name>),
     /// The pod is being moved, and is not known to run on this CPU architecture.
     Architecture(Name),
+    NodeFeature(Name),
     Resource {
         name: Name,
         needs: i64,
@@ -89,6 +103,18 @@ pub enum FitError {
     ClaimInUse {
         claim: Name,
     },
+    VolumeCapacity {
+        claim: Name,
+        needs: i64,
+        free: i64,
+    },
+    /// Boxed, so that the other errors stay small.
+    Devices {
+        claim: Name,
+        problem: Box<DeviceProblem>,
+    },
+    /// Why it cannot be told where the pod's resource claims fit.
+    NotModelled(Name),
 }
 
 /// The rules under the names that users see. The audit has a check for each, and the test against the real scheduler
@@ -106,6 +132,8 @@ pub enum FitRule {
     VolumeTopology,
     VolumeLimits,
     ClaimUsers,
+    VolumeCapacity,
+    Devices,
 }
 
 impl FitError {
@@ -114,7 +142,7 @@ impl FitError {
         match self {
             Self::Cordoned => FitRule::Cordon,
             Self::Taint(_) => FitRule::Taints,
-            Self::NodeAffinity(..) | Self::Architecture(_) => FitRule::NodeAffinity,
+            Self::NodeAffinity(..) | Self::Architecture(_) | Self::NodeFeature(_) => FitRule::NodeAffinity,
             Self::Resource { .. } => FitRule::Resources,
             Self::HostPort { .. } => FitRule::HostPorts,
             Self::PodAffinity { .. } | Self::AntiAffinity { .. } | Self::Repelled { .. } => FitRule::PodAffinity,
@@ -122,6 +150,8 @@ impl FitError {
             Self::Claim { .. } | Self::VolumeTopology { .. } => FitRule::VolumeTopology,
             Self::VolumeLimit { .. } => FitRule::VolumeLimits,
             Self::ClaimInUse { .. } => FitRule::ClaimUsers,
+            Self::VolumeCapacity { .. } => FitRule::VolumeCapacity,
+            Self::Devices { .. } | Self::NotModelled(_) => FitRule::Devices,
         }
     }
 }
@@ -158,6 +188,13 @@ impl fmt::Display for FitError {
                 write!(f, "would make {needs} volumes of {driver}, and the node takes {limit}")
             }
             Self::ClaimInUse { claim } => write!(f, "needs the ReadWriteOncePod claim {claim}, which another pod uses"),
+            Self::NodeFeature(feature) => write!(f, "needs a node that declares the feature {feature}"),
+            Self::VolumeCapacity { claim, needs, free } => {
+                let [needs, free] = [needs, free].map(|bytes| display_amount(EPHEMERAL_STORAGE, *bytes));
+                write!(f, "needs {needs} for the volume of its claim {claim}, and {free} is free")
+            }
+            Self::Devices { claim, problem } => write!(f, "needs devices for {claim}, {problem}"),
+            Self::NotModelled(why) => write!(f, "{why}"),
         }
     }
 }

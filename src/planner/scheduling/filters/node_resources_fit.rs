@@ -3,7 +3,7 @@
 use ebbtide_model::{PodSpec, SharedSpec};
 
 use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
-use crate::scheduling::{FitError, NodeInfo, SchedulerState};
+use crate::scheduling::{FitError, NodeId, NodeInfo, SchedulerState};
 
 pub struct NodeResourcesFit;
 
@@ -32,7 +32,8 @@ impl Filter for NodeResourcesFit {
     }
 
     #[inline]
-    fn reserve(pod: &SharedSpec, is_filler: bool, node: &mut NodeInfo) {
+    fn reserve(pod: &SharedSpec, node_id: NodeId, scheduler: &mut SchedulerState) {
+        let (is_filler, node) = (scheduler.is_filler(pod), &mut scheduler.nodes[node_id.index()]);
         node.free -= &pod.requests;
         if is_filler {
             node.preemptible += &pod.requests;
@@ -40,7 +41,8 @@ impl Filter for NodeResourcesFit {
     }
 
     #[inline]
-    fn unreserve(pod: &SharedSpec, is_filler: bool, node: &mut NodeInfo) {
+    fn unreserve(pod: &SharedSpec, node_id: NodeId, scheduler: &mut SchedulerState) {
+        let (is_filler, node) = (scheduler.is_filler(pod), &mut scheduler.nodes[node_id.index()]);
         node.free += &pod.requests;
         if is_filler {
             node.preemptible -= &pod.requests;

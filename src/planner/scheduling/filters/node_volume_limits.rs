@@ -48,5 +48,5 @@ pub fn disks<'a>(pod: &'a PodSpec, storage: &'a Storage) -> impl Iterator<Item =
             Some(Attachment { driver: storage.class(claim)?.driver.clone()?, handle: claim.key.to_string().into() })
         }
     };
-    storage.claims(pod).filter_map(of_claim).chain(pod.inline_disks.iter().cloned())
+    storage.claims(pod).filter_map(move |claim| of_claim(&claim)).chain(pod.inline_disks.iter().cloned())
 }
