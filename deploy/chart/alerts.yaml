@@ -88,7 +88,7 @@ groups:
       - alert: EbbtidePoolHeld
         expr: >-
           max by (cluster, namespace, pool, brake)
-          (ebbtide_brakes{job="ebbtide", brake=~"state-unavailable|node-loss|many-unready|partition|contested"}) > 0
+          (ebbtide_brakes{job="ebbtide", brake=~"state-unavailable|node-loss|many-unready|partition|contested|futile-repairs"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

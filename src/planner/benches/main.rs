@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod clusters;
+mod devices;
 mod offerings;
 
 use std::cell::LazyCell;
@@ -12,10 +13,11 @@ use clusters::Situation;
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use ebbtide_planner::{Input, Memory, Purpose, plan};
 
+const SITUATIONS: [(&str, Situation); 3] =
+    [("settled", Situation::Settled), ("pending", Situation::Pending), ("half-empty", Situation::HalfEmpty)];
+
 fn planner(criterion: &mut Criterion) {
-    for (name, situation) in
-        [("settled", Situation::Settled), ("pending", Situation::Pending), ("half-empty", Situation::HalfEmpty)]
-    {
+    for (name, situation) in SITUATIONS {
         let mut group = criterion.benchmark_group(name);
         group.sample_size(10).sampling_mode(SamplingMode::Flat);
         group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
@@ -31,6 +33,28 @@ fn planner(criterion: &mut Criterion) {
                 bencher.iter(|| plan(Input { memory: earlier.as_ref().unwrap_or(&memory), ..input }));
             });
         }
+    }
+}
+
+fn devices(criterion: &mut Criterion) {
+    const NODES: usize = 1000;
+    let mut group = criterion.benchmark_group("devices");
+    group.sample_size(10).sampling_mode(SamplingMode::Flat);
+    group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
+    for ((name, situation), count) in SITUATIONS.into_iter().flat_map(|it| [(it, 0), (it, 8)]) {
+        let (config, memory) = (&clusters::config(NODES), &Memory::default());
+        let snapshot = LazyCell::new(|| {
+            let plain = clusters::snapshot(config, NODES, situation);
+            if count == 0 { plain } else { devices::with_devices(&plain, situation) }
+        });
+        group.bench_function(BenchmarkId::new(name, count), |bencher| {
+            let (snapshot, now) = (&*snapshot, clusters::now());
+            let input = Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Loop, now, seed: 1 };
+            let earlier = matches!(situation, Situation::Settled).then(|| plan(input).memory);
+            bencher.iter(|| {
+                assert!(plan(Input { memory: earlier.as_ref().unwrap_or(memory), ..input }).plan.unplaced.is_empty())
+            });
+        });
     }
 }
 
@@ -58,5 +82,5 @@ fn offerings(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, planner, offerings);
+criterion_group!(benches, planner, devices, offerings);
 criterion_main!(benches);

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use ebbtide_model::{Resources, SharedSpec};
 
+use super::dimensions::Dimensions;
 use super::limits::{LimitExceeded, may_buy};
 use crate::AddReason;
 use crate::facts::{ClusterFacts, NodeFacts, Offering, OfferingId, Supply};
@@ -79,6 +80,7 @@ pub(super) fn for_packed(
     let mut specs: Vec<SharedSpec> = ids.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
     let mut load = Resources::default();
     specs.iter().for_each(|spec| load += &spec.requests);
+    let all = specs.clone();
     specs.dedup_by_key(|spec| spec.id());
     let needs_on_demand = matches!(may_buy(simulation, packed_for), Err(LimitExceeded::SpotShare(_)));
     let is_as_good = |it: &&Offering| {
@@ -90,8 +92,21 @@ pub(super) fn for_packed(
     ranked.sort_by(|a, b| preference(simulation, a, b, |it| it.cost));
     ranked.into_iter().map(|it| it.id).find(|&id| {
         may_buy(simulation, id).is_ok()
-            && (id == packed_for || specs.iter().all(|it| takes(simulation, id, it, is_pinned)))
+            && (id == packed_for
+                || specs.iter().all(|it| takes(simulation, id, it, is_pinned))
+                    && has_hardware_for(simulation, id, &all))
     })
+}
+
+/// Whether a new node has the devices and the disks for all these pods together, as far as the bin packer can tell.
+fn has_hardware_for(simulation: &mut Simulation<'_>, offering: OfferingId, specs: &[SharedSpec]) -> bool {
+    if specs.iter().all(|spec| spec.device_claims.is_empty() && spec.claims.is_empty()) {
+        return true;
+    }
+    let Some(node_id) = simulation.template_node(offering) else { return false };
+    let dimensions = Dimensions::of(&mut simulation.scheduler, specs.iter());
+    let room = dimensions.room(&simulation.scheduler, node_id, &simulation.facts.offerings[offering].room);
+    dimensions.size(&mut simulation.scheduler, specs).into_iter().zip(room).all(|(size, room)| size <= room)
 }
 
 /// The rules of a pinned pod's zone hold only once the pods before it are placed.
@@ -131,7 +146,8 @@ pub fn spot_alternatives<'a>(
             && it.daemons.iter().all(|daemon| planned.daemons.iter().any(|own| own.id() == daemon.id()))
             && template.labels.architecture() == own.labels.architecture()
             && template.volume_limits.iter().all(|(driver, limit)| own.volume_limits.get(driver) <= Some(limit))
-            && (it.devices() == planned.devices() || specs.iter().all(|spec| spec.device_claims.is_empty()))
+            && (it.devices() == planned.devices() && template.allocatable.gpus() >= own.allocatable.gpus()
+                || specs.iter().all(|spec| spec.device_claims.is_empty()))
             && own.storage.iter().all(|(class, bytes)| template.storage.get(class) >= Some(bytes))
             && limited.all(|name| template.allocatable.get(name) <= own.allocatable.get(name))
             && specs.iter().all(|spec| admits(spec, node).is_ok())

@@ -30,8 +30,8 @@ impl<'a> Whole<'_, 'a> {
         refused: impl FnOnce(&mut Simulation<'a>, &[PlacementId]) -> E,
     ) -> Result<Estimate, E> {
         let (checkpoint, first_new) = (simulation.checkpoint(), simulation.scheduler.ids().len());
-        // The trial may be for another zone than the one that was bought in, and must not count against that purchase.
-        let attempts = simulation.attempts.clone();
+        // Earlier purchases are not judged here, since the trial may be for another zone than they were.
+        let attempts = Vec::from_iter(simulation.attempts.iter_mut().map(std::mem::take));
         let (_, left) = self.try_out(simulation, true, true);
         let bought = simulation.planned().filter(|(node_id, _)| node_id.index() >= first_new);
         let estimate = (bought.filter_map(|(node_id, _)| simulation.offering(node_id)))

@@ -60,9 +60,6 @@ pub fn unplaceable(simulation: &mut Simulation<'_>, node_id: NodeId, id: Placeme
     if let PlacementCause::Moving { pod, from } = simulation.placement(id).cause
         && from == node_id
     {
-        if let Some(what) = simulation.scheduler.unmodelled_claim(&spec) {
-            return Kept::new(KeepReason::NotModelled, format!("{} {what}", pod.key()));
-        }
         if !simulation.apart(id).is_empty() && simulation.scheduler_could_place(&spec) {
             let detail = format!("{} fits only next to pods that it prefers to be apart from", pod.key());
             return Kept::new(KeepReason::KeptApart, detail);

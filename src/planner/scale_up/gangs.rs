@@ -37,7 +37,7 @@ fn place_gang<'a>(
 ) -> Result<(), Refusal> {
     let facts = simulation.facts;
     if let Some(what) = gang.rule.and_then(|rule| rule.unmodelled.as_ref()) {
-        return Err((None, UnplacedReason::NotModelled, format!("uses {what}")));
+        return Err((None, UnplacedReason::NotModelled, format!("is not modelled: {what}")));
     }
     let (needed, extra) = split(gang, members).map_err(|detail| (None, UnplacedReason::Gang, detail))?;
     let mut pools = facts.pool_order();

@@ -2,6 +2,7 @@
 
 mod commands;
 mod comparing;
+mod gpus;
 mod harm;
 mod inputs;
 mod mishaps;

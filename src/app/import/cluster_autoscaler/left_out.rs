@@ -98,14 +98,16 @@ pub const FLAGS: Reasons = &[
     ),
     (
         &["scheduler-config-file", "*-scheduler-names", "enable-csi-node-aware-scheduling"],
-        "ebbtide follows the default scheduler's rules",
+        "ebbtide follows the default scheduler's rules, also for the schedulers in `pods.schedulers`",
     ),
     (&["enable-dynamic-resource-allocation"], "no key turns devices on or off"),
     (
-        &["enable-provisioning-requests", "provisioning-request-*", "check-capacity-*", "capacity-quota*"],
-        "ebbtide reads no ProvisioningRequest or CapacityQuota",
+        &["enable-provisioning-requests", "provisioning-request-*", "check-capacity-*"],
+        "set the pool's `provisioning_requests` once Cluster Autoscaler has stopped answering them",
     ),
-    (&["capacity-buffer-*", "enable-proactive-scaleup", "pod-injection-limit"], "`headroom` keeps spare room"),
+    (&["capacity-buffer-*"], "set the pool's `capacity_buffers` once Cluster Autoscaler has stopped answering them"),
+    (&["capacity-quota*"], "ebbtide reads no CapacityQuota; a pool's `max_resources` sets such a limit"),
+    (&["enable-proactive-scaleup", "pod-injection-limit"], "`headroom` keeps spare room"),
     (
         &["node-autoprovisioning-enabled", "max-autoprovisioned-node-group-count", "async-node-groups"],
         "ebbtide makes no groups; a group with `requirements` buys from a catalogue",

@@ -24,7 +24,7 @@ const COUNTER: Kind = Kind::Counter;
 
 /// The values of `step`, `call` and `error`.
 pub(super) const STEPS: &str = "list order cancel joined remove taint inspect give-back delete-node evict nominate deletion-cost \
-    undo-surge adjust record-migration \
+    undo-surge adjust record-migration update-status \
      load-state store-state";
 pub(super) const CALLS: [&str; 4] = ["list", "order", "remove", "joined"];
 pub(super) const CALL_ERRORS: [&str; 4] = ["sold-out", "conflict", "refused", "unavailable"];

@@ -56,6 +56,7 @@ pub static CHAIN: &[Blocker] = &[
     Blocker { check: pins, blocks: EVICTING | DEAD, stages: LASTING },
     Blocker { check: local_volume, blocks: EVICTING | DEAD, stages: LASTING },
     Blocker { check: unsafe_pods, blocks: EVICTING, stages: LASTING },
+    Blocker { check: unmodelled_claim, blocks: EVICTING, stages: LASTING },
     Blocker { check: overlapping_pdbs, blocks: EVICTING, stages: LASTING },
     Blocker { check: unfinished_pods, blocks: EVICTING, stages: LASTING },
     Blocker { check: gang, blocks: SAVING, stages: LASTING },
@@ -200,6 +201,18 @@ fn unsafe_pods<'a>(
     Subject { node, .. }: Subject<'a>,
 ) -> Option<Kept> {
     ask_of_unusual_pods(node, node.totals.may_block_eviction, |pods| blockers.pods.implicit(pods))
+}
+
+fn unmodelled_claim<'a>(
+    _: &mut Blockers<'_, 'a>,
+    simulation: &mut Simulation<'a>,
+    Subject { node, .. }: Subject<'a>,
+) -> Option<Kept> {
+    let pods = node.pods.iter().take_while(|_| node.totals.any_device_claims);
+    pods.filter(|pod| !pod.spec.device_claims.is_empty() && pod.must_leave() && !pod.terminating).find_map(|pod| {
+        let what = simulation.scheduler.unmodelled_claim(&pod.spec)?;
+        Some(Kept::new(KeepReason::NotModelled, format!("{} {what}", pod.key())))
+    })
 }
 
 fn unfinished_pods<'a>(

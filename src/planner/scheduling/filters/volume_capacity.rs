@@ -3,9 +3,10 @@
 //! The scheduler checks each claim alone, and learns only from a failed provisioning that two did not fit together. Here
 //! the volumes of the pods that the simulation has placed count too.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use ebbtide_model::{Name, ObjectKey, PodSpec, SharedSpec};
+use ebbtide_model::{Claim, Name, ObjectKey, PodSpec, SharedSpec};
 use rustc_hash::FxHashMap;
 
 use crate::scheduling::framework::{Filter, FilterInput, FilterScope};
@@ -39,9 +40,14 @@ pub struct Promised {
     volumes: BTreeMap<ObjectKey, (Disks, u32)>,
 }
 
+/// Without those that a driver is making already, which the reported capacity may allow for.
 pub fn new_volumes(pod: &PodSpec, storage: &Storage) -> Vec<NewVolume> {
-    let unbound = storage.claims(pod).filter(|claim| claim.volume.is_none() && claim.selected_node.is_none());
-    let volume = |claim: std::borrow::Cow<'_, ebbtide_model::Claim>| {
+    volumes_of(storage.claims(pod).filter(|claim| claim.selected_node.is_none()), storage)
+}
+
+fn volumes_of<'c>(claims: impl Iterator<Item = Cow<'c, Claim>>, storage: &Storage) -> Vec<NewVolume> {
+    let unbound = claims.filter(|claim| claim.volume.is_none());
+    let volume = |claim: Cow<'_, Claim>| {
         let class =
             storage.class(&claim).filter(|class| class.waits_for_consumer && storage.reports_capacity(class))?;
         Some(NewVolume { claim: claim.key.clone(), class: class.name.clone(), size: claim.size })
@@ -82,7 +88,8 @@ impl Filter for VolumeCapacity {
     type CycleState = ();
 
     fn pre_filter(pod: &SharedSpec, scheduler: &mut SchedulerState) -> Self {
-        Self(new_volumes(pod, &scheduler.storage))
+        // The scheduler asks for room even for a claim whose node it has chosen.
+        Self(volumes_of(scheduler.storage.claims(pod), &scheduler.storage))
     }
 
     #[inline]
