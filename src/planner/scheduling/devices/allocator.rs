@@ -105,6 +105,8 @@ struct Request<'s> {
     claim: usize,
     name: &'s Name,
     choices: Vec<Choice<'s>>,
+    /// The error of the alternative that follows the choices. The scheduler meets it only once they have all failed.
+    error: Option<DeviceProblem>,
 }
 
 pub struct Allocator<'s> {
@@ -120,13 +122,15 @@ struct Search<'s> {
     /// Each with the names of its request and of its alternative.
     picks: Vec<(Pick, [&'s Name; 2])>,
     steps_left: u32,
+    /// Ends the search, with the index of its claim. The scheduler does not backtrack from an error.
+    error: Option<(usize, DeviceProblem)>,
 }
 
 impl<'s> Allocator<'s> {
     pub fn allocate(&'s self, claims: &'s [&'s PodClaim]) -> Result<Vec<Pick>, Refusal> {
         let Some(first) = claims.first() else { return Ok(Vec::new()) };
         let limit = if first.requests.has_steps_left() { MOST_STEPS } else { FREE_STEPS };
-        let mut search = Search { allocator: self, claims, picks: Vec::new(), steps_left: limit };
+        let mut search = Search { allocator: self, claims, picks: Vec::new(), steps_left: limit, error: None };
         let outcome = search.run();
         first.requests.spend((limit - search.steps_left).saturating_sub(FREE_STEPS));
         outcome.map(|()| search.picks.into_iter().map(|(pick, _)| pick).collect())
@@ -202,7 +206,7 @@ impl<'s> Search<'s> {
         let mut requests = Vec::new();
         for (claim, PodClaim { requests: own, .. }) in claims.iter().copied().enumerate() {
             for (request, alternatives) in own.wanted.requests.iter().zip(&own.alternatives) {
-                let (mut choices, mut first_problem) = (Vec::new(), None);
+                let (mut choices, mut first_problem, mut error) = (Vec::new(), None, None);
                 for alternative in alternatives {
                     // The first alternative is free, so that a plain claim works among any number of devices.
                     let steps = if requests.is_empty() && choices.is_empty() { 1 } else { steps_a_choice };
@@ -210,21 +214,29 @@ impl<'s> Search<'s> {
                     if self.steps_left == 0 || requests.len() > MOST_DEVICES_A_POD {
                         return Err(refusal(claim, DeviceProblem::TooComplex));
                     }
-                    match allocator.choice(alternative).map_err(|problem| refusal(claim, problem))? {
-                        Ok(choice) => choices.push(choice),
-                        Err(problem) => _ = first_problem.get_or_insert(problem),
+                    match allocator.choice(alternative) {
+                        // The scheduler lists the devices of every request for all of them before it searches.
+                        Err(problem) if choices.is_empty() || alternative.wanted.count.is_none() => {
+                            return Err(refusal(claim, problem));
+                        }
+                        _ if error.is_some() => {}
+                        Err(problem) => error = Some(problem),
+                        Ok(Ok(choice)) => choices.push(choice),
+                        Ok(Err(problem)) => _ = first_problem.get_or_insert(problem),
                     }
                 }
                 if let Some(problem) = first_problem.filter(|_| choices.is_empty()) {
                     return Err(refusal(claim, problem));
                 }
-                requests.push(Request { claim, name: &request.name, choices });
+                requests.push(Request { claim, name: &request.name, choices, error });
             }
         }
         if self.are_enough(&requests) && self.solve(&requests) {
             return Ok(());
         }
-        Err(refusal(0, if self.steps_left == 0 { DeviceProblem::TooComplex } else { DeviceProblem::Combination }))
+        let unmet = if self.steps_left == 0 { DeviceProblem::TooComplex } else { DeviceProblem::Combination };
+        let (claim, problem) = self.error.take().unwrap_or((0, unmet));
+        Err(refusal(claim, problem))
     }
 
     /// Rules out nine requests for one of eight devices at once, which the search would try in every order.
@@ -245,7 +257,11 @@ impl<'s> Search<'s> {
         let taken = self.picks.iter().filter(|(pick, _)| pick.claim == request.claim).count();
         let room = (MOST_DEVICES_A_CLAIM - taken).min(MOST_DEVICES_A_POD - self.picks.len());
         let mut choices = request.choices.iter().filter(|choice| choice.count <= room);
-        choices.any(|choice| self.pick((request, choice), (0, choice.count), later))
+        let is_solved = choices.any(|choice| self.pick((request, choice), (0, choice.count), later));
+        if !is_solved && self.error.is_none() && self.steps_left > 0 {
+            self.error = request.error.clone().map(|problem| (request.claim, problem));
+        }
+        is_solved
     }
 
     /// Picks `count` more devices, from the candidate `first` on, and then solves the later requests.
@@ -261,19 +277,25 @@ impl<'s> Search<'s> {
         let may_repeat = |share: &Option<Share>| share.is_some() && choice.wanted.count.is_some();
         for (at, (id, share)) in choice.candidates.iter().enumerate().skip(first) {
             let rest = &choice.candidates[at..];
-            if self.steps_left == 0 || rest.len() < count && !rest.iter().any(|(_, share)| may_repeat(share)) {
+            let has_ended = self.steps_left == 0 || self.error.is_some();
+            if has_ended || rest.len() < count && !rest.iter().any(|(_, share)| may_repeat(share)) {
                 return false;
             }
             self.steps_left -= 1;
             let is_for_admin = choice.wanted.admin_access;
             let pick = Pick { id: *id, claim: request.claim, share: share.clone(), is_for_admin };
             let names = [request.name, &choice.wanted.name];
-            if self.is_free(&pick) && self.has_counters(*id) && self.meets_constraints(&pick, names) {
+            if !self.is_free(&pick) || !self.has_counters(*id) {
+                continue;
+            }
+            if self.meets_constraints(&pick, names) {
                 self.picks.push((pick, names));
                 if self.pick((request, choice), (at + usize::from(!may_repeat(share)), count - 1), later) {
                     return true;
                 }
                 self.picks.pop();
+            } else if choice.wanted.count.is_none() {
+                self.error = Some((request.claim, DeviceProblem::Combination));
             }
         }
         false
@@ -300,7 +322,8 @@ impl<'s> Search<'s> {
         let picked = self.picks.iter().map(|(pick, _)| pick.id).filter(|it| it.pool == id.pool && !is_paid_for(*it));
         let mut devices: Vec<usize> = picked.map(|it| it.device).chain([id.device]).collect();
         devices.sort_unstable();
-        devices.dedup();
+        // A device that is picked again for admin access counts again.
+        devices.dedup_by(|one, other| one == other && state.pool.devices[*one].device.shareable);
         device.consumes.iter().flat_map(|(set, amounts)| amounts.keys().map(move |name| (set, name))).all(
             |(set, name)| {
                 let amount =

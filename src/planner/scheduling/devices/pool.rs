@@ -21,7 +21,7 @@ pub struct Pool {
     /// Equal for pools of equal devices.
     pub digest: u64,
     pub counters: Counters,
-    /// All the slices that the pool announces are there.
+    /// The pool has exactly as many slices as it announces.
     pub is_complete: bool,
     /// Each device serves one claim, and is independent of the others. So the pool can be counted.
     pub is_plain: bool,
@@ -50,7 +50,7 @@ impl Pool {
             digest: digest(&digests),
             digests,
             counters: current().flat_map(|slice| slice.counters.clone()).collect(),
-            is_complete: current().count() >= newest.slices_in_pool as usize,
+            is_complete: current().count() == newest.slices_in_pool as usize,
             is_plain: devices.iter().all(|it| !it.device.shareable && it.device.consumes.is_empty()),
             devices,
         })
