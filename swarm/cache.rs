@@ -46,6 +46,8 @@ pub struct Cache {
     pods_by_node: BTreeMap<String, BTreeSet<Key>>,
     /// When each node last renewed its Lease, and the Lease.
     pub leases: BTreeMap<String, (Instant, Object)>,
+    /// The nodes whose devices are published.
+    pub published: BTreeSet<String>,
     /// The last serial number given out in each group, by its MachineDeployment.
     pub serials: BTreeMap<Key, u32>,
 }
@@ -91,6 +93,7 @@ impl Cache {
         };
         if key.kind == Kind::Node {
             self.leases.remove(&key.name);
+            self.published.remove(&key.name);
         }
         if let Some(node) = node_of(&object)
             && let Some(pods) = self.pods_by_node.get_mut(node)

@@ -10,7 +10,8 @@ use super::server::{Kind, Object, Server, is_outdated};
 
 pub async fn remove_all(server: &Server) -> anyhow::Result<()> {
     let cluster_api = Kind::OF_CLUSTER_API.into_iter().filter(|_| server.has_cluster_api);
-    for kind in cluster_api.clone().chain([Kind::Node, Kind::CSINode, Kind::Lease]) {
+    let slices = server.has_slices.then_some(Kind::ResourceSlice);
+    for kind in cluster_api.clone().chain([Kind::Node, Kind::CSINode, Kind::Lease]).chain(slices) {
         remove_kind(server, kind).await?;
     }
     // Deleting a definition deletes all its objects, so ours stay while others use them.

@@ -91,6 +91,11 @@ impl Group {
         object.metadata.namespace.as_ref() == Some(&self.namespace) && deployment == Some(&self.id)
     }
 
+    pub fn has_node(&self, node: &Object) -> bool {
+        let name = node.metadata.name.as_deref().unwrap_or_default();
+        node.data["spec"]["providerID"] == self.provider_id(&self.machine_name(serial_of(name)))
+    }
+
     pub fn labels(&self) -> Value {
         json!({"cluster.x-k8s.io/cluster-name": self.cluster, DEPLOYMENT_LABEL: self.id})
     }

@@ -14,9 +14,13 @@ use super::server::{CLUSTER_API, Kind, Server};
 const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
 
-/// Refuses, before anything is written, to play a MachineDeployment that is someone else's.
+/// Refuses, before anything is written, to play what the server lacks or a MachineDeployment that is someone else's.
 pub async fn check(server: &Server, groups: &[Group]) -> anyhow::Result<()> {
-    for Group { namespace, id, .. } in groups {
+    for Group { namespace, id, node, .. } in groups {
+        anyhow::ensure!(
+            server.has_slices || node.devices.is_empty(),
+            "the group {id} has devices, and the server has no resource.k8s.io/v1; use Kubernetes 1.34 or later"
+        );
         // A namespace of our own could not be cleaned up without deleting what others put in it.
         anyhow::ensure!(
             server.get(Kind::Namespace, None, namespace).await?.is_some(),

@@ -1,12 +1,14 @@
 //! `ebbtide-sim swarm`: plays machines and kubelets against a real API server.
 //!
 //! Watches fill a [`cache`], and the [`queue`] calls one step for each object that changed or whose timer is due:
-//! [`deployment`] and [`machine`] play Cluster API's controllers, and [`node`] and [`pod`] play the kubelet. A step
-//! reads where its object stands and takes the next write, so it can be repeated, and resumed after a restart.
+//! [`deployment`] and [`machine`] play Cluster API's controllers, [`node`] and [`pod`] play the kubelet, and
+//! [`driver`] plays device drivers. A step reads where its object stands and takes the next write, so it can be
+//! repeated, and resumed after a restart.
 
 mod cache;
 mod clean;
 mod deployment;
+mod driver;
 mod fault;
 mod group;
 mod install;
@@ -83,6 +85,9 @@ struct Timing {
     /// How long a new node is NotReady
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
     not_ready: Duration,
+    /// From a node's becoming Ready until its group's devices are published
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
+    driver_start: Duration,
     /// From a machine's deletion until it is gone
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     shutdown: Duration,

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::cache::{Entry, remaining};
 use super::fault::Fault;
 use super::server::{Kind, Object, condition, is_ready, now};
-use super::{Step, Swarm};
+use super::{Step, Swarm, driver};
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
@@ -42,7 +42,8 @@ pub async fn step(swarm: &Swarm, entry: &Entry) -> Step {
     if kept.len() < taints.len() {
         swarm.server.patch(Kind::Node, node, json!({"spec": {"taints": kept}})).await?;
     }
-    heartbeat(swarm, node).await
+    let next_beat = heartbeat(swarm, node).await?;
+    Ok(driver::step(swarm, entry).await?.into_iter().chain(next_beat).min())
 }
 
 async fn heartbeat(swarm: &Swarm, node: &Object) -> Step {

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::OWNER_LABEL;
 
 pub const CLUSTER_API: &str = "cluster.x-k8s.io";
+const DEVICE_API: &str = "resource.k8s.io";
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Object = DynamicObject;
@@ -45,6 +46,7 @@ pub enum Kind {
     Node,
     #[allow(clippy::upper_case_acronyms)]
     CSINode,
+    ResourceSlice,
     Lease,
     Pod,
 }
@@ -61,6 +63,8 @@ pub struct Server {
     pub version: Version,
     /// Whether Cluster API's kinds are served.
     pub has_cluster_api: bool,
+    /// Whether ResourceSlices are served as `v1`, as they are from Kubernetes 1.34.
+    pub has_slices: bool,
 }
 
 impl Server {
@@ -77,6 +81,8 @@ impl Server {
         let Connection { client, server: url } =
             Connection::open(Some(path), context.as_deref()).await.map_err(|error| wrong(error.to_string()))?;
         let served = timed(client.list_api_groups()).await.with_context(|| format!("cannot reach {url}"))?;
+        let device_api = served.groups.iter().find(|group| group.name == DEVICE_API);
+        let has_slices = device_api.is_some_and(|group| group.versions.iter().any(|it| it.version == "v1"));
         let group = served.groups.into_iter().find(|group| group.name == CLUSTER_API);
         let has_cluster_api = group.is_some();
         if let Some((group, wanted)) = group.as_ref().zip(version.map(Version::as_str)) {
@@ -87,7 +93,7 @@ impl Server {
         let preferred = group.and_then(|group| group.preferred_version);
         let is_old = preferred.is_some_and(|preferred| preferred.version == Version::V1beta1.as_str());
         let version = version.unwrap_or(if is_old { Version::V1beta1 } else { Version::V1beta2 });
-        Ok(Self { client, url, owner, version, has_cluster_api })
+        Ok(Self { client, url, owner, version, has_cluster_api, has_slices })
     }
 
     fn resource(&self, kind: Kind) -> ApiResource {
@@ -95,6 +101,7 @@ impl Server {
             Kind::CustomResourceDefinition => ("apiextensions.k8s.io", "v1"),
             Kind::MachineDeployment | Kind::MachineSet | Kind::Machine => (CLUSTER_API, self.version.as_str()),
             Kind::CSINode => ("storage.k8s.io", "v1"),
+            Kind::ResourceSlice => (DEVICE_API, "v1"),
             Kind::Lease => ("coordination.k8s.io", "v1"),
             Kind::Namespace | Kind::Node | Kind::Pod => ("", "v1"),
         };

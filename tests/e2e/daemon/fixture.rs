@@ -10,6 +10,7 @@ pub const TERMINATING: &str = "ebbtide.dev/terminating";
 pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/ebbtide";
 pub const GROUP: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machinedeployments/small";
 pub const MACHINES: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machines";
+pub const ALL_ROLES: [&str; 4] = ["ebbtide-read", "ebbtide-write", "ebbtide-read-state", "ebbtide-write-state"];
 
 /// Nodes of 4 cores, which go one at a time once they have been removable for `after`.
 pub fn config(after: &str) -> String {
@@ -84,6 +85,12 @@ pub async fn wait_for_passes(daemon: &Process) {
     for _ in 0..3 {
         seen = wait_for("the loop comes round", async || last().await.filter(|&at| at > seen)).await;
     }
+}
+
+/// How many machines the daemon's log says that it ordered.
+pub fn machines_ordered(log: &str) -> u32 {
+    let count = |line: &str| line.split(' ').find_map(|word| word.strip_prefix("count=")?.parse::<u32>().ok()).unwrap();
+    log.lines().filter(|line| line.contains("ordered machines")).map(count).sum()
 }
 
 /// Our Events, each as `object reason note`.

@@ -1,11 +1,13 @@
 //! `ebbtide run` on a real control plane, with the swarm playing Cluster API and the kubelets.
 
 mod buying;
+mod devices;
 mod failures;
 mod fixture;
 mod history;
 mod migrating;
 mod operating;
+mod provisioning;
 mod removing;
 mod scaling;
 mod surging;

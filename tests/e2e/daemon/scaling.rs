@@ -11,8 +11,7 @@ async fn a_pool_grows_for_waiting_pods_and_shrinks_lowest_score_first() {
     let _swarm = plane.swarm(Some(&path), &[]).await;
     let labels = [("clusterman.com/pool", "batch"), ("worker-type", "permanent")];
     plane.apply(objects::node("base", "50m", "1Gi", &labels)).await;
-    let account =
-        account_with(&plane, &["ebbtide-read", "ebbtide-write", "ebbtide-read-state", "ebbtide-write-state"]).await;
+    let account = account_with(&plane, &ALL_ROLES).await;
     let mut daemon = plane.daemon(&path, &["--kubeconfig", account.to_str().unwrap()]);
 
     plane.apply(objects::deployment("web", 4, "3", "1Gi")).await;

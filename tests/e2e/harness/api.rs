@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{ControlPlane, DEADLINE, wait_for, wait_until};
 
 pub const NODES: &str = "/api/v1/nodes";
+pub const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";

@@ -16,7 +16,13 @@ use super::{Finished, Process, command, find_program, free_port, programs, sandb
 
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,\
-    podgc,namespace,serviceaccount,persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation";
+    podgc,namespace,serviceaccount,persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation,\
+    resource-claim-controller";
+/// Prioritized lists and admin access are on by default.
+pub const DEVICE_GATES: &str = "--feature-gates=DRAPartitionableDevices=true,DRAConsumableCapacity=true,\
+    DRADeviceTaints=true,DRAExtendedResource=true";
+/// With device taints on, the scheduler waits for its list of DeviceTaintRules.
+const TAINT_RULES: &str = "--runtime-config=resource.k8s.io/v1alpha3=true";
 const FOR_REAL_PODS: &str =
     "--kubelet-preferred-address-types=InternalIP --audit-policy-file=audit.yaml --audit-log-path=audit.log";
 const AUDIT_POLICY: &str = "
@@ -26,13 +32,18 @@ omitStages: [RequestReceived]
 rules: [{level: Metadata, userGroups: ['system:serviceaccounts']}]
 ";
 /// A swarm's waits, cut short. A test's own flags take their place.
-const SWARM_TIMING: [(&str, &str); 4] =
-    [("--boot", "500ms"), ("--not-ready", "500ms"), ("--shutdown", "200ms"), ("--pod-stop", "200ms")];
+const SWARM_TIMING: [(&str, &str); 5] = [
+    ("--boot", "500ms"),
+    ("--not-ready", "500ms"),
+    ("--driver-start", "500ms"),
+    ("--shutdown", "200ms"),
+    ("--pod-stop", "200ms"),
+];
 
 #[derive(Clone, Copy)]
 pub struct Options {
     pub scheduler: bool,
-    /// The controllers of workloads, budgets, volumes and garbage.
+    /// The controllers of workloads, budgets, volumes, resource claims and garbage.
     pub controllers: bool,
     /// Marks a node that has been silent for 20 s. Give the swarm `--heartbeat 2s`.
     pub node_lifecycle: bool,
@@ -40,6 +51,8 @@ pub struct Options {
     pub service_accounts: bool,
     /// Serves where real pods look for the API, and keeps an audit log. Only for a test in a [`sandbox`].
     pub real_pods: bool,
+    /// Turns on [`DEVICE_GATES`] in the API server.
+    pub alpha_devices: bool,
 }
 
 impl Default for Options {
@@ -49,8 +62,14 @@ impl Default for Options {
 }
 
 impl Options {
-    pub const API_ONLY: Self =
-        Self { scheduler: false, controllers: false, node_lifecycle: false, service_accounts: false, real_pods: false };
+    pub const API_ONLY: Self = Self {
+        scheduler: false,
+        controllers: false,
+        node_lifecycle: false,
+        service_accounts: false,
+        real_pods: false,
+        alpha_devices: false,
+    };
 }
 
 pub struct ControlPlane {
@@ -139,6 +158,7 @@ impl ControlPlane {
             [(self.options.service_accounts, "ServiceAccount"), (self.options.node_lifecycle, "TaintNodesByCondition")];
         let disabled: Vec<_> = plugins.into_iter().filter_map(|(on, plugin)| (!on).then_some(plugin)).collect();
         let (address, for_pods) = (self.api.ip(), if self.options.real_pods { FOR_REAL_PODS } else { "" });
+        let gates = if self.options.alpha_devices { format!("{DEVICE_GATES} {TAINT_RULES}") } else { String::new() };
         self.write("audit.yaml", AUDIT_POLICY);
         // The `kubernetes` Service cannot have an endpoint on loopback, so nothing reconciles it.
         let flags = format!(
@@ -147,7 +167,7 @@ impl ControlPlane {
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=signing.pub --service-account-signing-key-file=signing.key \
-             --disable-admission-plugins={} {for_pods}",
+             --disable-admission-plugins={} {for_pods} {gates}",
             self.etcd_url,
             self.api.port(),
             disabled.join(",")

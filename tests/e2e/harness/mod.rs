@@ -25,8 +25,8 @@ mod programs;
 pub mod sandbox;
 mod wait;
 
-pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, has_taint, is_ready, name, names};
-pub use control_plane::{ControlPlane, Options};
+pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, SLICES, has_taint, is_ready, name, names};
+pub use control_plane::{ControlPlane, DEVICE_GATES, Options};
 pub use kubelet::Kubelet;
 pub use ports::{free_port, scrape};
 pub use process::{Finished, Process};

@@ -12,25 +12,31 @@ use axum::{Json, Router};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::harness::{ControlPlane, Options, Process, command, find_program, name, wait_until};
+use crate::harness::{ControlPlane, DEVICE_GATES, Options, Process, command, find_program, name, wait_until};
 
 /// By the name of a pod, the nodes that it fits on.
 pub type Verdicts = BTreeMap<String, BTreeSet<String>>;
 
 /// The root and the plural of each kind, in the order of creation. Claims follow the pods that own them.
-const KINDS: [(&str, &str, &str); 9] = [
+const KINDS: [(&str, &str, &str); 15] = [
     ("Namespace", "/api/v1", "namespaces"),
     ("PriorityClass", "/apis/scheduling.k8s.io/v1", "priorityclasses"),
     ("RuntimeClass", "/apis/node.k8s.io/v1", "runtimeclasses"),
     ("StorageClass", "/apis/storage.k8s.io/v1", "storageclasses"),
+    ("CSIDriver", "/apis/storage.k8s.io/v1", "csidrivers"),
+    ("CSIStorageCapacity", "/apis/storage.k8s.io/v1", "csistoragecapacities"),
+    ("DeviceClass", "/apis/resource.k8s.io/v1", "deviceclasses"),
+    ("ResourceSlice", "/apis/resource.k8s.io/v1", "resourceslices"),
+    ("ResourceClaimTemplate", "/apis/resource.k8s.io/v1", "resourceclaimtemplates"),
     ("Node", "/api/v1", "nodes"),
     ("CSINode", "/apis/storage.k8s.io/v1", "csinodes"),
     ("PersistentVolume", "/api/v1", "persistentvolumes"),
     ("Pod", "/api/v1", "pods"),
     ("PersistentVolumeClaim", "/api/v1", "persistentvolumeclaims"),
+    ("ResourceClaim", "/apis/resource.k8s.io/v1", "resourceclaims"),
 ];
 /// These are the same in every cluster, and are never deleted.
-const LASTING_KINDS: [&str; 3] = ["Namespace", "PriorityClass", "RuntimeClass"];
+const LASTING_KINDS: [&str; 5] = ["Namespace", "PriorityClass", "RuntimeClass", "StorageClass", "CSIDriver"];
 const CALLS_AT_ONCE: usize = 8;
 
 pub struct Oracle {
@@ -40,7 +46,7 @@ pub struct Oracle {
 
 impl Oracle {
     pub async fn start() -> Option<Self> {
-        let plane = ControlPlane::start(Options::API_ONLY).await?;
+        let plane = ControlPlane::start(Options { alpha_devices: true, ..Options::API_ONLY }).await?;
         let verdicts = Arc::default();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({
@@ -67,7 +73,12 @@ impl Oracle {
         }
         // A scheduler that starts now lists everything before it tries a pod.
         let mut scheduler = command(find_program("kube-scheduler").unwrap());
-        scheduler.current_dir(self.plane.dir()).args(["--config=scheduler.json", "--secure-port=0"]);
+        scheduler.current_dir(self.plane.dir()).args(["--config=scheduler.json", "--secure-port=0", DEVICE_GATES]);
+        // That gate selects another allocator. Most real clusters have the one without it.
+        if !objects.iter().any(|it| it["kind"] == "DeviceClass" && it.to_string().contains("allowMultipleAllocations"))
+        {
+            scheduler.arg("--feature-gates=DRAConsumableCapacity=false");
+        }
         let mut scheduler = Process::spawn("kube-scheduler", &mut scheduler).terse();
         wait_until("the scheduler has tried every pod", async || {
             assert!(scheduler.is_running(), "the scheduler exited");
@@ -92,7 +103,7 @@ impl Oracle {
         }
         let is_deleting = object["metadata"].as_object_mut().unwrap().remove("deletionTimestamp").is_some();
         self.plane.create(&collection, object.clone()).await;
-        if object["kind"] == "Pod" && !object["status"].is_null() {
+        if object["kind"] != "Node" && !object["status"].is_null() {
             self.plane.patch(&format!("{path}/status"), json!({"status": object["status"]})).await;
         }
         // With no kubelet and no controller, nothing finishes the deletion.
@@ -106,6 +117,7 @@ impl Oracle {
         for (kind, root, plural) in KINDS {
             for mut object in self.plane.list(&format!("{root}/{plural}")).await {
                 object["kind"] = kind.into();
+                object["apiVersion"] = root.splitn(3, '/').last().into();
                 object["metadata"].as_object_mut().unwrap().remove("managedFields");
                 objects.push(object);
             }

@@ -12,7 +12,12 @@ pools:
 - name: batch
   max_nodes: 500
   groups:
-  - {name: small, provider: capi, node: {allocatable: {cpu: 2, memory: 4Gi, pods: 20}, volume_limits: {disks.example.com: 3}}}
+  - name: small
+    provider: capi
+    node:
+      allocatable: {cpu: 2, memory: 4Gi, pods: 20}
+      volume_limits: {disks.example.com: 3}
+      devices: [{driver: gpu.example.com, count: 2}]
   - {name: scarce, provider: capi}
   - {name: lost, provider: capi}
   - {name: slow, provider: capi}
@@ -131,6 +136,8 @@ async fn faults_show_as_they_would_and_a_killed_swarm_can_be_cleaned_up() {
     })
     .await;
     assert_eq!(names(&plane.nodes().await), ["small-1", "small-2"]);
+    let has_devices = |slice: &Value| slice["spec"]["nodeName"] == "small-1" && slice["spec"]["devices"][1].is_object();
+    wait_until("the live node has its devices", async || plane.list(SLICES).await.iter().any(has_devices)).await;
     let machines = cluster_api("v1beta2", "machines");
     assert_eq!(names(&plane.list(&machines).await), ["lost-1", "slow-1", "small-1", "small-2"]);
 
@@ -144,6 +151,7 @@ async fn faults_show_as_they_would_and_a_killed_swarm_can_be_cleaned_up() {
     assert_eq!(plane.list(&machines).await.len(), 4);
     run(&["--clean"]).await.success();
     assert!(plane.nodes().await.is_empty());
+    assert!(plane.list(SLICES).await.is_empty());
 }
 
 #[tokio::test]

@@ -2,14 +2,24 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, ZONE, ZONES, object, placement};
+use super::{Cluster, ZONE, ZONES, capacity, object, placement};
 use crate::harness::name;
 
-const STORAGE: &str = "storage.k8s.io/v1";
-const DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "disk.example.com"];
+pub const STORAGE: &str = "storage.k8s.io/v1";
+pub const DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "disk.example.com"];
+pub const LOCAL_DRIVER: &str = "lvm.example.com";
 const IN_TREE: &str = "kubernetes.io/aws-ebs";
 /// In each namespace, for any pod to use. The first is `ReadWriteOncePod`.
 const SHARED_CLAIMS: [&str; 3] = ["sole", "shared-0", "shared-1"];
+
+/// What a pod's volumes may be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sources {
+    Any,
+    OfResident,
+    /// Claims whose volumes have yet to be made.
+    Unbound,
+}
 
 pub fn add_shared(cluster: &mut Cluster) {
     let in_zone = |zone: &str| json!({"matchLabelExpressions": [{"key": ZONE, "values": [zone]}]});
@@ -17,6 +27,8 @@ pub fn add_shared(cluster: &mut Cluster) {
         ("anywhere", DRIVERS[1], "WaitForFirstConsumer", vec![]),
         ("two-zones", DRIVERS[0], "WaitForFirstConsumer", vec![in_zone("a"), in_zone("c")]),
         ("in-tree", IN_TREE, "WaitForFirstConsumer", vec![]),
+        ("zonal", LOCAL_DRIVER, "WaitForFirstConsumer", vec![]),
+        ("local", LOCAL_DRIVER, "WaitForFirstConsumer", vec![]),
         ("by-hand", "kubernetes.io/no-provisioner", "WaitForFirstConsumer", vec![]),
         ("at-once", DRIVERS[1], "Immediate", vec![]),
     ] {
@@ -79,21 +91,29 @@ fn bind(cluster: &mut Cluster, claim: &mut Value) {
     claim["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});
 }
 
-pub fn add_volumes(cluster: &mut Cluster, pod: &mut Value, is_resident: bool) {
+pub fn add_volumes(cluster: &mut Cluster, pod: &mut Value, sources: Sources) {
     let volumes = (0..=cluster.dice.below(2)).map(|at| {
-        let mut volume = volume(cluster, pod, at, is_resident);
+        let mut volume = volume(cluster, pod, at, sources);
         volume["name"] = format!("v{at}").into();
         volume
     });
     pod["spec"]["volumes"] = volumes.collect();
 }
 
-fn volume(cluster: &mut Cluster, pod: &Value, at: usize, is_resident: bool) -> Value {
+fn volume(cluster: &mut Cluster, pod: &Value, at: usize, sources: Sources) -> Value {
     let claim_name = format!("{}-v{at}", name(pod));
     let mut claim = claim(pod["metadata"]["namespace"].as_str().unwrap(), &claim_name);
     let mut source = json!({"persistentVolumeClaim": {"claimName": claim_name}});
-    let class = cluster.dice.pick(&["anywhere", "two-zones", "in-tree"]);
-    match cluster.dice.below(if is_resident { 16 } else { 20 }) {
+    claim["spec"]["resources"]["requests"]["storage"] = cluster.dice.pick(&capacity::SIZES).into();
+    // Unlike the scheduler, we count the new volumes of placed pods. So a resident has none where capacity is reported.
+    let classes = ["anywhere", "in-tree", "two-zones", "zonal", "local", "local"];
+    let class = cluster.dice.pick(&classes[..if sources == Sources::OfResident { 2 } else { classes.len() }]);
+    let source_number = match sources {
+        Sources::Any => cluster.dice.below(20),
+        Sources::OfResident => cluster.dice.below(16),
+        Sources::Unbound => 12 + cluster.dice.below(5),
+    };
+    match source_number {
         0..=5 => return json!({"persistentVolumeClaim": {"claimName": cluster.dice.pick(&SHARED_CLAIMS)}}),
         6 => return json!({"awsElasticBlockStore": {"volumeID": format!("vol-{:x}", cluster.dice.below(1 << 30))}}),
         7..=11 => bind(cluster, &mut claim),
