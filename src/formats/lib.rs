@@ -6,3 +6,4 @@ pub mod exit;
 pub mod spreadsheet;
 pub mod text;
 pub mod wire;
+pub mod yaml;

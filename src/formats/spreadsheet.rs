@@ -41,6 +41,13 @@ impl Row {
     }
 }
 
+/// A quote that is never closed would make one cell of all the rows after it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("a quote in this row is never closed; close it, or remove it")]
+pub struct OpenQuote {
+    pub line: usize,
+}
+
 /// The rows of a file below its header. `C` is what the caller made of the header.
 pub struct Table<C> {
     pub columns: C,
@@ -52,14 +59,15 @@ pub struct Table<C> {
 impl<C> Table<C> {
     /// Finds the separator and the header, which may stand below some titles. `recognise` is given each likely row with
     /// its index, and returns a score and the columns. The first row with the highest score is the header.
+    /// `None` if the file has no rows.
     pub fn read(
         text: &str,
         is_comment: fn(&Row) -> bool,
         recognise: impl Fn(usize, &Row) -> (usize, C),
-    ) -> Option<Self> {
-        let rows_by = |separator| rows(text, separator).filter(move |row| !is_comment(row));
+    ) -> Result<Option<Self>, OpenQuote> {
+        let rows_by = |separator| rows(text, separator).filter(move |row| !row.as_ref().is_ok_and(is_comment));
         let likely = separators(text).into_iter().enumerate().flat_map(|(rank, separator)| {
-            let first: Vec<Row> = rows_by(separator).take(HEADER_WITHIN).collect();
+            let first: Vec<Row> = rows_by(separator).take(HEADER_WITHIN).flatten().collect();
             // Between equal scores, the separator that splits the most rows wins. If that is even too, the comma loses,
             // since it may be a decimal one.
             let split = first.iter().filter(|row| row.width() > 1).count();
@@ -67,11 +75,13 @@ impl<C> Table<C> {
             first.into_iter().enumerate().map(move |(at, row)| (separator, merit, at, row))
         });
         let scored = likely.map(|(separator, merit, at, row)| (recognise(at, &row), merit, separator, at, row));
-        let ((_, columns), _, separator, at, header) =
-            scored.min_by_key(|((score, _), merit, ..)| Reverse((*score, *merit)))?;
-        // Files that were joined repeat their header.
-        let rows = rows_by(separator).skip(at + 1).filter(|row| !row.cells().eq(header.cells())).collect();
-        Some(Self { columns, header, rows, separator })
+        let best = scored.min_by_key(|((score, _), merit, ..)| Reverse((*score, *merit)));
+        let rows: Vec<Row> = rows_by(best.as_ref().map_or(b',', |best| best.2)).collect::<Result<_, _>>()?;
+        Ok(best.map(|((_, columns), _, separator, at, header)| {
+            // Files that were joined repeat their header.
+            let rows = rows.into_iter().skip(at + 1).filter(|row| !row.cells().eq(header.cells())).collect();
+            Self { columns, header, rows, separator }
+        }))
     }
 
     /// The decimal mark that these cells prove. With no proof, a point is decimal in a file separated by commas.
@@ -90,7 +100,7 @@ fn separators(text: &str) -> Vec<u8> {
 }
 
 /// Every row but for empty ones, ruled lines and comments. Titles and the header are among them.
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<Row, OpenQuote>> {
     let mut reader = csv::ReaderBuilder::new();
     let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
     // Text in memory, read with rows of any length, gives no errors.
@@ -98,9 +108,16 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         // The reader places a row at the blank lines before it.
         let (line, byte) = record.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
         let blank_lines = text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count();
-        Row { line: line + blank_lines, cells: record.iter().map(clean).collect() }
+        let line = line + blank_lines;
+        // The reader ends an open quote at the next quote or at the end of the file, and reports neither.
+        let is_written = |cell: &str| text[byte..].contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
+        if record.iter().any(|cell| cell.contains('\n') && !is_written(cell) && !is_written(cell.trim_end())) {
+            return Err(OpenQuote { line });
+        }
+        Ok(Row { line, cells: record.iter().map(clean).collect() })
     });
     rows.skip(usize::from(stated_separator(text).is_some())).filter(|row| {
+        let Ok(row) = row else { return true };
         let mut filled = row.filled();
         filled.next().is_some_and(|first| !first.starts_with('#') || filled.next().is_some())
     })
@@ -190,6 +207,23 @@ pub fn number(digits: &str, mark: Option<DecimalMark>) -> Result<f64, NumberErro
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_quote_that_is_never_closed_is_an_error_with_its_line() {
+        let rows = |text: &str| {
+            let table = Table::read(text, |row| row.cell(0).starts_with('#'), |_, row| (row.width(), ()));
+            table.map(|table| table.unwrap().rows.len())
+        };
+        assert_eq!(rows("a,b\n1,\"two\n\"\"lines\"\"\" \n2,12\" disk\n"), Ok(2));
+        for (text, line) in [
+            ("a,b\n1,\"open\n2,x\n", 2),
+            ("a;b\n\n1;\"open\n2;\"closed\"\n3;x\n", 3),
+            ("a,b\n# see,\"this\n1,x\n", 2),
+            ("\"a,b\n1,x\n", 1),
+        ] {
+            assert_eq!(rows(text), Err(OpenQuote { line }), "{text}");
+        }
+    }
 
     #[test]
     fn a_number_that_shows_its_mark_is_not_read_by_the_files() {

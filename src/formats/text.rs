@@ -53,35 +53,6 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_obeyed(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Refuses a long run of open brackets, on which the YAML parser would spend quadratic time before its own limit.
-pub fn check_yaml_depth(yaml: &str) -> io::Result<()> {
-    // Brackets inside strings count too, hence the slack.
-    const MAX_OPEN: usize = 2000;
-    let mut open = 0_usize;
-    for (at, byte) in yaml.bytes().enumerate() {
-        match byte {
-            // A terminal's colour code opens a bracket and never closes it.
-            b'[' if ["\\e", "\\x1B", "\\x1b", "\\u001b"].iter().any(|escape| yaml[..at].ends_with(escape)) => {}
-            b'[' | b'{' if open == MAX_OPEN => return Err(too_deep()),
-            b'[' | b'{' => open += 1,
-            b']' | b'}' => open = open.saturating_sub(1),
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-/// Applies `<<` merges, also those that a merge brings in.
-pub fn apply_merges(value: &mut serde_yaml::Value) -> Result<(), serde_yaml::Error> {
-    loop {
-        let before = value.clone();
-        value.apply_merge()?;
-        if *value == before {
-            return Ok(());
-        }
-    }
-}
-
 pub(crate) fn read_head(stream: &mut dyn Read, length: usize) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     stream.take(length as u64).read_to_end(&mut head)?;

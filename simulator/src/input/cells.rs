@@ -128,10 +128,12 @@ fn date(cell: &str) -> Result<f64, String> {
     Ok(time.map_err(unclear)?.millis() as f64 / 1000.0)
 }
 
+/// Slurm writes whole days before the hours, as in 1-01:00:00.
 fn clock_time(cell: &str) -> Result<f64, String> {
-    match cell.split(':').map(str::parse::<u32>).collect::<Result<Vec<_>, _>>().as_deref() {
-        Ok(&[hours, minutes, seconds]) => {
-            Ok(f64::from(hours) * 3600.0 + f64::from(minutes) * 60.0 + f64::from(seconds))
+    let (days, clock) = cell.split_once('-').unwrap_or(("0", cell));
+    match [days].into_iter().chain(clock.split(':')).map(str::parse::<u32>).collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok(&[days, hours, minutes, seconds]) => {
+            Ok(f64::from(days) * DAY + f64::from(hours) * 3600.0 + f64::from(minutes) * 60.0 + f64::from(seconds))
         }
         _ => Err("it is not a length of time; write seconds, 1h30m or 1:30:00".into()),
     }
@@ -155,6 +157,7 @@ mod tests {
             ("46027.375", Measure::Instant, Some(DAY), point, 1_767_603_600.0),
             ("1h30m", Measure::Seconds, None, None, 5400.0),
             ("1:30:00", Measure::Seconds, None, None, 5400.0),
+            ("1-01:00:00", Measure::Seconds, None, None, 90_000.0),
             ("$1,234.50", Measure::Number, None, point, 1234.5),
         ] {
             assert_eq!(amount(cell, measure, unit, mark), Ok(expected), "{cell}");

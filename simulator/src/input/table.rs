@@ -58,9 +58,12 @@ impl Table {
         let text = read_file(&sheet.csv, MAX_BYTES).map_err(|error| fail(format!("{error}; it must be a CSV file")))?;
         let mut table = find_header(&text, sheet, fields, flag).map_err(fail)?;
         let (mut rows, mut notes) = (Vec::new(), Vec::new());
+        let mark = sheet.decimal.or_else(|| decimal_mark(&table));
+        let last_line = table.rows.last().map(|row| row.line);
         for row in std::mem::take(&mut table.rows) {
-            let (line, first) = (row.line, row.filled().next().unwrap_or_default());
-            if ["total", "totals", "sum", "grandtotal"].contains(&plain(first).as_str()) {
+            let line = row.line;
+            let above = Some(rows.as_slice()).filter(|_| Some(line) == last_line);
+            if holds_totals(&row, above, &table.columns, mark) {
                 notes.push(format!("Line {line} of {origin} holds totals, and was left out."));
             } else if row.is_wider_than(table.header.width()) {
                 return Err(fail(format!(
@@ -79,7 +82,6 @@ impl Table {
             let fix = format!("write dates as 2026-06-01, or give the unit, as in {flag} {field}={header}:s");
             return Err(fail(format!("{header} may hold dates or numbers; {fix}")));
         }
-        let mark = sheet.decimal.or_else(|| decimal_mark(&table, &rows));
         Ok(Self { origin, columns: table.columns, rows, mark, notes })
     }
 
@@ -133,7 +135,8 @@ fn find_header(text: &str, sheet: &Sheet, fields: &[Field], flag: &str) -> Resul
         let columns = find_columns(row, fields, sheet);
         (columns.len(), columns)
     };
-    let table = spreadsheet::Table::read(text, |_| false, recognise).ok_or("it is empty")?;
+    let table = spreadsheet::Table::read(text, |_| false, recognise);
+    let table = table.map_err(|quote| format!("line {}: {quote}", quote.line))?.ok_or("it is empty")?;
     let spreadsheet::Table { columns, header, .. } = &table;
     let is_wanted = |field: &&Field| field.is_required || sheet.columns.contains_key(field.name);
     if let Some(missing) = fields.iter().filter(is_wanted).find(|field| !columns.contains_key(field.name)) {
@@ -182,6 +185,24 @@ fn find_column(header: &spreadsheet::Row, field: &Field, sheet: &Sheet) -> Optio
     })
 }
 
+/// A job may be named "sum", and then it has times of its own. A row of totals has no times, or, as the last row,
+/// the sums of the times `above` it.
+fn holds_totals(
+    row: &spreadsheet::Row,
+    above: Option<&[spreadsheet::Row]>,
+    columns: &Columns,
+    mark: Option<DecimalMark>,
+) -> bool {
+    let is_total = |column: &Column| {
+        let time = |row: &spreadsheet::Row| cells::amount(row.cell(column.at), column.measure, column.unit, mark).ok();
+        let sum = above.filter(|above| above.len() > 1).map(|above| above.iter().filter_map(time).sum::<f64>());
+        time(row).is_none_or(|own| sum.is_some_and(|sum| (own - sum).abs() < 1.0))
+    };
+    let label = plain(row.filled().next().unwrap_or_default());
+    ["total", "totals", "sum", "grandtotal"].contains(&label.as_str())
+        && columns.values().filter(|column| column.measure == Measure::Instant).all(is_total)
+}
+
 /// One cell such as 20260601 may be chance, but not a whole column.
 fn may_hold_dates(column: &Column, rows: &[spreadsheet::Row]) -> bool {
     let mut filled = rows.iter().map(|row| row.cell(column.at)).filter(|cell| !cells::is_blank(cell)).peekable();
@@ -194,8 +215,8 @@ fn plain(header: &str) -> String {
     header.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn decimal_mark(table: &spreadsheet::Table<Columns>, rows: &[spreadsheet::Row]) -> Option<DecimalMark> {
+fn decimal_mark(table: &spreadsheet::Table<Columns>) -> Option<DecimalMark> {
     let numeric = table.columns.values().filter(|column| column.measure != Measure::Text);
-    let cells = numeric.flat_map(|column| rows.iter().map(|row| row.cell(column.at)));
+    let cells = numeric.flat_map(|column| table.rows.iter().map(|row| row.cell(column.at)));
     table.decimal_mark(cells.filter(|cell| !cell.contains(':')))
 }

@@ -73,6 +73,7 @@ impl PriceList {
             None => (usize::from(at == 0 && is_bare(row)), None),
         };
         let table = Table::read(text, |row| row.cell(0).starts_with('#'), recognise);
+        let table = table.map_err(|quote| format!("{}: {quote}", quote.line))?;
         let Some(mut table) = table.filter(|it| it.columns.is_some() || is_bare(&it.header)) else {
             return Err("1: found no header; name one column instance_type and one price".into());
         };

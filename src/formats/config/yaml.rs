@@ -101,7 +101,7 @@ pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
 pub fn parse_yaml<T: DeserializeOwned>(yaml: &str, origin: &Path) -> Result<T, ConfigError> {
     let written = parse_value(yaml, origin)?;
     let mut merged = written.clone();
-    text::apply_merges(&mut merged).map_err(|error| ConfigError(format!("{}: {error}", origin.display())))?;
+    crate::yaml::apply_merges(&mut merged).map_err(|error| ConfigError(format!("{}: {error}", origin.display())))?;
     // Only the text knows that a label was written 1.30 and not 1.3, and only a value can be merged.
     let result = match first_document(yaml) {
         Some(document) if merged == written => serde_path_to_error::deserialize(document),
@@ -117,7 +117,7 @@ fn first_document(yaml: &str) -> Option<serde_yaml::Deserializer<'_>> {
 /// Finds bad syntax, a key that stands twice in any map, and a second document.
 pub(super) fn parse_value(yaml: &str, origin: &Path) -> Result<Value, ConfigError> {
     let file = origin.display();
-    text::check_yaml_depth(yaml).map_err(|error| ConfigError(format!("{file}: {error}")))?;
+    crate::yaml::check_limits(yaml).map_err(|error| ConfigError(format!("{file}: {error}")))?;
     let mut first = None;
     for document in serde_yaml::Deserializer::from_str(yaml) {
         let value = Value::deserialize(document).map_err(|error| {

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt::Display;
+use std::sync::Arc;
 
-use ebbtide_model::Name;
 use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
+use ebbtide_model::{Name, keys};
 
 use super::{Dump, DumpError};
-use crate::wire::{Kind, Reducer};
+use crate::wire::{Kind, Reducer, UNREADABLE};
 
 pub(super) struct Collector {
     reducer: Reducer,
     kept: BTreeMap<(Kind, Name, Name), Kept>,
+    lost: Vec<Lost>,
     /// The file that is being read.
     pub origin: String,
     pub warnings: Vec<String>,
@@ -20,6 +22,13 @@ pub(super) struct Collector {
     pub documents: usize,
     /// Objects of the kinds that are read, duplicates included.
     pub copies: usize,
+}
+
+/// Text that may have been a pod, a budget or a volume, and so may have kept a node.
+struct Lost {
+    problem: String,
+    /// Known if the text is a pod's.
+    node: Option<Name>,
 }
 
 struct Kept {
@@ -31,16 +40,31 @@ struct Kept {
 
 impl Collector {
     pub fn new(reducer: Reducer) -> Self {
-        Self { reducer, kept: BTreeMap::new(), origin: String::new(), warnings: Vec::new(), documents: 0, copies: 0 }
+        Self {
+            reducer,
+            kept: BTreeMap::new(),
+            lost: Vec::new(),
+            origin: String::new(),
+            warnings: Vec::new(),
+            documents: 0,
+            copies: 0,
+        }
     }
 
     pub fn warn(&mut self, line: usize, problem: impl Display) {
         self.warnings.push(format!("{}:{line}: {problem}", self.origin));
     }
 
-    /// Warns of something that may have been a pod or a budget.
-    pub fn lose(&mut self, line: usize, what: impl Display) {
-        self.warn(line, format_args!("left out {what}; a node that it would keep may be shown as removable"));
+    /// Leaves out a `text` that cannot be parsed. A pod's node is then pinned. For any other text there is no telling
+    /// which nodes it would keep, so the dump is refused.
+    pub fn lose(&mut self, line: usize, text: &str, what: impl Display) {
+        let is_pod = values(text, "kind").any(|kind| kind == "Pod");
+        let node = values(text, "nodeName").last().filter(|_| is_pod).map(Name::from);
+        let is_waiting = is_pod && node.is_none() && values(text, "phase").all(|phase| phase == "Pending");
+        self.warn(line, format_args!("left out {what}"));
+        if !is_waiting {
+            self.lost.push(Lost { problem: format!("{}:{line}: found {what}", self.origin), node });
+        }
     }
 
     pub fn object(&mut self, api_version: &str, kind: &str, json: &str, line: usize) {
@@ -54,7 +78,7 @@ impl Collector {
         self.copies += 1;
         let reduced = match self.reducer.reduce_json(kind, api_version, json) {
             Ok(reduced) => reduced,
-            Err(error) => return self.lose(line, format_args!("a {kind} that cannot be read: {error}")),
+            Err(error) => return self.lose(line, json, format_args!("a {kind} that cannot be read: {error}")),
         };
         let (namespace, name) = names(&reduced.object);
         let key = (kind, namespace, name);
@@ -85,6 +109,16 @@ impl Collector {
             }
             state.upsert(kept.object);
         }
+        for Lost { problem, node } in self.lost {
+            let Some(mut node) = node.and_then(|name| state.nodes.get(&name)).map(|node| (**node).clone()) else {
+                return Err(DumpError(format!("{problem}; it may keep a node, so mend it or remove it")));
+            };
+            node.annotations.insert(keys::SCALE_DOWN_DISABLED, "true");
+            node.annotations.insert(UNREADABLE, "one of its pods cannot be parsed");
+            self.warnings
+                .push(format!("node {} is taken as pinned, since one of its pods cannot be parsed", node.name));
+            state.upsert(Object::Node(Arc::new(node)));
+        }
         self.warnings.extend(missing_part(&state));
         Ok(Dump { state, warnings: self.warnings })
     }
@@ -102,6 +136,14 @@ impl Kept {
             }
         }
     }
+}
+
+/// The names that stand after this key, in JSON or YAML that cannot be parsed.
+fn values<'t>(text: &'t str, key: &'t str) -> impl Iterator<Item = &'t str> {
+    let values = text.split(key).skip(1).filter_map(|rest| rest.trim_start_matches(['"', '\'']).strip_prefix(':'));
+    let is_end = |c: char| !c.is_alphanumeric() && !"-.".contains(c);
+    let names = values.filter_map(move |value| value.trim_start_matches([' ', '"', '\'']).split(is_end).next());
+    names.filter(|name| !name.is_empty())
 }
 
 /// Its namespace, which may be empty, and its name.

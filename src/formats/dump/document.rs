@@ -79,7 +79,7 @@ impl Document {
             return Ok(());
         }
         match Header::of(json) {
-            Err(error) => collector.warn(line, format_args!("left out an item that cannot be read: {error}")),
+            Err(error) => collector.lose(line, json, format_args!("an item that cannot be read: {error}")),
             Ok(own) if own.kind().ends_with("List") && self.is_inner => {
                 collector.warn(line, "left out a list that lies inside two others");
             }
@@ -182,7 +182,7 @@ fn by_shape(json: &str, line: usize, collector: &mut Collector) {
     ];
     let value: Value = match serde_json::from_str(json) {
         Ok(value) => value,
-        Err(error) => return collector.warn(line, format_args!("left out an object that cannot be read: {error}")),
+        Err(error) => return collector.lose(line, json, format_args!("an object that cannot be read: {error}")),
     };
     if let Some((_, kind)) = TELLING_FIELDS.iter().find(|(field, _)| value.pointer(field).is_some()) {
         collector.object(value["apiVersion"].as_str().unwrap_or_default(), &kind.to_string(), json, line);

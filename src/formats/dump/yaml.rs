@@ -10,7 +10,8 @@ use super::collector::Collector;
 use super::document::Document;
 use super::input::Input;
 use super::{MAX_OBJECT_BYTES, too_large};
-use crate::text::{apply_merges, check_yaml_depth, invalid};
+use crate::text::invalid;
+use crate::yaml::{MAX_ALIASED_BYTES, apply_merges, check_limits, too_many_aliases};
 
 pub(super) const LOGS_BEGIN: &[u8] = b"==== START logs";
 /// How much of the earlier items is kept for the sake of their anchors.
@@ -111,7 +112,7 @@ fn read_items(
     document: &mut Document,
     collector: &mut Collector,
 ) -> io::Result<()> {
-    let mut anchored = String::new();
+    let (mut anchored, mut bytes_added) = (String::new(), 0);
     while first_item(input)? == Some(indent) {
         let line = input.line;
         let mut item = String::new();
@@ -123,11 +124,19 @@ fn read_items(
             }
             take_line(input, &mut item)?;
         }
-        check_yaml_depth(&item).map_err(|error| invalid(format!("line {line}: {error}")))?;
-        let parsed = last_item(&item).or_else(|error| {
-            let needs_anchor = error.to_string().contains("unknown anchor");
-            if needs_anchor { last_item(&format!("{anchored}{item}")) } else { Err(error) }
-        });
+        let placed = |error: io::Error| invalid(format!("line {line}: {error}"));
+        check_limits(&item).map_err(placed)?;
+        let mut parsed = last_item(&item);
+        if parsed.as_ref().is_err_and(|error| error.to_string().contains("unknown anchor")) {
+            let with_anchors = format!("{anchored}{item}");
+            check_limits(&with_anchors).map_err(placed)?;
+            parsed = last_item(&with_anchors);
+        }
+        // Each item is small, but thousands of items may each repeat one large anchor.
+        bytes_added += parsed.as_ref().map_or(0, |json| json.len().saturating_sub(2 * item.len()));
+        if bytes_added > MAX_ALIASED_BYTES {
+            return Err(placed(too_many_aliases()));
+        }
         match parsed {
             Ok(json) => document.item(&json, line, collector)?,
             Err(error) if input.peek_line()?.is_empty() => {
@@ -135,7 +144,7 @@ fn read_items(
                     "line {line}: the last item is broken, so the file may be cut short: {error}"
                 )));
             }
-            Err(error) => collector.lose(line, format_args!("an item that is not valid YAML: {error}")),
+            Err(error) => collector.lose(line, &item, format_args!("an item that is not valid YAML: {error}")),
         }
         if anchored.len() + item.len() <= MAX_ANCHORED_BYTES && has_anchor(&item) {
             anchored.push_str(&item);
@@ -157,7 +166,7 @@ fn parse(yaml: &str) -> io::Result<serde_yaml::Value> {
 }
 
 fn to_json(yaml: &str) -> io::Result<String> {
-    check_yaml_depth(yaml)?;
+    check_limits(yaml)?;
     Ok(serde_json::to_string(&parse(yaml)?)?)
 }
 

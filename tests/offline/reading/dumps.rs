@@ -135,6 +135,33 @@ fn nothing_is_left_out_silently() {
 }
 
 #[test]
+fn what_cannot_be_parsed_keeps_its_node_or_refuses_the_dump() {
+    let nodes = "- {kind: Node, metadata: {name: a}}\n- {kind: Node, metadata: {name: b}}\n";
+    let with = |broken: &str| read_text(&format!("- note: a: b: [\n  {}\n{nodes}", broken.replace("; ", "\n  ")));
+    let state = with("kind: Pod; spec: {nodeName: 'b'}").unwrap().state;
+    let is_pinned = |name: &str| state.nodes[name].annotations.get(ebbtide_model::keys::SCALE_DOWN_DISABLED).is_some();
+    assert_eq!(["a", "b"].map(is_pinned), [false, true]);
+    for broken in ["kind: PodDisruptionBudget", "kind: Pod; status: {phase: Running}", "kind: Pod; nodeName: c"] {
+        let error = with(broken).unwrap_err().to_string();
+        assert!(error.contains("the text:1: found an item that is not valid YAML"), "{broken}: {error}");
+    }
+}
+
+#[test]
+fn aliases_that_expand_without_measure_are_refused() {
+    let anchor = format!("- {{kind: Secret, data: &a {}}}\n", "x".repeat(200_000));
+    let many = "*a,".repeat(1000);
+    for text in [
+        format!("{anchor}- [{many}]\n"),
+        format!("{anchor}{}", format!("- [{}]\n", &many[..150]).repeat(20)),
+        format!("kind: Pod\nx:\n{anchor}y: [{many}]\n"),
+    ] {
+        let error = read_text(&text).unwrap_err().to_string();
+        assert!(error.contains("aliases expand past the limit"), "{error}");
+    }
+}
+
+#[test]
 fn what_cannot_be_a_whole_dump_is_refused_with_the_cause() {
     let json = json!({"kind": "List", "items": items()}).to_string();
     let packed = gzip(json.as_bytes());

@@ -56,6 +56,19 @@ fn a_trace_gives_the_same_result_however_it_was_saved() {
     );
     assert_eq!(figures(desk.json(&format!("{TRACE} flagged.csv"))), clean, "a duration needs no other time");
 
+    desk.write(
+        "sacct.csv",
+        "JobName|Submit|Elapsed|AllocCPUS|ReqMem\nalpha|0|0-00:02:00|1.5|2Gi\nbeta|30|00:01:00|0.25|512Mi\n\
+        gamma|60|00:01:30|3|12Gi\n",
+    );
+    assert_eq!(figures(desk.json(&format!("{TRACE} sacct.csv"))), clean);
+
+    desk.write(
+        "summed.csv",
+        "name,start,end,cpu,memory_gib\nsum,0,120,1.5,2\nbeta,30,90,0.25,0.5\ntotal,60,150,3,12\nTotal,90,360,4.75,14.5\n",
+    );
+    assert_eq!(figures(desk.json(&format!("{TRACE} summed.csv"))), clean, "a job may be named as a total is");
+
     desk.write("machines.csv", desk.read("machines.csv").replace("price", "Price (USD/h)"));
     assert_eq!(figures(desk.json(&format!("{TRACE} pods.csv"))), clean);
 }
@@ -71,6 +84,7 @@ fn a_trace_that_is_unclear_is_refused_with_its_line() {
         ("start,duration,cpu,memory_mib\n20260601,5,1,512\n20260602,5,1,512\n", "start may hold dates or numbers"),
         ("start,duration,cpu,memory_mib\n20260601093000,5,1,512\n", "start may hold dates or numbers"),
         ("start,end,cpu,memory_mib\n0,soon,1,512\n", "it is no time"),
+        ("start,end,cpu,memory_mib,note\n0,5,1,512,\"first\n0,5,1,512,second\n", "line 2: a quote"),
         ("start,end,size,memory_mib\n0,5,1,512\n", "--column cpu=HEADER"),
     ] {
         desk.write("odd.csv", text);

@@ -38,6 +38,7 @@ pub fn apply(flags: &Flags<'_>, map: Option<&Manifest>, groups: &mut [Group]) ->
 /// A group gets the highest priority that has a pattern for its name.
 fn rank(field: &Field<'_>, groups: &mut [Group]) -> Result<(), UsageError> {
     let text = field.value.as_str().ok_or_else(|| field.refuse(SHAPE))?;
+    ebbtide_formats::yaml::check_limits(text).map_err(|error| field.refuse(error.to_string()))?;
     let tiers: BTreeMap<i32, Option<Vec<String>>> = serde_yaml::from_str(text).map_err(|_| field.refuse(SHAPE))?;
     let has_names = groups.iter().any(|group| group.id.is_some());
     for (priority, texts) in &tiers {
