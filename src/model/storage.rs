@@ -57,6 +57,9 @@ pub struct StorageClass {
     pub name: Name,
     /// The provisioner, under its CSI name if it is an in-tree one. `None` if the class makes no volumes.
     pub driver: Option<Name>,
+    /// The scheduler then checks no storage capacity, since it finds no CSIDriver of the provisioner's name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_tree: bool,
     /// `volumeBindingMode: WaitForFirstConsumer`.
     pub waits_for_consumer: bool,
     pub allowed_topologies: Option<NodeSelector>,

@@ -47,7 +47,7 @@ pub fn decide(input: Input<'_>) -> Outcome {
         hints.iter().enumerate().map(|(pool, hints)| Trend::of(facts, pool, hints.load.as_ref())).collect();
     scale_up::place_demand(&mut simulation, &mut demand, &hinted, &trends, &mut decisions);
     let unplaced = demand.unplaced(&mut simulation);
-    let mut requests = requests.answer(&mut simulation);
+    let mut requests = requests.answer(&mut simulation, &hinted);
     let mut timers = vec![Timers::default(); facts.pools.len()];
     let mut commands: Vec<Vec<Command>> = vec![Vec::new(); facts.pools.len()];
     let mut bounds = Vec::new();

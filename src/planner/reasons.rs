@@ -79,7 +79,7 @@ reasons! {
         Requested,
         /// It is Ready, but has had one of the conditions in `repair.conditions` for too long.
         Sick,
-        /// It has been too full for one of its DaemonSet pods for `scale_down.after`.
+        /// It is too full for a DaemonSet pod that has waited for `scale_down.after`.
         DaemonShutOut,
         /// It fails the condition of a migration.
         Migration,
@@ -167,7 +167,7 @@ reasons! {
         PodFinishing,
         /// One of its pods has no controller.
         BarePod,
-        /// One of its pods has a `hostPath` or an `emptyDir` on disk.
+        /// One of its pods has a `hostPath` or an `emptyDir` on disk, other than the scratch volume of a known sidecar.
         LocalStorage,
         /// It holds the only copy of a bound PersistentVolume.
         LocalVolume,

@@ -159,7 +159,13 @@ impl Fields for Pod {
 impl Pod {
     pub(super) fn reduce_template(&self, namespace: Name, reducer: &mut Reducer) -> PodSpec {
         let class = reducer.optional_name(&self.spec.priority_class_name).filter(|_| self.spec.priority.is_none());
-        PodSpec { priority_class: class, ..self.spec.reduce(namespace, &self.metadata, &Status::default(), reducer) }
+        // The claim of an ephemeral volume is made along with a pod, so a template has none.
+        let claims = self.spec.volumes.iter().filter_map(VolumeSource::named_claim).collect();
+        PodSpec {
+            priority_class: class,
+            claims,
+            ..self.spec.reduce(namespace, &self.metadata, &Status::default(), reducer)
+        }
     }
 
     fn own_claims(&self) -> Vec<(usize, Name)> {
@@ -253,7 +259,8 @@ impl Spec {
             is_successor: false,
             device_claims: self.resource_claims.iter().map(|claim| claim.reduce(reducer)).collect(),
             node_features: self.node_features(),
-            gang: gang_of(self.scheduling_group.as_deref(), metadata, reducer),
+            // Volcano counts a member that has succeeded towards the gang's minimum, and no scheduler one that has failed.
+            gang: gang_of(self.scheduling_group.as_deref(), metadata, reducer).filter(|_| status.phase != "Failed"),
             inline_disks: volumes().filter_map(|volume| volume.in_tree_disk(reducer)).collect(),
             local_volumes: volumes().filter_map(|volume| volume.local(reducer)).collect(),
             grace_seconds: u32::try_from(grace.max(0)).unwrap_or(u32::MAX),

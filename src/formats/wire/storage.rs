@@ -11,6 +11,20 @@ use super::metadata::{Metadata, TextMap, non_empty};
 use super::placement::{Expression, NodeSelector};
 use super::{Fields, Reducer};
 
+/// The `emptyDir` volumes that Istio, Linkerd, OpenTelemetry and Datadog add to pods. They
+/// hold sockets, certificates and libraries, which every new pod gets again.
+const INJECTED_SCRATCH: [&str; 9] = [
+    "istio-data",
+    "istio-envoy",
+    "workload-socket",
+    "workload-certs",
+    "credential-socket",
+    "linkerd-proxy-init-xtables-lock",
+    "linkerd-identity-end-entity",
+    "opentelemetry-auto-instrumentation",
+    "datadog-auto-instrumentation",
+];
+
 const EBS: &str = "ebs.csi.aws.com";
 const GCE_DISK: &str = "pd.csi.storage.gke.io";
 const AZURE_DISK: &str = "disk.csi.azure.com";
@@ -58,16 +72,22 @@ struct VolumeAffinity {
 }
 
 impl VolumeSource {
+    pub fn named_claim(&self) -> Option<Name> {
+        self.persistent_volume_claim.as_ref().map(|claim| claim.id.as_str().into())
+    }
+
     pub fn claim(&self, pod: &str) -> Option<Name> {
-        let named = self.persistent_volume_claim.as_ref().map(|claim| claim.id.as_str().into());
-        named.or_else(|| self.ephemeral.as_ref().map(|_| format!("{pod}-{}", self.name).into()))
+        self.named_claim().or_else(|| self.ephemeral.as_ref().map(|_| format!("{pod}-{}", self.name).into()))
     }
 
     pub fn local(&self, reducer: &mut Reducer) -> Option<LocalVolume> {
         let is_in_memory = |dir: &Source| dir.medium == "Memory" || dir.medium.starts_with("HugePages");
+        // An agent adds a suffix, such as the language that it instruments.
+        let is_named =
+            |name: &&str| self.name == *name || name.ends_with("instrumentation") && self.name.starts_with(name);
         let kind = match (&self.host_path, &self.empty_dir) {
             (Some(_), _) => LocalVolumeKind::HostPath,
-            (_, Some(dir)) if !is_in_memory(dir) => LocalVolumeKind::EmptyDir,
+            (_, Some(dir)) if !is_in_memory(dir) && !INJECTED_SCRATCH.iter().any(is_named) => LocalVolumeKind::EmptyDir,
             _ => return None,
         };
         Some(LocalVolume { name: reducer.name(&self.name), kind })
@@ -220,6 +240,7 @@ impl Fields for StorageClass {
         Object::StorageClass(ebbtide_model::StorageClass {
             name: reducer.name(&self.metadata.name),
             driver: csi_driver(&self.provisioner).map(|driver| reducer.name(driver)),
+            is_in_tree: self.provisioner.starts_with("kubernetes.io/"),
             waits_for_consumer: self.volume_binding_mode == "WaitForFirstConsumer",
             allowed_topologies: nowhere_if_odd(topologies, reducer),
         })

@@ -201,7 +201,11 @@ pub struct PodFilter {
 impl PodFilter {
     pub fn admits(&self, pod: &PodSpec) -> bool {
         self.selector.as_ref().is_none_or(|selector| selector.matches(&pod.labels))
-            && (self.namespaces.is_empty() || self.namespaces.contains(&pod.namespace))
+            && self.admits_namespace(&pod.namespace)
+    }
+
+    pub fn admits_namespace(&self, namespace: &Name) -> bool {
+        self.namespaces.is_empty() || self.namespaces.contains(namespace)
     }
 }
 

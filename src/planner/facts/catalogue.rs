@@ -132,7 +132,8 @@ pub fn observed_types(
         let (allocatable, volume_limits) = (node.allocatable.clone(), volume_limits.cloned().unwrap_or_default());
         let mut seen = NodeTemplate { allocatable, volume_limits, ..NodeTemplate::default() };
         let key = observed_key(group, entry.instance_type());
-        hardware::learn(&mut seen, &[hardware], observed.get(&key).and_then(|known| known.seen.as_ref()));
+        let earlier = observed.get(&key).and_then(|known| known.seen.as_ref());
+        hardware::learn(&mut seen, &[hardware], &entry.template, earlier);
         let seen = Some(seen);
         if observed.get(&key).is_none_or(|known| known.seen != seen) {
             observed.insert(key, Arc::new(ObservedTemplate { seen, ..ObservedTemplate::default() }));

@@ -14,7 +14,7 @@ pub struct Gang<'a> {
     pub name: &'a Name,
     /// `None` if the gang's object is not known. The gang is then taken to need all the members that it has.
     pub rule: Option<&'a GangRule>,
-    /// The members that have a node. For Volcano, those that have finished count too.
+    /// The members that have a node. For Volcano, those that have succeeded count too.
     pub bound: Vec<&'a Pod>,
     /// The members that have no node, gated ones included.
     pub unbound: Vec<&'a Pod>,

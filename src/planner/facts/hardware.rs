@@ -15,7 +15,7 @@ pub struct Hardware {
     devices: Pools,
     /// For each StorageClass, the free bytes and those of the node's volumes together.
     storage: BTreeMap<Name, i64>,
-    /// The node has had time to start its drivers, so what it lacks now it will not get.
+    /// The node is not sick, and has had time to start its drivers, so what it lacks now it will not get.
     is_settled: bool,
 }
 
@@ -39,32 +39,49 @@ impl Hardware {
     }
 }
 
-/// Gives `seen` the devices and the storage of these nodes, of which the newest comes first. While the nodes may still be
-/// starting their drivers and device plugins, what was known `earlier` fills the gaps.
-pub fn learn(seen: &mut NodeTemplate, nodes: &[&Hardware], earlier: Option<&NodeTemplate>) {
+/// Gives `seen` the devices and the storage of these nodes, of which the newest comes first.
+///
+/// A node may be faulty, or still starting its drivers. So it takes two settled nodes to show that the group has less
+/// than is `stated`, or than was known `earlier`.
+pub fn learn(seen: &mut NodeTemplate, nodes: &[&Hardware], stated: &NodeTemplate, earlier: Option<&NodeTemplate>) {
     let mut published = NodeTemplate::default();
     for driver in BTreeSet::from_iter(nodes.iter().flat_map(|node| node.devices.pools()).map(|pool| &pool.driver)) {
-        // A node may have lost a device, so the one with the most stands for a new node.
-        let count = |node: &&&Hardware| node.pools_of(driver).map(|pool| pool.devices.len()).sum::<usize>();
+        // A node may have lost a device, or split one into partitions. So a node with the stated number stands for a
+        // new one, or else the node with the most.
+        let merit = |node: &&&Hardware| {
+            let count = node.pools_of(driver).map(|pool| pool.devices.len()).sum::<usize>();
+            (count > 0 && count == device_count(stated, driver), count)
+        };
         for (at, pool) in
-            nodes.iter().rev().max_by_key(count).into_iter().flat_map(|it| it.pools_of(driver)).enumerate()
+            nodes.iter().rev().max_by_key(merit).into_iter().flat_map(|it| it.pools_of(driver)).enumerate()
         {
-            let others = Vec::from_iter(nodes.iter().filter_map(|node| node.pools_of(driver).nth(at)));
+            let others = nodes.iter().filter_map(|node| node.pools_of(driver).nth(at));
+            let others = Vec::from_iter(others.filter(|other| other.devices.len() == pool.devices.len()));
             published.devices.push(generalised(pool, &others));
         }
     }
     for (class, bytes) in nodes.iter().flat_map(|node| &node.storage) {
         published.storage.entry(class.clone()).and_modify(|most| *most = *bytes.max(most)).or_insert(*bytes);
     }
-    if let Some(earlier) = earlier.filter(|_| nodes.iter().all(|node| !node.is_settled)) {
-        seen.overlay_hardware(earlier);
-        for (name, amount) in earlier.allocatable.iter() {
-            if seen.allocatable.get(name) == 0 {
-                seen.allocatable.set(name, amount);
-            }
+    let settled = nodes.iter().filter(|node| node.is_settled).count();
+    if settled < 2 {
+        [stated].into_iter().chain(earlier).for_each(|known| seen.overlay_hardware(known));
+        let counted = published.clone();
+        published.devices.retain(|pool| device_count(&counted, &pool.driver) >= device_count(seen, &pool.driver));
+        published.storage.retain(|class, bytes| seen.storage.get(class).is_none_or(|known| *bytes >= *known));
+    }
+    // A device plugin, too, may have yet to start.
+    for (name, amount) in earlier.filter(|_| settled == 0).iter().flat_map(|earlier| earlier.allocatable.iter()) {
+        if seen.allocatable.get(name) == 0 {
+            seen.allocatable.set(name, amount);
         }
     }
     seen.overlay_hardware(&published);
+}
+
+fn device_count(template: &NodeTemplate, driver: &Name) -> usize {
+    let pools = template.devices.iter().filter(|pool| pool.driver == *driver);
+    pools.flat_map(|pool| &pool.devices).map(|(count, _)| *count as usize).sum()
 }
 
 /// The pool as another node would have it. Text that is particular to this node is replaced, but devices that agree in
@@ -92,8 +109,9 @@ fn generalised(pool: &Pool, others: &[&Pool]) -> DevicePool {
     }
     let mut counted: Vec<(u32, Arc<Device>)> = Vec::new();
     for mut device in devices {
-        // A taint on only some devices marks a fault of this node.
-        device.taints.retain(|taint| pool.devices.iter().all(|listed| listed.device.taints.contains(taint)));
+        // A taint on only some devices, or on those of one node, marks a fault.
+        let all = || others.iter().flat_map(|pool| &pool.devices);
+        device.taints.retain(|taint| others.len() > 1 && all().all(|listed| listed.device.taints.contains(taint)));
         match counted.last_mut().filter(|(_, last)| **last == device) {
             Some((count, _)) => *count += 1,
             None => counted.push((1, Arc::new(device))),

@@ -7,6 +7,7 @@ use ebbtide_model::{Brake, BrakeKind, Name, Pod, Role, Time};
 
 use super::{ClusterFacts, NodeFacts};
 use crate::RemoveReason;
+use crate::scheduling::admits;
 
 /// A node that ails when it is younger than this may have come that way, from a bad image.
 const YOUNG: Duration = Duration::from_hours(2);
@@ -104,7 +105,7 @@ impl Health {
     }
 }
 
-fn bad_condition(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<Ailment> {
+pub(super) fn bad_condition(facts: &ClusterFacts<'_>, node: &NodeFacts<'_>) -> Option<Ailment> {
     let rules = facts.pools[node.pool.filter(|_| node.node.ready)?].config.repair.conditions.iter();
     let met = rules.filter_map(|rule| {
         let condition = node.node.conditions.iter().find(|it| it.kind == rule.kind && it.status == rule.status)?;
@@ -130,6 +131,12 @@ fn shut_out(facts: &ClusterFacts<'_>, pod: &Pod) -> Option<(usize, Ailment)> {
     free += &node.totals.workloads;
     let since = pod.waiting.as_ref()?.since.or(pod.created)?;
     let (reason, detail) = (RemoveReason::DaemonShutOut, format!("has no room for {}", pod.key()));
-    (pool.repair.daemons && node.node.ready && is_full && spec.requests.fits_in(&free))
+    let mut staying_ports =
+        node.pods.iter().filter(|it| it.occupies() && !it.must_leave()).flat_map(|it| &it.spec.host_ports);
+    let is_port_taken = staying_ports.any(|bound| spec.host_ports.iter().any(|wanted| bound.clashes_with(wanted)));
+    let would_run = spec.requests.fits_in(&free) && !is_port_taken && admits(spec, node.node).is_ok();
+    // An agent is not worth starting a whole gang again.
+    let has_gang = node.pods.iter().any(|it| it.must_leave() && facts.gangs.of(&it.spec).is_some());
+    (pool.repair.daemons && node.node.ready && is_full && would_run && !has_gang)
         .then(|| (at, Ailment { reason, detail, since, due: since + pool.scale_down.after }))
 }

@@ -155,7 +155,8 @@ fn name_of(machine: Option<&Machine>, labels: &Labels) -> Option<Name> {
 
 fn sample<'a>(facts: &ClusterFacts<'a>, at: usize) -> Sample<'a> {
     let (node_facts, node) = (&facts.nodes[at], facts.nodes[at].node);
-    let is_settled = node_facts.youth_ends(facts).is_none_or(|end| end <= facts.input.now);
+    let is_settled = node_facts.youth_ends(facts).is_none_or(|end| end <= facts.input.now)
+        && super::health::bad_condition(facts, node_facts).is_none();
     let hardware = Hardware::of(node_facts, facts.cluster, &facts.lookups, is_settled);
     Sample { node, hardware, volume_limits: facts.cluster.volume_limits.get(&node.name).map(|it| &it.by_driver) }
 }

@@ -73,14 +73,15 @@ fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeT
 
     let (current, outdated): (Vec<_>, Vec<_>) =
         sources.samples.iter().partition(|it| observed.changed.is_none_or(|changed| it.node.created >= Some(changed)));
-    observed.seen = common(sources, &current, observed.seen.as_ref()).or(observed.seen);
+    let mut stated = NodeTemplate::default();
+    [&observed.provided, &observed.configured].into_iter().for_each(|source| stated.overlay_hardware(source));
+    observed.seen = common(sources, &current, &stated, observed.seen.as_ref()).or(observed.seen);
     let seen = observed.seen.clone().or_else(|| {
         // Nodes from before the group's definition changed still supply the labels and resources that the definition
         // leaves out. Their taints are not used.
-        let mut seen = common(sources, &outdated, None)?;
+        let mut seen = common(sources, &outdated, &stated, None)?;
         seen.taints.clear();
-        seen.overlay_hardware(&observed.provided);
-        seen.overlay_hardware(&observed.configured);
+        seen.overlay_hardware(&stated);
         for (name, _) in observed.configured.allocatable.iter().chain(observed.provided.allocatable.iter()) {
             seen.allocatable.set(name, 0);
         }
@@ -92,7 +93,12 @@ fn resolve(sources: &Sources<'_>, selected: &Labels, now: Time) -> (Option<NodeT
 }
 
 /// What all these nodes have in common.
-fn common(sources: &Sources<'_>, samples: &[&Sample<'_>], earlier: Option<&NodeTemplate>) -> Option<NodeTemplate> {
+fn common(
+    sources: &Sources<'_>,
+    samples: &[&Sample<'_>],
+    stated: &NodeTemplate,
+    earlier: Option<&NodeTemplate>,
+) -> Option<NodeTemplate> {
     let first = &samples.first()?.node;
     let mut seen = NodeTemplate { labels: first.labels.clone(), taints: first.taints.clone(), ..Default::default() };
     seen.labels.retain(|key, value| {
@@ -120,7 +126,7 @@ fn common(sources: &Sources<'_>, samples: &[&Sample<'_>], earlier: Option<&NodeT
             seen.volume_limits.entry(driver.clone()).and_modify(|least| *least = *limit.min(least)).or_insert(*limit);
         }
     }
-    hardware::learn(&mut seen, &Vec::from_iter(samples.iter().map(|sample| &sample.hardware)), earlier);
+    hardware::learn(&mut seen, &Vec::from_iter(samples.iter().map(|sample| &sample.hardware)), stated, earlier);
     Some(seen)
 }
 

@@ -203,7 +203,8 @@ fn judge(
     }
     let mut specs: Vec<SharedSpec> = without_node.iter().map(|id| simulation.placement(*id).spec.clone()).collect();
     specs.dedup_by_key(|spec| spec.id());
-    let would_have_done = joined.iter().filter(|(node_id, node_facts)| {
+    let healthy = joined.iter().filter(|(node_id, _)| facts.health.sickness(node_id.index()).is_none());
+    let would_have_done = healthy.filter(|(node_id, node_facts)| {
         let room = node_facts.node.allocatable.less(&simulation.overhead(*node_id));
         let is_starting = node_facts.phase == NodePhase::Starting;
         specs.iter().filter(|spec| is_starting || spec.requests.fits_in(&room)).any(|spec| {
@@ -258,6 +259,8 @@ struct Situation {
     awaits_a_machine: bool,
     /// The pods run only once all have a node.
     is_gang: bool,
+    /// Such pods cannot all have a node, so the nodes that came for them go unused.
+    is_given_up: bool,
     /// The Ready nodes that pending pods, or headroom, are placed on.
     ready_targets: Vec<NodeId>,
     /// The groups that this plan buys from for the workload.
@@ -282,7 +285,8 @@ pub fn remember_attempts(
         let targets = situation.ready_targets.iter().filter_map(|node_id| simulation.node_facts(*node_id));
         let mut new_targets =
             targets.filter(|node_facts| node_facts.node.created > Some(attempt.newest_node)).peekable();
-        if situation.waiting == 0 && new_targets.peek().is_some() {
+        let is_incomplete = situation.is_gang && situation.awaits_a_machine;
+        if situation.waiting == 0 && !is_incomplete && new_targets.peek().is_some() {
             return false;
         }
         // The pods seem to fit, and yet the scheduler has refused them for as long as a machine may take to start.
@@ -294,13 +298,14 @@ pub fn remember_attempts(
                 .is_some_and(|since| facts.has_passed(since + timeout))
                 && facts.has_passed(attempt.bought + timeout + timeout)
         };
-        if !attempt.groups.is_empty()
-            && !(situation.is_gang && situation.awaits_a_machine)
-            && new_targets.any(is_long_ready)
-        {
+        if !attempt.groups.is_empty() && !is_incomplete && new_targets.any(is_long_ready) {
             conclude(facts, pool, attempt, attempt.failures.saturating_add(1).max(MOST_FAILURES));
         }
-        let is_open = situation.waiting > 0 || situation.awaits_a_machine;
+        // In a partial stock-out, each try would pay for all but the last machine again.
+        if !attempt.groups.is_empty() && situation.is_given_up && !situation.is_gang && newest > attempt.newest_node {
+            conclude(facts, pool, attempt, attempt.failures.saturating_add(1));
+        }
+        let is_open = situation.waiting > 0 || situation.awaits_a_machine || situation.is_given_up;
         note(attempt, situation, now, newest);
         is_open
             || attempt.failures > 0
@@ -339,6 +344,9 @@ fn situations(
     for (pod, _) in refused {
         situations.entry(workloads.of(&pod.spec)).or_default().waiting += 1;
     }
+    for spec in &simulation.given_up {
+        situations.entry(workloads.of(spec)).or_default().is_given_up = true;
+    }
     let is_for_a_saving =
         |from: NodeId| matches!(simulation.simulated(from).state, State::Leaving(it) if it.is_for_lack_of_use());
     for (_, placement) in simulation.placements() {
@@ -348,7 +356,7 @@ fn situations(
         }
         let situation = situations.entry(workloads.of_placed(placement)).or_default();
         situation.waiting += u32::from(matches!(placement.cause, PlacementCause::Pending(_)));
-        situation.is_gang |= placement.spec.gang.is_some();
+        situation.is_gang |= placement.spec.gang.is_some() || matches!(placement.cause, PlacementCause::Requested(..));
         let Some(node_id) = placement.node_id else { continue };
         let simulated = simulation.simulated(node_id);
         if !simulation.is_ready(node_id) {

@@ -1,6 +1,6 @@
 //! Buys for pods that are of use only together: for all of them, within every limit, or for none.
 
-use ebbtide_model::SharedSpec;
+use ebbtide_model::{PodSpec, SharedSpec};
 
 use super::limits::is_paced;
 use super::purchase::{Buying, first_fit_all, purchase};
@@ -32,7 +32,13 @@ impl<'a> Whole<'_, 'a> {
         let (checkpoint, first_new) = (simulation.checkpoint(), simulation.scheduler.ids().len());
         // Earlier purchases are not judged here, since the trial may be for another zone than they were.
         let attempts = Vec::from_iter(simulation.attempts.iter_mut().map(std::mem::take));
-        let (_, left) = self.try_out(simulation, true, true);
+        let (_, mut left) = self.try_out(simulation, true, true);
+        // A search may pack pods of several sizes into a limit that the first packing just misses.
+        let is_mixed = self.pods.windows(2).any(|pair| pair[0].0.requests != pair[1].0.requests);
+        if is_mixed && (1..=self.pods.len().div_ceil(4)).contains(&left.len()) {
+            simulation.rollback(checkpoint);
+            (_, left) = self.try_out(simulation, false, true);
+        }
         let bought = simulation.planned().filter(|(node_id, _)| node_id.index() >= first_new);
         let estimate = (bought.filter_map(|(node_id, _)| simulation.offering(node_id)))
             .fold(Estimate(false, 0.0), |sum, it| Estimate(sum.0 || it.is_likely_to_fail, sum.1 + it.cost));
@@ -66,22 +72,28 @@ impl<'a> Whole<'_, 'a> {
     ) -> (Vec<PlacementId>, Vec<PlacementId>) {
         let ids = Vec::from_iter(self.pods.iter().map(|(spec, cause)| simulation.add_placement(spec.clone(), *cause)));
         let mut left = ids.clone();
-        left.retain(|id| match simulation.placement(*id).cause.pod().and_then(|pod| self.hinted.of(pod)) {
+        left.retain(|id| match self.hinted.of_cause(simulation.placement(*id).cause) {
             Some(HintedTarget::Node(node_id)) => !simulation.try_assign(*id, node_id),
             _ => true,
         });
+        // A leader that needs no GPU must not take the CPUs of the node that a worker needs.
+        left.sort_by_cached_key(|id| !needs_hardware(&simulation.placement(*id).spec));
         first_fit_all(simulation, &mut left, if self.pools.is_empty() { Reach::Ready } else { Reach::Any });
+        left.sort_unstable();
         simulation.ignores_pace = ignores_pace;
         for &pool in self.pools {
-            purchase(
-                simulation,
-                pool,
-                Buying { is_for_all_or_none: true, is_quick, ..Buying::anything(self.reason) },
-                &left,
-            );
+            let filter = &simulation.facts.pools[pool].config.pods;
+            let is_admitted = |id: &_| simulation.placement(*id).cause.pod().is_none_or(|pod| filter.admits(&pod.spec));
+            let admitted = Vec::from_iter(left.iter().copied().filter(is_admitted));
+            let buying = Buying { is_for_all_or_none: true, is_quick, ..Buying::anything(self.reason) };
+            purchase(simulation, pool, buying, &admitted);
             left.retain(|id| simulation.placement(*id).node_id.is_none());
         }
         simulation.ignores_pace = false;
         (ids, left)
     }
+}
+
+fn needs_hardware(spec: &PodSpec) -> bool {
+    !spec.device_claims.is_empty() || spec.requests.iter().any(|(name, amount)| amount > 0 && name.contains('/'))
 }

@@ -84,7 +84,7 @@ pub fn why_node_stays(simulation: &Simulation<'_>, node_id: NodeId, id: Placemen
         PlacementCause::Pending(pod) => Kept::new(KeepReason::Needed, format!("{} is to run on it", pod.key())),
         PlacementCause::Nominated => Kept::new(KeepReason::Needed, "the scheduler is making room on it for a pod"),
         PlacementCause::Headroom => Kept::new(KeepReason::Headroom, "the pool's headroom would not fit without it"),
-        PlacementCause::Requested(key) => {
+        PlacementCause::Requested(key, _) => {
             Kept::new(KeepReason::Needed, format!("it holds room for the ProvisioningRequest {key}"))
         }
         PlacementCause::Buffer(key) => {
@@ -102,7 +102,7 @@ pub fn awaited(simulation: &Simulation<'_>, node_id: NodeId) -> Option<Kept> {
     let is_imminent = |id: &&PlacementId| {
         matches!(
             simulation.placement(**id).cause,
-            PlacementCause::Pending(_) | PlacementCause::Nominated | PlacementCause::Requested(_)
+            PlacementCause::Pending(_) | PlacementCause::Nominated | PlacementCause::Requested(..)
         )
     };
     simulation.simulated(node_id).placements.iter().find(is_imminent).map(|id| why_node_stays(simulation, node_id, *id))

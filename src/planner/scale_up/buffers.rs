@@ -29,8 +29,8 @@ pub fn keep_buffers(simulation: &mut Simulation<'_>, decisions: &mut NodeDecisio
         let blank = PodSpec { namespace: buffer.key.namespace.clone(), ..PodSpec::default() };
         let (pools, writes) = status::answering(facts, &[shape.as_ref().map_or(&blank, |(unit, _)| unit)], is_on);
         let Some(mut pool) = pools.first().copied() else { continue };
-        let outcome = shape.and_then(|(unit, count)| {
-            let (spec, count) = (stand_ins(simulation, &[&unit])?.remove(0), count.min(units_left));
+        let outcome = shape.and_then(|(unit, wanted)| {
+            let (spec, count) = (stand_ins(simulation, &[&unit])?.remove(0), wanted.min(units_left));
             units_left -= count;
             let mut left = Vec::from_iter(
                 (0..count).map(|_| simulation.add_placement(spec.clone(), PlacementCause::Buffer(&buffer.key))),
@@ -43,7 +43,8 @@ pub fn keep_buffers(simulation: &mut Simulation<'_>, decisions: &mut NodeDecisio
                 }
             }
             let short = left.first().map(|_| format!("it {}", why_not_all(simulation, count as usize, &left).1));
-            Ok((count, short.unwrap_or_else(|| "its room is kept".into())))
+            let cut = (count < wanted).then(|| format!("all buffers together get at most {MOST_PODS} units"));
+            Ok((count, short.or(cut).unwrap_or_else(|| "its room is kept".into())))
         });
         plans.push(plan(facts, buffer, (pool, writes), outcome));
     }
@@ -107,7 +108,7 @@ fn plan(
     status::set(&mut conditions, ("Provisioning", pods > 0), reason, &detail, now);
     let is_new = writes && (conditions != buffer.conditions || buffer.reported != Some(pods));
     let (key, revision) = (buffer.key.clone(), buffer.revision.clone());
-    let update = is_new.then(|| StatusUpdate { kind, key, revision, conditions, replicas: Some(pods) });
+    let update = is_new.then_some(StatusUpdate { kind, key, revision, conditions, replicas: Some(pods) });
     let pool = facts.pools[pool].config.name.clone();
     RequestPlan { kind, object: buffer.key.clone(), pool, pods, reason: reason.into(), detail, update }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_model::config::Mode;
 use ebbtide_model::{Name, Pod, PodSpec, Requirement, SharedSpec, keys};
 
 use super::demand::{Demand, unfinished_wait};
@@ -24,6 +25,7 @@ pub fn place_gangs<'a>(simulation: &mut Simulation<'a>, demand: &mut Demand<'a>,
             let (pool, detail) =
                 (pool.map(|pool| facts.pools[pool].config.name.clone()), format!("its gang {} {detail}", gang.name));
             let unplaced = |pod: &Pod| Unplaced { pod: pod.key(), reason, detail: detail.clone(), pool: pool.clone() };
+            simulation.given_up.extend(members.iter().map(|pod| pod.spec.clone()));
             demand.refused.extend(members.into_iter().map(|pod| (pod, unplaced(pod))));
         }
     }
@@ -41,25 +43,31 @@ fn place_gang<'a>(
     }
     let (needed, extra) = split(gang, members).map_err(|detail| (None, UnplacedReason::Gang, detail))?;
     let mut pools = facts.pool_order();
-    pools.retain(|pool| members.iter().all(|pod| facts.pools[*pool].config.pods.admits(&pod.spec)));
+    pools.retain(|pool| members.iter().any(|pod| facts.pools[*pool].config.pods.admits(&pod.spec)));
     if let Some(&pool) =
         pools.first().filter(|pool| needed.iter().any(|pod| unfinished_wait(facts, **pool, pod).is_some()))
     {
         return Err((Some(pool), UnplacedReason::Waiting, "has not yet waited for long enough".into()));
     }
-    let whole = |pods: &[&'a Pod], domain: &Option<Requirement>| {
-        let pods = specs_in(facts, pods, domain).into_iter().zip(pods.iter().map(|pod| PlacementCause::Pending(pod)));
-        Whole { pods: pods.collect(), pools: &pools, reason: AddReason::PendingPods, hinted }
-    };
+    // A pool that only observes buys nothing, so it must not share a gang with a pool that does.
+    let (observing, acting): (Vec<usize>, _) =
+        pools.iter().partition(|pool| facts.pools[**pool].config.mode == Mode::Observe);
+    let mut sets = vec![acting, observing];
+    sets.retain(|pools| !pools.is_empty());
+    sets.resize(sets.len().max(1), Vec::new());
     // Members that are packed together share machines best, so all are tried before the minimum.
     let choices = [(members, &[][..]), (&needed, &extra)];
     let mut refusal = (None, format!("needs {} members in a topology domain that no node or group has", needed.len()));
-    for (pods, extra) in choices.into_iter().take(1 + usize::from(!extra.is_empty())) {
+    let choices = &choices[..1 + usize::from(!extra.is_empty())];
+    for (pools, &(pods, extra)) in sets.iter().flat_map(|pools| choices.iter().map(move |choice| (pools, choice))) {
+        let whole = |domain: &Option<Requirement>| {
+            let causes = pods.iter().map(|pod| PlacementCause::Pending(pod));
+            let pods = specs_in(facts, pods, domain).into_iter().zip(causes).collect();
+            Whole { pods, pools, reason: AddReason::PendingPods, hinted }
+        };
         let mut best = None;
         for domain in domains(facts, gang) {
-            match whole(pods, &domain)
-                .estimate(simulation, |simulation, left| why_not_all(simulation, pods.len(), left))
-            {
+            match whole(&domain).estimate(simulation, |simulation, left| why_not_all(simulation, pods.len(), left)) {
                 Ok(estimate) if best.as_ref().is_none_or(|(least, _)| estimate < *least) => {
                     best = Some((estimate, domain))
                 }
@@ -70,7 +78,7 @@ fn place_gang<'a>(
         let Some((_, domain)) = best else { continue };
         let failed =
             || (None, UnplacedReason::PurchasesDidNotHelp, "was not helped by the machines bought for it".into());
-        for (id, pod) in whole(pods, &domain).place(simulation).ok_or_else(failed)?.into_iter().zip(pods) {
+        for (id, pod) in whole(&domain).place(simulation).ok_or_else(failed)?.into_iter().zip(pods) {
             demand.pods.push((id, pod));
             if let (None, Some(&pool)) = (simulation.placement(id).node_id, pools.first()) {
                 demand.delay(id, pool, UnplacedReason::MaxAdd, "other machines for its gang are starting first".into());

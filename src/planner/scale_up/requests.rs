@@ -24,6 +24,8 @@ const TEMPLATE_LAG: Duration = Duration::from_mins(1);
 /// The most pods of one request, and of all that one pass looks at, so that requests cannot stall the loop.
 pub(super) const MOST_PODS: u32 = 10_000;
 const MOST_PODS_A_PASS: u32 = 5 * MOST_PODS;
+/// One team's hopeless requests must not use up the pass.
+const MOST_PODS_A_NAMESPACE: u32 = 2 * MOST_PODS;
 
 const PROVISIONED: &str = "Provisioned";
 const BOOKING_EXPIRED: &str = "BookingExpired";
@@ -90,13 +92,18 @@ impl<'a> Requests<'a> {
         pod.spec.consumed_request().is_some_and(|key| self.0.iter().any(|it| it.object.key == key && it.buys()))
     }
 
-    pub fn answer(&self, simulation: &mut Simulation<'a>) -> Vec<RequestPlan> {
-        let mut tried = 0;
-        let in_time = self.0.iter().take_while(|request| {
-            tried += request.size().min(MOST_PODS);
-            tried <= MOST_PODS_A_PASS
+    pub fn answer(&self, simulation: &mut Simulation<'a>, hinted: &PlacementHints<'a>) -> Vec<RequestPlan> {
+        let (mut tried, mut by_namespace) = (0, BTreeMap::new());
+        let in_time = self.0.iter().filter(|request| {
+            let (size, own) =
+                (request.size().min(MOST_PODS), by_namespace.entry(&request.object.key.namespace).or_insert(0));
+            let is_allowed = *own + size <= MOST_PODS_A_NAMESPACE && tried + size <= MOST_PODS_A_PASS;
+            if is_allowed {
+                (*own, tried) = (*own + size, tried + size);
+            }
+            is_allowed
         });
-        in_time.map(|request| request.plan(request.answer(simulation), simulation.facts)).collect()
+        in_time.map(|request| request.plan(request.answer(simulation, hinted), simulation.facts)).collect()
     }
 }
 
@@ -109,7 +116,7 @@ impl<'a> OpenRequest<'a> {
         self.object.pod_sets.iter().map(|(_, count)| *count).fold(0, u32::saturating_add)
     }
 
-    fn answer(&self, simulation: &mut Simulation<'a>) -> Answer {
+    fn answer(&self, simulation: &mut Simulation<'a>, hinted: &PlacementHints<'a>) -> Answer {
         let (facts, object) = (simulation.facts, self.object);
         let is_older_than = |age| object.created.is_some_and(|created| facts.has_passed(created + age));
         let provisioned = condition(object, PROVISIONED);
@@ -121,15 +128,19 @@ impl<'a> OpenRequest<'a> {
         } else if booked.is_none() && is_older_than(EXPIRES_AFTER) {
             return ((FAILED, true), "Expired", "no room was found for it in 7 days".into());
         }
+        // `Failed` is final, and an API that cannot be read for a while looks like one with no objects. So a missing
+        // claim or class fails no request, and a missing template does so only while other templates can be seen.
+        let lacks_template = self.templates.len() < object.pod_sets.len() && !facts.cluster.pod_templates.is_empty();
+        let is_hopeless = lacks_template || self.size() > MOST_PODS;
         let pods = match self.pods(simulation) {
             Ok(pods) => pods,
-            Err(why) if is_older_than(TEMPLATE_LAG) && booked.is_none() => {
+            Err(why) if is_hopeless && is_older_than(TEMPLATE_LAG) && booked.is_none() => {
                 return ((FAILED, true), "FailedToCreatePods", why);
             }
             Err(why) if booked.is_none() => return ((PROVISIONED, false), NOT_FOUND, why),
             Err(_) => Vec::new(),
         };
-        let (count, hinted) = (pods.len(), &PlacementHints::default());
+        let count = pods.len();
         let pools = if self.buys() { &self.pools[..] } else { &[] };
         let whole = Whole { pods, pools, reason: AddReason::ProvisioningRequest, hinted };
         let why_not = |simulation: &mut Simulation<'a>, left: &[_]| match self.buys() {
@@ -143,6 +154,8 @@ impl<'a> OpenRequest<'a> {
             // The job has been admitted, so whatever room is left is still held for it.
             let mut ids = whole.pods.into_iter().map(|(spec, cause)| simulation.add_placement(spec, cause)).collect();
             first_fit_all(simulation, &mut ids, Reach::Any);
+        } else if placed.is_err() {
+            simulation.given_up.extend(whole.pods.chunk_by(|a, b| a.0.id() == b.0.id()).map(|set| set[0].0.clone()));
         }
         let is_ready = |id: &_| simulation.placement(*id).node_id.is_some_and(|node_id| simulation.is_ready(node_id));
         let was_ordered = provisioned.is_some_and(|it| it.reason == ORDERED || it.reason == "CapacityIsProvisioned");
@@ -177,8 +190,8 @@ impl<'a> OpenRequest<'a> {
         }
         let mut sets = Vec::from_iter(stand_ins(simulation, &self.templates)?.into_iter().zip(counts));
         sets.sort_by(|a, b| b.0.requests.score().total_cmp(&a.0.requests.score()));
-        let cause = PlacementCause::Requested(&self.object.key);
-        Ok(sets.into_iter().flat_map(|(spec, count)| std::iter::repeat_n((spec, cause), count)).collect())
+        let specs = sets.into_iter().flat_map(|(spec, count)| std::iter::repeat_n(spec, count));
+        Ok(specs.zip((0..).map(|number| PlacementCause::Requested(&self.object.key, number))).collect())
     }
 
     fn plan(&self, (condition, reason, detail): Answer, facts: &ClusterFacts<'_>) -> RequestPlan {

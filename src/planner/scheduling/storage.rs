@@ -64,7 +64,8 @@ impl Storage {
     }
 
     pub fn reports_capacity(&self, class: &StorageClass) -> bool {
-        class.driver.as_ref().and_then(|name| self.drivers.get(name)).is_some_and(|driver| driver.reports_capacity)
+        let driver = class.driver.as_ref().filter(|_| !class.is_in_tree);
+        driver.and_then(|name| self.drivers.get(name)).is_some_and(|driver| driver.reports_capacity)
     }
 
     /// The standard label whose value a storage driver copies to its own topology label once it runs on a node, as with

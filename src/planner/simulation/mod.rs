@@ -50,6 +50,8 @@ pub struct Simulation<'a> {
     pub mover_specs: MoverSpecs<'a>,
     /// For each pool, keyed by workload. Judgements of earlier purchases are facts, so a rollback does not undo them.
     pub attempts: Vec<BTreeMap<Name, PurchaseAttempt>>,
+    /// The pods of the gangs and the requests that this plan buys nothing for, since not all could have a node.
+    pub given_up: Vec<SharedSpec>,
     locations: Locations,
     /// Set while a trial asks whether some pods could all have machines in the end, however many may start at once.
     pub ignores_pace: bool,
@@ -109,8 +111,8 @@ pub enum PlacementCause<'a> {
     /// A pod for which the scheduler is preempting other pods.
     Nominated,
     Headroom,
-    /// A pod that this ProvisioningRequest announces.
-    Requested(&'a ObjectKey),
+    /// A pod that this ProvisioningRequest announces, with its number among them.
+    Requested(&'a ObjectKey, u32),
     /// A unit of this CapacityBuffer.
     Buffer(&'a ObjectKey),
 }
@@ -119,7 +121,7 @@ impl<'a> PlacementCause<'a> {
     pub fn pod(self) -> Option<&'a Pod> {
         match self {
             Self::Pending(pod) | Self::Moving { pod, .. } => Some(pod),
-            Self::Nominated | Self::Headroom | Self::Requested(_) | Self::Buffer(_) => None,
+            Self::Nominated | Self::Headroom | Self::Requested(..) | Self::Buffer(_) => None,
         }
     }
 
@@ -330,11 +332,21 @@ impl<'a> Simulation<'a> {
         apart.is_empty() || self.scheduler.is_apart(apart, node_id, self.locations.is_located(node_id))
     }
 
-    /// A pool with a setpoint takes no pods from other pools' drains, since it would buy that capacity again.
     fn may_enter(&self, id: PlacementId, node_id: NodeId) -> bool {
-        let PlacementCause::Moving { from, .. } = self.placement(id).cause else { return true };
-        let pool = self.simulated(node_id).pool;
-        pool == self.simulated(from).pool || pool.is_none_or(|pool| self.facts.pools[pool].config.setpoint.is_none())
+        let Some(pool) = self.simulated(node_id).pool else { return true };
+        let config = self.facts.pools[pool].config;
+        // Room that is held on a burst node costs money, which its pool must have agreed to.
+        let may_hold = |is_on: bool, key: &ObjectKey| {
+            is_on && config.pods.admits_namespace(&key.namespace)
+                || self.node_facts(node_id).is_some_and(|node_facts| !node_facts.is_ours())
+        };
+        match self.placement(id).cause {
+            // A pool with a setpoint takes no pods from other pools' drains, since it would buy that capacity again.
+            PlacementCause::Moving { from, .. } => self.simulated(from).pool == Some(pool) || config.setpoint.is_none(),
+            PlacementCause::Requested(key, _) => may_hold(config.provisioning_requests, key),
+            PlacementCause::Buffer(key) => may_hold(config.capacity_buffers, key),
+            PlacementCause::Pending(_) | PlacementCause::Nominated | PlacementCause::Headroom => true,
+        }
     }
 
     fn reaches(&self, reach: Reach, node_id: NodeId) -> bool {

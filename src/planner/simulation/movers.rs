@@ -54,10 +54,17 @@ impl<'a> MoverSpecs<'a> {
         moved
     }
 
-    /// Like [`Self::of`]. The successor of a surging pod starts while the pod still counts for its own anti-affinity and
-    /// spread, so the successor has to avoid the pod's domain.
+    /// Like [`Self::of`]. A member of a gang with a topology key stays in the gang's domain. The successor of a
+    /// surging pod starts while the pod still counts for its own anti-affinity and spread, so the successor has to avoid
+    /// the pod's domain.
     pub fn of_pod(&mut self, pod: &Pod, node: &'a Node) -> SharedSpec {
-        let spec = self.of(&pod.spec, node);
+        let mut spec = self.of(&pod.spec, node);
+        let gang_key = self.facts.cluster.gang_rule(&pod.spec).and_then(|rule| rule.topology_key.as_ref());
+        if let Some((key, domain)) = gang_key.and_then(|key| Some((key, node.labels.get(key)?))) {
+            let mut confined = PodSpec::clone(&spec);
+            confined.node_selector.requirements.push(Requirement::equals(key.clone(), domain.clone()));
+            spec = confined.into();
+        }
         let is_constrained = !spec.anti_affinity.is_empty() || !spec.spread.is_empty();
         if !is_constrained || LoneMove::of(self.facts, pod) != Some(LoneMove::Surge) {
             return spec;

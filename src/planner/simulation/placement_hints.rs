@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ebbtide_model::{GroupKey, Name, Pod};
+use ebbtide_model::{GroupKey, Name, ObjectKey, Pod};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Origin, Simulation};
+use super::{Origin, PlacementCause, Simulation};
 use crate::facts::{NodePhase, OfferingId};
 use crate::memory::{Place, PlacementHint};
 use crate::scheduling::NodeId;
@@ -52,6 +52,12 @@ impl<'a> PlacementHints<'a> {
         self.by_pod.get(&(pod.spec.namespace.as_str(), pod.name.as_str())).copied()
     }
 
+    /// Like [`Self::of`], and also for a pod that a ProvisioningRequest announces.
+    pub fn of_cause(&self, cause: PlacementCause<'_>) -> Option<HintedTarget> {
+        let key = key_of(cause)?;
+        self.by_pod.get(&(key.namespace.as_str(), key.name.as_str())).copied()
+    }
+
     /// Restores the last plan's placements. The machines of an offering are interchangeable, so the hints for machines
     /// on order go to the new nodes in order of arrival.
     pub fn recall(simulation: &Simulation<'a>) -> Self {
@@ -94,7 +100,7 @@ impl<'a> PlacementHints<'a> {
     pub fn remember(simulation: &Simulation<'_>, is_ordered: impl Fn(NodeId) -> bool) -> Vec<PlacementHint> {
         let hint = |node_id: NodeId| {
             let pods: Vec<_> =
-                simulation.placements_on(node_id).filter_map(|placement| placement.cause.pod()).map(Pod::key).collect();
+                simulation.placements_on(node_id).filter_map(|placement| key_of(placement.cause)).collect();
             if pods.is_empty() {
                 return None;
             }
@@ -110,6 +116,16 @@ impl<'a> PlacementHints<'a> {
             Some(PlacementHint { place, pods, offering: planned.and_then(|it| it.name.clone()), commitment })
         };
         simulation.scheduler.ids().filter_map(hint).collect()
+    }
+}
+
+fn key_of(cause: PlacementCause<'_>) -> Option<ObjectKey> {
+    match cause {
+        // No real pod has this sign in its name.
+        PlacementCause::Requested(key, number) => {
+            Some(ObjectKey::new(key.namespace.clone(), Name::from(format!("{}#{number}", key.name))))
+        }
+        _ => cause.pod().map(Pod::key),
     }
 }
 

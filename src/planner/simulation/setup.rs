@@ -31,6 +31,7 @@ impl<'a> Simulation<'a> {
             mover_specs: MoverSpecs::new(facts),
             attempts: vec![BTreeMap::new(); facts.pools.len()],
             locations: Locations::default(),
+            given_up: Vec::new(),
             ignores_pace: false,
         };
         simulation.scheduler.reserve(facts.nodes.len() + facts.groups.len());

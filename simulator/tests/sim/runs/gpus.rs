@@ -45,6 +45,13 @@ fn a_gang_starts_whole_and_one_beyond_the_limit_costs_nothing() {
 }
 
 #[test]
+fn a_gang_whose_last_machine_is_sold_out_is_tried_less_and_less() {
+    let gang = format!("jobs: [{{name: train, at: [0s], count: 4, gang: true, runs_for: 30m, {GPUS}}}]");
+    let (bought, _) = bought_and_finished(&run(&format!("world: {{groups: {{gpu: {{stock: 3}}}}}}\n{gang}")));
+    assert_eq!(bought, 9.0, "two tries at once, and one an hour later");
+}
+
+#[test]
 fn two_gangs_that_do_not_fit_together_take_turns() {
     let result = run(&format!("jobs: [{{name: train, at: [0s, 0s], count: 3, gang: true, runs_for: 1h, {GPUS}}}]"));
     assert_eq!(bought_and_finished(&result), (3.0, 6.0));

@@ -1,26 +1,51 @@
 //! Hashes the objects of Dynamic Resource Allocation.
 //!
-//! A selector is a program, and must keep its meaning. So selectors stay as they are, and so does what they read: drivers,
-//! and the attributes and capacities that say what kind a device is.
+//! A selector is a program, and must keep its meaning. So selectors stay as they are, and so does what they usually
+//! read: drivers, numbers, versions, and the text that says what kind a device is. Other text may be an address or a name.
 
 use std::sync::Arc;
 
 use ebbtide_model::{
-    AllocatedDevice, Allocation, Attribute, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceReach,
-    DeviceRequests, DeviceSlice, ListedDevice,
+    AllocatedDevice, Allocation, Attribute, Counters, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DevicePool,
+    DeviceReach, DeviceRequests, DeviceSlice, ListedDevice,
 };
 
 use super::Hasher;
 
+/// The attributes that say what kind a device is, in lower case and with no domain.
+const DESCRIPTIVE: [&str; 8] = ["type", "model", "productname", "brand", "architecture", "family", "profile", "vendor"];
+
 impl Hasher {
-    pub(super) fn slice(&self, slice: &DeviceSlice) -> DeviceSlice {
-        let node = slice.node.as_deref().unwrap_or_default();
-        let listed = |ListedDevice { name, reach, device }: &ListedDevice| {
-            let mut device = Device { taints: self.taints(&device.taints), ..Device::clone(device) };
-            for (name, value) in device.attributes.iter_mut().filter(|(name, value)| value.is_identifying(name, node)) {
-                *value = Attribute::String(self.hash(&format!("{name}{value:?}")).into());
+    fn device(&self, device: &Device) -> Arc<Device> {
+        let (taints, consumes) = (self.taints(&device.taints), self.counters(&device.consumes));
+        let mut device = Device { taints, consumes, ..device.clone() };
+        for (name, value) in &mut device.attributes {
+            let is_descriptive =
+                DESCRIPTIVE.iter().any(|it| name.rsplit('/').take(1).any(|own| own.eq_ignore_ascii_case(it)));
+            if let Attribute::String(text) = value
+                && !is_descriptive
+                && *text != DevicePool::OWN_VALUE
+            {
+                *text = self.name(text);
             }
-            ListedDevice { name: self.name(name), reach: self.reach(reach), device: Arc::new(device) }
+        }
+        Arc::new(device)
+    }
+
+    fn counters(&self, counters: &Counters) -> Counters {
+        counters.iter().map(|(set, amounts)| (self.name(set), amounts.clone())).collect()
+    }
+
+    pub(super) fn device_pool(&self, pool: &DevicePool) -> DevicePool {
+        let devices = pool.devices.iter().map(|(count, device)| (*count, self.device(device))).collect();
+        DevicePool { driver: pool.driver.clone(), devices, counters: self.counters(&pool.counters) }
+    }
+
+    pub(super) fn slice(&self, slice: &DeviceSlice) -> DeviceSlice {
+        let listed = |ListedDevice { name, reach, device }: &ListedDevice| ListedDevice {
+            name: self.name(name),
+            reach: self.reach(reach),
+            device: self.device(device),
         };
         DeviceSlice {
             name: self.name(&slice.name),
@@ -28,7 +53,7 @@ impl Hasher {
             pool: self.name(&slice.pool),
             node: self.optional(slice.node.clone()),
             devices: slice.devices.iter().map(listed).collect(),
-            counters: slice.counters.clone(),
+            counters: self.counters(&slice.counters),
             ..*slice
         }
     }

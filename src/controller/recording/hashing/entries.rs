@@ -62,6 +62,7 @@ impl Hasher {
         NodeTemplate {
             labels: self.labels(&template.labels),
             taints: self.taints(&template.taints),
+            devices: template.devices.iter().map(|pool| self.device_pool(pool)).collect(),
             storage: template.storage.iter().map(|(class, bytes)| (self.name(class), *bytes)).collect(),
             ..template.clone()
         }

@@ -65,9 +65,9 @@ impl Hasher {
                 local,
                 bound,
             }),
-            Object::StorageClass(StorageClass { name, driver, waits_for_consumer, allowed_topologies }) => {
+            Object::StorageClass(StorageClass { name, driver, is_in_tree, waits_for_consumer, allowed_topologies }) => {
                 let (name, allowed_topologies) = (self.name(&name), self.node_selector(&allowed_topologies));
-                Object::StorageClass(StorageClass { name, driver, waits_for_consumer, allowed_topologies })
+                Object::StorageClass(StorageClass { name, driver, is_in_tree, waits_for_consumer, allowed_topologies })
             }
             Object::VolumeLimits(VolumeLimits { node, by_driver }) => {
                 Object::VolumeLimits(VolumeLimits { node: self.name(&node), by_driver })

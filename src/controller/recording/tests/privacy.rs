@@ -67,3 +67,25 @@ fn an_export_holds_no_real_names_once_they_are_hashed() {
     Folder::open(dir.path(), &HASHED).unwrap().frame(&two_passes()[0]).unwrap();
     assert_eq!(exported(), (1, false));
 }
+
+#[test]
+fn devices_gangs_and_requests_come_back_whole_and_plan_the_same_when_hashed() {
+    let text =
+        format!("pods: {{schedulers: [volcano]}}{CONFIG}  provisioning_requests: true\n  capacity_buffers: true\n");
+    let config = Arc::new(parse_config(&text, Path::new("config.yaml")).unwrap());
+    let cluster = Arc::new(dump::read_text(include_str!("batch.yaml")).unwrap().state);
+    let unplanned = Frame::unplanned(start(), Snapshot { cluster, ..Snapshot::default() });
+    let plan = |frame: &Frame| ebbtide_planner::plan(frame.input(&config, &frame.memory)).plan;
+    let frame = Frame { config: Some(config.clone()), plan: Some(Arc::new(decisions(&plan(&unplanned)))), ..unplanned };
+    let frames = [frame];
+    assert_eq!(read_all(write(&frames, &PLAIN).path())[0].snapshot, frames[0].snapshot);
+
+    let hashed = write(&frames, &HASHED);
+    assert_eq!(text_of(&hashed).lines().find(|line| line.contains("acme")), None);
+    for frame in [&frames[0], &read_all(hashed.path())[0]] {
+        let pool = plan(frame).pools.remove(0);
+        let added = Vec::from_iter(pool.add.iter().map(|add| format!("{} {}", add.count, add.reason)));
+        assert_eq!(added, ["2 pending-pods", "3 provisioning-request", "1 capacity-buffer"]);
+        assert_eq!(Vec::from_iter(pool.keep.iter().map(|keep| keep.reason.to_string())), ["bare-pod", "virtual"]);
+    }
+}

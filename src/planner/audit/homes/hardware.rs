@@ -71,7 +71,8 @@ pub fn too_little_storage(facts: &Facts<'_>, site: &Site<'_>, arrivals: &[Arriva
     });
     let claims: BTreeMap<_, _> = keys.filter_map(|key| cluster.claims.get_key_value(&key)).collect();
     template.storage.iter().find_map(|(class, most)| {
-        let driver = cluster.storage_classes.get(class).filter(|it| it.waits_for_consumer)?.driver.as_ref()?;
+        let driver =
+            cluster.storage_classes.get(class).filter(|it| it.waits_for_consumer && !it.is_in_tree)?.driver.as_ref()?;
         cluster.storage_drivers.get(driver).filter(|it| it.reports_capacity)?;
         let new = claims
             .values()

@@ -31,6 +31,10 @@ fn safe_to_evict_lifts_the_blockers() {
         ("spec: {volumes: [{name: v, emptyDir: {}}]}", "local-storage"),
         ("spec: {volumes: [{name: v, hostPath: {path: /data}}]}", "local-storage"),
         ("spec: {volumes: [{name: v, emptyDir: {medium: Memory}}]}", REMOVED),
+        ("spec: {volumes: [{name: istio-data, emptyDir: {}}]}", REMOVED),
+        ("spec: {volumes: [{name: opentelemetry-auto-instrumentation-java, emptyDir: {}}]}", REMOVED),
+        ("spec: {volumes: [{name: istio-database, emptyDir: {}}]}", "local-storage"),
+        ("spec: {volumes: [{name: istio-data, hostPath: {path: /data}}]}", "local-storage"),
         ("spec: {tolerations: [{operator: Exists}]}", "tolerates-drain"),
     ] {
         let case = movable_pod().and(patch);

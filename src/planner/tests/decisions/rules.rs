@@ -124,3 +124,29 @@ fn a_pool_follows_its_setpoint_outside_the_margin() {
     assert_eq!(at_setpoint(|at| if at < 4 { 6 } else { 5 }).outcome(), "nothing");
     assert_eq!(at_setpoint(|_| 4).plan().pools[0].remove.len(), 5);
 }
+
+#[test]
+fn a_toleration_may_compare_a_taints_value_as_a_number() {
+    let case = Case::new().group("node: {taints: [{key: sla, value: '950', effect: NoSchedule}]}");
+    for (operator, value, fits) in [("Gt", 900, true), ("Gt", 950, false), ("Lt", 990, true), ("Lt", 950, false)] {
+        let tolerations = format!("tolerations: [{{key: sla, operator: {operator}, value: '{value}'}}]");
+        assert_eq!(
+            case.clone().waiting(1, "web", "1", &tolerations).outcome() == "add 1 g",
+            fits,
+            "{operator} {value}"
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_needs_a_feature_moves_only_to_a_node_that_declares_it() {
+    let with_home = |features: &str| {
+        let case = Case::new().evicting_lone_replicas().permanent("home", 8);
+        let case = case.and(&format!("status: {{declaredFeatures: [{features}]}}")).node("n").running("web", "1", "n");
+        case.and("spec: {hostNetwork: true, hostUsers: false}").reason("n")
+    };
+    assert_eq!(
+        (with_home("Other"), with_home("UserNamespacesHostNetworkSupport")),
+        ("no-home".into(), "underused".into())
+    );
+}

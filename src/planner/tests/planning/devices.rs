@@ -108,6 +108,30 @@ fn a_node_that_has_yet_to_publish_does_not_erase_what_is_remembered() {
 }
 
 #[test]
+fn it_takes_two_nodes_to_show_that_a_group_has_fewer_devices_than_stated() {
+    let both = "{name: gpu, exactly: {deviceClassName: gpu, count: 2}}";
+    let one_short = asking(both).group(&gpus(2, "a")).waiting(1, "train", "1", OWN).gpu_node("a", 1);
+    let added = |case: &Case| Passes::default().added(0, case);
+    assert_eq!((added(&one_short), added(&one_short.clone().gpu_node("b", 1))), (1, 0));
+}
+
+#[test]
+fn a_node_whose_devices_are_split_does_not_stand_for_its_group() {
+    let whole = asking(&selecting("device.attributes['gpu.example.com'].model == 'a'")).group(&gpus(1, "a"));
+    let part = "{attributes: {model: {string: part}}}";
+    let case = whole.gpu_node("whole", 1).gpu_node("split", 2).and(&format!("spec: {{devices: [{part}, {part}]}}"));
+    assert_eq!(Passes::default().added(0, &case.waiting(2, "train", "1", OWN)), 1);
+}
+
+#[test]
+fn one_faulty_node_neither_taints_nor_erases_the_devices_of_its_group() {
+    let waiting = asking(ONE_GPU).waiting(1, "train", "1", OWN);
+    let tainted = waiting.clone().gpu_node("a", 1).and("spec: {devices: [{taints: [{key: xid, effect: NoSchedule}]}]}");
+    let mut passes = Passes::default();
+    assert_eq!((passes.added(0, &tainted), passes.added(MINUTE, &waiting.node("a"))), (1, 1));
+}
+
+#[test]
 fn device_users_are_gathered_only_onto_free_devices() {
     let two = |each| {
         asking(ONE_GPU).gpu_node("a", each).gpu_node("b", each).on_gpu("serve-0", "a", 0).on_gpu("serve-1", "b", 0)

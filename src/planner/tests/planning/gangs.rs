@@ -190,3 +190,48 @@ fn no_member_of_a_running_gang_is_evicted_for_a_saving() {
         assert_eq!(without_its_group.reason("n"), "gang");
     }
 }
+
+#[test]
+fn a_failed_member_does_not_count_towards_the_minimum() {
+    let api = APIS[1];
+    let ended = |phase: &str| {
+        let case = Case::new().gang(api, 3).permanent("home", 1).running("old", "1", "home").and(api.1);
+        case.and(&format!("status: {{phase: {phase}}}")).members(api, 2).added_and_unplaced().0
+    };
+    assert_eq!((ended("Succeeded"), ended("Failed")), (2, 0));
+}
+
+#[test]
+fn a_pool_that_observes_takes_no_share_of_a_gang() {
+    let case = Case::new().pool("max_nodes: 2").another_pool("name: watched, mode: observe, max_nodes: 2");
+    assert_eq!(case.gang(NATIVE, 4).members(NATIVE, 4).added_and_unplaced().0, 0);
+}
+
+#[test]
+fn members_that_different_pools_admit_are_bought_for_together() {
+    let case = Case::new().pool("pods: {selector: role=leader}");
+    let case = case.another_pool("name: workers, pods: {selector: role!=leader}").gang(NATIVE, 3).members(NATIVE, 3);
+    let plan = case.and("metadata: {labels: {role: leader}}").plan();
+    assert_eq!(Vec::from_iter(plan.pools.iter().map(|pool| pool.add[0].count)), [1, 2]);
+}
+
+#[test]
+fn a_gang_that_fits_a_limit_only_when_packed_well_is_bought_for() {
+    let member = |case: Case, (at, cpu): (usize, &&str)| case.waiting(1, &format!("m{at}"), cpu, "").and(NATIVE.1);
+    let case = Case::new().pool("max_nodes: 2").gang(NATIVE, 6);
+    let sizes = ["1700m", "1700m", "1150m", "1150m", "1150m", "1150m"];
+    assert_eq!(sizes.iter().enumerate().fold(case, member).outcome(), "add 2 g");
+}
+
+#[test]
+fn a_member_is_moved_only_within_its_gangs_domain() {
+    let sick = "status: {conditions: [{}, {type: KernelDeadlock, status: 'True', lastTransitionTime: '2026-06-01T06:00:00Z'}]}";
+    let in_zone = |name: &str| format!("metadata: {{labels: {{topology.kubernetes.io/zone: {name}}}}}");
+    let reason = |home: &str| {
+        let case = Case::new().pool("max_nodes: 2").evicting_lone_replicas().gang(NATIVE, 1);
+        let case = case.and("spec: {schedulingConstraints: {topology: [{key: topology.kubernetes.io/zone}]}}");
+        let case = case.permanent("home", 8).and(&in_zone(home)).node("n").and(&in_zone("a")).and(sick);
+        case.running("train-0", "1", "n").and(NATIVE.1).reason("n")
+    };
+    assert_eq!((reason("a"), reason("b")), ("sick".into(), "no-home".into()));
+}

@@ -98,6 +98,7 @@ fn repairs_stop_when_the_replacements_fall_sick_and_resume_after_a_day() {
 
 #[test]
 fn a_node_too_full_for_a_daemon_is_replaced_by_one_that_holds_everything() {
+    const PORT: &str = "spec: {containers: [{ports: [{containerPort: 80, hostPort: 80}]}]}";
     let here = "nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [n]}]}]";
     let shut_out = |cpu: &str| {
         let case = Case::new().another_group(&group("big", 8, "price: 1.9")).node("n").running("web-0", "2", "n");
@@ -111,6 +112,7 @@ fn a_node_too_full_for_a_daemon_is_replaced_by_one_that_holds_everything() {
         shut_out("500m").and("spec: {priority: -100}"),
         shut_out("500m").and("status: {conditions: [{lastTransitionTime: '2026-06-01T11:59:00Z'}]}"),
         shut_out("5"),
+        shut_out("500m").and(PORT).daemon("proxy", "1m", "n").and(PORT),
     ];
     for (at, case) in left_alone.iter().enumerate() {
         assert!(case.plan().pools[0].remove.is_empty(), "{at}");
@@ -125,4 +127,15 @@ fn a_daemon_of_low_priority_takes_no_room_on_a_new_node() {
         (case("priorityClassName: placeholder").outcome(), case("").outcome()),
         ("add 1 g".into(), "add 4 g".into())
     );
+}
+
+#[test]
+fn headroom_stops_buying_machines_that_come_sick() {
+    let (mut case, mut passes) = (Case::new().pool("headroom: [{count: 1, requests: {cpu: 3}}]"), Passes::default());
+    for minute in [1, 3] {
+        assert_eq!(passes.added((minute - 1) * MINUTE, &case), 1);
+        let at = format!("12:0{minute}");
+        case = case.node(&format!("n{minute}")).and(&joined(&at)).and(&deadlocked(&at));
+    }
+    assert_eq!(passes.added(4 * MINUTE, &case), 0);
 }

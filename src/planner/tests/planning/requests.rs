@@ -111,6 +111,68 @@ fn a_missing_template_is_waited_for_and_then_fails_the_request() {
 }
 
 #[test]
+fn an_api_that_cannot_be_read_fails_no_request() {
+    let no_templates = Case::new().pool("provisioning_requests: true");
+    let no_claims = opted_in().and("template: {spec: {resourceClaims: [{name: a, resourceClaimTemplateName: gpu}]}}");
+    for case in [no_templates, no_claims] {
+        assert_eq!(case.request("job", ATOMIC, 1).written_after(5), ["Provisioned=false CapacityIsNotFound"]);
+    }
+}
+
+#[test]
+fn a_template_with_an_ephemeral_volume_is_bought_for() {
+    let case = opted_in().and("template: {spec: {volumes: [{name: scratch, ephemeral: {volumeClaimTemplate: {}}}]}}");
+    assert_eq!(case.request("job", ATOMIC, 2).outcome(), "add 2 g");
+}
+
+#[test]
+fn a_request_keeps_its_packing_from_pass_to_pass() {
+    let template = |case: Case, (name, cpu): (&str, &str)| {
+        let spec = format!("spec: {{containers: [{{resources: {{limits: {{cpu: {cpu}}}}}}}]}}");
+        case.object(&format!(
+            "apiVersion: v1, kind: PodTemplate, metadata: {{namespace: apps, name: {name}}}, template: {{{spec}}}"
+        ))
+    };
+    let sets = "[{podTemplateRef: {name: large}, count: 2}, {podTemplateRef: {name: small}, count: 4}]";
+    let case = [("large", "1700m"), ("small", "1150m")].into_iter().fold(opted_in(), template);
+    let (case, mut passes) =
+        (case.request("job", ATOMIC, 1).and(&format!("spec: {{podSets: {sets}}}")), Passes::default());
+    assert_eq!(passes.added(0, &case), 2);
+    let joined = "metadata: {creationTimestamp: '2026-06-01T12:01:00Z'}";
+    assert_eq!(passes.added(2 * MINUTE, &case.node("a").and(joined).node("b").and(joined)), 0);
+}
+
+#[test]
+fn a_request_whose_last_machine_never_comes_is_tried_less_and_less() {
+    let (asked, mut passes) = (opted_in().request("job", ATOMIC, 2), Passes::default());
+    for minute in [0, 4] {
+        assert_eq!(passes.added(minute * MINUTE, &asked), 2);
+        let half = asked
+            .clone()
+            .node("a")
+            .and(&format!("metadata: {{creationTimestamp: '2026-06-01T12:0{}:00Z'}}", minute + 1));
+        assert_eq!(passes.added((minute + 2) * MINUTE, &half), 1);
+        assert_eq!(passes.added((minute + 3) * MINUTE, &half.pool("max_nodes: 1")), 0);
+    }
+    assert_eq!((passes.added(8 * MINUTE, &asked), passes.added(70 * MINUTE, &asked)), (0, 2));
+}
+
+#[test]
+fn room_is_held_only_in_pools_that_have_opted_in() {
+    let other = "name: other, provisioning_requests: true, capacity_buffers: true";
+    let case = opted_in().pool("provisioning_requests: false, capacity_buffers: false").another_pool(other).node("a");
+    assert_eq!(case.clone().buffer("podTemplateRef: {name: unit}, replicas: 1").reason("a"), "underused");
+    assert_eq!(case.request("job", CHECK, 1).reason("a"), "underused");
+}
+
+#[test]
+fn one_namespace_cannot_use_up_the_pass() {
+    let case = (0..5).fold(opted_in(), |case, at| case.request(&format!("huge-{at}"), CHECK, 10_000));
+    let plan = case.request("job", CHECK, 1).and("metadata: {namespace: other}").plan();
+    assert!(plan.requests.iter().any(|it| it.object.namespace == "other"));
+}
+
+#[test]
 fn what_is_not_ours_to_answer_is_left_alone() {
     let both = |case: Case| case.buffer("podTemplateRef: {name: unit}, replicas: 1").request("job", ATOMIC, 1);
     for pool in ["provisioning_requests: false, capacity_buffers: false", "pods: {namespaces: [other]}"] {

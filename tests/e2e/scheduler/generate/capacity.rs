@@ -8,7 +8,7 @@ use super::{Cluster, HOSTNAME, ZONE, ZONES, object};
 pub const SIZES: [&str; 4] = ["1Gi", "10G", "10Gi", "50Gi"];
 
 pub fn add_shared(cluster: &mut Cluster) {
-    for (driver, reports) in [(DRIVERS[0], false), (DRIVERS[1], false), (LOCAL_DRIVER, true)] {
+    for (driver, reports) in [(DRIVERS[0], true), (DRIVERS[1], false), (LOCAL_DRIVER, true)] {
         cluster.objects.push(object(STORAGE, "CSIDriver", driver, json!({"spec": {"storageCapacity": reports}})));
     }
     for zone in ZONES {

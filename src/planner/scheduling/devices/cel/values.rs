@@ -11,10 +11,7 @@ use cel::common::value::{CowVal, StaticVal, Val};
 use ebbtide_model::{Attribute, Device, Name, Quantity};
 
 macro_rules! opaque_value {
-    ($name:ident($inner:ty) is $cel_name:literal) => {
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub struct $name(pub $inner);
-
+    ($name:ident is $cel_name:literal) => {
         impl StaticVal for $name {}
 
         impl Val for $name {
@@ -42,8 +39,13 @@ macro_rules! opaque_value {
     };
 }
 
-opaque_value!(CelQuantity(Quantity) is "kubernetes.Quantity");
-opaque_value!(CelSemver(semver::Version) is "kubernetes.Semver");
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CelQuantity(pub Quantity);
+opaque_value!(CelQuantity is "kubernetes.Quantity");
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CelSemver(pub semver::Version);
+opaque_value!(CelSemver is "kubernetes.Semver");
 
 impl CelSemver {
     /// What follows a `+` has no bearing on the order, and is dropped.
