@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use rustc_hash::FxHasher;
 
 use super::tiers::{Tier, tiers};
-use crate::{Effect, ObjectKey, Pod, PodSpec, Resources, Role, Unrequested};
+use crate::{Effect, ObjectKey, Pod, PodSpec, Resources, Role, SharedSpec, Unrequested};
 
 /// The pods bound to one node, sorted by namespace and name.
 #[derive(Debug, Default)]
@@ -38,7 +38,9 @@ pub struct Totals {
     pub may_block_eviction: bool,
     pub any_runs_to_completion: bool,
     pub any_of_a_replica_set: bool,
-    pub any_device_claims: bool,
+    /// The specs of the pods that have resource claims. Adjacent pods that share a spec count once.
+    pub claimants: Vec<SharedSpec>,
+    pub any_shared_claims: bool,
     /// Whether some pod names a gang. Unlike the other totals, this one covers finished pods.
     pub any_gang: bool,
     /// The indexes of the workload pods that lack a request, whose score therefore depends on the config.
@@ -116,7 +118,10 @@ impl Totals {
             totals.any_anti_affinity |= !spec.anti_affinity.is_empty();
             totals.any_prefers_apart |= !spec.prefers_apart.is_empty();
             totals.any_marked |= pod.is_marked();
-            totals.any_device_claims |= !spec.device_claims.is_empty();
+            if !spec.device_claims.is_empty() && totals.claimants.last().is_none_or(|last| last.id() != spec.id()) {
+                totals.any_shared_claims |= spec.shared_device_claims().next().is_some();
+                totals.claimants.push(spec.clone());
+            }
             totals.any_annotations |= !spec.annotations.is_empty();
             totals.any_unrequested |= spec.unrequested != Unrequested::default();
             match spec.role {

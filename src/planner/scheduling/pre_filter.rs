@@ -108,6 +108,14 @@ impl SchedulerState {
         possible.is_some_and(|nodes| !nodes.iter().any(|id| is_open(*id) && devices.check(self, *id, false).is_ok()))
     }
 
+    /// A quick test that every node passes which has the devices for the pod. It spares a search on each node whose
+    /// devices are all taken.
+    pub fn device_sieve<'s>(&'s self, pod: &PreFilterState) -> impl Fn(NodeId) -> bool + use<'s> {
+        let claims = pod.cached.filters.devices().claims().and_then(|claims| claims.as_ref().ok());
+        let needs_own = claims.is_some_and(|claims| self.devices.possible_nodes(claims).is_some());
+        move |node_id| !needs_own || self.devices.is_available(node_id)
+    }
+
     /// One error from each filter that fails.
     pub fn fit_errors(&self, pod: &PreFilterState, node_id: NodeId) -> Vec<FitError> {
         let mut errors = Vec::new();

@@ -89,7 +89,7 @@ impl SchedulerState {
 
     /// Gives the node its own devices. No pod may have been placed on the node.
     pub fn set_devices(&mut self, id: NodeId, pools: Pools) {
-        self.devices.equip(id, &self.nodes[id.index()], pools);
+        self.devices.equip(id, pools);
     }
 
     /// The devices that the node's placed pods hold: for each shared claim, and under `None` for all other claims.

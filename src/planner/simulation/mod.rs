@@ -253,13 +253,16 @@ impl<'a> Simulation<'a> {
             return false;
         }
         let needs_location = |node_id: NodeId| prefiltered.has_inter_pod_constraints() && self.may_be_anywhere(node_id);
+        let may_have_devices = self.scheduler.device_sieve(&prefiltered);
         let found = self.find(&prefiltered.spec().requests, |node_id| {
-            self.reaches(reach, node_id)
+            may_have_devices(node_id)
+                && self.reaches(reach, node_id)
                 && self.may_enter(id, node_id)
                 && self.scheduler.fits(&prefiltered, node_id)
                 && self.is_apart(&apart, node_id)
                 && !needs_location(node_id)
         });
+        drop(may_have_devices);
         if found.is_some() {
             self.assign(id, found);
             return true;

@@ -208,7 +208,8 @@ fn unmodelled_claim<'a>(
     simulation: &mut Simulation<'a>,
     Subject { node, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    let pods = node.pods.iter().take_while(|_| node.totals.any_device_claims);
+    let any_unmodelled = node.totals.claimants.iter().any(|spec| simulation.scheduler.unmodelled_claim(spec).is_some());
+    let pods = node.pods.iter().take_while(|_| any_unmodelled);
     pods.filter(|pod| !pod.spec.device_claims.is_empty() && pod.must_leave() && !pod.terminating).find_map(|pod| {
         let what = simulation.scheduler.unmodelled_claim(&pod.spec)?;
         Some(Kept::new(KeepReason::NotModelled, format!("{} {what}", pod.key())))
@@ -251,7 +252,7 @@ fn shared_claim<'a>(
     simulation: &mut Simulation<'a>,
     Subject { node_id, node, reason, .. }: Subject<'a>,
 ) -> Option<Kept> {
-    let evicts = node.totals.any_device_claims && !blockers.facts.pools[blockers.pool].config.drain.passive;
+    let evicts = node.totals.any_shared_claims && !blockers.facts.pools[blockers.pool].config.drain.passive;
     evicts.then(|| shared_claims::against(simulation, blockers.pdbs, node_id, reason)).flatten()
 }
 

@@ -177,6 +177,7 @@ impl<'s> Allocator<'s> {
                         unmet = Some(selector.clone());
                     }
                     Match::No(_) => {}
+                    Match::Yes if is_held && wanted.count.is_some() => matching += 1,
                     Match::Yes => {
                         let share = share_of(device, wanted).filter(|share| has_capacity(device, usage, share, &[]));
                         matching += usize::from(share.is_some() || wanted.count.is_some());

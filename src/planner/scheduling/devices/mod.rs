@@ -9,6 +9,7 @@ mod claims;
 mod inventory;
 mod pool;
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -37,8 +38,12 @@ const MOST_COPIES: usize = 128;
 struct NodeDevices {
     pools: Pools,
     holds: Vec<Hold>,
-    /// How many of the node's pods hold devices that we cannot name. While any does, no further pod gets a device.
+    /// How many of the placed pods hold devices that we cannot name. While any does, no further pod gets a device.
     unaccounted: usize,
+    /// Whether a pod that is bound to the node does. Most passes ask this of few nodes.
+    any_resident_unaccounted: OnceCell<bool>,
+    /// Whether the node is in [`Devices::available`].
+    is_available: bool,
 }
 
 /// What one placed pod holds.
@@ -94,14 +99,12 @@ impl Devices {
     }
 
     /// Gives a node its own pools. No pod may have been placed on the node.
-    pub fn equip(&mut self, id: NodeId, node: &NodeInfo, pools: Pools) {
+    pub fn equip(&mut self, id: NodeId, pools: Pools) {
         if pools.is_empty() && self.local.len() <= id.index() {
             return;
         }
-        let residents = node.residents.iter().filter(|it| it.totals().any_device_claims).flat_map(|it| it.iter());
-        let users = residents.filter(|pod| pod.occupies() && !pod.spec.device_claims.is_empty());
-        let unaccounted = users.filter(|pod| !self.inventory.accounts_for(pod)).count();
-        *self.on_mut(id) = NodeDevices { pools, holds: Vec::new(), unaccounted };
+        let devices = self.on_mut(id);
+        *devices = NodeDevices { pools, is_available: devices.is_available, ..NodeDevices::default() };
         self.note_change(id);
     }
 
@@ -120,10 +123,29 @@ impl Devices {
     }
 
     fn note_change(&mut self, id: NodeId) {
-        match self.local[id.index()].pools.any_available() {
-            true => self.available.insert(id),
-            false => self.available.remove(&id),
+        let devices = &mut self.local[id.index()];
+        match (std::mem::replace(&mut devices.is_available, devices.pools.any_available()), devices.is_available) {
+            (false, true) => self.available.insert(id),
+            (true, false) => self.available.remove(&id),
+            _ => false,
         };
+    }
+
+    /// Whether the node has a device of its own that no claim has whole.
+    #[inline]
+    pub fn is_available(&self, id: NodeId) -> bool {
+        self.local.get(id.index()).is_some_and(|devices| devices.is_available)
+    }
+
+    fn has_unknown_use(&self, id: NodeId, node: &NodeInfo) -> bool {
+        let any_resident = || {
+            let residents =
+                node.residents.iter().filter(|it| !it.totals().claimants.is_empty()).flat_map(|it| it.iter());
+            let mut users = residents.filter(|pod| pod.occupies() && !pod.spec.device_claims.is_empty());
+            users.any(|pod| !self.inventory.accounts_for(pod))
+        };
+        let devices = self.local.get(id.index());
+        devices.is_some_and(|it| it.unaccounted > 0 || *it.any_resident_unaccounted.get_or_init(any_resident))
     }
 
     pub fn claims_of(&mut self, pod: &SharedSpec, nodes: &[NodeInfo]) -> PodClaims {
@@ -183,7 +205,7 @@ impl Devices {
         ignores_use: bool,
     ) -> Result<Vec<Pick>, Refusal> {
         if let Some(first) = open.first().filter(|_| !ignores_use)
-            && self.local.get(id.index()).is_some_and(|devices| devices.unaccounted > 0)
+            && self.has_unknown_use(id, node)
         {
             return Err((first.name.clone(), DeviceProblem::UnknownUse));
         }
