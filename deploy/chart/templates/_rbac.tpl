@@ -30,16 +30,14 @@ subjects:
 - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests, capacitybuffers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
 {{- $answered := list }}
 {{- range .pools }}
   {{- if .provisioning_requests }}{{ $answered = append $answered "provisioningrequests" }}{{ end }}
   {{- if .capacity_buffers }}{{ $answered = append $answered "capacitybuffers" }}{{ end }}
 {{- end }}
-{{- if $answered }}
-- {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
-{{- end }}
 {{- range uniq $answered }}
-- {apiGroups: [autoscaling.x-k8s.io], resources: [{{ . }}], verbs: [list, watch]}
 {{- if $.live }}
 - {apiGroups: [autoscaling.x-k8s.io], resources: [{{ . }}/status], verbs: [patch]}
 {{- end }}

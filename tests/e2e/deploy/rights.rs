@@ -64,6 +64,7 @@ async fn a_provider_adds_only_its_own_rights_and_a_dry_run_only_reads() {
         (one_group("{kind: desired-state, name: b, plural: fleets}"), "*: get fleets b, *: patch fleets b"),
         ("{providers: {unused: {kind: cluster-api, namespace: default}}, pools: [{name: a}]}".into(), ""),
         ("pools: [{name: a}, {name: b, drain: {force: true}}]".into(), "*: delete pods *"),
+        ("pools: [{name: a, provisioning_requests: true}]".into(), "*: patch provisioningrequests/status *"),
     ] {
         let live = rights(false, &config).await;
         let added: Vec<_> = live.difference(&common).collect();
