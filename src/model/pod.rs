@@ -203,6 +203,13 @@ pub struct PodSpec {
 }
 
 impl PodSpec {
+    /// A copy that fits only on the nodes that also meet these requirements.
+    pub fn confined(&self, requirements: impl IntoIterator<Item = crate::Requirement>) -> SharedSpec {
+        let mut spec = self.clone();
+        spec.node_selector.requirements.extend(requirements);
+        spec.into()
+    }
+
     /// The kind and the name of the controller whose pods are replicas of each other. The ReplicaSets of one Deployment
     /// are one workload, since a rollout spreads the replicas over two of them.
     pub fn workload(&self) -> Option<(&str, &str)> {

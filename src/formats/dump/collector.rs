@@ -5,11 +5,11 @@ use std::collections::btree_map::Entry;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use ebbtide_model::Name;
 use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
-use ebbtide_model::{Name, keys};
 
 use super::{Dump, DumpError};
-use crate::wire::{Kind, Reducer, UNREADABLE};
+use crate::wire::{Kind, Reducer, pin_as_unreadable};
 
 pub(super) struct Collector {
     reducer: Reducer,
@@ -113,8 +113,7 @@ impl Collector {
             let Some(mut node) = node.and_then(|name| state.nodes.get(&name)).map(|node| (**node).clone()) else {
                 return Err(DumpError(format!("{problem}; it may keep a node, so mend it or remove it")));
             };
-            node.annotations.insert(keys::SCALE_DOWN_DISABLED, "true");
-            node.annotations.insert(UNREADABLE, "one of its pods cannot be parsed");
+            pin_as_unreadable(&mut node, "one of its pods cannot be parsed");
             self.warnings
                 .push(format!("node {} is taken as pinned, since one of its pods cannot be parsed", node.name));
             state.upsert(Object::Node(Arc::new(node)));

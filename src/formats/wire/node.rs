@@ -107,11 +107,15 @@ impl Fields for Node {
         };
         // What was misread may have been a pin, a role or the Ready condition. Only a pin keeps even a dead node.
         if let Some(parse_warning) = reducer.parse_warning() {
-            node.annotations.insert(keys::SCALE_DOWN_DISABLED, "true");
-            node.annotations.insert(UNREADABLE, parse_warning);
+            pin_as_unreadable(&mut node, parse_warning);
         }
         Object::Node(Arc::new(node))
     }
+}
+
+pub(crate) fn pin_as_unreadable(node: &mut ebbtide_model::Node, why: &str) {
+    node.annotations.insert(keys::SCALE_DOWN_DISABLED, "true");
+    node.annotations.insert(UNREADABLE, why);
 }
 
 fn notable(condition: &Condition, reducer: &mut Reducer) -> Option<NodeCondition> {

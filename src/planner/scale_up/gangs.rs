@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_model::config::Mode;
-use ebbtide_model::{Name, Pod, PodSpec, Requirement, SharedSpec, keys};
+use ebbtide_model::{Name, Pod, Requirement, SharedSpec, keys};
 
 use super::demand::{Demand, unfinished_wait};
 use super::diagnosis::why_not_all;
@@ -135,10 +135,6 @@ fn domains(facts: &ClusterFacts<'_>, gang: &Gang<'_>) -> Vec<Option<Requirement>
 fn specs_in(facts: &ClusterFacts<'_>, pods: &[&Pod], domain: &Option<Requirement>) -> Vec<SharedSpec> {
     let specs = Vec::from_iter(pods.iter().map(|pod| facts.lookups.pending(facts.cluster, pod)));
     let Some(domain) = domain else { return specs };
-    let confined = |alike: &[SharedSpec]| {
-        let mut spec = PodSpec::clone(&alike[0]);
-        spec.node_selector.requirements.push(domain.clone());
-        vec![SharedSpec::from(spec); alike.len()]
-    };
+    let confined = |alike: &[SharedSpec]| vec![alike[0].confined([domain.clone()]); alike.len()];
     specs.chunk_by(|a, b| a.id() == b.id()).flat_map(confined).collect()
 }

@@ -7,6 +7,7 @@ mod free_index;
 mod locations;
 mod lookup;
 mod movers;
+mod placement;
 mod placement_hints;
 mod setup;
 mod totals;
@@ -14,7 +15,7 @@ mod totals;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use ebbtide_model::{Name, ObjectKey, Pod, SharedSpec};
+use ebbtide_model::{Name, ObjectKey, SharedSpec};
 use rustc_hash::FxHashMap;
 
 use super::facts::{ClusterFacts, NodeFacts, NodePhase, Offering, OfferingId, weights};
@@ -26,6 +27,7 @@ use free_histogram::FreeHistogram;
 use free_index::RoomIndex;
 use locations::Locations;
 use movers::MoverSpecs;
+pub use placement::{Placement, PlacementCause};
 pub use placement_hints::{HintedTarget, JOIN_SLACK, PlacementHints};
 pub use totals::{NodeTotals, OfferingTotals};
 
@@ -91,45 +93,6 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlacementId(usize);
-
-/// A pod that needs a node, and the node that it is assumed to run on, if one has been found.
-pub struct Placement<'a> {
-    pub spec: SharedSpec,
-    pub cause: PlacementCause<'a>,
-    pub node_id: Option<NodeId>,
-}
-
-#[derive(Clone, Copy)]
-pub enum PlacementCause<'a> {
-    /// A pending pod that is demand.
-    Pending(&'a Pod),
-    /// A pod on a node that is being removed.
-    Moving {
-        pod: &'a Pod,
-        from: NodeId,
-    },
-    /// A pod for which the scheduler is preempting other pods.
-    Nominated,
-    Headroom,
-    /// A pod that this ProvisioningRequest announces, with its number among them.
-    Requested(&'a ObjectKey, u32),
-    /// A unit of this CapacityBuffer.
-    Buffer(&'a ObjectKey),
-}
-
-impl<'a> PlacementCause<'a> {
-    pub fn pod(self) -> Option<&'a Pod> {
-        match self {
-            Self::Pending(pod) | Self::Moving { pod, .. } => Some(pod),
-            Self::Nominated | Self::Headroom | Self::Requested(..) | Self::Buffer(_) => None,
-        }
-    }
-
-    /// Whether the room is kept for no pod in particular.
-    pub fn is_spare(self) -> bool {
-        matches!(self, Self::Headroom | Self::Buffer(_))
-    }
-}
 
 /// The nodes that a pod may be placed on.
 #[derive(Clone, Copy, PartialEq, Eq)]

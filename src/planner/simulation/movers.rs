@@ -61,9 +61,7 @@ impl<'a> MoverSpecs<'a> {
         let mut spec = self.of(&pod.spec, node);
         let gang_key = self.facts.cluster.gang_rule(&pod.spec).and_then(|rule| rule.topology_key.as_ref());
         if let Some((key, domain)) = gang_key.and_then(|key| Some((key, node.labels.get(key)?))) {
-            let mut confined = PodSpec::clone(&spec);
-            confined.node_selector.requirements.push(Requirement::equals(key.clone(), domain.clone()));
-            spec = confined.into();
+            spec = spec.confined([Requirement::equals(key.clone(), domain.clone())]);
         }
         let is_constrained = !spec.anti_affinity.is_empty() || !spec.spread.is_empty();
         if !is_constrained || LoneMove::of(self.facts, pod) != Some(LoneMove::Surge) {
@@ -87,10 +85,8 @@ impl<'a> MoverSpecs<'a> {
                 values: vec![node.labels.get(key)?.clone()],
             })
         };
-        let mut successor = PodSpec::clone(&spec);
         let keys = repelling.chain(even.map(|it| &it.topology_key));
-        successor.node_selector.requirements.extend(keys.filter_map(elsewhere));
-        successor.into()
+        spec.confined(keys.filter_map(elsewhere))
     }
 
     pub fn are_architectures_mixed(&self) -> bool {

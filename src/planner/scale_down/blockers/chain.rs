@@ -210,7 +210,7 @@ fn unmodelled_claim<'a>(
 ) -> Option<Kept> {
     let any_unmodelled = node.totals.claimants.iter().any(|spec| simulation.scheduler.unmodelled_claim(spec).is_some());
     let pods = node.pods.iter().take_while(|_| any_unmodelled);
-    pods.filter(|pod| !pod.spec.device_claims.is_empty() && pod.must_leave() && !pod.terminating).find_map(|pod| {
+    pods.filter(|pod| pod.must_leave() && !pod.terminating).find_map(|pod| {
         let what = simulation.scheduler.unmodelled_claim(&pod.spec)?;
         Some(Kept::new(KeepReason::NotModelled, format!("{} {what}", pod.key())))
     })
