@@ -3,6 +3,8 @@
 pub mod config;
 pub mod dump;
 pub mod exit;
+pub mod price_list;
+pub mod sheet;
 pub mod spreadsheet;
 pub mod text;
 pub mod wire;

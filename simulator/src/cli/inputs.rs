@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ebbtide_formats::sheet::{DateOrder, DecimalMark};
 use ebbtide_model::UsageError;
 
-use crate::input::{self, DecimalMark};
+use crate::input;
 use crate::scenario::{BUILTIN, Load, Scenario, Sheet};
 use crate::simulation::Policy;
 
@@ -32,6 +33,9 @@ pub struct InputArgs {
     /// The decimal mark of the CSV files, where they do not show it
     #[arg(long, value_name = "MARK")]
     decimal: Option<DecimalMark>,
+    /// How to read a date such as 01/06/2026, where the trace does not show it
+    #[arg(long, value_name = "ORDER")]
+    dates: Option<DateOrder>,
     /// How long to simulate [default: as long as the load lasts, or else 24h]
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
@@ -84,6 +88,7 @@ impl InputArgs {
         scenario.machine_types.extend(self.machines.into_iter().map(|csv| Sheet { csv, ..sheet.clone() }));
         for sheet in scenario.trace.iter_mut().chain(&mut scenario.machine_types) {
             sheet.decimal = self.decimal.or(sheet.decimal);
+            sheet.dates = self.dates.or(sheet.dates);
         }
         Inputs::of(scenario)
     }

@@ -1,14 +1,10 @@
 //! Loads and machine types from outside: CSV files, saved clusters and recordings.
 
-mod cells;
 mod load;
 mod machine_types;
 mod pods;
 mod recording;
-mod table;
 mod trace;
-
-pub use ebbtide_formats::spreadsheet::DecimalMark;
 
 use crate::scenario::Sheet;
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ebbtide_formats::config::parse_yaml;
-use ebbtide_formats::spreadsheet::DecimalMark;
+pub use ebbtide_formats::sheet::Sheet;
 use ebbtide_formats::text;
 use ebbtide_model::config::{Config, values};
 use ebbtide_model::{Labels, Name, Resources, Selector, Taint, Time, UsageError};
@@ -218,19 +218,6 @@ pub struct MigrationSpec {
     pub condition: String,
     #[serde(default)]
     pub label_selectors: Vec<String>,
-}
-
-/// A CSV file, and how to read it.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Sheet {
-    pub csv: PathBuf,
-    /// By field: `HEADER` or `HEADER:UNIT`. A field that is left out is found by its usual headers.
-    #[serde(default)]
-    pub columns: BTreeMap<String, String>,
-    /// Needed only where the file does not show it.
-    #[serde(default)]
-    pub decimal: Option<DecimalMark>,
 }
 
 fn one() -> u32 {

@@ -78,6 +78,7 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
         offers.push(Offer { key, model, startup_timeout: pool.startup_timeout, initial });
     }
     check_zones(load, &offers)?;
+    notes.extend_from_slice(&config.notes);
     if assumes_rates {
         let [core, gib, gpu] =
             [ASSUMED_RATES.per_core, ASSUMED_RATES.per_gib, ASSUMED_RATES.per_gpu].map(Option::unwrap_or_default);

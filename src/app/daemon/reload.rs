@@ -81,6 +81,7 @@ fn read(path: &Path) -> Option<Vec<u8>> {
 
 fn load(path: &Path, is_dry_run: bool) -> anyhow::Result<Config> {
     let config = load_config(path)?;
+    config.notes.iter().for_each(|note| info!(note, "read the price list"));
     let wrong = |problem: &str| UsageError(format!("{}: {problem}", path.display()));
     ensure!(!config.pools.is_empty(), wrong("there are no `pools`; `ebbtide init` prints a config to start from"));
     if is_dry_run {

@@ -44,6 +44,9 @@ pub struct Config {
     pub provision: Provision,
     /// A node that matches two pools belongs to the first.
     pub pools: Vec<Pool>,
+    /// What was chosen in reading the files that the config names, for the user to see. No file can say so.
+    #[serde(skip)]
+    pub notes: Vec<String>,
 }
 
 impl Default for Config {
@@ -62,6 +65,7 @@ impl Default for Config {
             limits: Limits::default(),
             provision: Provision::default(),
             pools: Vec::new(),
+            notes: Vec::new(),
         }
     }
 }

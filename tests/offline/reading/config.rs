@@ -110,6 +110,8 @@ fn prices_are_read_as_spreadsheets_save_them() {
         "type|price\n---|---\nm5.large|0.096 USD",
         "Name, price list 2026\ntype;price\nm5.large;0,096",
         "m5.large;0,096",
+        "type,spot price,list price\nm5.large,0.03,0.096",
+        "#,type,price\n1,m5.large,0.096",
         "sep=;\nInstance Type;Price\nm5.large;0,096",
         "Prices, June\n\nvCPU\tAPI Name\tCost (USD/h)\n\t\t\n2\t M5.large \t$0.096\n",
         "type,price,\n\"m5.large\",\"0,096 €\",",
@@ -128,7 +130,12 @@ fn a_doubtful_price_is_refused() {
         ("type,price\nm5.large,1\nm5.large,2", "another price at line 2"),
         ("type,price\nm5.xlarge,1", "no row for m5.large (the nearest is m5.xlarge)"),
         ("type,monthly price\nm5.large,70", "not for an hour"),
-        ("type,spot price,list price\nm5.large,1,2", "several columns"),
+        ("type,our price,list price\nm5.large,1,2", "several columns"),
+        ("type,spot price,reserved price\nm5.large,1,2", "several columns"),
+        ("type,price,unit\nm5.large,70,month", "not for an hour"),
+        ("type,price,note\nm5.large,0,096", "may be the price 0,096"),
+        ("type,price\nm5.large,unavailable", "has no price for m5.large"),
+        ("type,price,note\nother,1,\"old\nm5.large,2,ours", "line 2: a quote"),
     ] {
         let error = price_from(csv).unwrap_err();
         assert!(error.contains(cause), "{error}");

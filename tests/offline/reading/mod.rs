@@ -5,6 +5,7 @@ mod config;
 mod dumps;
 mod migrations;
 mod objects;
+mod price_lists;
 
 const CLUSTER: &str = include_str!("fixtures/cluster.yaml");
 

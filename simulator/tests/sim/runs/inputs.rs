@@ -85,6 +85,9 @@ fn a_trace_that_is_unclear_is_refused_with_its_line() {
         ("start,duration,cpu,memory_mib\n20260601093000,5,1,512\n", "start may hold dates or numbers"),
         ("start,end,cpu,memory_mib\n0,soon,1,512\n", "it is no time"),
         ("start,end,cpu,memory_mib,note\n0,5,1,512,\"first\n0,5,1,512,second\n", "line 2: a quote"),
+        ("start,end,cpu,gpu,peak_rss\n0,5,1,1,512\n", "--column memory=HEADER"),
+        ("start,end,cpu,memory_mib,replicas\n0,5,1,512,1e12\n", "over the limit"),
+        ("start,end,cpu,memory_mib\n46095.37534722,46095.5,1,512\n", "a spreadsheet's date or seconds"),
         ("start,end,size,memory_mib\n0,5,1,512\n", "--column cpu=HEADER"),
     ] {
         desk.write("odd.csv", text);
@@ -93,6 +96,89 @@ fn a_trace_that_is_unclear_is_refused_with_its_line() {
     }
     desk.write("late.csv", "start,duration,cpu,memory_mib\n20260601,5,1,512\n");
     desk.text(&format!("{TRACE} late.csv --column start=start:s"));
+}
+
+#[test]
+fn the_order_of_day_and_month_is_the_one_that_the_file_shows_or_that_the_user_gives() {
+    let desk = Desk::new();
+    let start = |first: &str, second: &str, flags: &str| {
+        desk.write("dated.csv", format!("start,duration,cpu,memory_gib\n{first},60,1,1\n{second},60,1,1\n"));
+        desk.json(&format!("{TRACE} dated.csv{flags}"))["start"].take()
+    };
+    assert_eq!(start("01/06/2026 09:00:00", "13/06/2026 15:00:00", ""), "2026-06-01T09:00:00Z");
+    assert_eq!(start("1/6/2026 9:00 PM", "1/13/2026 3:00 PM", ""), "2026-01-06T21:00:00Z");
+    assert_eq!(start("01/06/2026", "02/06/2026", " --dates day-first"), "2026-06-01T00:00:00Z");
+    assert!(desk.refusal(&format!("{TRACE} dated.csv")).contains("--dates"));
+    desk.write("mixed.csv", "start,duration,cpu,memory_gib\n13/06/2026,60,1,1\n06/14/2026,60,1,1\n");
+    assert!(
+        desk.refusal(&format!("{TRACE} mixed.csv")).contains("mixed.csv:3: start is \"06/14/2026\": it is no date")
+    );
+}
+
+/// Runs a trace on machines with GPUs. Returns the jobs that finished, the most that was requested of cores and
+/// of GPUs, and the notes.
+fn on_gpus(trace: &str) -> ([f64; 3], String) {
+    let desk = Desk::new();
+    desk.write("machines.csv", "name,cpu,memory_gib,gpus,price\nbig,128,1024,8,30\n");
+    desk.write("gpus.csv", trace);
+    let result = desk.json("run --for 20m --machines machines.csv --trace gpus.csv");
+    let most = |resource: &str| {
+        let requested = result["timeline"]["resources"][resource]["requested"].as_array().unwrap();
+        requested.iter().map(number).fold(0.0, f64::max)
+    };
+    ([number(&result["pods"]["jobs_finished"]), most("cpu"), most("nvidia.com/gpu")], result["notes"].to_string())
+}
+
+#[test]
+fn a_blank_start_runs_from_the_beginning_and_a_blank_end_to_the_end() {
+    let (figures, notes) = on_gpus(
+        "worker,cpu_request,gpu_request,rdma_request,memory_request,creation_time,scheduled_time,deletion_time\n\
+        always,8,1,25,40.0,,,\nearly,4,0,0,16.0,,,400.0\nbrief,8,1,25,40.0,100.00000000001,110.0,410.0\n\
+        late,2,0,0,8.0,46000.12345,46000.12345,\n",
+    );
+    assert_eq!(figures, [2.0, 20.0, 2.0]);
+    for note in ["from the beginning: 2,", "simulation ends: 2,", "not used: rdma_request.", "memory_request are GiB"] {
+        assert!(notes.contains(note), "{note}: {notes}");
+    }
+    let dated = "start,end,cpu,memory_gib,gpus\n,2026-06-01 09:05,1,1,1\n2026-06-01 09:00,2026-06-01 09:05,2,1,1\n";
+    assert_eq!(on_gpus(dated).0, [2.0, 3.0, 2.0]);
+}
+
+#[test]
+fn a_job_of_a_gpu_cluster_becomes_its_pods() {
+    for (trace, expected) in [
+        (
+            "job_id,node_num,gpu_num,cpu_num,submit_time,duration\n7,2,16,200,2026-06-01 09:00:00+08:00,300",
+            [2.0, 200.0, 16.0],
+        ),
+        ("job_id,node_num,gpu_num,cpu_num,mem_per_pod_GB,submit_time,duration\n7,2,2,2,900,0,300", [2.0, 2.0, 2.0]),
+        ("job_name,cpu_request,gpu_request,worker_num,submit_time,duration\n7,10.0,1.0,3,0.0,300.0", [3.0, 30.0, 3.0]),
+        (
+            "job_name,inst_num,start_time,end_time,plan_cpu,plan_mem,plan_gpu\nj,2.0,0,300,600.0,29.3,700.0",
+            [2.0, 12.0, 14.0],
+        ),
+        ("JobID|Submit|Elapsed|NCPUS|ReqMem|AllocTRES\n7|0|00:05:00|4|8G|cpu=4,gres/gpu=2,mem=8G", [1.0, 4.0, 2.0]),
+    ] {
+        assert_eq!(on_gpus(trace).0, expected, "{trace}");
+    }
+}
+
+#[test]
+fn a_web_export_gives_the_machines_that_have_a_price() {
+    let desk = Desk::new();
+    let clean = figures(desk.json(&format!("{TRACE} pods.csv")));
+    desk.write(
+        "machines.csv",
+        "Name,API Name,Instance Memory,vCPUs,Linux Reserved cost,Linux On Demand cost\n\
+        Small,small,8.0 GiB,2 vCPUs for a 4h 48m burst,$0.05 hourly,$0.096000 hourly\n\
+        Gone,gone,64.0 GiB,16 vCPUs,$0.01 hourly,unavailable\nLarge,large,32.0 GiB,8 vCPUs,unavailable,$0.4 hourly\n",
+    );
+    let result = desk.json(&format!("{TRACE} pods.csv"));
+    let notes = result["notes"].to_string();
+    assert!(notes.contains("price=Linux On Demand cost") && notes.contains("left out: 1, such as"), "{notes}");
+    assert_eq!(figures(result), clean);
+    desk.write("machines.csv", "name,cpu,memory_gib,price\nsmall,2,8,0.1\nlarge,8,32,4K\n");
+    assert!(desk.refusal(&format!("{TRACE} pods.csv")).contains("machines.csv:3: \"4K\" is not a number"));
 }
 
 #[test]

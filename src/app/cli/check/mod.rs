@@ -59,8 +59,9 @@ fn check_config(config: &Config) -> Check {
             "name it in a group, or remove it",
         )
     });
+    let notes = config.notes.iter().map(|note| Finding::warning(note, "if that is not what you want, edit the file"));
     let summary = format!("{}, {}", count(config.pools.len(), "pool"), count(config.groups().count(), "group"));
-    Check { subject: "config".into(), summary, findings: unused.collect() }
+    Check { subject: "config".into(), summary, findings: unused.chain(notes).collect() }
 }
 
 async fn check_cluster(connection: &Connection, config: &Config) -> (Check, Option<ClusterState>) {
