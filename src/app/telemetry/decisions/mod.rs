@@ -2,18 +2,24 @@
 //!
 //! Names and details go in as strings, which are quoted, so that no object can forge a line.
 
+mod kept;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use ebbtide_controller::{LoopEvent, Observer, PassReport};
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Brake, Time};
 use ebbtide_planner::{Plan, PoolPlan, UnplacedReason};
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tracing::{debug, info, warn};
 
-use super::{is_ordinary, lock};
+use self::kept::KeptNodes;
+use super::lock;
 
 #[derive(Default)]
 pub struct DecisionLog(Mutex<Told>);
@@ -23,12 +29,36 @@ pub struct DecisionLog(Mutex<Told>);
 struct Told {
     digests: FxHashSet<u64>,
     brakes: Vec<Brake>,
-    /// By pool and step, the last failure that was logged.
-    failures: BTreeMap<(String, String), (String, Time)>,
+    kept: KeptNodes,
+    repeats: Repeats,
 }
 
-/// A step that keeps failing in the same way is logged this often.
-const REPEAT_FAILURE: std::time::Duration = std::time::Duration::from_secs(60);
+/// What keeps happening in the same way is logged this often.
+const REPEAT_AFTER: Duration = Duration::from_mins(1);
+
+/// When each such thing was last logged, by its digest.
+#[derive(Default)]
+struct Repeats(FxHashMap<u64, Time>);
+
+impl Repeats {
+    fn is_due(&mut self, what: impl Hash, now: Time) -> bool {
+        let digest = FxBuildHasher.hash_one(what);
+        let is_due = self.0.get(&digest).is_none_or(|last| !Self::is_recent(*last, now));
+        if is_due {
+            self.0.insert(digest, now);
+        }
+        is_due
+    }
+
+    fn forget_old(&mut self, now: Time) {
+        self.0.retain(|_, last| Self::is_recent(*last, now));
+    }
+
+    /// Nothing is recent once the clock has been set back past it.
+    fn is_recent(last: Time, now: Time) -> bool {
+        (last..last + REPEAT_AFTER).contains(&now)
+    }
+}
 
 struct News {
     before: FxHashSet<u64>,
@@ -42,17 +72,31 @@ impl News {
     }
 }
 
-impl Observer for DecisionLog {
-    fn planned(&self, pass: &PassReport<'_>) {
-        let plan = &pass.outcome.plan;
+impl DecisionLog {
+    fn read(&self, plan: &Plan, now: Time) {
         let mut told = lock(&self.0);
         let mut news = News { before: std::mem::take(&mut told.digests), now: FxHashSet::default() };
         log_brakes(&told.brakes, &plan.brakes);
         plan.pools.iter().for_each(|pool| log_pool(pool, &mut news));
-        log_unplaced(plan, &mut news);
+        log_unplaced(plan, &mut news, &mut told.repeats, now);
+        told.kept.update(plan, now);
+        told.kept.tell_what_has_lasted(now);
         told.digests = news.now;
         told.brakes.clone_from(&plan.brakes);
+    }
+}
+
+impl Observer for DecisionLog {
+    fn planned(&self, pass: &PassReport<'_>) {
+        let plan = &pass.outcome.plan;
+        self.read(plan, pass.input.now);
         debug!(nodes = plan.read.nodes, pods = plan.read.pods, seconds = pass.took.as_secs_f64(), "planned");
+    }
+
+    fn ticked(&self, now: Time) {
+        let mut told = lock(&self.0);
+        told.kept.tell_what_has_lasted(now);
+        told.repeats.forget_old(now);
     }
 
     fn happened(&self, at: Time, what: &LoopEvent) {
@@ -62,14 +106,8 @@ impl Observer for DecisionLog {
             LoopEvent::Ordered { group, count, reason } => {
                 told.digests.remove(&FxBuildHasher.hash_one(("add", &*group.pool, &group.group, *count, *reason)));
             }
-            LoopEvent::Failed { pool, step, error } => {
-                let key = (pool.to_string(), step.to_string());
-                let is_told = |(last, when): &(String, Time)| last == error && at.since(*when) < REPEAT_FAILURE;
-                if told.failures.get(&key).is_some_and(is_told) {
-                    return;
-                }
-                told.failures.insert(key, (error.clone(), at));
-            }
+            LoopEvent::Failed { pool, step, error } if !told.repeats.is_due((pool, step, error), at) => return,
+            LoopEvent::EvictionRefused { pod, message, .. } if !told.repeats.is_due((pod, message), at) => return,
             _ => {}
         }
         log_step(what);
@@ -84,7 +122,8 @@ fn log_pool(plan: &PoolPlan, news: &mut News) {
     let pool = &*plan.name;
     let will = if plan.mode == Mode::Observe { "would" } else { "will" };
     let nodes = plan.keep.len() + plan.reclaim.len() + plan.remove.len();
-    if news.is_new(("size", pool, nodes, plan.target, plan.mode.to_string())) {
+    // Each node on the way to the target has a line of its own.
+    if news.is_new(("size", pool, nodes == plan.target as usize, plan.target, plan.mode.to_string())) {
         info!(pool, mode = plan.mode.to_string(), nodes, target = plan.target, "the pool's size");
     }
     for add in plan.add.iter().filter(|add| news.is_new(("add", pool, &add.group, add.count, add.reason))) {
@@ -112,18 +151,10 @@ fn log_pool(plan: &PoolPlan, news: &mut News) {
         let (group, machine, reason) = (&*stray.group, &*stray.machine, word(stray.reason));
         info!(pool, group, machine, reason, detail = stray.detail, "{will} destroy a machine");
     }
-    for keep in plan.keep.iter().filter(|keep| news.is_new(("keep", &keep.node, keep.reason))) {
-        let (node, reason) = (&*keep.node, word(keep.reason));
-        if is_ordinary(keep.reason) {
-            debug!(pool, node, reason, detail = keep.detail.as_str(), "a node stays");
-        } else {
-            info!(pool, node, reason, detail = keep.detail.as_str(), "a node stays");
-        }
-    }
 }
 
-/// One line for each reason, with the first pod that is new to it.
-fn log_unplaced(plan: &Plan, news: &mut News) {
+/// One line for each reason, with the first pod that is new to it. A stream of pods with one cause is a repeat.
+fn log_unplaced(plan: &Plan, news: &mut News, repeats: &mut Repeats, now: Time) {
     let mut fresh = BTreeMap::new();
     for unplaced in plan.unplaced.iter().filter(|unplaced| news.is_new((&unplaced.pod, unplaced.reason))) {
         fresh.entry((&unplaced.pool, unplaced.reason)).or_insert((unplaced, 0)).1 += 1;
@@ -132,7 +163,7 @@ fn log_unplaced(plan: &Plan, news: &mut News) {
         let (pool, reason, example) = (first.pool.as_deref(), word(first.reason), first.pod.to_string());
         if first.reason == UnplacedReason::Waiting {
             debug!(pool, pods, reason, example, detail = first.detail, "nothing is bought for some pods yet");
-        } else {
+        } else if repeats.is_due((pool, reason, &first.pod.namespace, &first.detail), now) {
             info!(pool, pods, reason, example, detail = first.detail, "nothing is bought for some pods");
         }
     }
