@@ -51,7 +51,7 @@ enum Command {
     Check(check::Args),
     /// Save the cluster's state, once or over time, with no secrets in it.
     Record(record::Args),
-    /// Show each pool, what is under way, and every brake that is on.
+    /// Show which daemon leads, each pool, what is under way, and every brake that is on.
     Status(status::Args),
     /// Stop the daemon from adding and removing nodes for a while.
     Pause(pause::PauseArgs),

@@ -25,10 +25,17 @@ pub(super) struct InstallationArgs {
 }
 
 impl InstallationArgs {
-    pub async fn find(&self) -> anyhow::Result<(Kubernetes, Installation)> {
-        let client = self.cluster.connect().await?;
-        let namespace = self.state_namespace.as_deref().filter(|name| !name.is_empty());
-        let installation = find_state(&client, namespace).await?;
+    pub async fn connect(&self) -> anyhow::Result<kube::Client> {
+        self.cluster.connect().await
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.state_namespace.as_deref().filter(|name| !name.is_empty())
+    }
+
+    async fn find(&self) -> anyhow::Result<(Kubernetes, Installation)> {
+        let client = self.connect().await?;
+        let installation = find_state(&client, self.namespace()).await?;
         Ok((Kubernetes::direct(client, installation.namespace.clone()), installation))
     }
 }

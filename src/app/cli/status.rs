@@ -1,9 +1,11 @@
-//! `ebbtide status`: what each pool's stored state says.
+//! `ebbtide status`: what the Lease and each pool's stored state say.
 
 use std::collections::BTreeMap;
 
 use anyhow::bail;
+use ebbtide_adapters::kubernetes::{FindError, Installation, find_state};
 use ebbtide_controller::state::{Cause, Pause, PoolState, Stage};
+use ebbtide_formats::text::printable;
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Brake, BrakeKind, Name, Time};
 use ebbtide_planner::{MigrationPlan, NodeCounts};
@@ -13,6 +15,7 @@ use serde::Serialize;
 use super::pause::InstallationArgs;
 use super::plan::OutputArgs;
 use super::plan::table::{migrations, table};
+use crate::daemon::{Leader, LeaderState, lease_namespaces};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +29,7 @@ pub struct Args {
 struct Status {
     version: u32,
     namespace: Name,
+    daemon: Leader,
     pools: Vec<PoolStatus>,
     /// Pools whose state this release cannot read, and why.
     unreadable: BTreeMap<Name, String>,
@@ -59,10 +63,12 @@ struct Step {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (_, installation) = args.installation.find().await?;
+    let client = args.installation.connect().await?;
+    let installation = find(&client, args.installation.namespace()).await?;
+    let daemon = Leader::read(&client, &installation.namespace).await;
     let now = Time::from(Timestamp::now());
     let documents = installation.pools.iter().map(|(name, stored)| (name, stored.document.as_str()));
-    let status = Status::new(installation.namespace.clone(), documents, now);
+    let status = Status::new(installation.namespace.clone(), daemon, documents, now);
     args.output.print(&status, || status.render(now))?;
     match status.unreadable.first_key_value() {
         Some((pool, why)) => bail!("pool {pool}: {why}"),
@@ -70,9 +76,49 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
+/// With no stored state, a Lease is enough.
+async fn find(client: &kube::Client, namespace: Option<&str>) -> Result<Installation, FindError> {
+    match find_state(client, namespace).await {
+        Err(FindError::None) => match lease_namespaces(client, namespace).await.unwrap_or_default().as_slice() {
+            [] => Err(FindError::None),
+            [only] => Ok(Installation { namespace: only.clone(), pools: BTreeMap::new() }),
+            several => Err(FindError::Several(several.to_vec())),
+        },
+        found => found,
+    }
+}
+
+fn daemon_line(daemon: &Leader, now: Time) -> String {
+    let holder = daemon.holder.as_deref().unwrap_or_default();
+    let ago = daemon.renewed.filter(|at| *at <= now).map(|at| format!(" {} ago", span(at, now))).unwrap_or_default();
+    let line = match daemon.state {
+        LeaderState::Running => {
+            // Both times are by the holder's clock.
+            let led = daemon.since.zip(daemon.renewed).map(|(since, at)| format!("has led for {}", span(since, at)));
+            format!("A daemon is running: {holder} {}.", led.as_deref().unwrap_or("leads"))
+        }
+        LeaderState::Stale => format!(
+            "No daemon is at work: {holder} holds the Lease, but stopped renewing it{ago}. What follows may be out of date."
+        ),
+        LeaderState::Released => {
+            format!("No daemon leads: the last one stopped and released the Lease{ago}. A dry run would not show here.")
+        }
+        LeaderState::NoLease => "No daemon leads: there is no Lease. A dry run would not show here.".into(),
+        LeaderState::Unknown => {
+            format!("Whether a daemon is running is not known: {}.", daemon.error.as_deref().unwrap_or_default())
+        }
+    };
+    format!("{}\n\n", printable(&line))
+}
+
 impl Status {
-    fn new<'a>(namespace: Name, documents: impl Iterator<Item = (&'a Name, &'a str)>, now: Time) -> Self {
-        let mut status = Self { version: 1, namespace, pools: Vec::new(), unreadable: BTreeMap::new() };
+    fn new<'a>(
+        namespace: Name,
+        daemon: Leader,
+        documents: impl Iterator<Item = (&'a Name, &'a str)>,
+        now: Time,
+    ) -> Self {
+        let mut status = Self { version: 1, namespace, daemon, pools: Vec::new(), unreadable: BTreeMap::new() };
         for (name, document) in documents {
             match PoolState::parse(document) {
                 Ok(state) => status.pools.push(PoolStatus::new(name, state, now)),
@@ -97,7 +143,11 @@ impl Status {
             format!("\n{}\n", if rows.is_empty() { none } else { title }) + &table(header, rows)
         };
         let header = ["POOL", "MODE", "READY", "STARTING", "UNREADY", "LEAVING", "NODES", "TARGET", "MAX", "CHANGED"];
-        format!("Pools with state in {}\n", self.namespace)
+        let daemon = daemon_line(&self.daemon, now);
+        if self.pools.is_empty() && self.unreadable.is_empty() {
+            return format!("{daemon}No pool has state in {}. One that only observes keeps none.\n", self.namespace);
+        }
+        format!("{daemon}Pools with state in {}\n", self.namespace)
             + &table(&header, pools)
             + &section(
                 "Under way",
@@ -206,7 +256,7 @@ mod tests {
     fn status(now: &str) -> (Status, Time) {
         let (batch, later, now) = (Name::from("batch"), Name::from("later"), now.parse().unwrap());
         let documents = [(&batch, SAMPLE), (&later, r#"{"version": 2}"#)];
-        (Status::new("kube-system".into(), documents.into_iter(), now), now)
+        (Status::new("kube-system".into(), Leader::default(), documents.into_iter(), now), now)
     }
 
     #[test]

@@ -23,7 +23,7 @@ use super::gate::Tenure;
 pub(crate) const NAME: &str = "ebbtide";
 const DURATION: Duration = Duration::from_secs(15);
 const TENURE: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+pub(super) const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// Short enough for a second try within one tenure.
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -177,6 +177,6 @@ impl Candidate {
     }
 }
 
-fn holder(lease: &Lease) -> Option<&String> {
+pub(super) fn holder(lease: &Lease) -> Option<&String> {
     lease.spec.as_ref()?.holder_identity.as_ref().filter(|holder| !holder.is_empty())
 }

@@ -4,6 +4,7 @@
 
 mod gate;
 mod guarded;
+mod leader;
 mod lease;
 mod reload;
 mod server;
@@ -32,6 +33,7 @@ use self::server::{Heartbeat, Probes};
 use crate::commands::SystemClock;
 use crate::telemetry::{DecisionLog, Events, Metrics};
 
+pub(crate) use self::leader::{Leader, LeaderState, lease_namespaces};
 pub(crate) use self::lease::NAME as LEASE;
 pub(crate) use self::reload::ConfigFile;
 pub(crate) use self::signals::stop_on_signal;

@@ -10,5 +10,6 @@ mod operating;
 mod provisioning;
 mod removing;
 mod scaling;
+mod status;
 mod surging;
 mod writes;
