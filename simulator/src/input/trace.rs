@@ -23,8 +23,9 @@ const MAX_PODS: usize = 10_000_000;
 const LAYOUT: Layout = Layout { fields: &FIELDS, flag: "--column", is_comment: |_| false, is_bare: |_| false };
 
 #[rustfmt::skip]
-const FIELDS: [Field; 13] = [
-    field("name", Measure::Text, &["name", "pod", "podname", "job", "jobname", "id", "jobid", "instancesn"]),
+const FIELDS: [Field; 14] = [
+    field("name", Measure::Text, &["name", "pod", "podname", "job", "jobname", "id", "instancesn"]),
+    field("job_id", Measure::Text, &["jobid", "jobidraw"]),
     field("start", Measure::Instant, &[
         "creationtime", "creationtimestamp", "created", "createdat", "submittime", "submittedtime", "submissiontime",
         "submitted", "submit", "arrival", "arrivaltime", "start", "starttime",
@@ -70,6 +71,7 @@ struct Reader {
     /// The column says so, as `mem_per_pod` does. Otherwise the memory of a job on several nodes is their sum.
     is_memory_for_each: bool,
     jobs: Vec<(Duration, Job)>,
+    last_job_id: Option<String>,
     specs: FxHashMap<(Resources, Option<String>, Option<String>), SharedSpec>,
     names: FxHashSet<Name>,
     /// What was odd, and what was done about it: how often, and on which line first.
@@ -153,6 +155,13 @@ impl Reader {
     }
 
     fn add(&mut self, row: &Row<'_>) -> Result<(), UsageError> {
+        // Slurm lists the steps of the job 7 below it, as 7.batch or 7.0. They run on the job's own resources.
+        let id = row.text("job_id");
+        if id.and_then(|id| id.split_once('.')).is_some_and(|(job, _)| self.last_job_id.as_deref() == Some(job)) {
+            self.note(row, "that are steps of the job above them, and are left out");
+            return Ok(());
+        }
+        self.last_job_id = id.map(str::to_owned);
         let start = arrival(row)?;
         if start.is_none() {
             self.note(row, "with no start, whose pods run from the beginning");
@@ -170,7 +179,7 @@ impl Reader {
         if nodes > 1 {
             self.note(row, "of jobs on several nodes, which here are a gang with an equal pod for each");
         }
-        let name = row.text("name").map_or_else(|| format!("pod-{}", self.names.len() + 1), str::to_owned);
+        let name = row.text("name").or(id).map_or_else(|| format!("pod-{}", self.names.len() + 1), str::to_owned);
         let (at, work) = (seconds(start.unwrap_or(self.origin) - self.origin), self.work(row, start)?);
         let spec = self.spec(row, nodes)?;
         for number in 1..=pods {

@@ -22,7 +22,7 @@ const FIELDS: [Field; 11] = [
     field("memory", Measure::Bytes, &["allocatablememory", "memory", "instancememory", "mem", "ram", "memorysize"]),
     field("pods", Measure::Number, &["maxpods", "pods"]),
     field("gpu", Measure::Gpus, &[
-        "gpus", "gpu", "numgpu", "numgpus", "gpunum", "gpucount", "acceleratorcount", "nvidiacomgpu",
+        "gpus", "gpu", "numgpu", "numgpus", "gpunum", "gpunumber", "gpucount", "acceleratorcount", "nvidiacomgpu",
     ]),
     field("gpu_model", Measure::Text, &["gpumodel", "gputype", "gpuname", "acceleratorname", "acceleratortype", "model"]),
     field("arch", Measure::Text, &["arch", "architecture", "cpuarchitecture", "cpuarchitecturetype"]),

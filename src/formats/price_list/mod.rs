@@ -220,7 +220,7 @@ impl Machines {
 
 /// A cell with no digit, such as `unavailable` or `shared`, says that there is no figure.
 fn has_number(row: &Row<'_>, field: &str) -> bool {
-    row.text(field).is_some_and(|cell| cell.contains(|c: char| c.is_ascii_digit()))
+    row.text(field).is_some_and(|cell| cell.contains(char::is_numeric))
 }
 
 /// Refuses a guess that may be wrong. Returns a note if there was a choice, or only a price on other terms.

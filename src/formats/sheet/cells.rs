@@ -84,8 +84,31 @@ impl Measure {
 pub(super) struct Style {
     mark: Option<DecimalMark>,
     order: Option<DateOrder>,
-    /// Some time is a number that no spreadsheet's date is, so none of them is one.
-    counts_seconds: bool,
+    /// What the times that are bare numbers count, if they show it.
+    count: Option<Count>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Count {
+    Seconds,
+    /// They are a spreadsheet's dates.
+    Days,
+}
+
+impl Count {
+    fn of(times: &[f64]) -> Option<Self> {
+        if times.iter().any(|time| *time > 0.0 && !SERIAL_DATES.contains(time)) {
+            return Some(Self::Seconds);
+        }
+        // Long fractions that are all whole seconds of a day are no chance.
+        let long: Vec<_> = times.iter().filter(|time| is_finer_than_millis(**time)).map(|days| days * DAY).collect();
+        (long.len() > 1 && long.iter().all(|seconds| (seconds - seconds.round()).abs() < 0.005)).then_some(Self::Days)
+    }
+}
+
+/// The tail of 45100.00000000001 is only the error of a float.
+fn is_finer_than_millis(time: f64) -> bool {
+    (time * 1e3 - (time * 1e3).round()).abs() > 1e-4
 }
 
 impl Style {
@@ -97,9 +120,9 @@ impl Style {
         let times = || cells(|measure| measure == Measure::Instant);
         let numbers = cells(|measure| measure != Measure::Text).filter(|cell| !cell.contains('=') && !is_date(cell));
         let mark = sheet.decimal.or_else(|| table.decimal_mark(numbers.map(without_code)));
-        let is_seconds = |cell| number(cell, mark).is_ok_and(|time| time > 0.0 && !SERIAL_DATES.contains(&time));
+        let bare: Vec<f64> = times().filter_map(|cell| number(cell, mark).ok()).collect();
         let order = sheet.dates.or_else(|| times().find_map(|cell| Written::of(cell)?.order()));
-        Self { mark, order, counts_seconds: times().any(is_seconds) }
+        Self { mark, order, count: Count::of(&bare) }
     }
 }
 
@@ -152,11 +175,10 @@ pub(super) fn amount(cell: &str, measure: Measure, unit: Option<f64>, style: Sty
         _ => format!("it {error}"),
     })?;
     if measure == Measure::Instant && SERIAL_DATES.contains(&value) {
-        // The tail of 45100.00000000001 is only the error of a float.
-        let is_finer_than_millis = (value * 1e3 - (value * 1e3).round()).abs() > 1e-4;
-        if unit == Some(DAY) {
+        let is_bare = unit.is_none() && suffix.is_empty();
+        if unit == Some(DAY) || is_bare && style.count == Some(Count::Days) {
             return Ok(((value - SERIAL_OF_1970) * DAY).round());
-        } else if unit.is_none() && suffix.is_empty() && is_finer_than_millis && !style.counts_seconds {
+        } else if is_bare && style.count.is_none() && is_finer_than_millis(value) {
             return Err("it may be a spreadsheet's date or seconds; name the column as HEADER:d or HEADER:s".into());
         }
     }

@@ -53,6 +53,13 @@ impl Table {
         let spreadsheet::Table { columns, header, rows, .. } = found;
         let mut table = Self { layout, origin, header, columns, rows: Vec::new(), style, notes: Vec::new() };
         sheet.columns.keys().try_for_each(|field| table.require(field))?;
+        let (remarks, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| table.is_remark(row));
+        if let Some(first) = remarks.first() {
+            let (origin, count, line) = (&table.origin, remarks.len(), first.line);
+            table
+                .notes
+                .push(format!("Rows of {origin} that have one cell, and were left out: {count}, from line {line}."));
+        }
         let last_line = rows.last().map(|row| row.line);
         for row in rows {
             if table.holds_totals(&row, Some(row.line) == last_line) {
@@ -80,6 +87,11 @@ impl Table {
             }
         }
         Ok(())
+    }
+
+    /// As a footer such as "(4 rows)" is.
+    fn is_remark(&self, row: &spreadsheet::Row) -> bool {
+        self.header.width() > 2 && !row.is_wider_than(1)
     }
 
     /// A job may be named "sum", and then it has times of its own. A row of totals has no times, or, as the last row,

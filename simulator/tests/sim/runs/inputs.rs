@@ -64,6 +64,25 @@ fn a_trace_gives_the_same_result_however_it_was_saved() {
     assert_eq!(figures(desk.json(&format!("{TRACE} sacct.csv"))), clean);
 
     desk.write(
+        "steps.csv",
+        "JobID|JobName|Submit|Elapsed|AllocCPUS|ReqMem\n7|alpha|0|00:02:00|1.5|2Gi\n7.batch|batch|0|00:02:00|1.5|\n\
+        7.0|step|5|00:01:00|1|\n8|beta|30|00:01:00|0.25|512Mi\n9_1|gamma|60|00:01:30|3|12Gi\n",
+    );
+    assert_eq!(figures(desk.json(&format!("{TRACE} steps.csv"))), clean, "a job's steps take no more room");
+
+    desk.write("footed.csv", format!("```csv\n{}(3 rows)\n```\n", desk.read("pods.csv")));
+    assert_eq!(figures(desk.json(&format!("{TRACE} footed.csv"))), clean, "a footer is no pod with a blank start");
+
+    desk.write(
+        "serial.csv",
+        "name,start,duration,cpu,memory_gib\nalpha,46095.375,120,1.5,2\nbeta,46095.3753472222,60,0.25,0.5\n\
+        gamma,46095.3756944444,90,3,12\n",
+    );
+    let dated = desk.json(&format!("{TRACE} serial.csv"));
+    assert_eq!(dated["start"], "2026-03-14T09:00:00Z");
+    assert_eq!(figures(dated), clean);
+
+    desk.write(
         "summed.csv",
         "name,start,end,cpu,memory_gib\nsum,0,120,1.5,2\nbeta,30,90,0.25,0.5\ntotal,60,150,3,12\nTotal,90,360,4.75,14.5\n",
     );
