@@ -47,6 +47,8 @@ pub const SOME_ZONE: &str = "(any)";
 pub const WORKER_TTL: &str = "worker-ttl";
 pub const RESERVED: &str = "ebbtide.dev/reserved";
 pub const DRAIN_REASON: &str = "ebbtide.dev/drain-reason";
+/// An annotation that exists only in a snapshot. It says what could not be read of a node, which is then pinned.
+pub const UNREADABLE: &str = "ebbtide.dev/unreadable";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
 /// Also a pod annotation.

@@ -128,6 +128,15 @@ impl Node {
         self.labels.zone()
     }
 
+    /// Whether the labels of Karpenter, EKS, GKE or AKS say that this is a spot machine.
+    pub fn is_spot(&self) -> bool {
+        let says_spot = |key: &str| self.labels.get(key).is_some_and(|value| value.eq_ignore_ascii_case(keys::SPOT));
+        [keys::CAPACITY_TYPE, "eks.amazonaws.com/capacityType", "kubernetes.azure.com/scalesetpriority"]
+            .into_iter()
+            .any(says_spot)
+            || self.labels.has("cloud.google.com/gke-spot", "true")
+    }
+
     pub fn instance_type(&self) -> Option<&Name> {
         self.labels.get(keys::INSTANCE_TYPE).or_else(|| self.labels.get(keys::BETA_INSTANCE_TYPE))
     }

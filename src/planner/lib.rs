@@ -15,6 +15,7 @@ mod plan;
 mod provisioning;
 mod reasons;
 mod report;
+pub mod savings;
 mod scale_down;
 mod scale_up;
 pub mod scheduling;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ebbtide_model::config::Pool;
-use ebbtide_model::{Brake, BrakeKind};
+use ebbtide_model::{Brake, BrakeKind, Pod};
 
 use super::adjustments::adjustments;
 use super::decisions::NodeDecisions;
@@ -16,7 +16,7 @@ use super::scale_up::{self, Demand, Requests};
 use super::simulation::{PlacementHints, Simulation};
 use super::size_bounds::SizeBounds;
 use super::trend::{self, Trend};
-use super::{Input, KeepReason, Plan, Read, Steps, UnplacedReason, provisioning};
+use super::{Input, KeepReason, Plan, Read, RequestPlan, Steps, Unplaced, UnplacedReason, provisioning};
 
 /// How soon to plan again when `limits.max_evictions` has cut a batch short. A pod that terminates frees a slot, but
 /// wakes the loop only if it was the last pod on its node.
@@ -28,10 +28,24 @@ pub struct Outcome {
     pub memory: Memory,
 }
 
-pub fn decide(input: Input<'_>) -> Outcome {
-    let mut facts = ClusterFacts::new(input);
-    let migrations = &Migrations::assess(&mut facts);
-    let facts = &facts;
+/// What to buy, and which nodes can go, before admission says which of those go now.
+pub struct Choices<'a> {
+    pub simulation: Simulation<'a>,
+    pub decisions: NodeDecisions,
+    pub pdbs: Pdbs<'a>,
+    /// Indexed by pool, as are `hints`, `trends` and `timers`.
+    pub commands: Vec<Vec<Command>>,
+    hints: Vec<PoolHints>,
+    trends: Vec<Trend>,
+    timers: Vec<Timers>,
+    bounds: Vec<SizeBounds>,
+    demand: Demand<'a>,
+    unplaced: Vec<(&'a Pod, Unplaced)>,
+    requests: Vec<RequestPlan>,
+}
+
+pub fn choose<'a>(facts: &'a ClusterFacts<'a>, migrations: &'a Migrations<'a>) -> Choices<'a> {
+    let input = facts.input;
     let mut simulation = Simulation::new(facts);
     let mut decisions = NodeDecisions::new(facts.nodes.len());
     let mut pdbs = Pdbs::of(facts);
@@ -84,6 +98,26 @@ pub fn decide(input: Input<'_>) -> Outcome {
         timers[bounds.pool].cooldown = cooldown;
         trends[bounds.pool] = trend;
     }
+    Choices { simulation, decisions, pdbs, commands, hints, trends, timers, bounds, demand, unplaced, requests }
+}
+
+pub fn decide(input: Input<'_>) -> Outcome {
+    let mut facts = ClusterFacts::new(input);
+    let migrations = &Migrations::assess(&mut facts);
+    let (facts, order) = (&facts, facts.pool_order());
+    let Choices {
+        mut simulation,
+        mut decisions,
+        mut pdbs,
+        mut commands,
+        mut hints,
+        trends,
+        mut timers,
+        bounds,
+        demand,
+        unplaced,
+        requests,
+    } = choose(facts, migrations);
 
     let moves = simulation.moves();
     let mut batches: Vec<EvictionBatch> = facts.pools.iter().map(|_| EvictionBatch::default()).collect();

@@ -9,7 +9,7 @@ use crate::case::{Case, NOW, one_a_host, uses_claim};
 fn run(case: &Case, args: &[&str]) -> Output {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("config.yaml"), case.config_yaml()).unwrap();
-    std::fs::write(dir.path().join("state.yaml"), case.state_yaml()).unwrap();
+    std::fs::write(dir.path().join("state.yaml"), case.clone().whole().state_yaml()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_ebbtide"));
     command.current_dir(dir.path()).env_clear().env("KUBECONFIG", "/dev/null").arg("explain").args(args);
     command.args(["--config", "config.yaml", "--from", "state.yaml", "--now", NOW]).output().unwrap()

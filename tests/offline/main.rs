@@ -9,4 +9,5 @@ mod explaining;
 mod importing;
 mod reading;
 mod saved;
+mod savings;
 mod structure;

@@ -98,7 +98,7 @@ fn read_cluster(load: &mut Load, dump: dump::Dump) {
     let node_times = dump.state.nodes.values().flat_map(|node| [node.created, node.ready_changed]);
     let latest = node_times.chain(dump.state.pods().map(|pod| pod.created)).flatten().max();
     load.settings.start = latest.unwrap_or(load.settings.start);
-    load.notes.extend(dump.warnings);
+    load.notes.extend(dump.warnings.into_iter().chain(dump.partial.map(|partial| partial.to_string())));
     load.notes.push("A saved cluster does not say when its pods end, so they run for the whole simulation.".into());
     load.cluster = Arc::new(dump.state);
 }

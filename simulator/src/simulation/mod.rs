@@ -1,6 +1,5 @@
 //! One run: a load and a policy go in, and a report comes out.
 
-mod bound;
 mod clusterman;
 mod decisions;
 mod parallel;

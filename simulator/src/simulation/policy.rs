@@ -11,14 +11,11 @@ use serde_json::{Value, json};
 use super::Load;
 use crate::scenario::Scenario;
 
-/// What a machine with no price is taken to cost: about the on-demand rates of the large clouds, in US dollars.
-pub const ASSUMED_RATES: Prices = Prices { per_core: Some(0.033), per_gib: Some(0.004), per_gpu: Some(0.9), csv: None };
-
 #[derive(Clone)]
 pub struct Policy {
     pub name: String,
     pub config: Config,
-    /// Whether it uses [`ASSUMED_RATES`].
+    /// Whether it uses [`Prices::ASSUMED`].
     pub assumes_rates: bool,
     document: Value,
     origin: PathBuf,
@@ -79,9 +76,9 @@ impl Policy {
         let has_rates = ["per_core", "per_gib", "per_gpu"].iter().any(|rate| document["prices"][rate].is_number());
         let assumes_rates = !has_rates && load.machine_types.iter().any(|group| group["price"].is_null());
         if assumes_rates {
-            document["prices"]["per_core"] = json!(ASSUMED_RATES.per_core);
-            document["prices"]["per_gib"] = json!(ASSUMED_RATES.per_gib);
-            document["prices"]["per_gpu"] = json!(ASSUMED_RATES.per_gpu);
+            document["prices"]["per_core"] = json!(Prices::ASSUMED.per_core);
+            document["prices"]["per_gib"] = json!(Prices::ASSUMED.per_gib);
+            document["prices"]["per_gpu"] = json!(Prices::ASSUMED.per_gpu);
         }
         // The document may be written to another folder.
         if let Some(Value::String(csv)) = document.pointer_mut("/prices/csv") {

@@ -11,11 +11,11 @@ use ebbtide_model::{
 };
 use serde::Deserialize;
 
-use super::policy::ASSUMED_RATES;
 use super::{Load, Policy, Scaler};
 use crate::input::{is_load, service_of};
 use crate::scenario::{MAX_NODES, Offer};
 use crate::world::{Action, BudgetRule, GroupModel, Market, State};
+use ebbtide_model::config::Prices;
 
 /// In the order of the config.
 pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Offer>, UsageError> {
@@ -60,7 +60,7 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
             live.map(|node| SystemInfo { system_uuid: Name::default(), ..node.info.clone() }).unwrap_or_default();
         let price = group.price.or_else(|| config.prices.by_rates(&model.node.allocatable));
         assumes_rates |= price.is_none() && model.market.is_none();
-        model.price = price.or_else(|| ASSUMED_RATES.by_rates(&model.node.allocatable)).unwrap_or_default();
+        model.price = price.or_else(|| Prices::ASSUMED.by_rates(&model.node.allocatable)).unwrap_or_default();
         model.billing_period = pool.scale_down.billing_period.or(group.billing_period).unwrap_or(model.billing_period);
         let mut initial = 0;
         for changes in [&load.world.machines].into_iter().chain(load.world.groups.get(&group.name)) {
@@ -81,7 +81,7 @@ pub fn offers(load: &Load, policy: &Policy, notes: &mut Vec<String>) -> Result<V
     notes.extend_from_slice(&config.notes);
     if assumes_rates {
         let [core, gib, gpu] =
-            [ASSUMED_RATES.per_core, ASSUMED_RATES.per_gib, ASSUMED_RATES.per_gpu].map(Option::unwrap_or_default);
+            [Prices::ASSUMED.per_core, Prices::ASSUMED.per_gib, Prices::ASSUMED.per_gpu].map(Option::unwrap_or_default);
         notes.push(format!(
             "Groups with no price are taken to cost {core} a core, {gib} a GiB and {gpu} a GPU, for an hour."
         ));
@@ -106,7 +106,7 @@ fn market(load: &Load, saved: &[&Node], assumes_rates: &mut bool) -> Result<Mark
     let types = types.map_err(|error| UsageError(format!("the machines cannot be a catalogue: {error}")))?;
     let entry = |node: &&Node| {
         let template = completed(&Group::default(), Some(node)).promised();
-        CatalogueEntry::new(template, ASSUMED_RATES.by_rates(&node.allocatable))
+        CatalogueEntry::new(template, Prices::ASSUMED.by_rates(&node.allocatable))
     };
     let saved: Vec<_> = saved.iter().filter_map(entry).collect();
     let market = load.world.catalogue.market(&types, saved.clone())?;

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ebbtide_model::{CPU, MEMORY, Time, natural_amount};
 use indicatif::ProgressBar;
 
-use super::bound::LowerBound;
 use super::{Load, Offer};
 use crate::report::{ResourceSeries, Timeline, rounded};
 use crate::world::{Gauges, Meter};
+use ebbtide_planner::savings::LowerBound;
 
 pub const STEPS: usize = 480;
 

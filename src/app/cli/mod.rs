@@ -17,6 +17,7 @@ mod record;
 #[cfg(test)]
 mod reference;
 mod run;
+mod savings;
 mod status;
 mod volumes;
 
@@ -37,6 +38,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what the cluster costs, what it could cost, and what stands in the way. Changes nothing.
+    Savings(savings::Args),
     /// Show what would be added and removed, and why. Changes nothing.
     Plan(plan::Args),
     /// Say why a pod waits, or why a node stays or goes.
@@ -85,6 +88,7 @@ pub fn main() -> ExitCode {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Savings(args) => savings::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,
             Self::Run(args) => run::run(args).await,

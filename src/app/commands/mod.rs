@@ -1,4 +1,4 @@
-//! Manual operations on nodes. Each returns plain data, which the command line and the MCP server present.
+//! Manual operations on nodes, and reports. Each returns plain data, which the command line and the MCP server present.
 //!
 //! The types that serialize here are the documented JSON output.
 
@@ -8,6 +8,7 @@ pub mod details;
 pub mod drain;
 pub mod inventory;
 pub mod provision;
+pub mod savings;
 pub mod service;
 mod session;
 mod situation;

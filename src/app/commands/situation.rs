@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ebbtide_controller::recording::Frame;
+use ebbtide_formats::dump::Partial;
 use ebbtide_model::config::{Config, Pool};
 use ebbtide_model::snapshot::Snapshot;
 use ebbtide_model::{Brake, Time};
@@ -12,6 +13,8 @@ pub struct Situation {
     pub config: Config,
     /// No config was given, so the groups were inferred from labels, and say nothing about which nodes are ours.
     pub is_inferred: bool,
+    /// Set for a dump that seems to lack part of the cluster.
+    pub partial: Option<Partial>,
     pub snapshot: Snapshot,
     pub memory: Memory,
     pub brakes: Vec<Brake>,
@@ -29,6 +32,7 @@ impl Situation {
         Self {
             is_inferred: config.is_none(),
             config: config.unwrap_or_else(|| ebbtide_model::infer_config(&frame.snapshot.cluster)),
+            partial: None,
             snapshot: frame.snapshot,
             memory: Arc::unwrap_or_clone(frame.memory),
             brakes: frame.brakes,

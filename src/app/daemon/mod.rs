@@ -31,7 +31,7 @@ use self::lease::{Candidate, Election};
 use self::reload::Assembler;
 use self::server::{Heartbeat, Probes};
 use crate::commands::SystemClock;
-use crate::telemetry::{DecisionLog, Events, Metrics};
+use crate::telemetry::{Appraiser, DecisionLog, Events, Metrics};
 
 pub(crate) use self::leader::{Leader, LeaderState, lease_namespaces};
 pub(crate) use self::lease::NAME as LEASE;
@@ -85,6 +85,9 @@ pub(crate) async fn run(file: ConfigFile, connection: Connection, options: Optio
     observers.extend(options.observers);
 
     if let Some(listener) = listener {
+        let appraiser = Arc::new(Appraiser::default());
+        observers.push(appraiser.clone());
+        tasks.spawn(appraiser.run(metrics.clone()));
         let (cluster, gate, metrics, heartbeat) = (cluster.clone(), gate.clone(), metrics.clone(), heartbeat.clone());
         tasks.spawn(server::serve(listener, Probes { cluster, gate, metrics, heartbeat, setup: setup.clone() }));
         tasks.spawn(reload::follow(file, assembler, setup_sender).context("cannot listen for signals")?);

@@ -10,6 +10,14 @@ pub struct Nothing {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Savings {
+    /// Tell spending by this label of the pods or of their namespaces. The default is by namespace.
+    #[serde(default)]
+    pub by_label: Option<Name>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListWorkers {
     /// Only workers of this type.
     #[serde(default)]

@@ -19,7 +19,7 @@ use crate::commands::details::{self, Descriptions, Details};
 use crate::commands::drain::{self, Drained};
 use crate::commands::inventory::{self, Filter, Inventory, WorkerType};
 use crate::commands::provision::{self, Choice, Provisioned};
-use crate::commands::{Progress, Session, Targets, now};
+use crate::commands::{Progress, Session, Targets, now, savings};
 
 /// What a drain may take beyond its grace period, and for how long a budget may refuse it while nothing moves.
 const DRAIN_MARGIN: Duration = Duration::from_secs(60);
@@ -38,6 +38,9 @@ pub enum Tool {
     GetCapacity,
     /// Shows what the autoscaler would add, remove and keep now, each with its reason.
     Plan,
+    /// Shows what the cluster costs, what it would cost once the autoscaler had settled, what holds the rest of the
+    /// money, and who spends it.
+    Savings,
     /// Says why a pod waits, or why a node stays or goes.
     Explain,
     /// Orders burst workers, which cost money. They stay until their TTL ends, and are then drained and destroyed.
@@ -52,7 +55,10 @@ pub enum Tool {
 
 impl Tool {
     pub fn is_read_only(self) -> bool {
-        matches!(self, Self::ListWorkers | Self::GetWorkerDetails | Self::GetCapacity | Self::Plan | Self::Explain)
+        matches!(
+            self,
+            Self::ListWorkers | Self::GetWorkerDetails | Self::GetCapacity | Self::Plan | Self::Savings | Self::Explain
+        )
     }
 
     pub fn describe(self) -> model::Tool {
@@ -62,6 +68,7 @@ impl Tool {
                 (schema_for_type::<arguments::GetWorkerDetails>(), schema_for_output::<Details>())
             }
             Self::GetCapacity => (schema_for_type::<arguments::Nothing>(), schema_for_output::<Capacity>()),
+            Self::Savings => (schema_for_type::<arguments::Savings>(), outline(&["pools", "blockers", "wider_choice"])),
             Self::Plan => {
                 (schema_for_type::<arguments::Nothing>(), outline(&["pools", "unplaced", "ignored", "brakes"]))
             }
@@ -113,6 +120,14 @@ impl Tool {
             Self::Plan => {
                 let arguments::Nothing {} = parse(given)?;
                 answer(&session.situation(now()).await?.plan())
+            }
+            Self::Savings => {
+                let arguments::Savings { by_label } = parse(given)?;
+                let (situation, request) =
+                    (session.situation(now()).await?, savings::Request { prices: None, label: by_label });
+                progress("Planning until the cluster has settled");
+                // This takes seconds, during which the server still has to answer and to hear a cancellation.
+                answer(&tokio::task::spawn_blocking(|| savings::report(situation, request, &|_| {})).await??)
             }
             Self::Explain => explain(session, parse(given)?).await,
             Self::ProvisionWorkers => {

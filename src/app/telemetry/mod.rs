@@ -12,7 +12,7 @@ use ebbtide_planner::KeepReason;
 pub use decisions::DecisionLog;
 pub use events::Events;
 pub use logging::LogArgs;
-pub use metrics::{Metrics, Vitals};
+pub use metrics::{Appraiser, Metrics, Vitals};
 
 /// Whether a node is kept for the reason that most nodes are, most of the time. Telling of each would bury the rest.
 fn is_ordinary(reason: KeepReason) -> bool {

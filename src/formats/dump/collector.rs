@@ -8,7 +8,8 @@ use std::sync::Arc;
 use ebbtide_model::Name;
 use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
 
-use super::{Dump, DumpError};
+use super::partial::WHOLE_DUMP;
+use super::{Dump, DumpError, Partial};
 use crate::wire::{Kind, Reducer, pin_as_unreadable};
 
 pub(super) struct Collector {
@@ -83,7 +84,7 @@ impl Collector {
         let (namespace, name) = names(&reduced.object);
         let key = (kind, namespace, name);
         if key.2.is_empty() {
-            return self.warn(line, format_args!("left out a {kind} that has no name"));
+            return self.lose(line, json, format_args!("a {kind} that has no name"));
         }
         if let Some(parse_warning) = reduced.parse_warning {
             self.warn(line, format_args!("{} was read only in part: {parse_warning}", describe(&key)));
@@ -99,8 +100,7 @@ impl Collector {
     pub fn finish(mut self) -> Result<Dump, DumpError> {
         if self.documents == 0 {
             let causes: String = self.warnings.iter().take(3).map(|warning| format!(" ({warning})")).collect();
-            let fix = "save a cluster with `kubectl get nodes,pods,daemonsets,pdb -A -o json`";
-            return Err(DumpError(format!("found no Kubernetes objects{causes}; {fix}")));
+            return Err(DumpError(format!("found no Kubernetes objects{causes}; save a cluster with `{WHOLE_DUMP}`")));
         }
         let mut state = ClusterState::default();
         for (key, kept) in self.kept {
@@ -118,8 +118,7 @@ impl Collector {
                 .push(format!("node {} is taken as pinned, since one of its pods cannot be parsed", node.name));
             state.upsert(Object::Node(Arc::new(node)));
         }
-        self.warnings.extend(missing_part(&state));
-        Ok(Dump { state, warnings: self.warnings })
+        Ok(Dump { partial: Partial::of(&state), state, warnings: self.warnings })
     }
 }
 
@@ -175,16 +174,4 @@ fn names(object: &Object) -> (Name, Name) {
 
 fn describe((kind, namespace, name): &(Kind, Name, Name)) -> String {
     format!("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
-}
-
-fn missing_part(state: &ClusterState) -> Option<String> {
-    let mut absent = state.bound_pods.keys().filter(|node| !state.nodes.contains_key(*node));
-    match (absent.next(), state.nodes.len(), state.pod_count()) {
-        (Some(node), ..) => {
-            Some(format!("pods name nodes that were not read: {} in all, such as {node}", absent.count() + 1))
-        }
-        (_, 0, 0) => Some("read no nodes and no pods, so the cluster is taken to be empty".into()),
-        (_, _, 0) => Some("read no pods, so every node looks empty".into()),
-        _ => None,
-    }
 }

@@ -7,6 +7,7 @@ mod collector;
 mod document;
 mod input;
 mod json;
+mod partial;
 mod source;
 mod yaml;
 
@@ -18,6 +19,7 @@ use ebbtide_model::snapshot::ClusterState;
 use super::wire::Reducer;
 use crate::text::{self, invalid};
 use collector::Collector;
+pub use partial::Partial;
 
 /// The most text in one file, once it is decompressed.
 const MAX_FILE_BYTES: u64 = 16 << 30;
@@ -29,6 +31,7 @@ pub struct Dump {
     pub state: ClusterState,
     /// All that was left out or looks wrong, each with its file. The text comes from outside, and is not escaped.
     pub warnings: Vec<String>,
+    pub partial: Option<Partial>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -35,7 +35,7 @@ pub use marks::{deletion_cost, surged_from};
 pub use metadata::Metadata;
 pub use migration::NodeMigration;
 pub(crate) use node::pin_as_unreadable;
-pub use node::{Namespace, Node, UNREADABLE};
+pub use node::{Namespace, Node};
 pub use pod::Pod;
 pub use reducer::{Reduced, Reducer};
 pub use storage::{CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass};

@@ -10,9 +10,6 @@ use super::metadata::{Condition, Metadata, TextMap, non_empty};
 use super::requests::Amounts;
 use super::{Fields, Reducer};
 
-/// An annotation that exists only in a snapshot. It says what could not be read of a node, which is then pinned.
-pub const UNREADABLE: &str = "ebbtide.dev/unreadable";
-
 /// The node controller sets the Ready condition with this reason when a kubelet has never posted a status. That is
 /// no change from Ready.
 const NEVER_POSTED: &str = "NodeStatusNeverUpdated";
@@ -115,7 +112,7 @@ impl Fields for Node {
 
 pub(crate) fn pin_as_unreadable(node: &mut ebbtide_model::Node, why: &str) {
     node.annotations.insert(keys::SCALE_DOWN_DISABLED, "true");
-    node.annotations.insert(UNREADABLE, why);
+    node.annotations.insert(keys::UNREADABLE, why);
 }
 
 fn notable(condition: &Condition, reducer: &mut Reducer) -> Option<NodeCondition> {

@@ -178,6 +178,9 @@ pub struct Prices {
 }
 
 impl Prices {
+    /// For machines with no price: about the on-demand rates of the large clouds, in US dollars.
+    pub const ASSUMED: Self = Self { per_core: Some(0.033), per_gib: Some(0.004), per_gpu: Some(0.9), csv: None };
+
     pub fn has_rates(&self) -> bool {
         self.per_core.or(self.per_gib).or(self.per_gpu).is_some()
     }

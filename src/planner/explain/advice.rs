@@ -1,6 +1,6 @@
 //! The advice that `explain` gives for each reason. `None` where there is nothing to do but wait.
 
-use crate::{IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
+use crate::{Home, IgnoreReason, KeepReason, ReclaimReason, RemoveReason, UnplacedReason};
 
 const SEE_STATUS: &str = "`ebbtide status` shows each brake, and when it lifts.";
 
@@ -85,16 +85,28 @@ pub fn for_unplaced(reason: UnplacedReason) -> &'static str {
     }
 }
 
-pub fn for_ignored(reason: IgnoreReason) -> Option<&'static str> {
+pub fn for_placed(home: &Home) -> &'static str {
+    match home {
+        Home::Node(_) => "The scheduler should bind it once that node is open. If it does not, read the pod's events.",
+        Home::Ordered { .. } => "The machine has to join. `ebbtide status` shows how long it has taken.",
+        Home::New { .. } => {
+            "A daemon has to order the machine: one that is no dry run, for a pool that does not only observe."
+        }
+    }
+}
+
+pub fn for_ignored(reason: IgnoreReason) -> &'static str {
     use IgnoreReason::*;
     match reason {
-        Gated => Some("Whatever set the gate must lift it."),
-        Filler => Some("Raise the pod's priority, or lower `pods.filler_priority_below`."),
-        Daemon => Some("Give the DaemonSet a priority that lets it preempt, or lower its requests."),
+        Gated => "Whatever set the gate must lift it.",
+        Filler => "Raise the pod's priority, or lower `pods.filler_priority_below`.",
+        Daemon => "Give the DaemonSet a priority that lets it preempt, or lower its requests.",
         NotModelled => {
-            Some("Check that the pod's scheduler is running. If it fits pods as usual, name it in `pods.schedulers`.")
+            "Check that the pod's scheduler is running. If it fits pods as usual, name it in `pods.schedulers`."
         }
-        Requested => Some("The conditions of its ProvisioningRequest say what is being done."),
-        Nominated | Terminating | NotRefused => None,
+        Requested => "The conditions of its ProvisioningRequest say what is being done.",
+        Nominated => "The pods that it preempts have to end.",
+        Terminating => "Nothing will. Its owner has to make another pod.",
+        NotRefused => "The scheduler has to try it. If that takes long, check that the scheduler is running.",
     }
 }

@@ -8,11 +8,11 @@ mod rescheduling;
 
 use std::fmt;
 
-use ebbtide_model::{Name, natural_amount};
+use ebbtide_model::{Name, ObjectKey, natural_amount};
 use serde::Serialize;
 
-use crate::Home;
 use crate::scheduling::FitError;
+use crate::{Home, Keep, KeepReason};
 
 pub use node::{Action, NodeExplanation, Tenant, node};
 pub use pod::{GroupVerdict, NodeVerdict, PodExplanation, PodState, pod};
@@ -90,4 +90,10 @@ impl fmt::Display for Place {
 /// What the documentation says that a reason means.
 fn meaning(reason: &impl strum::EnumMessage) -> String {
     reason.get_documentation().unwrap_or_default().trim().to_owned()
+}
+
+/// Whether the node is kept because the plan has no other node for this pod.
+fn finds_no_home_for(keep: &Keep, pod: &ObjectKey) -> bool {
+    matches!(keep.reason, KeepReason::NoHome | KeepReason::KeptApart | KeepReason::Architecture)
+        && keep.detail.split(' ').any(|word| word == pod.to_string())
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_model::{Name, ObjectKey, Pod, Role};
 use serde::Serialize;
 
-use super::{NotFound, Place, VERSION, advice, meaning, rescheduling};
+use super::{NotFound, Place, VERSION, advice, finds_no_home_for, meaning, rescheduling};
 use crate::{Home, Input, KeepReason, Plan, PlannedRemoval, PoolPlan};
 
 #[derive(Debug, Serialize)]
@@ -133,10 +133,9 @@ fn tenants(input: Input<'_>, plan: &Plan, node: &Name, removal: Option<&PlannedR
         |pod: &&Pod| why_not_rescheduled(input, pod).is_none() && input.config.pods.unmodelled(&pod.spec).is_none();
     let tried: Vec<&Pod> = pods.iter().copied().filter(is_tried).collect();
     let mut landings = if removal.is_none() { rescheduling::land(input, plan, node, &tried) } else { BTreeMap::new() };
-    // The scheduler would find these pods a node. Only ebbtide's own rules keep them from moving.
-    let kept = plan.pools.iter().flat_map(|pool| &pool.keep).find(|keep| keep.node == *node);
-    if let Some(kept) = kept.filter(|kept| matches!(kept.reason, KeepReason::KeptApart | KeepReason::Architecture)) {
-        let named = landings.iter_mut().filter(|(pod, _)| kept.detail.split(' ').any(|word| word == pod.to_string()));
+    // This trial knows neither ebbtide's own rules nor the pods that the plan has promised the room to.
+    if let Some(kept) = plan.pools.iter().flat_map(|pool| &pool.keep).find(|keep| keep.node == *node) {
+        let named = landings.iter_mut().filter(|(pod, landing)| landing.is_ok() && finds_no_home_for(kept, pod));
         named.for_each(|(_, landing)| *landing = Err(kept.detail.to_string()));
     }
     let tenant = |pod: &Pod| {

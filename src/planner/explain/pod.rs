@@ -107,16 +107,26 @@ impl PodExplanation {
         let mut removals = plan.pools.iter().flat_map(|pool| &pool.remove);
         if let Some(placement) = plan.placed.iter().find(|each| each.pod == self.pod) {
             (self.state, self.home) = (PodState::Placed, Some(Place::from(&placement.home)));
+            self.advice = Some(advice::for_placed(&placement.home));
         } else if let Some(unplaced) = plan.unplaced.iter().find(|each| each.pod == self.pod) {
             self.set_reason(PodState::Unplaced, unplaced.reason);
             (self.detail, self.advice) = (Some(unplaced.detail.clone()), Some(advice::for_unplaced(unplaced.reason)));
         } else if let Some(ignored) = plan.ignored.iter().find(|each| each.pod == self.pod) {
             self.set_reason(PodState::Ignored, ignored.reason);
-            self.advice = advice::for_ignored(ignored.reason);
+            self.advice = Some(advice::for_ignored(ignored.reason));
         } else if let Some(removal) = removals.find(|removal| Some(&removal.node) == self.node.as_ref()) {
             (self.state, self.reason) = (PodState::Leaving, Some(removal.reason.into()));
             self.home = removal.moves.iter().find(|each| each.pod == self.pod).map(|each| Place::from(&each.to));
         }
+    }
+
+    /// False if the plan has looked for an existing node for the pod, and has found none.
+    fn may_take_a_node(&self, plan: &Plan) -> bool {
+        let mut kept =
+            plan.pools.iter().flat_map(|pool| &pool.keep).filter(|keep| Some(&keep.node) == self.node.as_ref());
+        self.state != PodState::Unplaced
+            && !matches!(self.home, Some(Place::New { .. } | Place::Ordered { .. }))
+            && !kept.any(|keep| super::finds_no_home_for(keep, &self.pod))
     }
 
     fn set_reason(&mut self, state: PodState, reason: impl strum::EnumMessage + Into<&'static str>) {
@@ -136,9 +146,24 @@ impl PodExplanation {
         let results = PodFitResults::of(&spec, &facts);
 
         self.groups = results.groups.iter().map(|fit| group_verdict(input, plan, pod, fit)).collect();
+        if let Some(Place::New { pool, group } | Place::Ordered { pool, group }) = &self.home {
+            let own =
+                self.groups.iter_mut().filter(|it| (&it.pool, &it.group) == (pool, group) && !it.refusals.is_empty());
+            own.for_each(|it| it.note = Some("it fits once the plan's other pods are placed".into()));
+        }
         let closed = ClosedNodes::of(input, plan);
         for (name, refusals) in results.nodes.iter().filter(|(name, _)| Some(name) != pod.node.as_ref()) {
             let note = snapshot.cluster.nodes.get(name).and_then(|node| closed.why_no_room(node));
+            // The filters see the node as it is. Where the plan comes to another answer, the note says why.
+            let note = match (note, refusals.is_empty()) {
+                (.., false) | (Some(_), _) if self.home == Some(Place::Node { node: name.clone() }) => {
+                    Some("takes it once this plan is carried out")
+                }
+                (None, true) if !self.may_take_a_node(plan) => {
+                    Some("has room now, but this plan cannot give that room to this pod")
+                }
+                _ => note,
+            };
             self.nodes.push(NodeVerdict { node: name.clone(), refusals: objections(refusals), note });
         }
         let distance = |verdict: &NodeVerdict| {

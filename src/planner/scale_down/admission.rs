@@ -130,6 +130,22 @@ pub fn admit<'a>(
     removable
 }
 
+/// Admits every command whose turn would come in the end. Only a pace of zero keeps a node for good.
+pub fn admit_all(simulation: &Simulation<'_>, commands: Vec<Command>, moves: &Moves, decisions: &mut NodeDecisions) {
+    for command in commands {
+        let (node_id, reason) = (command.node_id(), command.reason());
+        let node_facts = &simulation.facts.nodes[node_id.index()];
+        let Some(pool) = node_facts.pool.filter(|_| decisions.of(node_id).is_none()) else { continue };
+        let most = simulation.facts.pools[pool].config.max_remove.of(simulation.pool_totals[pool].before.total);
+        let kept = (most == 0).then(|| Kept::new(KeepReason::MaxRemove, "max_remove is 0"));
+        let mut targets = moves.from(node_id).iter().filter_map(|id| simulation.placement(*id).node_id);
+        match kept.or_else(|| disruption_budgets::against(simulation, (node_facts, reason), (0, 1))) {
+            Some(kept) => decisions.keep(node_id, kept),
+            None => decisions.remove(node_id, reason, targets.any(|target| !simulation.is_ready(target))),
+        }
+    }
+}
+
 /// Reserves PDB disruptions for the drains under way in all pools, before any new drain is admitted.
 pub fn reserve_for_drains<'a>(facts: &'a ClusterFacts<'a>, decisions: &NodeDecisions, pdbs: &mut Pdbs<'a>) {
     for (at, node_facts) in facts.nodes.iter().enumerate() {

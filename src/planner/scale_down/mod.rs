@@ -21,13 +21,13 @@ mod reschedule;
 mod strays;
 mod surge;
 
-pub use admission::{admit, confirm, reserve_for_drains};
-pub use blockers::{Blockers, SavingsContext, keep_to_architectures, pins, pins_of_the_dead};
+pub use admission::{admit, admit_all, confirm, reserve_for_drains};
+pub use blockers::{Blockers, PodBlockers, SavingsContext, keep_to_architectures, pins, pins_of_the_dead};
 pub use command::Command;
 pub use cooldown::{ActiveCooldown, limits_in_the_way, note_drains, settled_workloads, update_cooldown};
 pub use emptying::choose_emptying;
 pub use evictions::{EvictionBatch, next_batch};
-pub use methods::{choose_underused, close_to_finish, remove_mandatory, roll_out};
+pub use methods::{Effort, choose_underused, close_to_finish, remove_mandatory, roll_out};
 pub use pdbs::Pdbs;
 pub use pod_adjustments::pod_adjustments;
 pub use strays::strays;

@@ -116,6 +116,13 @@ impl<'a> Pdbs<'a> {
         })
     }
 
+    /// The PDBs that keep the pod's node until someone changes them.
+    pub fn blocking(&mut self, pod: &'a Pod) -> &[&'a Budget] {
+        let alone = std::slice::from_ref(pod);
+        let kept = self.overlap(alone).or_else(|| self.against_a_surge(alone)).or_else(|| self.exhausted(alone));
+        if kept.is_some() { self.covering(pod) } else { &[] }
+    }
+
     /// Returns a test of whether the API server would accept a pod's eviction, after those that passed the test before.
     pub fn accepts_in_turn(&mut self) -> impl FnMut(&'a Pod) -> bool {
         let mut used: BTreeMap<&ObjectKey, u32> = BTreeMap::new();

@@ -107,6 +107,11 @@ impl SchedulerState {
         self.change_node(id, |node_info| node_info.location = location);
     }
 
+    /// The topology labels that are assumed for a planned node.
+    pub fn location(&self, id: NodeId) -> &Labels {
+        &self[id].location
+    }
+
     /// Makes a change that may move the node to other topology domains, and keeps the counts right.
     fn change_node(&mut self, id: NodeId, change: impl FnOnce(&mut NodeInfo)) {
         let was_present = self[id].present;

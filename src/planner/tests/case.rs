@@ -10,6 +10,7 @@ use ebbtide_formats::dump;
 use ebbtide_model::Time;
 use ebbtide_model::config::Config;
 use ebbtide_model::snapshot::Snapshot;
+use ebbtide_planner::savings::{Question, Savings, savings};
 use ebbtide_planner::{Input, Memory, Plan, Purpose};
 use serde_json::{Value, json};
 
@@ -199,6 +200,12 @@ impl Case {
         self.bound_claim(name, &format!("local: {{path: /disk}}, {}", tied_to("kubernetes.io/hostname", node)))
     }
 
+    /// Adds what a dump must have in order not to seem partial. Neither object bears on a plan.
+    pub fn whole(self) -> Self {
+        let ended = "metadata: {namespace: kube-system}, status: {phase: Succeeded}";
+        self.budget("unused", 1).with(plain_pod("install", "0"), ended)
+    }
+
     pub fn state_yaml(&self) -> String {
         serde_yaml::to_string(&json!({"apiVersion": "v1", "kind": "List", "items": self.objects})).unwrap()
     }
@@ -216,6 +223,13 @@ impl Case {
     pub fn plan(&self) -> Plan {
         let (config, snapshot) = self.read();
         audited_plan(&config, &snapshot, Purpose::Preview)
+    }
+
+    pub fn savings(&self) -> Savings {
+        let ((config, snapshot), memory, now) = (&self.read(), &Memory::default(), NOW.parse().unwrap());
+        let input = Input { config, snapshot, memory, brakes: &[], purpose: Purpose::Preview, now, seed: 0 };
+        let (other_prices, catalogue, wider_catalogue, label) = Default::default();
+        savings(&Question { input, other_prices, catalogue, wider_catalogue, label, threads: 2 }, &|_| {})
     }
 
     /// What the plan does, and what it leaves waiting, such as `add 2 g; unplaced web-0 too-big`.

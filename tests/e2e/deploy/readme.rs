@@ -37,6 +37,7 @@ async fn the_commands_of_the_readme_work() {
             }
             // It is what runs this test.
             ["tests/run"] => assert!(read(".ci/run").lines().any(|step| step == line)),
+            ["ebbtide", "savings"] => prints("it would cost 0: 100% less").await,
             ["ebbtide", "plan"] => prints("batch").await,
             ["ebbtide", "explain", ..] => prints("worker-1").await,
             ["ebbtide", "init", ..] => {

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from mcp import Client, StdioServerParameters
 
-READING = {"list_workers", "get_worker_details", "get_capacity", "plan", "explain"}
+READING = {"list_workers", "get_worker_details", "get_capacity", "plan", "savings", "explain"}
 DESTRUCTIVE = {"drain_worker", "destroy_worker"}
 
 
@@ -40,6 +40,8 @@ async def only_reads(client: Client) -> None:
     assert (capacity["permanent_workers"], capacity["free"]["cpu"]) == (1, 4), capacity
     assert capacity["pools"][0]["groups"][0]["can_provision"] == 4, capacity
     assert (await call(client, "plan"))["pools"][0]["keep"][0]["node"] == "base"
+    savings = await call(client, "savings", by_label="team")
+    assert (savings["now"]["nodes"], savings["spending"]["label"], savings["blockers"]) == (1, "team", []), savings
     assert (await call(client, "explain", node="base"))["reason"] == "permanent"
 
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::CLUSTER;
 
-pub(super) fn ebbtide(args: &[&str], input: &str) -> Output {
+pub fn ebbtide(args: &[&str], input: &str) -> Output {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input.as_bytes()).unwrap();
     stdin.rewind().unwrap();
@@ -20,7 +20,7 @@ pub(super) fn ebbtide(args: &[&str], input: &str) -> Output {
     command.args(args).env("KUBECONFIG", "/nonexistent").stdin(stdin).output().unwrap()
 }
 
-pub(super) fn result(args: &[&str], input: &str) -> String {
+pub fn result(args: &[&str], input: &str) -> String {
     let output = ebbtide(args, input);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -71,7 +71,10 @@ fn the_three_formats_show_one_plan() {
     assert_eq!(json["pools"][0]["add"], json!([{"group": "e2-standard-4", "count": 1, "reason": "pending-pods"}]));
     assert_eq!(serde_yaml::from_str::<Value>(&plan("yaml")).unwrap(), json);
     let table = plan("table");
-    assert!(table.contains("1 x e2-standard-4") && table.contains("Plan: add 1 machine"), "{table}");
+    assert!(
+        table.contains("1 x e2-standard-4") && table.contains("Plan, if the dump is whole: add 1 machine"),
+        "{table}"
+    );
 }
 
 #[test]

@@ -126,7 +126,6 @@ fn nothing_is_left_out_silently() {
         ("kind: List\nitems:\n- kind: Pod\n", "a Pod that has no name"),
         ("kind: List\nitems:\n- metadata: {name: what}\n", "states no kind"),
         ("kind: PodList\nmetadata: {continue: abc}\nitems: []", "one page of a longer one"),
-        ("kind: List\nitems: []", "taken to be empty"),
         (&CLUSTER[..CLUSTER.len() / 2], "cut short"),
     ] {
         let warnings = read_text(text).unwrap().warnings;
@@ -204,4 +203,35 @@ fn a_file_of_pods_in_a_tree_has_to_be_whole() {
     };
     assert!(with_pods(r#"{"items": [{"metadata": {"na"#).is_err());
     assert!(with_pods("").unwrap().warnings.concat().contains("pods.json: it holds no Kubernetes object"));
+}
+
+#[test]
+fn a_partial_dump_says_so_in_the_result_itself() {
+    let case = || crate::case::Case::new().node("n1").node("n2");
+    let of_system =
+        |case: crate::case::Case| case.running("dns", "100m", "n1").and("metadata: {namespace: kube-system}");
+    for (case, missing) in [
+        (crate::case::Case::new(), vec!["nodes", "pods", "budgets"]),
+        (case(), vec!["pods", "budgets"]),
+        (case().running("web", "1", "n1").budget("web", 1), vec!["kube-system"]),
+        (of_system(case()), vec!["budgets"]),
+        (of_system(case()).running("web", "1", "n3").budget("web", 1), vec!["nodes"]),
+        (of_system(case()).budget("web", 1), vec![]),
+    ] {
+        for command in ["plan", "savings", "explain node n1"]
+            .into_iter()
+            .filter(|it| !case.objects.is_empty() || !it.contains("n1"))
+        {
+            let run = |format| {
+                let args: Vec<&str> = command.split(' ').chain(["--from", "-", "-o", format]).collect();
+                super::commands::result(&args, &case.state_yaml())
+            };
+            let partial = serde_json::from_str::<serde_json::Value>(&run("json")).unwrap()["partial"].take();
+            let listed: Option<Vec<String>> = serde_json::from_value(partial["missing"].clone()).unwrap();
+            assert_eq!(listed.unwrap_or_default(), missing, "{command}");
+            let table = run("table");
+            assert_eq!(table.contains("seems partial"), !missing.is_empty(), "{table}");
+            assert!(partial["command"].as_str().is_none_or(|it| it.contains("pdb") && table.contains(it)), "{table}");
+        }
+    }
 }

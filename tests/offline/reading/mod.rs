@@ -1,6 +1,6 @@
 //! Reading objects, saved clusters and configs, and the commands that show what was read.
 
-mod commands;
+pub mod commands;
 mod config;
 mod dumps;
 mod migrations;

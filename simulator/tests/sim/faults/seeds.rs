@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
+use ebbtide_controller::{Inputs, Parts};
 use ebbtide_model::config::CountOrPercent;
 use ebbtide_model::{AffinityTerm, Effect, Labels, Name, Node, PodSpec, Resources, Taint, keys};
+use ebbtide_planner::{Input, Purpose};
 use ebbtide_sim::world::{BudgetRule, EndCause, GroupModel, Job, Ordering, Settings};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
@@ -254,13 +256,17 @@ impl Day {
         [unfinished(&self.bench), vec!["it did not come to rest".into()]].concat()
     }
 
-    async fn live(mut self) -> Outcome {
+    async fn meet_bad_luck(&mut self) {
         for _ in 0..EVENTS {
             self.something_happens().await;
             let pause = secs(self.rng.random_range(1..60));
             self.bench.run(pause).await;
         }
         self.faults_stop();
+    }
+
+    async fn live(mut self) -> Outcome {
+        self.meet_bad_luck().await;
         let mut violations = self.calms(|bench| bench.referee.unfinished()).await;
         let nodes = self.tainted.iter().filter_map(|name| self.bench.node(name));
         let robbed = nodes.filter(|node| node.taint(FOREIGN_TAINT).is_none());
@@ -330,6 +336,37 @@ fn the_seeds_that_once_found_rare_faults_pass() {
         4361, 5311, 5686, 7039, 7068, 9063, 9727,
     ] {
         assert_eq!(play(seed, None).violations, [""; 0], "seed {seed}");
+    }
+}
+
+/// `status` prints the stored report, and `plan` plans afresh from the cluster, the providers and the stored timers.
+#[tokio::test(start_paused = true)]
+async fn after_any_day_status_and_plan_tell_of_the_same_nodes_and_brakes() {
+    for seed in 0..12 {
+        let mut day = Day::new(seed, None);
+        day.meet_bad_luck().await;
+        day.calms(|bench| bench.referee.unfinished()).await;
+        day.bench.run(mins(5)).await;
+        let Parts { setup, cluster, clock, .. } = day.bench.parts();
+        let setup = setup.borrow().clone();
+        let Inputs { snapshot, memory, brakes } = &ebbtide_controller::preview(setup.clone(), cluster, clock).await;
+        let (config, now) = (&*setup.config, day.bench.now());
+        let plan =
+            ebbtide_planner::plan(Input { config, snapshot, memory, brakes, purpose: Purpose::Preview, now, seed: 0 })
+                .plan;
+        for pool in &plan.pools {
+            let status = day.bench.stored(&pool.name).report;
+            let nodes = (pool.keep.len() + pool.reclaim.len() + pool.remove.len()) as u32;
+            assert_eq!((status.nodes, status.target), (nodes, pool.target), "seed {seed}");
+            assert!(pool.groups.iter().all(|group| status.groups[&group.name] == group.nodes), "seed {seed}");
+            let stored = status.brakes.iter().filter(|it| it.until.is_none_or(|until| now < until));
+            let planned = plan.brakes.iter().filter(|it| it.pool == pool.name);
+            assert_eq!(
+                Vec::from_iter(stored.map(|it| it.kind)),
+                Vec::from_iter(planned.map(|it| it.kind)),
+                "seed {seed}"
+            );
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod harm;
 mod inputs;
 mod mishaps;
 mod page;
+mod savings;
 mod skipping;
 mod world;
 

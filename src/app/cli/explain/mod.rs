@@ -37,11 +37,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     match args.subject {
         Subject::Pod { .. } => {
             let explanation = explain::pod(input, &plan, &name.clone().into())?;
-            options.output.print(&explanation, || text::pod(&explanation, options.all))
+            options
+                .output
+                .print_qualified((&explanation, situation.partial.as_ref()), || text::pod(&explanation, options.all))
         }
         Subject::Node { .. } => {
             let explanation = explain::node(input, &plan, name)?;
-            options.output.print(&explanation, || text::node(&explanation, options.all))
+            options
+                .output
+                .print_qualified((&explanation, situation.partial.as_ref()), || text::node(&explanation, options.all))
         }
     }
 }

@@ -20,8 +20,20 @@ fn labelled(label: &str, text: Option<&str>) -> String {
     text.filter(|text| !text.is_empty()).map(|text| format!("{label}: {text}")).unwrap_or_default()
 }
 
-fn advice(advice: Option<&str>) -> String {
-    advice.map(|advice| format!("\nWhat to change: {advice}\n")).unwrap_or_default()
+/// The advice, with the one rule that stands between the pod and a group or a node, if some is that close.
+fn way_to_run(pod: &PodExplanation) -> String {
+    let groups = pod
+        .groups
+        .iter()
+        .map(|it| (format!("a new node of {}/{}", it.pool, it.group), &it.refusals, it.note.is_some()));
+    let nodes = pod.nodes.iter().map(|it| (format!("node {}", it.node), &it.refusals, it.note.is_some()));
+    let is_refused = matches!(pod.reason, Some("too-big" | "no-group-fits" | "no-pool"));
+    let closest = groups.chain(nodes).find_map(|(place, refusals, has_note)| match refusals.as_slice() {
+        [only] if is_refused && !has_note => Some(format!(" Only this keeps it off {place}: {}.", only.detail)),
+        _ => None,
+    });
+    let line = format!("What would let it run: {}{}", pod.advice.unwrap_or_default(), closest.unwrap_or_default());
+    format!("\n{}", paragraph(&[&line]))
 }
 
 pub fn pod(pod: &PodExplanation, all: bool) -> String {
@@ -36,7 +48,7 @@ pub fn pod(pod: &PodExplanation, all: bool) -> String {
     paragraph(&[headline.trim_end(), &labelled("Detail", pod.detail.as_deref()), &size])
         + &table(&["NEW NODE OF", "PRICE", "VERDICT", "DETAIL"], pod.groups.iter().map(group_row).collect())
         + &table(&["NODE AS IT IS", "VERDICT", "DETAIL"], nodes.collect())
-        + &advice(pod.advice)
+        + &pod.advice.map(|_| way_to_run(pod)).unwrap_or_default()
 }
 
 fn fate(pod: &PodExplanation) -> String {
@@ -101,5 +113,5 @@ pub fn node(node: &NodeExplanation, all: bool) -> String {
         &format!("Score: {}{rank}", rounded(node.score)),
         &labelled("Promised to", Some(&arriving.join(", "))),
     ]) + &table(&["POD", "SCORE", column, "DETAIL"], pods.collect())
-        + &advice(node.advice)
+        + &node.advice.map(|advice| format!("\nWhat to change: {advice}\n")).unwrap_or_default()
 }

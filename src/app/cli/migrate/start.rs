@@ -173,7 +173,7 @@ async fn try_out(args: &Args, goal: Goal) -> anyhow::Result<()> {
             MigrationStatus::Completed => "It would replace no node".into(),
             status => format!("It would end as {status}: {}", migration.detail),
         };
-        format!("{}\n{verdict}. Nothing was changed.", table::render(&plan, false))
+        format!("{}\n{verdict}. Nothing was changed.", table::render(&plan, false, false))
     })
 }
 

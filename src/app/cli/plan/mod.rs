@@ -20,6 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let plan = args.situation.load().await?.plan();
-    args.output.print(&plan, || table::render(&plan, args.all))
+    let situation = args.situation.load().await?;
+    let (plan, partial) = (situation.plan(), situation.partial.as_ref());
+    args.output.print_qualified((&plan, partial), || table::render(&plan, args.all, partial.is_some()))
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use ebbtide_formats::dump::Partial;
 use ebbtide_formats::text::printable;
 use serde::Serialize;
 
@@ -28,6 +29,28 @@ impl OutputArgs {
             Format::Yaml => serde_yaml::to_string(result)?,
         };
         print(&text)
+    }
+
+    /// For a result that may rest on a partial dump. That is said in the result, since standard error is often lost.
+    pub fn print_qualified(
+        &self,
+        (result, partial): (&impl Serialize, Option<&Partial>),
+        table: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        #[derive(Serialize)]
+        struct Qualified<'a, T> {
+            #[serde(flatten)]
+            result: &'a T,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            partial: Option<&'a Partial>,
+        }
+        let caveat = partial.map(|Partial { detail, command, .. }| {
+            format!(
+                "The dump seems partial, so this may be wrong. {}\nSave a whole one with: {command}\n\n",
+                printable(detail)
+            )
+        });
+        self.print(&Qualified { result, partial }, || caveat.unwrap_or_default() + &table())
     }
 }
 

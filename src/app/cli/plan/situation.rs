@@ -9,6 +9,7 @@ use anyhow::Context;
 use ebbtide_adapters::kubernetes;
 use ebbtide_controller::recording::{self, Frame};
 use ebbtide_formats::config::load_config;
+use ebbtide_formats::dump::Partial;
 use ebbtide_formats::wire::Reducer;
 use ebbtide_formats::{dump, text};
 use ebbtide_model::config::Config;
@@ -44,6 +45,7 @@ pub struct SituationArgs {
 impl SituationArgs {
     pub async fn load(&self) -> anyhow::Result<Situation> {
         let situation = self.read(None).await?;
+        situation.config.notes.iter().for_each(|note| tell("note", note));
         if situation.is_inferred {
             tell("note", "pools and groups were inferred from node labels; `ebbtide init` prints them as a config");
         } else if let Some(pool) = situation.pool_without_nodes() {
@@ -65,6 +67,7 @@ impl SituationArgs {
     pub async fn load_described(&self) -> anyhow::Result<(Situation, Descriptions)> {
         let (copies, copied) = mpsc::channel();
         let situation = self.read(Some(copies)).await?;
+        situation.partial.iter().for_each(|partial| tell("warning", &partial.to_string()));
         let descriptions = match self.source.from.is_empty() {
             true => Descriptions::read(&self.session(None).await?).await?,
             false => Descriptions::parse(copied.try_iter()),
@@ -82,8 +85,10 @@ impl SituationArgs {
         if let Some(copies) = node_copies {
             reducer = reducer.copying_nodes(copies);
         }
-        let frame = self.source.read(reducer, self.now).await?;
-        Ok(Situation::new(given, Frame { at: self.now.unwrap_or(frame.at), ..frame }))
+        let (frame, partial) = self.source.read_qualified(reducer, self.now).await?;
+        let mut situation = Situation::new(given, Frame { at: self.now.unwrap_or(frame.at), ..frame });
+        situation.partial = partial;
+        Ok(situation)
     }
 
     async fn session(&self, config: Option<Config>) -> anyhow::Result<Session> {
@@ -94,18 +99,24 @@ impl SituationArgs {
 impl SourceArgs {
     /// No provider is asked. `moment` picks the frame of a recording.
     pub async fn read(&self, reducer: Reducer, moment: Option<Time>) -> anyhow::Result<Frame> {
+        let (frame, partial) = self.read_qualified(reducer, moment).await?;
+        partial.iter().for_each(|partial| tell("warning", &partial.to_string()));
+        Ok(frame)
+    }
+
+    async fn read_qualified(&self, reducer: Reducer, moment: Option<Time>) -> anyhow::Result<(Frame, Option<Partial>)> {
         let dump = match self.from.as_slice() {
-            [] => return Ok(present(kubernetes::load(&self.cluster.connect().await?, reducer).await?)),
+            [] => return Ok((present(kubernetes::load(&self.cluster.connect().await?, reducer).await?), None)),
             [path] if path == Path::new("-") => {
                 let mut start = Vec::new();
                 io::stdin().take(SNIFFED_BYTES).read_to_end(&mut start).context("standard input")?;
                 let whole = start.as_slice().chain(io::stdin());
                 if begins_recording(&start) {
-                    return recording::moment_of(whole, moment);
+                    return Ok((recording::moment_of(whole, moment)?, None));
                 }
                 dump::read_stream("standard input", whole, reducer)?
             }
-            [path] if recording::is_recording(path) => return recording::moment(path, moment),
+            [path] if recording::is_recording(path) => return Ok((recording::moment(path, moment)?, None)),
             paths => {
                 if let Some(path) = paths.iter().find(|path| recording::is_recording(path)) {
                     let cause = format!("{} is a recording, which holds a whole cluster", path.display());
@@ -117,7 +128,7 @@ impl SourceArgs {
         for warning in &dump.warnings {
             tell("warning", warning);
         }
-        Ok(present(dump.state))
+        Ok((present(dump.state), dump.partial))
     }
 }
 

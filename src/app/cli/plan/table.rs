@@ -14,7 +14,7 @@ const SHOWN_OTHERS: usize = 3;
 
 pub type Row = Vec<String>;
 
-pub fn render(plan: &Plan, all: bool) -> String {
+pub fn render(plan: &Plan, all: bool, is_partial: bool) -> String {
     let mut text = format!("Read {} and {}.\n", count(plan.read.nodes, "node"), count(plan.read.pods, "pod"));
     for pool in &plan.pools {
         text += &format!("\n{}\n", headline(pool));
@@ -43,7 +43,7 @@ pub fn render(plan: &Plan, all: bool) -> String {
         text += "\nBrakes that are on\n";
         text += &table(&["POOL", "ON", "BRAKE", "DETAIL"], abridged(brakes, SHOWN_OTHERS, all));
     }
-    format!("{text}\n{}\n", summary(plan))
+    format!("{text}\nPlan{}: {}.\n", if is_partial { ", if the dump is whole" } else { "" }, summary(plan))
 }
 
 /// Empty if there is none.
@@ -142,7 +142,7 @@ fn summary(plan: &Plan) -> String {
     ];
     let changes = changes.iter().filter(|(_, number, _)| *number > 0);
     let changes: Vec<_> = changes.map(|(verb, number, noun)| format!("{verb} {}", count(*number, noun))).collect();
-    format!("Plan: {}.", if changes.is_empty() { "no change".into() } else { changes.join(", ") })
+    if changes.is_empty() { "no change".into() } else { changes.join(", ") }
 }
 
 pub fn table(header: &[&str], rows: Vec<Row>) -> String {
@@ -182,14 +182,14 @@ mod tests {
     #[test]
     fn five_thousand_nodes_fit_on_one_screen() {
         let plan = keeping((0..5000).map(|index| format!("n{index}")));
-        let text = render(&plan, false);
+        let text = render(&plan, false, false);
         assert!(text.lines().count() < 20 && text.contains("and 4997 more"), "{text}");
-        assert!(render(&plan, true).contains("n4999"));
+        assert!(render(&plan, true, false).contains("n4999"));
     }
 
     #[test]
     fn a_name_cannot_steer_the_terminal_or_forge_a_row() {
-        let text = render(&keeping(["a\u{1b}[2J\nb\u{9b}".to_owned()].into_iter()), false);
+        let text = render(&keeping(["a\u{1b}[2J\nb\u{9b}".to_owned()].into_iter()), false, false);
         assert!(text.contains(r"a\u{1b}[2J\nb\u{9b}"), "{text}");
     }
 }

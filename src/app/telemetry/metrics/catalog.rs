@@ -58,6 +58,8 @@ catalog! {
     POOL_MAX: GAUGE "pool_max_nodes" [pool] "The configured max_nodes.";
     POOL_PRICE: GAUGE "pool_hourly_price" [pool] "What the pool's machines cost an hour, if its groups have prices.";
     POOL_IDLE_PRICE: GAUGE "pool_idle_hourly_price" [pool] "The part of that which pays for room that no pod asks for.";
+    SETTLED_PRICE: GAUGE "settled_hourly_price" [] "What all pools' machines would cost an hour once nothing was left to change.";
+    BLOCKED_PRICE: GAUGE "blocked_hourly_price" [blocker] "How much less they would then cost if every blocker of this kind were lifted. The kinds may overlap.";
 
     GROUP_CAPACITY: GAUGE "group_resource_capacity" [pool, group, resource] "The total allocatable of the nodes that match the group's selector.";
     GROUP_ALLOCATED: GAUGE "group_resource_allocated" [pool, group, resource] "What the pods on them request.";

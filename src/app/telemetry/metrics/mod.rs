@@ -5,6 +5,7 @@
 
 mod catalog;
 mod gauges;
+mod held_money;
 mod pod_waits;
 mod registry;
 #[cfg(test)]
@@ -23,6 +24,8 @@ use strum::VariantArray;
 
 use self::catalog::*;
 use self::gauges::PlanGauges;
+pub use self::held_money::Appraiser;
+use self::held_money::HeldMoney;
 use self::pod_waits::PodWaits;
 use self::registry::Registry;
 use self::timed_provider::TimedProvider;
@@ -37,6 +40,7 @@ struct State {
     /// Counters and histograms.
     tallies: Registry,
     plan: Option<Arc<PlanGauges>>,
+    held: Option<Arc<HeldMoney>>,
     last_pass: Option<Time>,
     waits: PodWaits,
 }
@@ -89,6 +93,7 @@ impl Metrics {
         let gauges = Registry::default();
         gauges.add(&CONFIG_OK, &[], (!state.config_is_refused).into());
         state.last_pass.into_iter().for_each(|at| gauges.add(&LAST_PASS, &[], at.seconds() as f64));
+        state.held.iter().filter(|_| plan.is_some()).for_each(|held| held.write(&gauges));
         drop(state);
         gauges.add(&BUILD_INFO, &[env!("CARGO_PKG_VERSION")], 1.0);
         gauges.add(&DRY_RUN, &[], vitals.is_dry_run.into());

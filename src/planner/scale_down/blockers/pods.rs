@@ -36,6 +36,9 @@ impl<'a> PodBlockers<'a> {
     /// An annotation on the node or a pod that forbids removal, even of a dead node. `wake` is called with the time at
     /// which a pin expires.
     pub fn explicit(&self, node: &Node, pods: &[Pod], wake: &mut impl FnMut(Time)) -> Option<Kept> {
+        if let Some(why) = node.annotations.get(keys::UNREADABLE) {
+            return Some(Kept::new(KeepReason::NodePinned, format!("it was read only in part: {why}")));
+        }
         let is_set = |key: &&str| node.annotations.get(key).is_some_and(|value| is_one_of(value, &TRUE));
         if let Some(key) = [keys::SCALE_DOWN_DISABLED, keys::DO_NOT_DISRUPT].into_iter().find(is_set) {
             return Some(Kept::new(KeepReason::NodePinned, format!("it has {key}=true")));

@@ -12,4 +12,5 @@ mod underused;
 pub use finishing::close_to_finish;
 pub use mandatory::remove_mandatory;
 pub use rollout::roll_out;
+pub use search_throttle::Effort;
 pub use underused::choose_underused;

@@ -1,7 +1,9 @@
 //! Decides when the consolidation search runs, and how much work it may do.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::time::Duration;
 
+use ebbtide_model::Time;
 use rustc_hash::{FxBuildHasher, FxHasher};
 
 use super::consolidation::is_small;
@@ -18,6 +20,26 @@ const RESTLESS_AFTER: u32 = 4;
 /// A full search runs again once the pods have been stable for one `scale_down.after` for each change seen, within
 /// these bounds. A pool that has changed often is likely to change again.
 const CALM_WAITS: (u32, u32) = (3, 18);
+
+/// How hard a pass searches, for a caller that sets this itself and has no history of searches.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    None,
+    Brief,
+    Full,
+}
+
+impl Effort {
+    /// The last search after which the next has this effort. The pool's `scale_down.after` must not be zero.
+    pub fn as_history(self, now: Time) -> Option<SearchThrottle> {
+        let restless = SearchThrottle { at: now, pods_changed: now, changes: RESTLESS_AFTER + 1, ..Default::default() };
+        match self {
+            Self::None => Some(SearchThrottle { gap: Duration::from_secs(1), ..restless }),
+            Self::Brief => Some(restless),
+            Self::Full => None,
+        }
+    }
+}
 
 pub fn is_brief(search: &SearchThrottle) -> bool {
     search.changes > RESTLESS_AFTER

@@ -146,7 +146,7 @@ fn add_listings(rng: &mut ChaCha8Rng, config: &Config, snapshot: &mut Snapshot) 
 }
 
 /// Every second seed has providers, and is a pass of the loop.
-fn plan_of(case: &Case, seed: u64) -> (Plan, Snapshot) {
+pub(super) fn plan_of(case: &Case, seed: u64) -> (Plan, Snapshot) {
     let (config, mut snapshot) = case.read();
     if seed % 2 == 1 {
         add_listings(&mut ChaCha8Rng::seed_from_u64(seed), &config, &mut snapshot);
@@ -154,7 +154,7 @@ fn plan_of(case: &Case, seed: u64) -> (Plan, Snapshot) {
     (audited_plan(&config, &snapshot, if seed % 4 == 1 { Purpose::Loop } else { Purpose::Preview }), snapshot)
 }
 
-fn for_each_case(default_count: u64, mut check: impl FnMut(&Case, u64)) {
+pub(super) fn for_each_case(default_count: u64, mut check: impl FnMut(&Case, u64)) {
     let count = std::env::var("DECISION_CLUSTERS").map_or(default_count, |text| text.parse().unwrap());
     for seed in 0..count {
         let case = random_case(&mut ChaCha8Rng::seed_from_u64(seed));

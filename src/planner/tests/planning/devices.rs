@@ -195,3 +195,12 @@ fn a_claim_with_no_solution_among_very_many_tries_ends() {
     let plan = case.waiting(1, "train", "1", OWN).plan();
     assert_eq!((plan.pools[0].add.len(), plan.unplaced.len()), (0, 1));
 }
+
+#[test]
+fn settling_remembers_the_devices_of_pods_that_it_has_moved_or_placed() {
+    let with_node = |case: Case, node: &str| case.gpu_node(node, 2).on_gpu(&format!("train-{node}"), node, 0);
+    let half_used = ["n1", "n2", "n3", "n4", "n5"].into_iter().fold(asking(ONE_GPU).group(&gpus(2, "a")), with_node);
+    assert_eq!(half_used.savings().whole.settled.nodes, 3);
+    let from_zero = asking(ONE_GPU).group(&gpus(2, "a")).waiting(5, "train", "100m", OWN);
+    assert_eq!(from_zero.savings().whole.settled.nodes, 3);
+}

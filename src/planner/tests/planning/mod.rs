@@ -25,6 +25,7 @@ mod replicas;
 mod requests;
 mod resting;
 mod runaway;
+mod savings;
 mod setpoint;
 mod storage;
 mod trends;
