@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ebbtide_model::Name;
-use ebbtide_model::cluster::ClusterError;
+use ebbtide_model::cluster::{Cluster, ClusterError};
+use ebbtide_model::{Name, NodeEdit, NodeRef};
 use ebbtide_planner::Adjustment;
 use futures::future::join_all;
 use tokio::sync::Barrier;
@@ -81,7 +81,7 @@ impl Adjustments {
                     let Adjustment { node, nominate, edit, .. } = &adjustment;
                     let nominated = join_all(nominate.iter().map(|pod| cluster.nominate(pod, &node.name))).await;
                     all_nominated.wait().await;
-                    let edited = cluster.edit_node(node, edit).await;
+                    let edited = edit_or_only_lift(&*cluster, node, edit).await;
                     PoolReply::Adjusted { adjustment, nominated, edited }
                 });
             }
@@ -118,4 +118,14 @@ impl Adjustments {
         }
         cx.timing.wants_pass = true;
     }
+}
+
+/// An admission policy may refuse a label, and with it the whole edit. That must not leave a taint of ours on the node.
+async fn edit_or_only_lift(cluster: &dyn Cluster, node: &NodeRef, edit: &NodeEdit) -> Result<(), ClusterError> {
+    let edited = cluster.edit_node(node, edit).await;
+    let lift = NodeEdit { remove_taints: edit.remove_taints.clone(), ..NodeEdit::default() };
+    if matches!(edited, Err(ClusterError::Forbidden(_))) && !lift.is_empty() && lift != *edit {
+        cluster.edit_node(node, &lift).await?;
+    }
+    edited
 }
