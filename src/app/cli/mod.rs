@@ -21,9 +21,10 @@ mod savings;
 mod status;
 mod volumes;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use ebbtide_formats::exit::exit_code;
 
 pub use cluster_args::ClusterArgs;
@@ -74,8 +75,15 @@ enum Command {
     Completions(completions::Args),
 }
 
+/// kubectl starts a plugin as `kubectl-ebbtide`, but its user types two words, and so does the help.
+fn parse() -> Cli {
+    let is_plugin = std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-ebbtide"));
+    let mut command = if is_plugin { Cli::command().bin_name("kubectl ebbtide") } else { Cli::command() };
+    Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.format(&mut command).exit())
+}
+
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = parse().command;
     // The loop has this thread. Two more keep watches and health checks going during a long pass.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     exit_code(runtime.map_err(anyhow::Error::from).and_then(|runtime| {

@@ -21,6 +21,9 @@ pub struct Args {
     /// Make one pass, take the steps that need no waiting, and exit
     #[arg(long)]
     once: bool,
+    /// Exit once the config is loaded, without contacting the cluster
+    #[arg(long, conflicts_with = "once")]
+    validate: bool,
     /// Keep a recording of the cluster and of every plan in this folder
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
@@ -35,6 +38,9 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.log.install()?;
     let file = ConfigFile::open(&args.config, args.dry_run)?;
+    if args.validate {
+        return Ok(());
+    }
     let connection = args.cluster.open().await?;
     let recorder = args.record.map(|folder| Recorder::start(&folder, &args.recording).map(Arc::new)).transpose()?;
     let observers = recorder.iter().map(|recorder| recorder.clone() as Arc<dyn Observer>).collect();

@@ -88,3 +88,25 @@ fn a_wrong_config_or_call_exits_with_2_and_a_broken_dump_with_1() {
         assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0), "{args:?}");
     }
 }
+
+#[test]
+fn validating_loads_the_config_as_the_daemon_would_and_needs_no_cluster() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("ebbtide.yaml");
+    std::fs::write(&path, "pools: [{name: a, max_nodes: 1, groups: [{name: g}]}]").unwrap();
+    let validate = ["run", "--validate", "--config", path.to_str().unwrap()];
+    assert_eq!(result(&[&validate[..], &["--dry-run"]].concat(), ""), "");
+    let live = ebbtide(&validate, "");
+    assert_eq!(live.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&live.stderr).contains("a/g has no `provider`"));
+}
+
+#[test]
+fn as_a_kubectl_plugin_its_help_names_what_the_user_typed() {
+    use std::os::unix::process::CommandExt;
+
+    let mut plugin = Command::new(env!("CARGO_BIN_EXE_ebbtide"));
+    let help = plugin.arg0("/bin/kubectl-ebbtide").args(["nodes", "list", "--help"]).output().unwrap().stdout;
+    assert!(String::from_utf8(help).unwrap().contains("Usage: kubectl ebbtide nodes list"));
+    assert!(result(&["nodes", "list", "--help"], "").contains("Usage: ebbtide nodes list"));
+}
