@@ -1,7 +1,7 @@
 # docs/install.md explains these in context.
 
 image:
-  # Required: the repository that you pushed the image to.
+  # Where the image is. It is required, and a released chart has it filled in.
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
@@ -58,6 +58,18 @@ serviceAccount:
   # The default is the name of the Deployment.
   name: ""
   annotations: {}
+
+# Once live, holds the service account to what ebbtide really writes (docs/security.md). It needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+  # A node that joins without its pool's labels may be given them until it is this old. With 0s, none may.
+  newNodeAge: 1h
+  # The selectors of pools that are not in `config`, if you edit the ConfigMap by other means.
+  extraSelectors: []
+
+configCheck:
+  # Before an upgrade to a live release, a Job loads the new config. If it is invalid, the upgrade changes nothing.
+  enabled: true
 
 cleanup:
   # After `helm uninstall` of a live release, run `ebbtide cleanup` as a Job. It needs the chart's own RBAC.

@@ -22,36 +22,14 @@ metadata: {name: {{ quote $role }}, annotations: {{ toJson $hook }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
 subjects:
   - {kind: ServiceAccount, namespace: {{ quote .Release.Namespace }}, name: {{ quote $name }}}
+{{- if include "ebbtide.isConfined" . }}
+{{- $nodes := dict "scope" (dict "selectors" list "labels" list) "drainTaint" "ebbtide.dev/terminating" "newNodeAge" "0s" }}
+{{- range $part, $given := dict "nodes" $nodes "pods" (dict "mayMark" false) }}
+  {{- $rules := include (print "ebbtide.confine." $part) $given }}
+  {{- include "ebbtide.confine" (dict "root" $ "name" (printf "%s-%s" $role $part) "account" $name "annotations" $hook "rules" $rules) }}
+{{- end }}
+{{- end }}
 ---
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: {{ quote $name }}
-  namespace: {{ quote .Release.Namespace }}
-  annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
-spec:
-  backoffLimit: 2
-  template:
-    spec:
-      restartPolicy: Never
-      serviceAccountName: {{ quote $name }}
-      enableServiceLinks: false
-      securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
-      {{- with get $.Values $key }}
-      {{ $key }}:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
-      containers:
-        - name: cleanup
-          image: {{ include "ebbtide.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [cleanup]
-          resources:
-            {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            {{- toYaml .Values.securityContext | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
+{{- $container := dict "name" "cleanup" "args" (list "cleanup") }}
+{{ include "ebbtide.hookJob" (dict "root" . "name" $name "hook" $hook "retries" 2 "pod" (dict "serviceAccountName" $name) "container" $container) }}
 {{- end }}

@@ -11,23 +11,12 @@
 
 {{- /* The providers' rules, by namespace. A provider that no group uses gets none. */}}
 {{- $byNamespace := dict }}
-{{- range $key, $provider := $config.providers }}
-  {{- $ids := list }}
-  {{- range $config.pools }}
-    {{- range .groups }}
-      {{- if eq (toString .provider) $key }}{{ $ids = append $ids (kindIs "invalid" .id | ternary .name .id | include "ebbtide.text") }}{{ end }}
-    {{- end }}
-  {{- end }}
-  {{- if $ids }}
-    {{- include "ebbtide.collectSecrets" (dict "rules" $byNamespace "settings" $provider) }}
-    {{- if and (has $provider.kind (list "cluster-api" "desired-state")) (not (or $provider.kubeconfig $provider.server)) }}
-      {{- if and (eq $provider.kind "cluster-api") (not $provider.namespace) }}
-        {{- fail (printf "the provider %s needs a namespace" $key) }}
-      {{- end }}
-      {{- $given := dict "live" $live "provider" $provider "ids" $ids "templates" $.Values.rbac.machineTemplates }}
-      {{- $more := include (print "ebbtide.rules." $provider.kind) $given }}
-      {{- include "ebbtide.collect" (dict "rules" $byNamespace "namespace" (kindIs "invalid" $provider.namespace | ternary "" $provider.namespace | include "ebbtide.text") "more" $more) }}
-    {{- end }}
+{{- range include "ebbtide.usedProviders" . | fromJsonArray }}
+  {{- include "ebbtide.collectSecrets" (dict "rules" $byNamespace "settings" .provider) }}
+  {{- if .isLocal }}
+    {{- $given := dict "live" $live "provider" .provider "ids" .ids "templates" $.Values.rbac.machineTemplates }}
+    {{- $more := include (print "ebbtide.rules." .provider.kind) $given }}
+    {{- include "ebbtide.collect" (dict "rules" $byNamespace "namespace" (kindIs "invalid" .provider.namespace | ternary "" .provider.namespace | include "ebbtide.text") "more" $more) }}
   {{- end }}
 {{- end }}
 {{- range $namespace, $rules := $byNamespace }}

@@ -335,3 +335,503 @@ spec:
       volumes:
         - name: config
           configMap: {name: "ebbtide"}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-cluster-api
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {"apiGroups":["cluster.x-k8s.io"],"apiVersions":["*"],"operations":["UPDATE","DELETE"],"resources":["machinedeployments","machinesets","machines"]}
+  matchConditions:
+    - name: is-ebbtide
+      expression: request.userInfo.username == 'system:serviceaccount:ebbtide:ebbtide'
+  variables:
+    - name: new
+      expression: |-
+        object == null ? dyn(oldObject) : dyn(object)
+    - name: old
+      expression: |-
+        oldObject == null ? dyn(object) : dyn(oldObject)
+    - name: resource
+      expression: |-
+        request.resource.resource
+    - name: annotations
+      expression: |-
+        variables.new.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: |-
+        variables.old.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: |-
+        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.annotations[k] != variables.oldAnnotations[k]) +
+        variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    - name: labels
+      expression: |-
+        variables.new.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: |-
+        variables.old.metadata.?labels.orValue({})
+    - name: changedLabels
+      expression: |-
+        variables.labels.filter(k, !(k in variables.oldLabels) || variables.labels[k] != variables.oldLabels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))
+    - name: spec
+      expression: |-
+        variables.new.?spec.orValue({})
+    - name: oldSpec
+      expression: |-
+        variables.old.?spec.orValue({})
+    - name: changedSpec
+      expression: |-
+        variables.spec.filter(k, !(k in variables.oldSpec) || variables.spec[k] != variables.oldSpec[k]) +
+        variables.oldSpec.filter(k, !(k in variables.spec))
+    - name: mark
+      expression: |-
+        'cluster.x-k8s.io/delete-machine'
+    - name: isOurs
+      expression: |-
+        !('cluster.x-k8s.io/control-plane' in variables.oldLabels) &&
+        (variables.old.metadata.?ownerReferences.orValue([]).filter(it, it.kind == 'MachineSet').map(it, it.name) +
+          ['deployment-name', 'set-name'].map(k, variables.oldLabels[?'cluster.x-k8s.io/' + k].orValue('')))
+        .exists(id, request.namespace + '/' + id in ["default/batch-workers"])
+  validations:
+    - message: "ebbtide may change nothing in a MachineDeployment or a MachineSet but its replicas and its own annotations"
+      reason: Forbidden
+      expression: |-
+        variables.resource == 'machines' || request.operation == 'UPDATE' && size(variables.changedLabels) == 0 &&
+        variables.changedSpec.all(k, k == 'replicas') && variables.changedAnnotations.all(k, k.startsWith('ebbtide.dev/'))
+    - message: "ebbtide may change nothing in a Machine but its own mark for deletion"
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'machines' || size(variables.changedSpec) + size(variables.changedLabels) == 0 &&
+        variables.changedAnnotations.all(k, k == variables.mark &&
+          (k in variables.annotations ? variables.annotations : variables.oldAnnotations)[k].startsWith('ebbtide/'))
+    - message: "ebbtide may only mark or delete the Machines of its groups"
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'machines' || variables.isOurs ||
+        request.operation == 'UPDATE' && !(variables.mark in variables.annotations)
+    - message: "ebbtide may not change owners or finalizers"
+      reason: Forbidden
+      expression: |-
+        variables.new.metadata.?ownerReferences.orValue([]) == variables.old.metadata.?ownerReferences.orValue([]) &&
+        variables.new.metadata.?finalizers.orValue([]) == variables.old.metadata.?finalizers.orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-nodes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {"apiGroups":[""],"apiVersions":["v1"],"operations":["UPDATE","DELETE"],"resources":["nodes"]}
+  matchConditions:
+    - name: is-ebbtide
+      expression: request.userInfo.username == 'system:serviceaccount:ebbtide:ebbtide'
+  variables:
+    - name: new
+      expression: |-
+        object == null ? dyn(oldObject) : dyn(object)
+    - name: old
+      expression: |-
+        oldObject == null ? dyn(object) : dyn(oldObject)
+    - name: annotations
+      expression: |-
+        variables.new.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: |-
+        variables.old.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: |-
+        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.annotations[k] != variables.oldAnnotations[k]) +
+        variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    - name: labels
+      expression: |-
+        variables.new.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: |-
+        variables.old.metadata.?labels.orValue({})
+    - name: changedLabels
+      expression: |-
+        variables.labels.filter(k, !(k in variables.oldLabels) || variables.labels[k] != variables.oldLabels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))
+    - name: spec
+      expression: |-
+        variables.new.?spec.orValue({})
+    - name: oldSpec
+      expression: |-
+        variables.old.?spec.orValue({})
+    - name: changedSpec
+      expression: |-
+        variables.spec.filter(k, !(k in variables.oldSpec) || variables.spec[k] != variables.oldSpec[k]) +
+        variables.oldSpec.filter(k, !(k in variables.spec))
+    - name: isControlPlane
+      expression: |-
+        [variables.oldLabels, variables.labels].exists(labels,
+          ['control-plane', 'controlplane', 'master', 'etcd'].exists(role, 'node-role.kubernetes.io/' + role in labels) ||
+          labels[?'kubernetes.io/role'].orValue('') == 'master')
+    - name: isInPool
+      expression: |-
+        false
+    - name: lacksOnlyLabels
+      expression: |-
+        false
+    - name: isNew
+      expression: |-
+        [variables.old.metadata, variables.new.metadata].all(it,
+          it.?managedFields.orValue([]).exists(write, has(write.time)) &&
+          it.managedFields.all(write, !has(write.time) ||
+            timestamp(write.time) - timestamp(it.creationTimestamp) < duration('1h')))
+    - name: isOurs
+      expression: |-
+        !variables.isControlPlane && variables.oldLabels[?'worker-type'].orValue('') != 'permanent' &&
+        (variables.isInPool || variables.lacksOnlyLabels && variables.isNew)
+    - name: wasDraining
+      expression: |-
+        'ebbtide.dev/drain-reason' in variables.oldAnnotations
+    - name: effects
+      expression: |-
+        {'ebbtide.dev/candidate': 'PreferNoSchedule', 'ebbtide.dev/emptying': 'PreferNoSchedule',
+         'ebbtide.dev/promised': 'PreferNoSchedule', 'ebbtide.dev/starting': 'NoSchedule',
+         'ebbtide.dev/finishing': 'NoSchedule', "ebbtide.dev/terminating": 'NoSchedule'}
+    - name: addedTaints
+      expression: |-
+        variables.spec.?taints.orValue([]).filter(it, !(it in variables.oldSpec.?taints.orValue([])))
+    - name: liftedTaints
+      expression: |-
+        variables.oldSpec.?taints.orValue([]).filter(it, !(it in variables.spec.?taints.orValue([])))
+    - name: exclusion
+      expression: |-
+        'node.kubernetes.io/exclude-from-external-load-balancers'
+    - name: onlyUnmarks
+      expression: |-
+        size(variables.liftedTaints) + size(variables.changedLabels) + size(variables.changedAnnotations) > 0 &&
+        size(variables.addedTaints) == 0 && variables.changedLabels.all(k, !(k in variables.labels)) &&
+        variables.changedAnnotations.all(k, !(k in variables.annotations))
+  validations:
+    - message: "ebbtide may change nothing in a node's spec but its own taints; cordon a node with your own credentials"
+      reason: Forbidden
+      expression: |-
+        variables.changedSpec.all(k, k == 'taints') &&
+        variables.addedTaints.all(it, variables.effects[?it.key].orValue('') == it.effect) &&
+        variables.liftedTaints.all(it, it.key in variables.effects ||
+          variables.wasDraining && it.effect == 'NoSchedule' && it.?value.orValue('').matches('^[0-9]{10}$'))
+    - message: "ebbtide may only add its pools' labels where they are missing, and set or remove its own"
+      reason: Forbidden
+      expression: |-
+        variables.changedLabels.all(k,
+          k == variables.exclusion ?
+            [variables.labels, variables.oldLabels].all(labels, labels[?k].orValue('ebbtide') == 'ebbtide') :
+          k in variables.labels && (k == 'worker-type' || !(k in variables.oldLabels)) &&
+            (k + '=' + variables.labels[k] in ["worker-type=burst"] ||
+             k.startsWith('ebbtide.dev/')))
+    - message: "ebbtide may only write its own annotations on a node"
+      reason: Forbidden
+      expression: |-
+        variables.changedAnnotations.all(k, k == 'ebbtide.dev/drain-reason' ||
+          k in variables.annotations && (k == 'worker-ttl' || k.startsWith('ebbtide.dev/')))
+    - message: "ebbtide may only take its own marks off a control-plane node, a permanent node, or a node of no pool that acts; if the node is a pool's, give it that pool's labels"
+      reason: Forbidden
+      expression: |-
+        request.operation == 'DELETE' || variables.isOurs || variables.onlyUnmarks
+    - message: "ebbtide may only delete the nodes of pools that act, and those that it has drained"
+      reason: Forbidden
+      expression: |-
+        request.operation != 'DELETE' || variables.isOurs || variables.wasDraining && !variables.isControlPlane
+    - message: "ebbtide may not change owners or finalizers"
+      reason: Forbidden
+      expression: |-
+        variables.new.metadata.?ownerReferences.orValue([]) == variables.old.metadata.?ownerReferences.orValue([]) &&
+        variables.new.metadata.?finalizers.orValue([]) == variables.old.metadata.?finalizers.orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {"apiGroups":[""],"apiVersions":["v1"],"operations":["UPDATE","DELETE"],"resources":["pods","pods/status"]}
+      - {"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE"],"resources":["pods/eviction"]}
+  matchConditions:
+    - name: is-ebbtide
+      expression: request.userInfo.username == 'system:serviceaccount:ebbtide:ebbtide'
+  variables:
+    - name: new
+      expression: |-
+        object == null ? dyn(oldObject) : dyn(object)
+    - name: old
+      expression: |-
+        oldObject == null ? dyn(object) : dyn(oldObject)
+    - name: annotations
+      expression: |-
+        variables.new.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: |-
+        variables.old.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: |-
+        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.annotations[k] != variables.oldAnnotations[k]) +
+        variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    - name: labels
+      expression: |-
+        variables.new.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: |-
+        variables.old.metadata.?labels.orValue({})
+    - name: changedLabels
+      expression: |-
+        variables.labels.filter(k, !(k in variables.oldLabels) || variables.labels[k] != variables.oldLabels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))
+    - name: spec
+      expression: |-
+        variables.new.?spec.orValue({})
+    - name: oldSpec
+      expression: |-
+        variables.old.?spec.orValue({})
+    - name: changedSpec
+      expression: |-
+        variables.spec.filter(k, !(k in variables.oldSpec) || variables.spec[k] != variables.oldSpec[k]) +
+        variables.oldSpec.filter(k, !(k in variables.spec))
+    - name: status
+      expression: |-
+        variables.new.?status.orValue({})
+    - name: oldStatus
+      expression: |-
+        variables.old.?status.orValue({})
+    - name: changedStatus
+      expression: |-
+        variables.status.filter(k, !(k in variables.oldStatus) || variables.status[k] != variables.oldStatus[k]) +
+        variables.oldStatus.filter(k, !(k in variables.status))
+    - name: hash
+      expression: |-
+        'pod-template-hash'
+    - name: surge
+      expression: |-
+        'ebbtide.dev/surge'
+    - name: cost
+      expression: |-
+        'controller.kubernetes.io/pod-deletion-cost'
+    - name: ourCost
+      expression: |-
+        'ebbtide.dev/deletion-cost'
+    - name: nominated
+      expression: |-
+        'ebbtide.dev/nominated'
+    - name: controllers
+      expression: |-
+        variables.old.metadata.?ownerReferences.orValue([]).filter(it, it.?controller.orValue(false))
+    - name: beginsSurge
+      expression: |-
+        variables.hash in variables.oldLabels && !(variables.hash in variables.labels) &&
+        variables.controllers.exists(it, it.kind == 'ReplicaSet' && it.name.endsWith('-' + variables.oldLabels[variables.hash]) &&
+          it.name == variables.annotations[?variables.surge].orValue(''))
+    - name: undoesSurge
+      expression: |-
+        !(variables.hash in variables.oldLabels) && variables.hash in variables.labels && !(variables.surge in variables.annotations) &&
+        variables.oldAnnotations[?variables.surge].orValue('').endsWith('-' + variables.labels[variables.hash])
+  validations:
+    - message: "ebbtide may change nothing in a pod's spec or status but its own nomination"
+      reason: Forbidden
+      expression: |-
+        size(variables.changedSpec) == 0 && variables.changedStatus.all(k, k == 'nominatedNodeName' && (k in variables.status ?
+          variables.status[k] == variables.annotations[?variables.nominated].orValue('') :
+          variables.oldStatus[k] == variables.oldAnnotations[?variables.nominated].orValue('')))
+    - message: "ebbtide may only write its own labels and annotations on a pod"
+      reason: Forbidden
+      expression: |-
+        variables.changedLabels.all(k, k == variables.hash) &&
+        variables.changedAnnotations.all(k, k in [variables.surge, variables.cost, variables.ourCost, variables.nominated])
+    - message: "ebbtide may only take a pod out of its own ReplicaSet, and put it back there"
+      reason: Forbidden
+      expression: |-
+        !(variables.hash in variables.changedLabels || variables.surge in variables.changedAnnotations) ||
+        variables.beginsSurge || variables.undoesSurge
+    - message: "ebbtide may only set a deletion cost as its own, and not over someone else's"
+      reason: Forbidden
+      expression: |-
+        !variables.changedAnnotations.exists(k, k in [variables.cost, variables.ourCost]) ||
+        variables.annotations[?variables.cost] == variables.annotations[?variables.ourCost] &&
+        (!(variables.cost in variables.oldAnnotations) ||
+          variables.oldAnnotations[?variables.cost] == variables.oldAnnotations[?variables.ourCost])
+    - message: "ebbtide may not cut a pod's grace period short"
+      reason: Forbidden
+      expression: |-
+        !variables.new.?deleteOptions.?gracePeriodSeconds.hasValue() &&
+        (request.operation != 'DELETE' || !has(variables.spec.nodeName) || variables.status.phase in ['Succeeded', 'Failed'] ||
+          !has(request.options.gracePeriodSeconds) || request.options.gracePeriodSeconds >= variables.spec.terminationGracePeriodSeconds)
+    - message: "ebbtide may only delete pods that a drain moves"
+      reason: Forbidden
+      expression: |-
+        request.operation != 'DELETE' || has(variables.spec.nodeName) &&
+        !variables.controllers.exists(it, it.kind == 'DaemonSet') && !('kubernetes.io/config.mirror' in variables.annotations)
+    - message: "ebbtide may not change owners or finalizers"
+      reason: Forbidden
+      expression: |-
+        variables.new.metadata.?ownerReferences.orValue([]) == variables.old.metadata.?ownerReferences.orValue([]) &&
+        variables.new.metadata.?finalizers.orValue([]) == variables.old.metadata.?finalizers.orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["configmaps"]}
+      - {"apiGroups":["coordination.k8s.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["leases"]}
+      - {"apiGroups":["events.k8s.io"],"apiVersions":["v1"],"operations":["CREATE"],"resources":["events"]}
+      - {"apiGroups":["clusterman.yelp.com"],"apiVersions":["*"],"operations":["UPDATE"],"resources":["nodemigrations"]}
+      - {"apiGroups":["autoscaling.x-k8s.io"],"apiVersions":["*"],"operations":["UPDATE"],"resources":["provisioningrequests/status","capacitybuffers/status"]}
+  matchConditions:
+    - name: is-ebbtide
+      expression: request.userInfo.username == 'system:serviceaccount:ebbtide:ebbtide'
+  variables:
+    - name: new
+      expression: |-
+        object == null ? dyn(oldObject) : dyn(object)
+    - name: old
+      expression: |-
+        oldObject == null ? dyn(object) : dyn(oldObject)
+    - name: resource
+      expression: |-
+        request.resource.resource
+    - name: annotations
+      expression: |-
+        variables.new.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: |-
+        variables.old.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: |-
+        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.annotations[k] != variables.oldAnnotations[k]) +
+        variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    - name: labels
+      expression: |-
+        variables.new.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: |-
+        variables.old.metadata.?labels.orValue({})
+    - name: changedLabels
+      expression: |-
+        variables.labels.filter(k, !(k in variables.oldLabels) || variables.labels[k] != variables.oldLabels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))
+    - name: spec
+      expression: |-
+        variables.new.?spec.orValue({})
+    - name: oldSpec
+      expression: |-
+        variables.old.?spec.orValue({})
+    - name: changedSpec
+      expression: |-
+        variables.spec.filter(k, !(k in variables.oldSpec) || variables.spec[k] != variables.oldSpec[k]) +
+        variables.oldSpec.filter(k, !(k in variables.spec))
+    - name: status
+      expression: |-
+        variables.new.?status.orValue({})
+    - name: oldStatus
+      expression: |-
+        variables.old.?status.orValue({})
+    - name: changedStatus
+      expression: |-
+        variables.status.filter(k, !(k in variables.oldStatus) || variables.status[k] != variables.oldStatus[k]) +
+        variables.oldStatus.filter(k, !(k in variables.status))
+  validations:
+    - message: "ebbtide may only write the ConfigMaps that hold its state"
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'configmaps' || variables.new.metadata.name.startsWith('ebbtide-state-') &&
+        'ebbtide.dev/state' in variables.labels && 'ebbtide.dev/state' in variables.oldLabels
+    - message: "ebbtide may only write its own Lease"
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'leases' || variables.new.metadata.name == 'ebbtide'
+    - message: "ebbtide may only post Events under its own name"
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'events' || variables.new.?reportingController.orValue('') == 'ebbtide'
+    - message: "ebbtide may only record a migration's progress"
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'nodemigrations' || size(variables.changedSpec) == 0 &&
+        variables.changedLabels.all(k, k in ['clusterman.yelp.com/migration_status', 'clusterman.yelp.com/attempts']) &&
+        variables.changedAnnotations.all(k, k == 'ebbtide.dev/progress')
+    - message: "ebbtide may only write the conditions and replicas of a request or a buffer"
+      reason: Forbidden
+      expression: |-
+        request.resource.group != 'autoscaling.x-k8s.io' || variables.changedStatus.all(k, k in ['conditions', 'replicas'])
+    - message: "ebbtide may not change owners or finalizers"
+      reason: Forbidden
+      expression: |-
+        variables.new.metadata.?ownerReferences.orValue([]) == variables.old.metadata.?ownerReferences.orValue([]) &&
+        variables.new.metadata.?finalizers.orValue([]) == variables.old.metadata.?finalizers.orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-cluster-api
+spec:
+  policyName: "ebbtide-cluster-api"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-nodes
+spec:
+  policyName: "ebbtide-nodes"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-pods
+spec:
+  policyName: "ebbtide-pods"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: ebbtide
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/version: 0.1.0
+  name: ebbtide-records
+spec:
+  policyName: "ebbtide-records"
+  validationActions: [Deny]

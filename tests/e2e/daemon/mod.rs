@@ -3,7 +3,7 @@
 mod buying;
 mod devices;
 mod failures;
-mod fixture;
+pub mod fixture;
 mod history;
 mod migrating;
 mod operating;

@@ -47,6 +47,17 @@ async fn wrong_values_are_refused_with_their_fix() {
         (json!({"config": ""}), "`ebbtide init` prints a config"),
         (json!({"config": {"version": 1}}), "`ebbtide init` prints a config"),
         (json!({"config": "{state_namespace: other, pools: [{name: a}]}"}), "remove the key, or install there"),
+        (json!({"config": {"pools": [{"name": "a", "max_nodes": 1, "maxNodes": 1}]}}), "maxNodes"),
+        (json!({"config": {"pools": [{"name": "a", "max_nodes": "many"}]}}), "max_nodes"),
+        (
+            json!({"config": "pools: [{name: a, maxNodes: 1}]"}),
+            "pools[0].maxNodes: unknown key; did you mean `max_nodes`",
+        ),
+        (json!({"config": with_group("name: a, node: {taints: [{ky: a}]}")}), "node.taints[0].ky: unknown key"),
+        (json!({"config": with_group("name: a").replace("namespace", "region")}), "providers.p.region: unknown key"),
+        (json!({"config": with_group("name: a").replace("cluster-api", "capi")}), "p.kind: write one of aws-asg"),
+        (json!({"dryRun": false, "config": with_group(r#"name: a, selector: "a') || ('""#)}), "is not a selector"),
+        (json!({"admissionPolicy": {"newNodeAge": "1d"}}), "newNodeAge"),
         (json!({"recording": {"claim": {"create": true}}}), "set recording.enabled=true"),
         (json!({"serviceAccount": {"create": false}}), "set serviceAccount.name"),
     ] {
@@ -56,6 +67,26 @@ async fn wrong_values_are_refused_with_their_fix() {
     let mut two_writers = every_value();
     two_writers["replicas"] = 2.into();
     assert!(try_render(two_writers).await.stderr.contains("has one writer"));
+
+    let on_an_old_cluster = "helm template ebbtide deploy/chart -f values.yaml --kube-version 1.29.0";
+    assert!(run_offline(on_an_old_cluster, &every_value()).await.stderr.contains("set admissionPolicy.enabled=false"));
+    let unconfined = format!("{on_an_old_cluster} --set admissionPolicy.enabled=false");
+    assert!(!run_offline(&unconfined, &every_value()).await.success().contains(POLICY));
+}
+
+#[tokio::test]
+async fn every_example_config_passes_as_text_and_as_a_map() {
+    if !are_installed(&["helm"]) {
+        return;
+    }
+    let providers = ["aws-asg", "cluster-api", "desired-state", "ec2", "hetzner", "proxmox", "webhook"];
+    for name in providers.map(|name| format!("providers/{name}")).into_iter().chain(["minimal".into(), "full".into()]) {
+        let text = read(&format!("config/{name}.yaml")).replace("state_namespace: kube-system", "");
+        for config in [yaml(&text), text.into()] {
+            let objects = render(json!({"config": config, "dryRun": name == "minimal"})).await;
+            assert_eq!(objects.iter().any(|object| object["kind"] == POLICY), name != "minimal");
+        }
+    }
 }
 
 #[tokio::test]

@@ -88,6 +88,7 @@ async fn the_chart_goes_from_a_dry_run_to_scaling_and_survives_upgrades() {
     wait_until("the evicted pods run again", async || plane.ready_pods("app=small").await == 3).await;
     fetch_and_replay_the_recording(plane).await;
 
+    a_refused_config_changes_no_role(plane).await;
     a_wrong_config_leaves_the_old_pods_at_work(plane).await;
     a_recording_on_a_claim_outlives_its_pod(plane).await;
 
@@ -112,6 +113,7 @@ async fn an_uninstall_takes_our_marks_off(plane: &ControlPlane) {
     assert_eq!(plane.get(&format!("{PODS}/marked")).await.unwrap()["metadata"]["annotations"], Value::Null);
     let roles = plane.list("/apis/rbac.authorization.k8s.io/v1/clusterroles").await;
     assert!(names(&roles).iter().all(|role| !role.contains("ebbtide")), "the hook's rights go with the hook");
+    assert!(plane.list("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies").await.is_empty());
 }
 
 /// The Dockerfile itself, with the debug binary's files in place of its first stage.
@@ -159,10 +161,33 @@ async fn fetch_and_replay_the_recording(plane: &ControlPlane) {
     assert!(run(plane, &script).await.success().contains("No difference"));
 }
 
+/// The chart refuses the first config, and only ebbtide can refuse the second. Each would rename the group.
+async fn a_refused_config_changes_no_role(plane: &ControlPlane) {
+    let kinds = "roles,clusterroles,validatingadmissionpolicies,deployments,configmaps";
+    let ours = format!("kubectl get {kinds} -A -l app.kubernetes.io/name=ebbtide -o json");
+    let installed = async || {
+        let list = run(plane, &ours).await.json();
+        Vec::from_iter(items(&list["items"]).iter().map(|it| json!([it["rules"], it["spec"], it["data"]])))
+    };
+    let before = installed().await;
+    assert!(json!(before).to_string().contains("default/small"));
+    for (from, to, error) in [("max_nodes", "maxNodes", "unknown key"), ("after: 1s", "after: soon", "ebbtide-check")] {
+        plane.write("wrong.yaml", &CONFIG.replace(from, to).replace("small", "smell"));
+        let refused = run(plane, &format!("{UPGRADE} --set-file config=wrong.yaml")).await;
+        assert!(refused.code == Some(1) && refused.stderr.contains(error), "{refused:?}");
+        assert_eq!(installed().await, before);
+    }
+    let why = run(plane, "kubectl -n ebbtide logs job/ebbtide-check").await.success();
+    assert!(why.contains("ebbtide.yaml:8: pools[0].scale_down.after"), "{why}");
+    run(plane, "kubectl -n ebbtide delete job/ebbtide-check").await.success();
+    run(plane, "helm rollback ebbtide -n ebbtide --wait").await.success();
+    wait_for_replicas(plane, 2).await;
+}
+
 async fn a_wrong_config_leaves_the_old_pods_at_work(plane: &ControlPlane) {
-    plane.write("wrong.yaml", &CONFIG.replace("max_nodes", "max_node"));
-    run(plane, &format!("{UPGRADE} --set-file config=wrong.yaml")).await.success();
-    let says_why = |pod: &Value| pod["status"].to_string().contains("ebbtide.yaml:6: pools[0].max_node");
+    plane.write("wrong.yaml", &CONFIG.replace("after: 1s", "after: soon"));
+    run(plane, &format!("{UPGRADE} --set-file config=wrong.yaml --set configCheck.enabled=false")).await.success();
+    let says_why = |pod: &Value| pod["status"].to_string().contains("ebbtide.yaml:8: pools[0].scale_down.after");
     wait_until("the new pod says what is wrong", async || plane.list(OUR_PODS).await.iter().any(says_why)).await;
     plane.scale("web", 1).await;
     wait_until("an old pod buys a node", async || plane.ready_pods("app=web").await == 1).await;

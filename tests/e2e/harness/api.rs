@@ -14,18 +14,7 @@ pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 impl ControlPlane {
     /// The error holds the status code, or 0 if there was no answer. A PATCH is a merge patch.
     pub async fn try_call(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value, (u16, String)> {
-        let kind = match method {
-            "PATCH" if path.contains("fieldManager=") => "application/apply-patch+yaml",
-            "PATCH" => "application/merge-patch+json",
-            _ => "application/json",
-        };
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = http::Request::builder().method(method).uri(path).header("content-type", kind).body(body);
-        match tokio::time::timeout(DEADLINE, self.client.request_text(request.unwrap())).await.unwrap() {
-            Ok(text) => Ok(serde_json::from_str(&text).unwrap_or(Value::String(text))),
-            Err(kube::Error::Api(status)) => Err((status.code, status.message)),
-            Err(error) => Err((0, error.to_string())),
-        }
+        try_call_as(&self.client, method, path, body).await
     }
 
     /// Tries again while the server is only busy, as it is just after a start or a new definition.
@@ -137,6 +126,27 @@ impl ControlPlane {
         self.patch(&path, json!({"metadata": {"annotations": {"swarm.ebbtide.dev/fault": "dead"}}})).await;
         let unknown = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": since});
         self.patch(&format!("{path}/status"), json!({"status": {"conditions": [unknown]}})).await;
+    }
+}
+
+/// As [`ControlPlane::try_call`], with another client.
+pub async fn try_call_as(
+    client: &kube::Client,
+    method: &str,
+    path: &str,
+    body: Option<Value>,
+) -> Result<Value, (u16, String)> {
+    let kind = match method {
+        "PATCH" if path.contains("fieldManager=") => "application/apply-patch+yaml",
+        "PATCH" => "application/merge-patch+json",
+        _ => "application/json",
+    };
+    let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+    let request = http::Request::builder().method(method).uri(path).header("content-type", kind).body(body);
+    match tokio::time::timeout(DEADLINE, client.request_text(request.unwrap())).await.unwrap() {
+        Ok(text) => Ok(serde_json::from_str(&text).unwrap_or(Value::String(text))),
+        Err(kube::Error::Api(status)) => Err((status.code, status.message)),
+        Err(error) => Err((0, error.to_string())),
     }
 }
 

@@ -12,9 +12,9 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::wait::POLL;
-use super::{Finished, Process, command, find_program, free_port, programs, sandbox, wait_until};
+use super::{Finished, POLICY, Process, command, find_program, free_port, programs, sandbox, wait_until};
 
-const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
+const PROGRAMS: [&str; 6] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm"];
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,\
     podgc,namespace,serviceaccount,persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation,\
     resource-claim-controller";
@@ -107,10 +107,7 @@ impl ControlPlane {
         let etcd_url = format!("http://127.0.0.1:{}", free_port());
         let token = write_credentials(dir.path(), api);
         let kubeconfig = write_kubeconfig(dir.path(), "kubeconfig", api, &token);
-        let file = Kubeconfig::read_from(&kubeconfig).unwrap();
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
-        (config.default_retry, config.proxy_url) = (false, None);
-        let client = Client::try_from(config).unwrap();
+        let client = client_of(&kubeconfig).await;
         let mut plane =
             Self { api_server: None, others: Vec::new(), dir, _turn: turn, options, api, etcd_url, client, kubeconfig };
 
@@ -209,7 +206,11 @@ impl ControlPlane {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let issued = self.create(&path, json!({"spec": {"expirationSeconds": 7200}})).await;
         let token = issued["status"]["token"].as_str().unwrap();
-        write_kubeconfig(self.dir(), &format!("kubeconfig-{namespace}-{account}"), self.api, token)
+        self.kubeconfig_with(&format!("{namespace}-{account}"), token)
+    }
+
+    pub(super) fn kubeconfig_with(&self, user: &str, token: &str) -> PathBuf {
+        write_kubeconfig(self.dir(), &format!("kubeconfig-{user}"), self.api, token)
     }
 
     /// `ebbtide ARGS`, with this cluster as its `KUBECONFIG` and [`Self::dir`] as its working folder.
@@ -225,10 +226,19 @@ impl ControlPlane {
     }
 
     /// Starts `ebbtide run --config CONFIG ARGS`, listening on the returned process's `port`.
+    ///
+    /// It has the roles and the admission policies that the chart makes of this config, and the test fails if a policy
+    /// refuses it anything. With `--kubeconfig`, for the account `default/ebbtide`, the roles are the test's own. A dry
+    /// run has every right, so that only its own restraint keeps it from writing.
     pub fn daemon(&self, config: &Path, args: &[&str]) -> Process {
         let (mut command, port) = (self.command(&["run", "--config"]), free_port());
         command.arg(config).args(args).env("EBBTIDE_LISTEN", format!("127.0.0.1:{port}"));
-        let mut daemon = Process::spawn("ebbtide run", &mut command);
+        if args.contains(&"--kubeconfig") {
+            self.confine_own_account(config);
+        } else if !args.contains(&"--dry-run") {
+            command.env("KUBECONFIG", self.chart_account(config, json!({})));
+        }
+        let mut daemon = Process::spawn("ebbtide run", &mut command).never_saying(POLICY);
         daemon.port = port;
         daemon
     }
@@ -249,6 +259,18 @@ impl ControlPlane {
     }
 }
 
+/// A client that does not retry.
+pub async fn client_of(kubeconfig: &Path) -> Client {
+    let file = Kubeconfig::read_from(kubeconfig).unwrap();
+    let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+    (config.default_retry, config.proxy_url) = (false, None);
+    Client::try_from(config).unwrap()
+}
+
+pub(super) fn digest(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
 /// Waits until fewer control planes run than there are cores. The locks are files, since tests may be processes.
 async fn take_turn() -> File {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -267,7 +289,7 @@ async fn take_turn() -> File {
 fn write_credentials(dir: &Path, api: SocketAddr) -> String {
     let server = rcgen::generate_simple_self_signed([api.ip().to_string()]).unwrap();
     let signing = rcgen::KeyPair::generate().unwrap();
-    let token = format!("{:x}", Sha256::digest(signing.serialize_der()));
+    let token = digest(&signing.serialize_der());
     for (name, text) in [
         ("server.crt", server.cert.pem()),
         ("server.key", server.signing_key.serialize_pem()),

@@ -16,6 +16,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod api;
+mod chart;
 mod control_plane;
 mod kubelet;
 pub mod objects;
@@ -25,8 +26,9 @@ mod programs;
 pub mod sandbox;
 mod wait;
 
-pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, SLICES, has_taint, is_ready, name, names};
-pub use control_plane::{ControlPlane, DEVICE_GATES, Options};
+pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, SLICES, has_taint, is_ready, name, names, try_call_as};
+pub use chart::POLICY;
+pub use control_plane::{ControlPlane, DEVICE_GATES, Options, client_of};
 pub use kubelet::Kubelet;
 pub use ports::{free_port, scrape};
 pub use process::{Finished, Process};

@@ -14,6 +14,7 @@ pub struct Process {
     child: Child,
     logs: TempDir,
     shown_lines: usize,
+    taboo: Option<&'static str>,
     /// Where it listens, if the harness chose that.
     pub port: u16,
 }
@@ -46,7 +47,7 @@ impl Process {
         let log = |stream| File::create(logs.path().join(stream)).unwrap();
         let child = command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
-        Self { name: name.to_owned(), child, logs, shown_lines: SHOWN_LINES, port: 0 }
+        Self { name: name.to_owned(), child, logs, shown_lines: SHOWN_LINES, taboo: None, port: 0 }
     }
 
     /// Runs a command to its end.
@@ -57,6 +58,12 @@ impl Process {
     /// Shows only the end of its log on failure.
     pub fn terse(mut self) -> Self {
         self.shown_lines = 5;
+        self
+    }
+
+    /// Fails the test if its log has this text when it is dropped.
+    pub fn never_saying(mut self, text: &'static str) -> Self {
+        self.taboo = Some(text);
         self
     }
 
@@ -119,6 +126,8 @@ impl Drop for Process {
             let lines: Vec<_> = output.lines().collect();
             let last = &lines[lines.len().saturating_sub(self.shown_lines)..];
             eprintln!("---- the last output of {} ----\n{}", self.name, last.join("\n"));
+        } else if let Some(taboo) = self.taboo {
+            assert_eq!(self.stderr().lines().find(|line| line.contains(taboo)), None, "in the log of {}", self.name);
         }
     }
 }

@@ -87,7 +87,7 @@ fn key_reference(schema: &Value) -> String {
     reference.page
 }
 
-fn schema() -> Value {
+pub fn schema() -> Value {
     let mut schema = schemars::schema_for!(Config).to_value();
     schema.sort_all_objects();
     schema

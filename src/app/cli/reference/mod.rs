@@ -1,5 +1,6 @@
-//! Tests that generate the reference pages and the config schema, and fail if the saved ones differ.
+//! Tests that generate the reference pages and the schemas, and fail if the saved ones differ.
 
+mod chart;
 mod commands;
 mod config;
 
