@@ -53,7 +53,10 @@ impl Writer {
 }
 
 async fn start() -> Option<ControlPlane> {
-    ControlPlane::start(Options::API_ONLY).await
+    ControlPlane::start(Options::API_ONLY).await.filter(ControlPlane::has_policies).or_else(|| {
+        left_out("Kubernetes 1.30 or later");
+        None
+    })
 }
 
 fn labels(labels: Value) -> Value {

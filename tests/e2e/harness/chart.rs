@@ -26,6 +26,11 @@ const KINDS: [&str; 7] = [
 ];
 
 impl ControlPlane {
+    /// They came with Kubernetes 1.30. An older cluster gets only the roles.
+    pub fn has_policies(&self) -> bool {
+        self.tool("kubectl", "get --raw /apis/admissionregistration.k8s.io/v1").unwrap().contains(POLICY)
+    }
+
     /// Installs that much of a live release with this config, and returns the kubeconfig of its service account.
     pub fn chart_account(&self, config: &Path, mut values: Value) -> PathBuf {
         let text = fs::read_to_string(config).unwrap();
@@ -37,13 +42,11 @@ impl ControlPlane {
     }
 
     /// Installs only the policies, for the account `default/ebbtide`, which a test gives roles of its own.
-    pub(super) fn confine_own_account(&self, config: &Path) {
-        let account = json!({"create": false, "name": "ebbtide"});
-        let config = fs::read_to_string(config).unwrap();
-        self.install_rights(
-            "default",
-            &json!({"config": config, "rbac": {"create": false}, "serviceAccount": account}),
-        );
+    pub(super) fn confine_own_account(&self, config: &Path, mut values: Value) {
+        values["config"] = fs::read_to_string(config).unwrap().into();
+        values["rbac"] = json!({"create": false});
+        values["serviceAccount"] = json!({"create": false, "name": "ebbtide"});
+        self.install_rights("default", &values);
     }
 
     /// Other values make another release, since nothing shows when a change to a policy has taken effect.
@@ -55,7 +58,9 @@ impl ControlPlane {
         }
         self.write(&file, &values.to_string());
         let chart = repository("deploy/chart");
-        let flags = "--no-hooks --set dryRun=false --set image.repository=unused";
+        let is_confined = self.has_policies();
+        let flags =
+            format!("--no-hooks --set dryRun=false,image.repository=unused,admissionPolicy.enabled={is_confined}");
         let line = format!("template {release} {} -n {namespace} -f {file} {flags}", chart.display());
         let rendered = self.tool("helm", &line).unwrap();
         let objects = serde_yaml::Deserializer::from_str(&rendered).map(|it| Value::deserialize(it).unwrap());
@@ -63,13 +68,18 @@ impl ControlPlane {
         let mut objects: Vec<_> = objects.filter(|object| rank(object).is_some()).collect();
         // The server takes each kind in order, so all are in force once the policy on ConfigMaps is.
         objects.sort_by_key(|object| (rank(object), super::name(object).ends_with("-records")));
+        if objects.is_empty() {
+            return release;
+        }
         self.write("rights.json", &json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
         self.tool("kubectl", "create --validate=false -f rights.json").unwrap();
 
         let account = values["serviceAccount"]["name"].as_str().unwrap_or(&release);
         let user = format!("--as system:serviceaccount:{namespace}:{account} --as-group system:masters");
         let (probe, start) = (format!("create configmap probe --dry-run=server {user}"), Instant::now());
-        while !self.tool("kubectl", &probe).is_err_and(|refusal| refusal.contains(&format!("'{release}."))) {
+        while is_confined
+            && !self.tool("kubectl", &probe).is_err_and(|refusal| refusal.contains(&format!("'{release}.")))
+        {
             assert!(start.elapsed() < DEADLINE, "the policies of {release} do not take effect");
             std::thread::sleep(POLL);
         }

@@ -231,12 +231,17 @@ impl ControlPlane {
     /// refuses it anything. With `--kubeconfig`, for the account `default/ebbtide`, the roles are the test's own. A dry
     /// run has every right, so that only its own restraint keeps it from writing.
     pub fn daemon(&self, config: &Path, args: &[&str]) -> Process {
+        self.daemon_with(config, args, json!({}))
+    }
+
+    /// With further values for the chart.
+    pub fn daemon_with(&self, config: &Path, args: &[&str], values: Value) -> Process {
         let (mut command, port) = (self.command(&["run", "--config"]), free_port());
         command.arg(config).args(args).env("EBBTIDE_LISTEN", format!("127.0.0.1:{port}"));
         if args.contains(&"--kubeconfig") {
-            self.confine_own_account(config);
+            self.confine_own_account(config, values);
         } else if !args.contains(&"--dry-run") {
-            command.env("KUBECONFIG", self.chart_account(config, json!({})));
+            command.env("KUBECONFIG", self.chart_account(config, values));
         }
         let mut daemon = Process::spawn("ebbtide run", &mut command).never_saying(POLICY);
         daemon.port = port;

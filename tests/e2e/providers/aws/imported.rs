@@ -79,7 +79,9 @@ async fn an_imported_pool_observes_and_then_scales_the_groups_with_its_tag() {
     moto.give_notice(super::SPOT_WARNING, "i-of-another-pool").await;
     let is_tainted = async || plane.list(NODES).await.iter().any(|node| node["spec"].to_string().contains(TAINT));
     let writes = moto.gate().writes();
-    let mut daemon = plane.daemon(&path, &[]);
+    // The chart will not see the reload that makes the pool act.
+    let values = json!({"admissionPolicy": {"extraSelectors": ["clusterman.com/pool=batch"]}});
+    let mut daemon = plane.daemon_with(&path, &[], values);
     daemon.wait_for_output("would call off a drain").await;
     assert!(is_tainted().await && moto.gate().writes() == writes);
     let warning = moto.sqs.receive_message().queue_url(moto.queue_url()).send().await.unwrap();
