@@ -136,6 +136,31 @@ def cluster(nodes: int) -> Iterator[Object]:
         yield pod(f"app-{app}-{at:06x}", app, f"node-{at % nodes}")
 
 
+def wasteful(item: Object) -> Object:
+    """Larger nodes of three types in two pools, and some workloads with each of the usual blockers."""
+    metadata, spec = item["metadata"], item["spec"]
+    if item["kind"] == "Node":
+        at = int(metadata["name"].split("-")[1])
+        cores, gib = [(24, 96), (32, 64), (48, 192)][at % 3]
+        item["status"]["allocatable"].update(cpu=str(cores), memory=f"{gib}Gi")
+        metadata["labels"].update({"node.kubernetes.io/instance-type": f"m-{cores}", "agentpool": "ab"[at % 5 == 0]})
+        return item
+    app = int(metadata["labels"]["app"].split("-")[1])
+    own = {"labelSelector": {"matchLabels": {"app": f"app-{app}"}}, "topologyKey": "kubernetes.io/hostname"}
+    zonal = own | {"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}
+    if app % 100 == 1:
+        metadata["annotations"]["karpenter.sh/do-not-disrupt"] = "true"
+    elif app % 100 == 2:
+        spec["volumes"].append({"emptyDir": {}, "name": "cache"})
+    elif app % 100 == 3:
+        spec["restartPolicy"] = "Never"
+    elif app % 20 == 4:
+        spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own]}}
+    elif app % 10 == 5:
+        spec["topologySpreadConstraints"] = [zonal]
+    return item
+
+
 def block(value: Any, indent: str) -> str:
     """YAML in block style, to follow a key's colon."""
     if isinstance(value, dict):
@@ -149,14 +174,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nodes", type=int)
     parser.add_argument("--yaml", action="store_true")
+    parser.add_argument("--wasteful", action="store_true", help=wasteful.__doc__)
     args = parser.parse_args()
+    items = map(wasteful, cluster(args.nodes)) if args.wasteful else cluster(args.nodes)
     if args.yaml:
         sys.stdout.write("apiVersion: v1\nitems:")
-        sys.stdout.writelines(block([item], "  ") for item in cluster(args.nodes))
+        sys.stdout.writelines(block([item], "  ") for item in items)
         sys.stdout.write("\nkind: List\n")
         return
     sys.stdout.write('{\n    "apiVersion": "v1",\n    "items": [')
-    for at, item in enumerate(cluster(args.nodes)):
+    for at, item in enumerate(items):
         sys.stdout.write(("," if at else "") + "\n" + textwrap.indent(json.dumps(item, indent=4), " " * 8))
     sys.stdout.write('\n    ],\n    "kind": "List"\n}\n')
 
