@@ -17,6 +17,9 @@ dryRun: true
 # With none, one pool observes the whole cluster. The chart sets `state_namespace` and `listen`.
 config:
 
+# A file of pools for each team (docs/teams.md), as a map or as text from --set-file poolFiles.shop=shop.yaml.
+poolFiles: {}
+
 # More files for the config's folder, by name, such as a price list.
 files: {}
 

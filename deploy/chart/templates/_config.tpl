@@ -2,7 +2,9 @@
 {{- define "ebbtide.configText" -}}
 {{- if kindIs "string" .Values.config -}}
 {{ .Values.config }}
-{{- else if not .Values.config -}}
+{{- else if and (not .Values.config) .Values.poolFiles -}}
+version: 1
+{{ else if not .Values.config -}}
 pools:
   - name: all
     selector: ""
@@ -18,7 +20,35 @@ pools:
 
 {{/* The files of the config's folder, as the data of a ConfigMap. */}}
 {{- define "ebbtide.configFiles" -}}
-{{- merge (dict "ebbtide.yaml" (include "ebbtide.configText" .)) .Values.files | toYaml -}}
+{{- $files := dict "ebbtide.yaml" (include "ebbtide.configText" .) -}}
+{{- range $name, $file := .Values.poolFiles -}}
+  {{- $_ := set $files (print $name ".yaml") (kindIs "string" $file | ternary $file (toYaml $file)) -}}
+{{- end -}}
+{{- merge $files .Values.files | toYaml -}}
+{{- end }}
+
+{{/* Only with files of pools is the whole folder read, since `files` may hold other YAML. */}}
+{{- define "ebbtide.configPath" -}}
+/etc/ebbtide/config{{ if not .Values.poolFiles }}/ebbtide.yaml{{ end }}
+{{- end }}
+
+{{/* The pools of `poolFiles`, as a JSON list. */}}
+{{- define "ebbtide.filedPools" -}}
+{{- $pools := list -}}
+{{- range $name, $file := .Values.poolFiles -}}
+  {{- $file = kindIs "string" $file | ternary $file (toYaml $file) | fromYaml -}}
+  {{- if or (not (kindIs "slice" $file.pools)) (omit $file "version" "pools") (eq $name "ebbtide") -}}
+    {{- fail (printf "poolFiles.%s: write a list under `pools`, and no other key, in a file that is not named ebbtide" $name) -}}
+  {{- end -}}
+  {{- include "ebbtide.checkKeys" (dict "value" $file "keys" ($.Files.Get "config-keys.json" | fromJson) "path" (print "poolFiles." $name)) -}}
+  {{- $pools = concat $pools $file.pools -}}
+{{- end -}}
+{{- range $name, $_ := .Values.files -}}
+  {{- if and $.Values.poolFiles (regexMatch `(?i)\.ya?ml$` $name) -}}
+    {{- fail (printf "files.%s would be read as a file of pools; give it another ending, such as .txt" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $pools -}}
 {{- end }}
 
 {{/* The config as JSON, once it is known to suit the other values. ebbtide checks the rest when it starts. */}}
@@ -26,6 +56,9 @@ pools:
 {{- $config := include "ebbtide.configText" . | fromYaml -}}
 {{- if $config.Error -}}
   {{- fail (printf "config is not a YAML map; give a file as --set-file config=FILE (%s)" $config.Error) -}}
+{{- end -}}
+{{- with include "ebbtide.filedPools" . | fromJsonArray -}}
+  {{- $_ := set $config "pools" (concat ($config.pools | default list) .) -}}
 {{- end -}}
 {{- if not (and (kindIs "slice" $config.pools) $config.pools) -}}
   {{- fail "config has no list of pools; `ebbtide init` prints a config to start from" -}}

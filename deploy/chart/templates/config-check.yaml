@@ -10,7 +10,7 @@ data:
 ---
 {{- $mounts := prepend (.Values.extraVolumeMounts | default list) (dict "name" "config" "mountPath" "/etc/ebbtide/config" "readOnly" true) }}
 {{- $volumes := prepend (.Values.extraVolumes | default list) (dict "name" "config" "configMap" (dict "name" $name)) }}
-{{- $container := dict "name" "check" "args" (list "run" "--config=/etc/ebbtide/config/ebbtide.yaml" "--validate") "volumeMounts" $mounts }}
+{{- $container := dict "name" "check" "args" (list "run" (print "--config=" (include "ebbtide.configPath" .)) "--validate") "volumeMounts" $mounts }}
 {{- $pod := dict "automountServiceAccountToken" false "volumes" $volumes }}
 {{ include "ebbtide.hookJob" (dict "root" . "name" $name "hook" $hook "retries" 0 "pod" $pod "container" $container) }}
 {{- end }}

@@ -37,7 +37,7 @@ spec:
         {{- merge (include "ebbtide.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- /* The pods would reload a new config. Replacing them makes `helm upgrade --wait` fail on a wrong one. */}}
-        {{- $annotations := dict "checksum/config" (print (include "ebbtide.configText" .) (toJson .Values.files) | sha256sum) }}
+        {{- $annotations := dict "checksum/config" (print (include "ebbtide.configText" .) (toJson .Values.files) (.Values.poolFiles | default "" | toString) | sha256sum) }}
         {{- /* A recording's emptyDir must not keep a burst node for ever. */}}
         {{- $_ := set $annotations "cluster-autoscaler.kubernetes.io/safe-to-evict" "true" }}
         {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml | nindent 8 }}
@@ -79,7 +79,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            - --config=/etc/ebbtide/config/ebbtide.yaml
+            - --config={{ include "ebbtide.configPath" . }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}

@@ -26,7 +26,12 @@ pub struct Policy {
 impl Policy {
     pub fn from_file(path: &Path, load: &Load) -> anyhow::Result<Self> {
         // This reports a mistake with its line in the file.
-        load_config(path)?;
+        let config = load_config(path)?;
+        if path.is_dir() {
+            // The loaded config has its prices filled in and its paths resolved.
+            let document = serde_json::to_value(self_contained(&config))?;
+            return Self::new(path.display().to_string(), document, path, load);
+        }
         let mut document: serde_yaml::Value = read_yaml(path)?;
         document.apply_merge()?;
         Self::new(path.display().to_string(), serde_json::to_value(document)?, path, load)

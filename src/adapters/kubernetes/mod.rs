@@ -2,6 +2,7 @@
 
 mod call;
 mod client;
+mod config_record;
 mod connect;
 mod kinds;
 mod live_view;
@@ -17,6 +18,7 @@ mod watch;
 
 pub use call::{CALL_DEADLINE, call, classify, root_cause, status_of, within};
 pub use client::Kubernetes;
+pub use config_record::{CONFIG_RECORD, ConfigRecord};
 pub use connect::{ConnectError, Connection};
 pub use kinds::{load, load_kinds};
 pub use state::{FindError, Installation, find_state, state_name};

@@ -16,7 +16,7 @@ use crate::commands::Session;
 
 #[derive(clap::Args)]
 pub struct SessionArgs {
-    /// The config file. Only ordering and destroying machines need one
+    /// The config file or folder. Only ordering and destroying machines need one
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

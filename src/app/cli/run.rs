@@ -7,12 +7,12 @@ use ebbtide_controller::Observer;
 use ebbtide_controller::recording::{self, Recorder};
 
 use super::ClusterArgs;
-use crate::daemon::{self, ConfigFile, Options};
+use crate::daemon::{self, ConfigSource, Options};
 use crate::telemetry::LogArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The config file, which is reloaded when it changes
+    /// The config file or folder, which is reloaded when it changes
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     /// Log what would be done, and write nothing to the cluster or to any provider
@@ -37,9 +37,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.log.install()?;
-    let file = ConfigFile::open(&args.config, args.dry_run)?;
+    let file = ConfigSource::open(&args.config, args.dry_run)?;
     if args.validate {
-        return Ok(());
+        return Ok(file.require_every_file()?);
     }
     let connection = args.cluster.open().await?;
     let recorder = args.record.map(|folder| Recorder::start(&folder, &args.recording).map(Arc::new)).transpose()?;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::bail;
-use ebbtide_adapters::kubernetes::{FindError, Installation, find_state};
+use ebbtide_adapters::kubernetes::{ConfigRecord, FindError, Installation, find_state};
 use ebbtide_controller::state::{Cause, Pause, PoolState, Stage};
+use ebbtide_formats::config::MAIN_FILE;
 use ebbtide_formats::text::printable;
 use ebbtide_model::config::Mode;
 use ebbtide_model::{Brake, BrakeKind, Name, Time};
@@ -13,8 +14,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::pause::InstallationArgs;
-use super::plan::OutputArgs;
 use super::plan::table::{migrations, table};
+use super::plan::{OutputArgs, tell};
 use crate::daemon::{Leader, LeaderState, lease_namespaces};
 
 #[derive(clap::Args)]
@@ -33,6 +34,14 @@ struct Status {
     pools: Vec<PoolStatus>,
     /// Pools whose state this release cannot read, and why.
     unreadable: BTreeMap<Name, String>,
+    refused_files: Vec<RefusedFile>,
+}
+
+#[derive(Serialize)]
+struct RefusedFile {
+    file: String,
+    problem: String,
+    has_last_good: bool,
 }
 
 #[derive(Serialize)]
@@ -68,7 +77,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let daemon = Leader::read(&client, &installation.namespace).await;
     let now = Time::from(Timestamp::now());
     let documents = installation.pools.iter().map(|(name, stored)| (name, stored.document.as_str()));
-    let status = Status::new(installation.namespace.clone(), daemon, documents, now);
+    let mut status = Status::new(installation.namespace.clone(), daemon, documents, now);
+    match ConfigRecord::read(&client, &installation.namespace).await {
+        Ok(ConfigRecord { in_force, refused }) => {
+            let refusal = |(file, problem)| RefusedFile {
+                has_last_good: file == MAIN_FILE || in_force.contains_key(&file),
+                file,
+                problem,
+            };
+            status.refused_files = refused.into_iter().map(refusal).collect();
+        }
+        Err(error) => tell("warning", &format!("cannot tell whether a file of the config is refused: {error}")),
+    }
     args.output.print(&status, || status.render(now))?;
     match status.unreadable.first_key_value() {
         Some((pool, why)) => bail!("pool {pool}: {why}"),
@@ -118,7 +138,14 @@ impl Status {
         documents: impl Iterator<Item = (&'a Name, &'a str)>,
         now: Time,
     ) -> Self {
-        let mut status = Self { version: 1, namespace, daemon, pools: Vec::new(), unreadable: BTreeMap::new() };
+        let mut status = Self {
+            version: 1,
+            namespace,
+            daemon,
+            pools: Vec::new(),
+            unreadable: BTreeMap::new(),
+            refused_files: Vec::new(),
+        };
         for (name, document) in documents {
             match PoolState::parse(document) {
                 Ok(state) => status.pools.push(PoolStatus::new(name, state, now)),
@@ -143,7 +170,11 @@ impl Status {
             format!("\n{}\n", if rows.is_empty() { none } else { title }) + &table(header, rows)
         };
         let header = ["POOL", "MODE", "READY", "STARTING", "UNREADY", "LEAVING", "NODES", "TARGET", "MAX", "CHANGED"];
-        let daemon = daemon_line(&self.daemon, now);
+        let refusals = self.refused_files.iter().map(|RefusedFile { file, problem, has_last_good }| {
+            let effect = if *has_last_good { "its last good config is in force" } else { "it adds no pool" };
+            format!("{}\n\n", printable(&format!("The file {file} is refused, so {effect}: {problem}")))
+        });
+        let daemon = daemon_line(&self.daemon, now) + &refusals.collect::<String>();
         if self.pools.is_empty() && self.unreadable.is_empty() {
             return format!("{daemon}No pool has state in {}. One that only observes keeps none.\n", self.namespace);
         }

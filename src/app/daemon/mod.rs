@@ -2,6 +2,7 @@
 //!
 //! The loop has the calling thread. All that must answer during a long pass is a task of its own.
 
+mod config_source;
 mod gate;
 mod guarded;
 mod leader;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ebbtide_adapters::kubernetes::{Connection, Kubernetes};
+use ebbtide_adapters::kubernetes::{ConfigRecord, Connection, Kubernetes};
 use ebbtide_controller::manual::cleanup::unmark_pods;
 use ebbtide_controller::{Observer, Parts};
 use ebbtide_model::config::Config;
@@ -33,9 +34,9 @@ use self::server::{Heartbeat, Probes};
 use crate::commands::SystemClock;
 use crate::telemetry::{Appraiser, DecisionLog, Events, Metrics};
 
+pub(crate) use self::config_source::ConfigSource;
 pub(crate) use self::leader::{Leader, LeaderState, lease_namespaces};
 pub(crate) use self::lease::NAME as LEASE;
-pub(crate) use self::reload::ConfigFile;
 pub(crate) use self::signals::stop_on_signal;
 
 /// For the last Events, and again for undoing surges, on the way out.
@@ -57,9 +58,15 @@ struct Daemon {
     events: Option<Arc<Events>>,
 }
 
-pub(crate) async fn run(file: ConfigFile, connection: Connection, options: Options) -> anyhow::Result<()> {
-    let (config, is_dry_run, identity) = (file.config(), file.is_dry_run(), identity());
+pub(crate) async fn run(mut source: ConfigSource, connection: Connection, options: Options) -> anyhow::Result<()> {
     let Connection { client, server } = connection;
+    if !source.record.refused.is_empty() {
+        // To start without those pools would be to forget them.
+        let earlier = ConfigRecord::read(&client, &source.config().state_namespace).await;
+        source
+            .fall_back_on(&earlier.context("a file of the config is wrong, and its last good text cannot be read")?)?;
+    }
+    let (config, is_dry_run, identity) = (source.config(), source.is_dry_run(), identity());
     let stop = CancellationToken::new();
     let mut tasks = JoinSet::new();
     tasks.spawn(signals::stop_on_signal(stop.clone()).context("cannot listen for signals")?);
@@ -90,7 +97,9 @@ pub(crate) async fn run(file: ConfigFile, connection: Connection, options: Optio
         tasks.spawn(appraiser.run(metrics.clone()));
         let (cluster, gate, metrics, heartbeat) = (cluster.clone(), gate.clone(), metrics.clone(), heartbeat.clone());
         tasks.spawn(server::serve(listener, Probes { cluster, gate, metrics, heartbeat, setup: setup.clone() }));
-        tasks.spawn(reload::follow(file, assembler, setup_sender).context("cannot listen for signals")?);
+        tasks.spawn(
+            reload::follow(source, assembler, setup_sender, events.clone()).context("cannot listen for signals")?,
+        );
     }
     let guarded = Arc::new(GuardedCluster { inner: cluster.clone(), gate: gate.clone() });
     let parts = Parts { setup, cluster: guarded, clock: Arc::new(SystemClock), observers, seed: entropy() };
@@ -131,7 +140,7 @@ pub(crate) async fn watch_only(
     client: kube::Client,
     observers: Vec<Arc<dyn Observer>>,
 ) -> anyhow::Result<std::convert::Infallible> {
-    let (config, gate) = (reload::observing(config), Arc::new(Gate::dry_run()));
+    let (config, gate) = (config_source::observing(config), Arc::new(Gate::dry_run()));
     let inner = Kubernetes::watching(client.clone(), config.state_namespace.clone(), &config.pods.safe_to_evict_keys);
     inner.first_load().await?;
     let (_, setup) = watch::channel(Assembler::new(client, gate.clone(), Arc::default()).first(&config).await);

@@ -1,104 +1,28 @@
-//! The config file: reading it for the daemon, noticing that it changed, and building what it names.
+//! Noticing that the config has changed, and building what it names.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use ebbtide_adapters::kubernetes::ConfigRecord;
 use ebbtide_adapters::providers::{self, Discovery};
 use ebbtide_controller::Setup;
-use ebbtide_formats::config::load_config;
-use ebbtide_model::UsageError;
 use ebbtide_model::config::{Config, Mode};
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::Instant;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
+use super::config_source::ConfigSource;
 use super::gate::Gate;
 use super::guarded::GuardedProvider;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Events, Metrics};
 
 /// Reading by the path follows a ConfigMap's swapped symlink, which a watch on the file would miss.
 const POLL: Duration = Duration::from_secs(1);
 /// How often the groups with `discover` are looked for.
 const DISCOVERY: Duration = Duration::from_mins(1);
-
-/// Of the config and of its price list. `None` for what is not a readable file, such as a pipe.
-type Contents = [Option<Vec<u8>>; 2];
-
-pub(crate) struct ConfigFile {
-    path: PathBuf,
-    is_dry_run: bool,
-    /// The one in force.
-    config: Arc<Config>,
-    /// What was last applied or refused.
-    judged: Contents,
-}
-
-impl ConfigFile {
-    pub fn open(path: &Path, is_dry_run: bool) -> anyhow::Result<Self> {
-        // Read first, so that a change in between is noticed.
-        let text = read(path);
-        let config = Arc::new(load(path, is_dry_run)?);
-        let judged = [text, config.prices.csv.as_deref().and_then(read)];
-        Ok(Self { path: path.to_owned(), is_dry_run, config, judged })
-    }
-
-    pub fn config(&self) -> Arc<Config> {
-        self.config.clone()
-    }
-
-    pub fn is_dry_run(&self) -> bool {
-        self.is_dry_run
-    }
-
-    fn contents(&self) -> Contents {
-        [read(&self.path), self.config.prices.csv.as_deref().and_then(read)]
-    }
-
-    fn reload(&mut self) -> anyhow::Result<()> {
-        self.judged = self.contents();
-        ensure!(self.judged[0].is_some(), "{} is not a readable file", self.path.display());
-        let (old, new) = (&self.config, load(&self.path, self.is_dry_run)?);
-        for (key, is_same) in [
-            ("listen", old.listen == new.listen),
-            ("state_namespace", old.state_namespace == new.state_namespace),
-            ("pods.safe_to_evict_keys", old.pods.safe_to_evict_keys == new.pods.safe_to_evict_keys),
-        ] {
-            ensure!(is_same, "a change of `{key}` needs a restart");
-        }
-        self.config = Arc::new(new);
-        Ok(())
-    }
-}
-
-fn read(path: &Path) -> Option<Vec<u8>> {
-    path.is_file().then(|| std::fs::read(path).ok())?
-}
-
-fn load(path: &Path, is_dry_run: bool) -> anyhow::Result<Config> {
-    let config = load_config(path)?;
-    config.notes.iter().for_each(|note| info!(note, "read the price list"));
-    let wrong = |problem: &str| UsageError(format!("{}: {problem}", path.display()));
-    ensure!(!config.pools.is_empty(), wrong("there are no `pools`; `ebbtide init` prints a config to start from"));
-    if is_dry_run {
-        return Ok(observing(config));
-    }
-    let unscalable = config.groups().find(|(_, pool, group)| pool.mode != Mode::Observe && group.provider.is_none());
-    if let Some((key, ..)) = unscalable {
-        let fix = "name one, set its pool to `mode: observe`, or run with --dry-run";
-        return Err(wrong(&format!("the group {key} has no `provider`; {fix}")).into());
-    }
-    Ok(config)
-}
-
-pub(super) fn observing(mut config: Config) -> Config {
-    config.pools.iter_mut().for_each(|pool| pool.mode = Mode::Observe);
-    config
-}
 
 pub(super) struct Assembler {
     client: Client,
@@ -140,20 +64,57 @@ impl Assembler {
     }
 }
 
-/// Reloads when the file has changed and on SIGHUP, and follows the groups that are discovered.
+/// Tells the cluster which files of a config folder are in force, for `status` and for the next daemon.
+struct Publisher {
+    events: Option<Arc<Events>>,
+    /// What this term's leader has written.
+    written: Option<ConfigRecord>,
+    is_failing: bool,
+}
+
+impl Publisher {
+    async fn publish(&mut self, source: &ConfigSource, Assembler { client, gate, .. }: &Assembler) {
+        let (record, namespace) = (&source.record, source.config().state_namespace.clone());
+        self.written.take_if(|_| !gate.is_open());
+        if !gate.is_open() || self.written.as_ref() == Some(record) {
+            return;
+        }
+        let outcome =
+            gate.pass(record.write(client, &namespace)).await.and_then(|it| it.map_err(|error| error.to_string()));
+        if let Some(error) = outcome.as_ref().err().filter(|_| !self.is_failing) {
+            warn!(
+                error,
+                "cannot record the config's files; after a restart, a wrong file may have no last good config"
+            );
+        }
+        self.is_failing = outcome.is_err();
+        if outcome.is_ok() {
+            let told = self.written.replace(record.clone()).unwrap_or_default().refused;
+            for (file, problem) in record.refused.iter().filter(|(file, problem)| told.get(*file) != Some(problem)) {
+                self.events.iter().for_each(|events| events.config_refused(file, problem));
+            }
+        }
+    }
+}
+
+/// Reloads when the config has changed and on SIGHUP, and follows the groups that are discovered.
 pub(super) fn follow(
-    mut file: ConfigFile,
+    mut source: ConfigSource,
     mut assembler: Assembler,
     setup: watch::Sender<Arc<Setup>>,
+    events: Option<Arc<Events>>,
 ) -> io::Result<impl Future<Output = ()>> {
     let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
-        let (mut last, mut discovered) = (file.judged.clone(), Instant::now());
+        let (mut last, mut discovered) = (source.judged.clone(), Instant::now());
+        let mut publisher = Publisher { events, written: None, is_failing: false };
+        assembler.metrics.refuse_files(source.record.refused.keys());
         loop {
+            publisher.publish(&source, &assembler).await;
             let is_asked = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
             let previous = setup.borrow().clone();
             if discovered.elapsed() >= DISCOVERY {
-                let config = assembler.resolve(&file.config).await;
+                let config = assembler.resolve(&source.config()).await;
                 discovered = Instant::now();
                 if config != previous.config {
                     info!(groups = config.groups().count(), "the discovered groups have changed");
@@ -161,64 +122,24 @@ pub(super) fn follow(
                 }
             }
             // An editor may be half way through saving, so a change counts once it has stood for a whole poll.
-            let is_settled = std::mem::replace(&mut last, file.contents()) == last;
-            if !is_asked && (!is_settled || last == file.judged) {
+            let is_settled = std::mem::replace(&mut last, source.contents()) == last;
+            if !is_asked && (!is_settled || last == source.judged) {
                 continue;
             }
-            let outcome = file.reload();
+            let outcome = source.reload();
             if outcome.is_ok() {
-                let config = assembler.resolve(&file.config).await;
+                let config = assembler.resolve(&source.config()).await;
                 let previous = setup.borrow().clone();
                 setup.send_replace(assembler.assemble(config, Some(&previous)));
             }
             assembler.metrics.reloaded(outcome.is_ok());
+            assembler.metrics.refuse_files(source.record.refused.keys());
             match outcome {
-                Ok(()) => info!(pools = file.config.pools.len(), "reloaded the config"),
+                Ok(()) => info!(pools = source.config().pools.len(), "reloaded the config"),
                 Err(error) => {
                     error!(error = format!("{error:#}"), "refused the new config; the old one stays in force")
                 }
             }
         }
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_price_list_beside_the_config_is_watched() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("config.yaml");
-        std::fs::write(&path, "prices: {csv: prices.csv}\npools: [{name: web, max_nodes: 9, groups: [{name: small}]}]")
-            .unwrap();
-        let set_price =
-            |price| std::fs::write(folder.path().join("prices.csv"), format!("type,price\nsmall,{price}\n"));
-        set_price(1).unwrap();
-        let mut file = ConfigFile::open(&path, true).unwrap();
-        assert_eq!(file.contents(), file.judged);
-        set_price(2).unwrap();
-        assert_ne!(file.contents(), file.judged);
-        file.reload().unwrap();
-        assert_eq!(file.config.pools[0].groups[0].price, Some(2.0));
-    }
-
-    #[test]
-    fn only_a_pool_that_acts_needs_providers() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("config.yaml");
-        let write = |mode: &str| {
-            let fleet = format!("{{name: fleet, mode: {mode}, max_nodes: 9, groups: [{{name: sfr}}]}}");
-            let web = "{name: web, max_nodes: 9, groups: [{name: g, provider: capi}]}";
-            let providers = "{capi: {kind: cluster-api, namespace: default}}";
-            std::fs::write(&path, format!("providers: {providers}\npools: [{fleet}, {web}]")).unwrap();
-        };
-        write("observe");
-        let mut file = ConfigFile::open(&path, false).unwrap();
-        for mode in ["grow-only", "active"] {
-            write(mode);
-            assert!(file.reload().unwrap_err().to_string().contains("fleet/sfr has no `provider`"));
-            assert_eq!(file.config.pools[0].mode, Mode::Observe);
-        }
-    }
 }

@@ -1,52 +1,48 @@
-//! Reading a config file, and the variables that override it.
+//! Reading a config file or folder, and the variables that override it.
 
 use std::path::Path;
 
 use ebbtide_model::config::Config;
-use ebbtide_model::config::provider::ProviderConfig;
 use serde::de::DeserializeOwned;
 
-use super::yaml::{self, KeyPath, Problem};
-use super::{ConfigError, parse_yaml, prices, validate};
+use super::document::{join, parse_config};
+use super::folder::{self, Admit, Composed, Texts};
+use super::yaml::{self, Problem};
+use super::{ConfigError, validate};
 
-const VERSION: u32 = 1;
 /// The daemon settings that an `EBBTIDE_` variable overrides.
 const OVERRIDABLE: [&str; 4] = ["state_namespace", "interval", "listen", "drain_taint"];
 
-/// Reads a file, and applies the `EBBTIDE_*` variables of this process.
+/// Reads a file or a folder, and applies the `EBBTIDE_*` variables of this process. Any wrong file is an error.
 pub fn load_config(path: &Path) -> Result<Config, ConfigError> {
-    let config = parse_config(&yaml::read_text(path)?, path)?;
+    let Composed { config, refused, .. } = load_tolerantly(path, &Texts::new(), &|_| Ok(()))?;
+    match refused.is_empty() {
+        true => with_pools(config, path),
+        false => Err(join(refused.into_values())),
+    }
+}
+
+/// Like [`load_config`], but a wrong file of pools falls back on its text in `last_good`, and there may be no pool.
+/// `admit` is a further check on each file.
+pub fn load_tolerantly(path: &Path, last_good: &Texts, admit: Admit<'_>) -> Result<Composed, ConfigError> {
+    let composed = if path.is_dir() {
+        folder::compose(path, last_good, admit)?
+    } else {
+        let config = parse_config(&yaml::read_text(path)?, path)?;
+        admit(&config).map_err(|problem| ConfigError(format!("{}: {problem}", path.display())))?;
+        Composed { config, ..Composed::default() }
+    };
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value)));
+    Ok(Composed { config: override_config(composed.config, variables)?, ..composed })
+}
+
+pub fn with_pools(config: Config, path: &Path) -> Result<Config, ConfigError> {
     if config.pools.is_empty() {
         let fix = "add one under `pools`, or start from what `ebbtide init` prints";
         return Err(ConfigError(format!("{}:1: pools: there is no pool; {fix}", path.display())));
     }
-    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    override_config(config, std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))))
-}
-
-/// `origin` names the text in errors, and is where relative paths start.
-pub fn parse_config(text: &str, origin: &Path) -> Result<Config, ConfigError> {
-    let placed = |problems: &[Problem]| join(problems.iter().map(|problem| problem.placed(text, origin)));
-    // A later version will have keys that this one does not know, and they are not the cause.
-    if let Some(version) = yaml::parse_value(text, origin)?["version"].as_u64()
-        && version != u64::from(VERSION)
-    {
-        let message = format!("this ebbtide reads version {VERSION}, not {version}; write {VERSION}, or upgrade");
-        return Err(placed(&[Problem { path: KeyPath::default().key("version"), message }]));
-    }
-    let mut config: Config = parse_yaml(text, origin)?;
-    let folder = origin.parent().unwrap_or(Path::new(""));
-    for provider in config.providers.values_mut() {
-        provider.resolve_paths(folder);
-    }
-    for group in config.pools.iter_mut().flat_map(|pool| &mut pool.groups) {
-        let provider = group.provider.as_ref().and_then(|name| config.providers.get(name));
-        group.billing_period = group.billing_period.or(provider.and_then(ProviderConfig::billing_period));
-    }
-    config.prices.csv = config.prices.csv.map(|path| folder.join(path));
-    prices::fill_from_csv(&mut config).map_err(|problem| placed(&[problem]))?;
-    let problems = validate::problems(&config);
-    if problems.is_empty() { Ok(config) } else { Err(placed(&problems)) }
+    Ok(config)
 }
 
 /// For a config that did not come through [`parse_config`]. Its errors name keys, but no lines.
@@ -78,9 +74,4 @@ pub fn override_config(
 
 fn only<T: DeserializeOwned>(key: &str, value: &str) -> serde_json::Result<T> {
     serde_json::from_value(serde_json::json!({ key: value }))
-}
-
-fn join(lines: impl Iterator<Item = String>) -> ConfigError {
-    const SHOWN: usize = 10;
-    ConfigError(lines.take(SHOWN).collect::<Vec<_>>().join("\n"))
 }

@@ -6,15 +6,20 @@ use ebbtide_model::{Labels, keys};
 use super::yaml::{KeyPath, Problem, nearest};
 use crate::price_list::PriceList;
 
+fn of_file(message: String) -> Problem {
+    Problem { path: KeyPath::default().dotted("prices.csv"), message }
+}
+
+pub(super) fn read(config: &mut Config) -> Result<Option<PriceList>, Problem> {
+    let list = config.prices.csv.as_deref().map(PriceList::read).transpose().map_err(of_file)?;
+    config.notes.extend(list.iter().flat_map(PriceList::notes).cloned());
+    Ok(list)
+}
+
 /// Gives each group that states no price the one in its row.
-pub(super) fn fill_from_csv(config: &mut Config) -> Result<(), Problem> {
-    let Some(path) = config.prices.csv.clone() else {
-        return Ok(());
-    };
-    let file = path.display();
-    let of_file = |message| Problem { path: KeyPath::default().dotted("prices.csv"), message };
-    let list = PriceList::read(&path).map_err(of_file)?;
-    config.notes.extend_from_slice(list.notes());
+pub(super) fn fill(config: &mut Config, list: &PriceList) -> Result<(), Problem> {
+    let file = config.prices.csv.clone().unwrap_or_default();
+    let file = file.display();
     let has_rates = config.prices.has_rates();
     for (pool_index, pool) in config.pools.iter_mut().enumerate() {
         for (index, group) in pool

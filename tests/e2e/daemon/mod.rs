@@ -12,4 +12,5 @@ mod removing;
 mod scaling;
 mod status;
 mod surging;
+mod teams;
 mod writes;

@@ -238,6 +238,8 @@ impl ControlPlane {
     pub fn daemon_with(&self, config: &Path, args: &[&str], values: Value) -> Process {
         let (mut command, port) = (self.command(&["run", "--config"]), free_port());
         command.arg(config).args(args).env("EBBTIDE_LISTEN", format!("127.0.0.1:{port}"));
+        // The files of pools are then among the values.
+        let config = &if config.is_dir() { config.join("ebbtide.yaml") } else { config.to_owned() };
         if args.contains(&"--kubeconfig") {
             self.confine_own_account(config, values);
         } else if !args.contains(&"--dry-run") {

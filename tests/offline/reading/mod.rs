@@ -2,6 +2,7 @@
 
 pub mod commands;
 mod config;
+mod config_folder;
 mod dumps;
 mod migrations;
 mod objects;

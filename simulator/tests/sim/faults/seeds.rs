@@ -346,6 +346,9 @@ async fn after_any_day_status_and_plan_tell_of_the_same_nodes_and_brakes() {
         let mut day = Day::new(seed, None);
         day.meet_bad_luck().await;
         day.calms(|bench| bench.referee.unfinished()).await;
+        // A daemon whose clock has jumped corrects its waits from memory, which is no input that `plan` has.
+        day.bench.crash(secs(1));
+        day.calms(|bench| bench.referee.unfinished()).await;
         day.bench.run(mins(5)).await;
         let Parts { setup, cluster, clock, .. } = day.bench.parts();
         let setup = setup.borrow().clone();

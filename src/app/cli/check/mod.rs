@@ -21,7 +21,7 @@ use super::plan::OutputArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The config file
+    /// The config file or folder
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]

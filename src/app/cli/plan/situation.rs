@@ -32,7 +32,7 @@ pub struct SourceArgs {
 
 #[derive(clap::Args)]
 pub struct SituationArgs {
-    /// The config file [default: pools and groups inferred from the nodes' labels]
+    /// The config file or folder [default: pools and groups inferred from the nodes' labels]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ebbtide_adapters::kubernetes::call;
+use ebbtide_adapters::kubernetes::{CONFIG_RECORD, call};
 use ebbtide_controller::{LoopEvent, Observer, PassReport, Setup};
 use ebbtide_model::Time;
 use ebbtide_model::cluster::ClusterError;
@@ -24,7 +24,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use self::notice::{Notice, Scene, Topic};
+use self::notice::{Notice, Scene, Subject, Topic};
 use super::lock;
 
 /// The API server forgets an Event after an hour, so what still holds is told again before that.
@@ -99,6 +99,14 @@ impl Events {
             }
             is_failing = outcome.is_err();
         }
+    }
+
+    pub fn config_refused(&self, file: &str, problem: &str) {
+        let namespace = Some(self.setup.borrow().config.state_namespace.clone());
+        let subject = Subject { kind: "ConfigMap", namespace, name: CONFIG_RECORD.into(), uid: None };
+        let topic = Topic { subject, event: "ConfigRefused", cause: file.into() };
+        lock(&self.backlog).steps.push_back(Notice { topic, is_warning: true, detail: problem.into() });
+        self.added.notify_one();
     }
 
     /// Posts one last burst.

@@ -44,7 +44,8 @@ catalog! {
     VIEW_LOADED: GAUGE "view_loaded" [] "1 once every kind of object has been listed in full.";
     VIEW_AGE: GAUGE "view_age_seconds" [] "How long some watch has been broken. 0 while all are up.";
     LAST_PASS: GAUGE "last_pass_timestamp_seconds" [] "When the loop last came round.";
-    CONFIG_OK: GAUGE "config_last_reload_successful" [] "0 while the config file is refused and an older one is in force.";
+    CONFIG_OK: GAUGE "config_last_reload_successful" [] "0 while the config, or some file of it, is refused.";
+    FILE_REFUSED: GAUGE "config_file_refused" [file] "1 for each file of a config folder that is refused.";
     CONFIG_RELOADS: COUNTER "config_reloads_total" [result] "Changes of the config file, applied or refused.";
 
     POOL_INFO: GAUGE "pool_info" [pool, mode] "Always 1.";

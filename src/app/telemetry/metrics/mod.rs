@@ -37,6 +37,7 @@ pub struct Metrics(Mutex<State>);
 struct State {
     config: Arc<Config>,
     config_is_refused: bool,
+    refused_files: Vec<String>,
     /// Counters and histograms.
     tallies: Registry,
     plan: Option<Arc<PlanGauges>>,
@@ -77,6 +78,10 @@ impl Metrics {
         state.tallies.add(&CONFIG_RELOADS, &[if is_applied { "applied" } else { "refused" }], 1.0);
     }
 
+    pub fn refuse_files<'a>(&self, files: impl Iterator<Item = &'a String>) {
+        self.lock().refused_files = files.cloned().collect();
+    }
+
     /// A standby shows no plan, so that sums over replicas count each pool once.
     pub fn stand_by(&self) {
         let mut state = self.lock();
@@ -91,7 +96,8 @@ impl Metrics {
         let state = self.lock();
         let (tallies, plan, config) = (state.tallies.render(), state.plan.clone(), state.config.clone());
         let gauges = Registry::default();
-        gauges.add(&CONFIG_OK, &[], (!state.config_is_refused).into());
+        gauges.add(&CONFIG_OK, &[], (!state.config_is_refused && state.refused_files.is_empty()).into());
+        state.refused_files.iter().for_each(|file| gauges.add(&FILE_REFUSED, &[file], 1.0));
         state.last_pass.into_iter().for_each(|at| gauges.add(&LAST_PASS, &[], at.seconds() as f64));
         state.held.iter().filter(|_| plan.is_some()).for_each(|held| held.write(&gauges));
         drop(state);
