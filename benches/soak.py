@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures the daemon through a relist, pod churn and a storm of pending pods, against a stand-in.
 
-It plays the API server and a webhook provider on loopback, and keeps next to no state, so that it can send an hour of
-changes in a minute or two.
+It plays the API server and a webhook provider on loopback, and keeps next to no state, so that it can send hours of
+changes in minutes.
 """
 
 import argparse
@@ -165,7 +165,7 @@ def measure(cluster: Cluster, daemon: subprocess.Popen[bytes], port: int, churn:
     report("after a relist")
     for done in range(1, churn + 1):
         cluster.replace_oldest_pod()
-        if done % max(churn // 4, 1) == 0:
+        if done % max(churn // 10, 1) == 0:
             report(f"after {done} pods were replaced")
 
     cluster.writes.clear()
@@ -185,9 +185,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ebbtide", help="the program")
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument(
-        "--churn", type=int, default=360_000, help="pods to replace; the default is 100 a second for an hour"
-    )
+    parser.add_argument("--churn", type=int, default=1_000_000, help="pods to replace")
     parser.add_argument("--storm", type=int, default=10_000, help="pending pods")
     args = parser.parse_args()
     Api.cluster = Cluster(args.nodes)

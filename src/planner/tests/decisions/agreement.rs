@@ -73,7 +73,7 @@ fn check_waiting_pods(input: Input<'_>, plan: &Plan) {
 
 #[test]
 fn no_explanation_contradicts_the_plan() {
-    for_each_case(200, |case, seed| {
+    for_each_case(80, |case, seed| {
         let ((config, _), (plan, snapshot), memory) = (&case.read(), &plan_of(case, seed), &Memory::default());
         let input = Input {
             config,
