@@ -17,6 +17,11 @@ use serde::{Deserialize, Serialize};
 pub struct Name(Arc<str>);
 
 impl Name {
+    /// Whether this is the last reference, so that a cache may drop it.
+    pub fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use ebbtide_formats::wire::{Kind, Reducer};
 use ebbtide_model::cluster::{ClusterError, View};
@@ -10,6 +10,7 @@ use ebbtide_model::snapshot::{ClusterState, Object, ObjectId};
 use ebbtide_model::{GangApi, Pod};
 use kube::Client;
 use rustc_hash::FxHashSet;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::JoinSet;
 
@@ -18,6 +19,13 @@ use super::watch::{Health, Sink, Source, follow, follow_if_possible, name_of};
 
 /// After this many changes, the names and specs that nothing uses any more are let go.
 const CHANGES_BETWEEN_SWEEPS: u32 = 10_000;
+
+/// All watches run on this one thread. The system's allocator keeps a heap for each thread, and memory that is freed
+/// in one heap is of no use in another. Watches that wandered among threads would in time fill each with a cluster.
+static WATCH_THREAD: LazyLock<Runtime> = LazyLock::new(|| {
+    let built = Builder::new_multi_thread().worker_threads(1).thread_name("watches").enable_all().build();
+    built.expect("a thread for the watches can be started")
+});
 
 /// Dropping it stops the watches.
 pub(super) struct LiveView {
@@ -44,7 +52,7 @@ struct Store {
 impl LiveView {
     pub fn start(client: &Client, reducer: Reducer) -> Self {
         let shared = Shared::new(reducer);
-        let mut tasks = JoinSet::new();
+        let (mut tasks, _spawns_there) = (JoinSet::new(), WATCH_THREAD.enter());
         let health = KINDS.map(|kind| {
             let health = Arc::new(Health::default());
             let (source, pulse, mut writer) = (source(client, kind), health.clone(), Writer::new(kind, &shared));
@@ -376,15 +384,16 @@ mod tests {
     fn churn_lets_go_of_the_specs_of_pods_that_are_gone() {
         let (shared, _, mut pods) = writers();
         pods.put(&pod("first", "n1", false)).unwrap();
-        let spec = shared.lock().state.pods_on("n1")[0].spec.clone();
+        pods.put(&pod("second", "n1", false)).unwrap();
         pods.delete(&pod("first", "n1", false)).unwrap();
-        let name = spec.labels.get("name").unwrap().clone();
-        drop(spec);
+        let holds = |name: &str| format!("{:?}", shared.lock().reducer).contains(name);
+        assert!(holds("first"));
         for _ in 0..CHANGES_BETWEEN_SWEEPS {
             pods.put("{}").unwrap();
         }
-        pods.put(&pod("first", "n1", false)).unwrap();
-        let again = shared.lock().state.pods_on("n1")[0].spec.labels.get("name").unwrap().clone();
-        assert!(!std::ptr::eq(name.as_str(), again.as_str()), "the old spec was still held");
+        assert!(!holds("first"), "the old spec or its label is still held");
+        pods.put(&pod("third", "n1", false)).unwrap();
+        let nodes = Vec::from_iter(shared.lock().state.pods_on("n1").iter().filter_map(|pod| pod.node.clone()));
+        assert!(std::ptr::eq(nodes[0].as_str(), nodes[1].as_str()), "a name that is in use is no longer shared");
     }
 }

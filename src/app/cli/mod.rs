@@ -84,7 +84,7 @@ fn parse() -> Cli {
 
 pub fn main() -> ExitCode {
     let command = parse().command;
-    // The loop has this thread. Two more keep watches and health checks going during a long pass.
+    // The loop has this thread. Two more keep the Lease and health checks going during a long pass.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     exit_code(runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(command.run());

@@ -127,8 +127,9 @@ impl Reducer {
         self.specs.retain(|spec| !spec.is_unshared());
         self.specs.shrink_to(2 * self.specs.len());
         self.device_requests.retain(|requests| Arc::strong_count(requests) > 1);
-        // Objects keep the names that they hold, and those that come later share new ones.
-        self.names = FxHashSet::default();
+        // A name that is in use stays, or each later pod would get its own copy of its node's name.
+        self.names.retain(|name| !name.is_unshared());
+        self.names.shrink_to(2 * self.names.len());
     }
 
     pub(super) fn note(&mut self, parse_warning: impl Display) {
