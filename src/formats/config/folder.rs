@@ -11,6 +11,8 @@ use super::{ConfigError, document, validate};
 use crate::price_list::PriceList;
 
 pub const MAIN_FILE: &str = "ebbtide.yaml";
+/// In place of a file's name, for the pools that are on their way to a refused file.
+const MOVING: &str = "(moving pools)";
 
 /// By the name of a file.
 pub type Texts = BTreeMap<String, String>;
@@ -59,35 +61,47 @@ struct Version {
 /// Fails only if the main file is wrong, or has changed so that pools which were in force are wrong.
 pub(super) fn compose(folder: &Path, last_good: &Texts, admit: Admit<'_>) -> Result<Composed, ConfigError> {
     let mut files = files_in(folder).map_err(|error| ConfigError(format!("{}: {error}", folder.display())))?;
-    let text = files.remove(MAIN_FILE).map_or(Ok("{}".into()), |path| yaml::read_text(&path))?;
-    let (mut settings, list) = document::parse_with_prices(&text, &folder.join(MAIN_FILE))?;
-    admit(&settings).map_err(|problem| ConfigError(format!("{}: {problem}", folder.join(MAIN_FILE).display())))?;
-    let pools = std::mem::take(&mut settings.pools);
-    let main = Main { folder, settings, list, admit };
+    let has_main = files.remove(MAIN_FILE).is_some() || last_good.contains_key(MAIN_FILE);
+    let (main, pools) = Main::open(folder, has_main, admit)?;
+    let mut versions = BTreeMap::from_iter(has_main.then(|| (MAIN_FILE.to_owned(), Version::of(pools))));
 
-    let mut versions = BTreeMap::from([(MAIN_FILE.to_owned(), Version { text, pools, is_new: false })]);
-    let (mut refused, mut wrong) = (Texts::new(), Texts::new());
+    let (mut refused, mut wrong, mut texts) = (Texts::new(), Texts::new(), Texts::new());
     for (name, path) in &files {
-        match yaml::read_text(path).and_then(|text| main.read(name, last_good.get(name) != Some(&text), text)) {
+        let text = yaml::read_text(path).inspect(|text| _ = texts.insert(name.clone(), text.clone()));
+        match text.and_then(|text| main.read(name, last_good.get(name) != Some(&text), text)) {
             Ok(version) => _ = versions.insert(name.clone(), version),
             Err(error) => _ = wrong.insert(name.clone(), error.0),
         }
     }
+    // A pool that has left its file may be on its way to a refused one: that file names the pool, or is new and so
+    // may be the pool's old file renamed.
+    let is_on_its_way = |pool: &Pool, from: &String, to: &String| {
+        let mut words =
+            texts.get(to).into_iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)));
+        words.any(|word| pool.name == word)
+            || !last_good.contains_key(to) && from != MAIN_FILE && !files.contains_key(from)
+    };
     // A file that falls back may take up a name that another file has just been given, so this goes in rounds.
     loop {
-        // A wrong file that was never good may be an old one under a new name, whose pools must not be dropped.
-        let may_be_renamed = wrong.keys().any(|name| !last_good.contains_key(name));
-        let vanished = last_good.keys().filter(|name| may_be_renamed && !files.contains_key(*name));
-        wrong.keys().for_each(|name| _ = versions.remove(name));
-        for name in wrong.keys().chain(vanished) {
+        for name in wrong.keys() {
+            versions.remove(name);
             if let Some(text) = last_good.get(name) {
                 versions.insert(name.clone(), main.read(name, false, text.clone())?);
             }
         }
         refused.append(&mut wrong);
+        versions.remove(MOVING);
+        let mut moving = Vec::new();
+        for (from, text) in last_good.iter().take_while(|_| !refused.is_empty()) {
+            let earlier = main.read(from, false, text.clone()).map(|version| version.pools).unwrap_or_default();
+            let is_in_a_file = |pool: &Pool| versions.values().flat_map(|it| &it.pools).any(|it| it.name == pool.name);
+            let dropped = earlier.into_iter().filter(|pool| !is_in_a_file(pool));
+            moving.extend(dropped.filter(|pool| refused.keys().any(|to| is_on_its_way(pool, from, to))));
+        }
+        versions.extend((!moving.is_empty()).then(|| (MOVING.to_owned(), Version::of(moving))));
+
         let config = main.with(versions.values());
         let Some(problem) = validate::problems(&config).into_iter().next() else {
-            versions.remove(MAIN_FILE);
             let in_force = versions.into_iter().map(|(name, version)| (name, version.text)).collect();
             return Ok(Composed { config, in_force, refused });
         };
@@ -98,7 +112,28 @@ pub(super) fn compose(folder: &Path, last_good: &Texts, admit: Admit<'_>) -> Res
     }
 }
 
-impl Main<'_> {
+impl Version {
+    /// For pools that have no file of their own.
+    fn of(pools: Vec<Pool>) -> Self {
+        Self { text: serde_json::json!({"pools": pools}).to_string(), pools, is_new: false }
+    }
+}
+
+impl<'a> Main<'a> {
+    /// Also returns the main file's own pools.
+    fn open(folder: &'a Path, has_file: bool, admit: Admit<'a>) -> Result<(Self, Vec<Pool>), ConfigError> {
+        let origin = &folder.join(MAIN_FILE);
+        let wrong = |problem: &str| ConfigError(format!("{}: {problem}", origin.display()));
+        let text = if has_file { yaml::read_text(origin)? } else { "{}".into() };
+        if has_file && yaml::parse_value(&text, origin)?.as_mapping().is_none_or(|keys| keys.is_empty()) {
+            return Err(wrong("it has no keys; if that is meant, write `version: 1`"));
+        }
+        let (mut settings, list) = document::parse_with_prices(&text, origin)?;
+        admit(&settings).map_err(|problem| wrong(&problem))?;
+        let pools = std::mem::take(&mut settings.pools);
+        Ok((Self { folder, settings, list, admit }, pools))
+    }
+
     fn read(&self, name: &str, is_new: bool, text: String) -> Result<Version, ConfigError> {
         let origin = &self.folder.join(name);
         let wrong = |key: &str, message: String| {

@@ -97,3 +97,25 @@ fn every_file_has_the_main_files_prices_and_other_files_are_not_read() {
         [("ebbtide.yaml", &*main), ("prices.csv", "type,price\na,3\n"), ("a.yaml", &pool("a", 1)), (".a.yaml", "[")];
     assert_eq!(load_config(folder(&files).path()).unwrap().pools[0].groups[0].price, Some(3.0));
 }
+
+#[test]
+fn a_pool_that_is_moved_into_a_wrong_file_stays_until_that_file_is_mended() {
+    let main = format!("{}\n{}", MAIN.1, pool("m", 1));
+    let before =
+        compose(&[("ebbtide.yaml", &main), ("a.yaml", &pool("a", 1)), ("b.yml", &pool("b", 1))], &Texts::new());
+    let moved = "pools: [{name: b, max_nodes: 2}, {name: a, maxNodes: 2}, {name: m, max_nodes: 2}]";
+    let files = [("a.yaml", "pools: []"), ("b.yml", moved)];
+    let held = compose(&files, &before.unwrap().in_force).unwrap().in_force;
+    assert_eq!(outcome(&files, &held), "a=1 b=1 m=1 b.yml");
+    assert_eq!(outcome(&[files[0], ("b.yml", &moved.replace("maxNodes", "max_nodes"))], &held), "a=2 b=2 m=2");
+    assert_eq!(outcome(&[files[0], ("b.yml", "pools: [{name: b")], &held), "b=1 b.yml", "no other removal waits");
+}
+
+#[test]
+fn a_main_file_that_is_emptied_or_has_vanished_is_refused() {
+    assert!(compose(&[("ebbtide.yaml", "# gone\n")], &Texts::new()).err().unwrap().contains("it has no keys"));
+    let bare = folder(&[("a.yaml", "pools: [{name: a, max_nodes: 1}]")]);
+    std::fs::remove_file(bare.path().join(MAIN.0)).unwrap();
+    assert!(load_tolerantly(bare.path(), &in_force(), &|_| Ok(())).is_err());
+    assert_eq!(load_config(bare.path()).unwrap().pools.len(), 1, "it need never have been there");
+}
