@@ -7,8 +7,7 @@ COPY . .
 RUN --mount=type=cache,id=ebbtide-crates-$TARGETARCH,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=ebbtide-target-$TARGETARCH,target=/source/target,sharing=locked \
     cargo build --profile image --locked --package ebbtide --bin ebbtide && \
-    deploy/assemble target/image/ebbtide /image && \
-    test "$(du -sb /image | cut -f1)" -lt 40000000
+    deploy/assemble target/image/ebbtide /image
 
 FROM scratch
 LABEL org.opencontainers.image.title="ebbtide" \

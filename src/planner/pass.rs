@@ -33,6 +33,7 @@ pub struct Choices<'a> {
     pub simulation: Simulation<'a>,
     pub decisions: NodeDecisions,
     pub pdbs: Pdbs<'a>,
+    pub unplaced: Vec<(&'a Pod, Unplaced)>,
     /// Indexed by pool, as are `hints`, `trends` and `timers`.
     pub commands: Vec<Vec<Command>>,
     hints: Vec<PoolHints>,
@@ -40,7 +41,6 @@ pub struct Choices<'a> {
     timers: Vec<Timers>,
     bounds: Vec<SizeBounds>,
     demand: Demand<'a>,
-    unplaced: Vec<(&'a Pod, Unplaced)>,
     requests: Vec<RequestPlan>,
 }
 

@@ -107,7 +107,10 @@ fn with_no_config_no_pod_is_moved_to_spot_machines_for_their_price() {
             node,
         );
     }
-    let report = report(&case, &["--prices", &saved(&dir, "prices.csv", PRICES)]);
+    let list = ["--prices", &saved(&dir, "prices.csv", PRICES)];
+    let all_spot = Case { objects: case.objects[..2].to_vec(), ..Case::new() }.waiting(2, "web", "3", "");
+    assert_eq!(report(&all_spot, &list)["settled"]["nodes"], 3, "a pool of spot nodes still grows");
+    let report = report(&case, &list);
     assert_eq!(
         [&report["now"]["price"], &report["settled"]["price"], &report["wider_choice"][1]["saving"]],
         [0.28, 0.28, 0.12]
@@ -118,6 +121,51 @@ fn with_no_config_no_pod_is_moved_to_spot_machines_for_their_price() {
 fn nodes_with_no_instance_type_are_priced_each_by_its_size() {
     let sized = |case: Case, name, cpu| case.permanent(name, cpu).and("status: {allocatable: {memory: '0'}}");
     assert_eq!(report(&sized(sized(Case::new(), "small", 2), "large", 18), &[])["now"]["price"], 0.66);
+}
+
+fn typed(case: Case, node: &str, instance_type: &str, allocatable: &str) -> Case {
+    let labels = format!("labels: {{node.kubernetes.io/instance-type: {instance_type}}}");
+    case.node(node).and(&format!("metadata: {{{labels}}}, status: {{allocatable: {{{allocatable}}}}}"))
+}
+
+#[test]
+fn a_group_of_several_types_is_priced_node_by_node() {
+    let dir = TempDir::new().unwrap();
+    let case = typed(typed(Case::new(), "n1", "m.xlarge", ""), "n2", "m.large", "cpu: '2', memory: 8Gi");
+    let case = typed(case, "n3", "m.xlarge", "memory: 12Gi");
+    let config = saved(&dir, "config.yaml", "pools: [{name: p, max_nodes: 9, groups: [{name: g}]}]");
+    let list = saved(&dir, "prices.csv", PRICES);
+    for (args, price) in [
+        (&["--prices", &list][..], 0.5),
+        (&["--prices", &list, "--config", &config], 0.5),
+        (&["--config", &config], 0.474),
+    ] {
+        assert_eq!(report(&case, args)["now"]["price"], price, "{args:?}");
+    }
+}
+
+#[test]
+fn a_sliced_gpu_is_paid_for_once_and_a_free_one_is_named() {
+    let dir = TempDir::new().unwrap();
+    let case = typed(Case::new(), "n1", "g.xlarge", "nvidia.com/gpu: '10'")
+        .and("metadata: {labels: {nvidia.com/gpu.count: '1'}}");
+    assert_eq!(report(&case, &[])["now"]["price"], 1.096);
+    let config =
+        saved(&dir, "config.yaml", "prices: {per_core: 1}\npools: [{name: p, max_nodes: 9, groups: [{name: g}]}]");
+    assert!(savings(&case, &["--config", &config]).contains("GPUs count as free"));
+}
+
+#[test]
+fn the_catalogue_keeps_the_model_of_gpu_and_leaves_room_for_daemons() {
+    let dir = TempDir::new().unwrap();
+    let list = "instance_type,vcpus,memory_gib,gpus,price\nm.xlarge,4,16,0,0.2\nm.large,2,8,0,0.1\nfast,4,16,1,3\nslow,4,16,1,1\n";
+    let saving =
+        |case: Case| report(&case, &["--prices", &saved(&dir, "prices.csv", list)])["wider_choice"][0]["saving"].take();
+    let pair = |case: Case| case.running("web-1", "500m", "n1").running("web-2", "500m", "n1");
+    let plain = pair(typed(Case::new(), "n1", "m.xlarge", ""));
+    assert_eq!([saving(plain.clone()), saving(plain.daemon("agent", "1", "n1"))], [0.1, 0.0]);
+    let training = pair(typed(Case::new(), "n1", "fast", "nvidia.com/gpu: '1'"));
+    assert_eq!(saving(training.and("spec: {containers: [{resources: {requests: {nvidia.com/gpu: '1'}}}]}")), 0.0);
 }
 
 #[test]

@@ -1,15 +1,16 @@
-//! Judges whether a dump holds a whole cluster. Whatever is missing makes nodes look easier to remove than they are.
+//! Judges whether a dump holds a whole cluster. Most of what can be missing makes nodes look easier to remove.
 
 use std::fmt;
 
 use ebbtide_model::snapshot::ClusterState;
+use ebbtide_model::{ObjectKey, Pod};
 use serde::Serialize;
 
 pub const WHOLE_DUMP: &str = "kubectl get nodes,pods,daemonsets,deployments,pdb,namespaces,pvc,pv,storageclasses,csinodes -A -o json > cluster.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Partial {
-    /// Of `nodes`, `pods`, `kube-system` and `budgets`.
+    /// Of `nodes`, `pods`, `kube-system`, `volumes` and `budgets`.
     pub missing: Vec<&'static str>,
     pub detail: String,
     /// Saves a whole cluster.
@@ -18,7 +19,13 @@ pub struct Partial {
 
 impl Partial {
     pub(super) fn of(state: &ClusterState) -> Option<Self> {
-        let absent: Vec<_> = state.bound_pods.keys().filter(|node| !state.nodes.contains_key(*node)).collect();
+        // A finished pod may outlive its node.
+        let in_use = state.bound_pods.iter().filter(|(_, pods)| pods.iter().any(Pod::occupies));
+        let absent: Vec<_> = in_use.map(|(node, _)| node).filter(|node| !state.nodes.contains_key(*node)).collect();
+        let running = state.pods().filter(|pod| pod.occupies() && pod.node.is_some()).map(|pod| &pod.spec);
+        let mut claims =
+            running.flat_map(|spec| spec.claims.iter().map(|it| ObjectKey::new(spec.namespace.clone(), it.clone())));
+        let claim = claims.find(|key| !state.claims.contains_key(key));
         let lacks_nodes = |first| format!("{} of the nodes that its pods name, such as {first}", absent.len());
         // OpenShift runs the system's pods in namespaces of its own.
         let is_system = |namespace: &str| namespace == "kube-system" || namespace.starts_with("openshift-");
@@ -29,6 +36,10 @@ impl Partial {
             (
                 "kube-system",
                 (has_pods && !has_system).then(|| "the pods of kube-system, and perhaps of other namespaces".into()),
+            ),
+            (
+                "volumes",
+                claim.map(|key| format!("claims that its pods mount, such as {key}, so those pods cannot move")),
             ),
             ("budgets", state.budgets.is_empty().then(|| "PodDisruptionBudgets, unless the cluster has none".into())),
         ];

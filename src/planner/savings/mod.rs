@@ -15,14 +15,15 @@ mod spending;
 mod trial;
 mod wider_choice;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::{Catalogue, Name};
 use serde::Serialize;
 
-use crate::Input;
 use crate::pass::Choices;
 use crate::scale_down::Effort;
+use crate::{Input, UnplacedReason};
 use ranking::Lab;
 use settling::{Start, settle_whole};
 use trial::Trial;
@@ -55,6 +56,8 @@ pub struct Savings {
     pub evictions: usize,
     /// The pods that wait now, and that have a node in the settled fleet.
     pub placed_pods: usize,
+    /// The pods that the settled fleet has no room for, by the reason that nothing is bought.
+    pub unplaced_pods: BTreeMap<UnplacedReason, usize>,
     pub pools: Vec<PoolBill>,
     #[serde(flatten)]
     pub ranking: Ranking,
@@ -103,15 +106,23 @@ pub fn savings(question: &Question<'_>, progress: &(dyn Fn(&str) + Sync)) -> Sav
             bill: Bill::new(now.part(pool), after.part(pool), fleet::lower_bound(facts, Some(at), others)),
         };
         let pools: Vec<PoolBill> = input.config.pools.iter().map(|pool| &pool.name).enumerate().map(of_pool).collect();
-        (Bill::new(now, after, fleet::lower_bound(facts, None, others)), pools)
+        let mut unplaced = BTreeMap::new();
+        choices.unplaced.iter().for_each(|(_, it)| *unplaced.entry(it.reason).or_default() += 1);
+        (Bill::new(now, after, fleet::lower_bound(facts, None, others)), pools, unplaced)
     };
-    let (whole, pools) = settled.trial.choose(|_| Effort::None, bills);
+    let (whole, pools, unplaced_pods) = settled.trial.choose(|_| Effort::None, bills);
     let start = Start::suited_to(&trial);
     let lab = Lab::new(start, &settled, question.threads, progress);
     Savings {
         whole,
         evictions: settled.evictions,
-        placed_pods: trial.cluster.unbound_pods.len() - settled.trial.cluster.unbound_pods.len(),
+        placed_pods: trial
+            .cluster
+            .unbound_pods
+            .keys()
+            .filter(|key| !settled.trial.cluster.unbound_pods.contains_key(key))
+            .count(),
+        unplaced_pods,
         pools,
         ranking: lab.rank(),
         wider_choice: wider_choice::measure(start, &settled, question.wider_catalogue.as_ref(), progress),

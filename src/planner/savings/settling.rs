@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_model::snapshot::{ClusterState, Object};
 use ebbtide_model::{
     DeviceClaim, DeviceReach, Name, Node, ObjectKey, Phase, Pod, Requirement, Selector, StorageCapacity, VolumeLimits,
-    keys,
+    Waiting, keys,
 };
 use rustc_hash::FxHashMap;
 
@@ -121,6 +121,16 @@ fn carry_out(trial: &Trial, Choices { mut simulation, mut decisions, commands, .
         price_after -= facts.offerings.of_node(node).and_then(|it| it.price).unwrap_or(0.0);
     }
     remove_nodes(&mut next, &gone);
+    // The plan seeks no home for the pods of a dead node, but their owners will make them again.
+    for &node_id in &decisions.removals {
+        let placed = moves.from(node_id).iter().map(|id| simulation.placement(*id)).filter(|it| it.node_id.is_some());
+        let placed: BTreeSet<ObjectKey> = placed.filter_map(|it| it.cause.pod()).map(Pod::key).collect();
+        let pods = simulation.node_facts(node_id).into_iter().flat_map(|node| node.pods);
+        for pod in pods.filter(|pod| pod.must_leave() && pod.spec.owner.is_some() && !placed.contains(&pod.key())) {
+            let waiting = Some(Box::new(Waiting { unschedulable: true, ..Waiting::default() }));
+            next.cluster_mut().upsert(Object::Pod(Pod { node: None, phase: Phase::Pending, waiting, ..pod.clone() }));
+        }
+    }
 
     for node_id in simulation.scheduler.ids() {
         let name = names.get(&node_id).or(simulation.node_facts(node_id).map(|it| &it.node.name));

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ebbtide_model::config::{Group, GroupNode, Spot};
+use ebbtide_model::snapshot::ClusterState;
 use ebbtide_model::{
-    Catalogue, CatalogueEntry, Listing, Name, Node, Operator, Requirement, Selector, keys, offering_name,
+    Catalogue, CatalogueEntry, Listing, Name, Node, ObjectKey, Operator, Pod, Requirement, Resources, Selector, keys,
+    offering_name,
 };
 use serde::Serialize;
 
@@ -81,6 +83,7 @@ fn widen(trial: &mut Trial, at: usize, choice: Choice, fallback: Option<&Arc<Cat
     let nodes: Vec<&Node> = machines.filter_map(|machine| cluster.nodes.get(&machine.id)).map(|node| &**node).collect();
     let catalogue = listings().find_map(|listing| listing.catalogue.as_ref()).or(fallback).cloned();
     let Some(catalogue) = catalogue.filter(|_| !nodes.is_empty()) else { return false };
+    let catalogue = Arc::new(fitted(&catalogue, &nodes, &cluster));
 
     let values =
         |read: fn(&Node) -> Option<&Name>| BTreeSet::from_iter(nodes.iter().filter_map(|node| read(node)).cloned());
@@ -146,4 +149,33 @@ fn common_to(nodes: &[&Node]) -> GroupNode {
             && nodes.iter().all(|node| node.taints.contains(taint))
     });
     GroupNode { labels, taints: Some(taints), ..GroupNode::default() }
+}
+
+/// The catalogue as it would serve a pool with these nodes.
+fn fitted(catalogue: &Catalogue, nodes: &[&Node], cluster: &ClusterState) -> Catalogue {
+    // A dump may lack the DaemonSets, and the planner then learns of daemons only from a group's own nodes.
+    let unlisted_on = |node: &&Node| {
+        let is_listed = |pod: &Pod| {
+            pod.spec.owner.as_ref().is_some_and(|owner| {
+                cluster.daemon_sets.contains_key(&ObjectKey::new(pod.spec.namespace.clone(), owner.name.clone()))
+            })
+        };
+        let pods =
+            cluster.pods_on(&node.name).iter().filter(|pod| pod.occupies() && !pod.must_leave() && !is_listed(pod));
+        let mut requests = Resources::default();
+        pods.for_each(|pod| requests += &pod.spec.requests);
+        requests
+    };
+    let daemons = nodes.iter().map(unlisted_on).min_by(|a, b| a.score().total_cmp(&b.score())).unwrap_or_default();
+    let own_types = BTreeSet::from_iter(nodes.iter().filter_map(|node| node.instance_type()).map(Name::as_str));
+    // A pod that asks for a GPU does not say which model it needs.
+    let keeps_the_model =
+        |entry: &&CatalogueEntry| entry.template.allocatable.gpus() == 0 || own_types.contains(entry.instance_type());
+    let entries = catalogue.entries().iter().filter(keeps_the_model).cloned().map(|mut entry| {
+        if !daemons.is_empty() {
+            Arc::make_mut(&mut entry.template).allocatable -= &daemons;
+        }
+        entry
+    });
+    Catalogue::new(entries.collect(), catalogue.commitments.clone())
 }

@@ -216,7 +216,11 @@ fn a_partial_dump_says_so_in_the_result_itself() {
         (case().running("web", "1", "n1").budget("web", 1), vec!["kube-system"]),
         (of_system(case()), vec!["budgets"]),
         (of_system(case()).running("web", "1", "n3").budget("web", 1), vec!["nodes"]),
-        (of_system(case()).budget("web", 1), vec![]),
+        (
+            of_system(case()).and(&format!("spec: {{{}}}", crate::case::uses_claim("data"))).budget("web", 1),
+            vec!["volumes"],
+        ),
+        (of_system(case()).budget("web", 1).running("job", "1", "n3").and("status: {phase: Succeeded}"), vec![]),
     ] {
         for command in ["plan", "savings", "explain node n1"]
             .into_iter()

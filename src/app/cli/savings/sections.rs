@@ -63,11 +63,17 @@ fn bills(savings: &Savings) -> Section {
     };
     let placed = (savings.placed_pods > 0)
         .then(|| format!("The settled fleet also runs {} now waiting.", count(savings.placed_pods, "pod")));
+    let unplaced = savings.unplaced_pods.iter().map(|(reason, pods)| {
+        format!(
+            "Nothing would be bought for {} ({reason}), so the settled price leaves that out.",
+            count(*pods, "waiting pod")
+        )
+    });
     Section {
         title: "The bill, by the month (and by the hour)".into(),
         header: &["POOL", "NOW", "SETTLED", "LOWER BOUND", "SAVING"],
         rows: parts(savings).map(row).collect(),
-        notes: placed.into_iter().collect(),
+        notes: placed.into_iter().chain(unplaced).collect(),
     }
 }
 

@@ -23,6 +23,7 @@ pub fn of_list(list: &PriceList, cluster: &ClusterState) -> Arc<Catalogue> {
         let price = listed_price(list, node.instance_type()?, Some(node)).ok()?;
         let mut labels = node.labels.clone();
         labels.retain(|key, value| *value != node.name && key != keys::HOSTNAME);
+        labels.insert(keys::CAPACITY_TYPE, if node.is_spot() { keys::SPOT } else { keys::ON_DEMAND });
         labels.insert(keys::ARCH, node.labels.architecture().map_or("amd64", |it| it.as_str()));
         CatalogueEntry::new(
             NodeTemplate { allocatable: node.allocatable.clone(), labels, ..NodeTemplate::default() },

@@ -1,6 +1,7 @@
 //! What the cluster could cost: the planner's answer, at the best prices that are known.
 
 mod catalogues;
+mod kinds;
 mod pricing;
 
 use ebbtide_formats::price_list::PriceList;

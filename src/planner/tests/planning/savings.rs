@@ -183,3 +183,18 @@ fn a_large_cluster_has_its_blockers_measured_too() {
     let savings = case.savings();
     assert_eq!((savings.whole.settled.nodes, savings.ranking.blockers[0].saving.saving), (50, 30.0));
 }
+
+#[test]
+fn the_pods_of_a_dead_node_still_need_room() {
+    let case =
+        Case::new().node("n1").running("web-1", "3", "n1").node("n2").and("status: {conditions: [{status: Unknown}]}");
+    let savings = case.running("web-2", "3", "n2").savings();
+    assert_eq!((savings.whole.settled.nodes, savings.whole.saving.saving), (2, 0.0));
+    assert!(savings.whole.settled.all.iter().all(|node| node.name != "n2"));
+}
+
+#[test]
+fn pods_that_get_no_node_are_counted() {
+    let savings = Case::new().pool("max_nodes: 1").waiting(3, "web", "3", "").savings();
+    assert_eq!((savings.placed_pods, savings.unplaced_pods), (1, [(ebbtide_planner::UnplacedReason::Limit, 2)].into()));
+}
