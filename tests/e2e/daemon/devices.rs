@@ -63,6 +63,7 @@ spec:
 
 #[tokio::test]
 async fn a_pool_grows_from_zero_for_device_claims_and_shrinks_to_nothing() {
+    let Some(()) = needs_kubernetes(34) else { return };
     let Some(plane) = ControlPlane::start(Options::default()).await else { return };
     let path = plane.config(CONFIG);
     // For several passes, each new node is Ready and has no device.

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::wait::POLL;
-use super::{Finished, POLICY, Process, command, find_program, free_port, programs, sandbox, wait_until};
+use super::{Finished, POLICY, Process, command, find_program, free_port, needs_kubernetes, programs, sandbox, wait_until};
 
 const PROGRAMS: [&str; 6] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm"];
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,\
@@ -23,6 +23,7 @@ pub const DEVICE_GATES: &str = "--feature-gates=DRAPartitionableDevices=true,DRA
     DRADeviceTaints=true,DRAExtendedResource=true";
 /// With device taints on, the scheduler waits for its list of DeviceTaintRules.
 const TAINT_RULES: &str = "--runtime-config=resource.k8s.io/v1alpha3=true";
+const NOMINATION_GATE: &str = "--feature-gates=ClearingNominatedNodeNameAfterBinding=true";
 const FOR_REAL_PODS: &str =
     "--kubelet-preferred-address-types=InternalIP --audit-policy-file=audit.yaml --audit-log-path=audit.log";
 const AUDIT_POLICY: &str = "
@@ -53,6 +54,8 @@ pub struct Options {
     pub real_pods: bool,
     /// Turns on [`DEVICE_GATES`] in the API server.
     pub alpha_devices: bool,
+    /// The API server treats `nominatedNodeName` as it does by default from Kubernetes 1.35.
+    pub strict_nominations: bool,
 }
 
 impl Default for Options {
@@ -69,6 +72,7 @@ impl Options {
         service_accounts: false,
         real_pods: false,
         alpha_devices: false,
+        strict_nominations: false,
     };
 }
 
@@ -92,6 +96,10 @@ impl ControlPlane {
     pub async fn start(options: Options) -> Option<Self> {
         for program in PROGRAMS {
             find_program(program)?;
+        }
+        assert!(super::version::minor() >= super::version::OLDEST, "ebbtide does not support so old a Kubernetes");
+        if options.alpha_devices || options.strict_nominations {
+            needs_kubernetes(34)?;
         }
         Some(Self::launch(options, Some(take_turn().await)).await)
     }
@@ -156,6 +164,7 @@ impl ControlPlane {
         let disabled: Vec<_> = plugins.into_iter().filter_map(|(on, plugin)| (!on).then_some(plugin)).collect();
         let (address, for_pods) = (self.api.ip(), if self.options.real_pods { FOR_REAL_PODS } else { "" });
         let gates = if self.options.alpha_devices { format!("{DEVICE_GATES} {TAINT_RULES}") } else { String::new() };
+        let nominations = if self.options.strict_nominations { NOMINATION_GATE } else { "" };
         self.write("audit.yaml", AUDIT_POLICY);
         // The `kubernetes` Service cannot have an endpoint on loopback, so nothing reconciles it.
         let flags = format!(
@@ -164,7 +173,7 @@ impl ControlPlane {
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=signing.pub --service-account-signing-key-file=signing.key \
-             --disable-admission-plugins={} {for_pods} {gates}",
+             --disable-admission-plugins={} {for_pods} {gates} {nominations}",
             self.etcd_url,
             self.api.port(),
             disabled.join(",")

@@ -24,6 +24,7 @@ mod ports;
 mod process;
 mod programs;
 pub mod sandbox;
+mod version;
 mod wait;
 
 pub use api::{CONFIG_MAPS, DEPLOYMENTS, NODES, PODS, SLICES, has_taint, is_ready, name, names, try_call_as};
@@ -33,4 +34,5 @@ pub use kubelet::Kubelet;
 pub use ports::{free_port, scrape};
 pub use process::{Finished, Process};
 pub use programs::{command, ebbtide, find_program, left_out, repository, shared_data, simulator};
+pub use version::needs_kubernetes;
 pub use wait::{DEADLINE, wait_for, wait_until};

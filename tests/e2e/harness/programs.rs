@@ -9,6 +9,10 @@ use std::process::Command;
 /// Says that this test is left out, or fails it under `CI=true`.
 pub fn left_out(missing: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "{missing} is missing, and CI=true leaves no test out");
+    say_left_out(missing);
+}
+
+pub(super) fn say_left_out(missing: &str) {
     let thread = std::thread::current();
     // The test runner hides what `eprintln!` writes.
     let _ = writeln!(std::io::stderr(), "left out: {} needs {missing}", thread.name().unwrap_or("a test"));
