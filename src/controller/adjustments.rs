@@ -97,7 +97,7 @@ impl Adjustments {
         cx: &mut Context,
     ) {
         let node = &adjustment.node;
-        // A pod that was bound or deleted meanwhile needs no nomination.
+        // A pod that was bound, nominated or deleted meanwhile needs no nomination.
         let is_fault = |error: &_| !matches!(error, ClusterError::NotFound(_) | ClusterError::Conflict(_));
         if let Some(error) = nominated.into_iter().filter_map(Result::err).find(is_fault) {
             pool.failed(cx, "nominate", &node.name, &error);

@@ -40,7 +40,8 @@ pub trait Cluster: Send + Sync {
     /// Bypasses PDBs. Succeeds if that pod is gone already.
     async fn delete_pod(&self, pod: &PodRef) -> Result<(), ClusterError>;
 
-    /// Sets `status.nominatedNodeName`, marked as ours.
+    /// Sets `status.nominatedNodeName`, marked as ours. Fails with `NotFound` if the pod is gone, and with `Conflict`
+    /// if it is bound, or nominated for another node.
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError>;
 
     /// Sets or removes our deletion cost, and leaves a cost that someone else set. Succeeds if that pod is gone.

@@ -88,7 +88,8 @@ pub struct Waiting {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Nomination {
     pub node: Name,
-    /// True if we wrote the nomination to steer the pod. Otherwise the scheduler is preempting for the pod.
+    /// True if we wrote the nomination to steer the pod. Otherwise the scheduler is preempting for the
+    /// pod or, from Kubernetes 1.35, preparing to bind it.
     pub ours: bool,
 }
 

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ebbtide_model::{Effect, Labels, Name, Node, NodeEdit, PodRef, Taint, keys};
+use ebbtide_model::{Effect, Labels, Name, Node, NodeEdit, Pod, Taint, keys};
 
 use super::Adjustment;
 use super::decisions::{NodeDecision, NodeDecisions};
@@ -71,7 +71,9 @@ pub fn adjustments(
 
         let is_opened =
             steers && !wants_starting_taint && node_facts.node.taint(keys::STARTING).is_some() && node_facts.node.ready;
-        let nominate = if is_opened { awaited_pods(simulation, node_id).collect() } else { Vec::new() };
+        // The scheduler never clears the nomination of a pod that may not preempt, so a wrong one would hold the room.
+        let nominees = || awaited_pods(simulation, node_id).filter(|pod| !pod.spec.never_preempts).map(Pod::reference);
+        let nominate = if is_opened { nominees().collect() } else { Vec::new() };
         label_newcomer(simulation, node_facts, &mut edit);
         if !edit.is_empty() {
             let is_joint = is_opened && !for_spread.is_empty();
@@ -115,10 +117,10 @@ fn awaits_evicted_pods(simulation: &Simulation<'_>, node_id: NodeId, decisions: 
         .any(|it| matches!(it.cause, PlacementCause::Moving { from, .. } if is_evicted(from)))
 }
 
-fn awaited_pods(simulation: &Simulation<'_>, node_id: NodeId) -> impl Iterator<Item = PodRef> {
+fn awaited_pods<'s>(simulation: &'s Simulation<'_>, node_id: NodeId) -> impl Iterator<Item = &'s Pod> {
     simulation
         .placements_on(node_id)
-        .filter_map(|it| if let PlacementCause::Pending(pod) = it.cause { Some(pod.reference()) } else { None })
+        .filter_map(|it| if let PlacementCause::Pending(pod) = it.cause { Some(pod) } else { None })
 }
 
 fn needs_starting_taint(simulation: &Simulation<'_>, node_id: NodeId, node_facts: &NodeFacts<'_>) -> bool {

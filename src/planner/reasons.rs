@@ -273,7 +273,7 @@ reasons! {
     IgnoreReason {
         /// It has a scheduling gate.
         Gated,
-        /// The scheduler is preempting other pods for it.
+        /// The scheduler has chosen a node for it, and is preempting other pods or preparing to bind it.
         Nominated,
         /// Its priority is below `pods.filler_priority_below`.
         Filler,

@@ -80,7 +80,12 @@ impl Cluster for World {
     async fn nominate(&self, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
         let mut state = self.state();
         let id = state.find_pod(pod).ok_or_else(|| ClusterError::NotFound(format!("pod {}", pod.key)))?;
-        state.set_nomination(id, Some(Nomination { node: node.clone(), ours: true }));
+        let current = &state.pods[&id].pod;
+        match (&current.node, current.nomination()) {
+            (None, None) => state.set_nomination(id, Some(Nomination { node: node.clone(), ours: true })),
+            (None, Some(nomination)) if nomination.node == *node => {}
+            _ => return Err(ClusterError::Conflict(format!("pod {}", pod.key))),
+        }
         Ok(())
     }
 

@@ -79,13 +79,28 @@ pub(super) async fn delete(client: &Client, pod: &PodRef) -> Result<(), ClusterE
     remote(client, pod).delete(&pod.uid).await
 }
 
+/// The field is the scheduler's, so only an empty one is written. The `resourceVersion` turns every lost race into a
+/// conflict, where the server would call the write invalid for a bound pod or a successor of the same name.
 pub(super) async fn nominate(client: &Client, pod: &PodRef, node: &Name) -> Result<(), ClusterError> {
-    // A UID cannot be changed, so the server refuses this for a successor of the same name.
-    let patch = json!({
-        "metadata": {"uid": pod.uid, "annotations": {keys::NOMINATED: node}},
-        "status": {"nominatedNodeName": node},
-    });
-    remote(client, pod).patch("/status", &patch).await
+    let remote = remote(client, pod);
+    let lost = || ClusterError::Conflict(remote.label.clone());
+    let attempt = || async {
+        let current =
+            remote.get_with_uid(&pod.uid).await?.ok_or_else(|| ClusterError::NotFound(remote.label.clone()))?;
+        let name_at = |path| current.pointer(path).and_then(Value::as_str).filter(|name| !name.is_empty());
+        match (name_at("/spec/nodeName"), name_at("/status/nominatedNodeName")) {
+            (None, None) => {}
+            (None, Some(nominated)) if *node == nominated => return Ok(Some(())),
+            _ => return Err(lost()),
+        }
+        let version = &current["metadata"]["resourceVersion"];
+        let patch = json!({
+            "metadata": {"resourceVersion": version, "annotations": {keys::NOMINATED: node}},
+            "status": {"nominatedNodeName": node},
+        });
+        unless_conflict(remote.patch("/status", &patch).await)
+    };
+    retry_on_conflict(attempt).await?.ok_or_else(lost)
 }
 
 pub(super) async fn set_deletion_cost(client: &Client, pod: &PodRef, cost: Option<i32>) -> Result<(), ClusterError> {

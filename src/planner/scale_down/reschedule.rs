@@ -82,7 +82,7 @@ pub fn why_node_stays(simulation: &Simulation<'_>, node_id: NodeId, id: Placemen
             format!("{} of {} is to move to it", pod.key(), simulation.scheduler[from].node.name),
         ),
         PlacementCause::Pending(pod) => Kept::new(KeepReason::Needed, format!("{} is to run on it", pod.key())),
-        PlacementCause::Nominated => Kept::new(KeepReason::Needed, "the scheduler is making room on it for a pod"),
+        PlacementCause::Nominated => Kept::new(KeepReason::Needed, "the scheduler has nominated a pod for it"),
         PlacementCause::Headroom => Kept::new(KeepReason::Headroom, "the pool's headroom would not fit without it"),
         PlacementCause::Requested(key, _) => {
             Kept::new(KeepReason::Needed, format!("it holds room for the ProvisioningRequest {key}"))

@@ -20,7 +20,7 @@ pub enum PlacementCause<'a> {
         pod: &'a Pod,
         from: NodeId,
     },
-    /// A pod for which the scheduler is preempting other pods.
+    /// A pod that the scheduler has nominated for a node.
     Nominated,
     Headroom,
     /// A pod that this ProvisioningRequest announces, with its number among them.

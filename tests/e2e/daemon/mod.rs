@@ -6,6 +6,7 @@ mod failures;
 pub mod fixture;
 mod history;
 mod migrating;
+mod nominating;
 mod operating;
 mod provisioning;
 mod removing;

@@ -6,7 +6,7 @@ mod cluster_api;
 mod conformance;
 mod desired_state;
 mod examples;
-mod gate;
+pub mod gate;
 pub mod hetzner;
 pub mod platform;
 mod proxmox;

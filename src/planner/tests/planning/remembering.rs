@@ -125,6 +125,16 @@ fn a_booting_node_is_held_and_then_opened_for_its_own_pods() {
 }
 
 #[test]
+fn a_pod_that_would_never_lose_its_nomination_gets_none() {
+    let case = Case::new().waiting(1, "large", "3", "").waiting(1, "small", "1", "");
+    let case = case.and("spec: {preemptionPolicy: Never}").node("n").and(&format!(
+        "metadata: {{creationTimestamp: '{NOW}'}}, spec: {{taints: [{{key: ebbtide.dev/starting, effect: NoSchedule}}]}}"
+    ));
+    let opened = Passes::default().at(0, &case).pools.remove(0).steps.adjustments.remove(0);
+    assert_eq!(Vec::from_iter(opened.nominate.iter().map(|pod| pod.key.name.as_str())), ["large-0"]);
+}
+
+#[test]
 fn the_nodes_for_replicas_that_prefer_to_be_apart_open_together_or_after_a_short_wait() {
     let joined = |is_m_ready: &str| {
         let apart = crate::case::rather_apart("dns", ebbtide_model::keys::HOSTNAME);
