@@ -76,8 +76,10 @@ pub const SAFE_TO_EVICT: [&str; 2] = ["clusterman.com/safe_to_evict", "cluster-a
 pub const SAFE_LOCAL_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 pub const DAEMONSET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-/// Holds the node that we wrote to `status.nominatedNodeName`, which tells our nominations from preemptions.
+/// Holds the node that we wrote to `status.nominatedNodeName`, which tells our nominations from the scheduler's.
 pub const NOMINATED: &str = "ebbtide.dev/nominated";
+/// A label. Cluster API's own drain lets a pod with the value `wait-completed` finish.
+pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
 /// Overrides `scale_down.lone_replicas` for one workload.
 pub const LONE_REPLICA: &str = "ebbtide.dev/lone-replica";
 /// On a pod that we took out of its ReplicaSet. Holds the ReplicaSet's name, which ends in the label that we removed.

@@ -233,8 +233,13 @@ impl Spec {
         let spread = || self.topology_spread_constraints.iter();
         let mut prefers_apart = self.affinity.pod_anti_affinity.reduce_preferred(&namespace, &labels, reducer);
         prefers_apart.extend(spread().filter_map(|each| each.reduce_preferred(&namespace, &labels, reducer)));
+        let mut annotations = known_annotations(&metadata.annotations, reducer);
+        // The planner looks for what protects a pod only among the annotations.
+        if labels.has(keys::CLUSTER_API_DRAIN, "wait-completed") {
+            annotations.insert(keys::CLUSTER_API_DRAIN, "wait-completed");
+        }
         PodSpec {
-            annotations: known_annotations(&metadata.annotations, reducer),
+            annotations,
             role: role(metadata, owner.as_ref()),
             // The API server allows a Job no other policy, and a file that was written by hand may leave it out.
             runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure")

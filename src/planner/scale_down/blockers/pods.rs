@@ -94,6 +94,7 @@ impl<'a> PodBlockers<'a> {
     /// Whether the pod is left to finish. Only a forced removal evicts such a pod.
     pub fn is_finishing(&self, pod: &PodSpec) -> bool {
         self.config.pods.safe_to_evict(pod).any(|(_, value)| is_one_of(value, &[ON_COMPLETION]))
+            || pod.annotations.contains(keys::CLUSTER_API_DRAIN)
             || pod.runs_to_completion && !self.pool.scale_down.evict.jobs && !self.config.pods.is_safe_to_evict(pod)
     }
 

@@ -51,6 +51,12 @@ fn every_local_volume_must_be_named_as_safe() {
 }
 
 #[test]
+fn a_pod_that_cluster_api_would_wait_for_is_left_to_finish() {
+    let labelled = |value| movable_pod().and(&format!("metadata: {{labels: {{cluster.x-k8s.io/drain: {value}}}}}"));
+    assert_eq!(["wait-completed", "skip"].map(|value| labelled(value).reason("n1")), ["pod-finishing", REMOVED]);
+}
+
+#[test]
 fn a_pod_marked_on_completion_is_left_to_finish() {
     let case = movable_pod().annotated(SAFE_TO_EVICT[1], "on-completion");
     assert_eq!(case.reason("n1"), "pod-finishing");
