@@ -286,7 +286,9 @@ fn carry_out(
         RemovalEffect::Assume(node, edit) => cx.pending_writes.edit(&node, &edit, now),
         RemovalEffect::Unassume(node, edit) => cx.pending_writes.withdraw(&node, &edit),
         RemovalEffect::NodeDeleted(node) => cx.pending_writes.delete(&node, now),
-        RemovalEffect::Accepted { was_running } => _ = group.map(|it| it.target.note_removal(was_running)),
+        RemovalEffect::Accepted { was_running } => {
+            _ = group.map(|it| it.target.note_removal(was_running, it.lister.latest().map_or(0, |listing| listing.min)))
+        }
         RemovalEffect::Report(event) => cx.tell(&event),
         RemovalEffect::ClusterFailed { step, subject, error } => pool.failed(cx, step, subject, &error),
         RemovalEffect::ProviderFailed(error) => cx.failed(&pool.name, "remove", machine, error),

@@ -23,6 +23,10 @@ pub struct Listing {
     /// The weight that ordering one more machine adds, in a group with weights.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<u16>,
+    /// The most that a new machine may weigh, if the provider chooses among several weights. It launches machines
+    /// until the weight that was ordered is reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_weight: Option<u16>,
     /// What the provider knows of a new node.
     pub template: NodeTemplate,
     /// Labels that differ among the group's machines, such as the zone of a group over several zones.
@@ -51,6 +55,11 @@ impl Listing {
     /// The number of machines that are not being deleted.
     pub fn live(&self) -> u32 {
         self.machines.iter().filter(|machine| machine.state != MachineState::Deleting).count() as u32
+    }
+
+    /// Whether the target cannot be lowered, so that the provider makes a new machine for any that is removed.
+    pub fn is_at_min(&self) -> bool {
+        self.target.is_some_and(|target| target <= self.min)
     }
 
     /// The number of machines that the target calls for and the provider has not created yet.

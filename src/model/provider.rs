@@ -38,7 +38,8 @@ pub trait Provider: Send + Sync {
     /// `Order::Names`.
     async fn order(&self, group: &GroupSpec, order: &Order) -> Result<(), ProviderError>;
 
-    /// Removes exactly this machine, and lowers the target by it. Repeated calls lower the target only once.
+    /// Removes exactly this machine, and lowers the target by it. Repeated calls lower the target only once. A
+    /// target that is at the group's minimum stays, so the provider replaces the machine.
     async fn remove(&self, group: &GroupSpec, machine: &Name) -> Result<Removed, ProviderError>;
 
     /// Clears the mark that `remove` left on a machine that is listed as `marked`, unless the provider may already be

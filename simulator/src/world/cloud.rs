@@ -111,6 +111,14 @@ impl State {
         }
     }
 
+    /// Sets the bounds that the provider itself puts on the group.
+    pub fn set_bounds(&mut self, key: &GroupKey, min: u32, max: Option<u32>) {
+        if let Ok(group) = self.group(key) {
+            let listing = self.change_listing(group);
+            (listing.min, listing.max) = (min, max);
+        }
+    }
+
     pub fn listing(&self, key: &GroupKey) -> Result<&Arc<Listing>, ProviderError> {
         Ok(&self.cloud.groups[self.group(key)?].listing)
     }
@@ -365,7 +373,9 @@ impl State {
         }
         self.note_destruction(id);
         if self.end(machine, EndCause::Removed) {
-            self.shift_target(group, -1);
+            if !self.cloud.groups[group].listing.is_at_min() {
+                self.shift_target(group, -1);
+            }
             self.plan_event(self.cloud.groups[group].model.shutdown, Event::MachineGone(machine));
         }
         Ok(())
@@ -378,7 +388,8 @@ impl State {
         }
         let id = self.truth.machines[machine].id.clone();
         let (node, alive, pods) = (self.cluster.nodes.get(&id).cloned(), self.is_alive(&id), self.undrained_pods(&id));
-        self.truth.machines[machine].end = Some(End { at: self.now, cause, node, alive, pods });
+        let at_minimum = self.listing(&self.truth.machines[machine].group).is_ok_and(|listing| listing.is_at_min());
+        self.truth.machines[machine].end = Some(End { at: self.now, cause, at_minimum, node, alive, pods });
         self.change_machine(machine, |listed| listed.state = MachineState::Deleting);
         self.kill_node(&id);
         true

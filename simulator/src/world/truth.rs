@@ -49,6 +49,8 @@ pub struct MachineRecord {
 pub struct End {
     pub at: Time,
     pub cause: EndCause,
+    /// Its group was at the provider's minimum, so the provider replaces it unasked.
+    pub at_minimum: bool,
     /// Its Node at that moment, if it had one.
     pub node: Option<Arc<Node>>,
     /// Whether that node's kubelet was running.

@@ -56,10 +56,10 @@ impl Target {
         self.cancelling.in_flight || self.cancelled.is_some()
     }
 
-    /// Updates the expected target after a machine's removal. `lowered` means that the removal certainly lowered the
-    /// target by one. Otherwise the expected target becomes unknown.
-    pub fn note_removal(&mut self, lowered: bool) {
-        self.expected = self.expected.filter(|_| lowered).map(|expected| expected.saturating_sub(1));
+    /// Updates the expected target after a machine's removal. Only that of a running machine, above the group's
+    /// minimum, certainly lowered the target by one. After any other the expected target becomes unknown.
+    pub fn note_removal(&mut self, was_running: bool, min: u32) {
+        self.expected = self.expected.filter(|expected| was_running && *expected > min).map(|expected| expected - 1);
     }
 
     /// `is_changing` says that an order or a removal of ours is in progress.

@@ -41,7 +41,7 @@ fn check_growth(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, found: &mut 
         }
     }
     let (name, weight) = (&pool.name, facts.added_weight(pool));
-    let size = facts.total_weight(pool, planned) - facts.written_off_weight(planned);
+    let size = facts.total_weight(pool, planned) - facts.written_off_weight(planned) + facts.excess_weight(pool);
     check_most(found, &format!("max_nodes of pool {name}"), (size, weight), Some(pool.max_nodes));
     if added > 0 && facts.is_weight_unknown(pool, planned) {
         found.push(format!("pool {name} grows, though what it weighs is not known"));

@@ -2,9 +2,9 @@
 //! its replacement node is Ready.
 
 use ebbtide_model::config::Pool;
-use ebbtide_model::{Migration, MigrationStatus, Node, NodeCondition, Pod, Role, Time};
+use ebbtide_model::{Machine, Migration, MigrationStatus, Node, NodeCondition, Pod, Role, Time};
 
-use super::facts::{Facts, Leaving};
+use super::facts::{Facts, GroupFacts, Leaving};
 use crate::{AddReason, KeepReason, PoolPlan, RemoveReason};
 
 pub fn check(facts: &Facts<'_>, found: &mut Vec<String>) {
@@ -91,17 +91,23 @@ fn is_asked_for(facts: &Facts<'_>, pool: &Pool, node: &Node, reason: RemoveReaso
 
 /// Whether some kept node could be the replacement, or a limit of the pool or a group could explain why there is none.
 fn may_drain(facts: &Facts<'_>, pool: &Pool, planned: &PoolPlan, reason: RemoveReason) -> bool {
-    let heaviest = facts.groups_of(pool).map(|group| group.weight(None)).max().unwrap_or(1);
+    let at_most = |group: &GroupFacts<'_>| {
+        let weight = group.view.and_then(|view| view.latest()?.max_weight);
+        group.weight(Some(&Machine { weight, ..Machine::default() }))
+    };
+    let heaviest = facts.groups_of(pool).map(at_most).max().unwrap_or(1);
     // The unused part of `max_nodes` may be meant for the replacements of nodes that have to wait, which are not in
     // `add` yet.
     let has_waiting = planned.keep.iter().any(|keep| matches!(keep.reason, KeepReason::Budget | KeepReason::MaxRemove));
-    let is_limited = facts.total_weight(pool, planned) + facts.added_weight(pool) + heaviest > pool.max_nodes
-        || has_waiting
-        || !pool.max_resources.is_empty()
-        || facts.groups_of(pool).any(|group| {
-            let provider_max = group.view.and_then(|view| view.latest()?.max);
-            group.group.max_nodes.or(provider_max).is_some()
-        });
+    let is_limited =
+        facts.total_weight(pool, planned) + facts.added_weight(pool) + facts.excess_weight(pool) + heaviest
+            > pool.max_nodes
+            || has_waiting
+            || !pool.max_resources.is_empty()
+            || facts.groups_of(pool).any(|group| {
+                let provider_max = group.view.and_then(|view| view.latest()?.max);
+                group.group.max_nodes.or(provider_max).is_some()
+            });
     let is_replacement_node = |node: &Node| {
         node.ready
             && match reason {

@@ -61,6 +61,18 @@ impl Facts<'_> {
         nodes.chain(self.groups_of(pool).map(not_joined)).sum()
     }
 
+    /// How much heavier than planned the machines that are added or on order can turn out.
+    pub fn excess_weight(&self, pool: &Pool) -> u32 {
+        let of_group = |group: &GroupFacts<'_>| {
+            let heaviest = u32::from(group.view?.latest()?.max_weight.filter(|_| pool.limits_in == LimitUnit::Weight)?);
+            let count = group.added + group.unlisted;
+            let ordered = count * group.weight(None);
+            // At worst the provider is one short of the order when it launches its heaviest machine.
+            (count * heaviest).min((ordered + heaviest).saturating_sub(1)).checked_sub(ordered)
+        };
+        self.groups_of(pool).filter_map(of_group).sum()
+    }
+
     pub fn added_weight(&self, pool: &Pool) -> u32 {
         self.groups_of(pool).map(|group| group.added * group.weight(None)).sum()
     }

@@ -32,6 +32,19 @@ pub fn of_machine(facts: &ClusterFacts<'_>, group: usize, machine: Option<&Machi
     listed.or(group.config.weight).map_or(1, u32::from).max(1)
 }
 
+/// The most by which the group's coming machines, with `bought` more, can outweigh what was ordered. The provider stops
+/// once the ordered weight is reached, so the excess is less than its heaviest machine.
+pub fn overshoot(facts: &ClusterFacts<'_>, at: usize, bought: u32) -> u32 {
+    let group = &facts.groups[at];
+    let is_weighed = facts.pools[group.pool].config.limits_in == LimitUnit::Weight;
+    let Some(listing) = is_weighed.then(|| group.listing()).flatten() else { return 0 };
+    let Some(heaviest) = listing.max_weight.map(u32::from) else { return 0 };
+    let in_doubt = group.nodeless.iter().filter(|machine| machine.is_placeholder()).count() as u32;
+    let coming = [group.view.map_or(0, |view| view.ordered), listing.unfilled(), in_doubt];
+    let coming = coming.into_iter().fold(bought, u32::saturating_add);
+    coming.saturating_mul(heaviest.saturating_sub(of_machine(facts, at, None))).min(heaviest.saturating_sub(1))
+}
+
 /// The stored weight of a node that no listing shows now, as when its group is not found or its provider does not
 /// answer.
 fn recalled(facts: &ClusterFacts<'_>, node_facts: &NodeFacts<'_>) -> Option<u32> {

@@ -114,7 +114,9 @@ pub fn may_buy_after(
         });
     }
     let weight = weights::of_machine(simulation.facts, group, None);
-    let taken = totals.before.total.saturating_add(totals.bought_weight);
+    let overshoot = |more| weights::overshoot(simulation.facts, group, simulation.group_totals[group].bought + more);
+    let overshoot = totals.overshoot + overshoot(1) - overshoot(0);
+    let taken = totals.before.total.saturating_add(totals.bought_weight).saturating_add(overshoot);
     if pool.config.max_nodes.saturating_sub(taken.saturating_sub(gone.map_or(0, |it| simulation.weight(it)))) < weight {
         return Err(LimitExceeded::PoolFull(pool_name(), pool.config.max_nodes));
     }
@@ -173,7 +175,7 @@ pub fn limit_over_all_pools(simulation: &Simulation<'_>, pool: usize) -> Option<
 pub fn pool_vacancies(simulation: &Simulation<'_>, pool: usize) -> u32 {
     let most = simulation.facts.pools[pool].config.max_nodes;
     let totals = &simulation.pool_totals[pool];
-    most.saturating_sub(totals.before.total).saturating_sub(totals.bought_weight)
+    most.saturating_sub(totals.before.total).saturating_sub(totals.bought_weight).saturating_sub(totals.overshoot)
 }
 
 /// Fails with the limit over all pools that one more machine of the offering would exceed.

@@ -32,6 +32,10 @@ pub fn strays(facts: &ClusterFacts<'_>, pool: usize) -> Strays {
         if pool_facts.config.mode == Mode::GrowOnly || facts.removal_brakes(group, None).next().is_some() {
             continue;
         }
+        // At the group's minimum, to destroy a machine is to buy another, which may fail in the same way.
+        if group.listing().is_some_and(|listing| listing.is_at_min()) && facts.growth_brake(group).is_some() {
+            continue;
+        }
         let is_unmatched = |node_facts: &&NodeFacts<'_>| node_facts.machine.is_none();
         if let Some(node_facts) =
             facts.nodes.iter().filter(is_unmatched).find(|node_facts| could_be(machine, node_facts.node))

@@ -40,6 +40,8 @@ impl<'a> Simulation<'a> {
         }
         for pool in 0..facts.pools.len() {
             simulation.pool_totals[pool].before = weights::of_pool(facts, pool);
+            simulation.pool_totals[pool].overshoot =
+                facts.pools[pool].groups.clone().map(|group| weights::overshoot(facts, group, 0)).sum();
         }
         for &Offering { id, group, pool, upcoming, .. } in facts.offerings.all() {
             for _ in 0..upcoming.min(facts.pools[pool].config.max_nodes) {

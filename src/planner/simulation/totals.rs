@@ -5,7 +5,7 @@ use std::ops::{AddAssign, SubAssign};
 use ebbtide_model::Resources;
 
 use super::{Origin, Simulation, State};
-use crate::facts::weights::Weighed;
+use crate::facts::weights::{self, Weighed};
 use crate::facts::{ClusterFacts, Offering};
 use crate::scheduling::NodeId;
 
@@ -21,6 +21,8 @@ pub struct NodeTotals {
     /// This field and the next describe the purchases too, and are tracked only for a pool.
     pub bought_weight: u32,
     pub bought_allocatable: Resources,
+    /// The sum of [`weights::overshoot`] over a pool's groups.
+    pub overshoot: u32,
     /// The allocatable of the open nodes. This field and `overhead` are tracked only for a pool with a setpoint.
     pub capacity: Resources,
     /// What the daemons and mirror pods of the open nodes request.
@@ -93,7 +95,15 @@ impl Simulation<'_> {
             totals.bought = totals.bought.saturating_add_signed(sign * i32::from(is_bought));
         };
         count_in(&mut self.pool_totals[pool]);
-        simulated.group.into_iter().for_each(|group| count_in(&mut self.group_totals[group]));
+        if let Some(group) = simulated.group {
+            let before = self.group_totals[group].bought;
+            count_in(&mut self.group_totals[group]);
+            if is_bought {
+                let [old, new] =
+                    [before, self.group_totals[group].bought].map(|it| weights::overshoot(self.facts, group, it));
+                self.pool_totals[pool].overshoot = (self.pool_totals[pool].overshoot + new).saturating_sub(old);
+            }
+        }
         let change = if sign > 0 { AddAssign::add_assign } else { SubAssign::sub_assign };
         if let Some(offering) = self.offering(node_id) {
             self.offering_totals.count(offering, is_bought, sign);

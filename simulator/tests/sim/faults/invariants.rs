@@ -184,7 +184,9 @@ impl Referee {
         for (key, ..) in notes.config.groups() {
             let own = || truth.machines.iter().filter(|machine| machine.group == key);
             let (made, planned) = (own().count(), notes.planned.get(&key).copied().unwrap_or(0));
-            if made > planned + own().filter(|machine| is_interrupted(machine)).count() {
+            let is_replaced =
+                |it: &&MachineRecord| is_interrupted(it) || it.end.as_ref().is_some_and(|end| end.at_minimum);
+            if made > planned + own().filter(is_replaced).count() {
                 found.push(format!("bought twice: {key} made {made} machines, and plans asked for {planned}"));
             }
         }

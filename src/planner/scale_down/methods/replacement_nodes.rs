@@ -85,6 +85,17 @@ impl<'a> ReplacementNodes<'a> {
         })
     }
 
+    /// Whether the machine with which the provider would keep the node's group at its minimum is one that we could have
+    /// bought as the replacement, once the node is gone.
+    pub fn may_leave_to_provider(&self, simulation: &Simulation<'_>, node_id: NodeId, reason: RemoveReason) -> bool {
+        let Some(own) = simulation.offering(node_id) else { return false };
+        self.facts.groups[own.group].listing().is_some_and(|listing| listing.target.is_some())
+            && self.may_be_of(own.id, reason)
+            && !self.has_new_noncompliant_node(reason)
+            // What is starting now will have joined by the end of the drain.
+            && matches!(may_buy_after(simulation, own.id, Some(node_id)), Ok(()) | Err(LimitExceeded::MaxAdd(..)))
+    }
+
     fn outcome(&self, node_facts: &NodeFacts<'_>, reason: RemoveReason) -> Compliance {
         self.goal(reason).map_or(Compliance::Meets, |goal| goal.judge(self.facts, node_facts))
     }

@@ -205,13 +205,14 @@ fn replace<'a>(
             format!("its replacement {}", sickness.detail),
         )));
     }
-    // Below the group's minimum, the provider would refuse the removal or create the same kind of node again.
+    // Below the group's minimum, the provider makes a new machine in the old one's place.
     if let Some(own) = simulation
         .simulated(node_id)
         .group
         .filter(|own| replacement_node.is_none_or(|it| simulation.simulated(it).group != Some(*own)))
         && let Some(least) = simulation.facts.groups[own].listing().map(|listing| listing.min)
         && simulation.group_totals[own].staying < least
+        && !replacement_nodes.may_leave_to_provider(simulation, node_id, replacement.reason)
     {
         let detail = format!("its provider's minimum for the group is {least}");
         return Err(NotReplaced::Blocked(Kept::new(KeepReason::MinNodes, detail)));

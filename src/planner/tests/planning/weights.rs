@@ -47,6 +47,21 @@ fn the_providers_weights_come_before_the_configs() {
     assert_eq!((added(50), added(21)), (5, 3));
 }
 
+#[test]
+fn mixed_weights_leave_room_for_the_heaviest_machines_that_the_provider_may_choose() {
+    // Machines are ordered as 2 each, and may come as 5.
+    let added = |max_nodes: u32, groups: u32, unfilled: u32| {
+        let case = Case::new().pool(&format!("limits_in: weight, max_nodes: {max_nodes}")).waiting(20, "web", "3", "");
+        let (config, mut snapshot) = if groups == 2 { case.another_group("name: a, price: 9") } else { case }.read();
+        let listing = Listing { target: Some(unfilled), weight: Some(2), max_weight: Some(5), ..Listing::default() };
+        snapshot.groups = config.groups().map(|(key, ..)| (key, GroupView::listed(listing.clone()))).collect();
+        bought(&audited_plan(&config, &snapshot, Purpose::Preview))
+    };
+    // Only the last machine of an order can overshoot: 2 can become 5, and 4 can become 3 + 5.
+    assert_eq!([4, 5, 7, 8, 20].map(|max_nodes| added(max_nodes, 1, 0)), [0, 1, 1, 2, 8]);
+    assert_eq!([added(20, 1, 3), added(20, 2, 0), added(20, 2, 2)], [5, 8, 2]);
+}
+
 /// A pool of at most 20, with more pods waiting than it can hold. The provider weighs every machine as 4.
 /// `g` is empty, and the nodes are of the group `a`, which is not in the config if it has no view.
 fn beside(a: Option<GroupView>, nodes: usize, memory: &mut Memory) -> Plan {

@@ -1,6 +1,6 @@
 //! Limits that leave no room for a successor, and groups that are being left.
 
-use ebbtide_model::keys;
+use ebbtide_model::{BrakeKind, keys};
 
 use super::super::bench::{config, group, pool};
 use super::*;
@@ -118,5 +118,42 @@ async fn a_group_whose_nodes_are_of_the_wrong_type_is_tried_only_if_there_is_no_
         bench.run(mins(5)).await;
         let expected = if has_other { (1, 2) } else { (0, 3) };
         assert_eq!((bench.drained().len(), bench.ever_made("std")), expected, "{}", bench.story());
+    }
+}
+
+/// Four nodes with room to spare, in a group that its provider holds at exactly that size.
+async fn fixed_at_four() -> (Bench, Vec<Name>) {
+    let mut config = plain_config();
+    config.pools[0].min_nodes = 4;
+    let (bench, nodes) = filled(config, 4, 1).await;
+    bench.world.state().set_bounds(&bench.key("std"), 4, Some(4));
+    (bench, nodes)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_with_equal_minimum_and_maximum_migrates_one_node_at_a_time() {
+    let (mut bench, nodes) = fixed_at_four().await;
+    bench.migrate();
+    let is_over = |bench: &Bench| {
+        assert!(bench.usable() >= 3 && bench.machines("std") <= 4, "{}", bench.story());
+        assert!(!bench.is_braked(BrakeKind::Contested), "{}", bench.story());
+        !bench.record(NAME).status.is_open()
+    };
+    bench.until(mins(60), is_over).await;
+    assert_eq!(bench.completes().await.progress.done, 4);
+    bench.run(mins(5)).await;
+    assert_eq!((bench.drained(), bench.with_kernel(NEW), bench.ever_made("std")), (nodes, 4, 8), "{}", bench.story());
+    assert_eq!(bench.calls("order"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn such_a_group_loses_only_one_node_to_an_image_that_fails_the_condition_or_never_joins() {
+    for never_joins in [0.0, 1.0] {
+        let (mut bench, _) = fixed_at_four().await;
+        bench.set_kernel(OLD);
+        bench.world.state().change_group(&bench.key("std"), |model| model.never_joins = never_joins);
+        bench.migrate();
+        bench.ends_as(MigrationStatus::Failed, mins(180)).await;
+        assert_eq!(bench.drained().len(), 1, "{}", bench.story());
     }
 }
