@@ -44,6 +44,8 @@ spec:
           status:
             type: object
             properties:
+              head_node_status: {type: object, properties: {ray_status: {type: string}}}
+              conditions: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}
               current_workers:
                 type: object
                 additionalProperties: {type: object, properties: {vm_status: {type: string}}}
@@ -136,6 +138,7 @@ async fn the_desired_state_provider_conforms_and_respects_its_operator() {
     let operator = Operator::start(&plane).await;
     conformance::run(&operator).await;
     holds_the_group_until_the_maps_agree_or_the_deadline(&operator).await;
+    says_why_the_operator_is_idle(&operator).await;
     rival_writers_never_pass_the_maximum(&operator).await;
 
     let mistyped = Subject::with(&operator, "add", json!({"fields": {"desired": "spec.workers", "max": null}}));
@@ -153,11 +156,29 @@ async fn holds_the_group_until_the_maps_agree_or_the_deadline(operator: &Operato
     impatient.listed(|listing| listing.unsettled.is_none()).await;
 
     operator.set_workers(json!({"slow": {"vm_status": "failure"}})).await;
-    subject.listed(|it| it.unsettled.is_none() && matches!(it.machines[0].state, MachineState::Failed { .. })).await;
+    assert_eq!(subject.listed(|it| it.unsettled.is_none()).await.machines[0].state, MachineState::Starting);
+    impatient.listed(|it| it.unsettled.is_none() && matches!(it.machines[0].state, MachineState::Failed { .. })).await;
     assert_eq!(subject.remove_once("slow").await, Ok(Removed::NotYet));
     subject.listed(|it| it.unsettled.is_some() && it.machines[0].state == MachineState::Deleting).await;
     subject.alongside(subject.remove("slow")).await.unwrap();
     assert!(!operator.read().await["metadata"]["annotations"].to_string().contains("slow"));
+}
+
+async fn says_why_the_operator_is_idle(operator: &Operator<'_>) {
+    let subject = Subject::new(operator, "headless").await;
+    let set = async |head: &str, conditions: Value| {
+        let status = json!({"head_node_status": {"ray_status": head}, "conditions": conditions});
+        operator.plane.patch(&format!("{RESOURCE}/status"), json!({"status": status})).await;
+    };
+    set("failure", json!([{"type": "InvalidStorageClass", "status": "False", "message": "gold is not found"}])).await;
+    let held = subject.list().await.unwrap().unsettled.clone().unwrap();
+    assert!(held.stops_growth);
+    for text in [held.detail, subject.problems().await] {
+        assert_has(&text, "head_node_status.ray_status is failure");
+        assert_has(&text, "InvalidStorageClass: gold is not found");
+    }
+    set("running", Value::Null).await;
+    subject.listed(|listing| listing.unsettled.is_none()).await;
 }
 
 async fn rival_writers_never_pass_the_maximum(operator: &Operator<'_>) {

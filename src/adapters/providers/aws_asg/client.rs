@@ -71,6 +71,16 @@ impl Clients {
         Ok(page.map_err(|error| self.0.classify("DescribeScalingActivities", &error))?.activities.unwrap_or_default())
     }
 
+    /// Whether the latest instance refresh is still replacing instances.
+    pub async fn is_refreshing(&self, group: &str) -> Result<bool, ProviderError> {
+        let page =
+            self.0.scaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(1).send().await;
+        let page = page.map_err(|error| self.0.classify("DescribeInstanceRefreshes", &error))?;
+        let status =
+            page.instance_refreshes().first().and_then(|refresh| refresh.status()).map_or("", |it| it.as_str());
+        Ok(["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"].contains(&status))
+    }
+
     pub async fn is_in_some_group(&self, instance: &str) -> Result<bool, ProviderError> {
         let page = self.0.scaling.describe_auto_scaling_instances().instance_ids(instance).send().await;
         let page = page.map_err(|error| self.0.classify("DescribeAutoScalingInstances", &error))?;
@@ -85,9 +95,10 @@ impl Clients {
         outcome.map(drop).map_err(|error| self.0.classify("SetDesiredCapacity", &error))
     }
 
-    pub async fn terminate(&self, instance: &str) -> Result<(), ProviderError> {
+    pub async fn terminate(&self, instance: &str, lowers: bool) -> Result<(), ProviderError> {
         let request = self.0.scaling.terminate_instance_in_auto_scaling_group().instance_id(instance);
-        let outcome = request.should_decrement_desired_capacity(true).customize().config_override(once()).send().await;
+        let outcome =
+            request.should_decrement_desired_capacity(lowers).customize().config_override(once()).send().await;
         outcome.map(drop).map_err(|error| self.0.classify("TerminateInstanceInAutoScalingGroup", &error))
     }
 }

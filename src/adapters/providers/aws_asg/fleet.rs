@@ -19,6 +19,16 @@ pub enum Standing {
     Aside,
 }
 
+/// What becomes of the desired capacity when an instance is terminated.
+#[derive(Debug, PartialEq)]
+pub enum Termination {
+    Lowering,
+    /// The instances overshoot the desired capacity. At these units, which launch nothing, it can be lowered.
+    RaisingFirst(u32),
+    /// The rest would be below `MinSize`, so the desired capacity stays and AWS launches another instance.
+    Replacing,
+}
+
 impl Fleet {
     pub fn new(group: AutoScalingGroup) -> Result<Self, ProviderError> {
         let fleet = Self { group };
@@ -99,6 +109,28 @@ impl Fleet {
     pub fn weight_of_new(&self) -> Option<u16> {
         let has_weights = self.overrides().iter().any(|it| it.weighted_capacity().is_some());
         self.step(true).try_into().ok().filter(|_| has_weights)
+    }
+
+    /// Of the heaviest type, if the types differ in weight.
+    pub fn max_weight_of_new(&self) -> Option<u16> {
+        self.step(false).try_into().ok().filter(|_| self.step(false) > self.step(true))
+    }
+
+    /// AWS lowers the desired capacity by the instance's weight, and refuses to go below `MinSize`.
+    pub fn termination(&self, instance: &Instance) -> Termination {
+        let units = |value: Option<i32>| i64::from(value.unwrap_or(0));
+        let needed = units(self.group.min_size()) + weight(instance.weighted_capacity());
+        if units(self.group.desired_capacity()) >= needed {
+            Termination::Lowering
+        } else if self.filled() < needed {
+            Termination::Replacing
+        } else {
+            Termination::RaisingFirst(needed.try_into().unwrap_or(0))
+        }
+    }
+
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.group.tags().iter().find(|tag| tag.key() == Some(key))?.value()
     }
 
     /// How many machines of ours it takes to reach these units.
@@ -190,6 +222,19 @@ mod tests {
     #[test]
     fn an_instance_that_overshoots_the_desired_capacity_is_not_one_too_many() {
         assert_eq!(fleet(2, &[("InService", "4", false)]).target(), 1);
+    }
+
+    #[test]
+    fn no_termination_takes_the_desired_capacity_below_the_minimum() {
+        let instances = [("InService", "4", false), ("InService", "2", false)];
+        let of_first = |desired, count| {
+            let fleet = fleet(desired, &instances[..count]);
+            fleet.termination(&fleet.group.instances()[0])
+        };
+        assert_eq!(
+            [of_first(6, 2), of_first(5, 2), of_first(4, 1), of_first(2, 1)],
+            [Termination::Lowering, Termination::RaisingFirst(6), Termination::Replacing, Termination::Replacing]
+        );
     }
 
     #[test]

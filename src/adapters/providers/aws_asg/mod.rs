@@ -1,7 +1,9 @@
 //! EC2 Auto Scaling: a group is one Auto Scaling group.
 
+mod check;
 mod client;
 mod fleet;
+mod management;
 mod template;
 
 use std::collections::BTreeMap;
@@ -12,14 +14,15 @@ use async_trait::async_trait;
 use aws_sdk_autoscaling::types::Activity;
 use ebbtide_model::config::provider::{AwsConfig, Tags};
 use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
-use ebbtide_model::{FailureClass, Listing, Name, Time, keys};
+use ebbtide_model::{FailureClass, Listing, Name, Time};
 use tokio::time::Instant;
 
 use self::client::Clients;
-use self::fleet::{Fleet, Standing};
+use self::fleet::{Fleet, Standing, Termination};
+use self::management::Managements;
 use self::template::Described;
 use super::shared::aws::Account;
-use super::shared::aws::notices::{Follower, Notices, check_queue};
+use super::shared::aws::notices::{Follower, Notices};
 use super::shared::listings::Listings;
 use super::shared::secrets::quote;
 use super::shared::{failure_class, lock, now, target_of};
@@ -33,6 +36,7 @@ pub struct AwsAsg {
     config: AwsConfig,
     aws: Arc<Account>,
     listings: Arc<Listings>,
+    managements: Managements,
     notices: Arc<Notices>,
     follower: Follower,
     /// AWS cannot guard a write, so ours at least take turns.
@@ -44,9 +48,11 @@ pub struct AwsAsg {
 
 impl AwsAsg {
     pub fn new(config: &AwsConfig, home: &kube::Client) -> Self {
+        let aws = Arc::new(Account::new(&config.region, config.credentials.as_ref(), config.endpoint.as_deref(), home));
         Self {
             config: config.clone(),
-            aws: Arc::new(Account::new(&config.region, config.credentials.as_ref(), config.endpoint.as_deref(), home)),
+            managements: Managements::new(aws.clone(), config.refresh),
+            aws,
             listings: Arc::new(Listings::new(config.refresh)),
             notices: Arc::default(),
             follower: Follower::default(),
@@ -76,7 +82,9 @@ impl AwsAsg {
         self.notices.note_listing(id, fleet.machines().map(|machine| machine.id).collect());
         let activities =
             if fleet.target() > fleet.live() { clients.activities(fleet.name()).await? } else { Vec::new() };
-        let Described { template, varying_labels, .. } = Described::new(&self.config, &fleet);
+        let management = self.managements.of(&clients, &fleet).await?;
+        let Described { template, varying_labels, .. } =
+            Described::new(&self.config, &group.config, &fleet, &management.node_group);
         Ok(Listing {
             catalogue: None,
             machines: fleet.machines().map(|machine| self.notices.apply_to(machine)).collect(),
@@ -85,10 +93,11 @@ impl AwsAsg {
             min: fleet.min(),
             max: Some(fleet.max()),
             weight: fleet.weight_of_new(),
+            max_weight: fleet.max_weight_of_new(),
             template,
             varying_labels,
             zones: fleet.group.availability_zones().iter().map(|zone| zone.as_str().into()).collect(),
-            unsettled: fleet.unsettled(),
+            unsettled: fleet.unsettled().or_else(|| management.unsettled(fleet.name())),
             launch_failure: launch_failure(&activities, lock(&self.before_order).get(id)),
         })
     }
@@ -102,8 +111,9 @@ fn is_finished(activity: &Activity) -> bool {
     ["Successful", "Failed", "Cancelled"].contains(&status(activity))
 }
 
+/// One that fills the warm pool is for no order of ours. One "from warm pool" is.
 fn is_launch(activity: &Activity) -> bool {
-    activity.description().is_some_and(|text| text.starts_with("Launching"))
+    activity.description().is_some_and(|text| text.starts_with("Launching") && !text.contains("into warm pool"))
 }
 
 /// The outcome of the latest launch since our order, if it failed.
@@ -147,7 +157,7 @@ impl Provider for AwsAsg {
         let (clients, fleet) = self.read(group).await?;
         let (name, target) = (fleet.name(), fleet.target());
         if target != from || target == to {
-            self.listings.forget();
+            self.listings.forget_group(group.config.id());
             let conflict = ProviderError::Conflict(format!("the target of {name} is {target}, not {from}"));
             return if target == to { Ok(()) } else { Err(conflict) };
         }
@@ -163,7 +173,7 @@ impl Provider for AwsAsg {
             return Err(ProviderError::Conflict(format!("lowering {name} to {to} could cost a machine")));
         }
         let outcome = clients.set_desired(name, fleet.units_for(to)).await;
-        self.listings.forget();
+        self.listings.forget_group(group.config.id());
         outcome
     }
 
@@ -176,18 +186,20 @@ impl Provider for AwsAsg {
         }
         let (clients, fleet) = self.read(group).await?;
         let refused = |why: &str| Err(ProviderError::Refused(format!("{machine} of {} {why}", fleet.name())));
-        match fleet.instance(machine).map(|instance| fleet.standing(instance)) {
+        let termination = match fleet.instance(machine).map(|instance| (fleet.standing(instance), instance)) {
             None if clients.is_in_some_group(machine).await? => {
                 return refused("has moved to another group, or never was in it");
             }
-            None | Some(Standing::Terminating) => return Ok(Removed::Yes),
-            Some(Standing::Pinned) => return refused("is protected from scale-in; lift that to let it go"),
-            Some(Standing::Aside) => return refused("is on standby, in the warm pool or being detached"),
-            Some(_) if fleet.target() <= fleet.min() => return refused("cannot go, as the group is at its MinSize"),
-            Some(Standing::Starting | Standing::Running) => {}
+            None | Some((Standing::Terminating, _)) => return Ok(Removed::Yes),
+            Some((Standing::Pinned, _)) => return refused("is protected from scale-in; lift that to let it go"),
+            Some((Standing::Aside, _)) => return refused("is on standby, in the warm pool or being detached"),
+            Some((Standing::Starting | Standing::Running, instance)) => fleet.termination(instance),
+        };
+        if let Termination::RaisingFirst(units) = termination {
+            clients.set_desired(fleet.name(), units).await?;
         }
-        let outcome = clients.terminate(machine).await;
-        self.listings.forget();
+        let outcome = clients.terminate(machine, termination != Termination::Replacing).await;
+        self.listings.forget_group(group.config.id());
         match outcome {
             Err(ProviderError::Conflict(_)) => Ok(Removed::NotYet),
             Err(error) => Err(error),
@@ -202,30 +214,6 @@ impl Provider for AwsAsg {
         let Ok((clients, fleet)) = self.read(group).await else {
             return Vec::new();
         };
-        let (name, described) = (fleet.name(), Described::new(&self.config, &fleet));
-        let unreadable = described.unreadable.iter().map(|key| format!("cannot read the tag {key} of {name}"));
-        let mut findings: Vec<_> = unreadable.map(|it| Finding::failure(it, "correct the tag, or remove it")).collect();
-        if let Err(error) = clients.activities(name).await {
-            findings.push(Finding::failure(error.to_string(), "allow autoscaling:DescribeScalingActivities"));
-        }
-        if fleet.group.availability_zones().len() > 1 && !fleet.is_suspended("AZRebalance") {
-            findings.push(Finding::warning(
-                format!("{name} spans several zones, and AWS will terminate undrained instances to rebalance them"),
-                format!("run `aws autoscaling suspend-processes --auto-scaling-group-name {name} --scaling-processes AZRebalance`"),
-            ));
-        }
-        if fleet.group.capacity_rebalance() == Some(true) {
-            let problem = format!("{name} has Capacity Rebalancing on, so AWS replaces spot instances without a drain");
-            findings.push(Finding::warning(problem, "turn it off, and set the provider's `queue_url`"));
-        }
-        let is_mixed = described.varying_labels.iter().any(|key| key == keys::INSTANCE_TYPE);
-        if is_mixed && described.template.allocatable.is_empty() && group.config.promised().allocatable.is_empty() {
-            findings.push(Finding::warning(
-                format!("{name} mixes instance types, and only its live nodes tell how small the smallest is"),
-                "state that under the group's `node.allocatable`, or each type under the provider's `instance_types`",
-            ));
-        }
-        findings.extend(check_queue(&clients.0, self.config.queue_url.as_deref()).await);
-        findings
+        self.inspect(group, &clients, &fleet).await
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_model::config::Group;
 use ebbtide_model::config::provider::AwsConfig;
 use ebbtide_model::{Name, NodeTemplate, PODS, Resources, Taint, keys};
 
 use super::fleet::Fleet;
+use super::management::NodeGroup;
 
 /// The convention of Cluster Autoscaler.
 const TAG_PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
@@ -23,8 +25,9 @@ pub struct Described {
 }
 
 impl Described {
-    pub fn new(config: &AwsConfig, fleet: &Fleet) -> Self {
+    pub fn new(config: &AwsConfig, group: &Group, fleet: &Fleet, managed: &NodeGroup) -> Self {
         let mut it = Self::default();
+        it.template.labels = managed.labels.clone();
         it.template.labels.insert(keys::REGION, config.region.as_str());
         for tag in fleet.group.tags() {
             let key = tag.key().unwrap_or_default();
@@ -34,12 +37,25 @@ impl Described {
             }
         }
 
+        for taint in &managed.taints {
+            if !it.template.taints.contains(taint) {
+                it.template.taints.push(taint.clone());
+            }
+        }
+
         match fleet.group.availability_zones() {
             [zone] => it.template.labels.insert(keys::ZONE, zone.as_str()),
             _ => it.varying_labels.extend(ZONE_LABELS.map(Name::from)),
         }
         // An override that names no type chooses among many by their attributes.
-        let types: BTreeSet<Option<&str>> = fleet.overrides().iter().map(|it| it.instance_type()).collect();
+        let mut types: BTreeSet<Option<&str>> = fleet.overrides().iter().map(|it| it.instance_type()).collect();
+        if types.is_empty() {
+            types.extend(managed.instance_types.iter().map(|name| Some(name.as_str())));
+        }
+        // Any other group has its type in its launch template, which we do not read.
+        let stated = [&group.node.labels, &it.template.labels].into_iter().find_map(|it| it.get(keys::INSTANCE_TYPE));
+        let stated = stated.filter(|_| types.is_empty()).cloned();
+        types.extend(stated.as_deref().map(Some));
         match Vec::from_iter(&types)[..] {
             [] => {}
             [Some(only)] => it.template.labels.insert(keys::INSTANCE_TYPE, *only),

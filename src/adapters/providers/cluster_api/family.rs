@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_model::provider::ProviderError;
-use ebbtide_model::{Machine, MachineState, Name, Unsettled};
+use ebbtide_model::{FailureClass, Machine, MachineState, Name, Unsettled};
 
 use super::objects::{DELETE_MARK, Kind, MachineObject, Mark, Object, Scalable};
+use crate::providers::shared::secrets::quote;
 
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
@@ -128,6 +129,13 @@ impl<'a> Family<'a> {
         std::iter::once(self.scalable).chain(active).find(|it| it.is_paused)
     }
 
+    /// Why a MachineSet that wants more Machines cannot create them.
+    pub fn launch_failure(&self) -> Option<(FailureClass, String)> {
+        let wanting = self.sets.iter().filter(|set| set.is_observed && set.has_replicas);
+        let mut reasons = wanting.filter_map(|set| Some(format!("MachineSet {}: {}", set.name, set.blocked.as_ref()?)));
+        reasons.next().map(|reason| (FailureClass::Other, quote(&reason, [])))
+    }
+
     pub fn is_rolling_out(&self) -> bool {
         let active = || self.sets.iter().filter(|set| set.has_replicas);
         let is_due = !self.scalable.is_observed && active().any(|set| set.machine_spec != self.scalable.machine_spec);
@@ -143,7 +151,10 @@ impl<'a> Family<'a> {
             });
         }
         let Scalable { kind, name, .. } = self.scalable;
-        let detail = if self.is_rolling_out() {
+        let detail = if self.is_rolling_out() && self.scalable.rolls_on_delete {
+            // The controller takes any decrement from the oldest MachineSet, wherever the mark is.
+            format!("{kind} {name} is in an OnDelete rollout, which ends only once you delete its old Machines")
+        } else if self.is_rolling_out() {
             format!("{kind} {name} is in a rollout")
         } else {
             let marked =

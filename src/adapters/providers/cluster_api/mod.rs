@@ -222,6 +222,7 @@ impl Provider for ClusterApi {
             max,
             template: template::annotated(family.scalable, infrastructure.clone()).0,
             unsettled: family.unsettled(&[]),
+            launch_failure: family.launch_failure(),
             ..Listing::default()
         };
         let listing = share(listing, listed.as_ref().map(|it| &it.listing));

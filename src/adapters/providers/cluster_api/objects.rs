@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_model::{FailureClass, Labels, Machine, MachineState, Name};
+use ebbtide_model::{FailureClass, Labels, Machine, MachineState, Name, Taint};
 use serde::Deserialize;
 
 use crate::providers::shared::failure_class;
@@ -81,6 +81,10 @@ struct Spec {
     paused: bool,
     selector: LabelSelector,
     template: Template,
+    /// In v1beta1.
+    strategy: Strategy,
+    /// In v1beta2.
+    rollout: Rollout,
     #[serde(rename = "providerID")]
     provider_id: Option<Name>,
 }
@@ -95,7 +99,36 @@ struct LabelSelector {
 #[serde(default)]
 struct Template {
     metadata: Metadata,
-    spec: MachineSpec,
+    spec: TemplateSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct TemplateSpec {
+    #[serde(flatten)]
+    machine: MachineSpec,
+    /// A change of these reaches the Machines in place.
+    taints: Vec<MachineTaint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct MachineTaint {
+    key: Name,
+    value: Name,
+    effect: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Rollout {
+    strategy: Strategy,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Strategy {
+    r#type: String,
 }
 
 /// The parts of a machine template whose change starts a rollout.
@@ -152,6 +185,14 @@ impl Status {
             || self.v1beta2.as_ref().is_some_and(|status| status.is_paused())
     }
 
+    /// Why a MachineSet creates no Machine, as when a preflight check fails.
+    fn blocked(&self) -> Option<String> {
+        let is_it =
+            |it: &&Condition| it.r#type == "ScalingUp" && it.status == "True" && it.message.contains("is blocked");
+        let own = self.conditions.iter().find(is_it).map(|it| Vec::from_iter(it.message.split_whitespace()).join(" "));
+        own.or_else(|| self.v1beta2.as_ref()?.blocked())
+    }
+
     fn failure(&self) -> Option<(FailureClass, String)> {
         let parts: Vec<&str> =
             [&self.failure_reason, &self.failure_message].into_iter().flatten().map(|s| &**s).collect();
@@ -185,6 +226,11 @@ pub struct Scalable {
     pub selector: Labels,
     pub machine_labels: Labels,
     pub machine_spec: MachineSpec,
+    pub machine_taints: Vec<Taint>,
+    /// Its strategy is `OnDelete`, so a rollout lasts until someone has deleted the old Machines.
+    pub rolls_on_delete: bool,
+    /// Why its controller cannot create Machines.
+    pub blocked: Option<String>,
 }
 
 impl Scalable {
@@ -205,7 +251,12 @@ impl Scalable {
             annotations: metadata.annotations.into(),
             selector: spec.selector.match_labels,
             machine_labels: spec.template.metadata.labels.into(),
-            machine_spec: spec.template.spec,
+            machine_spec: spec.template.spec.machine,
+            machine_taints: (spec.template.spec.taints.into_iter())
+                .filter_map(|it| Some(Taint::new(it.key, it.value, it.effect.parse().ok()?)))
+                .collect(),
+            rolls_on_delete: [spec.strategy, spec.rollout.strategy].iter().any(|it| it.r#type == "OnDelete"),
+            blocked: status.blocked(),
         }
     }
 

@@ -146,7 +146,7 @@ impl Fresh<'_> {
     /// `None` and `Conflict` both call for a fresh read.
     async fn start_removals(&self, id: &str, machines: &[Name]) -> Result<Option<Outcomes>, ProviderError> {
         let family = self.objects.family(id)?;
-        let Scalable { kind, replicas, .. } = *family.scalable;
+        let Scalable { replicas, .. } = *family.scalable;
         let min = family.scalable.bounds()?.0;
         let unsettled = family.unsettled(machines);
         // A paused Cluster may be in the middle of `clusterctl move`, and is left as it is.
@@ -162,9 +162,9 @@ impl Fresh<'_> {
                 (Some(_), Some(unsettled)) => Err(ProviderError::Conflict(unsettled.detail.clone())),
                 // Someone else's decrement would take our marked Machine, and leave ours to hit another.
                 (Some(_), None) if is_shrinking => Ok(Removed::NotYet),
-                (Some(_), None) if leaving.len() >= replicas.saturating_sub(min) as usize => {
-                    Err(ProviderError::Refused(format!("{kind} {id} is at its minimum size of {min}")))
-                }
+                // The replicas cannot be lowered, so the controller will replace the Machine.
+                (Some(member), None) if replicas <= min => self.delete(member).await,
+                (Some(_), None) if leaving.len() >= (replicas - min) as usize => Ok(Removed::NotYet),
                 (Some(&member), None) => {
                     leaving.push(member);
                     Ok(Removed::NotYet)

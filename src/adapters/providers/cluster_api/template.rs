@@ -57,6 +57,11 @@ pub fn annotated(scalable: &Scalable, mut template: NodeTemplate) -> (NodeTempla
             }
         }
     }
+    for taint in &scalable.machine_taints {
+        if !template.taints.iter().any(|it| (&it.key, it.effect) == (&taint.key, taint.effect)) {
+            template.taints.push(taint.clone());
+        }
+    }
     unreadable.dedup();
     (template, unreadable.into_iter().map(|name| format!("{CAPACITY_PREFIX}{name}")).collect())
 }

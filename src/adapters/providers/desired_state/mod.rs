@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use ebbtide_model::config::provider::DesiredStateConfig;
 use ebbtide_model::conflict::{retry_on_conflict, unless_conflict};
 use ebbtide_model::provider::{Finding, GroupSpec, Order, Provider, ProviderError, Removed};
-use ebbtide_model::{Listing, Name, Unsettled};
+use ebbtide_model::{Listing, Machine, MachineState, Name, Unsettled};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -27,6 +27,8 @@ pub struct DesiredState {
     write_lock: tokio::sync::Mutex<()>,
     /// Since when each name has been in only one of the maps, and whether that is the desired one.
     differences: Mutex<BTreeMap<(String, bool), Instant>>,
+    /// Since when each machine has been reported as failed, by group.
+    failures: Mutex<BTreeMap<Name, BTreeMap<Name, Instant>>>,
 }
 
 impl DesiredState {
@@ -39,6 +41,7 @@ impl DesiredState {
             listings: Listings::new(config.refresh),
             write_lock: tokio::sync::Mutex::default(),
             differences: Mutex::default(),
+            failures: Mutex::default(),
         }
     }
 
@@ -72,11 +75,34 @@ impl DesiredState {
     /// Each name has its own deadline, so one that is stuck for good holds nothing for longer than that.
     fn unsettled(&self, resource: &Resource<'_>) -> Option<Unsettled> {
         let mut known = lock(&self.differences);
+        let hold = |why: String| {
+            let detail = Vec::from_iter([why].into_iter().chain(resource.complaints())).join("; ");
+            Unsettled { detail, stops_growth: true }
+        };
+        if let Some(why) = resource.why_idle() {
+            known.clear();
+            return Some(hold(why));
+        }
         let keys = resource.differences().into_iter().map(|name| (name.clone(), resource.desired.contains_key(name)));
         *known = keys.map(|key| (key.clone(), known.get(&key).copied().unwrap_or_else(Instant::now))).collect();
         let ((name, is_wanted), _) = known.iter().find(|(_, since)| since.elapsed() < self.config.settle_timeout)?;
         let verb = if *is_wanted { "make" } else { "delete" };
-        Some(Unsettled { detail: format!("not settled: the operator has yet to {verb} {name}"), stops_growth: true })
+        Some(hold(format!("not settled: the operator has yet to {verb} {name}")))
+    }
+
+    /// The operator tries a failed machine again by itself, so only a failure that lasts is passed on.
+    fn machines(&self, resource: &Resource<'_>, group: &Name) -> Vec<Machine> {
+        let (mut machines, mut failures) = (resource.machines(group), lock(&self.failures));
+        let known = failures.entry(group.clone()).or_default();
+        let before = std::mem::take(known);
+        for machine in machines.iter_mut().filter(|it| matches!(it.state, MachineState::Failed { .. })) {
+            let since = before.get(&machine.id).copied().unwrap_or_else(Instant::now);
+            known.insert(machine.id.clone(), since);
+            if since.elapsed() < self.config.settle_timeout {
+                machine.state = MachineState::Starting;
+            }
+        }
+        machines
     }
 }
 
@@ -85,7 +111,7 @@ impl Provider for DesiredState {
     async fn list(&self, group: &GroupSpec) -> Result<Arc<Listing>, ProviderError> {
         let fetch = async {
             let (resource, id) = (self.read().await?, group.config.id());
-            let (machines, unsettled) = (resource.machines(id), self.unsettled(&resource));
+            let (machines, unsettled) = (self.machines(&resource, id), self.unsettled(&resource));
             let listing = Listing { machines, unsettled, ..Listing::default() };
             let max = resource.room(id)?.map(|room| listing.live().saturating_add(room.try_into().unwrap_or(u32::MAX)));
             Ok(Listing { max, ..listing })
@@ -142,6 +168,8 @@ impl Provider for DesiredState {
                 "set the group's `id` to one of its types",
             ));
         }
+        let troubles = resource.why_idle().into_iter().chain(resource.complaints());
+        findings.extend(troubles.map(|it| Finding::warning(format!("{name}: {it}"), "see the operator's log")));
         if let Some(other) = resource.desired.keys().find(|name| !resource.is_claimed(name)) {
             findings.push(Finding::warning(
                 format!("someone else added {other} to {name}, and another autoscaler would undo what ebbtide does"),

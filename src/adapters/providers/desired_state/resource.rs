@@ -8,6 +8,8 @@ use ebbtide_model::{FailureClass, Machine, MachineState, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::providers::shared::secrets::quote;
+
 /// Others may write to the same map, so each name that we add gets an annotation, in the same patch.
 const CLAIM_PREFIX: &str = "machine.ebbtide.dev/";
 const CLAIM_VERSION: u32 = 1;
@@ -87,6 +89,24 @@ impl<'a> Resource<'a> {
         } else {
             MachineState::Starting
         }
+    }
+
+    /// Why the operator makes and deletes no machine, if the resource tells.
+    pub fn why_idle(&self) -> Option<String> {
+        let not_ready = self.fields.ready.as_ref().and_then(|path| {
+            let state = at(&self.object, path, "").as_str()?;
+            (!self.fields.running.iter().any(|it| it == state)).then(|| format!("{path} is {state}"))
+        });
+        not_ready.map(|state| format!("the operator is idle while {state}"))
+    }
+
+    /// The conditions that tell of a fault, in words.
+    pub fn complaints(&self) -> impl Iterator<Item = String> {
+        let conditions = self.object["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.filter_map(|it| {
+            let (kind, message) = (it["type"].as_str()?, it["message"].as_str().filter(|text| !text.is_empty())?);
+            (it["status"] == "False" || kind.starts_with("Invalid")).then(|| quote(&format!("{kind}: {message}"), []))
+        })
     }
 
     /// The names that are in only one of the two maps.

@@ -52,8 +52,8 @@ fn visible_memory(kind: &InstanceType) -> i64 {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::super::xml::Xml;
     use super::*;
+    use crate::providers::shared::aws::xml::Xml;
 
     fn kind(name: &str, arch: &str, [cpus, mib, interfaces, addresses]: [u32; 4]) -> InstanceType {
         let item = format!(

@@ -12,8 +12,8 @@ use super::setup::Subnet;
 use super::shortages::{Shortage, Shortages, is_lack_of_capacity};
 use super::stock::Stock;
 use super::template::{Template, digest};
-use super::xml::Xml;
 use crate::providers::shared::aws::Session;
+use crate::providers::shared::aws::xml::Xml;
 use crate::providers::shared::now;
 
 /// More would add little to the chance of finding spot capacity.

@@ -8,11 +8,12 @@ use ebbtide_model::provider::ProviderError;
 use ebbtide_model::{Name, Time};
 use serde_json::json;
 
-use super::api::{Api, Service};
+use super::api::Api;
 use super::instance_type::{Arch, BOOT_MODES, Drivers, InstanceType};
 use super::instances::Instance;
 use super::setup::{control_plane, filters};
-use super::xml::Xml;
+use crate::providers::shared::aws::signed::Service;
+use crate::providers::shared::aws::xml::Xml;
 use crate::providers::shared::now;
 
 /// An instance that is not this much older than the lookup may have a newer image than the lookup found.

@@ -2,7 +2,7 @@
 
 use ebbtide_model::{Labels, Name, Resources, keys};
 
-use super::xml::Xml;
+use crate::providers::shared::aws::xml::Xml;
 
 pub const BOOT_MODES: [&str; 2] = ["legacy-bios", "uefi"];
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::api::{Api, filter};
-use super::xml::Xml;
+use crate::providers::shared::aws::xml::Xml;
 use crate::providers::shared::lock;
 
 /// How long `DescribeInstances` might miss an instance, or show it as it was.

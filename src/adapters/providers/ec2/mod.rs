@@ -15,7 +15,6 @@ mod setup;
 mod shortages;
 mod stock;
 mod template;
-mod xml;
 
 use std::sync::{Arc, Mutex};
 
@@ -25,7 +24,7 @@ use ebbtide_model::provider::{Finding, GroupSpec, Launch, Order, Provider, Provi
 use ebbtide_model::{Catalogue, Listing, Machine, MachineState, Name};
 use serde_json::json;
 
-use self::api::{Api, Fault};
+use self::api::Api;
 use self::catalogue::Publisher;
 use self::fleet::Fleet;
 use self::instances::{DESCRIBE_LAG, Instance, Recent, State, Tags, group_tags, order_tags};
@@ -33,6 +32,7 @@ use self::shortages::{ShortageLog, is_lack_of_capacity};
 use self::stock::{Stock, Supplier};
 use self::template::{Template, is_missing};
 use super::shared::aws::notices::{Follower, Notices, check_queue};
+use super::shared::aws::signed::Fault;
 use super::shared::listings::Listings;
 use super::shared::secrets::Secrets;
 use super::shared::{launch_of, lock, not_ours, now};

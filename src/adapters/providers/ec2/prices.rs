@@ -7,9 +7,10 @@ use ebbtide_model::provider::ProviderError;
 use ebbtide_model::{Labels, Name, Selector, Time, keys, offering_name};
 use serde_json::{Value, json};
 
-use super::api::{Api, MOST_PAGES, Service, filter};
+use super::api::{Api, MOST_PAGES, filter};
 use super::instances;
-use super::xml::Xml;
+use crate::providers::shared::aws::signed::Service;
+use crate::providers::shared::aws::xml::Xml;
 use crate::providers::shared::now;
 
 pub type Prices = BTreeMap<Name, f64>;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, filter};
 use super::instances::Tags;
-use super::xml::Xml;
+use crate::providers::shared::aws::xml::Xml;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subnet {

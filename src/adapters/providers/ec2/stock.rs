@@ -16,7 +16,7 @@ use super::images::Images;
 use super::instance_type::InstanceType;
 use super::prices::{self, Prices};
 use super::setup::{self, Setup, Subnet};
-use super::xml::Xml;
+use crate::providers::shared::aws::xml::Xml;
 use crate::providers::shared::lock;
 
 /// For instance types and the price list, which take dozens of calls to read.

@@ -136,7 +136,8 @@ impl Client {
             request = request.json(body);
         }
         self.rate_limit.wait_for_turn().await?;
-        let (status, headers, answer) = https::exchange(request, &self.url).await.map_err(|it| it.error)?;
+        let https::Answer { status, headers, body: answer, .. } =
+            https::exchange(request, &self.url).await.map_err(|it| it.error)?;
         self.rate_limit.observe(status, &headers);
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
         if status.is_success() {

@@ -9,6 +9,7 @@ use super::Proxmox;
 use super::client::{encode, number, text};
 use super::inventory::Inventory;
 use super::placement::Room;
+use super::privileges::Needs;
 use super::vm::{Vm, vm_path};
 use crate::providers::shared::user_data::sample;
 
@@ -38,6 +39,8 @@ impl Proxmox {
         };
         let on_vms = self.config.resource_pool.as_ref().map_or("/vms".into(), |pool| format!("/pool/{pool}"));
         let mut rights: BTreeSet<(String, &[&str])> = BTreeSet::from([(on_vms, &ON_NEW_VMS[..])]);
+        // A cluster need not have SDN installed.
+        let vnets = self.client.get_list("/cluster/sdn/vnets").await.unwrap_or_default();
         for (host, source) in &inventory.sources {
             rights.extend([
                 (format!("/nodes/{host}"), &["Sys.Audit"][..]),
@@ -53,12 +56,18 @@ impl Proxmox {
                 let template = Vm::new(source.vmid, &source.host, config);
                 findings.extend(self.inspect_template(&template, size));
                 findings.extend(self.inspect_storage(host, &template).await);
-                rights.insert((format!("/storage/{}", self.disk_storage(&template)), &["Datastore.AllocateSpace"]));
-                let bridge = self.config.network.bridge.as_deref().or(template.property("net0", "bridge"));
-                let local = bridge.filter(|bridge| bridge.starts_with("vmbr"));
-                let vlan = self.config.network.vlan.map(|tag| format!("/{tag}")).unwrap_or_default();
-                rights
-                    .extend(local.map(|bridge| (format!("/sdn/zones/localnetwork/{bridge}{vlan}"), &["SDN.Use"][..])));
+                let needs = Needs::of(&self.config, &template, &vnets);
+                rights.extend(needs.privileges);
+                findings.extend(needs.root_only.iter().map(|device| {
+                    let problem =
+                        format!("no token may clone VM {}, as its {device} is passed through directly", source.vmid);
+                    Finding::failure(problem, "make a resource mapping for the device, and use that in the template")
+                }));
+                findings.extend(needs.unknown_bridges.iter().map(|bridge| {
+                    let problem =
+                        format!("cannot tell the SDN zone of {bridge}, or whether the token has SDN.Use on it");
+                    Finding::warning(problem, "if it is a VNet, grant SDN.Audit on it too")
+                }));
             }
         }
         if self.config.join.snippet.is_none() {

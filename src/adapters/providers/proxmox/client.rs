@@ -145,10 +145,10 @@ impl Client {
                 request =
                     request.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, bytes.len()).body(bytes.clone());
             }
-            match https::send(request.header(AUTHORIZATION, &authorization), endpoint).await {
-                Ok((status, answer)) => {
-                    let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
-                    let reason = quote(&reason(&answer), [&token]);
+            match https::exchange(request.header(AUTHORIZATION, &authorization), endpoint).await {
+                Ok(https::Answer { status, reason: status_line, body, .. }) => {
+                    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+                    let reason = quote(&reason(&answer, status_line.as_deref()), [&token]);
                     return data_of(status, answer, format!("{method} {path} got {}{reason}", status.as_u16()));
                 }
                 Err(unanswered) => {
@@ -165,10 +165,17 @@ impl Client {
     }
 }
 
-fn reason(answer: &Value) -> String {
+/// Before libpve-http-server-perl 5.2.0, the message is only in the status line.
+fn reason(answer: &Value, status_line: Option<&str>) -> String {
     let errors = answer["errors"].as_object().into_iter().flatten();
     let errors = errors.map(|(key, error)| format!("; {key}: {}", error.as_str().unwrap_or_default().trim()));
-    answer["message"].as_str().map(|message| format!(": {}", message.trim())).into_iter().chain(errors).collect()
+    answer["message"]
+        .as_str()
+        .or(status_line)
+        .map(|message| format!(": {}", message.trim()))
+        .into_iter()
+        .chain(errors)
+        .collect()
 }
 
 fn data_of(status: StatusCode, mut answer: Value, text: String) -> Result<Value, ProviderError> {

@@ -15,7 +15,7 @@ use super::client::Form;
 use super::inventory::Inventory;
 use super::placement::{self, Room};
 use super::vm::{Mark, Vm, vm_path};
-use super::{Proxmox, TAG};
+use super::{Proxmox, TAG, UNTAGGED};
 use crate::providers::shared::{combine, lock, not_ours, now};
 
 /// More clones at once tend to time out on the storage's lock.
@@ -127,11 +127,24 @@ impl Proxmox {
             return Ok(());
         }
         let path = vm.path();
-        let mut settings = self.settings(batch, vm);
-        if let Some(user_data) = user_data {
-            settings.push((&self.config.join.drive, self.upload_seed(vm, user_data).await?));
+        let seed = match user_data {
+            Some(user_data) => Some((self.config.join.drive.as_str(), self.upload_seed(vm, user_data).await?)),
+            None => None,
+        };
+        let configure = |vm: &Vm, label: (&'static str, String)| {
+            let settings = self.settings(batch, vm).into_iter().chain([label]).chain(seed.clone()).collect();
+            let path = format!("{path}/config");
+            async move { self.client.write(Method::PUT, &path, settings).await }
+        };
+        match configure(vm, ("tags", tags(batch.group, vm))).await {
+            Err(ProviderError::Refused(message)) if message.contains("modifying tag") => {
+                // The refused write may have changed the digest.
+                let vm = self.read_own(batch.group, &vm.host, vm.vmid, vm.setting("name")).await?;
+                let description = vm.setting("description").replace(UNTAGGED, "");
+                configure(&vm, ("description", format!("{}\n\n{UNTAGGED}", description.trim_end()))).await?;
+            }
+            written => written?,
         }
-        self.client.write(Method::PUT, &format!("{path}/config"), settings).await?;
         // A size is absolute, so a repeat changes nothing. Proxmox cannot shrink a disk.
         let disk_mib = batch.size.disk.mib();
         if vm.disk_bytes(&self.config.disk).is_none_or(|bytes| bytes < disk_mib << 20) {
@@ -145,8 +158,6 @@ impl Proxmox {
     }
 
     fn settings(&self, batch: &Batch<'_>, vm: &Vm) -> Form<'_> {
-        let group_tag = batch.group.config.id().to_ascii_lowercase();
-        let tags: BTreeSet<&str> = vm.setting("tags").split(';').chain([TAG, &group_tag]).collect();
         let mut settings = vec![
             ("digest", vm.setting("digest").to_owned()),
             ("sockets", "1".into()),
@@ -154,7 +165,6 @@ impl Proxmox {
             ("memory", batch.size.memory.mib().to_string()),
             // A kubelet counts on all the memory that it saw at its start.
             ("balloon", "0".into()),
-            ("tags", Vec::from_iter(tags.into_iter().filter(|tag| !tag.is_empty())).join(";")),
         ];
         // A clone inherits these: one would cap its CPUs, and the other would make it impossible to destroy.
         let inherited = Vec::from_iter(["vcpus", "protection"].into_iter().filter(|key| !vm.config[key].is_null()));
@@ -193,4 +203,11 @@ impl Proxmox {
         }
         settings
     }
+}
+
+/// The template's tags, and ours.
+fn tags(group: &GroupSpec, vm: &Vm) -> String {
+    let group_tag = group.config.id().to_ascii_lowercase();
+    let tags: BTreeSet<&str> = vm.setting("tags").split(';').chain([TAG, &group_tag]).collect();
+    Vec::from_iter(tags.into_iter().filter(|tag| !tag.is_empty())).join(";")
 }

@@ -6,6 +6,7 @@ mod create;
 mod inventory;
 mod iso;
 mod placement;
+mod privileges;
 mod seed;
 mod vm;
 
@@ -26,6 +27,8 @@ use super::shared::{lock, names_of, not_ours};
 
 /// On every VM that we have set up.
 const TAG: &str = "ebbtide";
+/// A line of the description that stands in for [`TAG`], where the datacenter restricts tags.
+const UNTAGGED: &str = "ebbtide has set this VM up, and may not tag it.";
 
 pub struct Proxmox {
     config: ProxmoxConfig,
@@ -103,7 +106,8 @@ impl Proxmox {
         let is_running = self.is_running(&vm).await?;
         if number(&vm.config["protection"]) != 0 {
             // A clone has its template's protection until we set it up, which also tags it.
-            if is_running || vm.setting("tags").split(';').any(|tag| tag == TAG) {
+            let is_tagged = vm.setting("tags").split(';').any(|tag| tag == TAG);
+            if is_running || is_tagged || vm.setting("description").contains(UNTAGGED) {
                 let fix = format!("run `qm set {} --protection 0` to let it go", vm.vmid);
                 return Err(ProviderError::Refused(format!("someone has protected {name}; {fix}")));
             }

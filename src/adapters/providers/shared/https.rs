@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ebbtide_model::provider::ProviderError;
 use http::{HeaderMap, HeaderValue};
+use hyper::ext::ReasonPhrase;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode};
 
 use super::{CALL_DEADLINE, lock, read_file, root_cause};
@@ -76,11 +77,19 @@ pub struct Unanswered {
 }
 
 pub async fn send(request: RequestBuilder, server: &str) -> Result<(StatusCode, Vec<u8>), Unanswered> {
-    exchange(request, server).await.map(|(status, _, body)| (status, body))
+    exchange(request, server).await.map(|answer| (answer.status, answer.body))
 }
 
-/// As [`send`], with the answer's headers.
-pub async fn exchange(request: RequestBuilder, server: &str) -> Result<(StatusCode, HeaderMap, Vec<u8>), Unanswered> {
+pub struct Answer {
+    pub status: StatusCode,
+    /// The words of the status line, if they are not the usual ones for the status.
+    pub reason: Option<String>,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+/// As [`send`], with all of the answer.
+pub async fn exchange(request: RequestBuilder, server: &str) -> Result<Answer, Unanswered> {
     let unanswered = |error: reqwest::Error| {
         let cause = root_cause(&error);
         let hint =
@@ -97,5 +106,6 @@ pub async fn exchange(request: RequestBuilder, server: &str) -> Result<(StatusCo
             return Err(Unanswered { was_sent: true, error });
         }
     }
-    Ok((response.status(), std::mem::take(response.headers_mut()), body))
+    let reason = response.extensions().get::<ReasonPhrase>().map(|it| String::from_utf8_lossy(it.as_bytes()).into());
+    Ok(Answer { status: response.status(), reason, headers: std::mem::take(response.headers_mut()), body })
 }

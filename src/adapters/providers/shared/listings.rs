@@ -16,6 +16,8 @@ pub struct Listings {
     lifetime: Duration,
     /// It rises whenever what is known may have become wrong.
     epoch: AtomicU64,
+    /// What is added to `epoch` for each group, which rises when only that group may have changed.
+    group_epochs: Mutex<HashMap<Name, u64>>,
     known: Mutex<HashMap<Name, Known>>,
     changed: Notify,
 }
@@ -30,7 +32,13 @@ struct Known {
 
 impl Listings {
     pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, epoch: AtomicU64::new(0), known: Mutex::default(), changed: Notify::new() }
+        Self {
+            lifetime,
+            epoch: AtomicU64::new(0),
+            group_epochs: Mutex::default(),
+            known: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
     /// `fetch` is awaited only if what is known of the group is too old.
@@ -39,7 +47,8 @@ impl Listings {
         group: &GroupSpec,
         fetch: impl Future<Output = Result<Listing, ProviderError>>,
     ) -> Result<Arc<Listing>, ProviderError> {
-        let epoch = self.epoch.load(Ordering::SeqCst);
+        let own_epoch = lock(&self.group_epochs).get(group.config.id()).copied().unwrap_or(0);
+        let epoch = self.epoch.load(Ordering::SeqCst) + own_epoch;
         let previous = match lock(&self.known).get(group.config.id()).cloned() {
             Some(known) if known.epoch == epoch && known.read.elapsed() < self.lifetime => return known.outcome,
             known => known.and_then(|known| known.outcome.ok()),
@@ -53,6 +62,18 @@ impl Listings {
     /// Call it after a write, even a failed one. It also spoils a listing that is being fetched.
     pub fn forget(&self) {
         self.epoch.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// As [`Self::forget`], for a change that cannot show in the listing of another group.
+    #[cfg(feature = "aws")]
+    pub fn forget_group(&self, id: &Name) {
+        *lock(&self.group_epochs).entry(id.clone()).or_default() += 1;
+    }
+
+    #[cfg(feature = "aws")]
+    pub fn announce_change_of(&self, id: &Name) {
+        self.forget_group(id);
+        self.changed.notify_one();
     }
 
     /// Forgets, and wakes the loop.

@@ -91,7 +91,7 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 /// Providers tell of a lack of capacity or quota only in free text.
 pub fn failure_class(message: &str) -> FailureClass {
-    const SIGNS: [&str; 14] = [
+    const SIGNS: [&str; 16] = [
         "insufficient",
         "quota",
         "outofcapacity",
@@ -104,6 +104,8 @@ pub fn failure_class(message: &str) -> FailureClass {
         "poolexhausted",
         "vcpulimit",
         "nospotcapacity",
+        "unfulfillablecapacity",
+        "spotinstancecountexceeded",
         "cannotallocatememory",
         "outofspace",
     ];
@@ -111,4 +113,18 @@ pub fn failure_class(message: &str) -> FailureClass {
     let is_about_rights = letters.contains("permission") || letters.contains("privilege");
     let is_sold_out = !is_about_rights && SIGNS.iter().any(|sign| letters.contains(sign));
     if is_sold_out { FailureClass::SoldOut } else { FailureClass::Other }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_spot_failures_are_sold_out() {
+        let class =
+            |cause| failure_class(&format!("Could not launch Spot Instances. {cause}. Launching EC2 instance failed."));
+        let causes =
+            ["UnfulfillableCapacity - Unable to fulfill capacity", "Max spot instance count exceeded", "InvalidAMIID"];
+        assert_eq!(causes.map(class), [FailureClass::SoldOut, FailureClass::SoldOut, FailureClass::Other]);
+    }
 }

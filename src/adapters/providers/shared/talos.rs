@@ -47,6 +47,7 @@ pub fn patch(worker: &str, machine: &NewMachine) -> Result<String, ProviderError
         }
     }
 
+    documents.iter_mut().for_each(restore_file_modes);
     let written: Result<Vec<String>, _> = documents.iter().map(serde_yaml::to_string).collect();
     Ok(written.map_err(|_| refused("cannot be written back as YAML"))?.join("---\n"))
 }
@@ -60,6 +61,21 @@ fn parse(worker: &str) -> Result<Vec<Value>, ProviderError> {
         documents.extend(Some(document).filter(|document| !document.is_null()));
     }
     Ok(documents)
+}
+
+/// Talos reads `0644` as an octal number. Our parser reads it as text, and would write it back in quotes.
+fn restore_file_modes(document: &mut Value) {
+    let restore = |mode: &mut Value| {
+        let octal = mode.as_str().and_then(|text| u32::from_str_radix(text.strip_prefix('0')?, 8).ok());
+        if let Some(number) = octal {
+            *mode = number.into();
+        }
+    };
+    if document["kind"] == "EtcFileConfig" {
+        document.get_mut("mode").into_iter().for_each(restore);
+    }
+    let files = document.get_mut("machine").and_then(|machine| machine.get_mut("files")?.as_sequence_mut());
+    files.into_iter().flatten().filter_map(|file| file.get_mut("permissions")).for_each(restore);
 }
 
 /// Makes the maps on the way that are missing.
@@ -108,6 +124,13 @@ mod tests {
             "machine: {type: worker}\n---\n{kind: HostnameConfig, hostname: sample}\n---
              {kind: KubeNodeConfig, labels: {worker-type: burst}, taints: {sample: 'true:NoSchedule'}}\n---\nkind: Other",
         );
+    }
+
+    #[test]
+    fn a_file_mode_stays_a_number_in_either_octal_form() {
+        let worker = "machine: {type: worker, files: [{permissions: 0644, content: '0644'}, {permissions: 0o600}]}";
+        let files = &parse(&patch(worker, &sample()).unwrap()).unwrap()[0]["machine"]["files"];
+        assert_eq!(*files, parse("[{permissions: 420, content: '0644'}, {permissions: 384}]").unwrap()[0]);
     }
 
     #[test]

@@ -109,8 +109,10 @@ pub struct Fields {
     pub state: String,
     /// The states of a machine that runs.
     pub running: Vec<String>,
-    /// The states of a machine that has failed.
+    /// The states of a machine that has failed. It counts as starting for `settle_timeout`, as the operator may try again.
     pub failed: Vec<String>,
+    /// The path of a state that must be among `running` for the operator to act. It counts only where the resource has it.
+    pub ready: Option<String>,
 }
 
 impl Default for Fields {
@@ -123,6 +125,7 @@ impl Default for Fields {
             state: "vm_status".into(),
             running: vec!["running".into()],
             failed: vec!["failure".into()],
+            ready: Some("status.head_node_status.ray_status".into()),
         }
     }
 }

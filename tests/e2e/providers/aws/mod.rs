@@ -2,6 +2,7 @@
 
 mod ec2;
 mod imported;
+mod managed;
 mod moto;
 
 use aws_sdk_autoscaling::types::Tag;
@@ -25,6 +26,8 @@ async fn the_aws_provider_conforms_and_copes_with_what_aws_does() {
     cancels_a_failed_launch_but_none_under_way(&moto).await;
     rides_out_throttling_and_never_repeats_a_termination_blindly(&moto).await;
     respects_bounds_protection_and_lifecycle_hooks(&moto).await;
+    has_aws_replace_an_instance_at_the_minimum(&moto).await;
+    a_write_costs_no_listing_of_another_group(&moto).await;
     a_notice_reaches_a_restarted_provider_too(&moto).await;
 }
 
@@ -63,6 +66,7 @@ async fn plans_a_mixed_group_on_its_smallest_type(moto: &Moto) {
     subject.order(&Order::Target { from: 0, to: 2 }).await.unwrap();
     let listing = subject.list().await.unwrap();
     assert_eq!((listing.target, listing.max, moto.faults().unfilled["mixed"].as_str()), (Some(2), Some(2), "4"));
+    assert_eq!(listing.max_weight, Some(4));
     assert_eq!((listing.weight, listing.template.allocatable.clone()), (Some(2), Resources::new(2000, 7 << 30, 110)));
     assert!(
         listing.varying_labels.contains(&keys::INSTANCE_TYPE.into())
@@ -79,6 +83,10 @@ async fn cancels_a_failed_launch_but_none_under_way(moto: &Moto) {
     assert_eq!(subject.list().await.unwrap().launch_failure, None);
     assert!(matches!(subject.order(&Order::Target { from: 2, to: 0 }).await, Err(ProviderError::Conflict(_))));
     moto.faults().launch_status = None;
+    assert!(subject.restarted().list().await.unwrap().launch_failure.is_some());
+    moto.faults().launch_description = Some("Launching a new EC2 instance into warm pool.");
+    assert_eq!(subject.restarted().list().await.unwrap().launch_failure, None);
+    moto.faults().launch_description = None;
     subject.order(&Order::Target { from: 2, to: 0 }).await.unwrap();
     assert_eq!(subject.list().await.unwrap().target, Some(0));
 }
@@ -102,7 +110,6 @@ async fn respects_bounds_protection_and_lifecycle_hooks(moto: &Moto) {
     moto.new_group("bounded").min_size(1).desired_capacity(1).send().await.unwrap();
     let subject = Subject::with(moto, "bounded", json!({"refresh": "0s"}));
     let (machine, writes) = (subject.truth().await.pop_first().unwrap(), moto.gate().writes());
-    assert_has(&subject.remove_once(&machine).await.unwrap_err().to_string(), "at its MinSize");
     assert!(matches!(subject.order(&Order::Target { from: 1, to: 6 }).await, Err(ProviderError::Refused(_))));
 
     moto.faults().rewrite = Some(("InService", "Pending:Wait"));
@@ -116,6 +123,32 @@ async fn respects_bounds_protection_and_lifecycle_hooks(moto: &Moto) {
     assert_eq!(subject.list().await.unwrap().machines, []);
     assert_has(&subject.remove_once(&machine).await.unwrap_err().to_string(), "protected from scale-in");
     assert_eq!(moto.gate().writes(), writes);
+}
+
+async fn has_aws_replace_an_instance_at_the_minimum(moto: &Moto) {
+    moto.new_group("fixed").min_size(2).max_size(2).desired_capacity(2).send().await.unwrap();
+    let subject = Subject::with(moto, "fixed", json!({}));
+    let before = subject.truth().await;
+    let chosen = before.first().unwrap();
+    for caller in [&subject, &subject.restarted()] {
+        assert_eq!(caller.remove_once(chosen).await, Ok(Removed::Yes));
+    }
+    let after = subject.truth().await;
+    assert_eq!((moto.group("fixed").await.desired_capacity(), after.len()), (Some(2), 2));
+    assert_eq!(Vec::from_iter(before.difference(&after)), [chosen]);
+}
+
+async fn a_write_costs_no_listing_of_another_group(moto: &Moto) {
+    let quiet = Subject::new(moto, "quiet").await.spec;
+    moto.add_group("busy").await;
+    let busy = Subject::with(moto, "busy", json!({"refresh": "1h"}));
+    busy.provider.list(&quiet).await.unwrap();
+    let machines = busy.filled(2).await;
+    moto.faults().described.clear();
+    busy.remove(&machines[0]).await.unwrap();
+    busy.provider.list(&quiet).await.unwrap();
+    assert_eq!(busy.list().await.unwrap().target, Some(1));
+    assert_eq!(moto.faults().described, ["busy", "busy"]);
 }
 
 async fn a_notice_reaches_a_restarted_provider_too(moto: &Moto) {

@@ -27,6 +27,14 @@ pub struct Faults {
     pub unfilled: BTreeMap<String, String>,
     /// The status of the latest launch of such a group.
     pub launch_status: Option<&'static str>,
+    /// The description of that launch.
+    pub launch_description: Option<&'static str>,
+    /// The status of the latest instance refresh of any group.
+    pub refresh_status: Option<&'static str>,
+    /// What EKS says of the node group `workers` of the cluster `prod`. Without it, the right is missing.
+    pub node_group: Option<Value>,
+    /// The name of each group that was described.
+    pub described: Vec<String>,
     /// Replaced in each description of groups.
     pub rewrite: Option<(&'static str, &'static str)>,
 }
@@ -109,7 +117,22 @@ async fn answer(faults: &Mutex<Faults>, http: &reqwest::Client, port: u16, call:
             let error = format!("<Error><Code>{code}</Code><Message>refused {FAKE_KEY}</Message></Error>");
             return (StatusCode::BAD_REQUEST, format!("<ErrorResponse>{error}</ErrorResponse>"));
         }
+        if call.uri().path() == "/clusters/prod/node-groups/workers" {
+            let denied = (StatusCode::FORBIDDEN, json!({"message": "not authorized"}).to_string());
+            return faults
+                .node_group
+                .as_ref()
+                .map_or(denied, |it| (StatusCode::OK, json!({"nodegroup": it}).to_string()));
+        }
+        if action == "DescribeInstanceRefreshes" {
+            let latest = faults.refresh_status.map(|status| format!("<member><Status>{status}</Status></member>"));
+            return result(&format!("<InstanceRefreshes>{}</InstanceRefreshes>", latest.unwrap_or_default()));
+        }
+        if action == "DescribeAutoScalingGroups" && param("NextToken").is_empty() {
+            faults.described.push(param("AutoScalingGroupNames.member.1").into());
+        }
         let status = faults.launch_status.unwrap_or("Failed");
+        let description = faults.launch_description.unwrap_or("Launching a new EC2 instance.");
         match (action, faults.unfilled.get_mut(param("AutoScalingGroupName"))) {
             ("DescribeAutoScalingGroups", _) if param("NextToken").is_empty() => {
                 return result("<AutoScalingGroups/><NextToken>more</NextToken>");
@@ -121,7 +144,7 @@ async fn answer(faults: &Mutex<Faults>, http: &reqwest::Client, port: u16, call:
             ("DescribeScalingActivities", Some(desired)) if desired != "0" => {
                 return result(&format!(
                     "<Activities><member><ActivityId>{desired}</ActivityId><StartTime>{:.0}</StartTime><StatusCode>{status}</StatusCode>\
-                     <Description>Launching a new EC2 instance.</Description><StatusMessage>We currently do not have \
+                     <Description>{description}</Description><StatusMessage>We currently do not have \
                      sufficient t3.medium capacity.</StatusMessage></member></Activities>",
                     jiff::Timestamp::now(),
                 ));

@@ -4,7 +4,7 @@ mod controller;
 mod interference;
 
 use ebbtide_model::provider::{Order, ProviderError, Removed};
-use ebbtide_model::{Effect, Resources, Taint};
+use ebbtide_model::{Effect, Listing, Resources, Taint};
 use futures::future::join_all;
 use serde_json::json;
 
@@ -41,6 +41,7 @@ async fn v1beta1_conforms_and_scales_from_zero() {
     let Some(capi) = ClusterApi::install(&plane, "v1beta1").await else { return };
     conformance::run(&capi).await;
     describes_a_new_node(&capi).await;
+    reads_taints_a_blocked_set_and_an_endless_rollout(&capi, "v1beta1").await;
     needs_no_more_than_the_documented_role(&capi).await;
 }
 
@@ -50,6 +51,7 @@ async fn v1beta2_conforms_and_wins_every_decrement_race() {
     let Some(capi) = ClusterApi::install(&plane, "v1beta2").await else { return };
     conformance::run(&capi).await;
     describes_a_new_node(&capi).await;
+    reads_taints_a_blocked_set_and_an_endless_rollout(&capi, "v1beta2").await;
     removes_nothing_in_a_rollout(&capi).await;
     deletes_the_machine_whose_decrement_was_absorbed(&capi).await;
     clears_its_own_leftover_mark_and_stops_at_another(&capi).await;
@@ -156,8 +158,43 @@ async fn keeps_to_its_bounds_and_cancels_only_what_is_unmade(capi: &ClusterApi<'
     capi.annotate("machinedeployments/bounds", json!({size_key("min"): "2", size_key("max"): "3"})).await;
     subject.listed(|listing| (listing.min, listing.max) == (2, Some(3))).await;
     assert!(matches!(order(2, 4).await, Err(ProviderError::Refused(_))));
-    assert!(matches!(subject.remove_once(&machines[0]).await, Err(ProviderError::Refused(_))));
-    assert_eq!(capi.replicas("bounds").await, 2);
+    for caller in [&subject, &subject.restarted()] {
+        caller.alongside(caller.remove(&machines[0])).await.unwrap();
+    }
+    capi.finish_deletions("bounds").await;
+    capi.work("bounds").await;
+    let now = subject.truth().await;
+    assert_eq!((capi.replicas("bounds").await, now.len()), (2, 2));
+    assert!(!now.contains(&machines[0]) && now.contains(&machines[1]), "the chosen one is replaced: {now:?}");
+}
+
+async fn reads_taints_a_blocked_set_and_an_endless_rollout(capi: &ClusterApi<'_>, version: &str) {
+    let subject = Subject::new(capi, "details").await;
+    let taint = json!({"key": "gpu", "value": "yes", "effect": "NoSchedule", "propagation": "Always"});
+    let message = "Scaling up from 0 to 1 replicas is blocked because:\n* KubeadmControlPlane main is upgrading";
+    let mut status = json!({"conditions": [{
+        "type": "ScalingUp", "status": "True", "reason": "ScalingUp", "message": message,
+        "lastTransitionTime": "2026-06-01T12:00:00Z",
+    }]});
+    let mut spec = json!({"strategy": {"type": "OnDelete"}});
+    if version == "v1beta1" {
+        status = json!({"v1beta2": status});
+    } else {
+        spec = json!({"rollout": spec});
+    }
+    spec["template"] = json!({"spec": {"taints": [taint]}});
+    capi.plane.patch(&capi.path("machinedeployments/details"), json!({"spec": spec})).await;
+    capi.add_scalable("MachineSet", "details-set", Some("details"), 1).await;
+    capi.add_scalable("MachineSet", "details-next", Some("details"), 1).await;
+    status["observedGeneration"] = 1.into();
+    capi.plane.patch(&capi.path("machinesets/details-next/status"), json!({"status": status})).await;
+
+    let is_whole =
+        |it: &Listing| it.launch_failure.is_some() && it.unsettled.is_some() && !it.template.taints.is_empty();
+    let listing = subject.listed(is_whole).await;
+    assert_eq!(listing.template.taints, [Taint::new("gpu", "yes", Effect::NoSchedule)]);
+    assert_has(&listing.launch_failure.as_ref().unwrap().1, "blocked because: * KubeadmControlPlane main is upgrading");
+    assert_has(&listing.unsettled.as_ref().unwrap().detail, "once you delete its old Machines");
 }
 
 async fn scales_a_standalone_set_through_a_kubeconfig(capi: &ClusterApi<'_>) {

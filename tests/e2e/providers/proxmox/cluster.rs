@@ -14,7 +14,7 @@ pub const TEMPLATE: u32 = 9000;
 const HOSTS: [&str; 2] = ["pve1", "pve2"];
 const LIST_LAG: u64 = 40;
 const SETTINGS: &str =
-    "digest sockets cores memory balloon tags delete net0 ide2 cicustom smbios1 ipconfig0 nameserver";
+    "digest description sockets cores memory balloon tags delete net0 ide2 cicustom smbios1 ipconfig0 nameserver";
 
 #[derive(Clone)]
 pub struct Vm {
@@ -46,6 +46,10 @@ pub struct Cluster {
     /// The token sees no VM.
     pub is_blind: bool,
     pub is_storage_local: bool,
+    /// The datacenter lets the token set no new tag.
+    pub restricts_tags: bool,
+    /// As before libpve-http-server-perl 5.2.0, an error's message is only in the status line.
+    pub is_old: bool,
     pub lacks: Vec<&'static str>,
     tasks: Vec<Task>,
     calls: u64,
@@ -101,6 +105,7 @@ impl Cluster {
                 }
                 vmid => Ok(vmid.as_str().into()),
             },
+            ("GET", ["cluster", "sdn", "vnets"]) => Ok(json!([{"vnet": "pods", "zone": "lab"}])),
             ("GET", ["access", "permissions"]) => {
                 verify(&params, "!path").map(|()| json!({&params["path"]: self.privileges()}))
             }
@@ -297,6 +302,12 @@ impl Cluster {
 
     fn configure(&mut self, vmid: u32, mut params: Params) -> Result<Value, Refusal> {
         verify(&params, SETTINGS)?;
+        if self.restricts_tags && params.contains_key("tags") {
+            return Err((
+                403,
+                json!({"message": "Permission check failed (/, Sys.Modify for modifying tag 'ebbtide')"}),
+            ));
+        }
         let vm = self.vms.get_mut(&vmid).unwrap();
         if params.remove("digest").is_some_and(|sent| sent != digest(vm)) {
             return Err(fault("checksum mismatch (file change by other user?)"));

@@ -193,3 +193,52 @@ async fn check_names_missing_privileges_and_a_wrong_token_is_never_shown() {
         assert!(matches!(subject.restarted().list().await, Err(ProviderError::Refused(it)) if !it.contains("hunter2")));
     }
 }
+
+#[tokio::test]
+async fn check_derives_the_privileges_from_every_device_of_the_template() {
+    let proxmox = Proxmox::start().await;
+    proxmox.cluster().lacks = vec!["SDN.Use", "Datastore.AllocateSpace"];
+    proxmox.cluster().vms.get_mut(&TEMPLATE).unwrap().config.extend(cluster::settings(&[
+        ("net1", "virtio=BC:24:11:00:00:01,bridge=pods,tag=7"),
+        ("net2", "virtio=BC:24:11:00:00:02,bridge=hidden"),
+        ("efidisk0", "fast:base-9000-disk-1,size=4M"),
+        ("ide0", "images:iso/tools.iso,media=cdrom"),
+        ("hostpci0", "mapping=gpu,pcie=1"),
+        ("hostpci1", "0000:01:00.0,pcie=1"),
+        ("usb0", "spice"),
+        ("cpu", "custom-avx,flags=+aes"),
+    ]));
+    let problems = Subject::with(&proxmox, "g", json!({"network": {"bridge": "vmbr1"}})).problems().await;
+    for problem in [
+        "SDN.Use on /sdn/zones/localnetwork/vmbr0\n",
+        "SDN.Use on /sdn/zones/localnetwork/vmbr1\n",
+        "SDN.Use on /sdn/zones/lab/pods/7\n",
+        "the SDN zone of hidden",
+        "Datastore.AllocateSpace on /storage/tank",
+        "Datastore.AllocateSpace on /storage/fast",
+        "Mapping.Use on /mapping/pci/gpu",
+        "Mapping.Use on /mapping/cpu/avx",
+        "its hostpci1 is passed through directly",
+    ] {
+        assert_has(&problems, problem);
+    }
+    assert!(!problems.contains("usb0") && !problems.contains("/storage/images"), "{problems}");
+}
+
+#[tokio::test]
+async fn a_vm_that_may_not_be_tagged_is_made_and_can_be_protected_whichever_way_errors_are_told() {
+    for is_old in [false, true] {
+        let proxmox = Proxmox::start().await;
+        proxmox.cluster().restricts_tags = true;
+        proxmox.cluster().is_old = is_old;
+        let subject = Subject::new(&proxmox, "g").await;
+        subject.order(&by_name(&["a"])).await.unwrap();
+        let (vmid, mut vm) = proxmox.vm("a").unwrap();
+        assert_eq!((vm.is_running, &*vm.config["tags"], &*vm.config["cores"]), (true, "k8s", "2"));
+
+        vm.is_running = false;
+        vm.config.insert("protection".into(), "1".into());
+        proxmox.cluster().vms.insert(vmid, vm);
+        assert_has(&subject.remove_once("a").await.unwrap_err().to_string(), "someone has protected a");
+    }
+}

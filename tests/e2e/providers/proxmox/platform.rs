@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use axum::Json;
 use axum::response::IntoResponse;
 use http::StatusCode;
+use hyper::ext::ReasonPhrase;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -36,9 +37,14 @@ impl Proxmox {
         let cluster = Arc::new(Mutex::new(Cluster::new()));
         let shared = cluster.clone();
         let backend = move |call| {
-            let (status, body) =
-                shared.lock().unwrap().answer(&call).map_or_else(|it| it, |data| (200, json!({"data": data})));
-            Box::pin(async move { (StatusCode::from_u16(status).unwrap(), Json(body)).into_response() }) as _
+            let mut cluster = shared.lock().unwrap();
+            let (status, mut body) = cluster.answer(&call).map_or_else(|it| it, |data| (200, json!({"data": data})));
+            let message = body.as_object_mut().filter(|_| cluster.is_old).and_then(|body| body.remove("message"));
+            let mut response = (StatusCode::from_u16(status).unwrap(), Json(body)).into_response();
+            if let Some(Value::String(message)) = message {
+                response.extensions_mut().insert(ReasonPhrase::try_from(message.trim().to_owned()).unwrap());
+            }
+            Box::pin(async move { response }) as _
         };
         Self { cluster, gate: Gate::start(Some(&authority), Arc::new(backend)).await, folder }
     }

@@ -1,6 +1,8 @@
 //! What the two AWS providers share: credentials, the SDK's clients, and the meaning of AWS's errors.
 
 pub mod notices;
+pub mod signed;
+pub mod xml;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

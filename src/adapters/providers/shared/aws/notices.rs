@@ -97,9 +97,10 @@ impl Notices {
             let notice = message.body().and_then(parse);
             if let Some((instance, notice)) = &notice
                 && self.take_in(instance, *notice, now)
-                && self.is_listed(instance)
             {
-                listings.announce_change();
+                let listed = lock(&self.listed);
+                let groups = listed.iter().filter(|(_, instances)| instances.contains(instance));
+                groups.for_each(|(group, _)| listings.announce_change_of(group));
             }
             let sent =
                 message.attributes().and_then(|all| all.get(&SentTimestamp)?.parse().ok()).map(Time::from_millis);
