@@ -762,7 +762,8 @@ spec:
     - message: "ebbtide may only write the ConfigMaps that hold its state"
       reason: Forbidden
       expression: |-
-        variables.resource != 'configmaps' || variables.new.metadata.name.startsWith('ebbtide-state-') &&
+        variables.resource != 'configmaps' || variables.new.metadata.name == 'ebbtide-config-record' ||
+        variables.new.metadata.name.startsWith('ebbtide-state-') &&
         'ebbtide.dev/state' in variables.labels && 'ebbtide.dev/state' in variables.oldLabels
     - message: "ebbtide may only write its own Lease"
       reason: Forbidden

@@ -13,7 +13,7 @@ use crate::harness::*;
 const LEADER: &str = "ebbtide_leader";
 
 /// `small-1` is pinned. `small-2` has two pods under a budget, whose drain hangs until [`let_evicted_pods_go`].
-async fn prepare_a_slow_drain(plane: &ControlPlane) {
+pub(super) async fn prepare_a_slow_drain(plane: &ControlPlane) {
     plane.apply(objects::node("base", "50m", "1Gi", &[("clusterman.com/pool", "batch")])).await;
     let mut slow = annotated(preferring("small-2", "slow", 2, "400m"), "swarm.ebbtide.dev/stop-after", "2h");
     slow["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3600.into();
@@ -30,11 +30,11 @@ async fn evicted_pods(plane: &ControlPlane) -> Vec<String> {
     evicted.map(|pod| name(pod).to_owned()).collect()
 }
 
-async fn wait_for_an_eviction(plane: &ControlPlane) {
+pub(super) async fn wait_for_an_eviction(plane: &ControlPlane) {
     wait_until("a pod is evicted", async || !evicted_pods(plane).await.is_empty()).await;
 }
 
-async fn let_evicted_pods_go(plane: &ControlPlane) {
+pub(super) async fn let_evicted_pods_go(plane: &ControlPlane) {
     assert!(plane.node("small-2").await.is_some(), "the node went before its pods");
     wait_until("the drained node goes", async || {
         for pod in evicted_pods(plane).await {
@@ -45,7 +45,7 @@ async fn let_evicted_pods_go(plane: &ControlPlane) {
     .await;
 }
 
-async fn assert_only_the_drained_node_went(plane: &ControlPlane, history: &History) {
+pub(super) async fn assert_only_the_drained_node_went(plane: &ControlPlane, history: &History) {
     let seen = history.up_to("removed small-2").await;
     assert_eq!(seen.nodes, ["tainted small-2", "removed small-2"]);
     assert_eq!(seen.fewest_ready, 1);

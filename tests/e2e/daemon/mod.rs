@@ -14,4 +14,5 @@ mod scaling;
 mod status;
 mod surging;
 mod teams;
+mod upgrading;
 mod writes;

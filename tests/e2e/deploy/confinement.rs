@@ -53,10 +53,8 @@ impl Writer {
 }
 
 async fn start() -> Option<ControlPlane> {
-    ControlPlane::start(Options::API_ONLY).await.filter(ControlPlane::has_policies).or_else(|| {
-        left_out("Kubernetes 1.30 or later");
-        None
-    })
+    needs_kubernetes(30)?;
+    ControlPlane::start(Options::API_ONLY).await
 }
 
 fn labels(labels: Value) -> Value {

@@ -12,7 +12,9 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::wait::POLL;
-use super::{Finished, POLICY, Process, command, find_program, free_port, needs_kubernetes, programs, sandbox, wait_until};
+use super::{
+    Finished, POLICY, Process, command, find_program, free_port, needs_kubernetes, programs, sandbox, wait_until,
+};
 
 const PROGRAMS: [&str; 6] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm"];
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,\
