@@ -98,9 +98,11 @@ impl NodeInfo {
         node_resources_fit::fits(pod, true, self)
     }
 
-    /// The CPU and the memory of [`Self::free_of_fillers`].
-    pub fn spare(&self) -> [i64; 2] {
-        MEASURES.map(|amount_of| amount_of(&self.free).saturating_add(amount_of(&self.preemptible)))
+    /// The CPU and the memory of [`Self::free_of_fillers`], and its pod slots.
+    pub fn spare(&self) -> ([i64; MEASURES.len()], i64) {
+        let spare =
+            |amount_of: fn(&Resources) -> i64| amount_of(&self.free).saturating_add(amount_of(&self.preemptible));
+        (MEASURES.map(spare), spare(Resources::pods))
     }
 
     /// The node's value of a topology key, for the filters that count pods. `None` if the value is not known.

@@ -3,14 +3,14 @@
 use ebbtide_model::snapshot::MEASURES;
 use ebbtide_model::{Pod, Resources};
 
-use super::free_histogram::{FreeHistogram, Hole};
-use super::free_index::RoomIndex;
+use super::free_histogram::FreeHistogram;
+use super::free_index::{Room, RoomIndex};
 use super::{Simulation, State};
 use crate::facts::{NodeFacts, NodePhase};
 use crate::scheduling::NodeId;
 
 impl<'a> Simulation<'a> {
-    /// The first open node for which `accept` is true. Only nodes that may have enough CPU and memory are offered.
+    /// The first open node for which `accept` is true. Only nodes that may have enough CPU, memory and pod slots are offered.
     pub fn find(&self, requests: &Resources, accept: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
         self.room().find(requests, accept)
     }
@@ -43,7 +43,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// `None` if the node is not open to pods.
-    fn spare(&self, node_id: NodeId) -> Option<Hole> {
+    fn spare(&self, node_id: NodeId) -> Option<Room> {
         (self.simulated(node_id).state == State::Open).then(|| self.scheduler[node_id].spare())
     }
 

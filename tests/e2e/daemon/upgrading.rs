@@ -36,7 +36,9 @@ async fn a_drain_and_a_pause_of_another_pool_go_on() {
     let earlier = earlier_daemon(&plane, &path);
     wait_for_an_eviction(&plane).await;
     let mut pause = command(std::env::var("EBBTIDE_EARLIER").unwrap());
-    Process::run(pause.args(["pause", "--pool", "other", "--for", "1h", "--kubeconfig"]).arg(&plane.kubeconfig)).await.success();
+    Process::run(pause.args(["pause", "--pool", "other", "--for", "1h", "--kubeconfig"]).arg(&plane.kubeconfig))
+        .await
+        .success();
 
     let daemon = upgrade(&plane, earlier, &path).await;
     let pools = plane.ebbtide(&["status", "-o", "json"]).await.json()["pools"].take();
