@@ -32,7 +32,7 @@ pools:
     selector: worker-type=burst
     mode: grow-only
     max_nodes: 100000
-    groups: [{{name: m-16, provider: stand-in, selector: node.kubernetes.io/instance-type=m-16}}]
+    groups: [{{name: m-16, provider: stand-in, price: 0.77, selector: node.kubernetes.io/instance-type=m-16}}]
 """
 KUBECONFIG = """
 clusters: [{{name: bench, cluster: {{server: "http://127.0.0.1:{port}"}}}}]

@@ -57,6 +57,15 @@ async fn wrong_values_are_refused_with_their_fix() {
         (json!({"config": with_group("name: a").replace("namespace", "region")}), "providers.p.region: unknown key"),
         (json!({"config": with_group("name: a").replace("cluster-api", "capi")}), "p.kind: write one of aws-asg"),
         (json!({"dryRun": false, "config": with_group(r#"name: a, selector: "a') || ('""#)}), "is not a selector"),
+        (
+            json!({"poolFiles": {"shop": "pools: [{name: a, maxNodes: 1}]"}}),
+            "poolFiles.shop.pools[0].maxNodes: unknown key",
+        ),
+        (json!({"poolFiles": {"shop": {"pools": [], "limits": {}}}}), "no other key"),
+        (
+            json!({"poolFiles": {"shop": {"pools": []}}, "files": {"worker.yaml": ""}}),
+            "would be read as a file of pools",
+        ),
         (json!({"admissionPolicy": {"newNodeAge": "1d"}}), "newNodeAge"),
         (json!({"recording": {"claim": {"create": true}}}), "set recording.enabled=true"),
         (json!({"serviceAccount": {"create": false}}), "set serviceAccount.name"),
@@ -72,6 +81,30 @@ async fn wrong_values_are_refused_with_their_fix() {
     assert!(run_offline(on_an_old_cluster, &every_value()).await.stderr.contains("set admissionPolicy.enabled=false"));
     let unconfined = format!("{on_an_old_cluster} --set admissionPolicy.enabled=false");
     assert!(!run_offline(&unconfined, &every_value()).await.success().contains(POLICY));
+}
+
+#[tokio::test]
+async fn files_of_pools_make_a_folder_that_the_daemon_loads() {
+    if !are_installed(&["helm"]) {
+        return;
+    }
+    let files =
+        json!({"shop": "pools: [{name: shop, max_nodes: 1}]", "batch": {"pools": [{"name": "batch", "max_nodes": 2}]}});
+    let objects = render(json!({"poolFiles": files})).await;
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(
+        of_kind("Deployment")["spec"]["template"]["spec"]["containers"][0]["args"][1],
+        "--config=/etc/ebbtide/config"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in of_kind("ConfigMap")["data"].as_object().unwrap() {
+        std::fs::write(folder.path().join(name), text.as_str().unwrap()).unwrap();
+    }
+    let pools = ebbtide_formats::config::load_config(folder.path()).unwrap().pools;
+    assert_eq!(
+        Vec::from_iter(pools.iter().map(|pool| (pool.name.as_str(), pool.max_nodes))),
+        [("batch", 2), ("shop", 1)]
+    );
 }
 
 #[tokio::test]
