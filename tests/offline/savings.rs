@@ -194,7 +194,7 @@ fn the_report_replaces_no_file_but_a_page() {
 fn is_there(what: &str, found: bool) -> bool {
     if !found {
         assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{what} is missing");
-        writeln!(std::io::stderr(), "left out: a test of savings needs {what}").unwrap();
+        let _ = writeln!(std::io::stderr(), "left out: a test of savings needs {what}");
     }
     found
 }

@@ -102,7 +102,7 @@ impl<'a> Lab<'a> {
 
         let alone = |blocker: &Blocker| savings[&Set::from([blocker])];
         let best = savings.values().copied().fold(0.0, f64::max);
-        let are_additive = rounded(tried.iter().map(|it| alone(*it)).sum::<f64>() - best) <= 0.0;
+        let are_additive = rounded(tried.iter().map(|it| alone(it)).sum::<f64>() - best) <= 0.0;
         let mut blockers = Vec::new();
         for &blocker in &tried {
             let others = |set: &Set<'_>| {
