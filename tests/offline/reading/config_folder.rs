@@ -86,7 +86,7 @@ fn pools_are_ordered_by_priority_and_name_with_a_catch_all_last() {
 
 #[test]
 fn a_main_file_that_takes_away_what_pools_in_force_need_is_refused() {
-    let error = compose(&[("ebbtide.yaml", "{}"), ("a.yaml", &pool("a", 1))], &in_force()).err().unwrap();
+    let error = compose(&[("ebbtide.yaml", "version: 1"), ("a.yaml", &pool("a", 1))], &in_force()).err().unwrap();
     assert!(error.contains("there is no provider named capi"), "{error}");
 }
 
