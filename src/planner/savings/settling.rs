@@ -11,6 +11,8 @@ use ebbtide_model::{
 use rustc_hash::FxHashMap;
 
 use super::trial::{Trial, machine_of};
+use crate::KeepReason;
+use crate::decisions::Kept;
 use crate::facts::{Offering, observed_templates};
 use crate::memory::Cache;
 use crate::pass::Choices;
@@ -23,6 +25,9 @@ use crate::simulation::{PlacementCause, Simulation};
 const MOST_FRUITLESS: usize = 2;
 /// One search covers this many nodes.
 const SMALL: usize = 64;
+/// A larger cluster loses this percentage of a pool's nodes in a round. The daemon searches again between its removals,
+/// and ends cheaper than a run that carries out the whole of its first plan.
+const PACE: usize = 10;
 
 #[derive(Clone)]
 pub struct Settled {
@@ -70,15 +75,23 @@ struct Round {
     evictions: usize,
     /// The pools that gained or lost a node or a pod.
     changed: BTreeSet<usize>,
+    /// The pools with removals that `PACE` has put off.
+    held_back: BTreeSet<usize>,
 }
 
 /// Searches take most of the time. So only the `unsettled` pools are searched, and then those that the last round
 /// changed.
 fn settle(mut trial: Trial, effort: Effort, mut unsettled: BTreeSet<usize>) -> Settled {
     let (mut evictions, mut fruitless, mut least) = (0, 0, f64::MAX);
+    let is_paced = matches!(effort, Effort::Full) && trial.cluster.nodes.len() > SMALL;
     loop {
         let effort = |pool| if unsettled.contains(&pool) { effort } else { Effort::None };
-        let round = trial.choose(effort, |choices| carry_out(&trial, choices));
+        let plan = |is_paced| trial.choose(effort, |choices| carry_out(&trial, choices, is_paced));
+        let mut round = plan(is_paced);
+        // The first removals may have been withdrawn because their pods fit only once the later nodes have left.
+        if round.changed.is_empty() && !round.held_back.is_empty() {
+            round = plan(false);
+        }
         if round.changed.is_empty() || fruitless > MOST_FRUITLESS {
             return Settled {
                 trial: if round.changed.is_empty() { round.next } else { trial },
@@ -89,12 +102,25 @@ fn settle(mut trial: Trial, effort: Effort, mut unsettled: BTreeSet<usize>) -> S
         fruitless = if round.price_after < least * (1.0 - 1e-9) { 0 } else { fruitless + 1 };
         least = least.min(round.price_after);
         evictions += round.evictions;
-        (trial, unsettled) = (round.next, round.changed);
+        (trial, unsettled) = (round.next, &round.changed | &round.held_back);
     }
 }
 
-fn carry_out(trial: &Trial, Choices { mut simulation, mut decisions, commands, .. }: Choices<'_>) -> Round {
+fn carry_out(
+    trial: &Trial,
+    Choices { mut simulation, mut decisions, commands, .. }: Choices<'_>,
+    is_paced: bool,
+) -> Round {
     let (facts, moves) = (simulation.facts, simulation.moves());
+    let mut held_back = BTreeSet::new();
+    for (pool, commands) in commands.iter().enumerate().filter(|_| is_paced) {
+        let undecided = commands.iter().map(|it| it.node_id()).filter(|node_id| decisions.of(*node_id).is_none());
+        let later: Vec<NodeId> = undecided.skip((facts.pools[pool].nodes.len() * PACE).div_ceil(100)).collect();
+        for node_id in later {
+            decisions.keep(node_id, Kept::new(KeepReason::MaxRemove, ""));
+            held_back.insert(pool);
+        }
+    }
     scale_down::admit_all(&simulation, commands.concat(), &moves, &mut decisions);
     scale_down::keep_to_architectures(&mut simulation, &moves, &mut decisions);
     scale_down::confirm(&mut simulation, &moves, &mut decisions);
@@ -149,7 +175,7 @@ fn carry_out(trial: &Trial, Choices { mut simulation, mut decisions, commands, .
             arriving.into_iter().for_each(|pod| _ = next.cluster_mut().upsert(Object::Pod(pod)));
         }
     }
-    Round { next, price_before: facts.price, price_after, evictions, changed }
+    Round { next, price_before: facts.price, price_after, evictions, changed, held_back }
 }
 
 /// Adds a Ready node with its daemons and its hardware, and returns its name.
