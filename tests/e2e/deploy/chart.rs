@@ -167,6 +167,8 @@ async fn the_values_reach_the_pod_and_the_config_loads_in_either_form() {
 
 #[tokio::test]
 async fn the_api_server_accepts_the_manifests_at_the_restricted_level() {
+    // The chart of a live daemon holds admission policies.
+    let Some(()) = needs_kubernetes(30) else { return };
     if !are_installed(&["helm", "kubectl"]) {
         return;
     }

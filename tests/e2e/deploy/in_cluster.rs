@@ -31,6 +31,8 @@ pools:
 
 #[tokio::test]
 async fn the_chart_goes_from_a_dry_run_to_scaling_and_survives_upgrades() {
+    // The chart of a live daemon holds admission policies.
+    let Some(()) = needs_kubernetes(30) else { return };
     if !sandbox::is_inside() {
         let programs =
             ["helm", "kubectl", "strip", "etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];

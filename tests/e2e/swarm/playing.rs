@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+/// Its devices need Kubernetes 1.34.
 const CONFIG: &str = "
 providers: {capi: {kind: cluster-api, namespace: default}}
 pools:
@@ -53,6 +54,7 @@ async fn grows_and_loses_the_marked_machine(plane: &ControlPlane, version: &str)
 
 #[tokio::test]
 async fn it_plays_machines_and_pods_and_removes_only_its_own() {
+    let Some(()) = needs_kubernetes(34) else { return };
     let Some(mut plane) = ControlPlane::start(Options::default()).await else { return };
     let config = plane.config(CONFIG);
     let mut swarm = plane.swarm(Some(&config), &["--keep"]).await;
@@ -102,6 +104,7 @@ async fn it_plays_machines_and_pods_and_removes_only_its_own() {
 
 #[tokio::test]
 async fn it_plays_both_versions_of_the_real_definitions_and_leaves_them() {
+    let Some(()) = needs_kubernetes(34) else { return };
     let Some(definitions) = shared_data("crds") else { return };
     let Some(plane) = ControlPlane::start(Options::API_ONLY).await else { return };
     for kind in ["machinedeployments", "machinesets", "machines"] {
@@ -125,6 +128,7 @@ async fn it_plays_both_versions_of_the_real_definitions_and_leaves_them() {
 
 #[tokio::test]
 async fn faults_show_as_they_would_and_a_killed_swarm_can_be_cleaned_up() {
+    let Some(()) = needs_kubernetes(34) else { return };
     let Some(plane) = ControlPlane::start(Options { node_lifecycle: true, ..Options::API_ONLY }).await else { return };
     let config = plane.config(CONFIG);
     let flags = "--heartbeat 1s --dies-after 2s --slow-boot 1h --replicas small=2 --replicas lost=1 --replicas slow=1 \
