@@ -7,8 +7,9 @@ use ebbtide_model::provider::ProviderError;
 use reqwest::Client;
 use serde_json::{Value, json};
 
+use crate::providers::shared::Fault;
 use crate::providers::shared::aws::Account;
-use crate::providers::shared::aws::signed::{Fault, Service, Signed, unreadable};
+use crate::providers::shared::aws::signed::{Service, Signed, unreadable};
 use crate::providers::shared::aws::xml::Xml;
 
 /// It ends the paging of a server that never does.

@@ -31,8 +31,8 @@ use self::instances::{DESCRIBE_LAG, Instance, Recent, State, Tags, group_tags, o
 use self::shortages::{ShortageLog, is_lack_of_capacity};
 use self::stock::{Stock, Supplier};
 use self::template::{Template, is_missing};
+use super::shared::Fault;
 use super::shared::aws::notices::{Follower, Notices, check_queue};
-use super::shared::aws::signed::Fault;
 use super::shared::listings::Listings;
 use super::shared::secrets::Secrets;
 use super::shared::{launch_of, lock, not_ours, now};

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::rate_limit::RateLimit;
 use super::wire::Problem;
+use crate::providers::shared::Fault;
 use crate::providers::shared::https::{self, Https};
 use crate::providers::shared::secrets::{Secrets, quote};
 
@@ -31,24 +32,6 @@ pub struct Client {
     pub secrets: Secrets,
 }
 
-pub struct Failure {
-    /// Hetzner's code for it, or empty if Hetzner gave none.
-    pub code: String,
-    pub error: ProviderError,
-}
-
-impl From<ProviderError> for Failure {
-    fn from(error: ProviderError) -> Self {
-        Self { code: String::new(), error }
-    }
-}
-
-impl From<Failure> for ProviderError {
-    fn from(failure: Failure) -> Self {
-        failure.error
-    }
-}
-
 impl Client {
     pub fn new(config: &HetznerConfig, home: &kube::Client) -> Self {
         Self {
@@ -62,7 +45,7 @@ impl Client {
     }
 
     /// The field `key` of the answer.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<T, Failure> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<T, Fault> {
         let answer = self.call(Method::GET, path, &[], None).await?;
         Ok(self.decode(path, &answer[key]).await?)
     }
@@ -95,7 +78,7 @@ impl Client {
         }
     }
 
-    async fn page(&self, what: &str, query: &Query<'_>, page: u64) -> Result<Value, Failure> {
+    async fn page(&self, what: &str, query: &Query<'_>, page: u64) -> Result<Value, Fault> {
         let number = page.to_string();
         let mut query = [query, &[("page", number.as_str()), ("per_page", PER_PAGE)]].concat();
         // These two come and go while they are being read.
@@ -128,7 +111,7 @@ impl Client {
         path: &str,
         query: &Query<'_>,
         body: Option<&Value>,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Value, Fault> {
         let authorization = https::authorization("Bearer ", self.secrets.read(&self.token).await?.token())?;
         let request = self.https.client(None)?.request(method.clone(), format!("{}/{path}", self.url));
         let mut request = request.query(query).header(AUTHORIZATION, authorization);
@@ -145,7 +128,7 @@ impl Client {
         }
         let problem = Problem::deserialize(&answer["error"]).unwrap_or_default();
         let text = format!("{method} /{path} got {}: {}", status.as_u16(), self.describe(&problem).await);
-        Err(Failure { error: classify(status, &problem, text), code: problem.code })
+        Err(Fault { error: classify(status, &problem, text), code: problem.code })
     }
 
     pub async fn describe(&self, problem: &Problem) -> String {

@@ -22,6 +22,25 @@ use ebbtide_model::{FailureClass, Listing, Time, keys};
 /// For one request to a provider's API.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
+/// An error of a provider's API, with the code that lets a caller treat one kind of error apart.
+pub struct Fault {
+    /// Empty if the API gave none.
+    pub code: String,
+    pub error: ProviderError,
+}
+
+impl From<ProviderError> for Fault {
+    fn from(error: ProviderError) -> Self {
+        Self { code: String::new(), error }
+    }
+}
+
+impl From<Fault> for ProviderError {
+    fn from(fault: Fault) -> Self {
+        fault.error
+    }
+}
+
 /// What these locks guard is a cache, which is whole between any two statements.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

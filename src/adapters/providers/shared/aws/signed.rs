@@ -14,8 +14,8 @@ use tokio::time::Instant;
 
 use super::Account;
 use super::xml::Xml;
-use crate::providers::shared::CALL_DEADLINE;
 use crate::providers::shared::https::{self, Https};
+use crate::providers::shared::{CALL_DEADLINE, Fault};
 
 /// Before each repeat of a call. Every call here can be repeated, `CreateFleet` by its token.
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(800)];
@@ -50,24 +50,6 @@ impl Service {
             }
             Self::Ec2 | Self::Eks | Self::Ssm => (format!("{name}.{region}.{domain}"), region),
         }
-    }
-}
-
-pub struct Fault {
-    /// Empty if AWS gave none.
-    pub code: String,
-    pub error: ProviderError,
-}
-
-impl From<ProviderError> for Fault {
-    fn from(error: ProviderError) -> Self {
-        Self { code: String::new(), error }
-    }
-}
-
-impl From<Fault> for ProviderError {
-    fn from(fault: Fault) -> Self {
-        fault.error
     }
 }
 
