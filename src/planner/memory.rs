@@ -17,6 +17,16 @@ pub struct Memory {
     pub hints: Hints,
 }
 
+impl Memory {
+    /// A copy with only the node templates that were observed, for a plan that no earlier wait or hint should bear on.
+    pub fn only_templates(&self) -> Self {
+        let observed = |(pool, timers): (&Name, &Timers)| {
+            (pool.clone(), Timers { observed: timers.observed.clone(), ..Timers::default() })
+        };
+        Self { timers: self.timers.iter().map(observed).collect(), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timers {
     /// For each node, since when it has been removable.

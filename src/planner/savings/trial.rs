@@ -11,7 +11,7 @@ use crate::facts::ClusterFacts;
 use crate::migration::Migrations;
 use crate::pass::{self, Choices};
 use crate::scale_down::Effort;
-use crate::{Input, Memory, Purpose, Timers};
+use crate::{Input, Memory, Purpose};
 
 #[derive(Clone)]
 pub struct Trial {
@@ -46,14 +46,11 @@ impl Trial {
         }
         let mut config = input.config.clone();
         config.pools.iter_mut().for_each(drop_delays);
-        let observed = |(pool, timers): (&Name, &Timers)| {
-            (pool.clone(), Timers { observed: timers.observed.clone(), ..Timers::default() })
-        };
         Self {
             config,
             cluster: Arc::new(at_rest(facts.cluster)),
             listings: facts.groups.iter().map(|group| group.key.clone()).zip(listings).collect(),
-            memory: Memory { timers: input.memory.timers.iter().map(observed).collect(), ..Memory::default() },
+            memory: input.memory.only_templates(),
             added: 0,
             now: input.now,
             seed: input.seed,

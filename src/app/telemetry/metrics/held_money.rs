@@ -7,7 +7,7 @@ use ebbtide_controller::{Observer, PassReport};
 use ebbtide_model::Time;
 use ebbtide_model::snapshot::Snapshot;
 use ebbtide_planner::savings::{self, BlockerKind, KindOfBlocker};
-use ebbtide_planner::{Input, Memory, Purpose, Timers};
+use ebbtide_planner::{Input, Memory, Purpose};
 use strum::VariantArray;
 use tokio::sync::watch;
 
@@ -41,12 +41,7 @@ pub struct Appraiser(watch::Sender<Option<(Snapshot, Memory, Time)>>);
 impl Observer for Appraiser {
     fn planned(&self, PassReport { input, outcome, .. }: &PassReport<'_>) {
         let is_priced = outcome.plan.pools.iter().any(|pool| pool.price.is_some());
-        let observed =
-            outcome.memory.timers.iter().map(|(pool, timers)| {
-                (pool.clone(), Timers { observed: timers.observed.clone(), ..Timers::default() })
-            });
-        let memory = || Memory { timers: observed.collect(), ..Memory::default() };
-        self.0.send_replace(is_priced.then(|| (input.snapshot.clone(), memory(), input.now)));
+        self.0.send_replace(is_priced.then(|| (input.snapshot.clone(), outcome.memory.only_templates(), input.now)));
     }
 
     fn reads_plans(&self) -> bool {
